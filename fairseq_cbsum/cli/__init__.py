@@ -1,0 +1,1 @@
+"""The ``cbsum`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""

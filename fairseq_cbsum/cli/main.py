@@ -1,0 +1,45 @@
+"""Chooses the subcommand, and turns errors into one line and an exit status."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from fairseq_cbsum import __version__
+from fairseq_cbsum.errors import CbsumError
+
+COMMANDS = {
+    "preprocess": "make a data folder for fairseq-train from articles and summaries",
+    "user-dir": "print the path to give to fairseq's --user-dir",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``cbsum`` and return its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="cbsum", description="Closed-book training of summarizers with fairseq."
+    )
+    parser.add_argument("--version", action="version", version=f"cbsum {__version__}")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        # Only the chosen command is imported, so that none pays for another's start-up.
+        if name in argv[:1]:
+            module = import_module(f"fairseq_cbsum.cli.{name.replace('-', '_')}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except CbsumError as error:
+        print(f"cbsum {args.command}: error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return 0

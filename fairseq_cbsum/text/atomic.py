@@ -1,0 +1,67 @@
+"""Outputs that appear whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from fairseq_cbsum.errors import CbsumError
+
+
+@contextmanager
+def atomic_file(path: str | Path) -> Iterator[TextIO]:
+    """Write UTF-8 text that replaces ``path`` only if the block ends without an error."""
+    target = Path(path)
+    if target.exists() and not target.is_file():
+        # A pipe or a device, such as /dev/stdout, cannot be replaced.
+        with _named_errors(path), open(target, "w", encoding="utf-8", newline="\n") as stream:
+            yield stream
+        return
+    draft = _draft_beside(target.resolve())
+    try:
+        with _named_errors(path):
+            with open(draft, "x", encoding="utf-8", newline="\n") as stream:
+                yield stream
+            os.replace(draft, target.resolve())
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+@contextmanager
+def atomic_folder(path: str | Path) -> Iterator[Path]:
+    """Yield an empty folder that replaces ``path`` only if the block ends without an error."""
+    target = Path(path).resolve()
+    draft, old = _draft_beside(target), _draft_beside(target)
+    new_parents = [parent for parent in target.parents if not parent.exists()]
+    try:
+        with _named_errors(path):
+            draft.mkdir(parents=True)
+            yield draft
+            if target.exists():
+                target.rename(old)
+            draft.rename(target)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        if old.exists() and not target.exists():
+            old.rename(target)
+        for parent in new_parents:
+            if parent.is_dir() and not any(parent.iterdir()):
+                parent.rmdir()
+        raise
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+@contextmanager
+def _named_errors(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CbsumError(f"cannot write {path}: {error.strerror or error}") from error

@@ -1,0 +1,73 @@
+"""JSON Lines: one object a line."""
+
+import json
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.lines import Line
+
+
+class Record(NamedTuple):
+    """One object, and its ``place`` ("FILE, line N") for messages."""
+
+    place: str
+    fields: dict[str, Any]
+
+    def find(self, *names: str) -> str | None:
+        """The record's own spelling of the first of ``names`` that it has, in any letter case."""
+        for name in names:
+            if name in self.fields:
+                return name
+            for key in self.fields:
+                if key.strip().lower() == name.lower():
+                    return key
+        return None
+
+    def text(self, *names: str) -> str:
+        """The text under the first of ``names``. A list of sentences is joined by newlines."""
+        key = self.find(*names)
+        if key is None:
+            wanted = " or ".join(f'"{name}"' for name in names)
+            present = ", ".join(f'"{key}"' for key in self.fields) or "none"
+            raise CbsumError(f"{self.place}: no field {wanted} (its fields: {present})")
+        return self.as_text(key, self.fields[key])
+
+    def as_text(self, key: str, value: object) -> str:
+        """``value``, which is field ``key`` or a part of it, as text in Unicode form NFC."""
+        if value is None:
+            return ""
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            value = "\n".join(value)
+        if not isinstance(value, str):
+            found = json.dumps(value)[:40]
+            raise CbsumError(f'{self.place}: "{key}" must be text, but is {found}')
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise CbsumError(
+                f'{self.place}: "{key}" holds half of a surrogate pair at character {error.start}'
+            ) from None
+        return unicodedata.normalize("NFC", value)
+
+
+def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
+    """Yield the objects in the ``lines`` of ``path``. Blank lines are skipped."""
+    for number, text in lines:
+        if not text.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            fields = json.loads(text, strict=False)
+        except json.JSONDecodeError as error:
+            raise CbsumError(
+                f"{place}, column {error.colno}: not valid JSON ({error.msg}); "
+                "JSON Lines has one whole object a line"
+            ) from None
+        except (RecursionError, ValueError) as error:
+            raise CbsumError(f"{place}: not readable as JSON ({error})") from None
+        if not isinstance(fields, dict):
+            raise CbsumError(f"{place}: expected a JSON object, but found {text.strip()[:40]}")
+        yield Record(place, fields)
