@@ -1,0 +1,1 @@
+"""ROUGE, METEOR and significance tests. No torch, no fairseq."""

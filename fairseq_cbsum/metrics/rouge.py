@@ -1,0 +1,171 @@
+"""ROUGE-1, ROUGE-2 and summary-level ROUGE-L, equal to those of the Perl script ROUGE-1.5.5."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Literal, NamedTuple, get_args
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.lcs import union_lcs
+from fairseq_cbsum.metrics.words import (
+    Stemmer,
+    first_bytes,
+    first_words,
+    mask_unknown,
+    words_by_sentence,
+)
+
+__all__ = ["Rouge", "RougeScores", "Score"]
+
+MultiReference = Literal["average", "best"]
+
+
+class Score(NamedTuple):
+    """Precision, recall and F1, from 0 to 1."""
+
+    p: float
+    r: float
+    f: float
+
+
+class RougeScores(NamedTuple):
+    """One summary's scores."""
+
+    rouge1: Score
+    rouge2: Score
+    rougeL: Score
+
+
+class _Text(NamedTuple):
+    sentences: list[list[str]]
+    words: list[str]
+    counts: Counter[Hashable]
+
+
+class _Overlap(NamedTuple):
+    hits: int
+    summary_size: int
+    reference_size: int
+
+    @property
+    def recall(self) -> float:
+        return self.hits / self.reference_size if self.hits else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rouge:
+    """A scorer. Its defaults are the settings behind the published CNN/Daily Mail tables.
+
+    Attributes:
+        stemmer: "wordnet" looks up irregular forms and then applies Porter's stemmer (the
+            script's ``-m``), "porter" skips the look-up, and "none" keeps words as they are.
+        unicode: Keep the letters of every script. The original keeps only a-z and 0-9.
+        match_unknown: Whether ``<unk>`` is ordinary text. If not, it and ``<<unk>>`` count as a
+            word but match nothing, which is right for text that fairseq has decoded.
+        multi_reference: "average" pools the counts of all references (``-f A``); "best" takes,
+            for each measure, the reference with the highest recall (``-f B``).
+        max_words: Cut summary and references after this many words (``-l``).
+        max_bytes: Cut them after this many bytes of UTF-8 (``-b``).
+    """
+
+    stemmer: Stemmer = "wordnet"
+    unicode: bool = False
+    match_unknown: bool = True
+    multi_reference: MultiReference = "average"
+    max_words: int | None = None
+    max_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in (("stemmer", Stemmer), ("multi_reference", MultiReference)):
+            if (value := getattr(self, name)) not in get_args(kind):
+                raise CbsumError(f"{name} must be one of {get_args(kind)}, but is {value!r}")
+        for name in ("max_words", "max_bytes"):
+            if (limit := getattr(self, name)) is not None and limit < 1:
+                raise CbsumError(f"{name} must be at least 1, but is {limit}")
+        if self.max_words and self.max_bytes:
+            raise CbsumError("give max_words or max_bytes, not both")
+
+    @property
+    def signature(self) -> str:
+        """Every setting that can change a score, to quote beside it."""
+        limit = f"{self.max_words}w" if self.max_words else "none"
+        return (
+            f"rouge:1.5.5|stem:{'porter+wordnet' if self.stemmer == 'wordnet' else self.stemmer}"
+            f"|words:{'unicode' if self.unicode else 'ascii'}"
+            f"|unk:{'text' if self.match_unknown else 'no-match'}|multi:{self.multi_reference}"
+            f"|limit:{f'{self.max_bytes}b' if self.max_bytes else limit}"
+        )
+
+    def score(self, summary: str, references: str | Sequence[str]) -> RougeScores:
+        """Score a summary against one reference or several. A newline ends a sentence.
+
+        Like the script, it rounds precision and recall to five decimals before it takes F1.
+        """
+        if isinstance(references, str):
+            references = [references]
+        if not references:
+            raise CbsumError("a summary needs at least one reference, but has none")
+        ours = self._read(summary, reference=False)
+        theirs = [self._read(text, reference=True) for text in references]
+        return RougeScores(
+            self._combine([_unigram_overlap(ours, text) for text in theirs], digits=5),
+            self._combine([_bigram_overlap(ours, text) for text in theirs], digits=5),
+            self._combine([_lcs_overlap(ours, text) for text in theirs], digits=17),
+        )
+
+    def _read(self, text: str, *, reference: bool) -> _Text:
+        if not self.match_unknown:
+            text = mask_unknown(text, reference=reference)
+        if self.max_words:
+            text = first_words(text, self.max_words)
+        if self.max_bytes:
+            counted = self._split(first_bytes(text, self.max_bytes))
+            aligned = self._split(first_bytes(text, self.max_bytes, running_total=False))
+        else:
+            counted = aligned = self._split(text)
+        words = list(chain.from_iterable(counted))
+        return _Text(aligned, words, Counter(words))
+
+    def _split(self, text: str) -> list[list[str]]:
+        return words_by_sentence(text, self.stemmer, self.unicode)
+
+    def _combine(self, overlaps: list[_Overlap], digits: int) -> Score:
+        """``digits`` is how finely the script compares recalls. The first of equals wins."""
+        if self.multi_reference == "best":
+            overlaps = [max(overlaps, key=lambda overlap: round(overlap.recall, digits))]
+        hits, summary_size, reference_size = map(sum, zip(*overlaps, strict=True))
+        if not hits:
+            return Score(0.0, 0.0, 0.0)
+        p, r = round(hits / summary_size, 5), round(hits / reference_size, 5)
+        return Score(p, r, round(2 * p * r / (p + r), 5) if p + r else 0.0)
+
+
+def _unigram_overlap(summary: _Text, reference: _Text) -> _Overlap:
+    hits = _clipped_hits(summary.words, reference.counts)
+    return _Overlap(hits, len(summary.words), len(reference.words))
+
+
+def _bigram_overlap(summary: _Text, reference: _Text) -> _Overlap:
+    # Bigrams run across sentence boundaries, as in the script.
+    hits = _clipped_hits(pairwise(summary.words), Counter(pairwise(reference.words)))
+    return _Overlap(hits, max(len(summary.words) - 1, 0), max(len(reference.words) - 1, 0))
+
+
+def _lcs_overlap(summary: _Text, reference: _Text) -> _Overlap:
+    union = union_lcs(reference.sentences, summary.sentences)
+    aligned_size = sum(map(len, reference.sentences))
+    # Only under a byte limit do the aligned sentences hold words that are not counted.
+    cut = aligned_size != len(reference.words)
+    hits = _clipped_hits(union, summary.counts & reference.counts if cut else summary.counts)
+    return _Overlap(hits, len(summary.words), aligned_size)
+
+
+def _clipped_hits(items: Iterable[Hashable], counts: Counter[Hashable]) -> int:
+    """How many of ``items`` are in ``counts``, if each may be used only as often as it is there."""
+    left = dict(counts)
+    hits = 0
+    for item in filter(left.get, items):
+        left[item] -= 1
+        hits += 1
+    return hits

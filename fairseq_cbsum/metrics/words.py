@@ -1,0 +1,108 @@
+"""From a text to the words that ROUGE compares."""
+
+import string
+import unicodedata
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from fairseq_cbsum.metrics.stemmer import porter, wordnet_exceptions
+
+Stemmer = Literal["wordnet", "porter", "none"]
+_Key = TypeVar("_Key")
+
+_KEPT = (string.ascii_letters + string.digits + "\n").encode()
+_ASCII_WORDS = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
+_SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+
+
+class _Memo(dict[_Key, str]):
+    """A cache whose hits run no Python code. It starts afresh when full, to bound its memory."""
+
+    LIMIT = 100_000
+
+    def __init__(self, function: Callable[[_Key], str]) -> None:
+        self._function = function
+
+    def __missing__(self, key: _Key) -> str:
+        if len(self) >= self.LIMIT:
+            self.clear()
+        self[key] = value = self._function(key)
+        return value
+
+
+def _porter_stem(word: str) -> str:
+    return porter(word) if len(word) > 3 and word.isascii() else word
+
+
+def _wordnet_stem(word: str) -> str:
+    return (len(word) > 3 and wordnet_exceptions().get(word)) or _porter_stem(word)
+
+
+def _unicode_character(code: int) -> str:
+    character = chr(code)
+    # Variation selectors are marks by category, but only choose how an emoji is drawn.
+    name = unicodedata.name(character, "")
+    if unicodedata.category(character)[0] not in "LMN" or name.startswith("VARIATION"):
+        return "\n" if character == "\n" else " "
+    return f" {character} " if name.startswith(_SCRIPTS_WITHOUT_SPACES) else character.casefold()
+
+
+_STEMS = {"wordnet": _Memo(_wordnet_stem), "porter": _Memo(_porter_stem)}
+_UNICODE_WORDS = _Memo(_unicode_character)
+
+
+def words_by_sentence(text: str, stemmer: Stemmer, unicode: bool) -> list[list[str]]:
+    """The lower-cased, stemmed words of each line. Anything but a letter or digit parts words."""
+    if unicode:
+        text = unicodedata.normalize("NFKC", text).translate(_UNICODE_WORDS)
+    else:
+        text = text.encode("ascii", "replace").translate(_ASCII_WORDS).decode()
+    if stemmer == "none":
+        return [line.split() for line in text.split("\n")]
+    stem = _STEMS[stemmer].__getitem__
+    return [list(map(stem, line.split())) for line in text.split("\n")]
+
+
+def mask_unknown(text: str, *, reference: bool) -> str:
+    """Turn fairseq's ``<unk>`` and ``<<unk>>`` into a word that the other side never has.
+
+    The stand-ins are letters and digits, so that outside programs keep them whole, and are as
+    long as what they replace, so that a byte limit cuts at the same place.
+    """
+    stand_in = "0q0r0" if reference else "0q0h0"
+    return text.replace("<<unk>>", f"{stand_in}q0").replace("<unk>", stand_in)
+
+
+def first_words(text: str, limit: int) -> str:
+    """The script's ``-l``. White space parts words here, so punctuation may count as one."""
+    kept = []
+    for line in _byte_lines(text):
+        words = line.split()
+        if words and line[:1].isspace():
+            # Perl's split gives an empty first field, and the script counts it.
+            words.insert(0, b"")
+        kept.append(b" ".join(words[:limit]))
+        limit -= len(words)
+        if limit <= 0:
+            break
+    return b"\n".join(kept).decode()
+
+
+def first_bytes(text: str, limit: int, *, running_total: bool = True) -> str:
+    """The script's ``-b``. Line ends are not counted.
+
+    For the sentences that ROUGE-L aligns the script keeps no ``running_total``: it stops at
+    the first sentence that reaches the limit alone.
+    """
+    kept = []
+    for line in _byte_lines(text):
+        kept.append(line[:limit])
+        if len(line) >= limit:
+            break
+        if running_total:
+            limit -= len(line)
+    return b"\n".join(kept).decode(errors="ignore")
+
+
+def _byte_lines(text: str) -> list[bytes]:
+    return text.encode(errors="replace").split(b"\n")
