@@ -3,22 +3,30 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import Literal, NamedTuple, get_args
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.batch import count_overlaps
 from fairseq_cbsum.metrics.lcs import union_lcs
 from fairseq_cbsum.metrics.words import (
     Stemmer,
     first_bytes,
     first_words,
     mask_unknown,
-    words_by_sentence,
+    spaced_words,
+    stems,
 )
 
 __all__ = ["Rouge", "RougeScores", "Score"]
 
 MultiReference = Literal["average", "best"]
+# Hits, the summary's size and the reference's size.
+_Overlap = Sequence[int]
+
+_BATCH_SIZE = 500
+# The script picks the best reference by recall, which it rounds first for ROUGE-1 and ROUGE-2.
+_RECALL_DIGITS = (5, 5, 17)
 
 
 class Score(NamedTuple):
@@ -41,16 +49,6 @@ class _Text(NamedTuple):
     sentences: list[list[str]]
     words: list[str]
     counts: Counter[Hashable]
-
-
-class _Overlap(NamedTuple):
-    hits: int
-    summary_size: int
-    reference_size: int
-
-    @property
-    def recall(self) -> float:
-        return self.hits / self.reference_size if self.hits else 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,23 +100,52 @@ class Rouge:
 
         Like the script, it rounds precision and recall to five decimals before it takes F1.
         """
-        if isinstance(references, str):
-            references = [references]
-        if not references:
-            raise CbsumError("a summary needs at least one reference, but has none")
-        ours = self._read(summary, reference=False)
-        theirs = [self._read(text, reference=True) for text in references]
-        return RougeScores(
-            self._combine([_unigram_overlap(ours, text) for text in theirs], digits=5),
-            self._combine([_bigram_overlap(ours, text) for text in theirs], digits=5),
-            self._combine([_lcs_overlap(ours, text) for text in theirs], digits=17),
-        )
+        summary = self._prepare(summary, reference=False)
+        texts = self._prepare_references(references)
+        return self._combine([self._overlaps(summary, text) for text in texts])
 
-    def _read(self, text: str, *, reference: bool) -> _Text:
+    def score_many(
+        self, summaries: Sequence[str], references: Sequence[str | Sequence[str]]
+    ) -> list[RougeScores]:
+        """The same as ``score`` for each summary and its references, but faster."""
+        if len(summaries) != len(references):
+            raise CbsumError(f"{len(summaries)} summaries, but {len(references)} references")
+        if self.max_bytes:
+            return list(map(self.score, summaries, references))
+        scores = []
+        for start in range(0, len(summaries), _BATCH_SIZE):
+            batch = slice(start, start + _BATCH_SIZE)
+            groups = list(map(self._prepare_references, references[batch]))
+            ours = [
+                self._prepare(summary, reference=False)
+                for summary, texts in zip(summaries[batch], groups, strict=True)
+                for _ in texts
+            ]
+            theirs = list(chain.from_iterable(groups))
+            counted = count_overlaps(ours, theirs, self.stemmer, self.unicode)
+            overlaps = (
+                found or self._overlaps(summary, text)
+                for found, summary, text in zip(counted, ours, theirs, strict=True)
+            )
+            scores += [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
+        return scores
+
+    def _prepare_references(self, references: str | Sequence[str]) -> list[str]:
+        texts = [references] if isinstance(references, str) else references
+        if not texts:
+            raise CbsumError("a summary needs at least one reference, but has none")
+        return [self._prepare(text, reference=True) for text in texts]
+
+    def _prepare(self, text: str, *, reference: bool) -> str:
         if not self.match_unknown:
             text = mask_unknown(text, reference=reference)
-        if self.max_words:
-            text = first_words(text, self.max_words)
+        return first_words(text, self.max_words) if self.max_words else text
+
+    def _overlaps(self, summary: str, reference: str) -> Sequence[_Overlap]:
+        texts = self._read(summary), self._read(reference)
+        return _unigram_overlap(*texts), _bigram_overlap(*texts), _lcs_overlap(*texts)
+
+    def _read(self, text: str) -> _Text:
         if self.max_bytes:
             counted = self._split(first_bytes(text, self.max_bytes))
             aligned = self._split(first_bytes(text, self.max_bytes, running_total=False))
@@ -128,28 +155,42 @@ class Rouge:
         return _Text(aligned, words, Counter(words))
 
     def _split(self, text: str) -> list[list[str]]:
-        return words_by_sentence(text, self.stemmer, self.unicode)
+        lines = spaced_words(text, self.unicode).split("\n")
+        return [list(stems(line.split(), self.stemmer)) for line in lines]
 
-    def _combine(self, overlaps: list[_Overlap], digits: int) -> Score:
-        """``digits`` is how finely the script compares recalls. The first of equals wins."""
-        if self.multi_reference == "best":
-            overlaps = [max(overlaps, key=lambda overlap: round(overlap.recall, digits))]
-        hits, summary_size, reference_size = map(sum, zip(*overlaps, strict=True))
-        if not hits:
-            return Score(0.0, 0.0, 0.0)
-        p, r = round(hits / summary_size, 5), round(hits / reference_size, 5)
-        return Score(p, r, round(2 * p * r / (p + r), 5) if p + r else 0.0)
+    def _combine(self, by_reference: Sequence[Sequence[_Overlap]]) -> RougeScores:
+        by_measure = zip(*by_reference, strict=True)
+        if len(by_reference) == 1:
+            overlaps: Iterable[_Overlap] = by_reference[0]
+        elif self.multi_reference == "best":
+            overlaps = map(_best_recall, by_measure, _RECALL_DIGITS)
+        else:
+            overlaps = (list(map(sum, zip(*found, strict=True))) for found in by_measure)
+        return RougeScores(*map(_score, overlaps))
+
+
+def _score(overlap: _Overlap) -> Score:
+    hits, summary_size, reference_size = overlap
+    if not hits:
+        return Score(0.0, 0.0, 0.0)
+    p, r = round(hits / summary_size, 5), round(hits / reference_size, 5)
+    return Score(p, r, round(2 * p * r / (p + r), 5) if p + r else 0.0)
+
+
+def _best_recall(overlaps: Iterable[_Overlap], digits: int) -> _Overlap:
+    """The first of equals wins."""
+    return max(overlaps, key=lambda overlap: round(overlap[0] / max(overlap[2], 1), digits))
 
 
 def _unigram_overlap(summary: _Text, reference: _Text) -> _Overlap:
     hits = _clipped_hits(summary.words, reference.counts)
-    return _Overlap(hits, len(summary.words), len(reference.words))
+    return hits, len(summary.words), len(reference.words)
 
 
 def _bigram_overlap(summary: _Text, reference: _Text) -> _Overlap:
     # Bigrams run across sentence boundaries, as in the script.
     hits = _clipped_hits(pairwise(summary.words), Counter(pairwise(reference.words)))
-    return _Overlap(hits, max(len(summary.words) - 1, 0), max(len(reference.words) - 1, 0))
+    return hits, max(len(summary.words) - 1, 0), max(len(reference.words) - 1, 0)
 
 
 def _lcs_overlap(summary: _Text, reference: _Text) -> _Overlap:
@@ -158,7 +199,7 @@ def _lcs_overlap(summary: _Text, reference: _Text) -> _Overlap:
     # Only under a byte limit do the aligned sentences hold words that are not counted.
     cut = aligned_size != len(reference.words)
     hits = _clipped_hits(union, summary.counts & reference.counts if cut else summary.counts)
-    return _Overlap(hits, len(summary.words), aligned_size)
+    return hits, len(summary.words), aligned_size
 
 
 def _clipped_hits(items: Iterable[Hashable], counts: Counter[Hashable]) -> int:

@@ -6,23 +6,36 @@ Porter's strips one, so "accidental" becomes "accid" and not "accident".
 
 from collections.abc import Mapping
 from functools import cache
+from typing import NamedTuple
 
 from fairseq_cbsum.metrics.installed import rouge_home
 
 
-def _rules(text: str) -> dict[str, str]:
-    """Parse ``suffix>replacement`` rules. The longest suffix comes first, as it has priority."""
-    rules = [rule.partition(">") for rule in text.split()]
-    return {old: new for old, _, new in sorted(rules, key=lambda rule: -len(rule[0]))}
+class _Step(NamedTuple):
+    """The longest suffix that a word has is replaced, if what comes before it is long enough."""
+
+    suffixes: tuple[str, ...]
+    replacements: dict[str, str]
+    min_measure: int
 
 
-_STEP_2 = _rules(
-    """alism>al aliti>al alli>al anci>ance ation>ate ational>ate ator>ate biliti>ble bli>ble eli>e
-    enci>ence entli>ent fulness>ful iveness>ive iviti>ive ization>ize izer>ize logi>log ousli>ous
-    ousness>ous tional>tion"""
+def _step(rules: str, min_measure: int) -> _Step:
+    """Parse ``suffix>replacement`` rules. A suffix alone is dropped."""
+    replacements = dict(rule.partition(">")[::2] for rule in rules.split())
+    return _Step(tuple(sorted(replacements, key=len, reverse=True)), replacements, min_measure)
+
+
+_STEPS = (
+    _step(
+        """alism>al aliti>al alli>al anci>ance ation>ate ational>ate ator>ate biliti>ble bli>ble
+        eli>e enci>ence entli>ent fulness>ful iveness>ive iviti>ive ization>ize izer>ize logi>log
+        ousli>ous ousness>ous tional>tion""",
+        min_measure=1,
+    ),
+    _step("alize>al ative ful ical>ic icate>ic iciti>ic ness", min_measure=1),
+    _step("able al ance ant ate ement ence er ible ic ism iti ive ize ou ous", min_measure=2),
+    _step("ment", min_measure=2),
 )
-_STEP_3 = _rules("alize>al ative ful ical>ic icate>ic iciti>ic ness")
-_STEP_4 = _rules("able al ance ant ate ement ence er ible ic ism iti ive ize ou ous")
 
 
 @cache
@@ -43,10 +56,11 @@ def wordnet_exceptions() -> Mapping[str, str]:
 def porter(word: str) -> str:
     """The stem of a lower-case ASCII word. Digits count as consonants."""
     word = _strip_inflection(word)
-    word = _replace_suffix(word, _STEP_2, min_measure=1)
-    word = _replace_suffix(word, _STEP_3, min_measure=1)
-    word = _replace_suffix(word, _STEP_4, min_measure=2)
-    word = _replace_suffix(word, {"ment": ""}, min_measure=2)
+    for suffixes, replacements, min_measure in _STEPS:
+        if word.endswith(suffixes):
+            suffix = next(filter(word.endswith, suffixes))
+            if _measure(stem := word.removesuffix(suffix)) >= min_measure:
+                word = stem + replacements[suffix]
     if word.endswith(("ent", "sion", "tion")) and _measure(word[:-3]) > 1:
         word = word[:-3]
     if word.endswith("e") and _measure(word[:-1]) > 0 and not _is_short(word[:-1]):
@@ -63,7 +77,7 @@ def _strip_inflection(word: str) -> str:
     elif word.endswith("s") and not word.endswith("ss"):
         word = word[:-1]
     if word.endswith("eed"):
-        word = _replace_suffix(word, {"eed": "ee"}, min_measure=1)
+        word = word[:-1] if _measure(word[:-3]) > 0 else word
     elif word.endswith(("ed", "ing")):
         stem = word[:-2] if word.endswith("ed") else word[:-3]
         if "v" in _shape(stem):
@@ -77,14 +91,6 @@ def _mend_ending(stem: str) -> str:
     if stem[-1] == stem[-2:-1] and stem[-1] not in "aeiouylsz":
         return stem[:-1]
     return stem + "e" if stem.endswith(("at", "bl", "iz")) or _is_short(stem) else stem
-
-
-def _replace_suffix(word: str, rules: Mapping[str, str], min_measure: int) -> str:
-    if not word.endswith(tuple(rules)):
-        return word
-    suffix = next(filter(word.endswith, rules))
-    stem = word.removesuffix(suffix)
-    return stem + rules[suffix] if _measure(stem) >= min_measure else word
 
 
 def _shape(word: str) -> str:

@@ -2,7 +2,7 @@
 
 import string
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypeVar
 
 from fairseq_cbsum.metrics.stemmer import porter, wordnet_exceptions
@@ -51,16 +51,15 @@ _STEMS = {"wordnet": _Memo(_wordnet_stem), "porter": _Memo(_porter_stem)}
 _UNICODE_WORDS = _Memo(_unicode_character)
 
 
-def words_by_sentence(text: str, stemmer: Stemmer, unicode: bool) -> list[list[str]]:
-    """The lower-cased, stemmed words of each line. Anything but a letter or digit parts words."""
+def spaced_words(text: str, unicode: bool) -> str:
+    """Lower-case the text, and turn all but its letters, digits and newlines into spaces."""
     if unicode:
-        text = unicodedata.normalize("NFKC", text).translate(_UNICODE_WORDS)
-    else:
-        text = text.encode("ascii", "replace").translate(_ASCII_WORDS).decode()
-    if stemmer == "none":
-        return [line.split() for line in text.split("\n")]
-    stem = _STEMS[stemmer].__getitem__
-    return [list(map(stem, line.split())) for line in text.split("\n")]
+        return unicodedata.normalize("NFKC", text).translate(_UNICODE_WORDS)
+    return text.encode("ascii", "replace").translate(_ASCII_WORDS).decode()
+
+
+def stems(words: Iterable[str], stemmer: Stemmer) -> Iterable[str]:
+    return words if stemmer == "none" else map(_STEMS[stemmer].__getitem__, words)
 
 
 def mask_unknown(text: str, *, reference: bool) -> str:
