@@ -1,0 +1,70 @@
+"""Where the sentences of a user's text end, whether it is tokenised, tagged or plain prose."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Literal
+
+from fairseq_cbsum.text.sentences import split_sentences
+from fairseq_cbsum.text.summaries import Summaries
+
+Rule = Literal["lines", "stops", "prose"]
+
+_TAG = re.compile(r"</?[ts]>")
+_LONE_STOP = re.compile(r"(?<!\S)[.。](?!\S)")
+_ATTACHED_STOP = re.compile(r"""(?<=[^\s.])(?:\.["”’')]*(?!\S)|。)""")
+_SENTENCE_END = re.compile(r"""[.!?…]["”’'»)\]]*$""")
+_WIDE_END = re.compile(r"[。！？]+[”’」』）]*")
+_ABBREVIATION = re.compile(
+    r"""["“‘'(\[]*(?:(?:[^\W\d_]\.)+|(?:mrs?|ms|dr|prof|sen|rep|gov|gen|col|lt|sgt|capt|rev|st|mt|jr"""
+    r"|sr|vs|al|fig|eq|jan|feb|aug|sept?|oct|nov|dec)\.)",
+    re.IGNORECASE,
+)
+
+
+def is_tagged(text: str) -> bool:
+    """Whether the sentences are wrapped in ``<t>`` or ``<s>``. Elsewhere these are just text."""
+    return text.startswith(("<t>", "<s>"))
+
+
+def rule_for_style(texts: Iterable[str]) -> Rule:
+    """The rule for tokenised text if most full stops stand alone, else the one for prose."""
+    lead = sum(len(_LONE_STOP.findall(text)) - len(_ATTACHED_STOP.findall(text)) for text in texts)
+    return "stops" if lead >= 0 else "prose"
+
+
+def choose_rule(file: Summaries) -> Rule:
+    """Trust a file that marks its boundaries, and find them in one that cannot or does not."""
+    if file.listed or any("\n" in text for text in file.texts()):
+        return "lines"
+    rule = rule_for_style(file.texts())
+    # Finding sentences in prose is a guess, which a format that can hold newlines is spared.
+    return "lines" if rule == "prose" and file.format in ("jsonl", "folder") else rule
+
+
+def find_sentences(text: str, rule: Rule) -> list[str]:
+    """Break at newlines and sentence tags, and wherever else ``rule`` finds a boundary."""
+    if is_tagged(text):
+        text = _TAG.sub("\n", text)
+    if rule == "prose":
+        text = _WIDE_END.sub("\\g<0>\n", text)
+    lines = [line for line in map(str.strip, text.split("\n")) if line]
+    if rule == "lines":
+        return lines
+    sentences = [words for line in lines for words in split_sentences(line.split())]
+    if rule == "prose":
+        cased = not text.islower()
+        sentences = [part for words in sentences for part in _split_prose(words, cased)]
+    return [" ".join(words) for words in sentences]
+
+
+def _split_prose(words: list[str], cased: bool) -> Iterator[list[str]]:
+    start = 0
+    for end, (word, following) in enumerate(pairwise(words), start=1):
+        if not _SENTENCE_END.search(word[-8:]) or _ABBREVIATION.fullmatch(word):
+            continue
+        opening = following.lstrip("\"“‘'«([¿¡`$£€")[:1]
+        if opening.isalnum() and not (cased and opening.islower()):
+            yield words[start:end]
+            start = end
+    yield words[start:]
