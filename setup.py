@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).parent
@@ -11,6 +11,25 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "fairseq_cbsum/__init__.py
 
 HOOK_FILE = "fairseq_cbsum_hook.pth"
 HOOK_LINE = "import _fairseq_cbsum_hook; _fairseq_cbsum_hook.install()\n"
+
+# A plain shared library for ctypes. Without a compiler the install goes on, and torch stands in.
+KERNELS = Extension(
+    "fairseq_cbsum.nn.kernels._native",
+    sources=["fairseq_cbsum/nn/kernels/csrc/native.c"],
+    depends=sorted(map(str, Path("fairseq_cbsum/nn/kernels/csrc").glob("*.h"))),
+    extra_compile_args=[
+        "-O3",
+        "-std=gnu11",
+        "-fopenmp-simd",
+        "-ffp-contract=fast",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+        "-fno-wrapv",
+    ],
+    libraries=["m"],
+    py_limited_api=True,
+    optional=True,
+)
 
 
 class BuildWithHook(build_py):
@@ -36,6 +55,7 @@ setup(
     python_requires=">=3.10,<3.13",
     packages=find_packages(include=["fairseq_cbsum", "fairseq_cbsum.*"]),
     py_modules=["_fairseq_cbsum_hook"],
+    ext_modules=[KERNELS],
     package_data={"fairseq_cbsum": ["py.typed"]},
     install_requires=[
         'fairseq>=0.12.2,<0.13; python_version < "3.12"',
@@ -47,6 +67,7 @@ setup(
         "torch>=2.6,<3",
     ],
     extras_require={
+        "meteor": ["pycocoevalcap"],
         "dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff", "tensorboardX"],
     },
     entry_points={"console_scripts": ["cbsum = fairseq_cbsum.cli.main:main"]},

@@ -5,13 +5,22 @@ when a user's own ``--user-dir`` imports this package, the plugin registers itse
 """
 
 import sys
-
-__version__ = "0.1.0"
-__all__ = ["CbsumError", "__version__"]
+from importlib import import_module
+from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
 
-if "fairseq" in sys.modules:
-    from importlib import import_module
+__version__ = "0.1.0"
+__all__ = ["CbsumError", "CbsumModel", "__version__"]
 
+_LAZY = {"CbsumModel": "fairseq_cbsum.plugin.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+if "fairseq" in sys.modules:
     import_module("fairseq_cbsum.plugin")

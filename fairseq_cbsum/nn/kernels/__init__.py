@@ -1,0 +1,1 @@
+"""Faster ways to compute what ``nn`` states. Each gives the plain equations' result."""

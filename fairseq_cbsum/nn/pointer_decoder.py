@@ -1,0 +1,120 @@
+"""The pointer-generator's decoder. One step serves teacher forcing, sampling and beam search."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_cbsum.nn.config import ModelConfig
+from fairseq_cbsum.nn.encoder import Encoded
+from fairseq_cbsum.nn.kernels.attention import fastest_memory
+from fairseq_cbsum.nn.kernels.lstm import RecurrentCell
+from fairseq_cbsum.nn.kernels.recurrent import RecurrentLinear
+from fairseq_cbsum.nn.memory import Memory, PlainMemory
+from fairseq_cbsum.nn.precision import precise
+
+
+class Step(NamedTuple):
+    """What one step computes for each of R rows, or all steps for each of N words."""
+
+    x: Tensor  # [R, embed_dim], the LSTM's input
+    h: Tensor  # [R, decoder_dim]
+    c: Tensor  # [R, decoder_dim]
+    context: Tensor  # [R, 2 * encoder_dim]
+    attention: Tensor  # [R, S]
+    log_attention: Tensor  # [R, S]
+    coverage: Tensor | None  # [R, S], the attention of the steps before this one
+
+
+class _Layers(NamedTuple):
+    """The layers of the loop, prepared once for all its steps."""
+
+    input: RecurrentLinear
+    cell: RecurrentCell
+    W_s: RecurrentLinear
+
+
+@dataclass(frozen=True)
+class DecoderState:
+    """The state of R rows: ``group`` neighbouring rows for each article of ``memory``."""
+
+    h: Tensor
+    c: Tensor
+    context: Tensor
+    coverage: Tensor | None
+    memory: Memory
+    group: int
+    layers: _Layers
+
+    def reorder(self, rows: Tensor | slice, articles: Tensor | None = None) -> "DecoderState":
+        """Go on with ``rows``. They belong to ``articles``, or else to the first articles."""
+        return replace(
+            self,
+            h=self.h[rows],
+            c=self.c[rows],
+            context=self.context[rows],
+            coverage=None if self.coverage is None else self.coverage[rows],
+            memory=self.memory if articles is None else self.memory.select(articles),
+        )
+
+
+class PointerDecoder(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        context_dim, state_dim = 2 * config.encoder_dim, 2 * config.decoder_dim
+        self.uses_coverage = config.coverage
+        self.input = nn.Linear(config.embed_dim + context_dim, config.embed_dim)
+        self.cell = nn.LSTMCell(config.embed_dim, config.decoder_dim)
+        self.W_h = nn.Linear(context_dim, config.attention_dim, bias=False)
+        self.W_s = nn.Linear(state_dim, config.attention_dim)
+        self.v = nn.Parameter(torch.zeros(config.attention_dim))
+        # It exists, at zero, without coverage too, so that a later stage can switch coverage on
+        # and keep the optimizer's state.
+        self.w_c = nn.Parameter(torch.zeros(config.attention_dim))
+        self.output = nn.Linear(config.decoder_dim + context_dim, config.output_dim)
+        self.vocabulary = nn.Linear(config.output_dim, config.vocab_size)
+        gate_inputs = context_dim + state_dim + config.embed_dim
+        self.gate = nn.Linear(gate_inputs, 1) if config.pointer else None
+
+    def start(self, encoded: Encoded, group: int = 1) -> DecoderState:
+        """The state before the first word, with ``group`` rows for each article."""
+        states = encoded.states
+        memory = PlainMemory(self.W_h(states), states, encoded.lengths, self.w_c, self.v)
+        h, c = (x.repeat_interleave(group, dim=0) for x in (encoded.h, encoded.c))
+        return DecoderState(
+            h=h,
+            c=c,
+            context=h.new_zeros(len(h), states.size(2)),
+            coverage=h.new_zeros(len(h), states.size(1)) if self.uses_coverage else None,
+            memory=fastest_memory(memory),
+            group=group,
+            layers=_Layers(
+                RecurrentLinear(self.input.weight, self.input.bias),
+                RecurrentCell(self.cell),
+                RecurrentLinear(self.W_s.weight, self.W_s.bias),
+            ),
+        )
+
+    def step(self, embedded: Tensor, state: DecoderState) -> tuple[Step, DecoderState]:
+        """Read the previous word's vector, [R, embed_dim], and look at the article."""
+        x = state.layers.input(embedded, state.context)
+        h, c = state.layers.cell(x, state.h, state.c)
+        query = state.layers.W_s(c, h).view(-1, state.group, self.v.numel())
+        attention, log_attention, context = state.memory.attend(query, state.coverage)
+        coverage = None if state.coverage is None else state.coverage + attention
+        step = Step(x, h, c, context, attention, log_attention, state.coverage)
+        return step, DecoderState(h, c, context, coverage, state.memory, state.group, state.layers)
+
+    def features(self, step: Step) -> Tensor:
+        """[R, output_dim], of which P_vocab = softmax(vocabulary(features))."""
+        features: Tensor = self.output(torch.cat([step.h, step.context], dim=1))
+        return features
+
+    def gate_logit(self, step: Step) -> Tensor:
+        """[R], of which p_gen = sigmoid(gate_logit). Without the pointer p_gen is 1."""
+        if self.gate is None:
+            return step.h.new_full((len(step.h),), torch.inf)
+        inputs = torch.cat([step.context, step.c, step.h, step.x], dim=1)
+        # Not a matrix product, which mixed precision would round to 16 bits.
+        return (inputs * precise(self.gate.weight)).sum(dim=1) + self.gate.bias
