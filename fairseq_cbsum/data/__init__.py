@@ -1,0 +1,1 @@
+"""Data folders, in the layout of ``fairseq-preprocess``. No torch, no fairseq."""

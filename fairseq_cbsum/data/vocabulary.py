@@ -1,0 +1,67 @@
+"""fairseq's dictionary file: one ``word count`` line for each id after the control symbols."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+
+# With this flag fairseq gives a word an id of its own even if it is spelled as a control symbol.
+_OWN_ID = " #fairseq:overwrite"
+# A dictionary is one of subwords if more than this share of its entries carry a joining mark.
+_SUBWORD_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class WordList:
+    """The words of a dictionary and their counts in training. Word i has id i + 4."""
+
+    words: list[str]
+    counts: list[int]
+
+    @classmethod
+    def read(cls, path: Path) -> "WordList":
+        # Not `read_lines`: ids rest on this file's exact spelling, which must not be normalised.
+        try:
+            content = path.read_bytes().decode("utf-8-sig")
+        except OSError as error:
+            raise CbsumError(f"{path}: {error.strerror}") from None
+        except UnicodeDecodeError as error:
+            raise CbsumError(f"{path}, byte {error.start}: a dictionary must be UTF-8") from None
+        words, counts = [], []
+        for number, line in enumerate(content.rstrip().split("\n"), 1):
+            word, _, count = line.rstrip().removesuffix(_OWN_ID).rpartition(" ")
+            if not word or not count.isdecimal():
+                raise CbsumError(f'{path}, line {number}: expected "word count", not {line[:40]!r}')
+            words.append(word)
+            counts.append(int(count))
+        return cls(words, counts)
+
+    def write(self, path: Path) -> None:
+        with open(path, "w", encoding="utf-8", newline="\n") as file:
+            for word, count in zip(self.words, self.counts, strict=True):
+                file.write(f"{word} {count}{_OWN_ID if word in CONTROL_SYMBOLS else ''}\n")
+
+    def size(self) -> int:
+        """The number of ids, with the control symbols."""
+        return len(CONTROL_SYMBOLS) + len(self.words)
+
+    def training_size(self) -> int:
+        """The number of ids up to the last word seen in training: the largest useful vocabulary."""
+        unseen = next((i for i, count in enumerate(reversed(self.counts)) if count), 0)
+        return self.size() - unseen
+
+    def fingerprint(self, size: int) -> str:
+        """A hash of the first ``size`` ids' words. The words after them do not bind a model."""
+        words = self.words[: size - len(CONTROL_SYMBOLS)]
+        return hashlib.sha256("\n".join(words).encode()).hexdigest()[:16]
+
+    def subword_scheme(self) -> str | None:
+        """fairseq's ``--post-process`` name for this dictionary's subwords, if it has such."""
+        enough = _SUBWORD_SHARE * len(self.words)
+        if sum(word.endswith("@@") for word in self.words) > enough:
+            return "subword_nmt"
+        if sum(word.startswith("▁") for word in self.words) > enough:
+            return "sentencepiece"
+        return None

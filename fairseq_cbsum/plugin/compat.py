@@ -1,0 +1,65 @@
+"""Workarounds for fairseq, each with its reason. All supported versions need them."""
+
+import argparse
+import collections
+import os
+import sys
+from types import TracebackType
+from typing import Any
+
+import fairseq
+import numpy as np
+import torch
+from fairseq import utils
+from fairseq.distributed.utils import _TensorPlaceholder
+from omegaconf import DictConfig
+
+from fairseq_cbsum.errors import CbsumError
+
+
+def install() -> None:
+    _allow_checkpoint_contents()
+    _accept_bare_user_dir()
+    _shorten_user_errors()
+
+
+def whole_config(part: Any) -> Any:
+    """The whole command's config, or None. fairseq hands each component only its own ``part``."""
+    return part._get_parent() if isinstance(part, DictConfig) else None
+
+
+def _allow_checkpoint_contents() -> None:
+    """torch 2.6 and later load only listed types, and fairseq's checkpoints hold a few more.
+
+    These are plain data: the flags, the marker for a tensor that is sent to other processes, and
+    the arrays that ``--eval-bleu`` logs. The safe loader itself stays on.
+    """
+    array, scalar = np.zeros(0), np.float64(0)
+    rebuilders = [array.__reduce__()[0], scalar.__reduce__()[0]]
+    numbers = [type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")]
+    plain = [argparse.Namespace, collections.OrderedDict, _TensorPlaceholder, np.ndarray, np.dtype]
+    torch.serialization.add_safe_globals([*plain, *rebuilders, *numbers])  # type: ignore[list-item]
+
+
+def _accept_bare_user_dir() -> None:
+    """fairseq finds ``fairseq_cbsum`` as ``fairseq/../fairseq_cbsum``, and calls it "not globally
+    unique" if it was imported before under its plain path. So that spelling is marked as done."""
+    done = getattr(utils.import_user_module, "memo", set())
+    done.add(os.path.join(os.path.dirname(fairseq.__file__), "..", "fairseq_cbsum"))
+    utils.import_user_module.memo = done
+
+
+def _shorten_user_errors() -> None:
+    """fairseq's commands show every exception as a traceback. A ``CbsumError`` gets one line."""
+    command = os.path.basename(sys.argv[0]) if sys.argv else ""
+    if not command.startswith("fairseq-"):
+        return
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if isinstance(error, CbsumError):
+            print(f"{command}: error: {error}", file=sys.stderr)
+        else:
+            previous(kind, error, trace)
+
+    sys.excepthook = hook

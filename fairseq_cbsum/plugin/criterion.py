@@ -1,0 +1,91 @@
+"""``--criterion cbsum_xe``: the gamma-mixed cross-entropy loss, and its log."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.dataclass import FairseqDataclass
+from fairseq.logging import metrics
+from torch import Tensor
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.nn.losses import Losses, LossSettings, cross_entropy
+from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.plugin.model_flags import flag
+
+_PARTS = ("pointer_loss", "closed_book_loss", "coverage_loss", "p_gen")
+
+
+@dataclass
+class CrossEntropyFlags(FairseqDataclass):
+    # A string, since fairseq's float flags refuse fractions.
+    gamma: str = flag("share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3", "2/3")
+    coverage_weight: float = flag("weight of the coverage loss", 1.0)
+    loss_average: str = flag("summary: each summary counts alike; token: each word", "summary")
+
+
+def parse_share(name: str, value: object) -> float:
+    """A number or a fraction from 0 to 1."""
+    try:
+        share = Fraction(str(value))
+        if 0 <= share <= 1:
+            return float(share)
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise CbsumError(f"{name} must be a number or a fraction from 0 to 1, but is {value}")
+
+
+def loss_settings(flags: Any) -> LossSettings:
+    if not 0 <= flags.coverage_weight < math.inf:
+        raise CbsumError(f"--coverage-weight must be 0 or more, but is {flags.coverage_weight}")
+    if flags.loss_average not in ("summary", "token"):
+        raise CbsumError(f"--loss-average must be summary or token, but is {flags.loss_average}")
+    gamma = parse_share("--gamma", flags.gamma)
+    return LossSettings(gamma, flags.coverage_weight, per_token=flags.loss_average == "token")
+
+
+@register_criterion("cbsum_xe", dataclass=CrossEntropyFlags)
+class CbsumCrossEntropy(FairseqCriterion):
+    """Losses are logged in nats. In validation ``loss`` is the pointer decoder's alone."""
+
+    def __init__(self, cfg: CrossEntropyFlags, task: Any) -> None:
+        super().__init__(task)
+        self.settings = loss_settings(cfg)
+
+    def forward(
+        self, model: Any, sample: Mapping[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, int, dict[str, float]]:
+        def objective(summarizer: ClosedBookSummarizer) -> Losses:
+            articles = summarizer.encode(sample["net_input"]["src_tokens"])
+            return cross_entropy(summarizer, articles, sample["cut_target"], self.settings)
+
+        losses = model(objective)
+        loss = losses.total if model.training else losses.pointer
+        return loss, losses.size, self.describe(sample, loss, losses)
+
+    @staticmethod
+    def describe(sample: Mapping[str, Any], loss: Tensor, losses: Losses) -> dict[str, float]:
+        """The batch's sums, as Python numbers: the safe loader has to read them back."""
+        parts = (losses.pointer, losses.closed_book, losses.coverage, losses.p_gen)
+        sums = {name: x.item() for name, x in zip(_PARTS, parts, strict=True) if x is not None}
+        counts = {"ntokens": sample["ntokens"], "nsentences": sample["nsentences"]}
+        return {"loss": loss.item(), **sums, **counts, "sample_size": losses.size}
+
+    @classmethod
+    def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
+        size = total(logging_outputs, "sample_size")
+        for name in ("loss", *_PARTS):
+            if size and name in logging_outputs[0]:
+                metrics.log_scalar(name, total(logging_outputs, name) / size, size, round=4)
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True
+
+
+def total(logging_outputs: Sequence[Mapping[str, Any]], name: str) -> float:
+    """The sum of ``name`` over batches and processes."""
+    return float(sum(log.get(name, 0) for log in logging_outputs))

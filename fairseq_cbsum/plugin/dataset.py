@@ -1,0 +1,124 @@
+"""Pairs of ids, cut to length and batched."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from fairseq.data import FairseqDataset
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairseq_cbsum.symbols import EOS, PAD
+
+Ids = NDArray[np.int64]
+
+
+class Texts(Protocol):
+    """Texts as ids, each with its end symbol."""
+
+    sizes: Ids
+
+    def __getitem__(self, index: int) -> Ids: ...
+
+
+class TextList:
+    """Texts in memory, from ``fairseq-interactive`` or the hub."""
+
+    def __init__(self, texts: Sequence[Tensor]) -> None:
+        words = [text.cpu().numpy().astype(np.int64) for text in texts]
+        self._texts = [np.append(ids[(ids != PAD) & (ids != EOS)], EOS) for ids in words]
+        self.sizes = np.array([len(ids) for ids in self._texts], dtype=np.int64)
+
+    def __getitem__(self, index: int) -> Ids:
+        return self._texts[index]
+
+
+class Chained:
+    """Shards, one after the other."""
+
+    def __init__(self, shards: Sequence[Texts]) -> None:
+        self._shards = shards
+        self._starts = np.cumsum([0] + [len(shard.sizes) for shard in shards])
+        self.sizes = np.concatenate([shard.sizes for shard in shards])
+
+    def __getitem__(self, index: int) -> Ids:
+        shard = int(np.searchsorted(self._starts, index, side="right")) - 1
+        return self._shards[shard][index - int(self._starts[shard])]
+
+
+class Cuts(NamedTuple):
+    """The most words that the model reads, and that it is taught to write."""
+
+    source: int
+    target: int
+
+
+class Example(NamedTuple):
+    id: int
+    source: Ids
+    reference: Ids | None
+
+
+class SummaryDataset(FairseqDataset):
+    """In a batch, ``target`` is the whole reference, which fairseq prints and scores against, and
+    ``cut_target`` is the part to train on. All are dictionary ids, padded on the right."""
+
+    def __init__(self, articles: Texts, summaries: Texts | None, cuts: Cuts, training: bool):
+        self.articles, self.summaries, self.cuts = articles, summaries, cuts
+        self.sizes = self._source_sizes = np.clip(articles.sizes - 1, 1, cuts.source)
+        self.used = np.arange(len(self.sizes))
+        self._training = training
+        if summaries is not None:
+            self.sizes = np.maximum(self.sizes, np.minimum(summaries.sizes, cuts.target))
+            if training:
+                self.used = self.used[(articles.sizes > 1) & (summaries.sizes > 1)]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> Example:
+        # The article loses its end symbol, unless it has nothing else.
+        source = self.articles[index][: self._source_sizes[index]]
+        return Example(index, source, None if self.summaries is None else self.summaries[index])
+
+    def collater(self, examples: Sequence[Example]) -> dict[str, Any]:
+        if not examples:
+            return {}
+        batch: dict[str, Any] = {
+            "id": torch.tensor([example.id for example in examples]),
+            "nsentences": len(examples),
+            "net_input": {
+                "src_tokens": _padded([example.source for example in examples]),
+                "src_lengths": torch.tensor([len(example.source) for example in examples]),
+            },
+            "target": None,
+        }
+        if references := [e.reference for e in examples if e.reference is not None]:
+            batch["target"] = _padded(references)
+            # A summary that is cut has no end symbol, so the model does not learn to stop there.
+            batch["cut_target"] = batch["target"][:, : self.cuts.target].clone()
+            batch["ntokens"] = int((batch["cut_target"] != PAD).sum())
+        return batch
+
+    def ordered_indices(self) -> Ids:
+        """By the articles' length. A batch mixes long and short summaries, which costs little,
+        since finished ones leave the decoder's loop."""
+        indices = np.random.permutation(self.used) if self._training else self.used
+        return indices[np.argsort(self._source_sizes[indices], kind="stable")]
+
+    def num_tokens(self, index: int) -> int:
+        return int(self.sizes[index])
+
+    def num_tokens_vec(self, indices: Ids) -> Ids:
+        return self.sizes[indices]
+
+    def size(self, index: int) -> int:
+        return self.num_tokens(index)
+
+
+def _padded(texts: Sequence[Ids]) -> Tensor:
+    padded = np.full((len(texts), max(map(len, texts))), PAD, dtype=np.int64)
+    for row, ids in zip(padded, texts, strict=True):
+        row[: len(ids)] = ids
+    return torch.from_numpy(padded)

@@ -1,0 +1,47 @@
+"""fairseq's view of the dictionary, and of how raw text becomes words."""
+
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary
+from torch import Tensor
+
+from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer
+
+
+class OpenDictionary(Dictionary):
+    """Gives a new word an id of its own, in memory, so that it can be copied and printed.
+
+    Control symbols have no spelling here: a ``</s>`` typed in a text is an ordinary word.
+    """
+
+    def __init__(self, words: WordList) -> None:
+        super().__init__()
+        self.indices = {word: index for index, word in enumerate(words.words, self.nspecial)}
+        self.symbols += words.words
+        self.count += words.counts
+
+    def encode_line(self, line: str, **options: Any) -> Tensor:
+        ids: Tensor = super().encode_line(line, **{**options, "add_if_not_exist": True})
+        return ids
+
+    def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
+        # fairseq walks a tensor element by element, which is slow for whole articles.
+        if torch.is_tensor(tensor) and tensor.dim() == 1:
+            tensor = tensor.tolist()
+        return str(super().string(tensor, *args, **kwargs))
+
+
+class InputTokenizer:
+    """fairseq's tokenizer interface. Input is split as in training; output stays split, as the
+    references that it is scored against are."""
+
+    def __init__(self, settings: TextSettings) -> None:
+        self._tokenizer = Tokenizer(settings)
+
+    def encode(self, text: str) -> str:
+        return " ".join(self._tokenizer.words(text))
+
+    def decode(self, text: str) -> str:
+        return text

@@ -1,0 +1,81 @@
+"""The summarizer as a fairseq model."""
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
+from torch import Tensor
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.plugin.checkpoints import read_model_flags
+from fairseq_cbsum.plugin.model_flags import ARCHITECTURES, ModelFlags, model_config
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+_CLOSED_BOOK = "summarizer.closed_book."
+
+
+@register_model("cbsum", dataclass=ModelFlags)
+class CbsumModel(BaseFairseqModel):
+    def __init__(self, summarizer: ClosedBookSummarizer) -> None:
+        super().__init__()
+        self.summarizer = summarizer
+
+    @classmethod
+    def build_model(cls, flags: Any, task: Any) -> "CbsumModel":
+        if getattr(task.cfg, "_name", None) != "cbsum":
+            raise CbsumError(f"a model of --arch {flags._name} needs --task cbsum")
+        return cls(ClosedBookSummarizer(model_config(flags)))
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_name_or_path: str | os.PathLike[str],
+        checkpoint_file: str = "checkpoint_best.pt",
+        data_name_or_path: str | os.PathLike[str] = ".",
+        **overrides: Any,
+    ) -> Any:
+        """fairseq's hub interface to the checkpoint: ``.translate(articles)`` summarizes.
+
+        ``data_name_or_path`` is the folder with the dictionary. As in fairseq, a path that starts
+        with a dot is taken from the checkpoint's folder.
+        """
+        folder, data = os.fspath(model_name_or_path), os.fspath(data_name_or_path)
+        if os.path.isdir(folder):
+            for name in checkpoint_file.split(os.pathsep):
+                read_model_flags(os.path.join(folder, name))
+        for path in (folder, os.path.join(folder, data) if data.startswith(".") else data):
+            if "://" not in path and not os.path.exists(path):
+                raise CbsumError(f"{path}: no such folder")
+        hub = super().from_pretrained(folder, checkpoint_file, data, **overrides)
+        hub.tokenizer = hub.task.build_tokenizer(hub.cfg.tokenizer)
+        return hub
+
+    def forward(self, objective: Callable[[ClosedBookSummarizer], Result]) -> Result:
+        """Compute a criterion's ``objective``. It passes through here for the sake of DDP."""
+        with self.summarizer.precision():
+            return objective(self.summarizer)
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
+        """A run may add or drop the closed-book decoder when it starts from a checkpoint."""
+        saved = [key for key in state_dict if key.startswith(_CLOSED_BOOK)]
+        closed_book = self.summarizer.closed_book
+        if closed_book is None:
+            for key in saved:
+                del state_dict[key]
+        elif not saved:
+            logger.info("the checkpoint has no closed-book decoder, so it starts from new weights")
+            state_dict.update(closed_book.state_dict(prefix=_CLOSED_BOOK))
+
+    def prepare_for_inference_(self, cfg: Any) -> None:
+        self.summarizer.closed_book = None
+        super().prepare_for_inference_(cfg)
+
+
+for _name in ARCHITECTURES.keys() - {"cbsum"}:
+    # The task fills in the sizes. Hydra's defaults would come before an architecture function's.
+    register_model_architecture("cbsum", _name)(lambda flags: None)

@@ -1,0 +1,52 @@
+"""``--optimizer cbsum_adagrad``: Adagrad with the recipe's initial accumulator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, List
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.optim import FairseqOptimizer, register_optimizer
+from omegaconf import II
+from torch import Tensor
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.plugin.model_flags import flag, flag_name
+
+
+@dataclass
+class AdagradFlags(FairseqDataclass):
+    initial_accumulator: float = flag("the sum of squared gradients starts at this", 0.1)
+    weight_decay: float = flag("weight decay", 0.0)
+    lr: List[float] = II("optimization.lr")
+
+
+@register_optimizer("cbsum_adagrad", dataclass=AdagradFlags)
+class CbsumAdagrad(FairseqOptimizer):
+    """fairseq's own Adagrad starts at 0, so its first step moves every weight by the full rate."""
+
+    def __init__(self, cfg: AdagradFlags, params: Sequence[Tensor]) -> None:
+        super().__init__(cfg)
+        for name in ("initial_accumulator", "weight_decay"):
+            if (value := getattr(cfg, name)) < 0:
+                raise CbsumError(f"{flag_name(name)} must be 0 or more, but is {value}")
+        self._fused = all(param.is_cpu for param in params) or None
+        self._optimizer = torch.optim.Adagrad(params, fused=self._fused, **self.optimizer_config)
+
+    @property
+    def optimizer_config(self) -> dict[str, Any]:
+        return {
+            "lr": self.cfg.lr[0],
+            "initial_accumulator_value": self.cfg.initial_accumulator,
+            "weight_decay": self.cfg.weight_decay,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: Any = None) -> None:
+        # Whether the step is fused depends on this run's device, not on the checkpoint's.
+        for group in state_dict["param_groups"]:
+            group["fused"] = self._fused
+        super().load_state_dict(state_dict, optimizer_overrides)
+
+    @property
+    def supports_flat_params(self) -> bool:
+        return True
