@@ -1,0 +1,80 @@
+"""Runs the original script, ROUGE-1.5.5.pl, and reads its report."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.installed import rouge_home, run_program
+from fairseq_cbsum.metrics.rouge import Rouge
+from fairseq_cbsum.metrics.significance import Array, Estimate
+from fairseq_cbsum.metrics.stemmer import wordnet_exceptions
+
+_ADVICE = (
+    "ROUGE-1.5.5 needs Perl with XML::DOM, XML::Parser and DB_File (on Debian or Ubuntu: "
+    "apt install perl libxml-dom-perl libxml-parser-perl); --engine builtin needs nothing"
+)
+_BUILD_DATABASE = (
+    'tie(%db, "DB_File", "WordNet-2.0.exc.db") or die $!; '
+    "while (<>) { ($form, $base) = split; $db{$form} = $base } untie %db"
+)
+_AVERAGE = re.compile(r"ROUGE-([12L]) Average_([PRF]): ([\d.]+) \(\S+ ([\d.]+) - ([\d.]+)\)")
+_EXAMPLE = re.compile(r"ROUGE-([12L]) Eval (\d+)\.\S+ R:([\d.]+) P:([\d.]+) F:([\d.]+)")
+
+
+def run_script(
+    rouge: Rouge, summaries: Sequence[str], references: Sequence[Sequence[str]], resamples: int
+) -> tuple[list[Estimate], Array]:
+    """The script's nine averages, and each example's nine scores, from 0 to 100."""
+    with TemporaryDirectory(prefix="cbsum-") as name:
+        command = prepare_script(rouge, summaries, references, resamples, Path(name))
+        report = run_program([*command[:-1], "-d", command[-1]], Path(name), advice=_ADVICE)
+    scores = np.full((len(summaries), 3, 3), np.nan)
+    for measure, number, r, p, f in _EXAMPLE.findall(report):
+        scores[int(number) - 1, "12L".index(measure)] = float(p), float(r), float(f)
+    if np.isnan(scores).any():
+        raise CbsumError("ROUGE-1.5.5.pl did not score every summary")
+    return read_averages(report, "ROUGE-1.5.5.pl"), 100 * scores.reshape(-1, 9)
+
+
+def prepare_script(
+    rouge: Rouge,
+    summaries: Sequence[str],
+    references: Sequence[Sequence[str]],
+    resamples: int,
+    folder: Path,
+) -> list[str]:
+    """Fill ``folder`` with the script's input, and return the command to run there."""
+    exceptions = wordnet_exceptions() if rouge.stemmer == "wordnet" else {}
+    (folder / "forms").write_text("".join(f"{form} {base}\n" for form, base in exceptions.items()))
+    run_program(["perl", "-MDB_File", "-e", _BUILD_DATABASE, "forms"], folder, advice=_ADVICE)
+    (folder / "smart_common_words.txt").touch()
+
+    listing = []
+    for number, (summary, texts) in enumerate(zip(summaries, references, strict=True)):
+        names = [f"{number}.{place}" for place in range(1 + len(texts))]
+        for name, text in zip(names, [summary, *texts], strict=True):
+            (folder / name).write_bytes(f"{text}\n".encode())
+        listing.append(" ".join(names) + "\n")
+    (folder / "pairs").write_text("".join(listing))
+
+    options = f"-e . -z SPL -c 95 -r {resamples} -n 2".split()
+    options += ["-f", "B" if rouge.multi_reference == "best" else "A"]
+    options += [] if rouge.stemmer == "none" else ["-m"]
+    options += ["-l", str(rouge.max_words)] if rouge.max_words else []
+    options += ["-b", str(rouge.max_bytes)] if rouge.max_bytes else []
+    return ["perl", str(rouge_home() / "ROUGE-1.5.5.pl"), *options, "pairs"]
+
+
+def read_averages(report: str, program: str) -> list[Estimate]:
+    """P, R and F of ROUGE-1, -2 and -L in the script's report, from 0 to 100."""
+    found = {
+        measure + part: Estimate(*(100 * float(number) for number in numbers))
+        for measure, part, *numbers in _AVERAGE.findall(report)
+    }
+    if len(found) != 9:
+        raise CbsumError(f"{program} printed no ROUGE report, but: {report.strip()[-200:]!r}")
+    return [found[measure + part] for measure in "12L" for part in "PRF"]

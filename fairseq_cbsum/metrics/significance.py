@@ -1,0 +1,119 @@
+"""Intervals and paired tests over a test set, from each example's statistics.
+
+A corpus score is a function of the mean of its examples' statistics. Resampling the examples
+is then one matrix product, with no text scored twice.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+# Small enough to stay in the processor's cache.
+_BLOCK_CELLS = 1 << 17
+# Sums of the same numbers in another order must still count as a tie.
+_TIE = 1e-9
+
+
+class Statistics(NamedTuple):
+    """``rows`` is (examples, k); ``to_scores`` takes means (..., k) to scores (..., measures).
+
+    By default the statistics are the examples' scores, and the corpus score is their mean.
+    """
+
+    rows: Array
+    to_scores: Callable[[Array], Array] = np.asarray
+
+    def corpus_scores(self) -> Array:
+        return self.to_scores(self.rows.mean(axis=0))
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def side_by_side(parts: Sequence[Statistics]) -> Statistics:
+    """Join the measures of several metrics or systems, so that one resampling serves them all."""
+    edges = accumulate((part.rows.shape[1] for part in parts), initial=0)
+    pieces = [(part, slice(*span)) for part, span in zip(parts, pairwise(edges), strict=True)]
+
+    def to_scores(means: Array) -> Array:
+        return np.concatenate([part.to_scores(means[..., span]) for part, span in pieces], axis=-1)
+
+    return Statistics(np.hstack([part.rows for part in parts]), to_scores)
+
+
+def bootstrap(statistics: Statistics, resamples: int, seed: int) -> Array:
+    """The scores (resamples, measures) of test sets that are drawn with replacement."""
+    size = len(statistics.rows)
+    generator = np.random.SFC64([seed, 0])
+    scores = []
+    for block in _blocks(resamples, size):
+        for counts in block:
+            counts[:] = np.bincount(_draw_examples(generator, size), minlength=size)
+        scores.append(statistics.to_scores(block @ statistics.rows / size))
+    return np.concatenate(scores)
+
+
+def estimates(values: Array, resampled: Array) -> list[Estimate]:
+    """Percentile intervals for ``values`` (measures,), from ``resampled`` (resamples, measures)."""
+    low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
+    return [Estimate(*map(float, triple)) for triple in zip(values, low, high, strict=True)]
+
+
+def bootstrap_p_values(differences: Array, resampled: Array) -> Array:
+    """Two-sided p-values. Centred on zero, the resampled differences stand for the null."""
+    return _p_values(_as_extreme(resampled - differences, differences), len(resampled))
+
+
+def randomization_p_values(first: Statistics, second: Statistics, trials: int, seed: int) -> Array:
+    """Two-sided p-values, from swapping the systems' results on a random half of the examples."""
+    size = len(first.rows)
+    generator = np.random.SFC64([seed, 1])
+    first_means, second_means = first.rows.mean(axis=0), second.rows.mean(axis=0)
+    differences = second.corpus_scores() - first.corpus_scores()
+    gaps = (second.rows - first.rows) / size
+    extreme = np.zeros_like(differences)
+    for swaps in _blocks(trials, size):
+        coins = generator.random_raw((len(swaps), (size + 63) // 64)).view(np.uint8)
+        swaps[:] = np.unpackbits(coins, axis=1, count=size)
+        moved = swaps @ gaps
+        shuffled = second.to_scores(second_means - moved) - first.to_scores(first_means + moved)
+        extreme += _as_extreme(shuffled, differences)
+    return _p_values(extreme, trials)
+
+
+def _draw_examples(generator: np.random.SFC64, size: int) -> NDArray[np.int64]:
+    """``size`` numbers below ``size``, each equally likely to within ``size / 2**32``.
+
+    Scaling raw bits is twice as fast as ``Generator.integers``, and numpy keeps the raw stream
+    the same from one version to the next.
+    """
+    bits = generator.random_raw((size + 1) // 2).view(np.uint32)[:size]
+    numbers: NDArray[np.int64] = np.multiply(bits, size, dtype=np.int64)
+    numbers >>= 32
+    return numbers
+
+
+def _blocks(count: int, size: int) -> Iterator[Array]:
+    """Views of one buffer, ``count`` rows of ``size`` in all, so that memory stays flat."""
+    buffer = np.empty((min(count, max(1, _BLOCK_CELLS // size)), size))
+    for start in range(0, count, len(buffer)):
+        yield buffer[: count - start]
+
+
+def _as_extreme(null: Array, observed: Array) -> Array:
+    return np.asarray((np.abs(null) >= np.abs(observed) - _TIE).sum(axis=0), dtype=np.float64)
+
+
+def _p_values(extreme: Array, trials: int) -> Array:
+    # The observed test set counts as one more trial, so that p is never 0.
+    return (extreme + 1) / (trials + 1)
