@@ -11,6 +11,9 @@ from fairseq_cbsum.errors import CbsumError
 
 COMMANDS = {
     "preprocess": "make a data folder for fairseq-train from articles and summaries",
+    "score": "score summaries against references with ROUGE and METEOR",
+    "compare": "test whether systems differ from a baseline by more than chance",
+    "baseline": "make summaries without a model, such as the first sentences",
     "user-dir": "print the path to give to fairseq's --user-dir",
 }
 
