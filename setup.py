@@ -12,15 +12,15 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "fairseq_cbsum/__init__.py
 HOOK_FILE = "fairseq_cbsum_hook.pth"
 HOOK_LINE = "import _fairseq_cbsum_hook; _fairseq_cbsum_hook.install()\n"
 
+C_SOURCES = Path("fairseq_cbsum/nn/kernels/csrc")
 # A plain shared library for ctypes. Without a compiler the install goes on, and torch stands in.
 KERNELS = Extension(
     "fairseq_cbsum.nn.kernels._native",
-    sources=["fairseq_cbsum/nn/kernels/csrc/native.c"],
-    depends=sorted(map(str, Path("fairseq_cbsum/nn/kernels/csrc").glob("*.h"))),
+    sources=sorted(map(str, C_SOURCES.glob("*.c"))),
+    depends=sorted(map(str, C_SOURCES.glob("*.h"))),
     extra_compile_args=[
         "-O3",
         "-std=gnu11",
-        "-fopenmp-simd",
         "-ffp-contract=fast",
         "-fno-math-errno",
         "-fno-trapping-math",

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn.kernels.lstm import forward_lstm
+from fairseq_cbsum.nn.kernels.lstm import run_lstm
 
 
 class ClosedBookDecoder(nn.Module):
@@ -13,9 +13,10 @@ class ClosedBookDecoder(nn.Module):
         self.lstm = nn.LSTM(embed_dim, hidden_dim)
         self.vocabulary = nn.Linear(hidden_dim, vocab_size)
 
-    def forward(self, embedded: Tensor, h: Tensor, c: Tensor) -> Tensor:
+    def forward(self, embedded: Tensor, lengths: Tensor, h: Tensor, c: Tensor) -> Tensor:
         """Features [B, T, hidden_dim], of which P_cbdec = softmax(vocabulary(features)).
 
-        ``embedded`` is [B, T, embed_dim], the previous words. ``h`` and ``c`` are [B, hidden_dim].
+        ``embedded`` is [B, T, embed_dim], the previous words, and ``lengths`` is [B].
+        ``h`` and ``c`` are [B, hidden_dim].
         """
-        return forward_lstm(self.lstm, embedded, h, c)
+        return run_lstm(self.lstm, embedded, lengths, (h, c))[0]

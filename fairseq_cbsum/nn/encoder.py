@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_cbsum.nn.config import ModelConfig
-from fairseq_cbsum.nn.kernels.lstm import bidirectional_lstm
+from fairseq_cbsum.nn.kernels.lstm import run_lstm
 from fairseq_cbsum.nn.precision import precise
 
 
@@ -28,7 +28,7 @@ class Encoder(nn.Module):
 
     def forward(self, embedded: Tensor, lengths: Tensor) -> Encoded:
         """``embedded`` is [B, S, embed_dim], padded on the right; ``lengths`` is [B]."""
-        states, final_h, final_c = bidirectional_lstm(self.lstm, embedded, lengths)
+        states, final_h, final_c = run_lstm(self.lstm, embedded, lengths)
         h = torch.relu(self.bridge_h(final_h))
         c = torch.relu(self.bridge_c(final_c))
         return Encoded(states, lengths, precise(h), precise(c))

@@ -92,7 +92,8 @@ class ClosedBookSummarizer(nn.Module):
         if self.closed_book is None:
             raise ValueError("this model was built without a closed-book decoder")
         h, c = articles.encoded.h[summaries.articles], articles.encoded.c[summaries.articles]
-        features = self.closed_book(self.embedding(summaries.previous_words()), h, c)
+        embedded = self.embedding(summaries.previous_words())
+        features = self.closed_book(embedded, summaries.lengths, h, c)
         words = in_vocabulary(summaries.pack(summaries.words), self.config.vocab_size)
         return likelihood(summaries.pack(features), self.closed_book.vocabulary, words, weights)
 

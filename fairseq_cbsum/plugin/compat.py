@@ -15,12 +15,17 @@ from fairseq.distributed.utils import _TensorPlaceholder
 from omegaconf import DictConfig
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.nn.kernels.allocator import reuse_freed_memory
 
 
 def install() -> None:
     _allow_checkpoint_contents()
     _accept_bare_user_dir()
-    _shorten_user_errors()
+    # Settings of the whole process are for fairseq's commands, not for a program that imports us.
+    command = os.path.basename(sys.argv[0]) if sys.argv else ""
+    if command.startswith("fairseq-"):
+        _shorten_user_errors(command)
+        reuse_freed_memory()
 
 
 def whole_config(part: Any) -> Any:
@@ -49,11 +54,8 @@ def _accept_bare_user_dir() -> None:
     utils.import_user_module.memo = done
 
 
-def _shorten_user_errors() -> None:
+def _shorten_user_errors(command: str) -> None:
     """fairseq's commands show every exception as a traceback. A ``CbsumError`` gets one line."""
-    command = os.path.basename(sys.argv[0]) if sys.argv else ""
-    if not command.startswith("fairseq-"):
-        return
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

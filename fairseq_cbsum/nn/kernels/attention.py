@@ -34,7 +34,7 @@ class _Ledger:
     looks: tuple[tuple[Tensor, Tensor, Tensor], ...] = ()
 
     def arguments(self) -> tuple[Tensor | int, ...]:
-        """The ``Memory`` struct of ``attention.h``."""
+        """The first fields of the struct ``Look``."""
         sizes = (*self.keys.shape, self.states.size(2))
         return self.keys, self.states, self.w_c, self.v, self.lengths, *sizes
 

@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 logger = logging.getLogger(__name__)
 
 _SWITCH = "FAIRSEQ_CBSUM_KERNELS"
-_INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+_LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 
 
 @functools.cache
@@ -29,17 +30,29 @@ def library() -> ctypes.CDLL | None:
             "results. Install a C compiler, then install fairseq-cbsum again."
         )
         return None
-    most = _INSTRUCTION_SETS.index(choice if choice in _INSTRUCTION_SETS else "avx512")
     # The kernels run on torch's own OpenMP threads: a second pool would fight it for the cores.
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    loaded.cbsum_configure(parallel, most)
+    loaded.cbsum_configure(parallel, _LANES.get(choice, 16))
     return loaded
 
 
 def instruction_set() -> str:
     """The instruction set that the kernels use, or ``torch`` if there are none."""
-    loaded = library()
-    return "torch" if loaded is None else str(_INSTRUCTION_SETS[loaded.cbsum_instruction_set()])
+    if library() is None:
+        return "torch"
+    return next(name for name, lanes in _LANES.items() if 2 * lanes == panel())
+
+
+def panel() -> int:
+    """The number of columns in one panel of a packed matrix: two vectors."""
+    return int(_kernel("panel")())
+
+
+def pack(matrix: Tensor) -> Tensor:
+    """From [..., k, n] to [..., panels, k, panel], the right operand of the kernels' products."""
+    columns = panel()
+    padded = torch.nn.functional.pad(matrix, (0, -matrix.size(-1) % columns))
+    return padded.unflatten(-1, (-1, columns)).transpose(-2, -3).contiguous()
 
 
 def handles(*tensors: Tensor) -> bool:
@@ -48,7 +61,7 @@ def handles(*tensors: Tensor) -> bool:
 
 
 def call(name: str, *arguments: Tensor | int | None) -> None:
-    """Run a kernel. It takes a struct of 64-bit fields: the arguments, in this order."""
+    """Run a kernel. The arguments are the fields of its struct in ``calls.h``, in order."""
     fields = []
     for argument in arguments:
         if isinstance(argument, Tensor):
@@ -56,6 +69,9 @@ def call(name: str, *arguments: Tensor | int | None) -> None:
                 raise ValueError(f"{name}: argument {len(fields)} must be contiguous")
             argument = argument.data_ptr()
         fields.append(argument or 0)
-    kernel = getattr(library(), f"cbsum_{name}")
-    if kernel((ctypes.c_int64 * len(fields))(*fields), torch.get_num_threads()):
+    if _kernel(name)((ctypes.c_int64 * len(fields))(*fields), torch.get_num_threads()):
         raise MemoryError(f"{name}: out of memory")
+
+
+def _kernel(name: str) -> Any:
+    return getattr(library(), f"cbsum_{name}")

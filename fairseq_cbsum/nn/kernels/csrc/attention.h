@@ -1,116 +1,151 @@
-/* One step of attention with coverage, and its backward pass. */
+/* One step of attention with coverage, and its backward pass, which computes the tanh again. */
 
-typedef struct {
-    const float *keys;   /* [articles, length, width] */
-    const float *states; /* [articles, length, state_width] */
-    const float *w_c, *v;
-    const i64 *lengths;
-    i64 articles, length, width, state_width;
-} Memory;
+#define LOG_ZERO -1e30f
+/* Positions that are handled together, so that they share the loads of the query and weights. */
+#define TOGETHER 4
+#define EACH_POSITION(p, count) _Pragma("GCC unroll 4") for (int p = 0; p < (count); p++)
+#define IN_GROUPS(i, n, function, ...)                                                  \
+    do {                                                                                \
+        i64 i = 0;                                                                      \
+        for (; i + TOGETHER <= (n); i += TOGETHER) function(TOGETHER, i, __VA_ARGS__);  \
+        for (; i < (n); i++) function(1, i, __VA_ARGS__);                               \
+    } while (0)
 
+/* One row's view of its article. */
 typedef struct {
-    Memory memory;
-    i64 rows;
-    const i64 *article;
-    const float *query;
-    const float *coverage; /* NULL without coverage */
-    float *attention;
-} Look;
+    const float *keys, *states, *query, *coverage, *w_c, *v;
+    i64 width, state_width;
+} Row;
 
-typedef struct {
-    Look look;
-    float *log_attention, *context;
-} Attend;
+INLINE Row row_of(const Look *look, i64 row) {
+    const i64 first = look->article[row] * look->length;
+    return (Row){look->keys + first * look->width, look->states + first * look->state_width,
+                 look->query + row * look->width,
+                 look->coverage ? look->coverage + row * look->length : NULL,
+                 look->w_c, look->v, look->width, look->state_width};
+}
 
-typedef struct {
-    Look look;
-    const float *d_attention, *d_log_attention, *d_context;
-    float *d_query, *d_coverage;  /* zero on entry */
-    float *d_keys, *d_w_c, *d_v;  /* running sums; the last two are [articles, width] */
-} AttendBackward;
+INLINE void score(int count, i64 i, Row r, float *e) {
+    Vector sum[TOGETHER] = {0};
+    float cov[TOGETHER];
+    EACH_POSITION(p, count) cov[p] = r.coverage ? r.coverage[i + p] : 0;
+    EACH_VECTOR(j, m, r.width, {
+        const Vector query = load(r.query + j, m), w_c = load(r.w_c + j, m), v = load(r.v + j, m);
+        EACH_POSITION(p, count) {
+            const float *key = r.keys + (i + p) * r.width + j;
+            __builtin_prefetch(key + TOGETHER * r.width);
+            sum[p] += v * tanh_of(load(key, m) + (query + cov[p] * w_c));
+        }
+    });
+    EACH_POSITION(p, count) e[i + p] = sum_lanes(sum[p]);
+}
+
+INLINE void add_states(int count, i64 i, Row r, const float *a, float *context) {
+    float weight[TOGETHER];
+    EACH_POSITION(p, count) weight[p] = a[i + p];
+    EACH_VECTOR(j, m, r.state_width, {
+        Vector sum = load(context + j, m);
+        EACH_POSITION(p, count) {
+            const float *h = r.states + (i + p) * r.state_width + j;
+            __builtin_prefetch(h + TOGETHER * r.state_width);
+            sum += weight[p] * load(h, m);
+        }
+        store(context + j, m, sum);
+    });
+}
 
 /* One task for each row. */
-INLINE int attend(const Attend *call, i64 row) {
+static int attend(const void *arguments, i64 row) {
+    const Attend *call = arguments;
     const Look *look = &call->look;
-    const Memory *m = &look->memory;
-    const i64 article = look->article[row], n = m->lengths[article];
-    const i64 width = m->width, state_width = m->state_width;
-    const float *query = look->query + row * width, *w_c = m->w_c, *v = m->v;
-    float *a = look->attention + row * m->length, *e = call->log_attention + row * m->length;
+    const Row r = row_of(look, row);
+    const i64 n = look->lengths[look->article[row]];
+    float *a = look->attention + row * look->length, *e = call->log_attention + row * look->length;
+    IN_GROUPS(i, n, score, r, e);
 
-    for (i64 i = 0; i < n; i++) {
-        const float *key = m->keys + (article * m->length + i) * width;
-        const float cov = look->coverage ? look->coverage[row * m->length + i] : 0;
-        float sum = 0;
-#pragma omp simd reduction(+ : sum)
-        for (i64 j = 0; j < width; j++) sum += v[j] * fast_tanh(key[j] + query[j] + cov * w_c[j]);
-        e[i] = sum;
-    }
-
-    const float largest = largest_of(e, n);
-    float total = 0;
-#pragma omp simd reduction(+ : total)
-    for (i64 i = 0; i < n; i++) total += a[i] = fast_exp(e[i] - largest);
-    const float log_total = logf(total);
+    float largest = -INFINITY;
+    for (i64 i = 0; i < n; i++) largest = e[i] > largest ? e[i] : largest;
+    Vector sum = {0};
+    EACH_VECTOR(i, m, n, {
+        const Vector power = exp_of(load_or(e + i, m, -INFINITY) - largest);
+        store(a + i, m, power);
+        sum += power;
+    });
+    const float total = sum_lanes(sum), log_total = logf(total);
     for (i64 i = 0; i < n; i++) a[i] /= total, e[i] = (e[i] - largest) - log_total;
-    for (i64 i = n; i < m->length; i++) a[i] = 0, e[i] = LOG_ZERO;
+    for (i64 i = n; i < look->length; i++) a[i] = 0, e[i] = LOG_ZERO;
 
-    float *context = call->context + row * state_width;
-    memset(context, 0, state_width * sizeof(float));
-    const float *h = m->states + article * m->length * state_width;
-    i64 i = 0;
-    for (; i + 4 <= n; i += 4, h += 4 * state_width) {
-        const float a0 = a[i], a1 = a[i + 1], a2 = a[i + 2], a3 = a[i + 3];
-#pragma omp simd
-        for (i64 j = 0; j < state_width; j++)
-            context[j] += a0 * h[j] + a1 * h[j + state_width] + a2 * h[j + 2 * state_width] +
-                          a3 * h[j + 3 * state_width];
-    }
-    for (; i < n; i++, h += state_width)
-        for (i64 j = 0; j < state_width; j++) context[j] += a[i] * h[j];
+    float *context = memset(call->context + row * r.state_width, 0, r.state_width * sizeof(float));
+    IN_GROUPS(i, n, add_states, r, a, context);
     return 0;
 }
 
-INLINE void attend_backward_row(const AttendBackward *call, i64 article, i64 row) {
-    const Look *look = &call->look;
-    const Memory *m = &look->memory;
-    const i64 n = m->lengths[article], width = m->width, at = row * m->length;
-    const float *a = look->attention + at, *d_context = call->d_context + row * m->state_width;
-
-    /* Until position i is done, d_coverage[i] holds the gradient of log a_i. */
-    float *d_coverage = call->d_coverage + at, total = 0;
-    for (i64 i = 0; i < n; i++) {
-        const float *h = m->states + (article * m->length + i) * m->state_width;
-        const float d_a = call->d_attention[at + i] + dot(h, d_context, m->state_width);
-        total += d_coverage[i] = a[i] * d_a + call->d_log_attention[at + i];
-    }
-
-    const float *query = look->query + row * width, *w_c = m->w_c, *v = m->v;
-    float *d_query = call->d_query + row * width;
-    float *d_w_c = call->d_w_c + article * width, *d_v = call->d_v + article * width;
-    for (i64 i = 0; i < n; i++) {
-        const float *key = m->keys + (article * m->length + i) * width;
-        float *d_key = call->d_keys + (article * m->length + i) * width;
-        const float cov = look->coverage ? look->coverage[at + i] : 0;
-        const float d_e = d_coverage[i] - a[i] * total;
-        float d_cov = 0;
-#pragma omp simd reduction(+ : d_cov)
-        for (i64 j = 0; j < width; j++) {
-            const float t = fast_tanh(key[j] + query[j] + cov * w_c[j]);
-            const float d_feature = d_e * v[j] * (1 - t * t);
-            d_cov += d_feature * w_c[j];
-            d_key[j] += d_feature;
-            d_query[j] += d_feature;
-            d_w_c[j] += d_feature * cov;
-            d_v[j] += d_e * t;
+INLINE void dot_states(int count, i64 i, Row r, const float *d_context, float *d_a) {
+    Vector sum[TOGETHER] = {0};
+    EACH_VECTOR(j, m, r.state_width, {
+        const Vector d = load(d_context + j, m);
+        EACH_POSITION(p, count) {
+            const float *h = r.states + (i + p) * r.state_width + j;
+            __builtin_prefetch(h + TOGETHER * r.state_width);
+            sum[p] += d * load(h, m);
         }
-        d_coverage[i] = d_cov;
-    }
+    });
+    EACH_POSITION(p, count) d_a[i + p] = sum_lanes(sum[p]);
 }
 
-/* One task for each article, since all its rows add to the same keys' gradient. */
-INLINE int attend_backward(const AttendBackward *call, i64 article) {
-    for (i64 row = 0; row < call->look.rows; row++)
-        if (call->look.article[row] == article) attend_backward_row(call, article, row);
+typedef struct {
+    float *keys, *query, *w_c, *v;
+    float *coverage; /* on entry, the gradient of the scores */
+} Gradients;
+
+INLINE void score_backward(int count, i64 i, Row r, Gradients d) {
+    Vector d_cov[TOGETHER] = {0};
+    float cov[TOGETHER], d_e[TOGETHER];
+    EACH_POSITION(p, count) cov[p] = r.coverage ? r.coverage[i + p] : 0, d_e[p] = d.coverage[i + p];
+    EACH_VECTOR(j, m, r.width, {
+        const Vector query = load(r.query + j, m), w_c = load(r.w_c + j, m), v = load(r.v + j, m);
+        Vector d_query = load(d.query + j, m), d_w_c = load(d.w_c + j, m), d_v = load(d.v + j, m);
+        Vector t[TOGETHER];
+        EACH_POSITION(p, count) {
+            const i64 at = (i + p) * r.width + j;
+            __builtin_prefetch(r.keys + at + TOGETHER * r.width);
+            __builtin_prefetch(d.keys + at + TOGETHER * r.width);
+            t[p] = tanh_of(load(r.keys + at, m) + (query + cov[p] * w_c));
+        }
+        EACH_POSITION(p, count) {
+            const Vector d_feature = d_e[p] * (v - v * t[p] * t[p]);
+            add_to(d.keys + (i + p) * r.width + j, m, d_feature);
+            d_cov[p] += d_feature * w_c;
+            d_query += d_feature;
+            d_w_c += cov[p] * d_feature;
+            d_v += d_e[p] * t[p];
+        }
+        store(d.query + j, m, d_query), store(d.w_c + j, m, d_w_c), store(d.v + j, m, d_v);
+    });
+    EACH_POSITION(p, count) d.coverage[i + p] = sum_lanes(d_cov[p]);
+}
+
+/* One task for each article, since all its rows add to the gradient of the same keys. */
+static int attend_backward(const void *arguments, i64 article) {
+    const AttendBackward *call = arguments;
+    const Look *look = &call->look;
+    const i64 n = look->lengths[article], width = look->width;
+    for (i64 row = 0; row < look->rows; row++) {
+        if (look->article[row] != article) continue;
+        const Row r = row_of(look, row);
+        const i64 at = row * look->length;
+        const float *a = look->attention + at;
+        float *d_e = call->d_coverage + at, total = 0;
+        IN_GROUPS(i, n, dot_states, r, call->d_context + row * r.state_width, d_e);
+        for (i64 i = 0; i < n; i++) {
+            d_e[i] = a[i] * (d_e[i] + call->d_attention[at + i]) + call->d_log_attention[at + i];
+            total += d_e[i];
+        }
+        for (i64 i = 0; i < n; i++) d_e[i] -= a[i] * total;
+        const Gradients d = {call->d_keys + article * look->length * width,
+                             call->d_query + row * width, call->d_w_c + article * width,
+                             call->d_v + article * width, d_e};
+        IN_GROUPS(i, n, score_backward, r, d);
+    }
     return 0;
 }

@@ -1,32 +1,30 @@
-/* The library's entry points: each kernel, compiled for each instruction set, run on threads.
- * It uses neither Python's nor torch's API. */
+/* The library's entry points: they choose the instruction set and share tasks among threads.
+ * The library uses neither Python's nor torch's API. */
 
-#include "common.h"
-
-#include "attention.h"
-#include "softmax.h"
+#include "calls.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
 /* GOMP_parallel of the OpenMP runtime that torch has loaded; NULL runs on one thread. */
 static void (*parallel)(void (*)(void *), void *, unsigned, unsigned);
-static int instruction_set; /* 0: the platform's baseline, 1: AVX2, 2: AVX-512 */
+static const Kernels *kernels = &baseline_kernels;
 
-EXPORT void cbsum_configure(void *gomp_parallel, int most) {
-    int best = 0;
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        best = __builtin_cpu_supports("avx512f") ? 2 : 1;
-#endif
+/* Takes the widest vectors that the CPU has, up to `most_lanes` floats. */
+EXPORT void cbsum_configure(void *gomp_parallel, int most_lanes) {
     parallel = gomp_parallel;
-    instruction_set = best < most ? best : most;
+    kernels = &baseline_kernels;
+#ifdef __x86_64__
+    if (most_lanes >= 8 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        kernels = &avx2_kernels;
+    if (most_lanes >= 16 && __builtin_cpu_supports("avx512f")) kernels = &avx512_kernels;
+#endif
 }
 
-EXPORT int cbsum_instruction_set(void) { return instruction_set; }
+EXPORT int cbsum_panel(void) { return kernels->panel; }
 
 typedef struct {
     Task task;
-    const void *arguments;
+    const void *call;
     i64 count, next;
     int failed;
 } Job;
@@ -34,19 +32,19 @@ typedef struct {
 static void work(void *shared) {
     Job *job = shared;
 #ifdef __x86_64__
-    /* Tiny attention weights make subnormal numbers, which many CPUs handle very slowly. */
-    const unsigned modes = __builtin_ia32_stmxcsr();
-    __builtin_ia32_ldmxcsr(modes | 0x8040);
+    /* Tiny probabilities make subnormal numbers, which many x86 CPUs handle very slowly. */
+    const unsigned modes = _mm_getcsr();
+    _mm_setcsr(modes | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
 #endif
     for (i64 i; (i = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED)) < job->count;)
-        if (job->task(job->arguments, i)) __atomic_store_n(&job->failed, 1, __ATOMIC_RELAXED);
+        if (job->task(job->call, i)) __atomic_store_n(&job->failed, 1, __ATOMIC_RELAXED);
 #ifdef __x86_64__
-    __builtin_ia32_ldmxcsr(modes);
+    _mm_setcsr(modes);
 #endif
 }
 
-static int run(Task task, const void *arguments, i64 count, int threads) {
-    Job job = {task, arguments, count, 0, 0};
+static int run(Task task, const void *call, i64 count, int threads) {
+    Job job = {task, call, count, 0, 0};
     if (parallel && threads > 1 && count > 1)
         parallel(work, &job, threads, 0);
     else
@@ -54,23 +52,14 @@ static int run(Task task, const void *arguments, i64 count, int threads) {
     return job.failed;
 }
 
-#ifdef __x86_64__
-#define AVX2 __attribute__((target("avx2,fma")))
-#define AVX512 __attribute__((target("avx512f,avx2,fma")))
-#else
-#define AVX2
-#define AVX512
-#endif
-
-#define KERNEL(name, Arguments, count)                                                   \
-    static int name##_0(const void *call, i64 i) { return name(call, i); }               \
-    AVX2 static int name##_1(const void *call, i64 i) { return name(call, i); }          \
-    AVX512 static int name##_2(const void *call, i64 i) { return name(call, i); }        \
-    EXPORT int cbsum_##name(const Arguments *call, int threads) {                        \
-        const Task variants[] = {name##_0, name##_1, name##_2};                          \
-        return run(variants[instruction_set], call, count, threads);                     \
+#define ENTRY(name, Call, count) \
+    EXPORT int cbsum_##name(const Call *call, int threads) { \
+        return run(kernels->name, call, count, threads);     \
     }
 
-KERNEL(attend, Attend, call->look.rows)
-KERNEL(attend_backward, AttendBackward, call->look.memory.articles)
-KERNEL(log_sum_exp, LogSumExp, call->rows)
+ENTRY(attend, Attend, call->look.rows)
+ENTRY(attend_backward, AttendBackward, call->look.articles)
+ENTRY(logits, Logits, (call->vocabulary.words - 1) / call->vocabulary.block + 1)
+ENTRY(logits_backward, LogitsBackward, call->parts)
+ENTRY(lstm, Lstm, call->sequences.directions * call->sequences.groups)
+ENTRY(lstm_backward, LstmBackward, call->sequences.directions * call->sequences.groups)

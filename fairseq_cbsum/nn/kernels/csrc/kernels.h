@@ -1,0 +1,11 @@
+/* All kernels for one instruction set. The including file defines LANES and KERNELS. */
+
+#include "vector.h"
+
+#include "tile.h"
+
+#include "attention.h"
+#include "lstm.h"
+#include "vocabulary.h"
+
+const Kernels KERNELS = {PANEL, attend, attend_backward, logits, logits_backward, lstm, lstm_backward};

@@ -1,0 +1,91 @@
+/* Vectors of LANES floats, in the compiler's portable notation, and their elementary functions. */
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
+typedef uint32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
+
+/* Runs the body for j = 0, LANES, ... below n. `m` entries are left, at most LANES. */
+#define EACH_VECTOR(j, m, n, ...)                                  \
+    do {                                                           \
+        i64 j = 0;                                                 \
+        for (; j + LANES <= (n); j += LANES) {                     \
+            const i64 m = LANES;                                   \
+            __VA_ARGS__                                            \
+        }                                                          \
+        if (j < (n)) {                                             \
+            const i64 m = (n) - j;                                 \
+            __VA_ARGS__                                            \
+        }                                                          \
+    } while (0)
+
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+INLINE Vector splat(float x) { return x - (Vector){0}; }
+
+/* The first m floats; the other lanes hold `fill`. */
+INLINE Vector load_or(const float *from, i64 m, float fill) {
+    Vector x;
+    if (m >= LANES) {
+        memcpy(&x, from, sizeof x);
+        return x;
+    }
+    float lanes[LANES];
+    for (int i = 0; i < LANES; i++) lanes[i] = i < m ? from[i] : fill;
+    memcpy(&x, lanes, sizeof x);
+    return x;
+}
+
+INLINE Vector load(const float *from, i64 m) { return load_or(from, m, 0); }
+
+INLINE void store(float *to, i64 m, Vector x) {
+    if (m >= LANES) {
+        memcpy(to, &x, sizeof x);
+        return;
+    }
+    float lanes[LANES];
+    memcpy(lanes, &x, sizeof x);
+    for (int i = 0; i < LANES; i++)
+        if (i < m) to[i] = lanes[i];
+}
+
+INLINE void add_to(float *to, i64 m, Vector x) { store(to, m, load(to, m) + x); }
+
+INLINE float sum_lanes(Vector x) {
+    typedef float Quad __attribute__((vector_size(16)));
+    Quad quads[LANES / 4];
+    memcpy(quads, &x, sizeof x);
+    for (int i = 1; i < LANES / 4; i++) quads[0] += quads[i];
+    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+}
+
+/* Both give b if it is NaN. */
+#ifndef VECTOR_MAX
+INLINE Vector choose(Bits mask, Vector a, Vector b) {
+    return (Vector)((mask & (Bits)a) | (~mask & (Bits)b));
+}
+#define VECTOR_MAX(a, b) choose((Bits)((a) > (b)), a, b)
+#define VECTOR_MIN(a, b) choose((Bits)((a) < (b)), a, b)
+#endif
+
+/* A minimax rational function on [-7.9, 7.9], beyond which tanh is within 3e-7 of 1. */
+INLINE Vector tanh_of(Vector x) {
+    x = VECTOR_MIN(splat(7.9f), x);
+    x = VECTOR_MAX(splat(-7.9f), x);
+    const Vector z = x * x;
+    const Vector p = ((1.548963993e-8f * z + 2.206694568e-5f) * z + 3.581643441e-3f) * z;
+    const Vector q = ((8.623721005e-7f * z + 3.427984528e-4f) * z + 2.620233921e-2f) * z;
+    return x * ((p + 1.345285882e-1f) * z + 1) / ((q + 4.678618858e-1f) * z + 1);
+}
+
+INLINE Vector sigmoid_of(Vector x) { return 0.5f * tanh_of(0.5f * x) + 0.5f; }
+
+/* e^x for x <= 0, as 2^n times a minimax polynomial. Below e^-87.7 it gives 0. */
+INLINE Vector exp_of(Vector x) {
+    x = VECTOR_MAX(splat(-88.0f), x);
+    /* Adding 1.5 * 2^23 rounds to a whole number, which the low bits then hold with its bias. */
+    const Vector shifted = x * 1.44269504f + (12582912.0f + 127);
+    const Vector n = shifted - (12582912.0f + 127);
+    const Vector r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+    const Vector p = ((8.290288667e-3f * r + 4.189811853e-2f) * r + 1.666763768e-1f) * r;
+    return (Vector)((Bits)shifted << 23) * (((p + 4.999914814e-1f) * r + 9.999997065e-1f) * r + 1);
+}

@@ -1,0 +1,97 @@
+"""The softmax of a wide linear layer for some rows, and its gradients: by torch, or in C."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from fairseq_cbsum.nn.kernels import native
+from fairseq_cbsum.nn.precision import precise
+
+# The words whose weights and logits the C kernels keep in the cache at one time.
+_BLOCK = 192
+
+
+@dataclass
+class LayerGradients:
+    """Sums over the chunks of rows, in at least 32 bits. Unset while ``is_empty``."""
+
+    weight: Tensor
+    bias: Tensor
+    is_empty: bool = True
+
+
+class Softmax(Protocol):
+    log_sum: Tensor  # [R]; log-probabilities are the logits less this
+
+    def logits(self) -> Tensor:
+        """[R, V], if it was not made ``for_gradient``."""
+
+    def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
+        """Once only: add the layer's gradient of ``scale @ log_sum``, and return the features'."""
+
+
+def softmax(features: Tensor, weight: Tensor, bias: Tensor, for_gradient: bool) -> Softmax:
+    """``features`` is [R, H], ``weight`` [V, H] and ``bias`` [V], all of one type."""
+    if native.handles(features):
+        return _FusedSoftmax(features, weight, bias, for_gradient)
+    return _TorchSoftmax(features, weight, bias)
+
+
+class _TorchSoftmax:
+    def __init__(self, features: Tensor, weight: Tensor, bias: Tensor) -> None:
+        self._features, self._weight = features, weight
+        self._logits = precise(torch.addmm(bias, features, weight.t()))
+        self.log_sum = self._logits.logsumexp(dim=1)
+
+    def logits(self) -> Tensor:
+        return self._logits
+
+    def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
+        if sums.is_empty:
+            sums.weight.zero_(), sums.bias.zero_()
+            sums.is_empty = False
+        probs = self._logits.sub_(self.log_sum[:, None]).exp_()
+        sums.bias.addmv_(probs.t(), scale)
+        # The scale goes into the narrow operands, which saves a pass over the wide one.
+        dtype = self._weight.dtype
+        probs, scaled = probs.to(dtype), (scale[:, None] * self._features).to(dtype)
+        if dtype == sums.weight.dtype:
+            sums.weight.addmm_(probs.t(), scaled)
+        else:
+            sums.weight += probs.t() @ scaled
+        return scale[:, None] * (probs @ self._weight)
+
+
+class _FusedSoftmax:
+    def __init__(self, features: Tensor, weight: Tensor, bias: Tensor, for_gradient: bool) -> None:
+        self._features, (words, width) = features, weight.shape
+        packed = native.pack(features.t())
+        panels, _, panel = packed.shape
+        blocks, rows = -(-words // _BLOCK), panels * panel
+        self._table = features.new_empty(blocks * _BLOCK, rows)
+        # The backward pass wants each panel's words side by side; the search wants a plain matrix.
+        strides = (_BLOCK * panel, panel) if for_gradient else (panel, rows)
+        table = (self._table, _BLOCK * rows, *strides)
+        self._vocabulary = (weight, words, width, _BLOCK, panels, *table)
+        self._words = words
+        self._largest, total = features.new_empty(2, blocks, rows)
+        native.call("logits", *self._vocabulary, bias, packed, for_gradient, self._largest, total)
+        self._log_sum = (self._largest + total.log_()).logsumexp(dim=0)
+        self.log_sum = self._log_sum[: len(features)]
+
+    def logits(self) -> Tensor:
+        return self._table[: self._words, : len(self._features)].t()
+
+    def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
+        (count, width), rows = self._features.shape, len(self._log_sum)
+        scale = torch.nn.functional.pad(scale, (0, rows - count))
+        scales = (self._largest - self._log_sum).exp_().mul_(scale)
+        packed = native.pack(torch.nn.functional.pad(self._features, (0, 0, 0, rows - count)))
+        parts, panel = min(torch.get_num_threads(), len(scales)), native.panel()
+        d_features = scales.new_zeros(parts, rows // panel, width, panel)
+        outputs = (not sums.is_empty, sums.weight, sums.bias, d_features)
+        native.call("logits_backward", *self._vocabulary, scales, packed, parts, *outputs)
+        sums.is_empty = False
+        return d_features.sum(dim=0).transpose(1, 2).reshape(rows, width)[:count]
