@@ -4,10 +4,10 @@ Both use dataclass instances as defaults of dataclass fields, which Python 3.11 
 they are unhashable. ``fairseq-train`` imports fairseq before it reads ``--user-dir``, so the cure
 has to be in place at start-up: a ``.pth`` file calls ``install``.
 
-Nothing is imported or patched until one of those two packages is, and then only beside the
-official distribution. A default in one of their own classes is hashable for the moment of that
-check. Other packages' dataclasses are checked as ever, and no installed file is edited.
-Set ``FAIRSEQ_CBSUM_NO_HOOK=1`` to switch the hook off.
+Nothing is imported or patched until one of those two packages, or their omegaconf, is imported,
+and then only beside the official distribution. A default in one of their own classes is hashable
+for the moment of that check. Other packages' dataclasses are checked as ever, and no installed
+file is edited. ``FAIRSEQ_CBSUM_NO_HOOK=1`` switches the hook off.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ class _Watcher:
     """A finder that finds nothing: it only notices the first import of either package."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if name in _PACKAGES and _needs_cure():
+        # pytest imports hydra by a finder of its own, but hydra then imports omegaconf.
+        if name in (*_PACKAGES, "omegaconf") and _needs_cure():
             _patch_dataclasses()
 
 
@@ -66,10 +67,10 @@ def _patch_dataclasses() -> None:
             or kind.__hash__ is not None
         ):
             return get_field(cls, name, *args, **kwargs)
-        kind.__hash__ = object.__hash__  # type: ignore[method-assign]
+        kind.__hash__ = object.__hash__
         try:
             return get_field(cls, name, *args, **kwargs)
         finally:
-            kind.__hash__ = None  # type: ignore[assignment]
+            kind.__hash__ = None
 
     dataclasses._get_field = get_field_leniently  # type: ignore[attr-defined]

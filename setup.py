@@ -68,7 +68,16 @@ setup(
     ],
     extras_require={
         "meteor": ["pycocoevalcap"],
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff", "tensorboardX"],
+        "dev": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pycocoevalcap",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "tensorboardX",
+        ],
     },
     entry_points={"console_scripts": ["cbsum = fairseq_cbsum.cli.main:main"]},
     cmdclass={"build_py": BuildWithHook},

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from commands import cbsum, train
+from made_up_news import write_corpus
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -41,3 +44,27 @@ def use_threads():
 
     yield torch.set_num_threads
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """Made-up news as JSON Lines."""
+    folder = tmp_path_factory.mktemp("corpus")
+    write_corpus(folder, {"train": 640, "valid": 16, "test": 12})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    splits = " ".join(f"--{split} {corpus}/{split}.jsonl" for split in ("train", "valid", "test"))
+    cbsum(f"preprocess {splits} --destdir {folder}").succeeded()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(data, tmp_path_factory):
+    """A checkpoint that has learned to summarize the made-up news."""
+    folder = tmp_path_factory.mktemp("model")
+    train(data, folder, "--coverage --max-update 400 --clip-norm 2").succeeded()
+    return folder / "checkpoint_last.pt"

@@ -11,6 +11,7 @@ from fairseq_cbsum.errors import CbsumError
 
 COMMANDS = {
     "preprocess": "make a data folder for fairseq-train from articles and summaries",
+    "train": "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
     "score": "score summaries against references with ROUGE and METEOR",
     "compare": "test whether systems differ from a baseline by more than chance",
     "baseline": "make summaries without a model, such as the first sentences",
@@ -33,7 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"fairseq_cbsum.cli.{name.replace('-', '_')}")
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    args, others = parser.parse_known_args(argv)
+    if others and "other_flags" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    args.other_flags = others
     try:
         args.run(args)
         sys.stdout.flush()

@@ -33,12 +33,17 @@ class Summaries(NamedTuple):
     def of(cls, words: Tensor, articles: Tensor | None = None) -> "Summaries":
         """``words`` is [M, T]. By default summary i belongs to article i."""
         words = pad_right(words)
-        real = words != PAD
-        lengths = real.sum(dim=1)
-        order = torch.argsort(lengths, descending=True, stable=True)
-        position, rank = real[order].t().nonzero(as_tuple=True)
         if articles is None:
             articles = torch.arange(len(words), device=words.device)
+        return cls.with_lengths(words, (words != PAD).sum(dim=1), articles)
+
+    @classmethod
+    def with_lengths(cls, words: Tensor, lengths: Tensor, articles: Tensor) -> "Summaries":
+        """Each row's first ``lengths`` entries are its words, whatever they are."""
+        words = words[:, : int(lengths.max())]
+        real = torch.arange(words.size(1), device=words.device) < lengths[:, None]
+        order = torch.argsort(lengths, descending=True, stable=True)
+        position, rank = real[order].t().nonzero(as_tuple=True)
         return cls(words, lengths, articles, order, real.sum(dim=0).tolist(), order[rank], position)
 
     def previous_words(self) -> Tensor:

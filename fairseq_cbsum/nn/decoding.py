@@ -97,6 +97,10 @@ class Decoding:
         """[R, 1], the column of the end symbol."""
         return self._controls[:, :1]
 
+    def words_of(self, columns: Tensor) -> Tensor:
+        """The words in ``columns`` [R, M]."""
+        return self._slots.words_of(columns)
+
     def choices(self) -> Choices:
         """Run one decoder step, and apply the settings to its distribution."""
         settings, length = self._settings, self.columns.size(1)
@@ -123,7 +127,7 @@ class Decoding:
     def step(self) -> NextWord:
         """Run one decoder step, and return the ensemble's P_attn as it is."""
         if self.columns.size(1):
-            previous = self._slots.words_of(self.columns[:, -1:])[:, 0]
+            previous = self.words_of(self.columns[:, -1:])[:, 0]
         else:
             previous = torch.full_like(self.article, BOS)
         members = []

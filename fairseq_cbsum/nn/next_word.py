@@ -17,7 +17,7 @@ from torch.nn.functional import logsigmoid
 
 from fairseq_cbsum.nn.embedding import in_vocabulary
 from fairseq_cbsum.nn.kernels.output import Logits
-from fairseq_cbsum.nn.kernels.topk import wide_topk
+from fairseq_cbsum.nn.kernels.wide_rows import wide_draw, wide_topk
 from fairseq_cbsum.symbols import PAD
 
 
@@ -118,6 +118,13 @@ class NextWord:
         both = torch.cat([generated + self.shift, copied], dim=1)
         log_probs, best = both.topk(min(k, both.size(1)))
         return log_probs, torch.cat([ids, vocab_size + positions], dim=1).gather(1, best)
+
+    def draw(self) -> Tensor:
+        """One column [R, 1] for each row, in proportion to its probability."""
+        generated, ids = wide_draw(self.logits)
+        copied, positions = wide_draw(self.slots)
+        _, source = wide_draw(torch.cat([generated + self.shift, copied], dim=1))
+        return torch.where(source == 0, ids, self.logits.size(1) + positions)
 
     def _split(self, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         positions = columns - self.logits.size(1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fairseq_cbsum.nn.batch import Summaries
 from fairseq_cbsum.nn.decoding import Decoding, Hypothesis, SearchSettings
+from fairseq_cbsum.nn.kernels.wide_rows import wide_draw
 from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
 from fairseq_cbsum.nn.next_word import NextWord
 
@@ -132,22 +133,15 @@ def score(
 
 def _draw(allowed: NextWord, settings: SearchSettings) -> Tensor:
     """One column [R, 1] for each row, in proportion to its probability."""
-    columns = None
     if settings.top_k > 0:
         log_probs, columns = allowed.top(settings.top_k)
     elif settings.top_p > 0:
         log_probs, columns = allowed.dense().sort(dim=1, descending=True)
+        probs = torch.softmax(log_probs, dim=1)
+        log_probs = log_probs.masked_fill(probs.cumsum(dim=1) - probs >= settings.top_p, -math.inf)
     else:
-        log_probs = allowed.dense()
-    # A row with no allowed word becomes zeros; `Choices.enforce` then ends it.
-    probs = torch.softmax(log_probs, dim=1).nan_to_num_(0.0)
-    if settings.top_p > 0:
-        probs = probs * (probs.cumsum(dim=1) - probs < settings.top_p)
-    cumulative = probs.cumsum(dim=1)
-    # The point is never 0, so a word without probability is never drawn.
-    point = (1 - torch.rand_like(cumulative[:, -1:])) * cumulative[:, -1:]
-    drawn = torch.searchsorted(cumulative, point)
-    return drawn if columns is None else columns.gather(1, drawn)
+        return allowed.draw()
+    return columns.gather(1, wide_draw(log_probs)[1])
 
 
 def _best_first(finished: list[list[Hypothesis]]) -> list[list[Hypothesis]]:

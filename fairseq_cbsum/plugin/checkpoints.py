@@ -46,8 +46,8 @@ class DataStamp:
         return cls(stamp["fingerprint"], stamp["dictionary"], text)
 
 
-def read_model_flags(path: str) -> dict[str, Any]:
-    """The model's flags in a checkpoint. Its tensors are mapped, not read."""
+def read_checkpoint(path: str) -> dict[str, Any]:
+    """A checkpoint of one of our architectures. Its tensors are mapped, not read."""
     if not os.path.isfile(path):
         problem = "a folder, not a checkpoint" if os.path.isdir(path) else "no such checkpoint"
         raise CbsumError(f"{path}: {problem}")
@@ -61,7 +61,7 @@ def read_model_flags(path: str) -> dict[str, Any]:
     flags = config.get("model") if isinstance(config, dict) else None
     if not isinstance(flags, dict) or not flags.get("data_stamp"):
         raise CbsumError(f"{path}: not a checkpoint of a cbsum architecture")
-    return flags
+    return dict(state)
 
 
 def check_vocabulary(

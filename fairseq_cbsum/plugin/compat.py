@@ -49,7 +49,7 @@ def _allow_checkpoint_contents() -> None:
 def _accept_bare_user_dir() -> None:
     """fairseq finds ``fairseq_cbsum`` as ``fairseq/../fairseq_cbsum``, and calls it "not globally
     unique" if it was imported before under its plain path. So that spelling is marked as done."""
-    done = getattr(utils.import_user_module, "memo", set())
+    done: set[str] = getattr(utils.import_user_module, "memo", set())
     done.add(os.path.join(os.path.dirname(fairseq.__file__), "..", "fairseq_cbsum"))
     utils.import_user_module.memo = done
 

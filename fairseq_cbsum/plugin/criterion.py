@@ -76,8 +76,17 @@ class CbsumCrossEntropy(FairseqCriterion):
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
-        size = total(logging_outputs, "sample_size")
-        for name in ("loss", *_PARTS):
+        cls.log_means(logging_outputs, ["loss", *_PARTS], "sample_size")
+
+    def check(self, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
+        """Called with all processes' sums after each step. Cross-entropy has nothing to watch."""
+
+    @staticmethod
+    def log_means(
+        logging_outputs: Sequence[Mapping[str, Any]], names: Sequence[str], divisor: str
+    ) -> None:
+        size = total(logging_outputs, divisor)
+        for name in names:
             if size and name in logging_outputs[0]:
                 metrics.log_scalar(name, total(logging_outputs, name) / size, size, round=4)
 

@@ -10,15 +10,12 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.decoding import SearchSettings
 from fairseq_cbsum.plugin.model_flags import flag_name
 
-_SEARCH = (
-    "min_len max_len_a max_len_b unkpen no_repeat_ngram_size temperature prefix_size "
-    "sampling sampling_topk sampling_topp"
-).split()
-# The last four do not touch the search in fairseq either.
-_OTHERS = (
-    "_name beam nbest lenpen unnormalized score_reference print_alignment "
-    "sacrebleu no_seed_provided no_beamable_mm no_early_stop"
-).split()
+_LENGTHS = ("min_len", "max_len_a", "max_len_b", "prefix_size")
+_SAMPLING = ("sampling", "sampling_topk", "sampling_topp", "temperature")
+_SEARCH = (*_LENGTHS, *_SAMPLING, "unkpen", "no_repeat_ngram_size")
+_OUTPUT = ("beam", "nbest", "lenpen", "unnormalized", "score_reference", "print_alignment")
+# These do not change what fairseq's own search finds either.
+_NEUTRAL = ("_name", "sacrebleu", "no_seed_provided", "no_beamable_mm", "no_early_stop")
 _CURES = {"replace_unk": "; the pointer copies unknown words by itself"}
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(GenerationConfig)}
 
@@ -34,7 +31,7 @@ def generation_flags(args: Any) -> Any:
 def search_settings(flags: Any) -> SearchSettings:
     changed = [name for name, default in _DEFAULTS.items() if getattr(flags, name) != default]
     for name in changed:
-        if name not in _SEARCH + _OTHERS:
+        if name not in _SEARCH + _OUTPUT + _NEUTRAL:
             raise CbsumError(
                 f"{flag_name(name)} does not work with --task cbsum{_CURES.get(name, '')}"
             )
@@ -59,8 +56,8 @@ def search_settings(flags: Any) -> SearchSettings:
 
 def _check_ranges(flags: Any, changed: list[str]) -> None:
     lowest = dict.fromkeys(("beam", "nbest", "sampling_topk"), 1)
-    lowest |= dict.fromkeys(("min_len", "max_len_a", "max_len_b", "prefix_size"), 0)
-    for name, least in (lowest | {"no_repeat_ngram_size": 0}).items():
+    lowest |= dict.fromkeys((*_LENGTHS, "no_repeat_ngram_size"), 0)
+    for name, least in lowest.items():
         if name in changed and not least <= (value := getattr(flags, name)) < math.inf:
             raise CbsumError(f"{flag_name(name)} must be at least {least}, but is {value}")
     problems = {

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
-from fairseq_cbsum.plugin.checkpoints import read_model_flags
+from fairseq_cbsum.plugin.checkpoints import read_checkpoint
 from fairseq_cbsum.plugin.model_flags import ARCHITECTURES, ModelFlags, model_config
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class CbsumModel(BaseFairseqModel):
         folder, data = os.fspath(model_name_or_path), os.fspath(data_name_or_path)
         if os.path.isdir(folder):
             for name in checkpoint_file.split(os.pathsep):
-                read_model_flags(os.path.join(folder, name))
+                read_checkpoint(os.path.join(folder, name))
         for path in (folder, os.path.join(folder, data) if data.startswith(".") else data):
             if "://" not in path and not os.path.exists(path):
                 raise CbsumError(f"{path}: no such folder")

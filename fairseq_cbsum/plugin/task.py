@@ -1,11 +1,13 @@
 """``--task cbsum``."""
 
 import argparse
+import filecmp
 import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, Optional
 
 from fairseq import utils
@@ -15,18 +17,19 @@ from omegaconf import MISSING
 from torch import Tensor
 
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin import checkpoints, model_flags
+from fairseq_cbsum.plugin import model_flags
 from fairseq_cbsum.plugin.compat import whole_config
-from fairseq_cbsum.plugin.criterion import loss_settings
 from fairseq_cbsum.plugin.data_report import report_cuts, report_unknown
 from fairseq_cbsum.plugin.dataset import Chained, Cuts, SummaryDataset, TextList
 from fairseq_cbsum.plugin.dictionary import InputTokenizer, OpenDictionary
 from fairseq_cbsum.plugin.generator import Generator
-from fairseq_cbsum.plugin.model_flags import TASK_SIZE_HELP, TASK_SIZES, flag
+from fairseq_cbsum.plugin.model_flags import TASK_SIZE_HELP, flag
+from fairseq_cbsum.plugin.model_setup import ModelSetup
 from fairseq_cbsum.plugin.pretrained import load_embeddings
+from fairseq_cbsum.plugin.rouge import MEASURES, Judge, subword_joiner, validation_generator
 from fairseq_cbsum.plugin.training_flags import check_training
+from fairseq_cbsum.symbols import PAD
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +42,8 @@ class TaskFlags(FairseqDataclass):
     vocab_size: Optional[int] = flag(TASK_SIZE_HELP["vocab_size"])
     max_source_positions: Optional[int] = flag(TASK_SIZE_HELP["max_source_positions"])
     max_target_positions: Optional[int] = flag(TASK_SIZE_HELP["max_target_positions"])
+    eval_rouge: bool = flag("decode the validation split, and log rouge1, rouge2 and rougeL", False)
+    eval_rouge_args: str = flag('decoding options for --eval-rouge, such as {"beam": 1}', "{}")
 
 
 @register_task("cbsum", dataclass=TaskFlags)
@@ -50,19 +55,18 @@ class CbsumTask(FairseqTask):
         self._config = whole_config(cfg)
         sides = cfg.source_lang, cfg.target_lang
         self._folders = [DataFolder(path, *sides) for path in utils.split_paths(cfg.data)]
-        self._dictionary_path = self._folders[0].dictionary
-        self.words = WordList.read(self._dictionary_path)
+        first = self._folders[0]
+        self._setup = ModelSetup(cfg, first.dictionary, first.text_settings)
         for folder in self._folders[1:]:
-            if WordList.read(folder.dictionary).words != self.words.words:
-                raise CbsumError(f"{folder.dictionary} differs from {self._dictionary_path}")
-        self._dictionary = OpenDictionary(self.words)
-        self._text_settings = self._folders[0].text_settings
-        self._model_flags: Any = None
+            if not filecmp.cmp(folder.dictionary, first.dictionary, shallow=False):
+                raise CbsumError(f"{folder.dictionary} differs from {first.dictionary}")
+        self._dictionary = OpenDictionary(self._setup.words)
+        self._rouge_generator = validation_generator(cfg.eval_rouge_args)
         if self._config is not None and self._config.common_eval.path:
             Generator(self._config.generation)
             for path in utils.split_paths(self._config.common_eval.path):
                 suffix = self._config.checkpoint.checkpoint_suffix
-                self._check_checkpoint(path.replace(".pt", f"{suffix}.pt"))
+                self._setup.check_checkpoint(path.replace(".pt", f"{suffix}.pt"))
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -85,9 +89,17 @@ class CbsumTask(FairseqTask):
             names = " or ".join(model_flags.ARCHITECTURES)
             raise CbsumError(f"--task cbsum needs --arch {names}, not {cfg._name}")
         if from_checkpoint:
-            self._adopt(cfg)
+            self._setup.from_checkpoint(cfg)
             return super().build_model(cfg, from_checkpoint)
-        is_new = self._prepare_training(cfg)
+        config = whole_config(cfg)
+        check_training(config)
+        self._folders[0].require_split(config.dataset.train_subset)
+        is_new = self._setup.for_training(cfg, config)
+        if is_new and config.criterion._name == "cbsum_rl":
+            logger.warning(
+                "reinforcement learning starts from random weights, where it learns next to "
+                "nothing; give a cross-entropy checkpoint with --finetune-from-model"
+            )
         model = super().build_model(cfg)
         if cfg.embed_path and is_new:
             weight = model.summarizer.embedding.weight
@@ -115,7 +127,7 @@ class CbsumTask(FairseqTask):
         if dataset.summaries is None and (purpose := self._purpose_of_summaries()):
             raise CbsumError(f"{name} has no summaries, which {purpose} needs")
         report_cuts(name, dataset)
-        report_unknown(name, dataset, self._model_flags.vocab_size, self.words.size())
+        report_unknown(name, dataset, self._setup.flags.vocab_size, self._setup.words.size())
         self.datasets[split] = dataset
 
     def build_dataset_for_inference(
@@ -123,7 +135,7 @@ class CbsumTask(FairseqTask):
     ) -> SummaryDataset:
         dataset = SummaryDataset(TextList(src_tokens), None, self.cuts, training=False)
         if len(dataset):
-            report_unknown("input", dataset, self._model_flags.vocab_size, len(self._dictionary))
+            report_unknown("input", dataset, self._setup.flags.vocab_size, len(self._dictionary))
         return dataset
 
     def filter_indices_by_size(
@@ -144,15 +156,39 @@ class CbsumTask(FairseqTask):
 
     def build_tokenizer(self, args: Any) -> Any:
         chosen = super().build_tokenizer(args)
-        if chosen is None and self._text_settings is not None:
-            return InputTokenizer(self._text_settings)
+        if chosen is None and self._setup.text is not None:
+            return InputTokenizer(self._setup.text)
         return chosen
+
+    def valid_step(self, sample: Mapping[str, Any], model: Any, criterion: Any) -> Any:
+        loss, size, log = super().valid_step(sample, model, criterion)
+        if self.cfg.eval_rouge:
+            found = self._rouge_generator.generate([model], sample)
+            string = partial(self._dictionary.string, extra_symbols_to_ignore={PAD})
+            summaries = [string(hypotheses[0]["tokens"]) for hypotheses in found]
+            scores = self.judge.score(summaries, [*map(string, sample["target"])])
+            log |= {name: 100 * sum(getattr(s, name).f for s in scores) for name in MEASURES}
+        return loss, size, log
+
+    def reduce_metrics(self, logging_outputs: Sequence[Mapping[str, Any]], criterion: Any) -> None:
+        criterion.check(logging_outputs)
+        super().reduce_metrics(logging_outputs, criterion)
+        criterion.log_means(logging_outputs, MEASURES, "nsentences")
+
+    @cached_property
+    def judge(self) -> Judge:
+        """Its style is that of the first split loaded, so every process and batch has the same."""
+        summaries = next(iter(self.datasets.values())).summaries
+        some = [summaries[index].tolist() for index in range(min(len(summaries.sizes), 200))]
+        bpe = self.build_bpe(self._config.bpe) if self._config is not None else None
+        join = bpe.decode if bpe else subword_joiner(self._setup.words)
+        return Judge(join, map(self._dictionary.string, some))
 
     @property
     def cuts(self) -> Cuts:
-        if self._model_flags is None:
+        if self._setup.flags is None:
             raise CbsumError("build or load the model before its data: the cuts come from it")
-        return Cuts(self._model_flags.max_source_positions, self._model_flags.max_target_positions)
+        return Cuts(self._setup.flags.max_source_positions, self._setup.flags.max_target_positions)
 
     def _purpose_of_summaries(self) -> str | None:
         config = self._config
@@ -163,60 +199,3 @@ class CbsumTask(FairseqTask):
         if config.generation.score_reference:
             return "--score-reference"
         return "--prefix-size" if config.generation.prefix_size else None
-
-    def _check_checkpoint(self, path: str) -> dict[str, Any]:
-        saved = checkpoints.read_model_flags(path)
-        checkpoints.check_vocabulary(saved, path, self.words, self._dictionary_path)
-        return saved
-
-    def _prepare_training(self, flags: Any) -> bool:
-        """Complete the model's flags in place, for its checkpoints. True if its weights are new."""
-        config = whole_config(flags)
-        check_training(config)
-        self._folders[0].require_split(config.dataset.train_subset)
-        for name in TASK_SIZES:
-            if self.cfg[name] is not None:
-                flags[name] = self.cfg[name]
-        if flags.vocab_size is None and (config.bpe or self.words.subword_scheme()):
-            flags.vocab_size = self.words.size()
-        else:
-            model_flags.complete(flags)
-            flags.vocab_size = min(flags.vocab_size, self.words.training_size())
-        model_flags.complete(flags)
-        flags.has_closed_book = loss_settings(config.criterion).gamma > 0
-        fingerprint = self.words.fingerprint(flags.vocab_size)
-        dictionary = str(self._dictionary_path)
-        flags.data_stamp = checkpoints.DataStamp(
-            fingerprint, dictionary, self._text_settings
-        ).dump()
-        start, keeps_optimizer = checkpoints.starting_checkpoint(config.checkpoint)
-        # Only the first process is sure to see the file; it sends it to the others.
-        if start and (not config.distributed_training.distributed_rank or os.path.isfile(start)):
-            saved = self._check_checkpoint(start)
-            checkpoints.check_continuation(saved, start, flags, keeps_optimizer)
-        logger.info(f"vocabulary: {flags.vocab_size:,} of {self.words.size():,} dictionary entries")
-        self._model_flags = flags
-        return start is None
-
-    def _adopt(self, flags: Any) -> None:
-        """Take the settings of a checkpoint that is being loaded. Flags may change its cuts."""
-        checkpoints.check_vocabulary(flags, "the checkpoint", self.words, self._dictionary_path)
-        asked = self.cfg.vocab_size
-        if asked is not None and min(asked, self.words.training_size()) != flags.vocab_size:
-            raise CbsumError(f"--vocab-size is {asked}, but the checkpoint's is {flags.vocab_size}")
-        for name in ("max_source_positions", "max_target_positions"):
-            if self.cfg[name] is not None:
-                model_flags.check_size(name, self.cfg[name])
-                flags[name] = self.cfg[name]
-        text = checkpoints.DataStamp.load(flags, "the checkpoint").text
-        if text and self._text_settings and text.lowercase != self._text_settings.lowercase:
-            logger.warning("only one of the checkpoint and the data was made with --lowercase")
-        self._text_settings = text or self._text_settings
-        first = self._model_flags
-        for name in ("vocab_size", "no_pointer", "max_source_positions") if first else ():
-            if first[name] != flags[name]:
-                raise CbsumError(
-                    f"the models of an ensemble need the same {model_flags.flag_name(name)}, "
-                    f"but have {first[name]} and {flags[name]}"
-                )
-        self._model_flags = flags

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.plugin.rouge import MEASURES
 
-CRITERIA = ("cbsum_xe",)
+CRITERIA = ("cbsum_xe", "cbsum_rl")
 
 
 def check_training(config: Any) -> None:
@@ -21,6 +22,17 @@ def check_training(config: Any) -> None:
         raise CbsumError("--sentence-avg does not work with --task cbsum; see --loss-average")
     if config.common.bf16 or config.common.tpu:
         raise CbsumError("fairseq's --bf16 and --tpu are for TPUs; use --cbsum-bf16")
+    metric = config.checkpoint.best_checkpoint_metric
+    if metric in MEASURES and not config.task.eval_rouge:
+        raise CbsumError(f"--best-checkpoint-metric {metric} needs --eval-rouge")
+    if config.task.eval_rouge_args != "{}" and not config.task.eval_rouge:
+        raise CbsumError("--eval-rouge-args needs --eval-rouge")
+    higher_is_better = metric in MEASURES or metric.endswith("_reward")
+    if higher_is_better and not config.checkpoint.maximize_best_checkpoint_metric:
+        raise CbsumError(
+            f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric, "
+            "or the worst checkpoint would be kept"
+        )
     if (config.common.fp16 or config.common.amp) and (
         config.common.cpu or not torch.cuda.is_available()
     ):

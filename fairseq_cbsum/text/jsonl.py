@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.lines import Line
 
+# Not strict, so that a tab typed into a string is accepted.
+_DECODER = json.JSONDecoder(strict=False)
+
 
 class Record(NamedTuple):
     """One object, and its ``place`` ("FILE, line N") for messages."""
@@ -60,7 +63,7 @@ def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
             continue
         place = f"{path}, line {number}"
         try:
-            fields = json.loads(text, strict=False)
+            fields = _DECODER.decode(text)
         except json.JSONDecodeError as error:
             raise CbsumError(
                 f"{place}, column {error.colno}: not valid JSON ({error.msg}); "

@@ -64,7 +64,7 @@ def read_lines(path: str | Path) -> Iterator[Line]:
 
 
 def _decompressed(path: str | Path, stack: ExitStack) -> IO[bytes]:
-    raw = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
+    raw = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))  # noqa: SIM115
     head = _peek(raw)
     for magic, decompressor in _DECOMPRESSORS.items():
         if head.startswith(magic):

@@ -17,7 +17,8 @@ def fastest_memory(plain: PlainMemory) -> Memory:
     if not native.handles(precise(plain.v)):
         return plain
     shared = [precise(x).contiguous() for x in (plain.keys, plain.states, plain.w_c, plain.v)]
-    ledger = _Ledger(*(x.detach() for x in shared), plain.lengths.contiguous())
+    keys, states, w_c, v = (x.detach() for x in shared)
+    ledger = _Ledger(keys, states, w_c, v, plain.lengths.contiguous())
     return _FusedMemory(ledger, defer(ledger.settle, *shared), torch.arange(len(plain.lengths)))
 
 

@@ -51,8 +51,8 @@ def panel() -> int:
 def pack(matrix: Tensor) -> Tensor:
     """From [..., k, n] to [..., panels, k, panel], the right operand of the kernels' products."""
     columns = panel()
-    padded = torch.nn.functional.pad(matrix, (0, -matrix.size(-1) % columns))
-    return padded.unflatten(-1, (-1, columns)).transpose(-2, -3).contiguous()
+    padded: Tensor = torch.nn.functional.pad(matrix, (0, -matrix.size(-1) % columns))
+    return torch.unflatten(padded, -1, (-1, columns)).transpose(-2, -3).contiguous()
 
 
 def handles(*tensors: Tensor) -> bool:
@@ -62,7 +62,7 @@ def handles(*tensors: Tensor) -> bool:
 
 def call(name: str, *arguments: Tensor | int | None) -> None:
     """Run a kernel. The arguments are the fields of its struct in ``calls.h``, in order."""
-    fields = []
+    fields: list[int] = []
     for argument in arguments:
         if isinstance(argument, Tensor):
             if not argument.is_contiguous():

@@ -72,9 +72,8 @@ class _Likelihood(torch.autograd.Function):
         log_probs, d_log_share = torch.empty_like(weights), torch.empty_like(weights)
         if differentiate:
             d_features = torch.empty_like(chosen_rows)
-            sums = LayerGradients(
-                *(torch.empty_like(x, dtype=chosen.dtype) for x in (weight, bias))
-            )
+            d_weight, d_bias = (torch.empty_like(x, dtype=chosen.dtype) for x in (weight, bias))
+            sums = LayerGradients(d_weight, d_bias)
         for rows in _chunks(len(words), len(weight)):
             chunk = softmax(features[rows], weight, bias, for_gradient=differentiate)
             generated = log_share[rows] + chosen[rows] - chunk.log_sum

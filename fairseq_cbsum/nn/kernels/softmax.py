@@ -90,7 +90,7 @@ class _FusedSoftmax:
         scales = (self._largest - self._log_sum).exp_().mul_(scale)
         packed = native.pack(torch.nn.functional.pad(self._features, (0, 0, 0, rows - count)))
         parts, panel = min(torch.get_num_threads(), len(scales)), native.panel()
-        d_features = scales.new_zeros(parts, rows // panel, width, panel)
+        d_features: Tensor = scales.new_zeros(parts, rows // panel, width, panel)
         outputs = (not sums.is_empty, sums.weight, sums.bias, d_features)
         native.call("logits_backward", *self._vocabulary, scales, packed, parts, *outputs)
         sums.is_empty = False

@@ -1,0 +1,85 @@
+"""``cbsum train``: a whole recipe, through the stock ``fairseq-train``."""
+
+import argparse
+import dataclasses
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+from fairseq import utils
+
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.plugin.criterion import parse_share
+from fairseq_cbsum.recipes.flags import parse_flags, take_number
+from fairseq_cbsum.recipes.launch import Processes
+from fairseq_cbsum.recipes.recipe import RECIPES, Updates
+from fairseq_cbsum.recipes.run import FINAL, USER_DIR, Training
+from fairseq_cbsum.recipes.stages import plan_stages
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.allow_abbrev = False
+    parser.epilog = "Other flags, such as --seed or --gamma, are passed on to fairseq-train."
+    parser.set_defaults(other_flags=[])
+    parser.add_argument("data", metavar="DATA", help="a data folder; give it before other flags")
+    parser.add_argument("--recipe", required=True, choices=RECIPES)
+    parser.add_argument("--save-dir", required=True, metavar="DIR", help="gets a folder a stage")
+    parser.add_argument("--no-closed-book", action="store_true", help="the same as --gamma 0")
+    parser.add_argument("--no-coverage", action="store_true", help="skip the coverage stage")
+    parser.add_argument("--no-rl", action="store_true", help="skip reinforcement learning")
+    parser.add_argument(
+        "--updates", nargs=3, type=int, metavar=("XE", "COVERAGE", "RL"), help="of each stage"
+    )
+    parser.add_argument("--batch-size", type=int, metavar="N", help="summed over all processes")
+    parser.add_argument("--processes", type=int, metavar="N", help="default: one for each GPU")
+    parser.add_argument(
+        "--rl-args",
+        default="",
+        metavar="FLAGS",
+        help='for the RL stage alone: --rl-args="--lr 1e-5"',
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only print the commands")
+
+
+def run(args: argparse.Namespace) -> None:
+    for name in ("updates", "batch_size", "processes"):
+        value = getattr(args, name)
+        if value is not None and min(value if name == "updates" else [value]) < 1:
+            raise CbsumError(f"--{name.replace('_', '-')} must be at least 1")
+    given = parse_flags(args.other_flags)
+    if args.no_closed_book and given.setdefault("--gamma", ["0"]) != ["0"]:
+        raise CbsumError("give --no-closed-book or --gamma, not both")
+    rl_given = parse_flags(shlex.split(args.rl_args))
+    for name in {"--gamma", "--rl-lambda"} & (given | rl_given).keys():
+        parse_share(name, " ".join((given | rl_given)[name]))
+    sides = (given.get(f"--{s}-lang", given.get(f"-{s[0]}", [""]))[0] for s in ("source", "target"))
+    folder = DataFolder(utils.split_paths(args.data)[0], *(side or None for side in sides))
+    for split in ("train", "valid"):
+        folder.require_split(given.get(f"--{split}-subset", [split])[0].partition(",")[0])
+
+    recipe = RECIPES[args.recipe](folder, args.batch_size)
+    if args.updates:
+        recipe = dataclasses.replace(recipe, updates=Updates(*args.updates))
+    update_freq = take_number(given, "--update-freq", 1)
+    processes = Processes.choose(recipe.batch, args.processes, update_freq, "--cpu" in given)
+    stages = plan_stages(recipe, given, rl_given, not args.no_coverage, not args.no_rl)
+    for note in recipe.notes:
+        print(f"[recipe] {note}", file=sys.stderr)
+    plan = ", ".join(f"{stage.name} {stage.updates:,}" for stage in stages)
+    print(f"[recipe] updates with a batch of {recipe.batch}: {plan}", file=sys.stderr)
+
+    training = Training(args.data, Path(args.save_dir), stages, processes)
+    if args.dry_run:
+        training.print_commands()
+        return
+    # A scheduler's signal should stop fairseq-train too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    training.run()
+    decode = ["fairseq-generate", args.data, "--user-dir", USER_DIR, "--task", "cbsum"]
+    decode += ["--path", str(training.save_dir / FINAL), *recipe.decoding.split()]
+    print(
+        f"[done] to decode and score the test split:\n{shlex.join(decode)} --scoring rouge",
+        file=sys.stderr,
+    )

@@ -1,0 +1,93 @@
+"""Self-critical training: raise the samples that beat the greedy summary, and lower the others."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_cbsum.nn.batch import Summaries
+from fairseq_cbsum.nn.decoding import Decoding, SearchSettings
+from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
+from fairseq_cbsum.symbols import EOS, PAD
+
+# The reward of each summary, given as the index of its article and its words.
+Reward = Callable[[Sequence[int], Sequence[list[int]]], Sequence[float]]
+
+
+class Rollouts(NamedTuple):
+    """For each of B articles, K samples and then the greedy summary."""
+
+    words: Tensor  # [B, K + 1, T]; a summary that reaches the limit has no end symbol
+    lengths: Tensor  # [B, K + 1]
+
+    def texts(self) -> list[list[int]]:
+        """The B * (K + 1) summaries, each up to its end."""
+        rows = zip(self.words.flatten(0, 1).tolist(), self.lengths.flatten().tolist(), strict=True)
+        return [words[:length] for words, length in rows]
+
+
+class SelfCritical(NamedTuple):
+    loss: Tensor  # L_RL, summed over the articles
+    rewards: Tensor  # [B, K + 1]
+    rollouts: Rollouts
+
+
+@contextmanager
+def without_dropout(model: ClosedBookSummarizer) -> Iterator[None]:
+    """Only the embedding's mode changes: cuDNN's LSTM has no backward pass in ``eval`` mode."""
+    was_training = model.embedding.training
+    model.embedding.eval()
+    try:
+        yield
+    finally:
+        model.embedding.train(was_training)
+
+
+@torch.no_grad()
+def roll_out(model: ClosedBookSummarizer, articles: Articles, samples: int, limit: int) -> Rollouts:
+    """Draw from P_attn as it is. A ban on any word, even a control symbol, would make the samples
+    follow another distribution than the one whose gradient is taken."""
+    count = len(articles.words)
+    decoding = Decoding([model], [articles], SearchSettings(), samples + 1, together=False)
+    words = articles.words.new_full((count * (samples + 1), limit), PAD)
+    lengths = torch.zeros_like(words[:, 0])
+    rows = torch.arange(len(words), device=words.device)
+    for position in range(limit):
+        p_attn = decoding.step()
+        is_greedy = (rows % (samples + 1) == samples)[:, None]
+        columns = torch.where(is_greedy, p_attn.top(1)[1], p_attn.draw())
+        words[rows, position] = written = decoding.words_of(columns)[:, 0]
+        lengths[rows] = position + 1
+        going_on = (written != EOS).nonzero()[:, 0]
+        if not len(going_on):
+            break
+        staying = going_on if len(going_on) < len(rows) else None
+        decoding.advance(going_on, columns[going_on, 0], p_attn.at(columns)[going_on, 0], staying)
+        rows = rows[going_on]
+    return Rollouts(words.view(count, samples + 1, limit), lengths.view(count, samples + 1))
+
+
+def policy_loss(
+    model: ClosedBookSummarizer, articles: Articles, rollouts: Rollouts, rewards: Tensor
+) -> Tensor:
+    """L_RL = (1/T) sum_t (r(greedy) - r(sample)) log P_attn(sample_t), the mean over K samples."""
+    count, samples = rewards[:, :-1].shape
+    owners = torch.arange(count, device=rewards.device).repeat_interleave(samples)
+    lengths = rollouts.lengths[:, :-1].flatten()
+    summaries = Summaries.with_lengths(rollouts.words[:, :-1].flatten(0, 1), lengths, owners)
+    weights = (rewards[:, -1:] - rewards[:, :-1]).flatten() / (lengths * samples)
+    return model.force_pointer(articles, summaries, weights[summaries.row]).likelihood.weighted_sum
+
+
+def self_critical(
+    model: ClosedBookSummarizer, articles: Articles, reward: Reward, samples: int, limit: int
+) -> SelfCritical:
+    """Roll out the pointer decoder, without dropout, for at most ``limit`` words."""
+    with without_dropout(model):
+        rollouts = roll_out(model, articles, samples, limit)
+        owners = [article for article in range(len(articles.words)) for _ in range(samples + 1)]
+        found = articles.encoded.h.new_tensor(reward(owners, rollouts.texts()))
+        rewards = found.view_as(rollouts.lengths)
+        return SelfCritical(policy_loss(model, articles, rollouts, rewards), rewards, rollouts)

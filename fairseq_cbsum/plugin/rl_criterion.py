@@ -1,0 +1,128 @@
+"""``--criterion cbsum_rl``: lambda L_RL + (1 - lambda) L_XE."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fairseq.criterions import register_criterion
+from torch import Tensor
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.repetition import repeated_share
+from fairseq_cbsum.metrics.reward import RewardFormula
+from fairseq_cbsum.nn.losses import Losses, cross_entropy
+from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.self_critical import SelfCritical, self_critical, without_dropout
+from fairseq_cbsum.plugin.criterion import (
+    CbsumCrossEntropy,
+    CrossEntropyFlags,
+    parse_share,
+    total,
+)
+from fairseq_cbsum.plugin.model_flags import flag
+from fairseq_cbsum.plugin.rl_watch import CollapseWatch
+from fairseq_cbsum.symbols import EOS, PAD
+
+_OF_ROLLOUTS = [
+    f"{kind}_{name}" for name in ("reward", "length", "repetition") for kind in ("sample", "greedy")
+]
+
+
+@dataclass
+class ReinforcementFlags(CrossEntropyFlags):
+    rl_lambda: str = flag("share of the self-critical loss, from 0 to 1", "0.9984")
+    rl_reward: str = flag("rouge-l, rouge-1, rouge-2, module:function, or a*X+b*Y", "rouge-l")
+    rl_samples: int = flag("samples for each article", 1)
+
+
+@register_criterion("cbsum_rl", dataclass=ReinforcementFlags)
+class CbsumReinforcement(CbsumCrossEntropy):
+    def __init__(self, cfg: ReinforcementFlags, task: Any) -> None:
+        super().__init__(cfg, task)
+        if cfg.rl_samples < 1:
+            raise CbsumError(f"--rl-samples must be at least 1, but is {cfg.rl_samples}")
+        self.share, self.samples = parse_share("--rl-lambda", cfg.rl_lambda), cfg.rl_samples
+        self.formula = RewardFormula(cfg.rl_reward)
+        self._watch = CollapseWatch(cfg.rl_reward)
+        self._failure: CbsumError | None = None
+
+    def forward(
+        self, model: Any, sample: Mapping[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, int, dict[str, float]]:
+        if model.training and not self.share:
+            return super().forward(model, sample)
+
+        def objective(summarizer: ClosedBookSummarizer) -> tuple[Losses, SelfCritical]:
+            # The one pass of the encoder also serves the greedy summary, which has no dropout.
+            with without_dropout(summarizer):
+                articles = summarizer.encode(sample["net_input"]["src_tokens"])
+            reward = partial(self.rewards, sample)
+            rl = self_critical(summarizer, articles, reward, self.samples, self.task.cuts.target)
+            return cross_entropy(summarizer, articles, sample["cut_target"], self.settings), rl
+
+        xe, rl = model(objective)
+        # fairseq divides by `size`, which counts words under `--loss-average token`.
+        rl_loss = rl.loss * xe.size / sample["nsentences"]
+        loss = self.share * rl_loss + (1 - self.share) * xe.total if model.training else xe.pointer
+        log = self.describe(sample, loss, xe) | _describe_rollouts(rl)
+        log["rl_loss"], log["xe_loss"] = rl_loss.item(), xe.total.item()
+        log["reference_length"] = sample["ntokens"]
+        log["reward_failures"] = int(self._failure is not None)
+        return loss, xe.size, log
+
+    def rewards(
+        self, sample: Mapping[str, Any], owners: Sequence[int], summaries: Sequence[list[int]]
+    ) -> list[float]:
+        """The rewards against the uncut references. A failure is kept for ``check``."""
+
+        def texts(rows: Sequence[list[int]]) -> list[str]:
+            string = self.task.target_dictionary.string
+            return [
+                self.task.judge.text(string(row, extra_symbols_to_ignore={PAD})) for row in rows
+            ]
+
+        references = texts(sample["target"].tolist())
+        articles = [""] * len(references)
+        if self.formula.needs_articles:
+            articles = texts(sample["net_input"]["src_tokens"].tolist())
+        try:
+            return self.formula.rewards(
+                self.task.judge.rouge,
+                texts(summaries),
+                [references[owner] for owner in owners],
+                [articles[owner] for owner in owners],
+            )
+        except CbsumError as error:
+            self._failure = error
+            return [0.0] * len(summaries)
+
+    def check(self, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
+        """Stop or warn. The sums are those of all processes, so all decide alike and none hangs."""
+        if total(logging_outputs, "reward_failures"):
+            elsewhere = f"the reward {self.formula.formula} failed in another process"
+            raise self._failure or CbsumError(elsewhere)
+        if self.training and "rl_loss" in logging_outputs[0]:
+            self._watch.observe({name: total(logging_outputs, name) for name in logging_outputs[0]})
+
+    @classmethod
+    def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
+        super().reduce_metrics(logging_outputs)
+        cls.log_means(logging_outputs, ["rl_loss", "xe_loss"], "sample_size")
+        cls.log_means(logging_outputs, _OF_ROLLOUTS, "nsentences")
+
+
+def _describe_rollouts(rl: SelfCritical) -> dict[str, float]:
+    """Sums over the articles, of the greedy summary and of the mean sample."""
+    texts = [[word for word in text if word != EOS] for text in rl.rollouts.texts()]
+    measures = {
+        "reward": rl.rewards,
+        "length": rl.rewards.new_tensor([len(text) for text in texts]),
+        "repetition": rl.rewards.new_tensor([repeated_share(text, 3) for text in texts]),
+    }
+    sums = {"rewarded": float(rl.rewards.count_nonzero())}
+    for name, values in measures.items():
+        by_article = values.view_as(rl.rewards)
+        sums[f"sample_{name}"] = by_article[:, :-1].mean(dim=1).sum().item()
+        sums[f"greedy_{name}"] = by_article[:, -1].sum().item()
+    return sums

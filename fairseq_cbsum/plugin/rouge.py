@@ -1,0 +1,93 @@
+"""ROUGE on what fairseq decodes: ``--scoring rouge``, and the judge of validation and rewards."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from fairseq import utils
+from fairseq.data.data_utils import post_process
+from fairseq.dataclass import FairseqDataclass
+from fairseq.scoring import BaseScorer, register_scorer
+
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
+from fairseq_cbsum.plugin.compat import whole_config
+from fairseq_cbsum.plugin.generator import Generator
+from fairseq_cbsum.text.boundaries import find_sentences, rule_for_style
+
+MEASURES = RougeScores._fields
+
+
+class Judge:
+    """Scores lines of fairseq's tokens as words in sentences. ``<unk>`` never matches."""
+
+    def __init__(self, join: Callable[[str], str], references: Iterable[str]) -> None:
+        """``join`` turns subwords into words. Some ``references`` show the corpus's style."""
+        texts = [join(reference) for reference in references]
+        self._join, self.rule = join, rule_for_style(texts)
+        letters = [character for text in texts for character in text if character.isalpha()]
+        # The original script would give every text in another script a score of 0.
+        is_latin = 2 * sum(letter.isascii() for letter in letters) >= len(letters)
+        self.rouge = Rouge(match_unknown=False, unicode=not is_latin)
+
+    def text(self, line: str) -> str:
+        """``line`` in whole words, with one sentence a line."""
+        return "\n".join(find_sentences(self._join(line), self.rule))
+
+    def score(self, summaries: Sequence[str], references: Sequence[str]) -> list[RougeScores]:
+        return self.rouge.score_many([*map(self.text, summaries)], [*map(self.text, references)])
+
+
+def subword_joiner(words: WordList) -> Callable[[str], str]:
+    scheme = words.subword_scheme()
+    return lambda line: str(post_process(line, scheme))
+
+
+def validation_generator(options: str) -> Generator:
+    """The search of ``--eval-rouge``: beam 4 and at most 120 words, unless ``options`` differ."""
+    try:
+        chosen = {"beam": 4, "max_len_b": 120, **json.loads(options)}
+        return Generator(chosen)
+    except (ValueError, TypeError):
+        raise CbsumError(
+            f'--eval-rouge-args must be a JSON object such as {{"beam": 4}}, but is {options}'
+        ) from None
+
+
+@dataclass
+class RougeFlags(FairseqDataclass):
+    """There are none, but fairseq fails on a scorer without a dataclass."""
+
+
+@register_scorer("rouge", dataclass=RougeFlags)
+class RougeScorer(BaseScorer):
+    def score(self) -> float:
+        return self._means()[0]["rougeL"]
+
+    def result_string(self) -> str:
+        means, signature = self._means()
+        scores = (f"ROUGE-{name[-1]} = {mean:.2f}" for name, mean in means.items())
+        return f"{', '.join(scores)} (F1; {signature})"
+
+    def _means(self) -> tuple[dict[str, float], str]:
+        judge = Judge(self._joiner(whole_config(self.cfg)), self.ref)
+        scores = judge.score(self.pred, self.ref)
+        means = {name: 100 * fmean(getattr(s, name).f for s in scores) for name in MEASURES}
+        return means, f"{judge.rouge.signature}|sentences:{judge.rule}"
+
+    @staticmethod
+    def _joiner(config: Any) -> Callable[[str], str]:
+        """Join the dictionary's subwords, unless fairseq was told to and has done so."""
+        if config is None or config.bpe or config.common_eval.post_process:
+            return str
+        try:
+            sides = (getattr(config.task, f"{side}_lang", None) for side in ("source", "target"))
+            folder = DataFolder(utils.split_paths(config.task.data)[0], *sides)
+        except (CbsumError, AttributeError):
+            # Another task's data need not be a folder that this plugin can read.
+            return str
+        return subword_joiner(WordList.read(folder.dictionary))

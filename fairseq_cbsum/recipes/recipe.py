@@ -1,0 +1,81 @@
+"""The two recipes: the paper's, and a small one that fits itself to the corpus."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+
+
+class Updates(NamedTuple):
+    xe: int
+    coverage: int
+    rl: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    batch: int  # summed over all processes
+    updates: Updates
+    model: str  # flags for every stage
+    optimizer: str  # flags for the cross-entropy and coverage stages
+    rl: str
+    decoding: str
+    notes: tuple[str, ...] = ()
+
+
+def paper(folder: DataFolder, batch: int | None) -> Recipe:
+    return Recipe(
+        batch=batch or 16,
+        updates=Updates(xe=230_000, coverage=3_000, rl=10_000),
+        model="--arch cbsum --clip-norm 2",
+        optimizer="--optimizer cbsum_adagrad --lr 0.15",
+        rl="--optimizer adam --lr 1e-6 --rl-lambda 0.9984",
+        decoding="--beam 4 --min-len 35 --max-len-b 120",
+    )
+
+
+def small(folder: DataFolder, batch: int | None) -> Recipe:
+    articles, summaries = folder.open_split("train")
+    if summaries is None or not len(summaries):
+        raise CbsumError(f"{folder.path}: the train split has no summaries")
+    batch = batch or 32
+    source = max(1, min(200, math.ceil(np.percentile(articles.sizes - 1, 95))))
+    target = min(200, math.ceil(np.percentile(summaries.sizes, 98)))
+    shortest = max(1, int(np.percentile(summaries.sizes - 1, 15)))
+    epoch = len(articles) / batch
+    total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
+    notes = [
+        f"articles are cut to {source} words: enough for 95% of them, but at most 200",
+        f"summaries are cut to {target} words: enough for 98% of them, but at most 200",
+    ]
+    model = f"--arch cbsum_small --max-source-positions {source} --max-target-positions {target}"
+    words = WordList.read(folder.dictionary)
+    if words.subword_scheme():
+        notes.append(f"the vocabulary is the whole dictionary of {words.size():,} subwords")
+    else:
+        # Rare words have to stay outside it, or the model would never learn to copy.
+        frequent = len(CONTROL_SYMBOLS) + sum(count >= 10 for count in words.counts)
+        size = min(10_000, max(frequent, 50), words.training_size())
+        model += f" --vocab-size {size}"
+        notes.append(f"the vocabulary has {size:,} words: those seen 10 times, but at most 10,000")
+    notes.append(f"{total:,} updates suit {len(articles):,} pairs: {total / epoch:.1f} epochs")
+    return Recipe(
+        batch=batch,
+        updates=Updates(xe=total - total // 4, coverage=total // 4, rl=total // 5),
+        model=f"{model} --clip-norm 2",
+        optimizer="--optimizer adam --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50",
+        rl="--optimizer adam --lr 3e-4 --rl-lambda 0.9984",
+        decoding=f"--beam 4 --min-len {shortest} --max-len-b {target + 20} "
+        "--no-repeat-ngram-size 3 --unkpen inf",
+        notes=tuple(notes),
+    )
+
+
+RECIPES: dict[str, Callable[[DataFolder, int | None], Recipe]] = {"paper": paper, "small": small}

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Sets up the environment and runs the tests. Arguments go to pytest.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+extras=dev
+. "$root/scripts/environment.sh"
+
+cd "$root"
+exec pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

@@ -1,0 +1,164 @@
+"""Runs fairseq's real commands, each in a process of its own.
+
+The processes are forked from one that has already imported fairseq, which saves seconds each.
+That one has not imported this package, so `--user-dir` does its real work.
+"""
+
+import contextlib
+import importlib
+import json
+import multiprocessing
+import os
+import re
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+USER_DIR = Path(__file__).resolve().parents[1] / "fairseq_cbsum"
+PLUGIN = f"--user-dir {shlex.quote(str(USER_DIR))} --task cbsum"
+TINY = (
+    "--arch cbsum_small --vocab-size 160 --embed-dim 24 --encoder-dim 24 --decoder-dim 32 "
+    "--attention-dim 24 --output-dim 24"
+)
+TRAINING = (
+    "--criterion cbsum_xe --optimizer adam --lr 1e-2 --batch-size 8 --log-format json "
+    "--num-workers 0 --no-epoch-checkpoints"
+)
+
+_COMMANDS = ["train", "generate", "interactive", "preprocess", "validate"]
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["torch._dynamo", *(f"fairseq_cli.{x}" for x in _COMMANDS)])
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def succeeded(self):
+        assert self.status == 0, self.out[-2000:] + self.err[-4000:]
+        return self
+
+    def refusal(self):
+        """The one line that a refused command ends with."""
+        assert self.status != 0
+        assert "Traceback" not in self.err, self.err
+        (line,) = [line for line in self.err.splitlines() if ": error: " in line]
+        return line
+
+    def logged(self, tag):
+        """The figures of each `train`, `train_inner` or `valid` line."""
+        lines = re.findall(rf"\| INFO \| {tag} \| (\{{.*\}})", self.out)
+        return [
+            {k.removeprefix(f"{tag}_"): v and float(v) for k, v in json.loads(line).items()}
+            for line in lines
+        ]
+
+    def rows(self, kind):
+        """For each example's id, the fields of its `H-`, `T-`, ... lines."""
+        found = {}
+        for number, rest in re.findall(rf"^{kind}-(\d+)\t(.*)$", self.out, re.MULTILINE):
+            found.setdefault(int(number), []).append(rest.split("\t"))
+        return dict(sorted(found.items()))
+
+    def texts(self, kind="H"):
+        return [rows[0][-1] for rows in self.rows(kind).values()]
+
+
+def _run_in_child(name, arguments, files, folder):
+    for descriptor, file in enumerate(files):
+        os.dup2(os.open(file, os.O_RDWR), descriptor)
+    sys.stdin = os.fdopen(0, encoding="utf-8")
+    sys.argv = [f"fairseq-{name}", *arguments]
+    os.chdir(folder)
+    try:
+        importlib.import_module(f"fairseq_cli.{name}").cli_main()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(1)
+
+
+def fairseq(name, arguments, stdin="", cwd=None):
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, stream) for stream in ("in", "out", "err")]
+        for file, text in zip(files, (stdin, "", ""), strict=True):
+            file.write_text(text, encoding="utf-8")
+        job = (name, shlex.split(arguments), files, cwd or folder)
+        process = _CONTEXT.Process(target=_run_in_child, args=job)
+        process.start()
+        process.join(300)
+        process.kill()
+        return Result(process.exitcode, *(file.read_text(encoding="utf-8") for file in files[1:]))
+
+
+def program(command, **options):
+    """An installed program, started afresh."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, **options.pop("env", {})}
+    done = subprocess.run(
+        shlex.split(command),
+        capture_output=True,
+        text=True,
+        timeout=400,
+        env=environment,
+        **options,
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def cbsum(arguments):
+    """`cbsum`, in this process."""
+    from fairseq_cbsum.cli.main import main
+
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = main(shlex.split(arguments))
+        out.seek(0), err.seek(0)
+        return Result(status, out.read(), err.read())
+
+
+def train(data, save_dir, flags="", model=TINY, **options):
+    return fairseq(
+        "train", f"{data} {PLUGIN} {model} {TRAINING} --save-dir {save_dir} {flags}", **options
+    )
+
+
+def train_in_two_processes(data, save_dir, flags, **options):
+    return program(
+        "torchrun --standalone --nproc-per-node 2 --no-python "
+        f"fairseq-train {data} {PLUGIN} {TINY} {TRAINING} --save-dir {save_dir} --cpu "
+        f"--distributed-backend gloo --distributed-world-size 2 --ddp-backend legacy_ddp {flags}",
+        **options,
+    )
+
+
+def generate(data, checkpoint, flags="", command="generate", **options):
+    return fairseq(
+        command, f"{data} {PLUGIN} --path {checkpoint} --num-workers 0 {flags}", **options
+    )
+
+
+def load(checkpoint):
+    import torch
+
+    path = Path(checkpoint)
+    return torch.load(path / "checkpoint_last.pt" if path.is_dir() else path, weights_only=True)
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    import torch
+
+    torch.testing.assert_close(load(first)["model"], load(second)["model"], rtol=0, atol=tolerance)
+
+
+def write_records(path, records):
+    Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def read_records(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]

@@ -1,0 +1,103 @@
+"""The kernels on their own, at sizes that the whole-model tests do not reach."""
+
+import copy
+import gc
+import math
+import weakref
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_cbsum.nn.kernels import native, output
+from fairseq_cbsum.nn.kernels.wide_rows import wide_draw, wide_topk
+from tiny import assert_equal_enough, assert_matches_reference, losses, make_model, make_texts
+
+
+@given(st.integers(1, 6000), st.integers(1, 9), st.booleans(), st.integers(0, 99))
+def test_wide_topk_is_topk(width, k, transposed, seed):
+    values = torch.randn(3, width, generator=torch.Generator().manual_seed(seed))
+    values[0, -1] = 9
+    values[1, 1:] = -math.inf
+    values = values.t().contiguous().t() if transposed else values
+    best, columns = wide_topk(values, min(k, width))
+    assert torch.equal(best, values.topk(min(k, width)).values)
+    assert torch.equal(values.gather(1, columns)[best.isfinite()], best[best.isfinite()])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_wide_draw_follows_the_weights(transposed):
+    torch.manual_seed(0)
+    weights = {0: 0.1, 127: 0.2, 128: 0.3, 299: 0.4}
+    values = torch.full((20_000, 300), -math.inf)
+    values[:, list(weights)] = torch.tensor(list(weights.values())).log() - 500
+    log_sum, columns = wide_draw(values.t().contiguous().t() if transposed else values)
+    drawn, counts = columns.unique(return_counts=True)
+    assert drawn.tolist() == list(weights)
+    assert (counts / 20_000).tolist() == pytest.approx(list(weights.values()), abs=0.015)
+    torch.testing.assert_close(log_sum, torch.full_like(log_sum, -500))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, threads):
+    use_threads(threads)
+    monkeypatch.setattr(output, "_CHUNK", 40 * 1000)
+    torch.manual_seed(0)
+    layer, features = torch.nn.Linear(50, 1000), (8 * torch.randn(101, 50)).requires_grad_()
+    words, weights = torch.randint(1000, (101,)), torch.randn(101)
+    exact, exact_features = (
+        copy.deepcopy(layer).double(),
+        features.detach().double().requires_grad_(),
+    )
+    expected = exact(exact_features).log_softmax(dim=1)[torch.arange(101), words]
+    (3 * weights * expected).sum().backward()
+    result = output.likelihood(features, layer, words, weights)
+    (3 * result.weighted_sum).backward()
+    assert_equal_enough(result.log_probs, expected)
+    for ours, theirs in (
+        (features, exact_features),
+        (layer.weight, exact.weight),
+        (layer.bias, exact.bias),
+    ):
+        assert_equal_enough(ours.grad, theirs.grad)
+
+
+def test_the_papers_widths_equal_the_reference(kernels, device, use_threads):
+    use_threads(2)
+    widths = {"embed_dim": 128, "encoder_dim": 256, "decoder_dim": 256, "attention_dim": 512}
+    model = make_model(0, 0.06, vocab_size=2000, output_dim=256, **widths)
+    articles, summaries = make_texts(0, [40, 23], 2000), make_texts(0, [5, 8], 2000, end=True)
+    assert_matches_reference(model, articles, summaries, device, gamma=2 / 3)
+
+
+@pytest.mark.parametrize("backward", [True, False])
+def test_an_updates_memory_is_freed_without_the_garbage_collector(kernels, backward):
+    model, seen = make_model().train(), []
+    model.decoder.W_h.register_forward_hook(
+        lambda _, __, keys: seen.append(weakref.ref(keys.untyped_storage()))
+    )
+    gc.disable()
+    try:
+        result = losses(model, make_texts(0, [5, 4]), make_texts(0, [3, 2], end=True))
+        if backward:
+            result.total.backward()
+        del result
+        assert [reference() for reference in seen] == [None]
+    finally:
+        gc.enable()
+
+
+def test_without_the_library_it_says_so_once_and_computes_the_same(monkeypatch, tmp_path, caplog):
+    texts = make_texts(0, [5, 4]), make_texts(0, [3, 2], end=True)
+    monkeypatch.delenv("FAIRSEQ_CBSUM_KERNELS", raising=False)
+    expected = losses(make_model(), *texts).total.item()
+    monkeypatch.setattr(native, "__file__", str(tmp_path / "native.py"))
+    native.library.cache_clear()
+    caplog.clear()
+    try:
+        found = [losses(make_model(), *texts).total.item() for _ in range(2)]
+    finally:
+        native.library.cache_clear()
+    assert found == pytest.approx([expected] * 2, rel=1e-5)
+    assert ["slower path" in message for message in caplog.messages] == [True]
