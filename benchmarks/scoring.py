@@ -10,7 +10,6 @@ import argparse
 import csv
 import json
 import os
-import platform
 import shlex
 import statistics
 import subprocess
@@ -29,12 +28,10 @@ from fairseq_cbsum.metrics.comparison import compare_runs
 from fairseq_cbsum.metrics.perl_rouge import prepare_script, read_averages
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.text.atomic import atomic_file
 from fairseq_cbsum.text.jsonl import Record, parse_records
 from fairseq_cbsum.text.lines import read_lines
+from record import SHARED, provenance, write_result
 
-ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"
 CBSUM = [sys.executable, "-m", "fairseq_cbsum"]
 FILES = {
     "references": "data/cnndm/test.jsonl.xz",
@@ -184,18 +181,6 @@ def null_hypothesis(texts: Texts, folder: Path) -> Figures:
     }
 
 
-def provenance() -> Figures:
-    describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return {
-        "commit": run(describe, ROOT).output.strip(),
-        "hardware": f"{models[0] if models else platform.machine()}, {os.cpu_count()} cores",
-        "software": f"Python {platform.python_version()}, numpy {np.__version__}",
-    }
-
-
 # A child's peak memory includes its parent's, so that part runs while the parent is small.
 PARTS = {
     part.__name__: part for part in (resampling, speed, corpus_scores, per_example, null_hypothesis)
@@ -212,7 +197,7 @@ def main() -> int:
         name: [record.text("summary") for record in islice(records(path), args.pairs)]
         for name, path in FILES.items()
     }
-    results = {"command": "python benchmarks/scoring.py", **provenance()}
+    results = provenance()
     results["pairs"] = len(texts["references"])
     parts = [name for name in PARTS if not args.only or name in args.only]
     with TemporaryDirectory() as folder:
@@ -223,9 +208,7 @@ def main() -> int:
             results[name] = PARTS[name](texts, Path(folder))
             print(name, json.dumps(results[name]), flush=True)
     if not args.pairs and not args.only:
-        (ROOT / "benchmarks/results").mkdir(exist_ok=True)
-        with atomic_file(ROOT / "benchmarks/results/scoring.json") as stream:
-            print(json.dumps(results, indent=2), file=stream)
+        write_result("scoring", results)
     return 0 if all(results[name]["met"] for name in parts) else 1
 
 

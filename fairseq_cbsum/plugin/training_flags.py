@@ -33,7 +33,13 @@ def check_training(config: Any) -> None:
             f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric, "
             "or the worst checkpoint would be kept"
         )
-    if (config.common.fp16 or config.common.amp) and (
-        config.common.cpu or not torch.cuda.is_available()
-    ):
+    if config.common.cpu or not torch.cuda.is_available():
+        _check_on_cpu(config)
+
+
+def _check_on_cpu(config: Any) -> None:
+    if config.common.fp16 or config.common.amp:
         raise CbsumError("--fp16 and --amp need a GPU; on a CPU use --cbsum-bf16")
+    processes = config.distributed_training
+    if processes.distributed_world_size > 1 and processes.ddp_backend in ("pytorch_ddp", "c10d"):
+        raise CbsumError("on a CPU, fairseq trains several processes with --ddp-backend legacy_ddp")

@@ -49,7 +49,7 @@ def greedy(model):
 
 
 def exact_gradient(model):
-    """The gradient of -E[(r(y) - r(greedy)) / T(y)], with the greedy summary's reward held fixed."""
+    """The gradient of -E[(r(y) - r(greedy)) / T(y)], with the greedy reward held fixed."""
     exact = copy.deepcopy(model).double()
     p, baseline = probabilities(exact), reward_of(greedy(exact))
     assert p.sum().item() == pytest.approx(1)

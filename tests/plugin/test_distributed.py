@@ -1,32 +1,26 @@
 """Two processes under torchrun, with gloo."""
 
 import pytest
+import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from commands import assert_same_weights, load, train, train_in_two_processes
+from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
+from fairseq_cbsum.plugin.model import CbsumModel
+from tiny import make_model, make_texts, padded
 
 ADAGRAD = "--optimizer cbsum_adagrad --lr 0.15 --clip-norm 2 --dropout 0"
 
 
-@pytest.mark.parametrize(
-    ("gamma", "coverage", "backend"),
-    [
-        ("0", "", "pytorch_ddp"),
-        ("0", "--coverage", "legacy_ddp"),
-        ("2/3", "", "legacy_ddp"),
-        ("2/3", "--coverage", "pytorch_ddp"),
-    ],
-)
-def test_two_processes_resume_and_equal_one_with_update_freq_2(
-    data, tmp_path, gamma, coverage, backend
-):
+@pytest.mark.parametrize("coverage", ["", "--coverage"])
+@pytest.mark.parametrize("gamma", ["0", "2/3"])
+def test_two_processes_resume_and_equal_one_with_update_freq_2(data, tmp_path, gamma, coverage):
     flags = f"{ADAGRAD} --gamma {gamma} {coverage} --eval-rouge --batch-size-valid 6"
     flags += """ --eval-rouge-args '{"max_len_b": 12}'"""
     flags += " --best-checkpoint-metric rouge1 --maximize-best-checkpoint-metric --max-update"
     one = train(data, tmp_path / "one", f"--update-freq 2 {flags} 6").succeeded()
     for updates in (3, 6):
-        two = train_in_two_processes(
-            data, tmp_path / "two", f"--ddp-backend {backend} {flags} {updates}"
-        )
+        two = train_in_two_processes(data, tmp_path / "two", f"{flags} {updates}")
         two.succeeded()
     assert "@ 3 updates" in two.out
     assert_same_weights(tmp_path / "one", tmp_path / "two", tolerance=1e-5)
@@ -40,9 +34,7 @@ def test_two_processes_resume_and_equal_one_with_update_freq_2(
 
 def test_reinforcement_learning_in_two_processes(data, trained, tmp_path):
     flags = f"--criterion cbsum_rl --coverage --finetune-from-model {trained} --lr 1e-4"
-    result = train_in_two_processes(
-        data, tmp_path, f"{flags} --max-update 3 --ddp-backend pytorch_ddp"
-    )
+    result = train_in_two_processes(data, tmp_path, f"{flags} --max-update 3")
     (epoch,) = result.succeeded().logged("train")
     assert epoch["bsz"] == 16
     assert 0.5 < epoch["sample_reward"] <= 1
@@ -62,3 +54,25 @@ def test_a_reward_that_fails_in_one_process_stops_both(data, tmp_path):
     assert "error: the reward mine:reward returned nan" in result.err
     assert "error: the reward mine:reward failed in another process" in result.err
     assert not list((tmp_path / "m").iterdir())
+
+
+@pytest.mark.parametrize("coverage", [False, True])
+@pytest.mark.parametrize("gamma", [0, 2 / 3, 1])
+def test_torchs_own_ddp_gets_a_gradient_for_every_parameter(gamma, coverage):
+    """fairseq wraps a model in it only on GPUs. It fails at the second update otherwise."""
+    source, target = padded(make_texts(0, [5, 3])), padded(make_texts(1, [2, 4]))
+
+    def objective(summarizer):
+        return cross_entropy(summarizer, summarizer.encode(source), target, LossSettings(gamma))
+
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        summarizer = make_model(coverage=coverage, closed_book=gamma > 0)
+        model = DistributedDataParallel(CbsumModel(summarizer))
+        for _ in range(2):
+            model.zero_grad()
+            model(objective).total.backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert all(weight.grad is not None for weight in model.parameters())

@@ -46,7 +46,7 @@ def test_the_log_has_every_part(data, trained, tmp_path):
 def test_it_raises_a_users_reward_and_warns_of_the_collapse(data, trained, tmp_path):
     flags = f"--finetune-from-model {trained} --rl-lambda 1 --rl-samples 4 --lr 3e-2"
     flags += " --max-update 80 --log-interval 10 --max-target-positions 20"
-    result = with_reward(data, tmp_path, "return -len(summary.split())", flags).succeeded()
+    result = with_reward(data, tmp_path, "return -1 - len(summary.split())", flags).succeeded()
     steps = result.logged("train_inner")
     assert steps[0]["greedy_length"] > 8 > 3 > steps[-1]["greedy_length"]
     assert "the output has collapsed" in result.out
@@ -59,7 +59,11 @@ def test_a_reward_sees_real_words_in_sentences(data, trained, tmp_path):
     calls = [eval(line) for line in (tmp_path / "seen").read_text().splitlines()]
     assert len(calls) == 16
     assert all(reference.count("\n") == 1 for _, reference, _ in calls)
-    assert sum(summary == reference for summary, reference, _ in calls[1::2]) >= 5
+    # Names are outside the vocabulary and end in x, so one in a greedy summary was copied.
+    for summary, _, article in calls[1::2]:
+        names = {word for word in summary.split() if word.endswith("x")}
+        assert names
+        assert names <= set(article.split())
     assert all(
         reference.split()[1] in article or reference.split()[0] in article
         for _, reference, article in calls

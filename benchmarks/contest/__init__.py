@@ -1,0 +1,1 @@
+"""The parts of `benchmarks/speed.py`. Each contestant runs in a process of its own."""

@@ -1,0 +1,92 @@
+"""OpenNMT-py's copy-attention LSTM, through its own training and translation code."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from onmt.bin import train, translate
+from onmt.constants import CorpusTask
+from onmt.inference_engine import InferenceEnginePY
+from onmt.inputters.dynamic_iterator import build_dynamic_dataset_iter
+from onmt.trainer import Trainer
+from onmt.utils.parse import ArgumentParser
+
+from contest.channel import Channel, Message
+
+MODEL = (
+    "-encoder_type brnn -decoder_type rnn -layers 1 -word_vec_size 128 -share_vocab "
+    "-share_embeddings -global_attention mlp -copy_attn -reuse_copy_attn -copy_loss_by_seqlength "
+    "-coverage_attn -lambda_coverage 1 -bridge -optim adagrad -learning_rate 0.15 "
+    "-adagrad_accumulator_init 0.1 -max_grad_norm 2 -dropout 0 -seed 1 -num_workers 0"
+)
+
+
+def run_training(channel: Channel, flags: str) -> None:
+    """A bucket of one batch keeps the corpus's batches as they are."""
+    settings = channel.settings
+    folder, batch = Path(settings["folder"]), settings["batch"]
+    paths = {f"path_{side}": str(folder / f"peer.{side}") for side in ("src", "tgt")}
+    for path, texts in zip(paths.values(), zip(*channel.load("train"), strict=True), strict=True):
+        Path(path).write_text("".join(" ".join(words) + "\n" for words in texts))
+    flags += f" {MODEL} -hidden_size {settings['width']} -batch_size {batch} -bucket_size {batch}"
+    flags += f" -src_vocab_size {settings['vocabulary']} -tgt_vocab_size {settings['vocabulary']}"
+    flags += " -gpu_ranks 0" * (settings["device"] == "cuda")
+    sys.argv = ["onmt_train", *flags.split(), "-data", json.dumps({"corpus": paths})]
+    sys.argv += ["-src_vocab", str(folder / "dictionary.txt")]
+    sys.argv += ["-save_model", str(folder / f"peer-{settings['width']}")]
+    train.main()
+
+
+def serve_updates(channel: Channel) -> None:
+    """Only the update is timed: its batch is ready when the clock starts."""
+    update, findings = Trainer._gradient_accumulation, {}
+
+    def held_update(trainer: Any, batches: list[Any], *arguments: Any) -> None:
+        channel.turn(**findings)
+        update(trainer, batches, *arguments)
+        findings["words"] = int((batches[0]["tgt"][:, 1:] != trainer.train_loss.padding_idx).sum())
+
+    Trainer._gradient_accumulation = held_update
+    run_training(channel, "-train_steps 1000 -save_checkpoint_steps 0")
+
+
+def serve_decoding(channel: Channel) -> None:
+    settings = channel.settings
+    # Its first weights are saved as they are, since the time does not depend on them.
+    Trainer._gradient_accumulation = lambda *_: None
+    run_training(channel, "-train_steps 1")
+    # Its loader does not find a copy model's generator where its saver puts it.
+    path = Path(settings["folder"], f"peer-{settings['width']}_step_1.pt")
+    saved = torch.load(path)
+    saved["model"] |= {f"generator.{name}": x for name, x in saved["generator"].items()}
+    torch.save(saved, path)
+    flags = f"-beam_size 4 -min_length {settings['words']} -max_length {settings['words']}"
+    flags += " -max_length_ratio 0" + " -gpu 0" * (settings["device"] == "cuda")
+    files = ["-model", str(path), "-src", "unused", "-output", f"{path}.out"]
+    options = translate._get_parser().parse_args([*flags.split(), *files])
+    ArgumentParser.validate_translate_opts(options)
+    ArgumentParser._get_all_transform_translate(options)
+    engine = InferenceEnginePY(options)
+    texts = [" ".join(article) for article, _ in channel.load("decode")]
+
+    def decode(job: str, articles: int) -> Message:
+        options.batch_size = articles
+        batches = build_dynamic_dataset_iter(
+            options,
+            engine.transforms_cls,
+            engine.vocabs,
+            copy=True,
+            task=CorpusTask.INFER,
+            src=texts[:articles],
+            device_id=engine.device_id,
+        )
+        return {"words": sum(len(best[0].split()) for best in engine._translate(batches)[1])}
+
+    channel.serve(decode)
+
+
+if __name__ == "__main__":
+    channel = Channel()
+    (serve_decoding if channel.settings["decodes"] else serve_updates)(channel)

@@ -1,0 +1,136 @@
+"""`cbsum train`."""
+
+import itertools
+import shlex
+import shutil
+import signal
+
+import pytest
+import torch
+
+from commands import TINY, assert_same_weights, cbsum, generate, load
+from fairseq_cbsum.recipes.flags import parse_flags
+
+SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
+# Runs in each fairseq-train, and kills it at the next point of KILLS that it reaches.
+SABOTAGE = """
+import os, signal, sys
+
+if sys.argv and sys.argv[0].endswith("fairseq-train"):
+    import shutil
+
+    def copy_half(source, target, copy=shutil.copyfile):
+        copy(source, target)
+        points = open(os.environ["KILLS"]).read().split()
+        if points and f"{source}>{os.path.basename(target)}".endswith(points[0]):
+            open(os.environ["KILLS"], "w").write(" ".join(points[1:]))
+            os.truncate(target, os.path.getsize(target) // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return target
+
+    shutil.copyfile = copy_half
+"""
+
+
+def planned(data, flags):
+    lines = cbsum(f"train {data} --save-dir unused --dry-run {flags}").succeeded().out.splitlines()
+    commands = [shlex.split(line) for line in lines]
+    return [parse_flags(words[words.index(str(data)) + 1 :]) for words in commands]
+
+
+def updates(checkpoint):
+    return load(checkpoint)["optimizer_history"][-1]["num_updates"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipe")
+    return folder, cbsum(f"train {data} {SMALL} --save-dir {folder}").succeeded()
+
+
+def test_the_papers_recipe(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    xe, coverage, rl = planned(data, "--recipe paper --seed 7")
+    assert not list(tmp_path.iterdir())
+    assert [stage["--max-update"] for stage in (xe, coverage)] == [["230000"], ["233000"]]
+    assert (xe["--optimizer"], xe["--lr"], rl["--lr"]) == (["cbsum_adagrad"], ["0.15"], ["1e-6"])
+    assert coverage["--restore-file"] == ["unused/xe/checkpoint_best.pt"]
+    assert rl["--finetune-from-model"] == ["unused/coverage/checkpoint_last.pt"]
+    assert rl["--best-checkpoint-metric"] == ["greedy_reward"]
+    assert all(stage["--seed"] == ["7"] for stage in (xe, coverage, rl))
+
+
+@pytest.mark.parametrize(("closed_book", "coverage", "rl"), [*itertools.product([0, 1], repeat=3)])
+def test_each_of_the_eight_systems_is_one_command(data, closed_book, coverage, rl):
+    parts = {"closed-book": closed_book, "coverage": coverage, "rl": rl}
+    switches = " ".join(f"--no-{name}" for name, wanted in parts.items() if not wanted)
+    stages = planned(data, f"--recipe paper {switches}")
+    criteria = ["cbsum_xe"] * (1 + coverage) + ["cbsum_rl"] * rl
+    assert [stage["--criterion"][0] for stage in stages] == criteria
+    assert ["--coverage" in stage for stage in stages] == [False] + [coverage] * (coverage + rl)
+    assert all((stage.get("--gamma") != ["0"]) == closed_book for stage in stages)
+
+
+def test_the_total_batch_does_not_depend_on_the_gpus(data, monkeypatch):
+    for gpus, expected in {0: (16, 1), 2: (8, 2), 3: (8, 2), 8: (2, 8)}.items():
+        monkeypatch.setattr(torch.cuda, "device_count", lambda gpus=gpus: gpus)
+        for stage in planned(data, "--recipe paper"):
+            found = stage["--batch-size"] + stage["--distributed-world-size"]
+            assert tuple(map(int, found)) == expected
+
+
+@pytest.mark.parametrize(
+    "flags", ["--gamma 1.5", "--max-update 5", "--processes 3", "--no-rl --rl-samples 2"]
+)
+def test_an_impossible_flag_is_named_and_nothing_is_written(data, tmp_path, flags):
+    message = cbsum(f"train {data} --recipe paper --save-dir {tmp_path}/m {flags}").refusal()
+    assert flags.split()[-2] in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_each_stage_hands_on_its_own_updates(data, unbroken):
+    folder, result = unbroken
+    assert len(result.out.splitlines()) == 3
+    assert "the vocabulary has" in result.err
+    assert "[rl] validation: " in result.err
+    xe, coverage = folder / "xe/checkpoint_best.pt", folder / "coverage/checkpoint_last.pt"
+    final = folder / "checkpoint_final.pt"
+    assert updates(coverage) == updates(xe) + 4
+    steps = {
+        int(state["step"]) for state in load(coverage)["last_optimizer_state"]["state"].values()
+    }
+    assert steps == {updates(coverage)}
+    w_c = [load(path)["model"]["summarizer.decoder.w_c"] for path in (xe, coverage, final)]
+    assert not w_c[0].any()
+    assert w_c[1].any()
+    assert not torch.equal(w_c[1], w_c[2])
+    assert load(final)["cfg"]["criterion"]["_name"] == "cbsum_rl"
+    assert len(generate(data, final, "--max-len-b 5").succeeded().texts()) == 12
+
+
+def test_a_finished_run_is_left_alone_and_other_settings_are_refused(data, unbroken, tmp_path):
+    shutil.copytree(unbroken[0], tmp_path / "m", symlinks=True)
+    command = f"train {data} {SMALL} --save-dir {tmp_path}/m"
+    assert cbsum(command).succeeded().out == ""
+    assert "--seed: not given, now 2" in cbsum(f"{command} --seed 2").refusal()
+
+
+def test_a_run_killed_while_each_stage_saves_ends_with_the_same_weights(data, unbroken, tmp_path):
+    kills = [
+        "xe/checkpoint_1_2.pt>checkpoint_best.pt",
+        "coverage/checkpoint_1_10.pt>checkpoint_last.pt",
+        "rl/checkpoint_1_2.pt>checkpoint_last.pt",
+    ]
+    (tmp_path / "kills").write_text(" ".join(kills))
+    (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
+    command = f"train {data} {SMALL} --save-dir {tmp_path}/m"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+        patch.setenv("KILLS", str(tmp_path / "kills"))
+        for point in kills:
+            message = cbsum(command).refusal()
+            assert f"the {point.partition('/')[0]} stage failed" in message
+            assert f"exit status -{signal.SIGKILL.value}" in message
+    cbsum(command).succeeded()
+    for name in ("xe", "coverage", "rl", "checkpoint_final.pt"):
+        assert_same_weights(unbroken[0] / name, tmp_path / "m" / name)

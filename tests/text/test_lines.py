@@ -1,0 +1,56 @@
+import bz2
+import gzip
+import lzma
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_cbsum import CbsumError
+from fairseq_cbsum.text import lines
+from fairseq_cbsum.text.lines import read_lines
+
+LINES = ["Café “Noir” – open", "", "AT&T <b> costs €5"]
+PRINTABLE = st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\n\ufeff")
+
+
+def texts(path):
+    return [line.text for line in read_lines(path)]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_any_encoding_and_line_end(tmp_path, encoding, end):
+    (tmp_path / "f").write_bytes(end.join(LINES).encode(encoding))
+    assert texts(tmp_path / "f") == LINES
+
+
+@pytest.mark.parametrize("library", [gzip, lzma, bz2])
+def test_compression_is_found_from_the_content_and_a_cut_is_named(tmp_path, library):
+    packed = library.compress("\n".join(LINES).encode())
+    (tmp_path / "f.txt").write_bytes(packed)
+    assert texts(tmp_path / "f.txt") == LINES
+    (tmp_path / "f.txt").write_bytes(packed[:-9])
+    with pytest.raises(CbsumError, match=r"f\.txt.*cut short"):
+        texts(tmp_path / "f.txt")
+
+
+@given(st.lists(st.text(PRINTABLE | st.sampled_from("\u2028\x85\f\u0301"))))
+def test_every_line_comes_back_as_one_line_in_nfc(tmp_path_factory, written):
+    path = tmp_path_factory.getbasetemp() / "lines"
+    path.write_bytes("".join(f"x{line}\n" for line in written).encode())
+    assert texts(path) == [unicodedata.normalize("NFC", f"x{line}") for line in written]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("Это русский текст".encode("cp1251"), "UTF-8"), (b"a\0b", "NUL"), (b"x" * 99, "limit")],
+)
+def test_a_line_that_is_no_text_is_named(tmp_path, monkeypatch, content, cause):
+    monkeypatch.setattr(lines, "MAX_LINE_CHARACTERS", 50)
+    (tmp_path / "f").write_bytes(b"fine\n" + content)
+    with pytest.raises(CbsumError, match=f"f, line 2: .*{cause}"):
+        texts(tmp_path / "f")

@@ -1,0 +1,106 @@
+import json
+import lzma
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from commands import cbsum, program, write_records
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
+from fairseq_cbsum.text.sentences import join_sentences, split_sentences
+
+GOOD = {"article": "b a b c b a", "summary": "b a"}
+
+
+def stored(path, split):
+    """The folder's articles and summaries as text."""
+    folder = DataFolder(str(path))
+    symbols = [*CONTROL_SYMBOLS, *WordList.read(folder.dictionary).words]
+    sides = [[side[i].tolist() for i in range(len(side))] for side in folder.open_split(split)]
+    assert all(ids[-1] == EOS for side in sides for ids in side)
+    return [[" ".join(symbols[i] for i in ids[:-1]) for ids in side] for side in sides]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_the_dictionary_follows_the_training_split_and_holds_every_word(tmp_path):
+    train = write_records(tmp_path / "train", [GOOD])
+    test = write_records(tmp_path / "test", [{"article": "z z z z z c", "summary": "z"}])
+    cbsum(f"preprocess --train {train} --test {test} --destdir {tmp_path}/d").succeeded()
+    assert WordList.read(DataFolder(f"{tmp_path}/d").dictionary).words == ["b", "a", "c", "z"]
+    assert stored(tmp_path / "d", "test") == [["z z z z z c"], ["z"]]
+
+
+def test_raw_text_is_split_into_words_and_a_summarys_lines_stay_sentences(tmp_path):
+    record = {"article": "Hello, <b>World</b>.", "summary": "One thing\nAnother thing."}
+    train = write_records(tmp_path / "train", [record])
+    cbsum(f"preprocess --train {train} --lowercase --destdir {tmp_path}/d").succeeded()
+    (article,), (summary,) = stored(tmp_path / "d", "train")
+    assert article.startswith("hello , ")
+    assert article.replace(" ", "") == "hello,<b>world</b>."
+    assert summary == "one thing . another thing ."
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "u.s.", "?", ","]), min_size=1), min_size=1))
+def test_joined_sentences_split_at_the_same_places(sentences):
+    found = split_sentences(join_sentences(sentences))
+    assert [[word for word in sentence if word != "."] for sentence in found] == sentences
+
+
+def test_a_compressed_windows_file_gives_the_same_folder(tmp_path):
+    clean = write_records(tmp_path / "clean.jsonl", [GOOD, GOOD])
+    saved = "\r\n\r\n".join([json.dumps(GOOD)] * 2).encode("utf-8-sig")
+    (tmp_path / "my file.xz").write_bytes(lzma.compress(saved))
+    cbsum(f"preprocess --train {clean} --destdir {tmp_path}/a").succeeded()
+    cbsum(f"preprocess --train '{tmp_path}/my file.xz' --destdir {tmp_path}/b").succeeded()
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"article": "cut', "JSON"),
+        ("[1, 2]", "object"),
+        ('{"article": "a", "headline of it": "b"}', "summary"),
+        ('{"article": {"a": 1}, "summary": "b"}', "must be text"),
+        ('{"article": "\\ud83d", "summary": "b"}', "surrogate"),
+    ],
+)
+def test_a_broken_record_is_named_and_nothing_is_written(tmp_path, line, cause):
+    train = write_records(tmp_path / "train.jsonl", [GOOD])
+    (tmp_path / "valid.jsonl").write_text(f"{json.dumps(GOOD)}\n{line}\n")
+    flags = f"--train {train} --valid {tmp_path}/valid.jsonl --destdir {tmp_path}/new/d"
+    message = cbsum(f"preprocess {flags}").refusal()
+    assert "valid.jsonl, line 2" in message
+    assert cause in message
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["train.jsonl", "valid.jsonl"]
+
+
+def test_a_missing_file_is_named_before_another_is_read(tmp_path):
+    (tmp_path / "broken").write_text("{")
+    flags = f"--train {tmp_path}/broken --test {tmp_path}/absent --destdir {tmp_path}/d"
+    assert "absent: no such file" in cbsum(f"preprocess {flags}").refusal()
+
+
+def test_a_folder_is_replaced_only_when_asked_and_never_with_a_users_files(tmp_path):
+    command = f"preprocess --train {write_records(tmp_path / 't', [GOOD])} --destdir {tmp_path}/d"
+    cbsum(command).succeeded()
+    assert "--overwrite" in cbsum(command).refusal()
+    write_records(tmp_path / "t", [{"article": "new", "summary": "new"}])
+    cbsum(f"{command} --overwrite").succeeded()
+    (tmp_path / "d/notes.txt").write_text("mine")
+    assert "notes.txt" in cbsum(f"{command} --overwrite").refusal()
+    assert stored(tmp_path / "d", "train") == [["new"], ["new"]]
+
+
+def test_it_imports_neither_torch_nor_fairseq(tmp_path):
+    train = write_records(tmp_path / "t", [GOOD])
+    command = f"cbsum preprocess --train {train} --pretokenized --destdir {tmp_path}/d"
+    log = program(command, env={"PYTHONPROFILEIMPORTTIME": "1"}).succeeded().err
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "numpy" in imported
+    assert not imported & {"torch", "fairseq"}
