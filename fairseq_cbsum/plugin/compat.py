@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from fairseq import utils
 from fairseq.distributed.utils import _TensorPlaceholder
-from omegaconf import DictConfig
+from omegaconf import AnyNode, DictConfig, ListConfig
+from omegaconf.base import ContainerMetadata, Metadata
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.kernels.allocator import reuse_freed_memory
@@ -36,14 +37,16 @@ def whole_config(part: Any) -> Any:
 def _allow_checkpoint_contents() -> None:
     """torch 2.6 and later load only listed types, and fairseq's checkpoints hold a few more.
 
-    These are plain data: the flags, the marker for a tensor that is sent to other processes, and
-    the arrays that ``--eval-bleu`` logs. The safe loader itself stays on.
+    These are plain data: the flags, the arrays that ``--eval-bleu`` logs, and the config and the
+    markers for tensors that a resuming process sends to the others. The safe loader stays on.
     """
     array, scalar = np.zeros(0), np.float64(0)
     rebuilders = [array.__reduce__()[0], scalar.__reduce__()[0]]
     numbers = [type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")]
     plain = [argparse.Namespace, collections.OrderedDict, _TensorPlaceholder, np.ndarray, np.dtype]
-    torch.serialization.add_safe_globals([*plain, *rebuilders, *numbers])  # type: ignore[list-item]
+    config = [DictConfig, ListConfig, AnyNode, ContainerMetadata, Metadata]
+    config += [Any, int, list, dict, collections.defaultdict]
+    torch.serialization.add_safe_globals([*plain, *config, *rebuilders, *numbers])  # type: ignore[list-item]
 
 
 def _accept_bare_user_dir() -> None:
