@@ -15,7 +15,7 @@ from record import ROOT
 
 RECIPE = (
     f"--task cbsum --arch cbsum --coverage --weight-init scaled --batch-size {BATCH} --clip-norm 2 "
-    "--optimizer cbsum_adagrad --lr 0.15 --no-save --disable-validation --log-format simple"
+    "--optimizer cbsum_adagrad --lr 0.15 --no-save --disable-validation --valid-subset train"
 )
 
 

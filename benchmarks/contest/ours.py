@@ -17,6 +17,7 @@ from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.decoding import SearchSettings
 from fairseq_cbsum.nn.kernels import native
 from fairseq_cbsum.nn.kernels.allocator import reuse_freed_memory
+from fairseq_cbsum.nn.kernels.clipping import scale_and_clip
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.symbols import PAD
@@ -53,7 +54,7 @@ class Ours:
                 read, target = model.encode(self._padded(articles)), self._padded(summaries)
                 loss = cross_entropy(model, read, target, LossSettings(self._gamma)).total / BATCH
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0)
+        scale_and_clip(model.parameters(), 1.0, max_norm=2.0)
         self._optimizer.step()
         return {"words": sum(map(len, summaries)), "kernels": native.instruction_set()}
 

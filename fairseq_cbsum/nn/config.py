@@ -19,3 +19,4 @@ class ModelConfig:
     dropout: float = 0.0
     weight_init: str = "paper"
     bf16: bool = False
+    cuda_graphs: bool = False

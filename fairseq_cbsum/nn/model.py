@@ -1,6 +1,7 @@
 """The two-decoder summarizer: what each decoder makes of a given summary."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.embedding import Embedding, in_vocabulary
 from fairseq_cbsum.nn.encoder import Encoded, Encoder
 from fairseq_cbsum.nn.init import initialise
+from fairseq_cbsum.nn.kernels.graphed_loop import GraphedLoop
 from fairseq_cbsum.nn.kernels.output import Likelihood, Mixture, likelihood
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, Step
 from fairseq_cbsum.nn.precision import LOG_ZERO
@@ -97,7 +99,14 @@ class ClosedBookSummarizer(nn.Module):
         words = in_vocabulary(summaries.pack(summaries.words), self.config.vocab_size)
         return likelihood(summaries.pack(features), self.closed_book.vocabulary, words, weights)
 
+    @cached_property
+    def _graphed_loop(self) -> GraphedLoop:
+        return GraphedLoop(self.decoder)
+
     def _teacher_force(self, encoded: Encoded, summaries: Summaries) -> Step:
+        if self.config.cuda_graphs and self.training:
+            words = summaries.previous_words()
+            return self._graphed_loop(encoded, summaries, self.embedding(words))
         articles = summaries.articles[summaries.order]
         state = self.decoder.start(encoded).reorder(articles, articles)
         embedded = self.embedding(summaries.pack(summaries.previous_words()))

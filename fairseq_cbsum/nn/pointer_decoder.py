@@ -1,5 +1,6 @@
 """The pointer-generator's decoder. One step serves teacher forcing, sampling and beam search."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from torch import Tensor, nn
 from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.kernels.attention import fastest_memory
-from fairseq_cbsum.nn.kernels.lstm import RecurrentCell
 from fairseq_cbsum.nn.kernels.recurrent import RecurrentLinear
 from fairseq_cbsum.nn.memory import Memory, PlainMemory
 from fairseq_cbsum.nn.precision import precise
@@ -27,12 +27,12 @@ class Step(NamedTuple):
     coverage: Tensor | None  # [R, S], the attention of the steps before this one
 
 
-class _Layers(NamedTuple):
-    """The layers of the loop, prepared once for all its steps."""
+class Layers(NamedTuple):
+    """The loop's linear layers, each of two inputs side by side, prepared once for all steps."""
 
-    input: RecurrentLinear
-    cell: RecurrentCell
-    W_s: RecurrentLinear
+    input: Callable[[Tensor, Tensor], Tensor]
+    gates: Callable[[Tensor, Tensor], Tensor]
+    W_s: Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class DecoderState:
     coverage: Tensor | None
     memory: Memory
     group: int
-    layers: _Layers
+    layers: Layers
 
     def reorder(self, rows: Tensor | slice, articles: Tensor | None = None) -> "DecoderState":
         """Go on with ``rows``. They belong to ``articles``, or else to the first articles."""
@@ -80,7 +80,8 @@ class PointerDecoder(nn.Module):
     def start(self, encoded: Encoded, group: int = 1) -> DecoderState:
         """The state before the first word, with ``group`` rows for each article."""
         states = encoded.states
-        memory = PlainMemory(self.W_h(states), states, encoded.lengths, self.w_c, self.v)
+        keys, weights = self.W_h(states), self.loop_weights()
+        memory = PlainMemory(keys, states, encoded.lengths, self.w_c, self.v)
         h, c = (x.repeat_interleave(group, dim=0) for x in (encoded.h, encoded.c))
         return DecoderState(
             h=h,
@@ -89,17 +90,21 @@ class PointerDecoder(nn.Module):
             coverage=h.new_zeros(len(h), states.size(1)) if self.uses_coverage else None,
             memory=fastest_memory(memory),
             group=group,
-            layers=_Layers(
-                RecurrentLinear(self.input.weight, self.input.bias),
-                RecurrentCell(self.cell),
-                RecurrentLinear(self.W_s.weight, self.W_s.bias),
-            ),
+            layers=Layers(*map(RecurrentLinear, weights[::2], weights[1::2])),
         )
+
+    def loop_weights(self) -> tuple[Tensor, ...]:
+        """The weight and the bias of each of the ``Layers``."""
+        cell = self.cell
+        gates = torch.cat([cell.weight_ih, cell.weight_hh], dim=1), cell.bias_ih + cell.bias_hh
+        return self.input.weight, self.input.bias, *gates, self.W_s.weight, self.W_s.bias
 
     def step(self, embedded: Tensor, state: DecoderState) -> tuple[Step, DecoderState]:
         """Read the previous word's vector, [R, embed_dim], and look at the article."""
         x = state.layers.input(embedded, state.context)
-        h, c = state.layers.cell(x, state.h, state.c)
+        i, f, g, o = state.layers.gates(x, state.h).chunk(4, dim=1)
+        c = torch.sigmoid(f) * state.c + torch.sigmoid(i) * torch.tanh(g)
+        h = torch.sigmoid(o) * torch.tanh(c)
         query = state.layers.W_s(c, h).view(-1, state.group, self.v.numel())
         attention, log_attention, context = state.memory.attend(query, state.coverage)
         coverage = None if state.coverage is None else state.coverage + attention

@@ -54,19 +54,29 @@ def roll_out(model: ClosedBookSummarizer, articles: Articles, samples: int, limi
     words = articles.words.new_full((count * (samples + 1), limit), PAD)
     lengths = torch.zeros_like(words[:, 0])
     rows = torch.arange(len(words), device=words.device)
+    going = torch.ones_like(rows, dtype=torch.bool)
+    steps_between_looks = _steps_between_looks(words)
     for position in range(limit):
         p_attn = decoding.step()
         is_greedy = (rows % (samples + 1) == samples)[:, None]
         columns = torch.where(is_greedy, p_attn.top(1)[1], p_attn.draw())
-        words[rows, position] = written = decoding.words_of(columns)[:, 0]
-        lengths[rows] = position + 1
-        going_on = (written != EOS).nonzero()[:, 0]
-        if not len(going_on):
-            break
-        staying = going_on if len(going_on) < len(rows) else None
-        decoding.advance(going_on, columns[going_on, 0], p_attn.at(columns)[going_on, 0], staying)
-        rows = rows[going_on]
+        written = decoding.words_of(columns)[:, 0]
+        words[rows, position] = torch.where(going, written, PAD)
+        lengths[rows] += going
+        going = going & (written != EOS)
+        kept, staying = torch.arange(len(rows), device=rows.device), None
+        if (position + 1) % steps_between_looks == 0 and not going.all():
+            kept = staying = going.nonzero()[:, 0]
+            if not len(kept):
+                break
+        decoding.advance(kept, columns[kept, 0], p_attn.at(columns)[kept, 0], staying)
+        rows, going = rows[kept], going[kept]
     return Rollouts(words.view(count, samples + 1, limit), lengths.view(count, samples + 1))
+
+
+def _steps_between_looks(words: Tensor) -> int:
+    """To see which summaries have ended, the host has to wait for a GPU."""
+    return 1 if words.is_cpu else 16
 
 
 def policy_loss(

@@ -69,6 +69,7 @@ class ModelFlags(FairseqDataclass):
     coverage: bool = flag("let attention see its coverage, and add the coverage loss", False)
     no_pointer: bool = flag("switch copying off: a plain attention decoder", False)
     cbsum_bf16: bool = flag("compute matrix products in bfloat16", False)
+    cbsum_cuda_graphs: bool = flag("train with a compiled decoder loop in CUDA graphs", False)
     # The task fills in the rest, so that a checkpoint holds it.
     vocab_size: Optional[int] = flag(TASK_SIZE_HELP["vocab_size"])
     max_source_positions: Optional[int] = flag(TASK_SIZE_HELP["max_source_positions"])
@@ -106,4 +107,5 @@ def model_config(flags: Any) -> ModelConfig:
         pointer=not flags.no_pointer,
         coverage=flags.coverage,
         bf16=flags.cbsum_bf16,
+        cuda_graphs=getattr(flags, "cbsum_cuda_graphs", False),
     )

@@ -11,6 +11,7 @@ from omegaconf import II
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.nn.kernels.clipping import scale_and_clip
 from fairseq_cbsum.plugin.model_flags import flag, flag_name
 
 
@@ -32,6 +33,7 @@ class CbsumAdagrad(FairseqOptimizer):
                 raise CbsumError(f"{flag_name(name)} must be 0 or more, but is {value}")
         self._fused = all(param.is_cpu for param in params) or None
         self._optimizer = torch.optim.Adagrad(params, fused=self._fused, **self.optimizer_config)
+        self._scale = 1.0
 
     @property
     def optimizer_config(self) -> dict[str, Any]:
@@ -40,6 +42,19 @@ class CbsumAdagrad(FairseqOptimizer):
             "initial_accumulator_value": self.cfg.initial_accumulator,
             "weight_decay": self.cfg.weight_decay,
         }
+
+    def multiply_grads(self, c: Any) -> None:
+        """On a CPU this waits for the clipping that follows, and shares its pass over memory."""
+        if self._fused:
+            self._scale *= float(c)
+        else:
+            super().multiply_grads(c)
+
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Any:
+        if not self._fused:
+            return super().clip_grad_norm(max_norm, aggregate_norm_fn)
+        scale, self._scale = self._scale, 1.0
+        return scale_and_clip(self.params, scale, max_norm)
 
     def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: Any = None) -> None:
         # Whether the step is fused depends on this run's device, not on the checkpoint's.

@@ -40,6 +40,8 @@ def check_training(config: Any) -> None:
 def _check_on_cpu(config: Any) -> None:
     if config.common.fp16 or config.common.amp:
         raise CbsumError("--fp16 and --amp need a GPU; on a CPU use --cbsum-bf16")
+    if getattr(config.model, "cbsum_cuda_graphs", False):
+        raise CbsumError("--cbsum-cuda-graphs needs a GPU")
     processes = config.distributed_training
     if processes.distributed_world_size > 1 and processes.ddp_backend in ("pytorch_ddp", "c10d"):
         raise CbsumError("on a CPU, fairseq trains several processes with --ddp-backend legacy_ddp")

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum.nn.kernels import native, output
+from fairseq_cbsum.nn.kernels.clipping import scale_and_clip
 from fairseq_cbsum.nn.kernels.wide_rows import wide_draw, wide_topk
 from tiny import assert_equal_enough, assert_matches_reference, losses, make_model, make_texts
 
@@ -61,6 +62,17 @@ def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, t
         (layer.bias, exact.bias),
     ):
         assert_equal_enough(ours.grad, theirs.grad)
+
+
+@given(st.floats(0.01, 2), st.sampled_from([0, 0.5, 100]))
+def test_scale_and_clip_is_torchs_clipping_of_the_scaled_gradients(scale, max_norm):
+    ours, theirs = ([torch.zeros(3, 2), torch.zeros(4), torch.zeros(1)] for _ in range(2))
+    for first, second in zip(ours[:2], theirs, strict=False):
+        first.grad = torch.arange(first.numel()).view_as(first) - 2.5
+        second.grad = scale * first.grad
+    norm = torch.nn.utils.clip_grad_norm_(theirs, max_norm or math.inf)
+    torch.testing.assert_close(scale_and_clip(ours, scale, max_norm), norm)
+    torch.testing.assert_close([x.grad for x in ours[:2]], [x.grad for x in theirs[:2]])
 
 
 def test_the_papers_widths_equal_the_reference(kernels, device, use_threads):

@@ -71,6 +71,8 @@ class _Lstm(torch.autograd.Function):
         gradients = (d_states.contiguous(), d_h, d_c, d_gates, d_x)
         native.call("lstm_backward", *ctx.sizes, *sequences, native.pack(weight), *gradients)
         d_gates = d_gates.flatten(1, 2)
-        d_weight = d_gates.transpose(1, 2) @ read.flatten(1, 2)
+        # Faster than one batched product.
+        pairs = zip(read.flatten(1, 2), d_gates, strict=True)
+        d_weight = torch.stack([d.t() @ seen for seen, d in pairs])
         d_h, d_c = (d.view(batch, directions, hidden).sum(dim=1) for d in (d_h, d_c))
         return d_x.sum(dim=0), d_h, d_c, d_weight, d_gates.sum(dim=1), None, None

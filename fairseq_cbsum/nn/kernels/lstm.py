@@ -1,4 +1,4 @@
-"""LSTMs over padded batches, and one LSTM step."""
+"""LSTMs over padded batches."""
 
 import torch
 from torch import Tensor, nn
@@ -7,21 +7,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from fairseq_cbsum.nn.kernels import native
 from fairseq_cbsum.nn.kernels.fused_lstm import fused_lstm
-from fairseq_cbsum.nn.kernels.recurrent import RecurrentLinear
 from fairseq_cbsum.nn.precision import precise, without_autocast
-
-
-class RecurrentCell:
-    """The step of an ``nn.LSTMCell``, with its state in at least 32 bits."""
-
-    def __init__(self, cell: nn.LSTMCell) -> None:
-        weight = torch.cat([cell.weight_ih, cell.weight_hh], dim=1)
-        self._gates = RecurrentLinear(weight, cell.bias_ih + cell.bias_hh)
-
-    def __call__(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        i, f, g, o = self._gates(x, h).chunk(4, dim=1)
-        c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
-        return torch.sigmoid(o) * torch.tanh(c), c
 
 
 def run_lstm(

@@ -51,8 +51,9 @@ def panel() -> int:
 def pack(matrix: Tensor) -> Tensor:
     """From [..., k, n] to [..., panels, k, panel], the right operand of the kernels' products."""
     columns = panel()
-    padded: Tensor = torch.nn.functional.pad(matrix, (0, -matrix.size(-1) % columns))
-    return torch.unflatten(padded, -1, (-1, columns)).transpose(-2, -3).contiguous()
+    if missing := -matrix.size(-1) % columns:
+        matrix = torch.nn.functional.pad(matrix, (0, missing))
+    return torch.unflatten(matrix, -1, (-1, columns)).transpose(-2, -3).contiguous()
 
 
 def handles(*tensors: Tensor) -> bool:

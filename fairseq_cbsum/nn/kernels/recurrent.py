@@ -1,11 +1,13 @@
 """A linear layer that a loop applies at every step."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fairseq_cbsum.nn.kernels.deferred import defer
+from fairseq_cbsum.nn.kernels.product import Factor
 from fairseq_cbsum.nn.precision import precise, product_dtype
 
 
@@ -13,10 +15,14 @@ class _Ledger:
     """The layer's weights, and each step's input and output gradient."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        dtype = product_dtype(weight)
-        self.weight, self.bias = weight.detach().to(dtype), bias.detach().to(dtype)
-        self.transposed = self.weight.t().contiguous()
+        self.dtype = product_dtype(weight)
+        self._weight, self.bias = weight.detach().to(self.dtype), bias.detach().to(self.dtype)
+        self.forward = Factor(self._weight.t())
         self.entries: list[tuple[Tensor, Tensor]] = []
+
+    @cached_property
+    def backward(self) -> Factor:
+        return Factor(self._weight)
 
     def settle(self) -> tuple[Tensor, Tensor]:
         inputs, gradients = (torch.cat(column) for column in zip(*self.entries, strict=True))
@@ -27,18 +33,18 @@ class _Ledger:
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, token: Tensor, ledger: _Ledger, left: Tensor, right: Tensor) -> Tensor:
-        inputs = torch.cat([left, right], dim=1).to(ledger.weight.dtype)
+        inputs = torch.cat([left, right], dim=1).to(ledger.dtype)
         ctx.ledger, ctx.widths = ledger, (left.size(1), right.size(1))
         ctx.save_for_backward(inputs)
-        return precise(torch.addmm(ledger.bias, inputs, ledger.transposed))
+        return precise(ledger.forward.times(inputs, ledger.bias))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         ledger = ctx.ledger
-        gradient = gradient.to(ledger.weight.dtype)
+        gradient = gradient.to(ledger.dtype)
         if ctx.needs_input_grad[0]:
             ledger.entries.append((ctx.saved_tensors[0], gradient))
-        return None, None, *(gradient @ ledger.weight).split_with_sizes(ctx.widths, dim=1)
+        return None, None, *ledger.backward.times(gradient).split_with_sizes(ctx.widths, dim=1)
 
 
 class RecurrentLinear:

@@ -67,6 +67,15 @@ typedef struct {
 } LogitsBackward;
 
 typedef struct {
+    i64 rows, depth, columns;
+    i64 parts;         /* of the columns; at most one for each panel */
+    const float *a;    /* [rows, depth] */
+    const float *b;    /* packed [depth, columns] */
+    const float *bias; /* [columns], or NULL */
+    float *c;          /* [rows, columns] */
+} Multiply;
+
+typedef struct {
     i64 directions, groups, batch, length, inputs, hidden;
     const i64 *lengths, *order; /* `order` lists the rows from the longest to the shortest */
     const float *h, *c;         /* [batch, hidden], the first state of each direction */
@@ -98,7 +107,7 @@ typedef int (*Task)(const void *call, i64 index);
 
 typedef struct {
     int panel;
-    Task attend, attend_backward, logits, logits_backward, lstm, lstm_backward;
+    Task attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply;
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

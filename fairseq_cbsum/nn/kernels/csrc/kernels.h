@@ -6,6 +6,9 @@
 
 #include "attention.h"
 #include "lstm.h"
+#include "multiply.h"
 #include "vocabulary.h"
 
-const Kernels KERNELS = {PANEL, attend, attend_backward, logits, logits_backward, lstm, lstm_backward};
+const Kernels KERNELS = {
+    PANEL, attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply,
+};

@@ -51,7 +51,7 @@ static int lstm(const void *arguments, i64 task) {
                 memcpy(call->read + (g.direction * saved + at) * (E + H), read + k * (E + H),
                        (E + H) * sizeof(float));
         }
-        product(n, E + H, 4 * H, read, weight, sums);
+        product(n, E + H, 4 * H, read, weight, sums, 4 * H);
         for (i64 k = 0; k < n; k++) {
             const i64 row = g.order[k * g.stride], at = place(s, g, row, step);
             float *z = sums + k * 4 * H, *h = read + k * (E + H) + E;
@@ -112,7 +112,7 @@ static int lstm_backward(const void *arguments, i64 task) {
             });
             memcpy(call->d_gates + (saved + at) * 4 * H, d_z, 4 * H * sizeof(float));
         }
-        product(n, 4 * H, E + H, d_sums, weight, d_read);
+        product(n, 4 * H, E + H, d_sums, weight, d_read, E + H);
         for (i64 k = 0; k < n; k++) {
             const i64 row = g.order[k * g.stride];
             const float *d = d_read + k * (E + H);

@@ -60,12 +60,13 @@ static __attribute__((noinline)) void tile(i64 rows, Left left, const float *b, 
 }
 
 /* c = a b, for a few dense rows of a and a packed b. Each panel of b is read from memory once. */
-static void product(i64 rows, i64 depth, i64 columns, const float *a, const float *b, float *c) {
+static void product(i64 rows, i64 depth, i64 columns, const float *a, const float *b, float *c,
+                    i64 c_row) {
     const i64 tiles = (rows + TILE - 1) / TILE;
     for (i64 j = 0; j < columns; j += PANEL)
         for (i64 t = 0; t < tiles; t++) {
             const i64 i = rows * t / tiles, end = rows * (t + 1) / tiles;
             const Left left = {a + i * depth, depth, 1, depth, 1, 0};
-            tile(end - i, left, b + j * depth, c + i * columns + j, columns, columns - j, 0);
+            tile(end - i, left, b + j * depth, c + i * c_row + j, c_row, columns - j, 0);
         }
 }
