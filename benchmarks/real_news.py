@@ -34,7 +34,7 @@ DECODING = {
 # Learning rate and lambda.
 TRIALS = [("1e-4", "0.9984"), ("3e-4", "0.9984"), ("1e-3", "0.9984"), ("3e-4", "0.95")]
 CONVERGED = "--coverage --finetune-from-model converged/checkpoint_last.pt"
-RL_UPDATES = 500
+TRIAL_UPDATES, RL_UPDATES = 60, 300
 
 Figures = dict[str, Any]
 
@@ -114,7 +114,7 @@ def tune() -> Figures:
     trials = {"start": {"valid6": decode("converged", "valid6", "paper")}}
     for lr, share in TRIALS:
         name = f"trial-{lr}-{share}"
-        training = _reinforce(name, f"--lr {lr} --rl-lambda {share}", 100)
+        training = _reinforce(name, f"--lr {lr} --rl-lambda {share}", TRIAL_UPDATES)
         trials[name] = {"training": training, "valid6": decode(name, "valid6", "paper")}
     return trials
 

@@ -125,13 +125,13 @@ def plain_reference(arena: Arena, batches: Batches) -> Figures:
 
 
 def _sweep(contestant: Contestant) -> dict[int, float]:
-    """Seconds an article at growing batch sizes, until they are clearly past their best."""
+    """Seconds an article at growing batch sizes, until a size of 16 or more is no gain."""
     _decode(contestant, 1)
     sweep: dict[int, float] = {}
     size = 1
     while size <= MOST_DECODED:
         sweep[size] = round(_decode(contestant, size), 4)
-        if size >= 8 and sweep[size] > 1.1 * min(sweep.values()):
+        if size >= 16 and sweep[size] > min(sweep.values()):
             break
         size *= 2
     return sweep
@@ -172,7 +172,7 @@ def _show(part: str, figures: Figures) -> None:
         print(f"  {name:<18}{seconds}, {rest}")
     for name, ratio in figures["ratios"].items():
         verdict = "met" if ratio["met"] else "MISSED"
-        print(f"  {name:<42}{ratio['ratio']:8.2f}  target {ratio['target']}: {verdict}")
+        print(f"  {name:<42}{ratio['ratio']:8.3f}  target {ratio['target']}: {verdict}")
     for name in figures.keys() - {"systems", "ratios"}:
         print(f"  {name}: {figures[name]}")
     sys.stdout.flush()

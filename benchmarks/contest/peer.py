@@ -61,6 +61,7 @@ def serve_decoding(channel: Channel) -> None:
     path = Path(settings["folder"], f"peer-{settings['width']}_step_1.pt")
     saved = torch.load(path)
     saved["model"] |= {f"generator.{name}": x for name, x in saved["generator"].items()}
+    saved["generator"] = {}
     torch.save(saved, path)
     flags = f"-beam_size 4 -min_length {settings['words']} -max_length {settings['words']}"
     flags += " -max_length_ratio 0" + " -gpu 0" * (settings["device"] == "cuda")

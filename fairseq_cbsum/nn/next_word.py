@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from fairseq_cbsum.nn.embedding import in_vocabulary
-from fairseq_cbsum.nn.kernels.output import Logits
+from fairseq_cbsum.nn.kernels.softmax import Logits
 from fairseq_cbsum.nn.kernels.wide_rows import wide_draw, wide_topk
 from fairseq_cbsum.symbols import PAD
 
@@ -59,6 +59,7 @@ class NextWord:
     logits: Tensor  # [R, V]; -inf for words that have a copy slot
     shift: Tensor  # [R, 1]; log P_attn = logits + shift
     slots: Tensor  # [R, S], log P_attn; -inf at positions that are no slot
+    bounds: Tensor | None = None  # on blocks of the logits, which speed up ``top``
 
     @classmethod
     def mix(
@@ -75,7 +76,7 @@ class NextWord:
         copied = logsigmoid(-gate_logit)[:, None] + on_word.log_()
         mixed = torch.logaddexp(generated, copied).masked_fill_(~slots.is_slot, -math.inf)
         logits.scatter_add_(1, ids, torch.zeros_like(mixed).masked_fill_(known, -math.inf))
-        return cls(logits, shift, mixed)
+        return cls(logits, shift, mixed, vocabulary.bounds)
 
     @classmethod
     def mean(cls, members: Sequence["NextWord"]) -> "NextWord":
@@ -106,6 +107,8 @@ class NextWord:
     def penalise(self, columns: Tensor, penalty: float = math.inf) -> None:
         """Subtract ``penalty`` from the log-probabilities of ``columns`` [R, M]."""
         is_slot, ids, positions = self._split(columns)
+        if penalty < 0:
+            self.bounds = None
         change = self.slots.new_full(columns.shape, -penalty)
         self.logits.scatter_add_(1, ids, change.masked_fill(is_slot, 0))
         self.slots.scatter_add_(1, positions, change.masked_fill(~is_slot, 0))
@@ -113,7 +116,7 @@ class NextWord:
     def top(self, k: int) -> tuple[Tensor, Tensor]:
         """The log-probabilities and columns of each row's ``k`` best words, best first."""
         vocab_size, length = self.logits.size(1), self.slots.size(1)
-        generated, ids = wide_topk(self.logits, min(k, vocab_size))
+        generated, ids = wide_topk(self.logits, min(k, vocab_size), self.bounds)
         copied, positions = wide_topk(self.slots, min(k, length))
         both = torch.cat([generated + self.shift, copied], dim=1)
         log_probs, best = both.topk(min(k, both.size(1)))

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fairseq_cbsum.nn.kernels import native, output
@@ -24,6 +24,20 @@ def test_wide_topk_is_topk(width, k, transposed, seed):
     values = values.t().contiguous().t() if transposed else values
     best, columns = wide_topk(values, min(k, width))
     assert torch.equal(best, values.topk(min(k, width)).values)
+    assert torch.equal(values.gather(1, columns)[best.isfinite()], best[best.isfinite()])
+
+
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(1, 2000), st.integers(1, 40), st.integers(1, 40), st.floats(0, 1))
+def test_topk_by_bounds_is_topk_after_logits_were_lowered(kernels, words, rows, k, share):
+    torch.manual_seed(words)
+    with torch.no_grad():
+        values, _, bounds = output.vocabulary_logits(
+            torch.randn(rows, 3), torch.nn.Linear(3, words)
+        )
+    values[(torch.rand(rows, words) < share) & (values > values.median() - share)] = -math.inf
+    best, columns = wide_topk(values, min(k, words), bounds)
+    assert torch.equal(best, values.topk(min(k, words)).values)
     assert torch.equal(values.gather(1, columns)[best.isfinite()], best[best.isfinite()])
 
 

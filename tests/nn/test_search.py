@@ -56,7 +56,7 @@ def test_beams_equal_the_references(
 ):
     model = make_model(seed, vocab_size=vocab_size, pointer=pointer, coverage=coverage)
     exact = copy.deepcopy(favour(model, EOS, math.log(vocab_size) - 1)).double()
-    articles = make_texts(seed, [9, 1, 14], vocab_size)
+    articles = make_texts(seed, [9, 1, 14, 5], vocab_size)
     options = {"beam": beam, "min_len": min_len, "no_repeat_ngram_size": no_repeat}
     for article, found in zip(articles, decode(model.to(device), articles, **options), strict=True):
         expected = reference.beam_search(exact, article, beam, min_len, 8, no_repeat)

@@ -66,12 +66,13 @@ class _Attend(torch.autograd.Function):
         articles: Tensor,
         query: Tensor,
         coverage: Tensor | None,
+        group: int,
     ) -> tuple[Tensor, Tensor, Tensor]:
         rows, (_, length, width) = len(articles), ledger.states.shape
         attention, log_attention = query.new_empty(rows, length), query.new_empty(rows, length)
         context = query.new_empty(rows, width)
         inputs = (*ledger.arguments(), rows, articles, query, coverage)
-        native.call("attend", *inputs, attention, log_attention, context)
+        native.call("attend", *inputs, attention, log_attention, context, group)
         ctx.ledger = ledger
         ctx.save_for_backward(articles, query, coverage, attention)
         return attention, log_attention, context
@@ -86,7 +87,7 @@ class _Attend(torch.autograd.Function):
         outputs = (d_query, d_coverage, *ledger.gradients())
         native.call("attend_backward", *inputs, d_attention, d_log_attention, d_context, *outputs)
         ledger.looks += ((articles, attention.detach(), d_context),)
-        return None, None, None, d_query, None if coverage is None else d_coverage
+        return None, None, None, d_query, None if coverage is None else d_coverage, None
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ class _FusedMemory:
     def attend(self, query: Tensor, coverage: Tensor | None) -> Attended:
         n, group, _ = query.shape
         articles = self.articles[:n] if group == 1 else self.articles[:n].repeat_interleave(group)
-        return Attended(*_Attend.apply(self.token, self.ledger, articles, query, coverage))
+        # One thread takes all rows of an article, unless that would leave others idle.
+        group = group if n >= 4 * torch.get_num_threads() else 1
+        return Attended(*_Attend.apply(self.token, self.ledger, articles, query, coverage, group))
 
     def select(self, articles: Tensor) -> "_FusedMemory":
         return replace(self, articles=self.articles[articles])

@@ -5,16 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn.kernels.softmax import LayerGradients, softmax
+from fairseq_cbsum.nn.kernels.softmax import LayerGradients, Logits, softmax
 from fairseq_cbsum.nn.precision import LOG_ZERO, precise, product_dtype, without_autocast
 
 # About the most logits that exist at one time.
 _CHUNK = 16_000_000
-
-
-class Logits(NamedTuple):
-    logits: Tensor  # [R, V]
-    log_sum: Tensor  # [R]; log-probabilities are the logits less this
 
 
 class Mixture(NamedTuple):
@@ -31,8 +26,7 @@ class Likelihood(NamedTuple):
 
 def vocabulary_logits(features: Tensor, layer: nn.Linear) -> Logits:
     """``layer(features)`` for decoding."""
-    result = softmax(*_operands(features, layer), for_gradient=False)
-    return Logits(result.logits(), result.log_sum)
+    return softmax(*_operands(features, layer), for_gradient=False).logits()
 
 
 def likelihood(

@@ -8,7 +8,7 @@ from torch import Tensor
 from fairseq_cbsum.nn.kernels import native
 
 # With more rows than this, torch's own product is as fast.
-_FEW_ROWS = 64
+_FEW_ROWS = 256
 
 
 class Factor:

@@ -1,7 +1,7 @@
 """The softmax of a wide linear layer for some rows, and its gradients: by torch, or in C."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from fairseq_cbsum.nn.kernels import native
 from fairseq_cbsum.nn.precision import precise
 
 # The words whose weights and logits the C kernels keep in the cache at one time.
-_BLOCK = 192
+BLOCK = 192
 
 
 @dataclass
@@ -22,11 +22,17 @@ class LayerGradients:
     is_empty: bool = True
 
 
+class Logits(NamedTuple):
+    logits: Tensor  # [R, V]
+    log_sum: Tensor  # [R]; log-probabilities are the logits less this
+    bounds: Tensor | None = None  # [R, blocks], each block's largest, laid out as the logits are
+
+
 class Softmax(Protocol):
     log_sum: Tensor  # [R]; log-probabilities are the logits less this
 
-    def logits(self) -> Tensor:
-        """[R, V], if it was not made ``for_gradient``."""
+    def logits(self) -> Logits:
+        """Only if it was not made ``for_gradient``."""
 
     def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
         """Once only: add the layer's gradient of ``scale @ log_sum``, and return the features'."""
@@ -45,8 +51,8 @@ class _TorchSoftmax:
         self._logits = precise(torch.addmm(bias, features, weight.t()))
         self.log_sum = self._logits.logsumexp(dim=1)
 
-    def logits(self) -> Tensor:
-        return self._logits
+    def logits(self) -> Logits:
+        return Logits(self._logits, self.log_sum)
 
     def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
         if sums.is_empty:
@@ -69,20 +75,21 @@ class _FusedSoftmax:
         self._features, (words, width) = features, weight.shape
         packed = native.pack(features.t())
         panels, _, panel = packed.shape
-        blocks, rows = -(-words // _BLOCK), panels * panel
-        self._table = features.new_empty(blocks * _BLOCK, rows)
+        blocks, rows = -(-words // BLOCK), panels * panel
+        self._table = features.new_empty(blocks * BLOCK, rows)
         # The backward pass wants each panel's words side by side; the search wants a plain matrix.
-        strides = (_BLOCK * panel, panel) if for_gradient else (panel, rows)
-        table = (self._table, _BLOCK * rows, *strides)
-        self._vocabulary = (weight, words, width, _BLOCK, panels, *table)
+        strides = (BLOCK * panel, panel) if for_gradient else (panel, rows)
+        table = (self._table, BLOCK * rows, *strides)
+        self._vocabulary = (weight, words, width, BLOCK, panels, *table)
         self._words = words
         self._largest, total = features.new_empty(2, blocks, rows)
         native.call("logits", *self._vocabulary, bias, packed, for_gradient, self._largest, total)
         self._log_sum = (self._largest + total.log_()).logsumexp(dim=0)
         self.log_sum = self._log_sum[: len(features)]
 
-    def logits(self) -> Tensor:
-        return self._table[: self._words, : len(self._features)].t()
+    def logits(self) -> Logits:
+        logits, bounds = (x.t()[: len(self._features)] for x in (self._table, self._largest))
+        return Logits(logits[:, : self._words], self.log_sum, bounds)
 
     def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
         (count, width), rows = self._features.shape, len(self._log_sum)

@@ -9,11 +9,23 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.nn.kernels import native, softmax
+
 _BLOCK = 128
+_MOST_BY_INSERTION = 32
 
 
-def wide_topk(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """``values.topk(k, dim=1)``."""
+def wide_topk(values: Tensor, k: int, bounds: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """``values.topk(k, dim=1)``, with any column for a value of -inf.
+
+    ``bounds`` are those of ``Logits``. They still hold after values have been lowered.
+    """
+    if bounds is not None and k <= _MOST_BY_INSERTION:
+        (rows, words), best = values.shape, values.new_empty(len(values), k)
+        columns = torch.empty(rows, k, dtype=torch.long)
+        sizes = (words, softmax.BLOCK, values.stride(1), rows, k)
+        native.call("top", values.data_ptr(), bounds.data_ptr(), *sizes, best, columns)
+        return best, columns
     if values.size(1) < 4 * k * _BLOCK:
         return values.topk(k, dim=1)
     blocks = _by_block(values, torch.amax).topk(k, dim=1).indices

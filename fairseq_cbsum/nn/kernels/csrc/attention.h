@@ -54,15 +54,8 @@ INLINE void add_states(int count, i64 i, Row r, const float *a, float *context) 
     });
 }
 
-/* One task for each row. */
-static int attend(const void *arguments, i64 row) {
-    const Attend *call = arguments;
-    const Look *look = &call->look;
-    const Row r = row_of(look, row);
-    const i64 n = look->lengths[look->article[row]];
-    float *a = look->attention + row * look->length, *e = call->log_attention + row * look->length;
-    IN_GROUPS(i, n, score, r, e);
-
+/* Turns the first n of `length` scores e into their log-softmax, and a into their softmax. */
+INLINE void normalise(float *e, float *a, i64 n, i64 length) {
     float largest = -INFINITY;
     for (i64 i = 0; i < n; i++) largest = e[i] > largest ? e[i] : largest;
     Vector sum = {0};
@@ -73,10 +66,31 @@ static int attend(const void *arguments, i64 row) {
     });
     const float total = sum_lanes(sum), log_total = logf(total);
     for (i64 i = 0; i < n; i++) a[i] /= total, e[i] = (e[i] - largest) - log_total;
-    for (i64 i = n; i < look->length; i++) a[i] = 0, e[i] = LOG_ZERO;
+    for (i64 i = n; i < length; i++) a[i] = 0, e[i] = LOG_ZERO;
+}
 
-    float *context = memset(call->context + row * r.state_width, 0, r.state_width * sizeof(float));
-    IN_GROUPS(i, n, add_states, r, a, context);
+INLINE void score_rows(int count, i64 i, const Attend *call, i64 first) {
+    for (i64 row = first; row < first + call->group; row++)
+        score(count, i, row_of(&call->look, row), call->log_attention + row * call->look.length);
+}
+
+INLINE void add_states_to_rows(int count, i64 i, const Attend *call, i64 first) {
+    const Look *look = &call->look;
+    for (i64 row = first; row < first + call->group; row++)
+        add_states(count, i, row_of(look, row), look->attention + row * look->length,
+                   call->context + row * look->state_width);
+}
+
+/* One task for each group of rows. They read each position while it is in the cache. */
+static int attend(const void *arguments, i64 group) {
+    const Attend call = *(const Attend *)arguments;
+    const Look *look = &call.look;
+    const i64 first = group * call.group, n = look->lengths[look->article[first]];
+    IN_GROUPS(i, n, score_rows, &call, first);
+    for (i64 at = first * look->length; at < (first + call.group) * look->length; at += look->length)
+        normalise(call.log_attention + at, look->attention + at, n, look->length);
+    memset(call.context + first * look->state_width, 0, call.group * look->state_width * sizeof(float));
+    IN_GROUPS(i, n, add_states_to_rows, &call, first);
     return 0;
 }
 

@@ -31,6 +31,7 @@ typedef struct {
 typedef struct {
     Look look;
     float *log_attention, *context;
+    i64 group; /* this many neighbouring rows have the same article */
 } Attend;
 
 typedef struct {
@@ -65,6 +66,14 @@ typedef struct {
     float *d_weight, *d_bias;
     float *d_features; /* `parts` times packed [width, rows], zero on entry */
 } LogitsBackward;
+
+typedef struct {
+    const float *values; /* [words, stride], of which the first `rows` columns count */
+    const float *bounds; /* [blocks, stride] */
+    i64 words, block, stride, rows, k;
+    float *best; /* [rows, k] */
+    i64 *columns;
+} Top;
 
 typedef struct {
     i64 rows, depth, columns;
@@ -107,7 +116,7 @@ typedef int (*Task)(const void *call, i64 index);
 
 typedef struct {
     int panel;
-    Task attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply;
+    Task attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply, top;
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

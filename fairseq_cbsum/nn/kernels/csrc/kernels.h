@@ -7,8 +7,9 @@
 #include "attention.h"
 #include "lstm.h"
 #include "multiply.h"
+#include "top.h"
 #include "vocabulary.h"
 
 const Kernels KERNELS = {
-    PANEL, attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply,
+    PANEL, attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply, top,
 };
