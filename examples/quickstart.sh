@@ -21,6 +21,8 @@ find_splits() {
   fi
 }
 show() { (set -x; "$@"); }
+# Keeps all of fairseq's log in a file, and shows the command, its progress and its errors.
+keep_log() { tee "$1" | grep --line-buffered -E '^\+|train_inner|WARNING|[Ee]rror'; }
 
 [ -z "$corpus" ] || { find_splits; shift; }
 . "$root/scripts/environment.sh"
@@ -39,8 +41,8 @@ if [ -z "$corpus" ]; then
   # The vocabulary holds the templates' words and no names, so every name has to be copied.
   show fairseq-train "$run/data" "${plugin[@]}" --arch cbsum_small --vocab-size 160 --coverage \
     --criterion cbsum_xe --gamma 2/3 --optimizer adam --lr 3e-3 --clip-norm 2 --batch-size 32 \
-    --max-update 300 --no-epoch-checkpoints --log-format simple --log-interval 50 \
-    --save-dir "$run/model" 2>&1 | tee "$run/train.log" | grep -E '^\+|train_inner|\| valid \||[Ee]rror'
+    --max-update 500 --no-epoch-checkpoints --log-format simple --log-interval 100 \
+    --save-dir "$run/model" 2>&1 | keep_log "$run/train.log"
   decoding=(--beam 4 --max-len-b 40)
 else
   name=$(basename "$(cd "$corpus" && pwd)")
@@ -54,7 +56,7 @@ else
 fi
 
 show fairseq-generate "$run/data" "${plugin[@]}" --path "$model" "${decoding[@]}" \
-  --batch-size 32 --scoring rouge >"$run/test.out"
+  --batch-size 32 --scoring rouge 2>&1 >"$run/test.out" | keep_log "$run/test.log"
 
 for id in 0 1 2; do
   echo
