@@ -14,7 +14,12 @@ cp -r fairseq_cbsum tests examples pyproject.toml "$copy"
 cd "$copy"
 kernels=fairseq_cbsum/nn/kernels
 rm -f $kernels/_native*.so
-gcc -shared -fPIC -O1 -g -std=gnu11 -fsanitize=address,undefined -fno-sanitize-recover=all \
+# A CPU without AVX-512 still checks those kernels' 16-lane code, in narrower instructions.
+if ! grep -q avx512f /proc/cpuinfo; then
+  sed -i -e 's/avx512f,//' -e '/define VECTOR_M/d' $kernels/csrc/avx512.c
+  sed -i 's/"avx512f"/"avx2"/' $kernels/csrc/native.c
+fi
+gcc -shared -fPIC -O1 -g -Wno-psabi -std=gnu11 -fsanitize=address,undefined -fno-sanitize-recover=all \
   $kernels/csrc/*.c -o $kernels/_native.so -lm
 
 # Python is not built with the sanitizer, so its runtime has to be loaded first.
