@@ -31,8 +31,15 @@ DECODING = {
     "paper": "--beam 4 --min-len 35 --max-len-b 120",
     "blocked": "--beam 4 --min-len 40 --max-len-b 120 --no-repeat-ngram-size 3",
 }
-# Learning rate and lambda.
-TRIALS = [("1e-4", "0.9984"), ("3e-4", "0.9984"), ("1e-3", "0.9984"), ("3e-4", "0.95")]
+TRIALS = {
+    f"trial-{lr}-{share}-{length}": f"--lr {lr} --rl-lambda {share} --rl-length {length}"
+    for lr, share, length in [
+        ("1e-4", "0.9984", "sample"),
+        ("3e-4", "0.9984", "sample"),
+        ("3e-4", "0.9984", "greedy"),
+        ("1e-3", "0.9984", "greedy"),
+    ]
+}
 CONVERGED = "--coverage --finetune-from-model converged/checkpoint_last.pt"
 TRIAL_UPDATES, RL_UPDATES = 60, 300
 
@@ -112,9 +119,8 @@ def converge() -> Figures:
 def tune() -> Figures:
     converge()
     trials = {"start": {"valid6": decode("converged", "valid6", "paper")}}
-    for lr, share in TRIALS:
-        name = f"trial-{lr}-{share}"
-        training = _reinforce(name, f"--lr {lr} --rl-lambda {share}", TRIAL_UPDATES)
+    for name, flags in TRIALS.items():
+        training = _reinforce(name, flags, TRIAL_UPDATES)
         trials[name] = {"training": training, "valid6": decode(name, "valid6", "paper")}
     return trials
 
@@ -122,8 +128,8 @@ def tune() -> Figures:
 def reinforcement() -> Figures:
     """RL with the best trial's settings, against as much time on more cross-entropy."""
     trials = tune()
-    lr, share = max(TRIALS, key=lambda t: trials[f"trial-{t[0]}-{t[1]}"]["valid6"]["rougeL"])
-    rl = _reinforce("rl", f"--lr {lr} --rl-lambda {share}", RL_UPDATES)
+    best = max(TRIALS, key=lambda name: trials[name]["valid6"]["rougeL"])
+    rl = _reinforce("rl", TRIALS[best], RL_UPDATES)
     updates = math.ceil(3000 * rl["cpu_minutes"] / converge()["cpu_minutes"] * 1.1)
     flags = f"--criterion cbsum_xe --lr 3e-4 {DECAY.format(warmup=50, updates=updates)}"
     more = train("more-xe", f"{CONVERGED} --seed 3 {flags} --max-update {updates}")

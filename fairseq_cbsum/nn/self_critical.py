@@ -80,19 +80,32 @@ def _steps_between_looks(words: Tensor) -> int:
 
 
 def policy_loss(
-    model: ClosedBookSummarizer, articles: Articles, rollouts: Rollouts, rewards: Tensor
+    model: ClosedBookSummarizer,
+    articles: Articles,
+    rollouts: Rollouts,
+    rewards: Tensor,
+    by_greedy_length: bool = False,
 ) -> Tensor:
-    """L_RL = (1/T) sum_t (r(greedy) - r(sample)) log P_attn(sample_t), the mean over K samples."""
+    """L_RL = (1/T) sum_t (r(greedy) - r(sample)) log P_attn(sample_t), the mean over K samples.
+
+    T is the sample's length, or else the greedy summary's, which no sample can influence.
+    """
     count, samples = rewards[:, :-1].shape
     owners = torch.arange(count, device=rewards.device).repeat_interleave(samples)
     lengths = rollouts.lengths[:, :-1].flatten()
     summaries = Summaries.with_lengths(rollouts.words[:, :-1].flatten(0, 1), lengths, owners)
-    weights = (rewards[:, -1:] - rewards[:, :-1]).flatten() / (lengths * samples)
+    T = rollouts.lengths[:, -1:] if by_greedy_length else rollouts.lengths[:, :-1]
+    weights = ((rewards[:, -1:] - rewards[:, :-1]) / (T * samples)).flatten()
     return model.force_pointer(articles, summaries, weights[summaries.row]).likelihood.weighted_sum
 
 
 def self_critical(
-    model: ClosedBookSummarizer, articles: Articles, reward: Reward, samples: int, limit: int
+    model: ClosedBookSummarizer,
+    articles: Articles,
+    reward: Reward,
+    samples: int,
+    limit: int,
+    by_greedy_length: bool = False,
 ) -> SelfCritical:
     """Roll out the pointer decoder, without dropout, for at most ``limit`` words."""
     with without_dropout(model):
@@ -100,4 +113,5 @@ def self_critical(
         owners = [article for article in range(len(articles.words)) for _ in range(samples + 1)]
         found = articles.encoded.h.new_tensor(reward(owners, rollouts.texts()))
         rewards = found.view_as(rollouts.lengths)
-        return SelfCritical(policy_loss(model, articles, rollouts, rewards), rewards, rollouts)
+        loss = policy_loss(model, articles, rollouts, rewards, by_greedy_length)
+        return SelfCritical(loss, rewards, rollouts)

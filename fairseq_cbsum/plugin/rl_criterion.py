@@ -34,6 +34,7 @@ class ReinforcementFlags(CrossEntropyFlags):
     rl_lambda: str = flag("share of the self-critical loss, from 0 to 1", "0.9984")
     rl_reward: str = flag("rouge-l, rouge-1, rouge-2, module:function, or a*X+b*Y", "rouge-l")
     rl_samples: int = flag("samples for each article", 1)
+    rl_length: str = flag("whose length divides the loss: sample or greedy", "sample")
 
 
 @register_criterion("cbsum_rl", dataclass=ReinforcementFlags)
@@ -42,6 +43,9 @@ class CbsumReinforcement(CbsumCrossEntropy):
         super().__init__(cfg, task)
         if cfg.rl_samples < 1:
             raise CbsumError(f"--rl-samples must be at least 1, but is {cfg.rl_samples}")
+        if cfg.rl_length not in ("sample", "greedy"):
+            raise CbsumError(f"--rl-length must be sample or greedy, but is {cfg.rl_length}")
+        self._by_greedy_length = cfg.rl_length == "greedy"
         self.share, self.samples = parse_share("--rl-lambda", cfg.rl_lambda), cfg.rl_samples
         self.formula = RewardFormula(cfg.rl_reward)
         self._watch = CollapseWatch(cfg.rl_reward)
@@ -58,7 +62,14 @@ class CbsumReinforcement(CbsumCrossEntropy):
             with without_dropout(summarizer):
                 articles = summarizer.encode(sample["net_input"]["src_tokens"])
             reward = partial(self.rewards, sample)
-            rl = self_critical(summarizer, articles, reward, self.samples, self.task.cuts.target)
+            rl = self_critical(
+                summarizer,
+                articles,
+                reward,
+                self.samples,
+                self.task.cuts.target,
+                self._by_greedy_length,
+            )
             return cross_entropy(summarizer, articles, sample["cut_target"], self.settings), rl
 
         xe, rl = model(objective)

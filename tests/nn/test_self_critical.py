@@ -48,24 +48,31 @@ def greedy(model):
     return words[1:]
 
 
-def exact_gradient(model):
+def exact_gradient(model, by_greedy_length=False):
     """The gradient of -E[(r(y) - r(greedy)) / T(y)], with the greedy reward held fixed."""
     exact = copy.deepcopy(model).double()
-    p, baseline = probabilities(exact), reward_of(greedy(exact))
+    p, best = probabilities(exact), greedy(exact)
     assert p.sum().item() == pytest.approx(1)
-    gains = torch.tensor([(reward_of(words) - baseline) / len(words) for words in SUMMARIES])
+    gains = torch.tensor(
+        [
+            (reward_of(words) - reward_of(best)) / len(best if by_greedy_length else words)
+            for words in SUMMARIES
+        ]
+    )
     return torch.autograd.grad(-(p * gains).sum(), list(exact.parameters()))
 
 
-def test_the_estimators_mean_over_every_summary_is_the_exact_gradient(kernels):
+@pytest.mark.parametrize("by_greedy_length", [False, True])
+def test_the_estimators_mean_over_every_summary_is_the_exact_gradient(by_greedy_length):
     model = small_model()
-    best, expected = greedy(model), exact_gradient(model)
+    best, expected = greedy(model), exact_gradient(model, by_greedy_length)
     for words, p in zip(SUMMARIES, probabilities(model).tolist(), strict=True):
         # What follows the end of a summary is noise here, and must not count.
         rows = torch.tensor([[[*text, 4, 9][:LIMIT] for text in (words, best)]])
         rollouts = Rollouts(rows, torch.tensor([[len(words), len(best)]]))
         rewards = torch.tensor([[reward_of(words), reward_of(best)]])
-        (p * policy_loss(model, model.encode(padded([ARTICLE])), rollouts, rewards)).backward()
+        articles = model.encode(padded([ARTICLE]))
+        (p * policy_loss(model, articles, rollouts, rewards, by_greedy_length)).backward()
     for (name, weight), wanted in zip(model.named_parameters(), expected, strict=True):
         assert_equal_enough(weight.grad, wanted, name)
 

@@ -86,7 +86,14 @@ def test_a_useless_reward_stops_the_run(data, tmp_path, body, words):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--rl-lambda 2", "--rl-samples 0", "--rl-reward bleu", "--rl-reward no.module:f"]
+    "flags",
+    [
+        "--rl-lambda 2",
+        "--rl-samples 0",
+        "--rl-length mean",
+        "--rl-reward bleu",
+        "--rl-reward no.module:f",
+    ],
 )
 def test_impossible_flags(data, tmp_path, flags):
     assert flags.split()[0] in train(data, tmp_path, f"{RL} {flags}").refusal()
