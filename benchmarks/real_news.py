@@ -41,7 +41,13 @@ TRIALS = {
     ]
 }
 CONVERGED = "--coverage --finetune-from-model converged/checkpoint_last.pt"
-TRIAL_UPDATES, RL_UPDATES = 60, 300
+TRIAL_UPDATES, RL_UPDATES = 60, 220
+# Whole runs, with what the short trials have shown: a warm-up, and less noise in each update.
+CANDIDATES = {
+    f"rl-{share}": f"--rl-lambda {share} --rl-length greedy --rl-samples 4 --lr 5e-4 "
+    + DECAY.format(warmup=20, updates=RL_UPDATES)
+    for share in ("0.9984", "0.98")
+}
 
 Figures = dict[str, Any]
 
@@ -119,23 +125,24 @@ def converge() -> Figures:
 def tune() -> Figures:
     converge()
     trials = {"start": {"valid6": decode("converged", "valid6", "paper")}}
-    for name, flags in TRIALS.items():
-        training = _reinforce(name, flags, TRIAL_UPDATES)
-        trials[name] = {"training": training, "valid6": decode(name, "valid6", "paper")}
+    for runs, updates in ((TRIALS, TRIAL_UPDATES), (CANDIDATES, RL_UPDATES)):
+        for name, flags in runs.items():
+            training = _reinforce(name, flags, updates)
+            trials[name] = {"training": training, "valid6": decode(name, "valid6", "paper")}
     return trials
 
 
 def reinforcement() -> Figures:
-    """RL with the best trial's settings, against as much time on more cross-entropy."""
+    """The best candidate, against as much time on more cross-entropy."""
     trials = tune()
-    best = max(TRIALS, key=lambda name: trials[name]["valid6"]["rougeL"])
-    rl = _reinforce("rl", TRIALS[best], RL_UPDATES)
+    best = max(CANDIDATES, key=lambda name: trials[name]["valid6"]["rougeL"])
+    rl = trials[best]["training"]
     updates = math.ceil(3000 * rl["cpu_minutes"] / converge()["cpu_minutes"] * 1.1)
     flags = f"--criterion cbsum_xe --lr 3e-4 {DECAY.format(warmup=50, updates=updates)}"
     more = train("more-xe", f"{CONVERGED} --seed 3 {flags} --max-update {updates}")
-    figures: Figures = {"training": {"rl": rl, "more-xe": more}}
+    figures: Figures = {"training": {best: rl, "more-xe": more}}
     for flags in DECODING:
-        found = {model: decode(model, "valid", flags) for model in ("more-xe", "rl")}
+        found = {model: decode(model, "valid", flags) for model in ("more-xe", best)}
         systems = " ".join(f"{model}={model}-valid-{flags}.log" for model in found)
         run(f"compare-{flags}", f"cbsum compare valid.jsonl {systems} --format json")
         figures[flags] = found | {"test": json.loads(Path(f"compare-{flags}.log").read_text())}
