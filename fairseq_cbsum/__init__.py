@@ -11,9 +11,12 @@ from typing import Any
 from fairseq_cbsum.errors import CbsumError
 
 __version__ = "0.1.0"
-__all__ = ["CbsumError", "CbsumModel", "__version__"]
+__all__ = ["CbsumError", "CbsumModel", "Summarizer", "__version__"]
 
-_LAZY = {"CbsumModel": "fairseq_cbsum.plugin.model"}
+_LAZY = {
+    "CbsumModel": "fairseq_cbsum.plugin.model",
+    "Summarizer": "fairseq_cbsum.inference.summarizer",
+}
 
 
 def __getattr__(name: str) -> Any:

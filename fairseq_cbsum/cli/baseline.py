@@ -11,6 +11,7 @@ from fairseq_cbsum.cli.tables import check_output_path
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.atomic import atomic_file
 from fairseq_cbsum.text.boundaries import Rule, find_sentences, rule_for_style
+from fairseq_cbsum.text.settings import language_code
 from fairseq_cbsum.text.summaries import read_summaries
 
 # The openings of the articles are enough to tell tokenised text from prose.
@@ -26,11 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "articles",
         metavar="ARTICLES",
-        help="one article a line, JSON Lines, or - for standard input",
+        help="one article a line, a file of records, or - for standard input",
     )
     add("-n", type=whole_number(1), default=3, metavar="N", help="sentences to take (default: 3)")
     add("--output", metavar="FILE", help="write here, not to standard output")
-    add("--article-field", metavar="NAME", help="the JSON field with the article")
+    add("--article-field", metavar="NAME", help="the field with the article")
+    add("--lang", default="en", metavar="CODE", help="the language of prose (default: en)")
     add(
         "--sentences",
         choices=["auto", *get_args(Rule)],
@@ -42,9 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.output:
         check_output_path(args.output, inputs=[args.articles])
+    lang = language_code(args.lang)
     articles = read_summaries(args.articles, "article", args.article_field)
-    if articles.format not in ("text", "jsonl"):
-        raise CbsumError(f"{args.articles}: expected one article a line, or JSON Lines")
+    if articles.format not in ("text", "records"):
+        raise CbsumError(f"{args.articles}: expected one article a line, or a file of records")
     rule = args.sentences
     if rule == "auto":
         # A newline in an article may end a whole paragraph, so only a list is taken as it is.
@@ -53,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
 
     with atomic_file(args.output) if args.output else nullcontext(sys.stdout) as stream:
         for position, text in enumerate(articles.texts()):
-            lead = find_sentences(text, rule)[: args.n]
+            lead = find_sentences(text, rule, lang)[: args.n]
             if articles.format == "text":
                 print(" ".join(lead), file=stream)
             else:

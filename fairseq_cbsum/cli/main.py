@@ -1,9 +1,13 @@
 """Chooses the subcommand, and turns errors into one line and an exit status."""
 
 import argparse
+import errno
+import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from fairseq_cbsum import __version__
@@ -12,6 +16,8 @@ from fairseq_cbsum.errors import CbsumError
 COMMANDS = {
     "preprocess": "make a data folder for fairseq-train from articles and summaries",
     "train": "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
+    "summarize": "summarize your own articles with a trained model",
+    "export": "write a checkpoint's model as a small, self-contained folder",
     "score": "score summaries against references with ROUGE and METEOR",
     "compare": "test whether systems differ from a baseline by more than chance",
     "baseline": "make summaries without a model, such as the first sentences",
@@ -38,15 +44,43 @@ def main(argv: Sequence[str] | None = None) -> int:
     if others and "other_flags" not in args:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     args.other_flags = others
+    return run_command(f"cbsum {args.command}", lambda: args.run(args))
+
+
+def run_command(name: str, command: Callable[[], object]) -> int:
+    """Run ``command``, and return the exit status of a program called ``name``."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    # A scheduler's signal should clear away half-written output, as Ctrl-C does.
+    is_main = threading.current_thread() is threading.main_thread()
+    before = (
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if is_main else None
+    )
     try:
-        args.run(args)
+        command()
         sys.stdout.flush()
     except CbsumError as error:
-        print(f"cbsum {args.command}: error: {error}", file=sys.stderr)
+        print(f"{name}: error: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return 141
+    except OSError as error:
+        place = error.filename or "cannot write to standard output"
+        if not error.filename:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            _drop_output()
+        print(f"{name}: error: {place}: {error.strerror}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)
     return 0
+
+
+def _drop_output() -> None:
+    """Python would try again to write what is buffered, and fail aloud, when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

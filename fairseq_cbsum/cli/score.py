@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "hypotheses",
         metavar="HYPOTHESES",
-        help="one summary a line, JSON Lines, the output of fairseq-generate, a folder with one "
-        "file a summary, or - for standard input",
+        help="one summary a line, JSON Lines or other records, the output of fairseq-generate, a folder "
+        "with one file a summary, or - for standard input",
     )
     add("references", metavar="REFERENCES", help="the same; of fairseq's output, the T- lines")
     add("--json", action="store_true", help="print JSON in place of a table")

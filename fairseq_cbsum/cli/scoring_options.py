@@ -12,7 +12,8 @@ from fairseq_cbsum.metrics.rouge import MultiReference, Rouge
 from fairseq_cbsum.metrics.significance import Estimate
 from fairseq_cbsum.metrics.words import Stemmer
 from fairseq_cbsum.text.boundaries import Rule
-from fairseq_cbsum.text.summaries import Lists, read_summaries
+from fairseq_cbsum.text.fields import Lists
+from fairseq_cbsum.text.summaries import read_summaries
 
 MAX_RESAMPLES = 1_000_000
 TITLES = {

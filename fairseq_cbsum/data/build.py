@@ -1,119 +1,218 @@
-"""Making a data folder: one pass over the text, then one over the ids to sort the dictionary."""
+"""Making a data folder: one pass over the text, and then quick ones over its ids."""
 
 import itertools
 import shutil
+import tempfile
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairseq_cbsum.data import folder as layout
-from fairseq_cbsum.data.indexed import ID_TYPE, data_path, write_index
+from fairseq_cbsum.data.encoding import Texts, encode
+from fairseq_cbsum.data.indexed import data_path, write_index
+from fairseq_cbsum.data.numbering import Numbering
+from fairseq_cbsum.data.report import SplitReport, Unknown
+from fairseq_cbsum.data.splitting import SPLITS, divide
+from fairseq_cbsum.data.store import Rows, Store
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
-from fairseq_cbsum.text.pairs import Pair, read_pairs
-from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer
+from fairseq_cbsum.text.pairs import Pair
+from fairseq_cbsum.text.reader import Order
+from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.text.subwords import Subwords, learn_codes
+from fairseq_cbsum.text.tokenizer import looks_tokenized
 
-_FIRST_WORD = len(CONTROL_SYMBOLS)
-_IDS_AT_A_TIME = 1 << 22
+# The vocabularies of cbsum_small and of cbsum.
+_USUAL_SIZES = (10_000, 50_000)
+_ARTICLES_THAT_TELL = 32
 
 
-@dataclass
-class SplitReport:
-    """Pairs with an empty side are dropped from training; other splits keep them, to stay aligned
-    with their files."""
+@dataclass(frozen=True)
+class Plan:
+    """How to make a folder.
 
-    pairs: int = 0
-    article_words: int = 0
-    summary_words: int = 0
-    empty_articles: int = 0
-    empty_summaries: int = 0
+    Attributes:
+        settings: Letter case and style may still be taken from a corpus that is tokenised.
+        pretokenized: Whether the files are. None finds that out for each path.
+        vocabulary: The dictionary's start. With it ``settings`` are final.
+        merges: How many merges of subwords to learn.
+        shares: Divides the training pairs among these splits.
+    """
+
+    settings: TextSettings
+    pretokenized: bool | None = None
+    vocabulary: WordList | None = None
+    merges: int = 0
+    shares: Mapping[str, float] | None = None
+    workers: int = 1
+
+
+class Built(NamedTuple):
+    reports: dict[str, SplitReport]
+    dictionary: WordList
+    settings: TextSettings
 
 
 def build_folder(
     folder: Path,
-    splits: Mapping[str, Sequence[str]],
-    settings: TextSettings,
-    vocabulary: WordList | None = None,
-) -> tuple[dict[str, SplitReport], WordList]:
-    """Fill the empty ``folder`` from each split's files.
+    splits: Mapping[str, Iterable[Pair]],
+    plan: Plan,
+    progress: Callable[[int], object],
+) -> Built:
+    """Fill the empty ``folder``. ``progress`` is told of each further number of pairs."""
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        corpus = _Corpus(Store(scratch), plan, progress)
+        for split, pairs in splits.items():
+            corpus.add(split, pairs)
+        store, settings = corpus.store, corpus.settings
+        rows, remarks = corpus.select()
 
-    The dictionary holds every word: those of the training split by falling frequency, or else
-    ``vocabulary`` as it is, and then the others with a count of 0.
-    """
-    ids: dict[str, int] = defaultdict(itertools.count(_FIRST_WORD).__next__)
-    for word in vocabulary.words if vocabulary else ():
-        ids[word]
-    if vocabulary and len(ids) < len(vocabulary.words):
-        raise CbsumError("--vocab: the dictionary lists a word twice")
-    reports = {}
-    for split, paths in splits.items():
-        pairs = (pair for path in paths for pair in read_pairs(path, need_summary=split != "test"))
-        reports[split] = _write_split(folder, split, pairs, Tokenizer(settings), ids)
-        if not reports[split].pairs:
-            raise CbsumError(f"{', '.join(paths)}: no record has both an article and a summary")
-    words = list(ids)
-    if vocabulary:
-        counts = vocabulary.counts + [0] * (len(words) - len(vocabulary.counts))
-        dictionary = WordList(words, counts)
-    else:
-        dictionary = _sort_by_frequency(folder, words)
+        words, counts = store.words, {split: store.counts(rows[split]) for split in rows}
+        in_training = counts.get("train", np.zeros(len(words), np.int64)).tolist()
+        if plan.merges:
+            seen = {word: count for word, count in zip(words, in_training, strict=True) if count}
+            settings = replace(settings, bpe_codes=learn_codes(seen, plan.merges))
+        in_all = np.sum(list(counts.values()), axis=0).tolist()
+        subwords = Subwords(settings.bpe_codes)
+        numbering = Numbering(words, in_training, in_all, subwords, plan.vocabulary)
+
+        dictionary = numbering.dictionary
+        sizes = {min(size, dictionary.training_size()) for size in _USUAL_SIZES}
+        if settings.bpe_codes:
+            sizes = {dictionary.training_size()}
+        reports = {}
+        for split in rows:
+            reports[split] = _write_split(
+                folder, split, store, rows[split], numbering, sorted(sizes)
+            )
+            reports[split].remarks = remarks[split]
     dictionary.write(layout.dictionary_path(folder, layout.SOURCE))
     shutil.copy(*(layout.dictionary_path(folder, side) for side in (layout.SOURCE, layout.TARGET)))
     layout.write_manifest(folder, settings)
-    return reports, dictionary
+    return Built(reports, dictionary, settings)
+
+
+class _Corpus:
+    """The pairs as they are read. An article with several summaries has a row for each."""
+
+    def __init__(self, store: Store, plan: Plan, progress: Callable[[int], object]) -> None:
+        self.store, self.settings = store, plan.settings
+        self._plan, self._progress = plan, progress
+        self._is_further = array("b")
+        self._files: dict[str, list[tuple[Order, int, int]]] = {}
+        self._tokenized: Counter[str] = Counter()
+
+    def add(self, split: str, pairs: Iterable[Pair]) -> None:
+        plan, store = self._plan, self.store
+        files = self._files.setdefault(split, [])
+        for _, of_path in itertools.groupby(pairs, lambda pair: pair.order[0]):
+            sample = list(itertools.islice(of_path, _ARTICLES_THAT_TELL))
+            pretokenized = (
+                _look_tokenized(sample) if plan.pretokenized is None else plan.pretokenized
+            )
+            texts = self._texts(itertools.chain(sample, of_path), files)  # noqa: B031
+            before = len(store)
+            for chunk in encode(texts, self.settings, pretokenized, plan.workers):
+                store.add(chunk)
+                self._progress(len(chunk.sizes))
+            if pretokenized and plan.pretokenized is None:
+                self._tokenized[split] += len(store) - before
+            if pretokenized and not before:
+                self._follow_corpus()
+
+    def select(self) -> tuple[dict[str, Rows], dict[str, Counter[str]]]:
+        """Each split's rows, and what there is to say about those that were read."""
+        is_empty, fingerprints = self.store.sizes == 1, self.store.fingerprints
+        is_further = np.array(self._is_further, dtype=bool)
+        rows: dict[str, Rows] = {}
+        remarks: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
+        for split, files in self._files.items():
+            spans = (range(start, end) for _, start, end in sorted(files))
+            rows[split] = np.fromiter(itertools.chain.from_iterable(spans), np.int64)
+            no_article, no_summary = is_empty[rows[split]].T
+            # The other splits keep such pairs, to stay aligned with their files.
+            fate = "dropped" if split == "train" else "kept"
+            remarks[split]["{} were already tokenised, and are taken as they are"] = (
+                self._tokenized[split]
+            )
+            remarks[split][f"{fate} {{}} with no article"] = int(no_article.sum())
+            remarks[split][f"{fate} {{}} with no summary"] = int((no_summary & ~no_article).sum())
+            if split == "train":
+                rows[split] = rows[split][~(no_article | no_summary)]
+            if not len(rows[split]) or no_article.all():
+                wanted = "both an article and a summary" if split == "train" else "an article"
+                raise CbsumError(f"--{split}: no record has {wanted}")
+        if self._plan.shares:
+            whole = rows["train"]
+            parts = divide(fingerprints[whole], self._plan.shares)
+            rows |= {split: whole[members] for split, members in parts.items()}
+
+        training = fingerprints[rows["train"]] if "train" in rows else fingerprints[:0]
+        for split, some in rows.items():
+            further, articles = is_further[some], fingerprints[some[~is_further[some]]]
+            if split == "train":
+                remarks[split]["{} are further summaries of an article"] = int(further.sum())
+                repeats = len(articles) - len(np.unique(articles))
+                remarks[split]["kept {} that repeat an earlier article"] = repeats
+            else:
+                rows[split] = some[~further]
+                remarks[split][
+                    "left out {} further references; `cbsum score` takes all from the file"
+                ] = int(further.sum())
+                leaks = int(np.isin(articles, training).sum())
+                remarks[split]["warning: {} articles also occur in training"] = leaks
+        return {split: rows[split] for split in SPLITS if split in rows}, remarks
+
+    def _texts(self, pairs: Iterable[Pair], files: list[tuple[Order, int, int]]) -> Iterator[Texts]:
+        """Notes in ``files`` which rows each file has."""
+        for order, of_file in itertools.groupby(pairs, lambda pair: pair.order):
+            start = len(self._is_further)
+            for pair in of_file:
+                for number, summary in enumerate(pair.summaries or [""]):
+                    self._is_further.append(number > 0)
+                    yield pair.article, summary
+            files.append((order, start, len(self._is_further)))
+
+    def _follow_corpus(self) -> None:
+        """Raw text has to be made like the tokenised corpus that came first."""
+        self.settings = replace(self.settings, pretokenized=True)
+        if self._plan.vocabulary is None:
+            words, counts = self.store.words, self.store.counts(np.arange(len(self.store)))
+            found = self.settings.like([words[i] for i in np.argsort(-counts, kind="stable")])
+            is_chosen = self.settings.style != TextSettings.style
+            self.settings = replace(found, style=self.settings.style) if is_chosen else found
+
+
+def _look_tokenized(pairs: list[Pair]) -> bool:
+    votes = [looks_tokenized(pair.article) for pair in pairs if pair.article]
+    return sum(votes) > 0.75 * len(votes)
 
 
 def _write_split(
-    folder: Path, split: str, pairs: Iterable[Pair], tokenizer: Tokenizer, ids: dict[str, int]
+    folder: Path, split: str, store: Store, rows: Rows, numbering: Numbering, vocab_sizes: list[int]
 ) -> SplitReport:
-    report = SplitReport()
-    prefixes = [layout.split_prefix(folder, split, side) for side in (layout.SOURCE, layout.TARGET)]
-    sizes = array("i"), array("i")
-    with open(data_path(prefixes[0]), "wb") as first, open(data_path(prefixes[1]), "wb") as second:
-        for pair in pairs:
-            article, summary = tokenizer.words(pair.article), tokenizer.summary_words(pair.summary)
-            report.empty_articles += not article
-            report.empty_summaries += not summary
-            if split == "train" and not (article and summary):
-                continue
-            report.pairs += 1
-            report.article_words += len(article)
-            report.summary_words += len(summary)
-            for words, file, side in ((article, first, sizes[0]), (summary, second, sizes[1])):
-                file.write(np.array([*map(ids.__getitem__, words), EOS], ID_TYPE).tobytes())
-                side.append(len(words) + 1)
-    write_index(prefixes[0], sizes[0])
-    if report.summary_words:
-        write_index(prefixes[1], sizes[1])
+    unknown = [Unknown(size) for size in vocab_sizes]
+    articles, summaries = (
+        layout.split_prefix(folder, split, side) for side in (layout.SOURCE, layout.TARGET)
+    )
+    parts = []
+    with open(data_path(articles), "wb") as first, open(data_path(summaries), "wb") as second:
+        for block in map(numbering.renumber, store.blocks(rows)):
+            of_summary = np.repeat(np.arange(block.sizes.size) % 2 == 1, block.sizes.ravel())
+            first.write(block.ids[~of_summary].tobytes())
+            second.write(block.ids[of_summary].tobytes())
+            parts.append(block.sizes)
+            for counts in unknown:
+                counts.add(block)
+    sizes = np.concatenate(parts)
+    write_index(articles, sizes[:, 0])
+    if sizes[:, 1].max() > 1:
+        write_index(summaries, sizes[:, 1])
     else:
-        data_path(prefixes[1]).unlink()
-    return report
-
-
-def _sort_by_frequency(folder: Path, words: list[str]) -> WordList:
-    """Renumber the folder's ids, which so far follow first appearance."""
-    totals = np.zeros(_FIRST_WORD + len(words), dtype=np.int64)
-    for path in folder.glob("train.*.bin"):
-        for block in _blocks(path):
-            totals += np.bincount(block, minlength=len(totals))
-    counts = totals[_FIRST_WORD:].tolist()
-    order = sorted(range(len(words)), key=lambda i: (-counts[i], words[i]))
-    new_id = np.arange(len(totals), dtype=ID_TYPE)
-    new_id[np.array(order) + _FIRST_WORD] = np.arange(_FIRST_WORD, len(totals))
-    for path in folder.glob("*.bin"):
-        with open(path, "r+b") as file:
-            for block in _blocks(path):
-                file.write(new_id[block].tobytes())
-    return WordList([words[i] for i in order], [counts[i] for i in order])
-
-
-def _blocks(path: Path) -> Iterator[NDArray[np.int32]]:
-    with open(path, "rb") as file:
-        while content := file.read(_IDS_AT_A_TIME * ID_TYPE.itemsize):
-            yield np.frombuffer(content, ID_TYPE)
+        data_path(summaries).unlink()
+    return SplitReport(sizes - 1, unknown)

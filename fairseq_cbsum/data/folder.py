@@ -1,19 +1,25 @@
 """Finding one's way in a folder made by ``cbsum preprocess`` or ``fairseq-preprocess``."""
 
 import filecmp
-import json
 import re
-from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+from fairseq_cbsum.data import manifest
 from fairseq_cbsum.data.indexed import IndexedTexts, index_path
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.tokenizer import TextSettings
+from fairseq_cbsum.text.settings import TextSettings
 
-FORMAT_VERSION = 1
+# Version 2 adds the style of tokenising and subwords to the text settings.
+FORMAT_VERSION = 2
 MANIFEST = "cbsum.json"
 SOURCE, TARGET = "article", "summary"
+FILES = (
+    MANIFEST,
+    manifest.BPE_CODES,
+    "dict.*.txt",
+    *(f"*.{SOURCE}-{TARGET}.*.{kind}" for kind in ("bin", "idx")),
+)
 
 
 class Split(NamedTuple):
@@ -30,8 +36,7 @@ def split_prefix(folder: Path, split: str, side: str, pair: str = f"{SOURCE}-{TA
 
 
 def write_manifest(folder: Path, settings: TextSettings) -> None:
-    manifest = {"format_version": FORMAT_VERSION, "text": asdict(settings)}
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+    manifest.write(folder / MANIFEST, FORMAT_VERSION, settings)
 
 
 class DataFolder:
@@ -88,16 +93,8 @@ class DataFolder:
         path = self.path / MANIFEST
         if not path.exists():
             return None
-        try:
-            manifest = json.loads(path.read_text(encoding="utf-8-sig"))
-            if manifest["format_version"] > FORMAT_VERSION:
-                raise CbsumError(
-                    f"{path}: format version {manifest['format_version']} needs a newer "
-                    f"fairseq-cbsum; this one reads up to {FORMAT_VERSION}"
-                )
-            return TextSettings(**manifest["text"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise CbsumError(f"{path}: damaged ({error}); preprocess again") from None
+        with manifest.read(path, FORMAT_VERSION, "preprocess again") as (_, settings):
+            return settings
 
     def _sides(self, source: str | None, target: str | None) -> tuple[str, str]:
         if source and target:

@@ -1,11 +1,13 @@
 """fairseq's dictionary file: one ``word count`` line for each id after the control symbols."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+from fairseq_cbsum.text.lines import read_lines
 
 # With this flag fairseq gives a word an id of its own even if it is spelled as a control symbol.
 _OWN_ID = " #fairseq:overwrite"
@@ -29,19 +31,51 @@ class WordList:
             raise CbsumError(f"{path}: {error.strerror}") from None
         except UnicodeDecodeError as error:
             raise CbsumError(f"{path}, byte {error.start}: a dictionary must be UTF-8") from None
+        return cls.parse(content, path)
+
+    @classmethod
+    def read_foreign(cls, path: Path) -> "WordList":
+        """Another tool's list of words and counts, such as See et al.'s ``vocab``."""
+        try:
+            found = cls.read(path)
+        except CbsumError:
+            # That one has a count for the empty word, and any may have been through an editor.
+            lines = (line.text.strip().replace("\t", " ") for line in read_lines(path))
+            found = cls.parse("\n".join(lines), path, lenient=True)
+        if len(set(found.words)) < len(found.words):
+            twice = next(word for word, count in Counter(found.words).items() if count > 1)
+            raise CbsumError(f"{path}: lists the word {twice!r} twice")
+        return found
+
+    @classmethod
+    def parse(cls, content: str, path: Path, lenient: bool = False) -> "WordList":
+        """With ``lenient``, lines without a word are passed over."""
         words, counts = [], []
         for number, line in enumerate(content.rstrip().split("\n"), 1):
             word, _, count = line.rstrip().removesuffix(_OWN_ID).rpartition(" ")
+            if lenient and not word and (not count or count.isdecimal()):
+                continue
             if not word or not count.isdecimal():
                 raise CbsumError(f'{path}, line {number}: expected "word count", not {line[:40]!r}')
-            words.append(word)
+            words.append(word.rstrip(" ") if lenient else word)
             counts.append(int(count))
+        if not words:
+            raise CbsumError(f"{path}: holds no word")
         return cls(words, counts)
 
+    def dump(self) -> str:
+        return "".join(
+            f"{word} {count}{_OWN_ID if word in CONTROL_SYMBOLS else ''}\n"
+            for word, count in zip(self.words, self.counts, strict=True)
+        )
+
     def write(self, path: Path) -> None:
-        with open(path, "w", encoding="utf-8", newline="\n") as file:
-            for word, count in zip(self.words, self.counts, strict=True):
-                file.write(f"{word} {count}{_OWN_ID if word in CONTROL_SYMBOLS else ''}\n")
+        path.write_bytes(self.dump().encode())
+
+    def first(self, size: int) -> "WordList":
+        """The words of the first ``size`` ids."""
+        end = size - len(CONTROL_SYMBOLS)
+        return WordList(self.words[:end], self.counts[:end])
 
     def size(self) -> int:
         """The number of ids, with the control symbols."""
@@ -54,8 +88,7 @@ class WordList:
 
     def fingerprint(self, size: int) -> str:
         """A hash of the first ``size`` ids' words. The words after them do not bind a model."""
-        words = self.words[: size - len(CONTROL_SYMBOLS)]
-        return hashlib.sha256("\n".join(words).encode()).hexdigest()[:16]
+        return hashlib.sha256("\n".join(self.first(size).words).encode()).hexdigest()[:16]
 
     def subword_scheme(self) -> str | None:
         """fairseq's ``--post-process`` name for this dictionary's subwords, if it has such."""

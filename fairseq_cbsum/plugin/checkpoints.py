@@ -11,14 +11,17 @@ from typing import Any
 
 import torch
 
+from fairseq_cbsum.data.exported import Lengths
+from fairseq_cbsum.data.manifest import check_version
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.model_flags import WIDTHS, flag_name
-from fairseq_cbsum.text.tokenizer import TextSettings
+from fairseq_cbsum.text.settings import TextSettings
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+# Version 2 adds the style, the subwords, the summaries' lengths and the luggage.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,37 @@ class DataStamp:
     fingerprint: str
     dictionary: str
     text: TextSettings | None
-    format_version: int = FORMAT_VERSION
+    lengths: Lengths | None
 
     def dump(self) -> str:
+        stamp = vars(self) | {"text": self.text and self.text.to_json()}
         # OmegaConf would read "${" in a path as a reference.
-        return json.dumps(asdict(self)).replace("$", "\\u0024")
+        return json.dumps({**stamp, "format_version": FORMAT_VERSION}).replace("$", "\\u0024")
 
     @classmethod
-    def load(cls, flags: Mapping[str, Any], checkpoint: str) -> "DataStamp":
+    def load(cls, flags: Mapping[str, Any], checkpoint: str, bpe_codes: str = "") -> "DataStamp":
         stamp = json.loads(flags["data_stamp"])
-        if stamp["format_version"] > FORMAT_VERSION:
-            raise CbsumError(
-                f"{checkpoint}: format version {stamp['format_version']} needs a newer "
-                f"fairseq-cbsum; this one reads up to {FORMAT_VERSION}"
-            )
-        text = TextSettings(**stamp["text"]) if stamp["text"] else None
-        return cls(stamp["fingerprint"], stamp["dictionary"], text)
+        check_version(stamp["format_version"], FORMAT_VERSION, checkpoint)
+        text = TextSettings.from_json(stamp["text"], bpe_codes) if stamp["text"] else None
+        lengths = Lengths(*stamp["lengths"]) if stamp.get("lengths") else None
+        return cls(stamp["fingerprint"], stamp["dictionary"], text, lengths)
+
+
+@dataclass(frozen=True)
+class Luggage:
+    """What lets a checkpoint summarize without its data folder. It is saved as the task's state,
+    because fairseq prints the flags, and sends them to loggers."""
+
+    vocabulary: str = ""
+    bpe_codes: str = ""
+
+    def dump(self) -> dict[str, str]:
+        return asdict(self)
+
+    @classmethod
+    def load(cls, state: Mapping[str, Any] | None) -> "Luggage":
+        state = state or {}
+        return cls(state.get("vocabulary", ""), state.get("bpe_codes", ""))
 
 
 def read_checkpoint(path: str) -> dict[str, Any]:
@@ -54,8 +72,11 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError as error:
-        raise CbsumError(f"{path}: holds objects that torch's safe loader refuses") from error
-    except (RuntimeError, OSError, EOFError, ValueError) as error:
+        raise CbsumError(
+            f"{path}: is damaged, or holds objects that torch's safe loader refuses"
+        ) from error
+    # A changed byte in the pickle can raise nearly anything.
+    except Exception as error:
         raise CbsumError(f"{path}: cut short, damaged or not a checkpoint") from error
     config = state.get("cfg") if isinstance(state, dict) else None
     flags = config.get("model") if isinstance(config, dict) else None

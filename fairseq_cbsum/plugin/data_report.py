@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.dataset import SummaryDataset
 from fairseq_cbsum.symbols import UNK
@@ -12,8 +13,6 @@ logger = logging.getLogger(__name__)
 
 # Rates come from evenly spaced articles, so that start-up does not grow with the corpus.
 _SAMPLE = 500
-# Running text has under 10% of its words outside a vocabulary of 10,000.
-_SUSPICIOUS = 0.3
 _ENOUGH_WORDS = 10
 
 
@@ -46,7 +45,7 @@ def report_unknown(
             f"{name}: {lost:.2%} of the articles' words are <unk> in the data and cannot be "
             "copied, because the dictionary lacks them; `cbsum preprocess` keeps every word"
         )
-    if unknown > _SUSPICIOUS and len(words) >= _ENOUGH_WORDS:
+    if unknown > SUSPICIOUS_UNKNOWN and len(words) >= _ENOUGH_WORDS:
         logger.warning(
             f"{name}: {unknown:.0%} of the articles' words are outside the model's vocabulary of "
             f"{vocab_size:,}; is the text cased and tokenised as the training data was?"

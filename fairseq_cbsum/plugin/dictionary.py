@@ -7,7 +7,9 @@ from fairseq.data import Dictionary
 from torch import Tensor
 
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer
+from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.text.subwords import Subwords
+from fairseq_cbsum.text.tokenizer import Tokenizer
 
 
 class OpenDictionary(Dictionary):
@@ -34,14 +36,16 @@ class OpenDictionary(Dictionary):
 
 
 class InputTokenizer:
-    """fairseq's tokenizer interface. Input is split as in training; output stays split, as the
-    references that it is scored against are."""
+    """fairseq's tokenizer interface. Input is split as in training; output is in whole words but
+    stays tokenised, as the references that it is scored against are."""
 
-    def __init__(self, settings: TextSettings) -> None:
-        self._tokenizer = Tokenizer(settings)
+    def __init__(self, settings: TextSettings, subwords: bool) -> None:
+        self._settings = settings
+        self._subwords = Subwords(settings.bpe_codes if subwords else "")
 
     def encode(self, text: str) -> str:
-        return " ".join(self._tokenizer.words(text))
+        words = Tokenizer(self._settings).words(text)
+        return " ".join(piece for word in words for piece in self._subwords.split(word))
 
     def decode(self, text: str) -> str:
-        return text
+        return " ".join(self._subwords.join(text.split(" ")))

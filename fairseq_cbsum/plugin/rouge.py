@@ -18,6 +18,7 @@ from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
 from fairseq_cbsum.plugin.compat import whole_config
 from fairseq_cbsum.plugin.generator import Generator
 from fairseq_cbsum.text.boundaries import find_sentences, rule_for_style
+from fairseq_cbsum.text.settings import TextSettings
 
 MEASURES = RougeScores._fields
 
@@ -25,14 +26,21 @@ MEASURES = RougeScores._fields
 class Judge:
     """Scores lines of fairseq's tokens as words in sentences. ``<unk>`` never matches."""
 
-    def __init__(self, join: Callable[[str], str], references: Iterable[str]) -> None:
+    def __init__(
+        self, join: Callable[[str], str], references: Iterable[str], text: TextSettings | None
+    ) -> None:
         """``join`` turns subwords into words. Some ``references`` show the corpus's style."""
         texts = [join(reference) for reference in references]
         self._join, self.rule = join, rule_for_style(texts)
-        letters = [character for text in texts for character in text if character.isalpha()]
+        letters = [character for line in texts for character in line if character.isalpha()]
         # The original script would give every text in another script a score of 0.
         is_latin = 2 * sum(letter.isascii() for letter in letters) >= len(letters)
-        self.rouge = Rouge(match_unknown=False, unicode=not is_latin)
+        is_english = text is None or text.lang == "en"
+        self.rouge = Rouge(
+            stemmer="wordnet" if is_english else "none",
+            unicode=not (is_english and is_latin),
+            match_unknown=False,
+        )
 
     def text(self, line: str) -> str:
         """``line`` in whole words, with one sentence a line."""
@@ -42,8 +50,8 @@ class Judge:
         return self.rouge.score_many([*map(self.text, summaries)], [*map(self.text, references)])
 
 
-def subword_joiner(words: WordList) -> Callable[[str], str]:
-    scheme = words.subword_scheme()
+def subword_joiner(words: WordList, text: TextSettings | None) -> Callable[[str], str]:
+    scheme = "subword_nmt" if text and text.bpe_codes else words.subword_scheme()
     return lambda line: str(post_process(line, scheme))
 
 
@@ -74,20 +82,20 @@ class RougeScorer(BaseScorer):
         return f"{', '.join(scores)} (F1; {signature})"
 
     def _means(self) -> tuple[dict[str, float], str]:
-        judge = Judge(self._joiner(whole_config(self.cfg)), self.ref)
+        judge = self._judge(whole_config(self.cfg))
         scores = judge.score(self.pred, self.ref)
         means = {name: 100 * fmean(getattr(s, name).f for s in scores) for name in MEASURES}
         return means, f"{judge.rouge.signature}|sentences:{judge.rule}"
 
-    @staticmethod
-    def _joiner(config: Any) -> Callable[[str], str]:
-        """Join the dictionary's subwords, unless fairseq was told to and has done so."""
-        if config is None or config.bpe or config.common_eval.post_process:
-            return str
+    def _judge(self, config: Any) -> Judge:
         try:
             sides = (getattr(config.task, f"{side}_lang", None) for side in ("source", "target"))
             folder = DataFolder(utils.split_paths(config.task.data)[0], *sides)
         except (CbsumError, AttributeError):
             # Another task's data need not be a folder that this plugin can read.
-            return str
-        return subword_joiner(WordList.read(folder.dictionary))
+            return Judge(str, self.ref, None)
+        text = folder.text_settings
+        # If fairseq was told to join the subwords, it has done so.
+        is_joined = config.bpe or config.common_eval.post_process
+        join = str if is_joined else subword_joiner(WordList.read(folder.dictionary), text)
+        return Judge(join, self.ref, text)

@@ -16,9 +16,11 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import MISSING
 from torch import Tensor
 
+from fairseq_cbsum.data.exported import WEIGHTS, Lengths
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin import model_flags
+from fairseq_cbsum.plugin.checkpoints import Luggage
 from fairseq_cbsum.plugin.compat import whole_config
 from fairseq_cbsum.plugin.data_report import report_cuts, report_unknown
 from fairseq_cbsum.plugin.dataset import Chained, Cuts, SummaryDataset, TextList
@@ -30,6 +32,7 @@ from fairseq_cbsum.plugin.pretrained import load_embeddings
 from fairseq_cbsum.plugin.rouge import MEASURES, Judge, subword_joiner, validation_generator
 from fairseq_cbsum.plugin.training_flags import check_training
 from fairseq_cbsum.symbols import PAD
+from fairseq_cbsum.weights import load_weights, read_weights
 
 logger = logging.getLogger(__name__)
 
@@ -93,8 +96,10 @@ class CbsumTask(FairseqTask):
             return super().build_model(cfg, from_checkpoint)
         config = whole_config(cfg)
         check_training(config)
-        self._folders[0].require_split(config.dataset.train_subset)
-        is_new = self._setup.for_training(cfg, config)
+        summaries = self._folders[0].open_split(config.dataset.train_subset).summaries
+        is_new = self._setup.for_training(
+            cfg, config, Lengths.of(summaries.sizes) if summaries else None
+        )
         if is_new and config.criterion._name == "cbsum_rl":
             logger.warning(
                 "reinforcement learning starts from random weights, where it learns next to "
@@ -104,7 +109,18 @@ class CbsumTask(FairseqTask):
         if cfg.embed_path and is_new:
             weight = model.summarizer.embedding.weight
             load_embeddings(cfg.embed_path, self._dictionary.indices, weight)
+        if self._setup.export:
+            file = self._setup.export / WEIGHTS
+            load_weights(model.summarizer, read_weights(file), file)
+            logger.info(f"starting from the weights in {file}")
         return model
+
+    def state_dict(self) -> dict[str, str]:
+        return self._setup.luggage.dump()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """fairseq calls this before it builds a checkpoint's model."""
+        self._setup.luggage = Luggage.load(state_dict)
 
     def load_dataset(self, split: str, combine: bool = False, epoch: int = 1, **_: Any) -> None:
         training = self._config is not None and split == self._config.dataset.train_subset
@@ -157,7 +173,9 @@ class CbsumTask(FairseqTask):
     def build_tokenizer(self, args: Any) -> Any:
         chosen = super().build_tokenizer(args)
         if chosen is None and self._setup.text is not None:
-            return InputTokenizer(self._setup.text)
+            # fairseq's own --bpe comes after the tokenizer, and must not split words again.
+            has_own_bpe = self._config is not None and self._config.bpe
+            return InputTokenizer(self._setup.text, subwords=not has_own_bpe)
         return chosen
 
     def valid_step(self, sample: Mapping[str, Any], model: Any, criterion: Any) -> Any:
@@ -181,8 +199,8 @@ class CbsumTask(FairseqTask):
         summaries = next(iter(self.datasets.values())).summaries
         some = [summaries[index].tolist() for index in range(min(len(summaries.sizes), 200))]
         bpe = self.build_bpe(self._config.bpe) if self._config is not None else None
-        join = bpe.decode if bpe else subword_joiner(self._setup.words)
-        return Judge(join, map(self._dictionary.string, some))
+        join = bpe.decode if bpe else subword_joiner(self._setup.words, self._setup.text)
+        return Judge(join, map(self._dictionary.string, some), self._setup.text)
 
     @property
     def cuts(self) -> Cuts:

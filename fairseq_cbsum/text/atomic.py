@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -53,6 +53,23 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
                 parent.rmdir()
         raise
     shutil.rmtree(old, ignore_errors=True)
+
+
+def check_destination(path: Path, command: str, files: Sequence[str], overwrite: bool) -> None:
+    """Refuse to replace a folder unasked, or one with anything but the ``files`` of ``command``.
+
+    ``files`` are patterns, and the first names a file that every such folder has.
+    """
+    with _named_errors(path):
+        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+            return
+        if not (path / files[0]).is_file():
+            raise CbsumError(f"{path} exists and is not a folder of `{command}`; choose another")
+        if not overwrite:
+            raise CbsumError(f"{path} exists; give --overwrite to replace it")
+        for file in sorted(path.iterdir()):
+            if not any(file.match(pattern) for pattern in files):
+                raise CbsumError(f"--overwrite would delete {file}; move it away first")
 
 
 def _draft_beside(target: Path) -> Path:

@@ -1,11 +1,10 @@
 """Where the sentences of a user's text end, whether it is tokenised, tagged or plain prose."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterable
 from typing import Literal
 
-from fairseq_cbsum.text.sentences import split_sentences
+from fairseq_cbsum.text.sentences import split_prose, split_sentences
 from fairseq_cbsum.text.summaries import Summaries
 
 Rule = Literal["lines", "stops", "prose"]
@@ -13,13 +12,6 @@ Rule = Literal["lines", "stops", "prose"]
 _TAG = re.compile(r"</?[ts]>")
 _LONE_STOP = re.compile(r"(?<!\S)[.。](?!\S)")
 _ATTACHED_STOP = re.compile(r"""(?<=[^\s.])(?:\.["”’')]*(?!\S)|。)""")
-_SENTENCE_END = re.compile(r"""[.!?…]["”’'»)\]]*$""")
-_WIDE_END = re.compile(r"[。！？]+[”’」』）]*")
-_ABBREVIATION = re.compile(
-    r"""["“‘'(\[]*(?:(?:[^\W\d_]\.)+|(?:mrs?|ms|dr|prof|sen|rep|gov|gen|col|lt|sgt|capt|rev|st|mt|jr"""
-    r"|sr|vs|al|fig|eq|jan|feb|aug|sept?|oct|nov|dec)\.)",
-    re.IGNORECASE,
-)
 
 
 def is_tagged(text: str) -> bool:
@@ -39,32 +31,17 @@ def choose_rule(file: Summaries) -> Rule:
         return "lines"
     rule = rule_for_style(file.texts())
     # Finding sentences in prose is a guess, which a format that can hold newlines is spared.
-    return "lines" if rule == "prose" and file.format in ("jsonl", "folder") else rule
+    return "lines" if rule == "prose" and file.format in ("records", "folder") else rule
 
 
-def find_sentences(text: str, rule: Rule) -> list[str]:
+def find_sentences(text: str, rule: Rule, lang: str = "en") -> list[str]:
     """Break at newlines and sentence tags, and wherever else ``rule`` finds a boundary."""
     if is_tagged(text):
         text = _TAG.sub("\n", text)
-    if rule == "prose":
-        text = _WIDE_END.sub("\\g<0>\n", text)
     lines = [line for line in map(str.strip, text.split("\n")) if line]
     if rule == "lines":
         return lines
-    sentences = [words for line in lines for words in split_sentences(line.split())]
+    sentences = [" ".join(words) for line in lines for words in split_sentences(line.split())]
     if rule == "prose":
-        cased = not text.islower()
-        sentences = [part for words in sentences for part in _split_prose(words, cased)]
-    return [" ".join(words) for words in sentences]
-
-
-def _split_prose(words: list[str], cased: bool) -> Iterator[list[str]]:
-    start = 0
-    for end, (word, following) in enumerate(pairwise(words), start=1):
-        if not _SENTENCE_END.search(word[-8:]) or _ABBREVIATION.fullmatch(word):
-            continue
-        opening = following.lstrip("\"“‘'«([¿¡`$£€")[:1]
-        if opening.isalnum() and not (cased and opening.islower()):
-            yield words[start:end]
-            start = end
-    yield words[start:]
+        return [part for sentence in sentences for part in split_prose(sentence, lang)]
+    return sentences

@@ -10,7 +10,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.lines import Line
 
 # Not strict, so that a tab typed into a string is accepted.
-_DECODER = json.JSONDecoder(strict=False)
+DECODER = json.JSONDecoder(strict=False)
 
 
 class Record(NamedTuple):
@@ -45,8 +45,10 @@ class Record(NamedTuple):
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             value = "\n".join(value)
         if not isinstance(value, str):
-            found = json.dumps(value)[:40]
+            found = json.dumps(value, default=str)[:40]
             raise CbsumError(f'{self.place}: "{key}" must be text, but is {found}')
+        if value.isascii():
+            return value
         try:
             value.encode()
         except UnicodeEncodeError as error:
@@ -63,7 +65,7 @@ def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
             continue
         place = f"{path}, line {number}"
         try:
-            fields = _DECODER.decode(text)
+            fields = DECODER.decode(text)
         except json.JSONDecodeError as error:
             raise CbsumError(
                 f"{place}, column {error.colno}: not valid JSON ({error.msg}); "

@@ -1,28 +1,18 @@
-"""Lines of a text file, however it was saved or compressed."""
+"""Lines of a text file, however it was saved."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
-import sys
 import unicodedata
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.streams import DAMAGE, Stream, damaged, open_stream
 
+# The default limit of one line, and so of one record in any format.
 MAX_LINE_CHARACTERS = 10_000_000
-STANDARD_INPUT = "-"
 
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-}
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -42,64 +32,78 @@ class Line(NamedTuple):
 def read_lines(path: str | Path) -> Iterator[Line]:
     """Yield the lines of a file, or of standard input for ``-``, in Unicode form NFC.
 
-    Compression (gzip, xz, bzip2) and encoding (UTF-8, UTF-16, UTF-32, Windows-1252) are found
-    from the content. LF and CRLF end a line, and so does CR in a file that starts without LF.
-    U+2028, U+0085 and form feeds never do, so parallel files stay aligned.
+    Compression and encoding (UTF-8, UTF-16, UTF-32, Windows-1252) are found from the content.
+    LF and CRLF end a line, and so does CR in a file that starts without LF. U+2028, U+0085 and
+    form feeds never do, so parallel files stay aligned.
     """
-    number = 0
-    try:
-        with ExitStack() as stack:
-            stream = _decoded(_decompressed(path, stack))
-            stack.callback(stream.detach)
-            while text := stream.readline(MAX_LINE_CHARACTERS + 2):
-                text = _clean(text.rstrip("\r\n"), f"{path}, line {number + 1}")
-                number += 1
-                yield Line(number, text)
-    except (OSError, EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise CbsumError(f"{path}: {error.strerror}") from error
-        raise CbsumError(
-            f"{path}, after line {number}: the file is cut short or damaged ({error})"
-        ) from error
+    with open_stream(path) as stream:
+        yield from decode_lines(stream, str(path), MAX_LINE_CHARACTERS)
 
 
-def _decompressed(path: str | Path, stack: ExitStack) -> IO[bytes]:
-    raw = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))  # noqa: SIM115
-    head = _peek(raw)
-    for magic, decompressor in _DECOMPRESSORS.items():
-        if head.startswith(magic):
-            return cast(IO[bytes], stack.enter_context(decompressor(raw)))
-    return raw
+def decode_lines(stream: Stream, name: str, limit: int) -> Iterator[Line]:
+    for number, text in decode_pieces(stream, name, limit + 3):
+        text = text.rstrip("\r\n")
+        if len(text) > limit:
+            raise too_large(f"{name}, line {number}", limit)
+        yield Line(number, text if text.isascii() else unicodedata.normalize("NFC", text))
 
 
-def _peek(stream: IO[bytes]) -> bytes:
-    return cast(io.BufferedReader, stream).peek(4096)
-
-
-def _decoded(stream: IO[bytes]) -> io.TextIOWrapper:
-    head = _peek(stream)
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), "")
-    if not encoding and b"\0" in head[:2] and head[:2] != b"\0\0":
-        encoding = "utf-16-be" if head[0] == 0 else "utf-16-le"
-    sample = head.decode(encoding or "utf-8", "ignore")
+def decode_pieces(stream: Stream, name: str, size: int) -> Iterator[Line]:
+    """Yield the lines with LF as their ends, and long ones in pieces of ``size`` characters."""
+    encoding, sample = _encoding(stream.head), head_text(stream)
     newline = "\r" if "\r" in sample[:-1] and "\n" not in sample else "\n"
-    errors = "strict" if encoding else "surrogateescape"
-    return io.TextIOWrapper(stream, encoding or "utf-8", errors, newline)
+    errors = "surrogateescape" if encoding == "utf-8" else "strict"
+    number = 1
+    try:
+        with io.TextIOWrapper(stream, encoding, errors, newline) as decoded:
+            while text := decoded.readline(size):
+                ended = text.endswith(newline)
+                if ended and newline == "\r":
+                    text = text[:-1] + "\n"
+                if not text.isascii() or "\0" in text:
+                    text = _clean(text, f"{name}, line {number}")
+                yield Line(number, text)
+                number += ended
+    except DAMAGE as error:
+        raise damaged(f"{name}, line {number}", error) from error
+
+
+def head_text(stream: Stream) -> str:
+    """The start of the text, to recognise its format by."""
+    return stream.head.decode(_encoding(stream.head), "ignore").removeprefix("\ufeff")
+
+
+def as_one_record(lines: Iterable[Line], place: str, limit: int) -> Iterator[str]:
+    """The texts of ``lines``, which together have to stay within ``limit``."""
+    size = -1
+    for _, text in lines:
+        if (size := size + len(text) + 1) > limit:
+            raise too_large(place, limit)
+        yield text
+
+
+def too_large(place: str, limit: int) -> CbsumError:
+    return CbsumError(f"{place}: longer than the limit of {limit:,} characters for one record")
+
+
+def _encoding(head: bytes) -> str:
+    for mark, name in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return name
+    if b"\0" in head[:2] and head[:2] != b"\0\0":
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return "utf-8"
 
 
 def _clean(text: str, place: str) -> str:
-    if len(text) > MAX_LINE_CHARACTERS:
-        raise CbsumError(f"{place}: longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
     if "\0" in text:
         raise CbsumError(f"{place}: holds a NUL byte, so this is not a text file")
-    if text.isascii():
-        return text
     try:
         text.encode()
     except UnicodeEncodeError:
         text = _as_windows_1252(text, place)
     # Files joined with `cat` have a byte-order mark at the start of each part.
-    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+    return text.removeprefix("\ufeff")
 
 
 def _as_windows_1252(text: str, place: str) -> str:

@@ -1,23 +1,114 @@
 """Articles and their summaries, from users' files."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from fairseq_cbsum.text.jsonl import parse_records
-from fairseq_cbsum.text.lines import read_lines
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.fields import Field, Lists, article_text, list_kind, record_id
+from fairseq_cbsum.text.formats import parallel, plain
+from fairseq_cbsum.text.jsonl import Record
+from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS
+from fairseq_cbsum.text.reader import Order, PlainText, Reader, Records
+
+Wanted = Literal["required", "optional", "ignored"]
+
+_BETWEEN_TAGS = {tag: re.compile(rf"</{tag}>\s*<{tag}>") for tag in "st"}
 
 
 class Pair(NamedTuple):
-    """``summary`` has one sentence a line, and is empty if there is none."""
+    """An article, its summaries (none, one or several), its own id, and its file's order."""
 
     article: str
-    summary: str
+    summaries: tuple[str, ...]
+    id: str | None = None
+    order: Order = (0, ())
 
 
-def read_pairs(path: str | Path, need_summary: bool = True) -> Iterator[Pair]:
-    """Yield the records of a JSON Lines file with the fields ``article`` and ``summary``."""
-    for record in parse_records(path, read_lines(path)):
-        article = record.text("article")
-        has_summary = need_summary or record.find("summary")
-        yield Pair(article, record.text("summary") if has_summary else "")
+@dataclass(frozen=True)
+class ReadOptions:
+    """The flags about reading. None stands for finding it from the file."""
+
+    article_field: str | None = None
+    summary_field: str | None = None
+    summary_lists: Lists | None = None
+    one_per: plain.Unit | None = None
+    max_record_size: int = MAX_LINE_CHARACTERS
+
+
+class PairReader:
+    """``notes`` collects what the user should know about how the files were read."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._reader = Reader(
+            [options.article_field, options.summary_field], options.max_record_size
+        )
+        self.notes = self._reader.notes
+
+    def read(self, paths: Sequence[str], summaries: Wanted) -> Iterator[Pair]:
+        options = self._options
+        for part in self._reader.read(paths, pair_files=True):
+            if isinstance(part, PlainText):
+                fields = Field("article"), Field("summary")
+                part = Records(self._plain_records(part, summaries), part.order)
+            else:
+                fields = (
+                    Field("article", options.article_field),
+                    Field("summary", options.summary_field),
+                )
+            for record in part.records:
+                article = article_text(record, fields[0].require(record))
+                texts = self._summaries(record, fields[1], summaries)
+                yield Pair(_untagged(article), texts, record_id(record), part.order)
+
+    def _plain_records(self, part: PlainText, summaries: Wanted) -> Iterator[Record]:
+        file, _, target = part
+        if target and summaries != "ignored":
+            return parallel.read_parallel(file, target)
+        if summaries == "required" or (summaries == "optional" and self._options.summary_field):
+            cure = "" if file.path or not file.within else "; parallel files have to be unpacked"
+            raise CbsumError(
+                f"{file.place}: is plain text, with no file of summaries beside it, as "
+                f"train.target is beside train.source{cure}"
+            )
+        unit, is_guess = plain.choose_unit(file)
+        if is_guess and not self._options.one_per:
+            self.notes.append(
+                f"{file.place}: read as one article a line; --one-per file reads it as one article"
+                if unit == "line"
+                else f"{file.place}: read as one article; --one-per line reads one a line"
+            )
+        return plain.read_plain(file, self._options.one_per or unit)
+
+    def _summaries(self, record: Record, field: Field, wanted: Wanted) -> tuple[str, ...]:
+        if wanted == "ignored":
+            return ()
+        needed = wanted == "required" or self._options.summary_field
+        if (key := field.require(record) if needed else field.find(record)) is None:
+            return ()
+        values = [record.fields[key]]
+        if isinstance(values[0], list):
+            kind = self._options.summary_lists or list_kind(record, key)
+            if kind == "references":
+                values = values[0]
+            note = (
+                f'a list in "{key}" is read as the sentences of one summary; '
+                "--summary-lists references reads it as several summaries"
+            )
+            if not kind and note not in self.notes:
+                self.notes.append(note)
+        texts = (_untagged(record.as_text(key, value)) for value in values)
+        return tuple(text for text in texts if text)
+
+
+def _untagged(text: str) -> str:
+    """One sentence a line, if all of ``text`` is wrapped in ``<s>`` or in ``<t>`` tags."""
+    text = text.strip()
+    for tag, between in _BETWEEN_TAGS.items():
+        if text.startswith(f"<{tag}>") and text.endswith(f"</{tag}>"):
+            sentences = [sentence.strip() for sentence in between.split(text[3:-4])]
+            if not any(f"<{tag}>" in sentence for sentence in sentences):
+                return "\n".join(filter(None, sentences))
+    return text

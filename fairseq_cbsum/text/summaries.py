@@ -1,6 +1,5 @@
 """Files of summaries or articles, in every format that the scoring commands read."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -8,27 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.fields import Field, Lists, Role, article_text, list_kind, record_id
+from fairseq_cbsum.text.files import File
 from fairseq_cbsum.text.generate_output import is_generate_output, parse_generate_output
-from fairseq_cbsum.text.jsonl import Record, parse_records
-from fairseq_cbsum.text.lines import STANDARD_INPUT, Line, read_lines
+from fairseq_cbsum.text.jsonl import Record
+from fairseq_cbsum.text.reader import PlainText, Reader, Records
 from fairseq_cbsum.text.summary_folder import files_by_id, read_summary_file
 
 # ROUGE-L and METEOR take quadratic time in the length of a summary.
 MAX_SUMMARY_CHARACTERS = 50_000
-
-Role = Literal["hypothesis", "reference", "article"]
-Lists = Literal["references", "sentences"]
-
-_SUMMARY_FIELDS = ("summary", "highlights", "abstract", "target")
-_FIELDS = {
-    "hypothesis": ("hypothesis", "prediction", *_SUMMARY_FIELDS),
-    "reference": ("references", "reference", "summaries", *_SUMMARY_FIELDS),
-    "article": ("article", "document", "text", "source"),
-}
-_ID_FIELDS = ("id", "paper_id")
-_JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.(gz|xz|bz2))?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,7 +28,7 @@ class Summaries:
     """
 
     path: str
-    format: Literal["text", "jsonl", "fairseq", "folder"]
+    format: Literal["text", "records", "fairseq", "folder"]
     examples: list[list[str]]
     ids: list[str] | None = None
     listed: bool = False
@@ -58,38 +45,35 @@ class Summaries:
 def read_summaries(
     path: str, role: Role, field: str | None = None, lists: Lists | None = None
 ) -> Summaries:
-    """Read plain text, JSON Lines, fairseq's output or a folder, whichever ``path`` is.
+    """Read whatever ``path`` is: records, one text a line, fairseq's output or a folder of texts.
 
-    ``field`` names the JSON field to read, and ``lists`` says what a list of strings in a
+    ``field`` names the records' field to read, and ``lists`` says what a list of strings in a
     reference field is.
     """
-    if path != STANDARD_INPUT and Path(path).is_dir():
+    parts = Reader([field]).read([path])
+    first = next(parts, None)
+    if isinstance(first, PlainText) and not first.file.within:
+        summaries = _from_lines(first.file, role)
+    elif isinstance(first, PlainText) and Path(path).is_dir():
         summaries = _from_folder(path, role)
+    elif isinstance(first, PlainText):
+        raise CbsumError(f"{path}: holds plain text files; unpack it, and give one or the folder")
     else:
-        summaries = _from_file(path, role, field, lists)
+        every = (part for part in chain([first], parts) if isinstance(part, Records))
+        records = chain.from_iterable(part.records for part in every)
+        summaries = _from_records(path, records, role, Field(role, field), lists)
     if not summaries.examples:
         raise CbsumError(f"{path}: is empty")
     return summaries
 
 
-def _from_file(path: str, role: Role, field: str | None, lists: Lists | None) -> Summaries:
-    if _TABLE_NAME.search(path):
-        raise CbsumError(f"{path}: tables are not read here; give one text a line, or JSON Lines")
-    rest = read_lines(path)
-    lines: list[Line] = []
-    for line in rest:
-        lines.append(line)
-        if line.text.strip():
-            break
-    if _JSON_NAME.search(path) or (lines and _JSON_START.match(lines[-1].text)):
-        return _from_records(path, parse_records(path, chain(lines, rest)), role, field, lists)
-    lines.extend(rest)
-    ids = None
+def _from_lines(file: File, role: Role) -> Summaries:
+    lines, ids = list(file.lines()), None
     if is_generate_output(lines):
-        by_id = parse_generate_output(path, lines, targets=role == "reference")
+        by_id = parse_generate_output(file.place, lines, targets=role == "reference")
         ids, lines = list(map(str, by_id)), list(by_id.values())
-    examples = [[_tidy(text, f"{path}, line {number}", role)] for number, text in lines]
-    return Summaries(path, "fairseq" if ids else "text", examples, ids)
+    examples = [[_tidy(text, f"{file.place}, line {number}", role)] for number, text in lines]
+    return Summaries(file.place, "fairseq" if ids else "text", examples, ids)
 
 
 def _from_folder(path: str, role: Role) -> Summaries:
@@ -105,41 +89,27 @@ def _from_folder(path: str, role: Role) -> Summaries:
 
 
 def _from_records(
-    path: str, records: Iterable[Record], role: Role, field: str | None, lists: Lists | None
+    path: str, records: Iterable[Record], role: Role, field: Field, lists: Lists | None
 ) -> Summaries:
     examples: list[list[str]] = []
     places: dict[str, str] = {}
     listed = False
     for record in records:
-        key = _text_field(record, role, field)
-        # Every record is read by the first one's field, so that none falls back on another.
-        field = key.strip()
+        key = field.require(record)
         values = [record.fields[key]]
         if role == "reference" and _holds_references(record, key, lists):
             values = record.fields[key] or [""]
-        elif role == "article" and isinstance(values[0], list):
-            # An item is one sentence, even if it runs over several lines.
-            values = [[record.as_text(key, item).replace("\n", " ") for item in values[0]]]
         listed = listed or any(isinstance(value, list) and len(value) > 1 for value in values)
+        if role == "article":
+            values = [article_text(record, key)]
 
-        name = _record_id(record)
+        name = record_id(record)
         if examples and (name is not None) != bool(places):
             raise CbsumError(f"{record.place}: some records have an id and some have none")
         if name is not None and places.setdefault(name, record.place) != record.place:
             raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
         examples.append([_tidy(record.as_text(key, value), record.place, role) for value in values])
-    return Summaries(path, "jsonl", examples, list(places) or None, listed)
-
-
-def _text_field(record: Record, role: Role, field: str | None) -> str:
-    names = (field,) if field else _FIELDS[role]
-    if (key := record.find(*names)) is None:
-        wanted = " or ".join(f'"{name}"' for name in names)
-        present = ", ".join(f'"{name}"' for name in record.fields) or "none"
-        raise CbsumError(
-            f"{record.place}: no field {wanted} (its fields: {present}); --{role}-field names one"
-        )
-    return key
+    return Summaries(path, "records", examples, list(places) or None, listed)
 
 
 def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:
@@ -147,28 +117,13 @@ def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:
     value = record.fields[key]
     if not isinstance(value, list):
         return False
-    if any(isinstance(item, list) for item in value):
-        return True
-    if lists:
-        return lists == "references"
-    name = key.strip().lower()
-    scitldr = name == "target" and record.find("paper_id") is not None
-    if scitldr or name in ("references", "summaries") or len(value) < 2:
-        return True
+    nested = any(isinstance(item, list) for item in value)
+    if kind := "references" if nested else lists or list_kind(record, key):
+        return kind == "references"
     raise CbsumError(
         f'{record.place}: "{key}" is a list, which may be several references or the sentences of '
         "one; say which with --reference-lists references or --reference-lists sentences"
     )
-
-
-def _record_id(record: Record) -> str | None:
-    key = record.find(*_ID_FIELDS)
-    if key is None or (value := record.fields[key]) is None:
-        return None
-    # pandas writes whole numbers as floats once a column has had a gap.
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value) if isinstance(value, int) else record.as_text(key, value).strip()
 
 
 def _tidy(text: str, place: str, role: Role) -> str:

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.files import LEFT_BY_THE_DESKTOP
 from fairseq_cbsum.text.lines import read_lines
 
-_LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
 _REFERENCE_LETTER = re.compile(r"(?<=[._-])[A-Z]([._-]|$)")
 _LAST_NUMBER = re.compile(r"(\d+)(?=\D*$)")
 _HTML_SENTENCE = re.compile(r'<a [^>]*name="\d+">\[\d+\]</a>\s+<a href="#\d+" id=\d+>(.*)</a>')
@@ -21,7 +21,7 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
     """
     try:
         files = sorted(
-            file for file in Path(folder).iterdir() if not _LEFT_BY_THE_DESKTOP.fullmatch(file.name)
+            file for file in Path(folder).iterdir() if not LEFT_BY_THE_DESKTOP.fullmatch(file.name)
         )
     except OSError as error:
         raise CbsumError(f"{folder}: {error.strerror}") from error

@@ -1,41 +1,115 @@
 """From text to the words that a model reads."""
 
+import functools
+import re
 import unicodedata
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from fairseq_cbsum.text.sentences import join_sentences
+from fairseq_cbsum.text import styles
+from fairseq_cbsum.text.sentences import FULL_STOP, is_ended, join_sentences, split_prose
+from fairseq_cbsum.text.settings import TextSettings
+
+# Longer stretches without a space are data or addresses, on which tokenisers take quadratic time.
+_LONGEST_CHUNK = 300
+_CHUNKS_REMEMBERED = 50_000
+_SAMPLE_CHARACTERS = 2_000
+
+_UNSEEN = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\ud800-\udfff\xad\ufeff]")
+_LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
+_ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
+_ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
 
 
-@dataclass(frozen=True)
-class TextSettings:
-    """How a corpus was turned into words. Data folders and checkpoints carry these."""
+class Token(NamedTuple):
+    """A model's ``word``, how it was ``typed``, and whether a space came before it."""
 
-    pretokenized: bool = False
-    lowercase: bool = False
-    lang: str = "en"
+    word: str
+    typed: str
+    spaced: bool
+
+
+def looks_tokenized(text: str) -> bool:
+    """Whether the text has punctuation, and nearly all of that stands alone."""
+    sample = text[:_SAMPLE_CHARACTERS]
+    attached = len(_ATTACHED_MARK.findall(sample)) + len(_ATTACHED_STOP.findall(sample))
+    return len(_LONE_MARK.findall(sample)) > 4 * attached
 
 
 class Tokenizer:
-    def __init__(self, settings: TextSettings) -> None:
-        self.settings = settings
+    """Gives whole words; ``Subwords`` splits them further. No text becomes ``&amp;`` unasked.
+
+    It remembers the words that it has cut, so it is for one thread and one body of text.
+    """
+
+    def __init__(self, settings: TextSettings, pretokenized: bool | None = None) -> None:
+        """``pretokenized`` is about the texts to come. By default a text is taken as it is only if
+        it looks tokenised and the model's corpus was."""
+        self.settings, self._pretokenized = settings, pretokenized
+        self._chunk = functools.lru_cache(_CHUNKS_REMEMBERED)(functools.partial(_cut, settings))
+
+    def is_tokenized(self, text: str) -> bool:
+        if self._pretokenized is None:
+            return self.settings.pretokenized and looks_tokenized(text)
+        return self._pretokenized
 
     def words(self, text: str) -> list[str]:
-        """The words of ``text``. None is escaped: ``AT&T`` never becomes ``&amp;``."""
-        text = unicodedata.normalize("NFC", text)
-        if not self.settings.pretokenized:
-            # Line by line, since Moses splits off a full stop for certain only at the end.
-            lines = (line for line in text.split("\n") if line.strip())
-            text = " ".join(self._moses.tokenize(x, escape=False, return_str=True) for x in lines)
-        return (text.lower() if self.settings.lowercase else text).split()
+        if self.is_tokenized(text):
+            return (_cleaned(text).lower() if self.settings.lowercase else _cleaned(text)).split()
+        return [token[0] for tokens in self._chunks(text) for token in tokens]
+
+    def tokens(self, text: str) -> Iterator[Token]:
+        """``words``, as they were typed. Only as much of the text is cut as is asked for."""
+        if self.is_tokenized(text):
+            for typed in _cleaned(text).split():
+                yield Token(typed.lower() if self.settings.lowercase else typed, typed, True)
+        else:
+            for tokens in self._chunks(text):
+                yield from tokens
 
     def summary_words(self, text: str) -> list[str]:
-        """The words of a summary with one sentence a line, with each boundary marked."""
-        return join_sentences(self.words(line) for line in text.split("\n"))
+        """The words of a summary, with each sentence's end marked. Newlines end its sentences."""
+        lang, lines = self.settings.lang, _cleaned(text).strip().split("\n")
+        if len(lines) == 1 and not self.is_tokenized(text):
+            lines = split_prose(lines[0], lang)
+        return join_sentences(map(self.words, lines), "。" if lang in ("zh", "ja") else FULL_STOP)
 
-    @cached_property
-    def _moses(self) -> Any:
-        from sacremoses import MosesTokenizer
+    def _chunks(self, text: str) -> Iterator[tuple[Token, ...]]:
+        """The tokens of each stretch between spaces."""
+        lines = _cleaned(text).strip().split("\n")
+        mends = self.settings.style.startswith("ptb")
+        for line, next_line in zip(lines, [*lines[1:], "end"], strict=True):
+            for sentence in split_prose(line, self.settings.lang):
+                chunks = sentence.split()
+                for index, chunk in enumerate(chunks, 1):
+                    following = "A"
+                    if chunk[-1] == "." and index < len(chunks):
+                        start = chunks[index][0]
+                        following = "a" if start.islower() else "1" if start.isdigit() else "A"
+                    yield self._chunk(chunk, following)
+            # See et al. gave titles and captions a full stop, so models of their text expect it.
+            if mends and line.strip() and not next_line.strip() and not is_ended(line):
+                yield (Token(FULL_STOP, FULL_STOP, False),)
 
-        return MosesTokenizer(self.settings.lang)
+
+def _cut(settings: TextSettings, chunk: str, following: str) -> tuple[Token, ...]:
+    typed: list[str] = []
+    for index, part in enumerate(styles.UNSPACED.split(chunk)):
+        if index % 2:
+            typed += [part] if settings.bpe_codes else styles.CHARACTER.findall(part)
+        elif len(part) > _LONGEST_CHUNK or styles.is_plain_word(part):
+            typed.append(part)
+        elif part:
+            typed += styles.cut(part, following, settings.style, settings.lang)
+    words = styles.spell(typed, settings.style)
+    return tuple(
+        Token(word.lower() if settings.lowercase else word, token, not index)
+        for index, (word, token) in enumerate(zip(words, typed, strict=True))
+    )
+
+
+def _cleaned(text: str) -> str:
+    """In form NFC, and without control characters, which a terminal would obey."""
+    if not text.isprintable():
+        text = _UNSEEN.sub(lambda match: "" if match[0] in "\xad\ufeff" else " ", text)
+    return unicodedata.normalize("NFC", text)

@@ -43,7 +43,8 @@ def test_a_bad_record_leaves_no_output(tmp_path):
     message = refusal("baseline", "lead", articles, "--output", tmp_path / "lead")
     assert 'line 2: no field "article"' in message
     assert list(tmp_path.iterdir()) == [articles]
-    assert "one article a line" in refusal("baseline", "lead", tmp_path)
+    folder = write(tmp_path / "texts/1.txt", "a .").parent
+    assert "one article a line" in refusal("baseline", "lead", folder)
 
 
 def test_lead_3_on_every_tenth_test_article(shared, tmp_path):

@@ -166,7 +166,7 @@ def test_different_ids_are_refused_with_names_and_counts(here):
         ([{"prediction": "a"}, {"summary": "a"}], 'line 2: no field "prediction"'),
         ([{"summary": 3}], 'line 1: "summary" must be text'),
         ([{"summary": "a"}, '{"summary": "cut'], "line 2, column 13: not valid JSON"),
-        (['[{"summary": "a"}]'], "expected a JSON object"),
+        ([{"summary": "a"}, '["a"]'], "expected a JSON object"),
         (["a", "word " * 20_000], "line 2: a summary of 100,000 characters is over the limit"),
         ([LOG], "has no H- or D- lines"),
         (["H-0\t-1\ta", "S-1\tb"], "example 1 has no H- or D- line"),
@@ -180,15 +180,20 @@ def test_bad_files_are_refused(here, lines, message):
     assert message in refusal("score", "bad", "r")
 
 
-def test_a_table_is_not_mistaken_for_text(here):
-    assert "tables are not read" in refusal("score", write(here / "h.csv", *SUMMARIES), "r")
+def test_a_table_is_read_by_its_header_and_never_as_text(here):
+    rows = [
+        f"{summary};{reference}" for summary, reference in zip(SUMMARIES, REFERENCES, strict=True)
+    ]
+    table = write(here / "both.csv", "Prediction;Reference", *rows)
+    assert_same_scores(table, table)
+    assert "--hypothesis-field" in refusal("score", write(here / "h.csv", *SUMMARIES), "r")
 
 
 @pytest.mark.parametrize(
     "sentences",
     [
         ["Dr. J. Lee met U.S. officials.", "It cost $3.50!", "“Why?” she asked.", "20 left."],
-        ['He said "stop."', "(She did.)", "Done ."],
+        ['He said "stop."', "She did (at last).", "Done ."],
         ["it rained.", "we left."],
         ["Use a tool, e.g. this one, approx. once a day."],
         ["今天很好。", "我们走！"],

@@ -1,0 +1,116 @@
+"""``cbsum summarize``: users' own articles in, readable summaries out."""
+
+import argparse
+import json
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import nullcontext
+
+from fairseq_cbsum.cli import reading
+from fairseq_cbsum.cli.scoring_options import warn, whole_number
+from fairseq_cbsum.cli.tables import check_output_path
+from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.inference.options import RANGES, Options
+from fairseq_cbsum.text.atomic import atomic_file
+from fairseq_cbsum.text.streams import STANDARD_INPUT
+
+_HELP = {
+    "min_len": "the shortest summary (default: from the training data)",
+    "max_len": "the longest summary (default: from the training data)",
+    "beam": "the width of the search (default: %(default)s)",
+    "no_repeat_ngram_size": "write no run of N words twice; 0 allows it (default: 3, or 6 for "
+    "subwords and characters)",
+    "max_source_positions": "how much of an article is read (default: as much as in training)",
+    "batch_size": "articles at a time (default: %(default)s)",
+}
+_ENOUGH_WORDS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="files, folders or archives (default: standard input)",
+    )
+    add(
+        "--model",
+        metavar="PATH",
+        help="an exported model, a checkpoint, or a training's --save-dir",
+    )
+    add("--output", metavar="FILE", help="write here, not to standard output")
+    add(
+        "--jsonl", action="store_true", help="write JSON Lines with ids, as for an --output *.jsonl"
+    )
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    group = parser.add_argument_group("search", "Lengths count words and punctuation, or subwords.")
+    for name, default in Options()._asdict().items():
+        flag, kind = "--" + name.replace("_", "-"), whole_number(*RANGES[name])
+        group.add_argument(flag, type=kind, default=default, metavar="N", help=_HELP[name])
+    reading.add_reading_options(parser, summaries=False)
+
+
+def run(args: argparse.Namespace) -> None:
+    if not args.model:
+        raise CbsumError(
+            "no model comes with this package, so give --model: a checkpoint, the --save-dir of "
+            "`cbsum train`, or a folder of `cbsum export`"
+        )
+    if None not in (args.min_len, args.max_len) and args.min_len > args.max_len:
+        raise CbsumError(f"--min-len {args.min_len} is more than --max-len {args.max_len}")
+    paths = args.files or [STANDARD_INPUT]
+    reading.check_inputs(paths)
+    if args.output:
+        check_output_path(args.output, inputs=[*paths, args.model])
+    # Importing torch takes seconds, which --help and a mistyped flag should not cost.
+    from fairseq_cbsum.inference.engine import Engine
+
+    engine = Engine(args.model, args.device)
+    if STANDARD_INPUT in paths and sys.stdin.isatty():
+        print("Type or paste the text, and end it with Ctrl-D.", file=sys.stderr)
+    reader = reading.pair_reader(args)
+    ids: deque[str] = deque()
+
+    def articles() -> Iterator[str]:
+        for number, pair in enumerate(reader.read(paths, "ignored"), 1):
+            ids.append(pair.id or str(number))
+            yield pair.article
+
+    options = Options(**{name: getattr(args, name) for name in Options._fields})
+    as_records = args.jsonl or (args.output or "").lower().endswith(".jsonl")
+    total = cut = words = unknown = 0
+    first_cut = ""
+    with (
+        atomic_file(args.output) if args.output else nullcontext(sys.stdout) as stream,
+        reading.progress_bar("articles", hidden=stream.isatty()) as bar,
+    ):
+        for summary in engine.run(articles(), options):
+            name = ids.popleft()
+            record = {"id": name, "summary": "\n".join(summary.sentences), "cut": summary.is_cut}
+            print(
+                json.dumps(record, ensure_ascii=False) if as_records else summary.text, file=stream
+            )
+            total, cut = total + 1, cut + summary.is_cut
+            words, unknown = words + summary.read, unknown + summary.unknown
+            first_cut = first_cut or (name if summary.is_cut else "")
+            bar.update()
+        if not total:
+            raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
+
+    reading.print_notes(reader.notes)
+    if cut:
+        limit = args.max_source_positions or engine.description.shape.max_source_positions
+        warn(
+            args,
+            f"{cut:,} of {total:,} articles were cut to their first {limit:,} words, the first "
+            f"being {first_cut!r}; --max-source-positions reads more",
+        )
+    if words >= _ENOUGH_WORDS and unknown > SUSPICIOUS_UNKNOWN * words:
+        warn(
+            args,
+            f"{unknown / words:.0%} of the words are outside the model's vocabulary; "
+            "is the text in the language and of the kind that it was trained on?",
+        )

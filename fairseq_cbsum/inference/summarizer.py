@@ -1,0 +1,117 @@
+"""``fairseq_cbsum.Summarizer``: raw text in, readable summaries out."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterable
+from typing import overload
+
+import torch
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.inference.engine import Engine
+from fairseq_cbsum.inference.options import Options
+from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS, too_large
+
+
+class Summarizer:
+    """A trained model that summarizes raw text. Threads can share one, and it keeps no text."""
+
+    def __init__(self, engine: Engine) -> None:
+        """Use ``from_pretrained``."""
+        self._engine = engine
+
+    @classmethod
+    def from_pretrained(
+        cls, path: str | os.PathLike[str], device: str | torch.device | None = None
+    ) -> "Summarizer":
+        """Load an exported model, a checkpoint, or the ``--save-dir`` of a finished training.
+
+        ``device`` is such as ``"cpu"`` or ``"cuda:1"``. By default it is a GPU if there is one.
+        """
+        return cls(Engine(path, device))
+
+    @overload
+    def summarize(  # type: ignore[overload-overlap]
+        self,
+        texts: str,
+        *,
+        min_len: int | None = ...,
+        max_len: int | None = ...,
+        beam: int = ...,
+        no_repeat_ngram_size: int | None = ...,
+        max_source_positions: int | None = ...,
+        batch_size: int = ...,
+    ) -> str: ...
+
+    @overload
+    def summarize(
+        self,
+        texts: Iterable[str],
+        *,
+        min_len: int | None = ...,
+        max_len: int | None = ...,
+        beam: int = ...,
+        no_repeat_ngram_size: int | None = ...,
+        max_source_positions: int | None = ...,
+        batch_size: int = ...,
+    ) -> list[str]: ...
+
+    def summarize(
+        self,
+        texts: str | Iterable[str],
+        *,
+        min_len: int | None = None,
+        max_len: int | None = None,
+        beam: int = 4,
+        no_repeat_ngram_size: int | None = None,
+        max_source_positions: int | None = None,
+        batch_size: int = 32,
+    ) -> str | list[str]:
+        """One text's summary, or a list with the summary of each text. An empty text stays empty.
+
+        Lengths count the model's words: punctuation too, and subwords if it has such. A
+        ``UserWarning`` says when an article was cut.
+
+        Args:
+            texts: Articles, as they are typed.
+            min_len: The shortest summary. By default it comes from the training data, but is at
+                most half of the article.
+            max_len: The longest summary. By default it comes from the training data.
+            beam: The width of the search.
+            no_repeat_ngram_size: No run of this many words is written twice; 0 allows any. The
+                default is 3, or 6 for subwords and characters.
+            max_source_positions: How much of an article is read. By default as much as in training.
+            batch_size: How many articles are summarized at a time.
+
+        Raises:
+            CbsumError: If an option is out of range, or an item is not text or is too long.
+        """
+        options = Options(
+            min_len, max_len, beam, no_repeat_ngram_size, max_source_positions, batch_size
+        )
+        every = [texts] if isinstance(texts, str | bytes) else texts
+        if hasattr(every, "keys") and not hasattr(every, "dtype"):
+            raise CbsumError(
+                f"texts must be a text or a list of texts, not a {type(texts).__name__}"
+            )
+        found, is_cut = [], False
+        for summary in self._engine.run(itertools.starmap(_checked, enumerate(every)), options):
+            found.append(summary.text)
+            is_cut |= summary.is_cut
+        if is_cut:
+            # The text is the same for every call, so that Python shows and remembers it once.
+            warnings.warn(
+                "an article is longer than the model reads, so only its start was summarized; "
+                "max_source_positions sets how much",
+                stacklevel=2,
+            )
+        return found[0] if isinstance(texts, str) else found
+
+
+def _checked(index: int, text: object) -> str:
+    if not isinstance(text, str):
+        raise CbsumError(f"texts[{index}] must be a str, but is {type(text).__name__}")
+    if len(text) > MAX_LINE_CHARACTERS:
+        raise too_large(f"texts[{index}]", MAX_LINE_CHARACTERS)
+    return text

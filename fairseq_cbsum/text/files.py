@@ -1,0 +1,141 @@
+"""The files that a path stands for: itself, or those in a folder or an archive."""
+
+import os
+import re
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.lines import Line, decode_lines
+from fairseq_cbsum.text.streams import (
+    DAMAGE,
+    STANDARD_INPUT,
+    Stream,
+    damaged,
+    decompressed,
+    open_stream,
+    without_compression_suffix,
+)
+
+LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
+_DEEPEST_ARCHIVE = 3
+
+
+@dataclass(frozen=True)
+class File:
+    """An open file. It can be read once, and only until the next one is asked for.
+
+    Attributes:
+        place: Its name in messages.
+        within: Its path inside the folder or archive that was given; empty if it was itself.
+        path: Where it is on disk, if it is.
+        limit: The most characters that one of its records may have.
+    """
+
+    place: str
+    within: tuple[str, ...]
+    path: Path | None
+    stream: Stream
+    limit: int
+
+    @property
+    def name(self) -> str:
+        return without_compression_suffix(self.within[-1] if self.within else Path(self.place).name)
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1].lower()
+
+    def lines(self) -> Iterator[Line]:
+        return decode_lines(self.stream, self.place, self.limit)
+
+
+def walk(path: str, limit: int) -> Iterator[File]:
+    """A folder's files come in the order of their names, and an archive's as they are stored."""
+    return _walk(path, (), limit, frozenset())
+
+
+def _walk(path: str, within: tuple[str, ...], limit: int, above: frozenset[str]) -> Iterator[File]:
+    if path == STANDARD_INPUT or not os.path.isdir(path):
+        on_disk = Path(path) if path != STANDARD_INPUT and os.path.isfile(path) else None
+        with open_stream(path) as stream:
+            yield from _unpacked(File(path, within, on_disk, stream, limit), 0)
+    # A link may lead back to a folder above.
+    elif (real := os.path.realpath(path)) not in above:
+        try:
+            names = sorted(os.listdir(path))
+        except OSError as error:
+            raise damaged(path, error) from error
+        for name in names:
+            if not LEFT_BY_THE_DESKTOP.fullmatch(name):
+                yield from _walk(os.path.join(path, name), (*within, name), limit, above | {real})
+
+
+def _unpacked(file: File, depth: int) -> Iterator[File]:
+    head = file.stream.head
+    is_tar, is_zip = head[257:263] in (b"ustar\0", b"ustar "), head.startswith(b"PK\3\4")
+    is_office = is_zip and file.suffix in (".xlsx", ".docx", ".ods", ".odt")
+    if is_office or not (is_tar or is_zip):
+        yield file
+        return
+    if depth == _DEEPEST_ARCHIVE:
+        raise CbsumError(f"{file.place}: archives are read at most {depth} deep; unpack it")
+    for name, source in _tar_members(file) if is_tar else _zip_members(file):
+        parts = PurePosixPath(name).parts
+        if not any(part != ".." and LEFT_BY_THE_DESKTOP.fullmatch(part) for part in parts):
+            place = f"{file.place}: {name}"
+            member = File(place, file.within + parts, None, decompressed(source, place), file.limit)
+            yield from _unpacked(member, depth + 1)
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a missing or broken header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(error) from None
+
+
+def _tar_members(file: File) -> Iterator[tuple[str, Any]]:
+    place = f"{file.place}, at its start"
+    try:
+        with tarfile.open(fileobj=file.stream, mode="r|", tarinfo=_StrictHeader) as archive:
+            while member := archive.next():
+                # tarfile would keep every header.
+                archive.members.clear()  # type: ignore[attr-defined]
+                place = f"{file.place}, in or after {member.name}"
+                if member.islnk() or member.issym():
+                    raise CbsumError(f"{file.place}: {member.name} is a link; unpack the archive")
+                if member.isfile():
+                    yield member.name, archive.extractfile(member)
+        # The compression's checksum comes last.
+        while rest := file.stream.read(1 << 20):
+            if rest.strip(b"\0"):
+                raise tarfile.ReadError("there is data after the archive's end")
+    except DAMAGE as error:
+        raise damaged(place, error) from error
+
+
+def _zip_members(file: File) -> Iterator[tuple[str, Any]]:
+    if file.path is None:
+        raise CbsumError(f"{file.place}: a zip archive cannot be read from a pipe or an archive")
+    place = f"{file.place}, at its end"
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            for member in sorted(archive.infolist(), key=lambda x: x.filename.split("/")):
+                place = f"{file.place}: {member.filename}"
+                if not member.is_dir():
+                    with archive.open(member) as source:
+                        yield member.filename, source
+    # zipfile raises RuntimeError for a password or a compression that it lacks.
+    except (*DAMAGE, RuntimeError) as error:
+        raise damaged(place, error) from error

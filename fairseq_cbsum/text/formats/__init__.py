@@ -1,0 +1,1 @@
+"""One parser for each format. ``text.reader`` chooses among them."""

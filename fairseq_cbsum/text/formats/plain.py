@@ -1,0 +1,59 @@
+"""Plain text, which is either one article a line or one article in all."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
+from typing import Literal
+
+from fairseq_cbsum.text.files import File
+from fairseq_cbsum.text.formats.parallel import is_source_name
+from fairseq_cbsum.text.jsonl import Record
+from fairseq_cbsum.text.lines import as_one_record, head_text
+from fairseq_cbsum.text.sentences import is_ended
+
+Unit = Literal["line", "file"]
+
+_LONGEST_PARAGRAPH = 1500
+_WIDEST_WRAP = 130
+_LINE_END = re.compile(r"\r*\n|\r")
+
+
+def choose_unit(file: File) -> tuple[Unit, bool]:
+    """What one article is in ``file``, and whether that is a guess."""
+    if is_source_name(file.name):
+        return "line", False
+    if file.within:
+        return "file", False
+    lines = [line.strip() for line in _LINE_END.split(head_text(file.stream).strip())]
+    if len(lines) == 1:
+        return "line", False
+    return "file" if _is_wrapped(lines) or _has_paragraphs(lines) else "line", True
+
+
+def read_plain(file: File, unit: Unit) -> Iterator[Record]:
+    if unit == "line":
+        for number, text in file.lines():
+            yield Record(f"{file.place}, line {number}", {"article": text})
+        return
+    lines = [line.strip() for line in as_one_record(file.lines(), file.place, file.limit)]
+    text = "\n".join(lines).strip()
+    if _is_wrapped(lines):
+        text = re.sub(r"(?<!\n)\n(?!\n)", " ", text)
+    yield Record(file.place, {"id": "/".join(file.within) or file.place, "article": text})
+
+
+def _is_wrapped(lines: list[str]) -> bool:
+    """Whether most line ends fall inside a sentence, at about the same width."""
+    width = max(map(len, lines), default=0)
+    breaks = [first for first, second in pairwise(lines) if first and second]
+    inside = sum(len(line) > max(30, width / 2) and not is_ended(line) for line in breaks)
+    return width <= _WIDEST_WRAP and inside > len(breaks) / 2 and any(map(is_ended, lines))
+
+
+def _has_paragraphs(lines: list[str]) -> bool:
+    """Whether blank lines are the rule between short lines, or one sets a title apart."""
+    gaps = [not second for first, second in pairwise(lines) if first]
+    has_title = gaps[0] and not is_ended(lines[0]) and any(map(is_ended, lines))
+    spaced = sum(gaps) > max(1, len(gaps) / 2)
+    return (has_title or spaced) and median(len(x) for x in lines if x) < _LONGEST_PARAGRAPH

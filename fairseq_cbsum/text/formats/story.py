@@ -1,0 +1,25 @@
+"""CNN/Daily Mail's ``.story``: the article, then each highlight after an ``@highlight`` line."""
+
+from collections.abc import Iterator
+
+from fairseq_cbsum.text.files import File
+from fairseq_cbsum.text.jsonl import Record
+from fairseq_cbsum.text.lines import as_one_record
+
+MARK = "@highlight"
+
+
+def read_story(file: File) -> Iterator[Record]:
+    """The file's one record. Its id is the file's name, which is the SHA-1 of the story's URL."""
+    article: list[str] = []
+    highlights: list[str] = []
+    part = article
+    for line in map(str.strip, as_one_record(file.lines(), file.place, file.limit)):
+        if line == MARK:
+            part = highlights
+        elif line:
+            part.append(line)
+    name = file.name[: -len(file.suffix) or None]
+    yield Record(
+        file.place, {"id": name, "article": "\n\n".join(article), "summary": "\n".join(highlights)}
+    )

@@ -1,0 +1,160 @@
+"""The one reader of users' files. It recognises each file's format by its content and name."""
+
+import re
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.fields import KNOWN_NAMES
+from fairseq_cbsum.text.files import File, walk
+from fairseq_cbsum.text.formats import duc, json_document, parallel, parquet, see_bin, story, table
+from fairseq_cbsum.text.jsonl import Record, parse_records
+from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS, head_text
+from fairseq_cbsum.text.streams import STANDARD_INPUT
+
+_Format = Literal["story", "bin", "duc", "jsonl", "json", "table", "parquet", "text", "other"]
+# A path's position among those given, and a file's path within it. This sorts files as a folder
+# would, whatever order an archive has them in.
+Order = tuple[int, tuple[str, ...]]
+
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_DOCUMENT = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
+_STORY_MARK = re.compile(rf"[\r\n]{story.MARK}[ \t]*[\r\n]")
+_OTHER_STARTS = (b"%PDF-", b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
+_TEXT_SUFFIXES = (".txt", *table.SUFFIXES)
+_SPLIT_NAME = re.compile(r"(?<![a-z])(train|val|dev|test)(?:id|idation)?(?![a-z])")
+
+
+class Records(NamedTuple):
+    """Records with the same fields."""
+
+    records: Iterator[Record]
+    order: Order
+
+
+class PlainText(NamedTuple):
+    """A file without fields. With a ``target`` it is the first of two parallel files."""
+
+    file: File
+    order: Order
+    target: Path | None = None
+
+
+class Reader:
+    """``notes`` collects what the user should know about how the files were read."""
+
+    def __init__(self, fields: Iterable[str | None] = (), limit: int = MAX_LINE_CHARACTERS) -> None:
+        """``fields`` are the names that the user gave, which help to find a table's header."""
+        self.notes: list[str] = []
+        self._known = KNOWN_NAMES | {name.strip().lower() for name in fields if name}
+        self._limit = limit
+
+    def read(self, paths: Sequence[str], pair_files: bool = False) -> Iterator[Records | PlainText]:
+        """Each part has to be read before the next is asked for.
+
+        The plain files in a folder or archive count only if it holds nothing with fields, since
+        they are otherwise its notes and lists. With ``pair_files`` parallel files are joined.
+        """
+        collection = None
+        targets = {self._target(Path(path), paths) for path in paths} if pair_files else set()
+        for position, path in enumerate(paths):
+            if Path(path) in targets:
+                continue
+            found: set[str] = set()
+            skipped: list[str] = []
+            for file in walk(path, self._limit):
+                kind = self._recognise(file)
+                target = self._target(file.path, paths) if pair_files and kind == "text" else None
+                targets.add(target)
+                if file.within and not target and kind in ("text", "other"):
+                    skipped.append(file.place)
+                    continue
+                found.update(_SPLIT_NAME.findall("/".join(file.within).lower()) or [""])
+                if kind == "duc":
+                    collection = collection or duc.Collection()
+                    collection.add(file)
+                    continue
+                if collection:
+                    yield self._joined(collection, position)
+                    collection = None
+                if kind == "text":
+                    yield PlainText(file, (position, file.within), target)
+                else:
+                    yield Records(self._records(file, kind), (position, file.within))
+            if skipped and not found:
+                skipped = yield from self._plain_files(path, position)
+            self._note(path, found, [place for place in skipped if Path(place) not in targets])
+        if collection:
+            yield self._joined(collection, len(paths))
+
+    def _recognise(self, file: File) -> _Format:
+        head, suffix = file.stream.head, file.suffix
+        if head.startswith(parquet.MAGIC + b"\x15") or suffix == ".parquet":
+            return "parquet"
+        if see_bin.looks_like_bin(head) or suffix == ".bin":
+            return "bin"
+        if suffix == ".story":
+            return "story"
+        text = head_text(file.stream)
+        if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
+            return "json" if suffix == ".json" or _JSON_DOCUMENT.match(text) else "jsonl"
+        if head.startswith(_OTHER_STARTS) or (
+            file.within and "\0" in text and suffix not in _TEXT_SUFFIXES
+        ):
+            return "other"
+        if suffix in table.SUFFIXES or table.looks_like_table(text, self._known):
+            return "table"
+        if duc.looks_like_duc(text):
+            return "duc"
+        return "story" if _STORY_MARK.search(text) else "text"
+
+    def _records(self, file: File, kind: _Format) -> Iterator[Record]:
+        match kind:
+            case "story":
+                return story.read_story(file)
+            case "bin":
+                return see_bin.read_bin(file)
+            case "jsonl":
+                return parse_records(file.place, file.lines())
+            case "json":
+                return json_document.read_json(file, self._known)
+            case "table":
+                return table.read_table(file, self._known)
+            case "parquet":
+                return parquet.read_parquet(file, self._known)
+            case _:
+                raise CbsumError(
+                    f"{file.place}: PDF and office documents are not read; save it as text or CSV"
+                )
+
+    def _target(self, source: Path | None, given: Sequence[str]) -> Path | None:
+        return parallel.find_target(source, given) if source and source.is_file() else None
+
+    def _plain_files(self, path: str, position: int) -> Generator[PlainText, None, list[str]]:
+        """Go through a folder or archive again. Returns the files that are not text."""
+        if path == STANDARD_INPUT or Path(path).is_fifo():
+            raise CbsumError(f"{path}: give an archive of plain text as a file, not through a pipe")
+        others = []
+        for file in walk(path, self._limit):
+            if self._recognise(file) == "text":
+                yield PlainText(file, (position, file.within))
+            else:
+                others.append(file.place)
+        return others
+
+    def _joined(self, collection: duc.Collection, position: int) -> Records:
+        if strays := collection.strays():
+            self.notes.append(
+                f"left out the references of {len(strays):,} documents that are missing, "
+                f"such as {strays[0]}"
+            )
+        return Records(collection.records(), (position, ()))
+
+    def _note(self, path: str, split_names: set[str], skipped: list[str]) -> None:
+        if skipped:
+            self.notes.append(
+                f"{path}: skipped {len(skipped):,} files without records, such as {skipped[0]}"
+            )
+        if len(splits := sorted(split_names - {""})) > 1:
+            self.notes.append(f"{path}: its files named {' and '.join(splits)} were read as one")

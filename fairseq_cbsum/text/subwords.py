@@ -1,0 +1,71 @@
+"""Byte-pair encoding with subword-nmt. Every piece but a word's last ends with ``@@``."""
+
+import contextlib
+import copy
+import io
+import sys
+from collections.abc import Iterable, Mapping
+
+from fairseq_cbsum.errors import CbsumError
+
+JOINER = "@@"
+# subword-nmt takes quadratic time in a word's length.
+_LONGEST_WORD = 100
+
+
+def learn_codes(counts: Mapping[str, int], merges: int) -> str:
+    """At most ``merges`` merges for words with these ``counts``, as subword-nmt's file of codes."""
+    from subword_nmt.learn_bpe import learn_bpe
+
+    listed = [f"{word} {counts[word]}" for word in sorted(counts) if 1 < len(word) <= _LONGEST_WORD]
+    codes = io.StringIO()
+    # Its progress bar is for a terminal.
+    with contextlib.redirect_stderr(sys.stderr if sys.stderr.isatty() else io.StringIO()):
+        if listed:
+            learn_bpe(listed, codes, merges, is_dict=True)
+    if codes.getvalue().count("\n") < 2:
+        raise CbsumError("--bpe: no two letters occur together twice in the training split")
+    return codes.getvalue()
+
+
+def check_codes(codes: str, place: str) -> str:
+    """``codes`` with LF as line ends. subword-nmt would end the process on a broken line."""
+    lines = [line.rstrip("\r") for line in codes.rstrip().split("\n")]
+    if lines[0] != "#version: 0.2" or len(lines) < 2:
+        raise CbsumError(f"{place}, line 1: not the codes of subword-nmt, version 0.2")
+    for number, line in enumerate(lines, 1):
+        if len(line.strip(" ").split(" ")) != 2:
+            raise CbsumError(f"{place}, line {number}: expected two subwords, not {line[:40]!r}")
+    return "\n".join(lines) + "\n"
+
+
+class Subwords:
+    """Without codes it leaves every word whole. It keeps no word, and threads can share it."""
+
+    def __init__(self, codes: str) -> None:
+        self._bpe = None
+        if codes:
+            from subword_nmt.apply_bpe import BPE
+
+            self._bpe = BPE(io.StringIO(codes))
+
+    def split(self, word: str) -> list[str]:
+        if self._bpe is None:
+            return [word]
+        # Its cache would grow with every new word.
+        bpe = copy.copy(self._bpe)
+        bpe.cache = {}
+        pieces: list[str] = []
+        for start in range(0, len(word), _LONGEST_WORD):
+            if pieces:
+                pieces[-1] += JOINER
+            pieces += bpe.segment_tokens([word[start : start + _LONGEST_WORD]])
+        if pieces[-1].endswith(JOINER):
+            # This one was typed, and must not join the next word.
+            pieces[-1:] = [pieces[-1][:-1] + JOINER, "@"]
+        return pieces
+
+    def join(self, pieces: Iterable[str]) -> list[str]:
+        if self._bpe is None:
+            return list(pieces)
+        return (" ".join(pieces) + " ").replace(f"{JOINER} ", "").split()

@@ -1,0 +1,46 @@
+"""Make a test-only data folder of DUC-2002's single documents, for a model that is trained.
+
+    python preprocess/duc2002.py docs summaries --vocab data/cnndm --destdir data/duc2002
+
+NIST gives out the corpus under an agreement, at duc.nist.gov. The folder has the documents in the
+order of their ids, each with one reference. `cbsum score OUTPUT summaries` uses all references.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+
+from fairseq_cbsum.cli import preprocess, reading
+from fairseq_cbsum.cli.main import run_command
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.pairs import Pair, PairReader, ReadOptions
+
+
+def with_references(reader: PairReader, paths: list[str]) -> Iterator[Pair]:
+    """Only these can be scored, and leaving out the others keeps them aligned with `summaries`."""
+    left_out = 0
+    for pair in reader.read(paths, "required"):
+        left_out += not pair.summaries
+        if pair.summaries:
+            yield pair
+    if left_out:
+        reader.notes.append(f"left out {left_out:,} documents that have no reference")
+
+
+def run(args: argparse.Namespace) -> None:
+    if not args.vocab:
+        raise CbsumError(
+            "DUC-2002 is only for testing; give --vocab, the model that is to be tested"
+        )
+    paths = [args.documents, args.summaries]
+    reading.check_inputs(paths)
+    reader = PairReader(ReadOptions())
+    preprocess.make_folder(args, {"test": with_references(reader, paths)}, reader.notes)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Make a test-only data folder of DUC-2002.")
+    parser.add_argument("documents", help="the folder or archive of the documents")
+    parser.add_argument("summaries", help="the folder or archive of the assessors' perdocs files")
+    preprocess.add_folder_options(parser)
+    sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))
