@@ -14,6 +14,7 @@ from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, Options
 from fairseq_cbsum.text.atomic import atomic_file
+from fairseq_cbsum.text.reader import Order, in_order
 from fairseq_cbsum.text.streams import STANDARD_INPUT
 
 _HELP = {
@@ -66,18 +67,24 @@ def run(args: argparse.Namespace) -> None:
     if args.output:
         check_output_path(args.output, inputs=[*paths, args.model])
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
-    from fairseq_cbsum.inference.engine import Engine
+    from fairseq_cbsum.inference.engine import Engine, Summary
 
     engine = Engine(args.model, args.device)
     if STANDARD_INPUT in paths and sys.stdin.isatty():
         print("Type or paste the text, and end it with Ctrl-D.", file=sys.stderr)
     reader = reading.pair_reader(args)
-    ids: deque[str] = deque()
+    waiting: deque[tuple[Order, str | None]] = deque()
 
     def articles() -> Iterator[str]:
-        for number, pair in enumerate(reader.read(paths, "ignored"), 1):
-            ids.append(pair.id or str(number))
+        for pair in reader.read(paths, "ignored"):
+            waiting.append((pair.order, pair.id))
             yield pair.article
+
+    def summaries() -> Iterator[tuple[Order, tuple[str | None, Summary]]]:
+        for summary in engine.run(articles(), options):
+            order, name = waiting.popleft()
+            bar.update()
+            yield order, (name, summary)
 
     options = Options(**{name: getattr(args, name) for name in Options._fields})
     as_records = args.jsonl or (args.output or "").lower().endswith(".jsonl")
@@ -87,8 +94,8 @@ def run(args: argparse.Namespace) -> None:
         atomic_file(args.output) if args.output else nullcontext(sys.stdout) as stream,
         reading.progress_bar("articles", hidden=stream.isatty()) as bar,
     ):
-        for summary in engine.run(articles(), options):
-            name = ids.popleft()
+        for own_id, summary in in_order(summaries()):
+            name = own_id or str(total + 1)
             record = {"id": name, "summary": "\n".join(summary.sentences), "cut": summary.is_cut}
             print(
                 json.dumps(record, ensure_ascii=False) if as_records else summary.text, file=stream
@@ -96,7 +103,6 @@ def run(args: argparse.Namespace) -> None:
             total, cut = total + 1, cut + summary.is_cut
             words, unknown = words + summary.read, unknown + summary.unknown
             first_cut = first_cut or (name if summary.is_cut else "")
-            bar.update()
         if not total:
             raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
 

@@ -50,7 +50,7 @@ class Detokenizer:
         shapes = self._shapes(words, texts, places)
         spaced = _spaces(shapes, self._settings.lang)
         for index, (text, place) in enumerate(zip(texts, places, strict=True)):
-            if place is not None and follows[index] and self._is_raw:
+            if place is not None and follows[index] and self._is_raw and text not in (".", ","):
                 spaced[index] = self._article[place].spaced
             elif index and (_is_wide(text[0]) or _is_wide(texts[index - 1][-1])):
                 spaced[index] = False
@@ -127,10 +127,11 @@ class Detokenizer:
     ) -> list[str]:
         shapes: list[str] = []
         open_quotes: set[str] = set()
-        for word, text, place in zip(words, texts, places, strict=True):
+        for index, (word, text, place) in enumerate(zip(words, texts, places, strict=True)):
             shape = self._direction(word, text) if place is None else self._direction_at(place)
             if text in ('"', "'"):
-                is_genitive = text == "'" and bool(shapes) and shapes[-1].endswith("s")
+                is_unpaired = text == "'" and texts[index:].count(text) % 2 == 1
+                is_genitive = is_unpaired and index > 0 and texts[index - 1].endswith("s")
                 shape = shape or (_CLOSER if text in open_quotes or is_genitive else _OPENER)
                 (open_quotes.add if shape == _OPENER else open_quotes.discard)(text)
             elif word.lower() == "n't":
@@ -145,6 +146,8 @@ class Detokenizer:
             # A full stop marks the end of every sentence, also after "?" or "U.S.".
             if text == FULL_STOP and last.endswith((".", "?", "!")):
                 continue
+            if text == FULL_STOP and parts[-1:] == [","]:
+                del parts[-2:]
             if is_first and any(map(str.isalnum, text)):
                 text, is_first = text[0].title() + text[1:] if text.islower() else text, False
             parts += [" " * has_space, text]

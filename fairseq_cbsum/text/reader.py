@@ -1,9 +1,10 @@
 """The one reader of users' files. It recognises each file's format by its content and name."""
 
+import itertools
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.fields import KNOWN_NAMES
@@ -17,6 +18,8 @@ _Format = Literal["story", "bin", "duc", "jsonl", "json", "table", "parquet", "t
 # A path's position among those given, and a file's path within it. This sorts files as a folder
 # would, whatever order an archive has them in.
 Order = tuple[int, tuple[str, ...]]
+
+_Item = TypeVar("_Item")
 
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_DOCUMENT = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
@@ -158,3 +161,9 @@ class Reader:
             )
         if len(splits := sorted(split_names - {""})) > 1:
             self.notes.append(f"{path}: its files named {' and '.join(splits)} were read as one")
+
+
+def in_order(items: Iterable[tuple[Order, _Item]]) -> Iterator[_Item]:
+    """Sort what came from a folder or an archive by its files' names. The rest is not held up."""
+    for (_, is_within), some in itertools.groupby(items, lambda x: (x[0][0], bool(x[0][1]))):
+        yield from (item for _, item in (sorted(some, key=lambda x: x[0]) if is_within else some))

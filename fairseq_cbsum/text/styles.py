@@ -19,7 +19,7 @@ CHARACTER = regex.compile(r"\X")
 
 _INNER_APOSTROPHE = regex.compile(r"(?<=[\p{L}\d.])’(?=\p{L})")
 _IN_WORD = regex.compile(r"(?<=[\p{L}\p{M}])[\p{L}\p{M}]")
-_CLITIC = r"'(?:s|m|d|re|ve|ll)\b"
+_CLITIC = r"'(?:s|m|d|re|ve|ll)(?!-?\w)"
 _PTB_TOKEN = regex.compile(
     rf"""
     https?://[^"”<>]*[\w/] | \w[\w.+-]*@[\w-]+(?:\.[\w-]+)+

@@ -11,7 +11,7 @@ from fairseq_cbsum.text.fields import Field, Lists, Role, article_text, list_kin
 from fairseq_cbsum.text.files import File
 from fairseq_cbsum.text.generate_output import is_generate_output, parse_generate_output
 from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.reader import PlainText, Reader, Records
+from fairseq_cbsum.text.reader import PlainText, Reader, Records, in_order
 from fairseq_cbsum.text.summary_folder import files_by_id, read_summary_file
 
 # ROUGE-L and METEOR take quadratic time in the length of a summary.
@@ -60,7 +60,7 @@ def read_summaries(
         raise CbsumError(f"{path}: holds plain text files; unpack it, and give one or the folder")
     else:
         every = (part for part in chain([first], parts) if isinstance(part, Records))
-        records = chain.from_iterable(part.records for part in every)
+        records = in_order((part.order, record) for part in every for record in part.records)
         summaries = _from_records(path, records, role, Field(role, field), lists)
     if not summaries.examples:
         raise CbsumError(f"{path}: is empty")

@@ -6,25 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import cbsum, program, write_records
+from corpus_files import contents, stored
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.text.sentences import join_sentences, split_sentences
 
 GOOD = {"article": "b a b c b a", "summary": "b a"}
-
-
-def stored(path, split):
-    """The folder's articles and summaries as text."""
-    folder = DataFolder(str(path))
-    symbols = [*CONTROL_SYMBOLS, *WordList.read(folder.dictionary).words]
-    sides = [[side[i].tolist() for i in range(len(side))] for side in folder.open_split(split)]
-    assert all(ids[-1] == EOS for side in sides for ids in side)
-    return [[" ".join(symbols[i] for i in ids[:-1]) for ids in side] for side in sides]
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_the_dictionary_follows_the_training_split_and_holds_every_word(tmp_path):

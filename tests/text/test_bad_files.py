@@ -1,0 +1,118 @@
+"""A file that is damaged, ambiguous or too large gets one line that names it."""
+
+import gzip
+import json
+import random
+import sys
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import corpus_files as files
+from corpus_files import FORMATS, RECORDS, ROWS, preprocess, read, save
+from fairseq_cbsum import CbsumError
+
+NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in range(20)])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tgz", files.tar(NOISY)[:100_000], r"a\.tgz.*stories/\d+\.story.*cut short"),
+        ("a.tgz", files.tar(files.stories())[:-4], r"a\.tgz, in or after.*cut short"),
+        ("a.tar", files.tar(files.stories(), "w")[:1024], r"in or after \./stories/2.*cut short"),
+        ("a.tar", files.tar(files.stories(), "w") * 9, "after the archive's end"),
+        ("a.zip", files.zipped(files.stories())[:-30], r"a\.zip, at its end.*cut short"),
+        ("a.bin", files.see_bin()[:-5], r"record 3 at byte \d+: .*cut short"),
+        ("a.bin", b"not the records of See et al.", "record 1 at byte 0"),
+        ("a.bin", files.see_bin().replace("é".encode(), b"\xff\xff"), "record 1.*not UTF-8"),
+        ("a.parquet", files.parquet()[:-9], r"a\.parquet, at its end.*cut short"),
+        ("a.json", json.dumps(ROWS, indent=1)[:-2], r"line 13, column 3: .*cut short"),
+        ("a.json", '[{"article": "a", "summary": "b"},\n {"article": a}]', "line 2, column 14"),
+        ("a.json", '{"article": ["a", "b"], "summary": ["c", "d"]}', "may be columns"),
+        ("a.csv", 'article,summary\na,b\n"c,d\ne,f\n', "line 3: the row's quotes"),
+        ("a.csv", "article,summary\na, b,c\n", "line 2: the row has 3 cells"),
+        ("a.csv", "article,summary\na\n", "line 2: the row has 1 cells"),
+        ("a.csv", "text,summary,text\na,b,c\n", 'two columns are named "text"'),
+        ("a.tsv", "A rose.\tIt rose.\nB fell.\tIt fell.\n", 'its fields: "A rose.", "It rose."'),
+        ("a", files.duc_document("A", "a")[:-8], "line 1: this <DOC> is never closed"),
+        ("a", "<DOC>\n<DOC></DOC>", "line 1: this <DOC> is still open on line 2"),
+        ("a", "<DOC><TEXT>a</TEXT></DOC>", "no <DOCNO>"),
+        ("a", "<SUM TYPE=PERDOC>a</SUM>", "no DOCREF"),
+        ("a.source", "a\n", "no file of summaries beside it"),
+        ("a.pdf", "%PDF-1.4\n", "save it as text"),
+        ("a.xlsx", files.zipped({"xl/a.xml": "<a/>"}), "save it as text or CSV"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_bad_file_gets_one_line_with_its_place(tmp_path, name, content, message):
+    path = save(tmp_path, {name: content})
+    with pytest.raises(CbsumError, match=message):
+        read(path)
+    result = preprocess(path, tmp_path / "out")
+    assert result.err == result.refusal() + "\n"
+    assert str(path) in result.err
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_parquet_names_its_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    path = save(tmp_path, FORMATS["parquet"])
+    assert "pip install pyarrow" in preprocess(path, tmp_path / "d").refusal()
+
+
+@pytest.mark.parametrize(
+    ("start", "filler"),
+    [
+        (b'{"article": "', b"a"),
+        (b'[{"article": "', b"a"),
+        (b'article,summary\n"', b"a" * 999 + b"\n"),
+        (b"a\n@highlight\n", b"a" * 999 + b"\n"),
+        (b"<DOC>\n", b"a" * 999 + b"\n"),
+        ((1 << 30).to_bytes(8, "little") + b"\n", b"a"),
+    ],
+    ids=["jsonl", "json", "csv", "story", "duc", "bin"],
+)
+def test_a_gigabyte_in_a_small_file_is_refused_before_it_is_read(tmp_path, start, filler):
+    megabyte = gzip.compress(filler * (1_000_000 // len(filler)))
+    path = save(tmp_path, {"a.gz": gzip.compress(start) + megabyte * 1_000})
+    tracemalloc.start()
+    try:
+        with pytest.raises(CbsumError, match=r"a\.gz.*limit of 10,000,000"):
+            read(path)
+        assert tracemalloc.get_traced_memory()[1] < 80e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "parquet", "bin", "tgz", "bart", "duc"])
+def test_the_limit_can_be_set(tmp_path, name):
+    path = save(tmp_path, FORMATS[name])
+    assert "limit of 40 " in preprocess(path, tmp_path / "d", "--max-record-size 40").refusal()
+    assert len(read(path, max_record_size=300)) == 3
+
+
+PARSED = {
+    "a.story": files.story(*RECORDS[0]).encode(),
+    "a.bin": files.see_bin(),
+    "a.sgml": "".join(files.duc().values()).encode(),
+    "a.json": json.dumps(ROWS).encode(),
+    "a.csv": files.table().encode(),
+}
+SPLICE = st.tuples(st.integers(0, 700), st.integers(0, 9), st.binary(max_size=4))
+
+
+@pytest.mark.parametrize("name", PARSED)
+@given(splices=st.lists(SPLICE, min_size=1, max_size=4))
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, name, splices):
+    content = bytearray(PARSED[name])
+    for start, length, new in splices:
+        content[start % len(content) : start % len(content) + length] = new
+    path, message = save(tmp_path_factory.getbasetemp(), {name: bytes(content)}), name
+    try:
+        read(path)
+    except CbsumError as error:
+        message = str(error)
+    assert name in message

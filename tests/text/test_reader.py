@@ -1,0 +1,228 @@
+"""Every format gives the same records, however it was saved."""
+
+import io
+import json
+import sys
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import corpus_files as files
+from commands import cbsum
+from corpus_files import FORMATS, RECORDS, contents, preprocess, read, save, texts
+from fairseq_cbsum import CbsumError
+from fairseq_cbsum.text.pairs import PairReader, ReadOptions
+
+
+@pytest.fixture(scope="module")
+def clean_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clean")
+    preprocess(save(folder, FORMATS["jsonl"]), folder / "out").succeeded()
+    return contents(folder / "out")
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_data_folder(tmp_path, clean_folder, name):
+    path = save(tmp_path, FORMATS[name])
+    assert sorted(article for article, _ in texts(path)) == sorted(x for x, _ in RECORDS)
+    before = set(tmp_path.rglob("*"))
+    preprocess(path, tmp_path / "out").succeeded()
+    assert contents(tmp_path / "out") == clean_folder
+    assert set(tmp_path.rglob("*")) - before == {tmp_path / "out", *(tmp_path / "out").iterdir()}
+
+
+@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "tsv", "parquet", "bin", "tgz", "zip"])
+def test_the_scoring_commands_read_them_too(tmp_path, name):
+    ours = save(tmp_path, {"ours": "".join(" ".join(x) + "\n" for _, x in RECORDS)})
+    path = save(tmp_path, FORMATS[name])
+    lead = cbsum(f"baseline lead '{path}' -n 9").succeeded().out.splitlines()
+    assert sorted(json.loads(x)["summary"].replace("\n", " ") for x in lead) == sorted(
+        article for article, _ in RECORDS
+    )
+    assert json.loads(cbsum(f"score {ours} '{path}' --json").out)["rouge1"]["f"] == 100
+
+
+class Trickle(io.RawIOBase):
+    """A pipe that gives three bytes at a time."""
+
+    def __init__(self, content):
+        self._content = io.BytesIO(content)
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self._content.readinto(memoryview(buffer)[:3])
+
+
+@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "tsv", "parquet", "bin", "tgz"])
+def test_standard_input(monkeypatch, name):
+    (content,) = FORMATS[name].values()
+    pipe = io.TextIOWrapper(io.BufferedReader(Trickle(files.as_bytes(content))))
+    monkeypatch.setattr(sys, "stdin", pipe)
+    assert sorted(texts("-")) == sorted(RECORDS)
+
+
+SAVED = {
+    "mark": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
+    "blank end": lambda text: f"{text}\n \n".encode(),
+    "no end": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "stories", "opennmt", "duc"])
+def test_files_as_people_save_them(tmp_path, name, saved):
+    clean = {path: text for path, text in FORMATS[name].items() if isinstance(text, str)}
+    changed = {path: SAVED[saved](text) for path, text in clean.items()}
+    assert texts(save(tmp_path / "my files", changed)) == texts(save(tmp_path, clean))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Summary\nExported on Monday, by hand\n\n" + files.table(),
+        "Articles, 2024;;\n;;\n" + files.table(delimiter=";") + ";\n\n",
+        "sep=|\n" + files.table(delimiter="|"),
+        files.table(quoting=1).replace('"\n"', '"\n\n"'),
+        files.table(quoting=1, lineterminator=",,\n"),
+        files.table(RECORDS[:1]) + files.table(RECORDS[1:]),
+    ],
+)
+def test_tables_as_spreadsheets_save_them(tmp_path, text):
+    assert texts(save(tmp_path, {"a.csv": text})) == RECORDS
+
+
+def test_a_tsv_without_quoting_keeps_a_quotation_at_a_cells_start(tmp_path):
+    text = "article\tsummary\n" + "".join(f"{a}\t{s[0]}\n" for a, s in RECORDS)
+    assert texts(save(tmp_path, {"a.tsv": text})) == [(a, s[:1]) for a, s in RECORDS]
+
+
+TEXT = st.text('ab ,;|\t"\n\\{}é\u2028\x85\f', min_size=1).map(lambda text: f"x{text}x")
+
+
+@given(st.lists(st.tuples(TEXT, TEXT), min_size=1), st.sampled_from(",;\t|"), st.booleans())
+def test_any_text_comes_back_from_a_table_and_from_json(tmp_path_factory, pairs, delimiter, long):
+    records = [(article * (9_000 if long else 1), text.split("\n")) for article, text in pairs[:3]]
+    written = {
+        "a.csv": files.table(records, delimiter=delimiter),
+        "a.json": json.dumps(files.rows(records), indent=long or None),
+    }
+    for name, text in written.items():
+        assert texts(save(tmp_path_factory.getbasetemp(), {name: text})) == records
+
+
+def test_other_field_names(tmp_path):
+    path = save(tmp_path, {"a.csv": "Bericht 2024\n" + files.table(names=("Inhalt", "Kurz"))})
+    assert texts(path, article_field="inhalt", summary_field="KURZ") == RECORDS
+    assert '"Inhalt", "Kurz"); --article-field' in preprocess(path, tmp_path / "d").refusal()
+
+
+def test_two_usual_names_are_not_guessed_at(tmp_path):
+    path = save(tmp_path, {"a": json.dumps({"source": "Daily X", "text": "A.", "summary": "B."})})
+    assert (
+        preprocess(path, tmp_path / "d")
+        .refusal()
+        .endswith(
+            'line 1: the article may be "source" or "text" (its fields: "source", "text", "summary"); '
+            "--article-field names one"
+        )
+    )
+    assert texts(path, article_field="text") == [("A.", ["B."])]
+
+
+def test_a_list_of_summaries_is_read_as_the_note_says(tmp_path):
+    path = save(tmp_path, {"a": json.dumps({"article": "a", "summary": ["b", "c"]})})
+    assert "--summary-lists references" in preprocess(path, tmp_path / "d").succeeded().err
+    assert read(path)[0].summaries == ("b\nc",)
+    assert read(path, summary_lists="references")[0].summaries == ("b", "c")
+
+
+def test_tags_are_text_unless_they_wrap_all_of_it(tmp_path):
+    records = [("<s> strikes text out", ["<s> a </s> b"]), ("a </t>", ["<t> a <s> b </t>"])]
+    found = texts(save(tmp_path, {"a": files.jsonl(records)}))
+    assert found == [records[0], ("a </t>", ["a <s> b"])]
+
+
+def test_parallel_files_stay_aligned_and_are_read_once(tmp_path):
+    records = [("a\u2028b\x85c\fd", ["e\u2028f"]), ("", [""]), ("g", ["h"])]
+    source = save(tmp_path, files.parallel("a.src", "a.tgt", records=records))
+    assert texts(source) == texts(tmp_path / "a.tgt", source) == records
+    (tmp_path / "a.tgt.tagged").write_text("<t> e </t>\n")
+    with pytest.raises(CbsumError, match=r"may be in a\.tgt or in a\.tgt\.tagged"):
+        read(source)
+    with pytest.raises(CbsumError, match=r"a\.src has 3 lines and .*a\.tgt\.tagged has 1"):
+        read(source, tmp_path / "a.tgt.tagged")
+
+
+def test_duc_documents_get_all_their_references(tmp_path):
+    body = '<P>\nR&D rose &amp; 1 < 2\nfell.\n</P>\n<s docid="B" num="2"> Next.</s>\n   Last.'
+    first = files.duc_document("B", body).replace("<TEXT>", "<LP>Lead.</LP>\n<TEXT>")
+    references = files.duc_reference("B", "One.") + files.duc_reference("A", "Two\nlines.")
+    corpus = {
+        "duc/docs/d1/B": first,
+        "duc/docs/d2/B": first,
+        "duc/docs/d2/A": files.duc_document("A", "Text."),
+        "duc/sums/d1a/perdocs": references + files.duc_reference("C", "Lost."),
+        "duc/sums/d1a/200": files.duc_reference("A B", "Of a set.").replace("PERDOC", "MULTI"),
+        "duc/sums/d2b/perdocs": files.duc_reference("B", "Three.") + references,
+    }
+    folder, reader = save(tmp_path, corpus), PairReader(ReadOptions())
+    assert [pair[:3] for pair in reader.read([f"{folder}/docs", f"{folder}/sums"], "required")] == [
+        ("Text.", ("Two lines.",), "A"),
+        ("Lead.\n\nR&D rose & 1 < 2 fell.\n\nNext.\n\nLast.", ("One.", "Three."), "B"),
+    ]
+    assert reader.notes == ["left out the references of 1 documents that are missing, such as C"]
+
+
+WRAPPED = "The river rose after days of rain, and the crews\nleft forty homes behind in the town of\nNoir."
+
+
+@pytest.mark.parametrize(
+    ("text", "articles"),
+    [
+        ("A rose. B fell.\n\nC rose.\n", ["A rose. B fell.", "", "C rose."]),
+        ("a rose\nb fell\n", ["a rose", "b fell"]),
+        ("A rose.\n\nB fell.\n\nC rose.\n", ["A rose.\n\nB fell.\n\nC rose."]),
+        ("A title\n\nB fell.\n", ["A title\n\nB fell."]),
+        (WRAPPED, [WRAPPED.replace("\n", " ")]),
+    ],
+)
+def test_plain_text_is_read_by_its_shape_with_a_note_or_as_asked(tmp_path, text, articles):
+    path, reader = save(tmp_path, {"a.txt": text}), PairReader(ReadOptions())
+    assert [pair.article for pair in reader.read([str(path)], "ignored")] == articles
+    assert "--one-per" in reader.notes[0]
+    assert len(read(path, summaries="ignored", one_per="file")) == 1
+    assert len(read(path, summaries="ignored", one_per="line")) == len(text.splitlines())
+
+
+def test_a_folder_of_plain_files_has_one_article_each(tmp_path):
+    folder = save(tmp_path, {"d/b.txt": "B.\nC.", "d/a.txt": "A.", "d/c.png": b"\x89PNG\0\0"})
+    found = read(folder, summaries="ignored")
+    assert [(pair.id, pair.article) for pair in found] == [("a.txt", "A."), ("b.txt", "B.\nC.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "number", "article", "summary"),
+    [
+        ("story", 20, 6, "(CNN)For the first time", "Barker, 91, had retired as host in 2007"),
+        ("see-bin/train_000.bin", 20, 0, "editor 's note :", "he 's fighting for change ."),
+        ("see-bin/empty-article.bin", 2, 1, "", "send flood photos , video , stories ."),
+        ("csv/train_sample.csv", 20, 0, "By . Associated Press .", "could have been exposed ."),
+        ("opennmt/test.txt.src", 20, 0, "( cnn ) two cnn", "assisting in relief efforts ."),
+        ("bart/test.source", 2, 1, "Tim Sherwood", "latest Aston Villa news\xa0."),
+    ],
+)
+def test_real_samples(shared, name, count, number, article, summary):
+    found = texts(shared / "formats" / name)
+    assert len(found) == count
+    assert found[number][0].startswith(article)
+    assert found[number][1][-1].endswith(summary)
+    assert all(bool(text) == bool(article) and all(lines) for text, lines in found)
+    assert not any(mark in str(found) for mark in ("<s>", "</s>", "<t>", "</t>", "@highlight"))

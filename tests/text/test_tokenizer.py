@@ -1,0 +1,163 @@
+"""From raw text to a model's words, and back."""
+
+import difflib
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sacremoses import MosesTokenizer
+
+from corpus_files import read
+from fairseq_cbsum.text.detokenizer import Detokenizer
+from fairseq_cbsum.text.settings import STYLES, TextSettings
+from fairseq_cbsum.text.subwords import Subwords, learn_codes
+from fairseq_cbsum.text.tokenizer import Tokenizer
+
+QUOTE = "“I can’t,” Dr. O'Neil said (twice) — 'AT&T's £5.50' isn't 3% of the U.S. total."
+CODES = learn_codes({"banana": 5, "a@@": 9, "@@": 9, "河水上涨": 4}, 20)
+
+
+def words(text, **settings):
+    return " ".join(Tokenizer(TextSettings(**settings)).words(text))
+
+
+def printed(summary, article, common=("the",), **settings):
+    tokens = list(Tokenizer(TextSettings(**settings)).tokens(article))
+    detokenizer = Detokenizer(TextSettings(**settings), tokens, common)
+    return detokenizer.join(detokenizer.sentences(summary.split()))
+
+
+@pytest.mark.parametrize(
+    ("style", "expected"),
+    [
+        ("moses", "“ I can 't , ” Dr. O 'Neil said ( twice ) — ' AT & T 's £ 5.50 ' isn 't 3 %"),
+        ("ptb", "`` I ca n't , '' Dr. O'Neil said ( twice ) -- ' AT&T 's £5.50 ' is n't 3 %"),
+        (
+            "ptb-escaped",
+            "`` I ca n't , '' Dr. O'Neil said -LRB- twice -RRB- -- ` AT&T 's # 5.50 ' is n't 3 %",
+        ),
+    ],
+)
+def test_styles_and_finding_them_from_a_corpus(style, expected):
+    assert words(QUOTE, style=style) == f"{expected} of the U.S. total ."
+    found = TextSettings().like(expected.lower().split())
+    assert (found.style, found.lowercase) == (style, True)
+    assert not TextSettings().like(expected.split()).lowercase
+
+
+@pytest.mark.parametrize(
+    ("lang", "text", "expected"),
+    [
+        ("de", "Am 3. Mai kam z.B. Prof. Öz.", "Am 3. Mai kam z.B. Prof. Öz ."),
+        ("en", "Am 3. Mai", "Am 3 . Mai"),
+        ("ru", "В 2020 г. было «тепло».", "В 2020 г. было « тепло » ."),
+        ("zh", "河水上涨了3.5米。iPhone坏了！", "河 水 上 涨 了 3.5 米 。 iPhone 坏 了 ！"),
+        ("th", "น้ำท่วม", "น้ำ ท่ ว ม"),
+        ("en", "it rained. we left.", "it rained . we left ."),
+        ("en", "👩‍👩‍👧 ❤️ a\x1b[0m soft\xadly DOTMULTI.", "👩‍👩‍👧 ❤️ a [ 0m softly DOTMULTI."),
+    ],
+)
+def test_languages_and_scripts(lang, text, expected):
+    assert words(text, lang=lang) == expected
+
+
+def test_a_summarys_sentences_are_marked_in_its_language():
+    def marked(text, lang):
+        return " ".join(Tokenizer(TextSettings(lang=lang)).summary_words(text))
+
+    assert marked("Wer kam am 3. Mai? Dr. Ott.", "de") == "Wer kam am 3. Mai ? . Dr. Ott ."
+    assert marked("水涨\n人走！\n好", "zh") == "水 涨 。 人 走 ！ 好"
+    assert marked('He said "no."\nShe left', "en") == 'He said " no . " She left'
+
+
+def test_a_model_of_tokenised_text_takes_both_kinds():
+    settings = {"pretokenized": True, "lowercase": True, "style": "ptb"}
+    tokenised = words(QUOTE, **settings)
+    assert tokenised.startswith("`` i ca n't , ''")
+    assert words(tokenised, **settings) == tokenised
+    assert words("A title\n\nIt rose, sadly", **settings) == "a title . it rose , sadly"
+
+
+SIGNS = st.text("aAn t.,'’\"“(@#&<>/-1£?\n é\u0301河。ー😀\u200d", max_size=30)
+
+
+@given(
+    SIGNS | st.text(st.characters(categories=["L", "M", "N", "P", "S", "Zs"])),
+    st.sampled_from(STYLES),
+)
+def test_no_character_is_lost_and_any_words_can_be_printed(text, style):
+    settings = TextSettings(style=style, lowercase=True)
+    text = text.replace("\n\n", "\n").replace("\n \n", "\n")
+    tokens = list(Tokenizer(settings).tokens(text))
+    typed = "".join(Tokenizer(TextSettings(), pretokenized=True).words(text))
+    assert "".join(token.typed for token in tokens) == typed
+    assert all(token.word.split() == [token.word] for token in tokens)
+    if tokens:
+        sentences = Detokenizer(settings, tokens, ()).sentences([x.word for x in tokens[::-1]])
+        assert all(sentence == " ".join(sentence.split()) != "" for sentence in sentences)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("lowercase", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        QUOTE,
+        'AT&T put <b>"Zoë’s café"</b> &amp; 👩‍👩‍👧 on the iPhone… Really? Yes: 1/2 of them.',
+        "Use <s>, </s>, <pad> or <unk> [sic] at http://example.org/a?b=1 or a@@ b.",
+    ],
+)
+def test_copied_text_comes_back_as_typed(text, style, lowercase):
+    settings = {"style": style, "lowercase": lowercase}
+    assert printed(words(text, **settings), text, **settings) == text
+
+
+def test_what_is_not_copied_is_put_together_too():
+    article = "The mayor of New York spoke. Bolo met McKay. Buses ran. The US helped us."
+    summary = (
+        "mckay : `` i ca n't pay $ 5 -lrb- 3 % -rrb- '' . why ? . the buses , bolo 's new york"
+    )
+    found = printed(summary, article, ("the", "buses"), style="ptb-escaped", lowercase=True)
+    assert found == "McKay: \"I can't pay $5 (3%)\". Why? The buses, Bolo's New York"
+    assert (
+        printed("er rief „ nein “ . gut", "Ja.", lang="de", lowercase=True) == "Er rief „nein“. Gut"
+    )
+    assert printed("水 涨 了 3 米 。 人 走 了 ！", "好。", lang="zh") == "水涨了3米。人走了！"
+
+
+@given(st.lists(st.text("ban@</w>河", min_size=1) | st.just("na" * 130), max_size=6))
+def test_subwords_join_to_the_words_even_if_these_hold_the_joiner(typed):
+    subwords = Subwords(CODES)
+    assert subwords.join(piece for word in typed for piece in subwords.split(word)) == typed
+
+
+def test_scripts_without_spaces_get_subwords_if_there_are_codes():
+    assert words("河水上涨，河。", lang="zh", bpe_codes=CODES) == "河水上涨 ， 河 。"
+    assert Subwords(CODES).split("河水上涨") == ["河水上涨"]
+    assert Subwords(CODES).split("涨河") == ["涨@@", "河"]
+
+
+def test_real_stories_are_cut_as_sacremoses_cuts_them(shared):
+    moses = MosesTokenizer("en")
+    for pair in read(shared / "formats/story"):
+        lines = pair.article.replace("’", "'").split("\n")
+        expected = [word for line in lines for word in moses.tokenize(line, escape=False)]
+        assert words("\n".join(lines)).split() == expected
+
+
+def test_real_stories_are_cut_as_see_et_al_cut_them(shared):
+    def opening(tokens):
+        return re.sub(r"\W", "", "".join(tokens))[:80]
+
+    theirs = (pair.article.split() for pair in read(shared / "formats/see-bin/train_000.bin"))
+    theirs = {opening(tokens): tokens for tokens in theirs}
+    same = total = 0
+    for pair in read(shared / "formats/story"):
+        ours = words(pair.article, style="ptb-escaped", lowercase=True).split()
+        if expected := theirs.get(opening(ours)):
+            blocks = difflib.SequenceMatcher(None, expected, ours, autojunk=False)
+            same += sum(block.size for block in blocks.get_matching_blocks())
+            total += max(len(expected), len(ours))
+    assert total > 8_000
+    assert same / total > 0.998
