@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "hypotheses",
         metavar="HYPOTHESES",
-        help="one summary a line, JSON Lines or other records, the output of fairseq-generate, a folder "
+        help="one summary a line, a file of records, the output of fairseq-generate, a folder "
         "with one file a summary, or - for standard input",
     )
     add("references", metavar="REFERENCES", help="the same; of fairseq's output, the T- lines")

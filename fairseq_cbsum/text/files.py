@@ -47,11 +47,17 @@ class File:
         return without_compression_suffix(self.within[-1] if self.within else Path(self.place).name)
 
     @property
+    def id(self) -> str:
+        """Its path as text, even if its name is in another encoding than the system's."""
+        return os.fsencode("/".join(self.within) or self.place).decode(errors="replace")
+
+    @property
     def suffix(self) -> str:
         return os.path.splitext(self.name)[1].lower()
 
-    def lines(self) -> Iterator[Line]:
-        return decode_lines(self.stream, self.place, self.limit)
+    def lines(self, newline: str = "") -> Iterator[Line]:
+        """By default it is found from the text whether LF or CR is the ``newline``."""
+        return decode_lines(self.stream, self.place, self.limit, newline)
 
 
 def walk(path: str, limit: int) -> Iterator[File]:

@@ -40,18 +40,18 @@ def read_lines(path: str | Path) -> Iterator[Line]:
         yield from decode_lines(stream, str(path), MAX_LINE_CHARACTERS)
 
 
-def decode_lines(stream: Stream, name: str, limit: int) -> Iterator[Line]:
-    for number, text in decode_pieces(stream, name, limit + 3):
+def decode_lines(stream: Stream, name: str, limit: int, newline: str = "") -> Iterator[Line]:
+    for number, text in decode_pieces(stream, name, limit + 3, newline):
         text = text.rstrip("\r\n")
         if len(text) > limit:
             raise too_large(f"{name}, line {number}", limit)
         yield Line(number, text if text.isascii() else unicodedata.normalize("NFC", text))
 
 
-def decode_pieces(stream: Stream, name: str, size: int) -> Iterator[Line]:
+def decode_pieces(stream: Stream, name: str, size: int, newline: str = "") -> Iterator[Line]:
     """Yield the lines with LF as their ends, and long ones in pieces of ``size`` characters."""
     encoding, sample = _encoding(stream.head), head_text(stream)
-    newline = "\r" if "\r" in sample[:-1] and "\n" not in sample else "\n"
+    newline = newline or ("\r" if "\r" in sample[:-1] and "\n" not in sample else "\n")
     errors = "surrogateescape" if encoding == "utf-8" else "strict"
     number = 1
     try:

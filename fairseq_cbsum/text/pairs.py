@@ -68,6 +68,8 @@ class PairReader:
         if target and summaries != "ignored":
             return parallel.read_parallel(file, target)
         if summaries == "required" or (summaries == "optional" and self._options.summary_field):
+            if not file.stream.head:
+                raise CbsumError(f"{file.place}: is empty")
             cure = "" if file.path or not file.within else "; parallel files have to be unpacked"
             raise CbsumError(
                 f"{file.place}: is plain text, with no file of summaries beside it, as "

@@ -84,7 +84,7 @@ class Reader:
                 if kind == "text":
                     yield PlainText(file, (position, file.within), target)
                 else:
-                    yield Records(self._records(file, kind), (position, file.within))
+                    yield Records(self._noting_none(file, kind), (position, file.within))
             if skipped and not found:
                 skipped = yield from self._plain_files(path, position)
             self._note(path, found, [place for place in skipped if Path(place) not in targets])
@@ -111,6 +111,13 @@ class Reader:
         if duc.looks_like_duc(text):
             return "duc"
         return "story" if _STORY_MARK.search(text) else "text"
+
+    def _noting_none(self, file: File, kind: _Format) -> Iterator[Record]:
+        record = None
+        for record in self._records(file, kind):
+            yield record
+        if record is None:
+            self.notes.append(f"{file.place}: holds no record")
 
     def _records(self, file: File, kind: _Format) -> Iterator[Record]:
         match kind:

@@ -45,6 +45,7 @@ class Stream(io.BufferedReader):
     def __init__(self, source: Any) -> None:
         super().__init__(_WholeReads(source), _HEAD_BYTES)
         self.head = self.peek()
+        self.is_all_head = len(self.head) < _HEAD_BYTES
 
 
 class _WholeReads(io.RawIOBase):

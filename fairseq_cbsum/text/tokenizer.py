@@ -15,7 +15,9 @@ _LONGEST_CHUNK = 300
 _CHUNKS_REMEMBERED = 50_000
 _SAMPLE_CHARACTERS = 2_000
 
-_UNSEEN = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\ud800-\udfff\xad\ufeff]")
+_UNSEEN = re.compile(
+    r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\ud800-\udfff\xad\ufeff]"
+)
 _LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
 _ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
 _ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
@@ -109,7 +111,7 @@ def _cut(settings: TextSettings, chunk: str, following: str) -> tuple[Token, ...
 
 
 def _cleaned(text: str) -> str:
-    """In form NFC, and without control characters, which a terminal would obey."""
+    """In form NFC, and without colour codes and control characters, which a terminal obeys."""
     if not text.isprintable():
-        text = _UNSEEN.sub(lambda match: "" if match[0] in "\xad\ufeff" else " ", text)
+        text = _UNSEEN.sub(lambda match: "" if match[0][-1] in "m\xad\ufeff" else " ", text)
     return unicodedata.normalize("NFC", text)

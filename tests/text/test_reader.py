@@ -89,6 +89,7 @@ def test_files_as_people_save_them(tmp_path, name, saved):
     [
         "Summary\nExported on Monday, by hand\n\n" + files.table(),
         "Articles, 2024;;\n;;\n" + files.table(delimiter=";") + ";\n\n",
+        files.table(lineterminator="\r", quoting=1),
         "sep=|\n" + files.table(delimiter="|"),
         files.table(quoting=1).replace('"\n"', '"\n\n"'),
         files.table(quoting=1, lineterminator=",,\n"),
@@ -130,8 +131,8 @@ def test_two_usual_names_are_not_guessed_at(tmp_path):
         preprocess(path, tmp_path / "d")
         .refusal()
         .endswith(
-            'line 1: the article may be "source" or "text" (its fields: "source", "text", "summary"); '
-            "--article-field names one"
+            'line 1: the article may be "source" or "text" (its fields: "source", "text", '
+            '"summary"); --article-field names one'
         )
     )
     assert texts(path, article_field="text") == [("A.", ["B."])]
@@ -181,7 +182,7 @@ def test_duc_documents_get_all_their_references(tmp_path):
     assert reader.notes == ["left out the references of 1 documents that are missing, such as C"]
 
 
-WRAPPED = "The river rose after days of rain, and the crews\nleft forty homes behind in the town of\nNoir."
+WRAPPED = "The river rose after rain, and all the crews\nleft all homes in the town of Café\nNoir."
 
 
 @pytest.mark.parametrize(
@@ -202,10 +203,21 @@ def test_plain_text_is_read_by_its_shape_with_a_note_or_as_asked(tmp_path, text,
     assert len(read(path, summaries="ignored", one_per="line")) == len(text.splitlines())
 
 
+def test_an_empty_file_is_not_passed_over_in_silence(tmp_path):
+    save(tmp_path, {"a.txt": "A.\n", "b.txt": "", "c.csv": "text,summary\n"})
+    reader = PairReader(ReadOptions())
+    found = reader.read(sorted(map(str, tmp_path.iterdir())), "ignored")
+    assert [(pair.id[-5:], pair.article) for pair in found] == [("a.txt", "A."), ("b.txt", "")]
+    assert reader.notes == [f"{tmp_path}/c.csv: holds no record"]
+
+
 def test_a_folder_of_plain_files_has_one_article_each(tmp_path):
-    folder = save(tmp_path, {"d/b.txt": "B.\nC.", "d/a.txt": "A.", "d/c.png": b"\x89PNG\0\0"})
+    folder = save(tmp_path, {"d/b.txt": "B.\nC.", "d/\udce9.txt": "A.", "d/c.png": b"\x89PNG\0\0"})
     found = read(folder, summaries="ignored")
-    assert [(pair.id, pair.article) for pair in found] == [("a.txt", "A."), ("b.txt", "B.\nC.")]
+    assert [(pair.id, pair.article) for pair in found] == [
+        ("b.txt", "B.\nC."),
+        ("\ufffd.txt", "A."),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_styles_and_finding_them_from_a_corpus(style, expected):
         ("zh", "河水上涨了3.5米。iPhone坏了！", "河 水 上 涨 了 3.5 米 。 iPhone 坏 了 ！"),
         ("th", "น้ำท่วม", "น้ำ ท่ ว ม"),
         ("en", "it rained. we left.", "it rained . we left ."),
-        ("en", "👩‍👩‍👧 ❤️ a\x1b[0m soft\xadly DOTMULTI.", "👩‍👩‍👧 ❤️ a [ 0m softly DOTMULTI."),
+        ("en", "👩‍👩‍👧 ❤️ \x1b[32ma\x1b[0m\x07soft\xadly DOTMULTI.", "👩‍👩‍👧 ❤️ a softly DOTMULTI."),
     ],
 )
 def test_languages_and_scripts(lang, text, expected):

@@ -25,7 +25,14 @@ def choose_unit(file: File) -> tuple[Unit, bool]:
         return "line", False
     if file.within:
         return "file", False
-    lines = [line.strip() for line in _LINE_END.split(head_text(file.stream).strip())]
+    head = head_text(file.stream)
+    lines = [line.strip() for line in _LINE_END.split(head.strip())]
+    if (
+        file.path
+        and file.stream.is_all_head
+        and not _LINE_END.search(head.removesuffix("\n").rstrip("\r"))
+    ):
+        return "file", False
     if len(lines) == 1:
         return "line", False
     return "file" if _is_wrapped(lines) or _has_paragraphs(lines) else "line", True
@@ -40,7 +47,7 @@ def read_plain(file: File, unit: Unit) -> Iterator[Record]:
     text = "\n".join(lines).strip()
     if _is_wrapped(lines):
         text = re.sub(r"(?<!\n)\n(?!\n)", " ", text)
-    yield Record(file.place, {"id": "/".join(file.within) or file.place, "article": text})
+    yield Record(file.place, {"id": file.id, "article": text})
 
 
 def _is_wrapped(lines: list[str]) -> bool:

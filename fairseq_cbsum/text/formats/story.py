@@ -1,10 +1,12 @@
 """CNN/Daily Mail's ``.story``: the article, then each highlight after an ``@highlight`` line."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from fairseq_cbsum.text.files import File
 from fairseq_cbsum.text.jsonl import Record
 from fairseq_cbsum.text.lines import as_one_record
+from fairseq_cbsum.text.streams import without_compression_suffix
 
 MARK = "@highlight"
 
@@ -19,7 +21,7 @@ def read_story(file: File) -> Iterator[Record]:
             part = highlights
         elif line:
             part.append(line)
-    name = file.name[: -len(file.suffix) or None]
+    name = PurePath(without_compression_suffix(file.id)).stem
     yield Record(
         file.place, {"id": name, "article": "\n\n".join(article), "summary": "\n".join(highlights)}
     )

@@ -37,8 +37,8 @@ def looks_like_table(head: str, known: Collection[str]) -> bool:
 
 def read_table(file: File, known: Collection[str]) -> Iterator[Record]:
     """``known`` are field names in lower case. They tell the header from a title above it."""
-    header = _find_header(head_text(file.stream), known)
-    lines = file.lines()
+    head = head_text(file.stream)
+    header, lines = _find_header(head, known), file.lines(_row_end(head))
     if header is None:
         if any(line.text.strip() for line in lines):
             raise CbsumError(f"{file.place}: found no header row that names the columns")
@@ -67,7 +67,7 @@ def read_table(file: File, known: Collection[str]) -> Iterator[Record]:
 def _find_header(head: str, known: Collection[str]) -> Header | None:
     """The row with the most known names, or else the first of the widest."""
     candidates = []
-    lines = re.split("\r*\n" if "\n" in head else "\r", head, maxsplit=_LINES_ABOVE_HEADER)
+    lines = head.split(_row_end(head), _LINES_ABOVE_HEADER)
     for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], 1):
         for delimiter in _DELIMITERS:
             try:
@@ -82,6 +82,11 @@ def _find_header(head: str, known: Collection[str]) -> Header | None:
     if not any(header.known for header in candidates):
         return next((h for h in candidates if h.named > 1), next(iter(candidates), None))
     return max(candidates, key=lambda header: header[:2])
+
+
+def _row_end(head: str) -> str:
+    """Excel for the Mac ends a row with CR, but a line inside a cell with LF."""
+    return "\r" if re.match(r"[^\r\n]*\r+[^\r\n]", head) else "\n"
 
 
 def _read_row(
