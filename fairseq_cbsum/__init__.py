@@ -6,9 +6,13 @@ when a user's own ``--user-dir`` imports this package, the plugin registers itse
 
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq_cbsum.errors import CbsumError
+
+if TYPE_CHECKING:
+    from fairseq_cbsum.inference.summarizer import Summarizer
+    from fairseq_cbsum.plugin.model import CbsumModel
 
 __version__ = "0.1.0"
 __all__ = ["CbsumError", "CbsumModel", "Summarizer", "__version__"]

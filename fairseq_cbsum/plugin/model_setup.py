@@ -76,12 +76,12 @@ class ModelSetup:
         if asked is not None and size not in (asked, min(asked, self.words.training_size())):
             raise CbsumError(f"--vocab-size is {asked}, but the checkpoint's is {size}")
         self._take_task_sizes(flags, ("max_source_positions", "max_target_positions"))
-        text = DataStamp.load(flags, "the checkpoint", self.luggage.bpe_codes).text
-        if text and self.text and text.lowercase != self.text.lowercase:
+        stamp = DataStamp.load(flags, "the checkpoint", self.luggage.bpe_codes)
+        words = self.words.first(size).words
+        text, data = (x and settings_for(x, words) for x in (stamp.text, self.text))
+        if text and data and text.lowercase != data.lowercase:
             logger.warning("only one of the checkpoint and the data was made with --lowercase")
-        self.text = text or self.text
-        if self.text:
-            self.text = settings_for(self.text, self.words.first(size).words)
+        self.text = text or data
         for name in ("vocab_size", "no_pointer", "max_source_positions") if self.flags else ():
             if self.flags[name] != flags[name]:
                 raise CbsumError(

@@ -4,13 +4,14 @@ In tokenised text a sentence ends with a full stop that stands alone, as in See 
 and in files2rouge. So summaries need no boundary token, and fairseq's output suits any scorer.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import sentencex
 
 FULL_STOP = "."
 FULL_STOPS = frozenset({FULL_STOP, *"。！？।۔։።"})
 _CLOSERS = frozenset({"''", "-rrb-", "-RRB-", *"”’»)]」』）"})
+_WINDOW = 5_000
 _ENDINGS = (*FULL_STOPS, *"!?…؟'\"`“”’»)」』）")
 
 
@@ -44,23 +45,24 @@ def join_sentences(sentences: Iterable[Sequence[str]], stop: str = FULL_STOP) ->
     return words
 
 
-def split_prose(line: str, lang: str) -> list[str]:
-    """The sentences of untokenised text. Every character but white space is in one of them."""
-    pieces = sentencex.segment(lang, line)
-    if "".join(pieces) != line:
-        pieces = [line]
+def split_prose(line: str, lang: str) -> Iterator[str]:
+    """The sentences of untokenised text, with single spaces. Nothing else is lost."""
     is_cased = not line.islower()
-    sentences: list[list[str]] = []
-    for piece in pieces:
+    sentence: list[str] = []
+    for piece in _segments(" ".join(line.split()), lang):
         # An unknown abbreviation is more likely than a sentence that starts in lower case.
-        if sentences and (
-            (is_cased and piece[:1].islower())
-            or (piece[:1].isascii() and _is_in_word(sentences[-1][-1]))
+        goes_on = is_cased and piece[0].islower()
+        if (
+            sentence
+            and not goes_on
+            and not piece.isspace()
+            and not _is_in_word(sentence[-1][-1] + piece[0])
         ):
-            sentences[-1].append(piece)
-        else:
-            sentences.append([piece])
-    return [text for text in ("".join(parts).strip() for parts in sentences) if text]
+            yield "".join(sentence).strip()
+            sentence = []
+        sentence.append(piece)
+    if sentence:
+        yield "".join(sentence).strip()
 
 
 def is_ended(line: str) -> bool:
@@ -68,6 +70,30 @@ def is_ended(line: str) -> bool:
     return line.rstrip().endswith(_ENDINGS)
 
 
-def _is_in_word(before: str) -> bool:
-    """Whether a boundary after ``before`` would part a name, an address or a run of marks."""
-    return before[-1:].isascii() and not before[-1:].isspace()
+def _segments(text: str, lang: str) -> Iterator[str]:
+    """sentencex's sentences, a window at a time, since its time can be quadratic in the length."""
+    start, carried = 0, ""
+    while start < len(text):
+        window = text[start : start + _WINDOW]
+        try:
+            pieces = [piece for piece in sentencex.segment(lang, window) if piece]
+        except BaseException as error:
+            # A panic of its Rust code is no `Exception`, and its class cannot be imported.
+            if type(error).__name__ != "PanicException":
+                raise
+            pieces = []
+        if "".join(pieces) != window:
+            pieces = [window]
+        if start + len(window) < len(text):
+            # The last sentence may go on in the next window.
+            unfinished = pieces.pop()
+            if not pieces:
+                start, carried = start + len(unfinished), carried + unfinished
+        for piece in pieces:
+            yield carried + piece
+            start, carried = start + len(piece), ""
+
+
+def _is_in_word(pair: str) -> bool:
+    """Whether a boundary between two characters would part a name, an address or a run of marks."""
+    return pair.isascii() and " " not in pair

@@ -73,7 +73,7 @@ class Tokenizer:
         """The words of a summary, with each sentence's end marked. Newlines end its sentences."""
         lang, lines = self.settings.lang, _cleaned(text).strip().split("\n")
         if len(lines) == 1 and not self.is_tokenized(text):
-            lines = split_prose(lines[0], lang)
+            lines = list(split_prose(lines[0], lang))
         return join_sentences(map(self.words, lines), "。" if lang in ("zh", "ja") else FULL_STOP)
 
     def _chunks(self, text: str) -> Iterator[tuple[Token, ...]]:

@@ -10,6 +10,7 @@ from sacremoses import MosesTokenizer
 
 from corpus_files import read
 from fairseq_cbsum.text.detokenizer import Detokenizer
+from fairseq_cbsum.text.sentences import split_prose
 from fairseq_cbsum.text.settings import STYLES, TextSettings
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from fairseq_cbsum.text.tokenizer import Tokenizer
@@ -69,6 +70,13 @@ def test_a_summarys_sentences_are_marked_in_its_language():
     assert marked("Wer kam am 3. Mai? Dr. Ott.", "de") == "Wer kam am 3. Mai ? . Dr. Ott ."
     assert marked("水涨\n人走！\n好", "zh") == "水 涨 。 人 走 ！ 好"
     assert marked('He said "no."\nShe left', "en") == 'He said " no . " She left'
+
+
+def test_long_lines_and_rare_spaces_are_split_into_sentences_like_others():
+    sentences = ["河水上涨。", "水" * 12_000 + "。", *["人走了！"] * 3_000]
+    assert list(split_prose("".join(sentences), "zh")) == sentences
+    # sentencex crashes on a space of several bytes before a full stop.
+    assert " ".join(split_prose("é…«河U.S\u2028.ß\xa0. A", "el")).replace(" ", "") == "é…«河U.S.ß.A"
 
 
 def test_a_model_of_tokenised_text_takes_both_kinds():
