@@ -86,13 +86,13 @@ def scaling(folder: Path, pairs: int) -> Figures:
 
 
 def against_fairseq(folder: Path, pairs: int) -> Figures:
-    write_parallel(folder / "both", news(3 * pairs))
+    write_parallel(folder / "both", news(2 * pairs))
     command = [*FAIRSEQ, "-s", "source", "-t", "target", "--trainpref", "both"]
-    theirs = fastest([*command, "--joined-dictionary"], folder, 2)
+    theirs = fastest([*command, "--joined-dictionary"], folder, 1)
     start_up = run([*FAIRSEQ, "--help"], folder).seconds
     own = ours("both", folder)
     return {
-        "pairs": 3 * pairs,
+        "pairs": 2 * pairs,
         "cbsum": own,
         "fairseq": {**figures(theirs), "start_up_seconds": round(start_up, 2)},
         "times_as_fast": round(theirs.seconds / own["seconds"], 2),

@@ -149,4 +149,7 @@ def _moses(lang: str) -> Any:
     from sacremoses import MosesTokenizer
 
     # Moses gets no Chinese or Japanese from here, and would take their punctuation for letters.
-    return MosesTokenizer("en" if lang in ("zh", "ja", "cjk") else lang)
+    tokenizer = MosesTokenizer("en" if lang in ("zh", "ja", "cjk") else lang)
+    # It asks this of single characters, and builds a set of all lower-case ones each time.
+    tokenizer.islower = functools.cache(tokenizer.islower)
+    return tokenizer

@@ -9,7 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from commands import cbsum, load, read_records, train
+from commands import cbsum, generate, load, read_records, train
 from fairseq_cbsum import Summarizer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -104,6 +104,16 @@ def test_an_export_of_format_1_gives_the_summaries_of_its_release():
     summarizer = Summarizer.from_pretrained(FIXTURES / "export-1/model")
     found = summarizer.summarize(record["article"] for record in records)
     assert found == [record["summary"] for record in records]
+
+
+def test_a_checkpoint_and_a_data_folder_of_format_2_give_the_summaries_of_their_release():
+    """They are what the export of format 1 was made from."""
+    data, checkpoint = FIXTURES / "format-2/data", FIXTURES / "format-2/checkpoint.pt"
+    records = read_records(FIXTURES / "export-1/summaries.jsonl")
+    found = Summarizer.from_pretrained(checkpoint).summarize(x["article"] for x in records)
+    assert found == [record["summary"] for record in records]
+    decoded = generate(data, checkpoint, "--beam 4 --max-len-b 50").succeeded().texts("D")
+    assert decoded[0] == found[0].lower().replace(".", " .")
 
 
 def test_a_checkpoint_of_format_1_finds_its_dictionary_or_asks_for_it(tmp_path):
