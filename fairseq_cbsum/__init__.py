@@ -6,14 +6,21 @@ when a user's own ``--user-dir`` imports this package, the plugin registers itse
 
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq_cbsum.errors import CbsumError
 
-__version__ = "0.1.0"
-__all__ = ["CbsumError", "CbsumModel", "__version__"]
+if TYPE_CHECKING:
+    from fairseq_cbsum.inference.summarizer import Summarizer
+    from fairseq_cbsum.plugin.model import CbsumModel
 
-_LAZY = {"CbsumModel": "fairseq_cbsum.plugin.model"}
+__version__ = "0.1.0"
+__all__ = ["CbsumError", "CbsumModel", "Summarizer", "__version__"]
+
+_LAZY = {
+    "CbsumModel": "fairseq_cbsum.plugin.model",
+    "Summarizer": "fairseq_cbsum.inference.summarizer",
+}
 
 
 def __getattr__(name: str) -> Any:
