@@ -15,6 +15,9 @@ COMMANDS = {
     "score": "score summaries against references with ROUGE and METEOR",
     "compare": "test whether systems differ from a baseline by more than chance",
     "baseline": "make summaries without a model, such as the first sentences",
+    "analyze": "measure memory, saliency, repetition and abstraction",
+    "human-eval": "make a page for a blind comparison by raters, and tally their answers",
+    "report": "write one HTML page with scores, learning curves and examples",
     "user-dir": "print the path to give to fairseq's --user-dir",
 }
 
