@@ -1,4 +1,4 @@
-"""The flags that ``cbsum score`` and ``cbsum compare`` share."""
+"""The flags that the commands which score summaries share."""
 
 import argparse
 import sys
@@ -34,14 +34,7 @@ def add_scoring_options(parser: argparse.ArgumentParser, resamples: int) -> None
         metavar="LIST",
         help=f"any of {', '.join(MEASURES)}, with commas (default: rouge)",
     )
-    add(
-        "--resamples",
-        type=whole_number(100, MAX_RESAMPLES),
-        default=resamples,
-        metavar="N",
-        help="resamples of the test set (default: %(default)s)",
-    )
-    add("--seed", type=whole_number(0), default=1, metavar="N", help="for resampling (default: 1)")
+    add_resampling_options(parser, resamples)
 
     rouge = parser.add_argument_group("ROUGE", "The defaults give the published figures.")
     add = rouge.add_argument
@@ -66,7 +59,24 @@ def add_scoring_options(parser: argparse.ArgumentParser, resamples: int) -> None
     add = rouge.add_mutually_exclusive_group().add_argument
     add("--max-words", type=whole_number(1), metavar="N", help="cut every text after N words")
     add("--max-bytes", type=whole_number(1), metavar="N", help="cut every text after N bytes")
+    add_field_options(parser)
 
+
+def add_resampling_options(parser: argparse.ArgumentParser, resamples: int) -> None:
+    add = parser.add_argument
+    add(
+        "--resamples",
+        type=whole_number(100, MAX_RESAMPLES),
+        default=resamples,
+        metavar="N",
+        help="resamples of the test set (default: %(default)s)",
+    )
+    add(
+        "--seed", type=whole_number(0), default=1, metavar="N", help="for random draws (default: 1)"
+    )
+
+
+def add_field_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("JSON Lines").add_argument
     add("--hypothesis-field", metavar="NAME", help="the field with a system's summary")
     add("--reference-field", metavar="NAME", help="the field with the reference")
@@ -75,7 +85,7 @@ def add_scoring_options(parser: argparse.ArgumentParser, resamples: int) -> None
 
 def load_evaluation(args: argparse.Namespace, paths: Sequence[str]) -> Evaluation:
     """Check the settings, read and pair the files, and print any warnings."""
-    settings = _settings(args)
+    settings = scoring_settings(args)
     systems = [read_summaries(path, "hypothesis", args.hypothesis_field) for path in paths]
     references = read_summaries(
         args.references, "reference", args.reference_field, args.reference_lists
@@ -115,7 +125,7 @@ def _metrics(text: str) -> tuple[str, ...]:
     return tuple(name for name in MEASURES if name in names)
 
 
-def _settings(args: argparse.Namespace) -> Settings:
+def scoring_settings(args: argparse.Namespace) -> Settings:
     given = {name: value for name in (*_ROUGE_FLAGS, "sentences") if (value := getattr(args, name))}
     if given and (args.preset or "rouge" not in args.metrics):
         flag = next(iter(given)).replace("_", "-")

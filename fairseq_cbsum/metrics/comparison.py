@@ -1,6 +1,7 @@
 """Systems against a baseline, on the same test set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,19 @@ def compare_systems(
 ) -> dict[str, dict[str, Result]]:
     """Results by system and measure. ``groups`` gives each system's runs, the baseline first."""
     measures = [name for metric in evaluation.settings.metrics for name in MEASURES[metric]]
-    runs = [[_headline_statistics(evaluation, run) for run in group] for group in groups.values()]
+    statistics = partial(_headline_statistics, evaluation)
+    return compare_by(statistics, measures, groups, resamples, seed)
+
+
+def compare_by(
+    statistics: Callable[[int], Statistics],
+    measures: Collection[str],
+    groups: Mapping[str, Sequence[int]],
+    resamples: int,
+    seed: int,
+) -> dict[str, dict[str, Result]]:
+    """The same for any ``measures``, given a function from a run to its ``statistics``."""
+    runs = [[statistics(run) for run in group] for group in groups.values()]
     return {
         name: dict(zip(measures, results, strict=True))
         for name, results in zip(groups, compare_runs(runs, resamples, seed), strict=True)

@@ -90,8 +90,8 @@ class Evaluation:
         return Statistics(100 * np.array([(*one, *two, *lcs) for one, two, lcs in scores]))
 
     def _input(self, system: int, sentences: Sentences) -> tuple[list[str], list[list[str]]]:
-        summaries = [text for (text,) in _split(self.systems[system], sentences)]
-        return summaries, _split(self.references, sentences)
+        summaries = [text for (text,) in split_examples(self.systems[system], sentences)]
+        return summaries, split_examples(self.references, sentences)
 
     def _rule_name(self, file: Summaries) -> str:
         if self.settings.sentences != "auto":
@@ -100,7 +100,8 @@ class Evaluation:
         return "tags" if names == {True} else "tags+" * (True in names) + choose_rule(file)
 
 
-def _split(file: Summaries, sentences: Sentences) -> list[list[str]]:
+def split_examples(file: Summaries, sentences: Sentences) -> list[list[str]]:
+    """Each example's texts, with one sentence a line."""
     if sentences == "files2rouge":
         return [list(map(files2rouge.tool_sentences, texts)) for texts in file.examples]
     rule = choose_rule(file) if sentences == "auto" else sentences
