@@ -49,8 +49,9 @@ class Reference:
         behind, (behind_h, behind_c) = self.read(embedded[::-1], "_l0_reverse")
         self.states = torch.cat([torch.stack(ahead), torch.stack(behind[::-1])], dim=1)
         self.keys = self.states @ self.w["decoder.W_h.weight"].t()
-        h = torch.relu(self.linear("encoder.bridge_h", ahead_h, behind_h))
-        c = torch.relu(self.linear("encoder.bridge_c", ahead_c, behind_c))
+        self.final = torch.cat([ahead_h, behind_h]), torch.cat([ahead_c, behind_c])
+        h = torch.relu(self.linear("encoder.bridge_h", self.final[0]))
+        c = torch.relu(self.linear("encoder.bridge_c", self.final[1]))
         self.start = State(h, c, torch.zeros_like(self.states[0]), h.new_zeros(len(article)))
 
     def linear(self, name, *inputs):

@@ -1,0 +1,69 @@
+"""What a model does while it writes a given summary, and what it recalls with the book closed."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_cbsum.analysis.models import TrainedModel
+from fairseq_cbsum.nn.batch import Summaries
+from fairseq_cbsum.nn.encoder import Encoded
+from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.symbols import BOS, EOS, PAD
+from fairseq_cbsum.text.sentences import split_sentences
+from fairseq_cbsum.text.tokenizer import Tokenizer
+
+MAX_INSPECTED_WORDS = 500
+
+
+class Inspection(NamedTuple):
+    """The model read ``S`` words of ``article``. It followed the first ``T`` of ``summary``."""
+
+    article: list[str]
+    summary: list[list[str]]  # its sentences
+    p_gen: Tensor  # [T]
+    probability: Tensor  # [T], P_attn of each word
+    attention: Tensor  # [T, S]
+    recalled: list[list[str]] | None  # the closed-book decoder's greedy summary
+
+
+def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) -> Inspection:
+    """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it.
+
+    A summary that is ``tokenised`` already is not split again.
+    """
+    summarizer = model.summarizer
+    article_words = model.tokenizer.words(article)
+    tokenizer = Tokenizer(replace(model.text, pretokenized=True)) if tokenised else model.tokenizer
+    words = tokenizer.words(summary) if tokenised else tokenizer.summary_words(summary)
+    read = summarizer.encode(model.source([article_words]))
+    target = Summaries.of(torch.tensor([[*model.ids(words[:MAX_INSPECTED_WORDS]), EOS]]))
+    forced = summarizer.force_pointer(read, target, torch.zeros(len(target.row)))
+    recalled = None
+    if summarizer.closed_book is not None:
+        ids = recall(summarizer, read.encoded, model.target_limit)
+        recalled = split_sentences(model.words(ids))
+    return Inspection(
+        article_words,
+        split_sentences(words),
+        forced.p_gen[:-1],
+        forced.likelihood.log_probs[:-1].exp(),
+        forced.steps.attention[:-1, : len(article_words)],
+        recalled,
+    )
+
+
+def recall(summarizer: ClosedBookSummarizer, encoded: Encoded, limit: int) -> list[int]:
+    """The closed-book decoder's greedy summary of one article, without its end symbol."""
+    decoder = summarizer.closed_book
+    assert decoder is not None
+    words, state = [BOS], (encoded.h, encoded.c)
+    while len(words) <= limit:
+        features, state = decoder.lstm(summarizer.embedding(torch.tensor(words[-1:])), state)
+        logits = decoder.vocabulary(features)[0]
+        logits[[BOS, PAD]] = -torch.inf
+        if (word := int(logits.argmax())) == EOS:
+            break
+        words.append(word)
+    return words[1:]

@@ -1,0 +1,50 @@
+"""One HTML file that holds its own style, script and data, and may load nothing else."""
+
+import base64
+import hashlib
+import html
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+
+MAX_EXAMPLES = 1000
+
+
+def render_page(name: str, title: str, data: object, scripts: Sequence[str] = ()) -> str:
+    """The page of ``web/NAME.*``, and of the ``scripts`` that its own script builds on.
+
+    Users' text travels in ``data`` alone, and the scripts put it into the page as text nodes.
+    """
+    style = _asset("page.css") + _asset(f"{name}.css")
+    script = "".join(_asset(f"{part}.js") for part in ("page", *scripts, name))
+    policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
+    # Without "<" the data can neither close its element nor open a comment in it.
+    payload = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    payload = payload.replace("<", "\\u003c")
+    page = f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<title>{html.escape(title)}</title>
+<style>{style}</style>
+</head>
+<body>
+<noscript>This page needs JavaScript. It loads nothing from the network.</noscript>
+{_asset(f"{name}.html")}
+<script type="application/json" id="data">{payload}</script>
+<script>{script}</script>
+</body>
+</html>
+"""
+    # A file's name, and so a system's, may hold bytes that are not text.
+    return page.encode(errors="replace").decode()
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "web" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,171 @@
+
+// A word that was attended to more than once is underlined, with some room for diffuse attention.
+const TWICE = 1.5;
+
+// The example in view: its systems with models, the one whose reading of the article is shown,
+// the spans of that reading, and the summary word that a click has kept.
+let view = null;
+
+function tint(node, colour, strength) {
+  node.style.background = strength > 0.01 ? `rgb(var(--${colour}) / ${strength})` : "";
+}
+
+// Models may split and cut an article differently, so each shows its own reading.
+function showReading(system) {
+  if (view.reader === system) return;
+  const article = byId("article");
+  const scrolled = article.scrollTop;
+  view.reader = system;
+  view.spans = system.read.map((word) => element("span", {}, [word]));
+  const unread = element("span", { class: "unread" }, [system.unread]);
+  const words = [...view.spans.flatMap((span) => [span, " "]), unread];
+  article.replaceChildren(element("div", { class: "text", dir: "auto" }, words));
+  article.scrollTop = scrolled;
+  const rest = system.unread ? "; the grey part is cut off" : "";
+  byId("reader").textContent = `as ${system.name} reads it${rest}`;
+}
+
+function summedAttention(system, steps) {
+  const sums = system.read.map(() => 0);
+  for (const step of steps) {
+    for (const [position, weight] of step.attention) sums[position] += weight / data.attentionSteps;
+  }
+  return sums;
+}
+
+// Light up the attention of word `index`, or the coverage before it. Without an index: after all.
+function light(system, index) {
+  showReading(system);
+  view.index = index;
+  const step = system.steps[index];
+  const attention = summedAttention(system, step ? [step] : []);
+  const coverage = summedAttention(system, system.steps.slice(0, index));
+  const covering = byId("coverage").checked;
+  const colour = covering ? "coverage" : "attention";
+  view.spans.forEach((span, position) => {
+    const weight = (covering ? coverage : attention)[position];
+    tint(span, colour, (covering ? 0.6 : 0.8) * Math.sqrt(Math.min(weight, 1)));
+    span.classList.toggle("twice", covering && weight > TWICE);
+    span.title = weight ? `${colour} ${weight.toFixed(3)}` : "";
+  });
+  const scale = element("i", { class: "scale light" });
+  scale.style.setProperty("--light", `var(--${colour})`);
+  const most = covering ? ` 1; underlined over ${TWICE}` : " 1";
+  byId("light-key").replaceChildren(`${colour}: 0 `, scale, most);
+  describeWord(system, index, attention);
+}
+
+function describeWord(system, index, attention) {
+  document.querySelector(".word.current")?.classList.remove("current");
+  const step = system.steps[index];
+  byId("readout").textContent = "";
+  if (!step) return;
+  const word = view.words.get(system)[index];
+  word.classList.add("current");
+  const facts = [`p_gen ${step.pGen.toFixed(2)}`, `probability ${step.p.toFixed(2)}`];
+  const peak = attention.indexOf(Math.max(...attention));
+  if (peak >= 0) {
+    facts.push(`attention ${attention[peak].toFixed(2)} on “${system.read[peak]}”`);
+    bringIntoView(view.spans[peak]);
+  }
+  byId("readout").textContent = `“${word.textContent}”: ${facts.join(", ")}`;
+}
+
+// Scrolls the article alone: the page has to stay still under the pointer.
+function bringIntoView(span) {
+  const article = byId("article");
+  const top = span.offsetTop - article.scrollTop;
+  if (top < 0 || top + span.offsetHeight > article.clientHeight) {
+    article.scrollTop = span.offsetTop - article.clientHeight / 2;
+  }
+}
+
+function wordSpan(system, text, index) {
+  const step = system.steps[index];
+  if (!step) return text;
+  const word = element("span", { class: "word" }, [text]);
+  tint(word, step.pGen < 0.5 ? "copied" : "generated", Math.abs(step.pGen - 0.5));
+  word.addEventListener("pointerenter", () => view.kept || light(system, index));
+  word.addEventListener("click", () => {
+    view.kept = view.kept === word ? null : word;
+    light(system, index);
+  });
+  return word;
+}
+
+function inspectedSummary(system) {
+  let count = 0;
+  const sentences = system.sentences.map((words) => {
+    const spans = words.flatMap((text) => [wordSpan(system, text, count++), " "]);
+    return element("p", { dir: "auto" }, spans);
+  });
+  const block = element("div", { class: "text", tabindex: 0, "aria-label": system.name }, sentences);
+  view.words.set(system, block.querySelectorAll(".word"));
+  block.addEventListener("pointerleave", () => view.kept || light(system));
+  block.addEventListener("keydown", (event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!move || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const from = view.reader === system ? (view.index ?? -1) : -1;
+    const index = Math.min(Math.max(from + move, 0), system.steps.length - 1);
+    view.kept = view.words.get(system)[index];
+    light(system, index);
+  });
+  return block;
+}
+
+function summaryCard(title, remark, block, kind) {
+  const heading = element("h3", {}, [`${title} `, element("span", { class: "faint" }, [remark])]);
+  return element("div", { class: `card ${kind}` }, [heading, block]);
+}
+
+function showExample(number) {
+  const example = data.examples[number];
+  if (!example) return;
+  byId("chooser").selectedIndex = number;
+  byId("previous").disabled = number === 0;
+  byId("next").disabled = number === data.examples.length - 1;
+  view = { words: new Map(), reader: null, spans: [], kept: null };
+  const inspected = example.systems.filter((system) => system.steps);
+  const summaries = example.systems.map((system) => {
+    const block = system.steps ? inspectedSummary(system) : textBlock(system.text);
+    const scores = system.rouge.map((score) => score.toFixed(1)).join(" / ");
+    return summaryCard(system.name, `ROUGE ${scores}`, block, "system");
+  });
+  const recalled = inspected
+    .filter((system) => system.recalled !== null)
+    .map((system) =>
+      summaryCard(system.name, "closed-book decoder, from memory", textBlock(system.recalled), "recalled"),
+    );
+  const references = element("div", { class: "card" }, referenceBlocks(example.references));
+  byId("summaries").replaceChildren(...summaries, ...recalled, references);
+  for (const node of document.querySelectorAll(".with-model")) node.hidden = !inspected.length;
+  if (inspected.length) light(inspected[0]);
+  else byId("article").replaceChildren(textBlock(example.article));
+  byId("article").scrollTop = 0;
+}
+
+function showExamples() {
+  byId("examples").hidden = byId("to-examples").hidden = !data.examples.length;
+  const chooser = byId("chooser");
+  data.examples.forEach(({ id }, index) => {
+    chooser.append(element("option", {}, [`${index + 1} of ${data.examples.length}: ${id}`]));
+  });
+  const move = (by) => () => showExample(chooser.selectedIndex + by);
+  chooser.addEventListener("change", move(0));
+  byId("previous").addEventListener("click", move(-1));
+  byId("next").addEventListener("click", move(1));
+  byId("coverage").addEventListener("change", () => view?.reader && light(view.reader, view.index));
+  onKeys({
+    arrowleft: move(-1),
+    arrowright: move(1),
+    c: () => byId("coverage").click(),
+    escape: () => {
+      if (!view?.reader) return;
+      view.kept = null;
+      light(view.reader);
+    },
+  });
+  showExample(0);
+}

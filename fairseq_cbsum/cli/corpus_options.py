@@ -1,0 +1,43 @@
+"""The flags by which ``cbsum analyze``, ``human-eval`` and ``report`` are given a test set."""
+
+import argparse
+from collections.abc import Sequence
+
+from fairseq_cbsum.analysis.corpus import Corpus, Fields, read_corpus
+from fairseq_cbsum.cli.scoring_options import warn
+
+
+def add_test_set_options(parser: argparse.ArgumentParser) -> None:
+    add_article_options(parser)
+    parser.add_argument(
+        "--references", metavar="FILE", help="the references (default: those in --articles)"
+    )
+
+
+def add_article_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--articles", metavar="FILE", required=True, help="the test set's articles")
+    add("--article-field", metavar="NAME", help="the field with the article")
+
+
+def add_data_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        metavar="FOLDER",
+        help="a data folder with the checkpoints' dictionary (default: the one of their training)",
+    )
+
+
+def load_corpus(args: argparse.Namespace, systems: Sequence[str], warnings: bool = True) -> Corpus:
+    """Read the files that the command has flags for, pair them up, and print any warnings."""
+    given = vars(args)
+    fields = Fields(
+        *(given.get(f"{role}_field") for role in ("article", "reference", "hypothesis")),
+        given.get("reference_lists"),
+    )
+    articles = given.get("articles")
+    references = (args.references or articles) if "references" in given else None
+    corpus = read_corpus(systems, fields, articles, references)
+    for warning in dict.fromkeys(corpus.warnings()) if warnings else ():
+        warn(args, warning)
+    return corpus

@@ -1,0 +1,42 @@
+"""How many of the things that matter in an article its summary names."""
+
+from collections.abc import Iterable, Sequence
+
+from fairseq_cbsum.metrics.ratios import ratio_statistics
+from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.metrics.tokens import tokens
+from fairseq_cbsum.metrics.words import spaced_words
+
+TITLES = {
+    "cloze_answers": "cloze answers found, %",
+    "keywords": "keywords found, %",
+    "words": "words a summary",
+}
+
+
+def saliency_statistics(
+    summaries: Sequence[str], wanted: Sequence[Sequence[Sequence[str]]]
+) -> Statistics:
+    """For each list in ``wanted``, which has phrases for each example, the share that is found.
+
+    The last measure is the summaries' length, since a longer summary finds more.
+    """
+    return ratio_statistics(
+        [
+            [
+                *((100 * count_found(phrases, summary), len(phrases)) for phrases in lists),
+                (len(tokens(summary)), 1),
+            ]
+            for summary, *lists in zip(summaries, *wanted, strict=True)
+        ]
+    )
+
+
+def count_found(phrases: Iterable[str], summary: str) -> int:
+    """How many ``phrases`` occur as whole words, whatever the case and the punctuation."""
+    text = _spaced(summary)
+    return sum(bool(phrase.strip()) and phrase in text for phrase in map(_spaced, phrases))
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(spaced_words(text, unicode=True).split())} "

@@ -1,0 +1,113 @@
+"""What the analyses read out of a checkpoint, against fairseq-generate and the plain reference."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from analysis_helpers import as_json, page_data, scores, write_lines
+
+import reference
+import tiny
+from commands import cbsum, generate, load, read_records, write_records
+from fairseq_cbsum.analysis.encoder_states import final_states
+from fairseq_cbsum.analysis.inspection import recall
+from fairseq_cbsum.analysis.models import TrainedModel
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return TrainedModel(str(trained), None)
+
+
+@pytest.fixture(scope="module")
+def articles(model, corpus):
+    return [model.tokenizer.words(x["article"]) for x in read_records(corpus / "train.jsonl")[:35]]
+
+
+@pytest.mark.parametrize("bridged", [False, True])
+def test_final_states_are_the_references(model, articles, bridged):
+    found = final_states(model, articles, bridged).vectors
+    for words, state in list(zip(articles, found, strict=True))[::4]:
+        plain = reference.Reference(model.summarizer, model.ids(words))
+        expected = plain.start[:2] if bridged else plain.final
+        np.testing.assert_allclose(state, torch.cat(expected), atol=1e-4)
+
+
+def test_an_article_that_is_its_own_summary_is_remembered(trained, corpus, tmp_path):
+    texts = [record["article"] for record in read_records(corpus / "test.jsonl")]
+    records = [{"article": text, "summary": text} for text in [*texts, ""]]
+    same = write_records(tmp_path / "same.jsonl", records)
+    found = as_json(f"analyze memory {trained} --articles {same}")
+    assert found["pairs"] == len(texts)
+    assert scores(found)["cosine"] == scores(found)["retrieval"] == 100
+    assert scores(found)["cosine_mismatched"] < 99
+    moved = write_lines(tmp_path / "moved", *texts[1:], texts[0], "")
+    found = as_json(f"analyze memory {trained} --articles {same} --references {moved}")
+    assert scores(found)["retrieval"] == 0
+
+
+def test_a_checkpoint_needs_its_own_dictionary(trained, data, corpus, tmp_path):
+    state = load(trained)
+    flags = state["cfg"]["model"]
+    flags["data_stamp"] = flags["data_stamp"].replace(str(data), "moved")
+    torch.save(state, tmp_path / "model.pt")
+    command = f"analyze memory {tmp_path}/model.pt --articles {corpus}/test.jsonl"
+    assert "--data" in cbsum(command).refusal()
+    cbsum(f"{command} --data {data}").succeeded()
+    other = shutil.copytree(data, tmp_path / "other")
+    for file in other.glob("dict.*"):
+        file.write_text("new 9\n" + file.read_text())
+    assert "are not the same" in cbsum(f"{command} --data {other}").refusal()
+
+
+def test_the_report_shows_what_the_model_did_as_it_decoded(trained, data, corpus, model, tmp_path):
+    result = generate(data, trained, "--beam 2 --max-len-b 30 --print-alignment soft").succeeded()
+    output, page = write_lines(tmp_path / "out", result.out), tmp_path / "report.html"
+    files = f"--articles {corpus}/test.jsonl --output {page}"
+    cbsum(f"report {output} --model {trained} {files}").succeeded()
+    found = page_data(page)
+    assert len(found["examples"]) == 12
+    for number, example in enumerate(found["examples"]):
+        (shown,) = example["systems"]
+        words = [word for sentence in shown["sentences"] for word in sentence]
+        assert words == result.texts("H")[number].split()
+        assert shown["read"] == result.texts("S")[number].split()
+        printed = 2 ** np.array(result.texts("P")[number].split()[:-1], dtype=float)
+        assert [step["p"] for step in shown["steps"]] == pytest.approx(printed, abs=1e-3)
+        for step, row in zip(shown["steps"], result.texts("A")[number].split(), strict=True):
+            attention = np.zeros(len(shown["read"]))
+            for position, weight in step["attention"]:
+                attention[position] = weight / found["attentionSteps"]
+            assert attention == pytest.approx(np.array(row.split(","), dtype=float), abs=2e-4)
+        plain = reference.Reference(model.summarizer, model.ids(shown["read"]))
+        first = plain.predict(plain.embed([reference.BOS])[0], plain.start)
+        assert shown["steps"][0]["pGen"] == pytest.approx(float(first.p_gen), abs=1e-3)
+    rouge = as_json(f"score {output} {corpus}/test.jsonl")["rouge2"]["f"]
+    assert found["tables"][0]["rows"][0][2]["score"][0] == pytest.approx(rouge, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_closed_book_summary_is_greedy(seed):
+    summarizer = tiny.make_model(seed, spread=1.0).requires_grad_(False)
+    (article,) = tiny.make_texts(seed, [9])
+    words = recall(summarizer, summarizer.encode(tiny.padded([article])).encoded, limit=6)
+    plain = reference.Reference(summarizer, article)
+    allowed = range(reference.EOS, tiny.VOCAB)
+    for i, word in enumerate([*words, reference.EOS][:6]):
+        assert word == min(allowed, key=lambda w, i=i: plain.losses([*words[:i], w])[1][-1])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model other=model.pt", "expected NAME=CHECKPOINT"),
+        ("--model pg=model.pt", "model.pt: no such checkpoint"),
+        ("--ids 7", "no example is '7'"),
+        ("--log missing.log", "missing.log: No such file"),
+    ],
+)
+def test_a_refused_report_leaves_the_old_one(corpus, tmp_path, flags, message):
+    test, page = corpus / "test.jsonl", write_lines(tmp_path / "report.html", "old")
+    assert message in cbsum(f"report pg={test} --articles {test} --output {page} {flags}").refusal()
+    assert page.read_text() == "old\n"

@@ -1,0 +1,185 @@
+"""Both pages, in Chromium."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+from analysis_helpers import MARKUP, as_json, page_data, write_lines, write_two_systems
+
+from commands import cbsum, read_records, write_records
+
+playwright = pytest.importorskip("playwright.sync_api", reason="needs the package playwright")
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium: apt install chromium")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file in a new tab. No tab may ask for anything else, log an error, or run MARKUP."""
+    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 800})
+    context.set_default_timeout(300_000)
+    opened, requests, errors = set(), set(), []
+    context.on("request", lambda request: requests.add(request.url))
+    context.on("weberror", lambda error: errors.append(error.error))
+    context.on("console", lambda message: errors.append(message.text))
+
+    def open_tab(path):
+        opened.add(path.as_uri())
+        page = context.new_page()
+        page.goto(path.as_uri())
+        return page
+
+    yield open_tab
+    assert not any(page.evaluate("window.ran || document.images.length") for page in context.pages)
+    context.close()
+    assert (requests, errors) == (opened, [])
+
+
+@pytest.fixture(scope="module")
+def rating(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rating")
+    arguments = write_two_systems(folder, 4, article=f"{MARKUP} {'long' * 80} {{}}")
+    cbsum(f"human-eval make {arguments} --output {folder}/page.html").succeeded()
+    return folder / "page.html"
+
+
+@pytest.fixture(scope="module")
+def report(trained, corpus, tmp_path_factory):
+    """The references stand in for a model's summaries. One example is markup, and one is blank."""
+    folder = tmp_path_factory.mktemp("report")
+    records = read_records(corpus / "test.jsonl")[:2]
+    records.append({"id": MARKUP, "article": f"{MARKUP} {'word ' * 300}", "summary": MARKUP})
+    records.append({"id": "blank", "article": "", "summary": ""})
+    test = write_records(folder / "test.jsonl", records)
+    log = write_lines(
+        folder / "log",
+        *(f"epoch 001: {i} / 9 loss={9 - i}, num_updates={i}, wall=1" for i in (1, 2, 3)),
+        "epoch 001 | valid on 'valid' subset | loss 7.5 | num_updates 3 | best_loss 7.5",
+    )
+    name = shlex.quote("<img/><script>")
+    cbsum(
+        f"report pg={test} {name}={test} --model pg={trained} --log {name}={log} --articles {test} "
+        f"--title {shlex.quote('</title>' + MARKUP)} --output {folder}/report.html"
+    ).succeeded()
+    return folder / "report.html"
+
+
+def strengths(page, selector):
+    """The opacity of each element's background."""
+    styles = page.locator(selector).evaluate_all("all => all.map(x => x.style.background)")
+    return [float(re.search(r"/ ([\d.]+)", style)[1]) if style else 0.0 for style in styles]
+
+
+def test_rating_by_keyboard_survives_a_reload_and_downloads(visit, rating, tmp_path):
+    page, pairs = visit(rating), page_data(rating)["pairs"]
+    assert MARKUP in page.inner_text("#article")
+    for _ in range(2):
+        page.keyboard.press("a" if page.inner_text("#summary-A .text")[0] == "x" else "b")
+    page.reload()
+    assert page.inner_text("#position") == "Pair 3 of 4"
+    assert page.inner_text("#summary-B .text") == pairs[2]["B"]
+    page.click("text=Tie")
+    page.keyboard.press("ArrowLeft")
+    assert page.get_attribute("[aria-pressed=true]", "data-answer") == "tie"
+    page.keyboard.press("n")
+    assert page.inner_text("#position") == "Pair 4 of 4"
+
+    page.click("#download")
+    assert "name" in page.inner_text("#message")
+    # These letters are shortcuts anywhere else.
+    page.keyboard.type("rater b")
+    with page.expect_download() as download:
+        page.click("#download")
+    assert download.value.suggested_filename == "answers-rater-b.json"
+    download.value.save_as(tmp_path / "answers.json")
+    found = as_json(f"human-eval tally {rating.with_suffix('.key.json')} {tmp_path}/answers.json")
+    expected = {"wins": {"newcomer": 2, "veteran": 0}, "ties": 1, "unanswered": 1, "p": 0.5}
+    assert found["raters"] == {"rater b": expected}
+
+
+def test_a_held_key_answers_once_and_starting_over_erases(visit, rating):
+    page = visit(rating)
+    for _ in range(3):
+        page.keyboard.down("a")
+    assert page.inner_text("#count") == "1 answered"
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.click("#restart")
+    page.reload()
+    assert page.inner_text("#count") == "0 answered"
+
+
+def test_a_browser_without_storage_gets_a_warning(visit, rating):
+    page = visit(rating)
+    assert not page.is_visible("#unsaved")
+    page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('full'); }; }")
+    page.keyboard.press("t")
+    assert page.is_visible("#unsaved")
+    assert page.inner_text("#count") == "1 answered"
+
+
+def test_pointing_at_a_word_lights_up_its_attention_or_the_coverage(visit, report):
+    page, (system, _) = visit(report), page_data(report)["examples"][0]["systems"]
+    weights = [
+        [dict(step["attention"]).get(i, 0) / 10_000 for i in range(len(system["read"]))]
+        for step in system["steps"]
+    ]
+    spans = "#article span:not(.unread)"
+    assert not any(strengths(page, spans))
+    page.locator(".word").nth(3).hover()
+    assert strengths(page, spans) == pytest.approx([0.8 * a**0.5 for a in weights[3]], abs=0.011)
+    shown = re.search(r"p_gen ([\d.]+)", page.inner_text("#readout"))[1]
+    assert float(shown) == pytest.approx(system["steps"][3]["pGen"], abs=0.006)
+    page.keyboard.press("c")
+    before = [0.6 * min(sum(column), 1) ** 0.5 for column in zip(*weights[:3], strict=True)]
+    assert strengths(page, spans) == pytest.approx(before, abs=0.011)
+
+    colours = page.locator(".word").evaluate_all("all => all.map(x => x.style.background)")
+    for colour, step in zip(colours, system["steps"], strict=True):
+        assert abs(step["pGen"] - 0.5) < 0.02 or ("copied" in colour) == (step["pGen"] < 0.5)
+    assert page.locator(".recalled p").all_inner_texts() == system["recalled"].split("\n")
+
+
+def test_the_keyboard_moves_through_words_and_examples(visit, report):
+    page, examples = visit(report), page_data(report)["examples"]
+    page.keyboard.press("ArrowRight")
+    page.focus(".system .text")
+    for key in ("ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"):
+        page.keyboard.press(key)
+    assert page.inner_text(".word.current") == examples[1]["systems"][0]["sentences"][0][1]
+    page.keyboard.press("Escape")
+    assert page.locator(".word.current").count() == 0
+
+
+def test_markup_in_the_report_stays_text(visit, report):
+    page = visit(report)
+    assert page.inner_text("h1") == f"</title>{MARKUP}"
+    assert page.locator("tbody th").all_inner_texts()[:2] == ["pg", "<img/><script>"]
+    page.select_option("#chooser", index=2)
+    assert MARKUP.replace(" ", "") in page.inner_text("#article").replace(" ", "")
+    assert MARKUP in page.locator(".system .text").nth(1).inner_text().replace("\n", " ")
+    assert "cut off" in page.inner_text("#reader")
+    page.click("#next")
+    assert page.inner_text("#article").strip() == ""
+
+
+def test_a_chart_tells_its_figures(visit, report):
+    page = visit(report)
+    assert page.locator("#charts h3").all_inner_texts() == ["loss"]
+    page.locator("#charts circle").first.hover(force=True)
+    assert page.inner_text("#charts p") == "<img/><script>, valid: 7.5 at 3"
+
+
+@pytest.mark.parametrize("name", ["rating", "report"])
+def test_a_page_fits_a_phone_and_a_desktop(visit, request, name):
+    page = visit(request.getfixturevalue(name))
+    for width in (360, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("#article").bounding_box()["width"] > 280
