@@ -32,8 +32,10 @@ def load_corpus(args: argparse.Namespace, systems: Sequence[str], warnings: bool
     """Read the files that the command has flags for, pair them up, and print any warnings."""
     given = vars(args)
     fields = Fields(
-        *(given.get(f"{role}_field") for role in ("article", "reference", "hypothesis")),
-        given.get("reference_lists"),
+        given.get("article_field"),
+        args.reference_field,
+        args.hypothesis_field,
+        args.reference_lists,
     )
     articles = given.get("articles")
     references = (args.references or articles) if "references" in given else None

@@ -46,5 +46,6 @@ def _chance_of_no_rival(rivals: Array, others: int, drawn: int) -> Array:
 
 
 def _unit_length(states: Array) -> Array:
-    norms = np.linalg.norm(states, axis=1, keepdims=True)
-    return np.divide(states, norms, out=np.zeros_like(states), where=norms > 0)
+    norms: Array = np.linalg.norm(states, axis=1, keepdims=True)
+    norms[norms == 0] = 1
+    return states / norms

@@ -39,4 +39,5 @@ def count_found(phrases: Iterable[str], summary: str) -> int:
 
 
 def _spaced(text: str) -> str:
-    return f" {' '.join(spaced_words(text, unicode=True).split())} "
+    words = spaced_words(" ".join(tokens(text)), unicode=True).split()
+    return f" {' '.join(words)} "

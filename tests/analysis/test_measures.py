@@ -99,6 +99,7 @@ def test_a_phrase_is_found_as_whole_words():
     summary = "obama 's visit to the u.s. , and al-qaeda"
     assert count_found(["Obama", "U.S.", "Al - Qaeda", "Obama"], summary) == 4
     assert count_found(["Barack Obama", "bama", "visit the", "--"], summary) == 0
+    assert count_found(["Can't Stop"], "`` ca n't stop ''") == 1
 
 
 def test_memory_by_hand():
