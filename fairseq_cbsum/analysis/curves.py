@@ -29,9 +29,10 @@ TITLES = {
 TRAINING = "training"
 _EPOCHS = "epochs"
 
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 # What precedes a message differs between the terminal, --log-file, hydra and torchrun.
 _JSON = re.compile(r'\{"epoch": .*\}')
-_WITHIN_EPOCH = re.compile(r"epoch \d+: +\d+ / \d+ (.*)")
+_WITHIN_EPOCH = re.compile(r"epoch \d+: \d+ / \d+ (.*)")
 _END_OF_EPOCH = re.compile(r"epoch \d+ \| (?:valid on '([^']*)' subset \| )?(.*)")
 
 
@@ -104,7 +105,7 @@ def _records(path: str) -> Iterator[tuple[str, dict[str, float]]]:
     for line in read_lines(path):
         # A progress bar redraws its line after a carriage return.
         for text in line.text.split("\r"):
-            if "num_updates" in text and (record := _record(text.rstrip())):
+            if "num_updates" in text and (record := _record(text)):
                 split, fields = record
                 figures = {key: x for key, v in fields.items() if (x := _number(v)) is not None}
                 if math.isfinite(figures.get("num_updates", math.nan)):
@@ -112,6 +113,7 @@ def _records(path: str) -> Iterator[tuple[str, dict[str, float]]]:
 
 
 def _record(text: str) -> tuple[str, dict[str, Any]] | None:
+    text = " ".join(_COLOUR_CODE.sub("", text).split())
     if match := _JSON.search(text):
         try:
             fields = json.loads(match[0])

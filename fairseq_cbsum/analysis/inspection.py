@@ -1,6 +1,5 @@
 """What a model does while it writes a given summary, and what it recalls with the book closed."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -12,7 +11,6 @@ from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 from fairseq_cbsum.text.sentences import split_sentences
-from fairseq_cbsum.text.tokenizer import Tokenizer
 
 MAX_INSPECTED_WORDS = 500
 
@@ -29,14 +27,9 @@ class Inspection(NamedTuple):
 
 
 def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) -> Inspection:
-    """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it.
-
-    A summary that is ``tokenised`` already is not split again.
-    """
+    """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it."""
     summarizer = model.summarizer
-    article_words = model.tokenizer.words(article)
-    tokenizer = Tokenizer(replace(model.text, pretokenized=True)) if tokenised else model.tokenizer
-    words = tokenizer.words(summary) if tokenised else tokenizer.summary_words(summary)
+    article_words, words = model.article_words(article), model.summary_words(summary, tokenised)
     read = summarizer.encode(model.source([article_words]))
     target = Summaries.of(torch.tensor([[*model.ids(words[:MAX_INSPECTED_WORDS]), EOS]]))
     forced = summarizer.force_pointer(read, target, torch.zeros(len(target.row)))

@@ -44,10 +44,18 @@ class TrainedModel:
         self.summarizer = model.summarizer.eval().requires_grad_(False)
         self.source_limit: int = saved["max_source_positions"]
         self.target_limit: int = saved["max_target_positions"]
-        self.text = stamp.text or TextSettings(pretokenized=True)
-        self.tokenizer = Tokenizer(self.text)
+        text = stamp.text or TextSettings(pretokenized=True)
+        self._tokenizer = Tokenizer(text)
+        self._splitter = Tokenizer(dataclasses.replace(text, pretokenized=True))
         size = config.vocab_size - len(CONTROL_SYMBOLS)
         self._dictionary = OpenDictionary(WordList(words.words[:size], words.counts[:size]))
+
+    def article_words(self, text: str) -> list[str]:
+        return self._tokenizer.words(text)
+
+    def summary_words(self, text: str, tokenised: bool = False) -> list[str]:
+        """A summary that is ``tokenised``, as fairseq prints it, is taken word for word."""
+        return self._splitter.words(text) if tokenised else self._tokenizer.summary_words(text)
 
     def ids(self, words: Sequence[str]) -> list[int]:
         """A word outside the vocabulary gets an id of its own, so that it can be copied."""

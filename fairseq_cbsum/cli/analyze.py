@@ -158,8 +158,8 @@ def _memory(args: argparse.Namespace, groups: Groups) -> Findings:
     def measure(run: int) -> Statistics:
         model = models[run]
         read = partial(final_states, model, bridged=args.state == "bridge")
-        articles = read([model.tokenizer.words(text)[: model.source_limit] for text, _ in pairs])
-        summaries = read([model.tokenizer.summary_words(text) for _, text in pairs])
+        articles = read([model.article_words(text)[: model.source_limit] for text, _ in pairs])
+        summaries = read([model.summary_words(text) for _, text in pairs])
         if (share := articles.unknown_share) > _MOSTLY_UNKNOWN:
             warn(args, f"{model.path} does not know {share:.0%} of the words of {args.articles}")
         return memory.memory_statistics(articles.vectors, summaries.vectors)

@@ -43,6 +43,12 @@ def test_a_progress_bar_leaves_the_epochs_means(tmp_path):
     assert log.curves == [("loss", "training", [[(2, 3)]])]
 
 
+def test_a_log_copied_from_a_terminal_or_a_web_page(tmp_path):
+    line = "epoch 001 | valid on 'dev' subset | loss\xa03 | num_updates 2\x1b[0m"
+    log = read_log("run", str(write_lines(tmp_path / "log", line)))
+    assert log.curves == [("loss", "dev", [[(2, 3)]])]
+
+
 def test_a_long_log_is_averaged(tmp_path):
     lines = (step(update, update % 2) for update in range(1, 2 * MAX_POINTS + 1))
     [(_, _, [points])] = read_log("run", str(write_lines(tmp_path / "log", *lines))).curves

@@ -22,7 +22,7 @@ def model(trained):
 
 @pytest.fixture(scope="module")
 def articles(model, corpus):
-    return [model.tokenizer.words(x["article"]) for x in read_records(corpus / "train.jsonl")[:35]]
+    return [model.article_words(x["article"]) for x in read_records(corpus / "train.jsonl")[:35]]
 
 
 @pytest.mark.parametrize("bridged", [False, True])
