@@ -9,7 +9,7 @@ from fairseq_cbsum.analysis.models import TrainedModel
 from fairseq_cbsum.nn.batch import Summaries
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
-from fairseq_cbsum.symbols import BOS, EOS, PAD
+from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 
 MAX_INSPECTED_WORDS = 500
@@ -48,14 +48,17 @@ def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) ->
 
 
 def recall(summarizer: ClosedBookSummarizer, encoded: Encoded, limit: int) -> list[int]:
-    """The closed-book decoder's greedy summary of one article, without its end symbol."""
+    """The closed-book decoder's greedy summary of one article, without its end symbol.
+
+    ``<unk>`` stands for every rare word at once, so it would win nearly each step. It is banned.
+    """
     decoder = summarizer.closed_book
     assert decoder is not None
     words, state = [BOS], (encoded.h, encoded.c)
     while len(words) <= limit:
         features, state = decoder.lstm(summarizer.embedding(torch.tensor(words[-1:])), state)
         logits = decoder.vocabulary(features)[0]
-        logits[[BOS, PAD]] = -torch.inf
+        logits[[BOS, PAD, UNK]] = -torch.inf
         if (word := int(logits.argmax())) == EOS:
             break
         words.append(word)

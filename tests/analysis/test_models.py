@@ -93,7 +93,7 @@ def test_the_closed_book_summary_is_greedy(seed):
     (article,) = tiny.make_texts(seed, [9])
     words = recall(summarizer, summarizer.encode(tiny.padded([article])).encoded, limit=6)
     plain = reference.Reference(summarizer, article)
-    allowed = range(reference.EOS, tiny.VOCAB)
+    allowed = [reference.EOS, *range(reference.UNK + 1, tiny.VOCAB)]
     for i, word in enumerate([*words, reference.EOS][:6]):
         assert word == min(allowed, key=lambda w, i=i: plain.losses([*words[:i], w])[1][-1])
 
