@@ -50,16 +50,17 @@ def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) ->
 def recall(summarizer: ClosedBookSummarizer, encoded: Encoded, limit: int) -> list[int]:
     """The closed-book decoder's greedy summary of one article, without its end symbol.
 
-    ``<unk>`` stands for every rare word at once, so it would win nearly each step. It is banned.
+    ``<unk>`` stands for every rare word at once, so on real text it would win nearly each
+    step. It is written only where it is likelier than all other words together.
     """
     decoder = summarizer.closed_book
     assert decoder is not None
     words, state = [BOS], (encoded.h, encoded.c)
     while len(words) <= limit:
         features, state = decoder.lstm(summarizer.embedding(torch.tensor(words[-1:])), state)
-        logits = decoder.vocabulary(features)[0]
-        logits[[BOS, PAD, UNK]] = -torch.inf
-        if (word := int(logits.argmax())) == EOS:
+        p_cbdec = torch.softmax(decoder.vocabulary(features)[0], dim=0)
+        p_cbdec[[BOS, PAD] if p_cbdec[UNK] > 0.5 else [BOS, PAD, UNK]] = -1
+        if (word := int(p_cbdec.argmax())) == EOS:
             break
         words.append(word)
     return words[1:]

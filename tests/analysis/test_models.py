@@ -90,12 +90,24 @@ def test_the_report_shows_what_the_model_did_as_it_decoded(trained, data, corpus
 @pytest.mark.parametrize("seed", range(4))
 def test_the_closed_book_summary_is_greedy(seed):
     summarizer = tiny.make_model(seed, spread=1.0).requires_grad_(False)
+    summarizer.closed_book.vocabulary.bias[reference.UNK] = -20
     (article,) = tiny.make_texts(seed, [9])
     words = recall(summarizer, summarizer.encode(tiny.padded([article])).encoded, limit=6)
     plain = reference.Reference(summarizer, article)
     allowed = [reference.EOS, *range(reference.UNK + 1, tiny.VOCAB)]
     for i, word in enumerate([*words, reference.EOS][:6]):
         assert word == min(allowed, key=lambda w, i=i: plain.losses([*words[:i], w])[1][-1])
+
+
+@pytest.mark.parametrize(("unknown", "expected"), [(0.45, 7), (0.55, reference.UNK)])
+def test_the_closed_book_summary_has_unk_only_where_that_is_likelier_than_not(unknown, expected):
+    summarizer = tiny.make_model().requires_grad_(False)
+    probabilities = torch.zeros(tiny.VOCAB)
+    probabilities[[reference.UNK, 7, 8]] = torch.tensor([unknown, 0.3, 0.7 - unknown])
+    summarizer.closed_book.vocabulary.weight.zero_()
+    summarizer.closed_book.vocabulary.bias.copy_(probabilities.log())
+    encoded = summarizer.encode(torch.tensor([[4, 5]])).encoded
+    assert recall(summarizer, encoded, limit=2) == [expected] * 2
 
 
 @pytest.mark.parametrize(
