@@ -26,6 +26,7 @@ class State(NamedTuple):
     c: torch.Tensor
     context: torch.Tensor
     coverage: torch.Tensor
+    lower: tuple  # the h and c of each layer below the top one
 
 
 class Prediction(NamedTuple):
@@ -38,21 +39,25 @@ class Prediction(NamedTuple):
 class Reference:
     """One article, given as dictionary ids, as `model` reads it."""
 
-    def __init__(self, model, article):
+    def __init__(self, model, article, decoder="decoder"):
         self.config, self.w = model.config, dict(model.named_parameters())
+        self.decoder = decoder
         size = self.config.vocab_size
         # Words outside the vocabulary get temporary ids, in order of first appearance.
         self.own_words = [w for w in dict.fromkeys(article) if w >= size and self.config.pointer]
         self.source = torch.tensor([self.extended_id(word) for word in article])
-        embedded = self.embed(article)
-        ahead, (ahead_h, ahead_c) = self.read(embedded, "_l0")
-        behind, (behind_h, behind_c) = self.read(embedded[::-1], "_l0_reverse")
-        self.states = torch.cat([torch.stack(ahead), torch.stack(behind[::-1])], dim=1)
-        self.keys = self.states @ self.w["decoder.W_h.weight"].t()
+        inputs = self.embed(article, "frozen_" * self.config.frozen_encoder + "embedding")
+        for lstm in ["lstm", *(f"upper.{i}" for i in range(self.config.layers - 1))]:
+            ahead, (ahead_h, ahead_c) = self.read(inputs, lstm, "_l0")
+            behind, (behind_h, behind_c) = self.read(inputs[::-1], lstm, "_l0_reverse")
+            self.states = torch.cat([torch.stack(ahead), torch.stack(behind[::-1])], dim=1)
+            inputs = self.states.unbind()
+        self.keys = self.states @ self.w[f"{decoder}.W_h.weight"].t()
         self.final = torch.cat([ahead_h, behind_h]), torch.cat([ahead_c, behind_c])
         h = torch.relu(self.linear("encoder.bridge_h", self.final[0]))
         c = torch.relu(self.linear("encoder.bridge_c", self.final[1]))
-        self.start = State(h, c, torch.zeros_like(self.states[0]), h.new_zeros(len(article)))
+        lower = ((h, c),) * (self.config.layers - 1)
+        self.start = State(h, c, torch.zeros_like(self.states[0]), h.new_zeros(len(article)), lower)
 
     def linear(self, name, *inputs):
         return self.w[f"{name}.weight"] @ torch.cat(inputs) + self.w[f"{name}.bias"]
@@ -60,8 +65,8 @@ class Reference:
     def known(self, word):
         return word if word < self.config.vocab_size else UNK
 
-    def embed(self, words):
-        return self.w["embedding.weight"][[self.known(word) for word in words]].unbind()
+    def embed(self, words, embedding="embedding"):
+        return self.w[f"{embedding}.weight"][[self.known(word) for word in words]].unbind()
 
     def extended_id(self, word):
         if word in self.own_words:
@@ -72,30 +77,35 @@ class Reference:
         size = self.config.vocab_size
         return extended_id if extended_id < size else self.own_words[extended_id - size]
 
-    def read(self, embedded, direction):
+    def read(self, embedded, lstm, direction):
         h = c = embedded[0].new_zeros(self.config.encoder_dim)
         states = []
         for x in embedded:
-            h, c = lstm_step(x, h, c, self.w, "encoder.lstm", direction)
+            h, c = lstm_step(x, h, c, self.w, f"encoder.{lstm}", direction)
             states.append(h)
         return states, (h, c)
 
     def predict(self, embedded, state):
-        x = self.linear("decoder.input", embedded, state.context)
-        h, c = lstm_step(x, state.h, state.c, self.w, "decoder.cell")
-        features = self.keys + self.linear("decoder.W_s", c, h)
-        if self.config.coverage:
-            features = features + torch.outer(state.coverage, self.w["decoder.w_c"])
-        a = torch.softmax(torch.tanh(features) @ self.w["decoder.v"], dim=0)
+        own = self.decoder
+        x = below = self.linear(f"{own}.input", embedded, state.context)
+        lower = []
+        for i, (h, c) in enumerate(state.lower):
+            below, c = lstm_step(below, h, c, self.w, f"{own}.lower.{i}")
+            lower.append((below, c))
+        h, c = lstm_step(below, state.h, state.c, self.w, f"{own}.cell")
+        features = self.keys + self.linear(f"{own}.W_s", c, h)
+        if self.config.coverage and own == "decoder":
+            features = features + torch.outer(state.coverage, self.w[f"{own}.w_c"])
+        a = torch.softmax(torch.tanh(features) @ self.w[f"{own}.v"], dim=0)
         context = a @ self.states
-        hidden = self.linear("decoder.output", h, context)
-        p_attn = torch.softmax(self.linear("decoder.vocabulary", hidden), dim=0)
+        hidden = self.linear(f"{own}.output", h, context)
+        p_attn = torch.softmax(self.linear(f"{own}.vocabulary", hidden), dim=0)
         p_gen = h.new_ones(())
         if self.config.pointer:
-            p_gen = torch.sigmoid(self.linear("decoder.gate", context, c, h, x))[0]
+            p_gen = torch.sigmoid(self.linear(f"{own}.gate", context, c, h, x))[0]
             p_attn = torch.cat([p_gen * p_attn, h.new_zeros(len(self.own_words))])
             p_attn = p_attn.index_add(0, self.source, (1 - p_gen) * a)
-        return Prediction(p_attn, a, p_gen, State(h, c, context, state.coverage + a))
+        return Prediction(p_attn, a, p_gen, State(h, c, context, state.coverage + a, tuple(lower)))
 
     def losses(self, summary):
         """Each word's pointer, closed-book and coverage loss."""
@@ -118,6 +128,8 @@ def loss(model, articles, summaries, gamma, coverage_weight=1.0, per_token=False
     terms = []
     for article, summary in zip(articles, summaries, strict=True):
         pointer, closed_book, coverage = Reference(model, article).losses(summary)
+        if model.config.second_pointer:
+            closed_book = Reference(model, article, "second_pointer").losses(summary)[0]
         terms.append((1 - gamma) * pointer + gamma * closed_book)
         if model.config.coverage:
             terms[-1] = terms[-1] + coverage_weight * coverage

@@ -65,4 +65,5 @@ def assert_matches_reference(model, articles, summaries, device="cpu", **setting
     assert_equal_enough(result.total / result.size, expected, "loss")
     for (name, weight), other in zip(model.named_parameters(), exact.parameters(), strict=True):
         wanted = torch.zeros_like(other) if other.grad is None else other.grad
-        assert_equal_enough(weight.grad, wanted, name)
+        if weight.requires_grad:
+            assert_equal_enough(weight.grad, wanted, name)

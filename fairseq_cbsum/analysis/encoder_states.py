@@ -7,7 +7,6 @@ import torch
 
 from fairseq_cbsum.analysis.models import TrainedModel
 from fairseq_cbsum.metrics.significance import Array
-from fairseq_cbsum.nn.kernels.lstm import run_lstm
 from fairseq_cbsum.symbols import PAD
 
 _BATCH = 32
@@ -29,7 +28,7 @@ def final_states(model: TrainedModel, texts: Sequence[Sequence[str]], bridged: b
         if bridged:
             _, _, h, c = summarizer.encode(source).encoded
         else:
-            _, h, c = run_lstm(summarizer.encoder.lstm, summarizer.embedding(source), lengths)
+            _, h, c = summarizer.encoder.read(summarizer.source_embedding(source), lengths)
         batches.append(torch.cat([h, c], dim=1))
         read += int(lengths.sum())
         unknown += int((source >= summarizer.config.vocab_size).sum())

@@ -20,3 +20,7 @@ class ModelConfig:
     weight_init: str = "paper"
     bf16: bool = False
     cuda_graphs: bool = False
+    # The ablations.
+    layers: int = 1
+    second_pointer: bool = False
+    frozen_encoder: bool = False

@@ -1,6 +1,7 @@
 """The two-decoder summarizer: what each decoder makes of a given summary."""
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -50,6 +51,22 @@ class ClosedBookSummarizer(nn.Module):
                 config.embed_dim, config.decoder_dim, config.vocab_size
             )
             initialise(self.closed_book, config.weight_init)
+        self.second_pointer: PointerDecoder | None = None
+        if config.second_pointer:
+            # Like the closed-book decoder that it stands in for, it has no coverage.
+            self.second_pointer = PointerDecoder(replace(config, coverage=False))
+            initialise(self.second_pointer, config.weight_init)
+            self.second_pointer.w_c.requires_grad_(False)
+        self.frozen_embedding: Embedding | None = None
+        if config.frozen_encoder:
+            self.frozen_embedding = Embedding(config.vocab_size, config.embed_dim, dropout=0.0)
+            self.frozen_embedding.requires_grad_(False)
+            self.encoder.requires_grad_(False)
+
+    @property
+    def source_embedding(self) -> Embedding:
+        """The one that the encoder reads: the shared one, unless the encoder is frozen."""
+        return self.frozen_embedding or self.embedding
 
     def precision(self) -> AbstractContextManager[object]:
         """The context to compute in: with 16-bit products if asked for, or if the weights are."""
@@ -63,14 +80,65 @@ class ClosedBookSummarizer(nn.Module):
     def encode(self, source: Tensor) -> Articles:
         """``source`` is [B, S], padded on either side, with at least one word in each row."""
         words = pad_right(source)
-        return Articles(words, self.encoder(self.embedding(words), (words != PAD).sum(dim=1)))
+        lengths = (words != PAD).sum(dim=1)
+        return Articles(words, self.encoder(self.source_embedding(words), lengths))
 
     def force_pointer(self, articles: Articles, summaries: Summaries, weights: Tensor) -> Forced:
         """log P_attn of each word of ``summaries``, and its sum under ``weights`` [N]."""
-        steps = self._teacher_force(articles.encoded, summaries)
+        if self.config.cuda_graphs and self.training:
+            embedded = self.embedding(summaries.previous_words())
+            steps = self._graphed_loop(articles.encoded, summaries, embedded)
+        else:
+            embedded = self.embedding(summaries.pack(summaries.previous_words()))
+            steps = _teacher_force(self.decoder, articles.encoded, summaries, embedded)
+        return self._mix(self.decoder, steps, articles, summaries, weights)
+
+    def force_closed_book(
+        self,
+        articles: Articles,
+        summaries: Summaries,
+        weights: Tensor,
+        trains_embedding: bool = True,
+    ) -> Likelihood:
+        """log P_cbdec of each word of ``summaries``, and its sum under ``weights`` [N].
+
+        Without ``trains_embedding`` this decoder's own inputs pass no gradient on.
+        """
+        if self.closed_book is None:
+            raise ValueError("this model was built without a closed-book decoder")
+        h, c = articles.encoded.h[summaries.articles], articles.encoded.c[summaries.articles]
+        embedded = self.embedding(summaries.previous_words())
+        embedded = embedded if trains_embedding else embedded.detach()
+        features = self.closed_book(embedded, summaries.lengths, h, c)
+        words = in_vocabulary(summaries.pack(summaries.words), self.config.vocab_size)
+        return likelihood(summaries.pack(features), self.closed_book.vocabulary, words, weights)
+
+    def force_second_pointer(
+        self,
+        articles: Articles,
+        summaries: Summaries,
+        weights: Tensor,
+        trains_embedding: bool = True,
+    ) -> Likelihood:
+        """The same from the pointer decoder that takes its place in an ablation."""
+        if self.second_pointer is None:
+            raise ValueError("this model was built without a second pointer decoder")
+        embedded = self.embedding(summaries.pack(summaries.previous_words()))
+        embedded = embedded if trains_embedding else embedded.detach()
+        steps = _teacher_force(self.second_pointer, articles.encoded, summaries, embedded)
+        return self._mix(self.second_pointer, steps, articles, summaries, weights).likelihood
+
+    def _mix(
+        self,
+        decoder: PointerDecoder,
+        steps: Step,
+        articles: Articles,
+        summaries: Summaries,
+        weights: Tensor,
+    ) -> Forced:
         words = summaries.pack(summaries.words)
         source = articles.words[summaries.articles[summaries.row]]
-        gate_logit = self.decoder.gate_logit(steps)
+        gate_logit = decoder.gate_logit(steps)
         vocab_size = self.config.vocab_size
         if self.config.pointer:
             copyable = (source == words[:, None]).any(dim=1)
@@ -83,38 +151,26 @@ class ClosedBookSummarizer(nn.Module):
             )
         else:
             words, mixture = in_vocabulary(words, vocab_size), None
-        features, known = self.decoder.features(steps), in_vocabulary(words, vocab_size)
-        result = likelihood(features, self.decoder.vocabulary, known, weights, mixture)
+        features, known = decoder.features(steps), in_vocabulary(words, vocab_size)
+        result = likelihood(features, decoder.vocabulary, known, weights, mixture)
         return Forced(result, words, torch.sigmoid(gate_logit), steps)
-
-    def force_closed_book(
-        self, articles: Articles, summaries: Summaries, weights: Tensor
-    ) -> Likelihood:
-        """log P_cbdec of each word of ``summaries``, and its sum under ``weights`` [N]."""
-        if self.closed_book is None:
-            raise ValueError("this model was built without a closed-book decoder")
-        h, c = articles.encoded.h[summaries.articles], articles.encoded.c[summaries.articles]
-        embedded = self.embedding(summaries.previous_words())
-        features = self.closed_book(embedded, summaries.lengths, h, c)
-        words = in_vocabulary(summaries.pack(summaries.words), self.config.vocab_size)
-        return likelihood(summaries.pack(features), self.closed_book.vocabulary, words, weights)
 
     @cached_property
     def _graphed_loop(self) -> GraphedLoop:
         return GraphedLoop(self.decoder)
 
-    def _teacher_force(self, encoded: Encoded, summaries: Summaries) -> Step:
-        if self.config.cuda_graphs and self.training:
-            words = summaries.previous_words()
-            return self._graphed_loop(encoded, summaries, self.embedding(words))
-        articles = summaries.articles[summaries.order]
-        state = self.decoder.start(encoded).reorder(articles, articles)
-        embedded = self.embedding(summaries.pack(summaries.previous_words()))
-        steps = []
-        for previous in embedded.split(summaries.rows_at_step):
-            if len(previous) < len(state.h):
-                state = state.reorder(slice(len(previous)))
-            step, state = self.decoder.step(previous, state)
-            steps.append(step)
-        fields = zip(*steps, strict=True)
-        return Step._make(None if field[0] is None else torch.cat(field) for field in fields)
+
+def _teacher_force(
+    decoder: PointerDecoder, encoded: Encoded, summaries: Summaries, embedded: Tensor
+) -> Step:
+    """``embedded`` is [N, embed_dim], the word before each of the summaries' words."""
+    articles = summaries.articles[summaries.order]
+    state = decoder.start(encoded).reorder(articles, articles)
+    steps = []
+    for previous in embedded.split(summaries.rows_at_step):
+        if len(previous) < len(state.h):
+            state = state.reorder(slice(len(previous)))
+        step, state = decoder.step(previous, state)
+        steps.append(step)
+    fields = zip(*steps, strict=True)
+    return Step._make(None if field[0] is None else torch.cat(field) for field in fields)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,14 @@ class Layers(NamedTuple):
     W_s: Callable[[Tensor, Tensor], Tensor]
 
 
+class LowerLayer(NamedTuple):
+    """An LSTM layer below the one that attends, and its state. The paper's model has none."""
+
+    gates: Callable[[Tensor, Tensor], Tensor]
+    h: Tensor
+    c: Tensor
+
+
 @dataclass(frozen=True)
 class DecoderState:
     """The state of R rows: ``group`` neighbouring rows for each article of ``memory``."""
@@ -46,6 +54,7 @@ class DecoderState:
     memory: Memory
     group: int
     layers: Layers
+    lower: tuple[LowerLayer, ...] = ()
 
     def reorder(self, rows: Tensor | slice, articles: Tensor | None = None) -> "DecoderState":
         """Go on with ``rows``. They belong to ``articles``, or else to the first articles."""
@@ -56,6 +65,7 @@ class DecoderState:
             context=self.context[rows],
             coverage=None if self.coverage is None else self.coverage[rows],
             memory=self.memory if articles is None else self.memory.select(articles),
+            lower=tuple(LowerLayer(gates, h[rows], c[rows]) for gates, h, c in self.lower),
         )
 
 
@@ -65,7 +75,9 @@ class PointerDecoder(nn.Module):
         context_dim, state_dim = 2 * config.encoder_dim, 2 * config.decoder_dim
         self.uses_coverage = config.coverage
         self.input = nn.Linear(config.embed_dim + context_dim, config.embed_dim)
-        self.cell = nn.LSTMCell(config.embed_dim, config.decoder_dim)
+        *lower, top = [config.embed_dim] + [config.decoder_dim] * (config.layers - 1)
+        self.lower = nn.ModuleList(nn.LSTMCell(inputs, config.decoder_dim) for inputs in lower)
+        self.cell = nn.LSTMCell(top, config.decoder_dim)
         self.W_h = nn.Linear(context_dim, config.attention_dim, bias=False)
         self.W_s = nn.Linear(state_dim, config.attention_dim)
         self.v = nn.Parameter(torch.zeros(config.attention_dim))
@@ -91,25 +103,28 @@ class PointerDecoder(nn.Module):
             memory=fastest_memory(memory),
             group=group,
             layers=Layers(*map(RecurrentLinear, weights[::2], weights[1::2])),
+            lower=tuple(LowerLayer(RecurrentLinear(*_gates(cell)), h, c) for cell in self.lower),
         )
 
     def loop_weights(self) -> tuple[Tensor, ...]:
         """The weight and the bias of each of the ``Layers``."""
-        cell = self.cell
-        gates = torch.cat([cell.weight_ih, cell.weight_hh], dim=1), cell.bias_ih + cell.bias_hh
+        gates = _gates(self.cell)
         return self.input.weight, self.input.bias, *gates, self.W_s.weight, self.W_s.bias
 
     def step(self, embedded: Tensor, state: DecoderState) -> tuple[Step, DecoderState]:
         """Read the previous word's vector, [R, embed_dim], and look at the article."""
-        x = state.layers.input(embedded, state.context)
-        i, f, g, o = state.layers.gates(x, state.h).chunk(4, dim=1)
-        c = torch.sigmoid(f) * state.c + torch.sigmoid(i) * torch.tanh(g)
-        h = torch.sigmoid(o) * torch.tanh(c)
+        x = below = state.layers.input(embedded, state.context)
+        lower: tuple[LowerLayer, ...] = ()
+        for layer in state.lower:
+            below, c = _lstm(layer.gates(below, layer.h), layer.c)
+            lower += (LowerLayer(layer.gates, below, c),)
+        h, c = _lstm(state.layers.gates(below, state.h), state.c)
         query = state.layers.W_s(c, h).view(-1, state.group, self.v.numel())
         attention, log_attention, context = state.memory.attend(query, state.coverage)
         coverage = None if state.coverage is None else state.coverage + attention
         step = Step(x, h, c, context, attention, log_attention, state.coverage)
-        return step, DecoderState(h, c, context, coverage, state.memory, state.group, state.layers)
+        unchanged = state.memory, state.group, state.layers
+        return step, DecoderState(h, c, context, coverage, *unchanged, lower)
 
     def features(self, step: Step) -> Tensor:
         """[R, output_dim], of which P_vocab = softmax(vocabulary(features))."""
@@ -123,3 +138,14 @@ class PointerDecoder(nn.Module):
         inputs = torch.cat([step.context, step.c, step.h, step.x], dim=1)
         # Not a matrix product, which mixed precision would round to 16 bits.
         return (inputs * precise(self.gate.weight)).sum(dim=1) + self.gate.bias
+
+
+def _gates(cell: Any) -> tuple[Tensor, Tensor]:
+    """The weight and the bias of an ``nn.LSTMCell``, for its input and h side by side."""
+    return torch.cat([cell.weight_ih, cell.weight_hh], dim=1), cell.bias_ih + cell.bias_hh
+
+
+def _lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    i, f, g, o = gates.chunk(4, dim=1)
+    c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
+    return torch.sigmoid(o) * torch.tanh(c), c

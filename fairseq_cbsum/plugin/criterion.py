@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Optional
 
 from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.dataclass import FairseqDataclass
@@ -12,11 +12,11 @@ from fairseq.logging import metrics
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.losses import Losses, LossSettings, cross_entropy
+from fairseq_cbsum.nn.losses import GRADIENT_CUTS, Losses, LossSettings, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.plugin.model_flags import flag
 
-_PARTS = ("pointer_loss", "closed_book_loss", "coverage_loss", "p_gen")
+_PARTS = ("pointer_loss", "closed_book_loss", "second_pointer_loss", "coverage_loss", "p_gen")
 
 
 @dataclass
@@ -25,6 +25,7 @@ class CrossEntropyFlags(FairseqDataclass):
     gamma: str = flag("share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3", "2/3")
     coverage_weight: float = flag("weight of the coverage loss", 1.0)
     loss_average: str = flag("summary: each summary counts alike; token: each word", "summary")
+    gradient_cut: Optional[str] = flag("keep the closed-book gradient from: encoder or embedding")
 
 
 def parse_share(name: str, value: object) -> float:
@@ -44,7 +45,12 @@ def loss_settings(flags: Any) -> LossSettings:
     if flags.loss_average not in ("summary", "token"):
         raise CbsumError(f"--loss-average must be summary or token, but is {flags.loss_average}")
     gamma = parse_share("--gamma", flags.gamma)
-    return LossSettings(gamma, flags.coverage_weight, per_token=flags.loss_average == "token")
+    cut = getattr(flags, "gradient_cut", None)
+    if cut not in (None, *GRADIENT_CUTS):
+        raise CbsumError(f"--gradient-cut must be {' or '.join(GRADIENT_CUTS)}, but is {cut}")
+    if cut and not gamma:
+        raise CbsumError("--gradient-cut does nothing with --gamma 0")
+    return LossSettings(gamma, flags.coverage_weight, flags.loss_average == "token", cut)
 
 
 @register_criterion("cbsum_xe", dataclass=CrossEntropyFlags)
@@ -69,7 +75,13 @@ class CbsumCrossEntropy(FairseqCriterion):
     @staticmethod
     def describe(sample: Mapping[str, Any], loss: Tensor, losses: Losses) -> dict[str, float]:
         """The batch's sums, as Python numbers: the safe loader has to read them back."""
-        parts = (losses.pointer, losses.closed_book, losses.coverage, losses.p_gen)
+        parts = (
+            losses.pointer,
+            losses.closed_book,
+            losses.second_pointer,
+            losses.coverage,
+            losses.p_gen,
+        )
         sums = {name: x.item() for name, x in zip(_PARTS, parts, strict=True) if x is not None}
         counts = {"ntokens": sample["ntokens"], "nsentences": sample["nsentences"]}
         return {"loss": loss.item(), **sums, **counts, "sample_size": losses.size}

@@ -11,12 +11,13 @@ from torch import Tensor
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.plugin.checkpoints import read_checkpoint
+from fairseq_cbsum.plugin.fixed_encoder import take_fixed_encoder
 from fairseq_cbsum.plugin.model_flags import ARCHITECTURES, ModelFlags, model_config
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-_CLOSED_BOOK = "summarizer.closed_book."
+_SECOND_DECODERS = {"closed_book": "closed-book", "second_pointer": "second pointer"}
 
 
 @register_model("cbsum", dataclass=ModelFlags)
@@ -29,7 +30,10 @@ class CbsumModel(BaseFairseqModel):
     def build_model(cls, flags: Any, task: Any) -> "CbsumModel":
         if getattr(task.cfg, "_name", None) != "cbsum":
             raise CbsumError(f"a model of --arch {flags._name} needs --task cbsum")
-        return cls(ClosedBookSummarizer(model_config(flags)))
+        summarizer = ClosedBookSummarizer(model_config(flags))
+        if getattr(flags, "fixed_encoder", None):
+            take_fixed_encoder(summarizer, flags)
+        return cls(summarizer)
 
     @classmethod
     def from_pretrained(
@@ -61,18 +65,19 @@ class CbsumModel(BaseFairseqModel):
             return objective(self.summarizer)
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
-        """A run may add or drop the closed-book decoder when it starts from a checkpoint."""
-        saved = [key for key in state_dict if key.startswith(_CLOSED_BOOK)]
-        closed_book = self.summarizer.closed_book
-        if closed_book is None:
-            for key in saved:
-                del state_dict[key]
-        elif not saved:
-            logger.info("the checkpoint has no closed-book decoder, so it starts from new weights")
-            state_dict.update(closed_book.state_dict(prefix=_CLOSED_BOOK))
+        """A run may add, drop or swap the second decoder when it starts from a checkpoint."""
+        for attribute, title in _SECOND_DECODERS.items():
+            decoder, prefix = getattr(self.summarizer, attribute), f"summarizer.{attribute}."
+            saved = [key for key in state_dict if key.startswith(prefix)]
+            if decoder is None:
+                for key in saved:
+                    del state_dict[key]
+            elif not saved:
+                logger.info(f"the checkpoint has no {title} decoder, so it starts from new weights")
+                state_dict.update(decoder.state_dict(prefix=prefix))
 
     def prepare_for_inference_(self, cfg: Any) -> None:
-        self.summarizer.closed_book = None
+        self.summarizer.closed_book = self.summarizer.second_pointer = None
         super().prepare_for_inference_(cfg)
 
 

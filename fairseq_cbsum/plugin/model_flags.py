@@ -38,6 +38,24 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
         "weight_init": "scaled",
     },
 }
+# A big model is wider in all but its embedding, until it has as many parameters without a
+# closed-book decoder as the plain one has with it.
+_BIG = {
+    "cbsum": {"encoder_dim": 444, "decoder_dim": 444, "attention_dim": 888, "output_dim": 444},
+    "cbsum_small": {
+        "encoder_dim": 236,
+        "decoder_dim": 236,
+        "attention_dim": 118,
+        "output_dim": 118,
+    },
+}
+for _name, _wider in _BIG.items():
+    ARCHITECTURES[f"{_name}_big"] = ARCHITECTURES[_name] | _wider
+    ARCHITECTURES[f"{_name}_2layer"] = ARCHITECTURES[_name] | {"layers": 2}
+    ARCHITECTURES[f"{_name}_ptrdec"] = ARCHITECTURES[_name] | {"second_decoder": "pointer"}
+# No ablation. A checkpoint may lack these flags, and then has these values.
+PLAIN: dict[str, Any] = {"layers": 1, "second_decoder": "closed-book", "frozen_encoder": False}
+SECOND_DECODERS = ("closed-book", "pointer")
 TASK_SIZES = ("vocab_size", "max_source_positions", "max_target_positions")
 WIDTHS = ("embed_dim", "encoder_dim", "decoder_dim", "attention_dim", "output_dim")
 TASK_SIZE_HELP = {
@@ -70,26 +88,37 @@ class ModelFlags(FairseqDataclass):
     no_pointer: bool = flag("switch copying off: a plain attention decoder", False)
     cbsum_bf16: bool = flag("compute matrix products in bfloat16", False)
     cbsum_cuda_graphs: bool = flag("train with a compiled decoder loop in CUDA graphs", False)
+    layers: Optional[int] = flag("LSTM layers in the encoder and in the pointer decoder")
+    second_decoder: Optional[str] = flag("the decoder that --gamma weighs: closed-book or pointer")
+    fixed_encoder: Optional[str] = flag("take the encoder from this checkpoint, and freeze it")
     # The task fills in the rest, so that a checkpoint holds it.
     vocab_size: Optional[int] = flag(TASK_SIZE_HELP["vocab_size"])
     max_source_positions: Optional[int] = flag(TASK_SIZE_HELP["max_source_positions"])
     max_target_positions: Optional[int] = flag(TASK_SIZE_HELP["max_target_positions"])
     has_closed_book: bool = flag(argparse.SUPPRESS, False)
+    frozen_encoder: bool = flag(argparse.SUPPRESS, False)
     data_stamp: Optional[str] = flag(argparse.SUPPRESS)
 
 
 def complete(flags: Any) -> None:
     """Give the flags that were left out their architecture's values, and check them all."""
-    for name, value in ARCHITECTURES[flags._name].items():
+    for name, value in (PLAIN | ARCHITECTURES[flags._name]).items():
         if getattr(flags, name, None) is None:
             setattr(flags, name, value)
-    for name in (*TASK_SIZES, *WIDTHS):
+    for name in (*TASK_SIZES, *WIDTHS, "layers"):
         check_size(name, getattr(flags, name))
     if not 0 <= flags.dropout < 1:
         raise CbsumError(f"--dropout must be at least 0 and below 1, but is {flags.dropout}")
     if flags.weight_init not in WEIGHT_INITS:
         choices = " or ".join(WEIGHT_INITS)
         raise CbsumError(f"--weight-init must be {choices}, but is {flags.weight_init}")
+    if flags.second_decoder not in SECOND_DECODERS:
+        choices = " or ".join(SECOND_DECODERS)
+        raise CbsumError(f"--second-decoder must be {choices}, but is {flags.second_decoder}")
+    if flags.layers > 1 and getattr(flags, "cbsum_cuda_graphs", False):
+        raise CbsumError(f"--cbsum-cuda-graphs does not work with --layers {flags.layers}")
+    if getattr(flags, "fixed_encoder", None):
+        flags.frozen_encoder = True
 
 
 def check_size(name: str, value: int) -> None:
@@ -101,9 +130,13 @@ def check_size(name: str, value: int) -> None:
 
 def model_config(flags: Any) -> ModelConfig:
     same_name = ARCHITECTURES["cbsum"].keys() & {f.name for f in dataclasses.fields(ModelConfig)}
+    ablations = {name: getattr(flags, name, None) or plain for name, plain in PLAIN.items()}
+    is_pointer = ablations.pop("second_decoder") == "pointer"
     return ModelConfig(
         **{name: getattr(flags, name) for name in same_name},
-        closed_book=flags.has_closed_book,
+        **ablations,
+        closed_book=flags.has_closed_book and not is_pointer,
+        second_pointer=flags.has_closed_book and is_pointer,
         pointer=not flags.no_pointer,
         coverage=flags.coverage,
         bf16=flags.cbsum_bf16,

@@ -1,0 +1,90 @@
+"""The ablations through fairseq's own commands."""
+
+import shutil
+
+import pytest
+import torch
+from analysis_helpers import as_json, scores
+
+from commands import TINY, generate, load, train
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.plugin.criterion import CrossEntropyFlags, loss_settings
+from fairseq_cbsum.plugin.model_flags import PLAIN, ModelFlags, complete
+
+
+def test_a_fixed_encoder_stays_bit_for_bit_and_needs_its_source_once(
+    data, corpus, trained, tmp_path
+):
+    source, folder = shutil.copy(trained, tmp_path / "source.pt"), tmp_path / "fixed"
+    # With this name, unlike the others, fairseq builds the model from a copy of the flags.
+    model = TINY.replace("cbsum_small", "cbsum --weight-init scaled")
+    flags = f"--gamma 0 --weight-decay 0.1 --fixed-encoder {source}"
+    train(data, folder, f"{flags} --max-update 1", model).succeeded()
+    first = load(folder)["model"]
+    source.unlink()
+    train(data, folder, f"{flags} --max-update 2", model).succeeded()
+    assert load(folder)["cfg"]["model"]["fixed_encoder"] is None
+    assert len(generate(data, folder / "checkpoint_last.pt", "--max-len-b 3").texts()) == 12
+    origin, last = load(trained)["model"], load(folder)["model"]
+    for name, weight in last.items():
+        if name.startswith(("summarizer.encoder.", "summarizer.frozen_embedding.")):
+            assert torch.equal(weight, origin[name.replace("frozen_", "")]), name
+        elif not name.endswith("w_c"):
+            assert not torch.equal(weight, first[name]), name
+    fresh = "summarizer.embedding.weight"
+    assert (last[fresh] - origin[fresh]).abs().mean() > 0.05
+    systems = f"{trained} {folder}/checkpoint_last.pt"
+    found = as_json(f"analyze memory {systems} --articles {corpus}/test.jsonl")
+    assert scores(found, 0) == scores(found, 1)
+
+
+def test_a_fixed_encoder_that_does_not_fit_is_refused(data, trained, tmp_path):
+    flags = f"--max-update 1 --fixed-encoder {trained}"
+    assert "has --layers 1, but" in train(data, tmp_path, f"{flags} --layers 2").refusal()
+    other = shutil.copytree(data, tmp_path / "other")
+    for file in other.glob("dict.*"):
+        file.write_text("new 9\n" + file.read_text())
+    assert "whose vocabulary is not" in train(other, tmp_path, flags).refusal()
+
+
+def test_the_ablations_together_train_go_on_with_rewards_and_decode(data, tmp_path):
+    model = TINY.replace("cbsum_small", "cbsum_small_ptrdec --layers 2 --gradient-cut embedding")
+    result = train(data, tmp_path / "xe", "--gamma 5/6 --max-update 2", model).succeeded()
+    (log,) = result.logged("train")
+    assert "closed_book_loss" not in log
+    mixed = (log["pointer_loss"] + 5 * log["second_pointer_loss"]) / 6
+    assert log["loss"] == pytest.approx(mixed, abs=1e-3)
+    weights = load(tmp_path / "xe")["model"]
+    assert "summarizer.second_pointer.lower.0.weight_ih" in weights
+
+    start = f"--finetune-from-model {tmp_path}/xe/checkpoint_last.pt"
+    swapped = f"{start} --second-decoder closed-book --criterion cbsum_rl --coverage --cbsum-bf16"
+    flags = f"{swapped} --max-target-positions 8 --max-update 1"
+    assert "closed_book_loss" in train(data, tmp_path / "rl", flags, model).logged("train")[0]
+    assert len(generate(data, tmp_path / "xe/checkpoint_last.pt", "--max-len-b 3").texts()) == 12
+
+
+def test_a_checkpoint_without_the_ablations_flags_decodes_the_same(data, trained, tmp_path):
+    state = load(trained)
+    for name in (*PLAIN, "fixed_encoder"):
+        del state["cfg"]["model"][name]
+    torch.save(state, tmp_path / "old.pt")
+    old, new = (
+        generate(data, path, "--beam 1").succeeded() for path in (tmp_path / "old.pt", trained)
+    )
+    assert old.rows("H") == new.rows("H")
+
+
+@pytest.mark.parametrize(
+    ("check", "flags", "message"),
+    [
+        (loss_settings, CrossEntropyFlags(gradient_cut="1"), "must be encoder or embedding"),
+        (loss_settings, CrossEntropyFlags(gamma="0", gradient_cut="encoder"), "does nothing"),
+        (complete, ModelFlags(_name="cbsum", layers=0), "--layers must be at least 1"),
+        (complete, ModelFlags(_name="cbsum", second_decoder="x"), "closed-book or pointer"),
+        (complete, ModelFlags(_name="cbsum_2layer", cbsum_cuda_graphs=True), "--layers 2"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(check, flags, message):
+    with pytest.raises(CbsumError, match=message):
+        check(flags)
