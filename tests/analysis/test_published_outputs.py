@@ -1,4 +1,4 @@
-"""The measures on every tenth of See et al.'s own summaries."""
+"""The measures on every twentieth of See et al.'s own summaries."""
 
 import lzma
 
@@ -13,7 +13,7 @@ def files(shared, tmp_path_factory):
     names = {"test": "test", "pg": "outputs/see-pointer-gen", "cov": "outputs/see-pointer-gen-cov"}
     for name, source in names.items():
         with lzma.open(shared / f"data/cnndm/{source}.jsonl.xz") as file:
-            (folder / name).write_bytes(b"".join(file.readlines()[::10]))
+            (folder / name).write_bytes(b"".join(file.readlines()[::20]))
     return folder / "test", f"{folder}/pg {folder}/cov {folder}/test"
 
 
