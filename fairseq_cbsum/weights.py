@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fairseq_cbsum.errors import CbsumError
 
-CLOSED_BOOK = "closed_book."
+CLOSED_BOOK, SECOND_POINTER = "closed_book.", "second_pointer."
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:
@@ -21,10 +21,16 @@ def read_weights(file: Path) -> dict[str, Tensor]:
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor], file: Path) -> None:
-    """Copy all but those of the closed-book decoder, which serves only in training."""
+    """A second decoder serves only in training, so either side may lack it."""
+    sides = model.state_dict(), weights
+    lacking = tuple(
+        prefix
+        for prefix in (CLOSED_BOOK, SECOND_POINTER)
+        if not all(any(name.startswith(prefix) for name in state) for state in sides)
+    )
     own, given = (
-        {name: value for name, value in state.items() if not name.startswith(CLOSED_BOOK)}
-        for state in (model.state_dict(), weights)
+        {name: value for name, value in state.items() if not name.startswith(lacking)}
+        for state in sides
     )
     for name in sorted(own.keys() | given.keys()):
         if name not in own or name not in given or own[name].shape != given[name].shape:

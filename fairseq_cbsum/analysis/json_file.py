@@ -4,20 +4,20 @@ import json
 from typing import Any, TypeVar
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import read_lines
+from fairseq_cbsum.text.lines import as_one_record, decode_lines
+from fairseq_cbsum.text.streams import open_stream
 
 _Kind = TypeVar("_Kind")
 _NAMES = {str: "text", int: "a whole number", list: "a list", dict: "an object"}
 
 
 def read_json(path: str, most_characters: int) -> Any:
-    lines, size = [], 0
-    for line in read_lines(path):
-        lines.append(line.text)
-        if (size := size + len(line.text) + 1) > most_characters:
-            raise CbsumError(f"{path}: longer than the limit of {most_characters:,} characters")
+    # Not `read_lines`, whose limit is too low for a file on one line, as SQuAD's are.
+    with open_stream(path) as stream:
+        lines = decode_lines(stream, path, most_characters)
+        text = "\n".join(as_one_record(lines, path, most_characters))
     try:
-        return json.loads("\n".join(lines), strict=False)
+        return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         raise CbsumError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})"

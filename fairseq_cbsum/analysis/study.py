@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fairseq_cbsum.analysis.corpus import Corpus
 from fairseq_cbsum.analysis.json_file import member, read_json
 from fairseq_cbsum.analysis.page import render_page
+from fairseq_cbsum.data.manifest import check_version
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.boundaries import rule_for_style
 
@@ -95,11 +96,7 @@ def read_study_file(path: str, kind: str) -> dict[str, Any]:
     if not isinstance(root, dict) or root.get("format") != _header(kind)["format"]:
         origin = "that `cbsum human-eval make` wrote" if kind == "key" else "of a rater's page"
         raise CbsumError(f"{path}: not the {kind} file {origin}")
-    if (version := member(root, "format_version", int, path)) > FORMAT_VERSION:
-        raise CbsumError(
-            f"{path}: format version {version} needs a newer fairseq-cbsum; "
-            f"this one reads up to {FORMAT_VERSION}"
-        )
+    check_version(member(root, "format_version", int, path), FORMAT_VERSION, path)
     return root
 
 

@@ -20,11 +20,11 @@ from fairseq_cbsum.cli.comparisons import (
 )
 from fairseq_cbsum.cli.corpus_options import (
     add_article_options,
-    add_data_option,
     add_test_set_options,
     load_corpus,
 )
 from fairseq_cbsum.cli.scoring_options import add_field_options, add_resampling_options, warn
+from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
 from fairseq_cbsum.metrics.comparison import compare_by
@@ -32,7 +32,6 @@ from fairseq_cbsum.metrics.significance import Statistics
 
 # The line-up compares every article with every summary.
 MAX_MEMORY_PAIRS = 200_000
-_MOSTLY_UNKNOWN = 0.3
 
 Analysis = Callable[[argparse.Namespace, Groups], Findings]
 
@@ -52,7 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     kind = add_kind("memory", _memory, "how alike the encoder finds an article and its reference")
     add_test_set_options(kind)
-    add_data_option(kind)
     kind.add_argument(
         "--state",
         choices=["lstm", "bridge"],
@@ -153,14 +151,14 @@ def _memory(args: argparse.Namespace, groups: Groups) -> Findings:
     from fairseq_cbsum.analysis.encoder_states import final_states
     from fairseq_cbsum.analysis.models import TrainedModel
 
-    models = [TrainedModel(path, args.data) for path in all_paths(groups)]
+    models = [TrainedModel(path) for path in all_paths(groups)]
 
     def measure(run: int) -> Statistics:
         model = models[run]
         read = partial(final_states, model, bridged=args.state == "bridge")
-        articles = read([model.article_words(text)[: model.source_limit] for text, _ in pairs])
+        articles = read([model.article_words(text, model.source_limit) for text, _ in pairs])
         summaries = read([model.summary_words(text) for _, text in pairs])
-        if (share := articles.unknown_share) > _MOSTLY_UNKNOWN:
+        if (share := articles.unknown_share) > SUSPICIOUS_UNKNOWN:
             warn(args, f"{model.path} does not know {share:.0%} of the words of {args.articles}")
         return memory.memory_statistics(articles.vectors, summaries.vectors)
 

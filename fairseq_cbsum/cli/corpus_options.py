@@ -20,14 +20,6 @@ def add_article_options(parser: argparse.ArgumentParser) -> None:
     add("--article-field", metavar="NAME", help="the field with the article")
 
 
-def add_data_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        metavar="FOLDER",
-        help="a data folder with the checkpoints' dictionary (default: the one of their training)",
-    )
-
-
 def load_corpus(args: argparse.Namespace, systems: Sequence[str], warnings: bool = True) -> Corpus:
     """Read the files that the command has flags for, pair them up, and print any warnings."""
     given = vars(args)

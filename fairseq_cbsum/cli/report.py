@@ -14,7 +14,7 @@ from fairseq_cbsum.cli.comparisons import (
     parse_systems,
     run_positions,
 )
-from fairseq_cbsum.cli.corpus_options import add_data_option, add_test_set_options, load_corpus
+from fairseq_cbsum.cli.corpus_options import add_test_set_options, load_corpus
 from fairseq_cbsum.cli.scoring_options import (
     TITLES,
     add_scoring_options,
@@ -42,7 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the model that wrote the system NAME, to show its attention; may be repeated",
     )
-    add_data_option(parser)
     add(
         "--log",
         metavar="[NAME=]PATH",
@@ -83,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
     if checkpoints:
         from fairseq_cbsum.analysis.models import TrainedModel
 
-        models = {name: TrainedModel(path, args.data) for name, path in checkpoints.items()}
+        models = {name: TrainedModel(path) for name, path in checkpoints.items()}
     shown = [Shown(name, seeds[0], models.get(name)) for name, seeds in runs.items()]
     examples = describe_examples(corpus, evaluation, shown, positions)
 

@@ -44,6 +44,8 @@ class Shape:
     output_dim: int
     no_pointer: bool
     coverage: bool
+    layers: int = 1
+    frozen_encoder: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):

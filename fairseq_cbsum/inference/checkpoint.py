@@ -12,6 +12,7 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.checkpoints import DataStamp, Luggage, check_vocabulary, read_checkpoint
+from fairseq_cbsum.plugin.model_flags import PLAIN
 from fairseq_cbsum.recipes.run import FINAL
 from fairseq_cbsum.text.settings import settings_for
 from fairseq_cbsum.text.streams import DAMAGE
@@ -37,7 +38,7 @@ def find_checkpoint(path: Path) -> Path:
 def unpack_checkpoint(path: Path) -> tuple[Description, dict[str, Tensor]]:
     state = read_checkpoint(str(path))
     _check_sums(path)
-    flags, luggage = state["cfg"]["model"], Luggage.load(state.get("task_state"))
+    flags, luggage = PLAIN | state["cfg"]["model"], Luggage.load(state.get("task_state"))
     stamp = DataStamp.load(flags, str(path), luggage.bpe_codes)
     shape = Shape(**{field.name: flags[field.name] for field in dataclasses.fields(Shape)})
     if luggage.vocabulary:

@@ -13,18 +13,18 @@ from fairseq_cbsum.data.exported import Description
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
-from fairseq_cbsum.weights import load_weights, read_weights
+from fairseq_cbsum.weights import CLOSED_BOOK, load_weights, read_weights
 
 
 class Trained(NamedTuple):
-    """``model`` is on the CPU, in 32 bits, and without the closed-book decoder."""
+    """``model`` is on the CPU, in 32 bits, and by default without the closed-book decoder."""
 
     model: ClosedBookSummarizer
     description: Description
     source: Path
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Trained":
+    def load(cls, path: str | os.PathLike[str], closed_book: bool = False) -> "Trained":
         source = Path(path).expanduser()
         if source.name in exported.FILES:
             source = source.parent
@@ -42,7 +42,7 @@ class Trained(NamedTuple):
         same = {field.name for field in dataclasses.fields(ModelConfig)} & shape.keys()
         config = ModelConfig(
             **{name: shape[name] for name in same},
-            closed_book=False,
+            closed_book=closed_book and any(name.startswith(CLOSED_BOOK) for name in weights),
             pointer=not shape["no_pointer"],
         )
         # The first weights are drawn at random, which the caller's seed should not notice.

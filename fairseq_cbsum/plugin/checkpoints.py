@@ -15,7 +15,7 @@ from fairseq_cbsum.data.exported import Lengths
 from fairseq_cbsum.data.manifest import check_version
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.model_flags import WIDTHS, flag_name
+from fairseq_cbsum.plugin.model_flags import PLAIN, WIDTHS, flag_name
 from fairseq_cbsum.text.settings import TextSettings
 
 logger = logging.getLogger(__name__)
@@ -124,7 +124,12 @@ def check_continuation(
     saved: Mapping[str, Any], checkpoint: str, flags: Any, keeps_optimizer: bool
 ) -> None:
     """Refuse to go on training ``checkpoint`` as another model than it is."""
-    for name in ("vocab_size", *WIDTHS, "no_pointer"):
+    saved = {**PLAIN, **saved}
+    if saved["frozen_encoder"] != flags.frozen_encoder:
+        has, cure = ("a", "give") if saved["frozen_encoder"] else ("no", "leave out")
+        raise CbsumError(f"{checkpoint} has {has} fixed encoder; {cure} --fixed-encoder")
+    second = ["second_decoder"] if keeps_optimizer and flags.has_closed_book else []
+    for name in ("vocab_size", *WIDTHS, "no_pointer", "layers", *second):
         if saved[name] != flags[name]:
             raise CbsumError(
                 f"{checkpoint} has {flag_name(name)} {saved[name]}, but this run has "

@@ -6,7 +6,8 @@ import pytest
 import torch
 from analysis_helpers import as_json, scores
 
-from commands import TINY, generate, load, train
+from commands import TINY, cbsum, generate, load, train
+from fairseq_cbsum import Summarizer
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.criterion import CrossEntropyFlags, loss_settings
 from fairseq_cbsum.plugin.model_flags import PLAIN, ModelFlags, complete
@@ -33,7 +34,9 @@ def test_a_fixed_encoder_stays_bit_for_bit_and_needs_its_source_once(
             assert not torch.equal(weight, first[name]), name
     fresh = "summarizer.embedding.weight"
     assert (last[fresh] - origin[fresh]).abs().mean() > 0.05
-    systems = f"{trained} {folder}/checkpoint_last.pt"
+    assert "give --fixed-encoder" in train(data, folder, "--gamma 0", model).refusal()
+    cbsum(f"export {folder} {tmp_path}/exported").succeeded()
+    systems = f"{trained} {tmp_path}/exported"
     found = as_json(f"analyze memory {systems} --articles {corpus}/test.jsonl")
     assert scores(found, 0) == scores(found, 1)
 
@@ -56,6 +59,10 @@ def test_the_ablations_together_train_go_on_with_rewards_and_decode(data, tmp_pa
     assert log["loss"] == pytest.approx(mixed, abs=1e-3)
     weights = load(tmp_path / "xe")["model"]
     assert "summarizer.second_pointer.lower.0.weight_ih" in weights
+
+    assert "has --layers 2, but" in train(data, tmp_path / "xe").refusal()
+    cbsum(f"export {tmp_path}/xe {tmp_path}/exported").succeeded()
+    assert len(Summarizer.from_pretrained(tmp_path / "exported").summarize(["It rained."])) == 1
 
     start = f"--finetune-from-model {tmp_path}/xe/checkpoint_last.pt"
     swapped = f"{start} --second-decoder closed-book --criterion cbsum_rl --coverage --cbsum-bf16"

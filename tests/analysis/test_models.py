@@ -1,7 +1,5 @@
 """What the analyses read out of a checkpoint, against fairseq-generate and the plain reference."""
 
-import shutil
-
 import numpy as np
 import pytest
 import torch
@@ -9,15 +7,17 @@ from analysis_helpers import as_json, page_data, scores, write_lines
 
 import reference
 import tiny
-from commands import cbsum, generate, load, read_records, write_records
+from commands import cbsum, generate, read_records, train, write_records
 from fairseq_cbsum.analysis.encoder_states import final_states
 from fairseq_cbsum.analysis.inspection import recall
 from fairseq_cbsum.analysis.models import TrainedModel
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.data.vocabulary import WordList
 
 
 @pytest.fixture(scope="module")
 def model(trained):
-    return TrainedModel(str(trained), None)
+    return TrainedModel(str(trained))
 
 
 @pytest.fixture(scope="module")
@@ -47,18 +47,26 @@ def test_an_article_that_is_its_own_summary_is_remembered(trained, corpus, tmp_p
     assert scores(found)["retrieval"] == 0
 
 
-def test_a_checkpoint_needs_its_own_dictionary(trained, data, corpus, tmp_path):
-    state = load(trained)
-    flags = state["cfg"]["model"]
-    flags["data_stamp"] = flags["data_stamp"].replace(str(data), "moved")
-    torch.save(state, tmp_path / "model.pt")
-    command = f"analyze memory {tmp_path}/model.pt --articles {corpus}/test.jsonl"
-    assert "--data" in cbsum(command).refusal()
-    cbsum(f"{command} --data {data}").succeeded()
-    other = shutil.copytree(data, tmp_path / "other")
-    for file in other.glob("dict.*"):
-        file.write_text("new 9\n" + file.read_text())
-    assert "are not the same" in cbsum(f"{command} --data {other}").refusal()
+def test_an_export_remembers_what_its_checkpoint_does(trained, corpus, tmp_path):
+    cbsum(f"export {trained} {tmp_path}/model").succeeded()
+    found = as_json(f"analyze memory {trained} {tmp_path}/model --articles {corpus}/test.jsonl")
+    assert scores(found, 0) == scores(found, 1)
+
+
+def test_a_model_of_subwords_reads_the_pieces_of_its_training(corpus, tmp_path):
+    test = corpus / "test.jsonl"
+    splits = f"--train {corpus}/valid.jsonl --valid {test} --test {test}"
+    cbsum(f"preprocess {splits} --bpe 60 --destdir {tmp_path}/data").succeeded()
+    train(tmp_path / "data", tmp_path, "--max-update 1", "--arch cbsum_small").succeeded()
+    model, folder = TrainedModel(str(tmp_path)), DataFolder(tmp_path / "data")
+    words = WordList.read(folder.dictionary).words
+    article, summary = ([words[i - 4] for i in side[0][:-1]] for side in folder.open_split("test"))
+    record = read_records(test)[0]
+    assert any(piece.endswith("@@") for piece in summary)
+    assert model.article_words(record["article"]) == article
+    assert model.summary_words(record["summary"]) == summary
+    for printed in (" ".join(summary), " ".join(summary).replace("@@ ", "")):
+        assert model.summary_words(printed, tokenised=True) == summary
 
 
 def test_the_report_shows_what_the_model_did_as_it_decoded(trained, data, corpus, model, tmp_path):

@@ -98,6 +98,12 @@ def test_answers_mark_their_own_words_though_offsets_are_shifted(tmp_path):
     assert [position for position, marked in enumerate(marks) if marked] == [0, 6]
 
 
+def test_a_squad_file_may_be_one_very_long_line(tmp_path):
+    squad = write_squad(tmp_path / "squad", [("In 1066.", [("1066", 3)])])
+    squad.write_text(squad.read_text() + " " * 11_000_000)
+    assert read_squad(str(squad)) == [[(["in", "1066", "."], [False, True, False])]]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
