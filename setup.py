@@ -82,7 +82,7 @@ setup(
             "pyarrow>=14",
             "pycocoevalcap",
             "pytest",
-            "pytest-xdist",
+            "pytest-xdist>=3.8",
             "ruff",
             "tensorboardX",
         ],

@@ -7,4 +7,4 @@ extras=dev
 . "$root/scripts/environment.sh"
 
 cd "$root"
-exec pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+exec pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@"
