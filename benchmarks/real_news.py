@@ -42,11 +42,11 @@ TRIALS = {
 }
 CONVERGED = "--coverage --finetune-from-model converged/checkpoint_last.pt"
 TRIAL_UPDATES, RL_UPDATES = 60, 220
-# Whole runs, with what the short trials have shown: a warm-up, and less noise in each update.
+# Whole runs, with what the short trials have shown: a warm-up, and a rate that falls to 0.
 CANDIDATES = {
-    f"rl-{share}": f"--rl-lambda {share} --rl-length greedy --rl-samples 4 --lr 5e-4 "
+    f"rl-{share}": f"--rl-lambda {share} --rl-length greedy --rl-samples {samples} --lr {lr} "
     + DECAY.format(warmup=20, updates=RL_UPDATES)
-    for share in ("0.9984", "0.98")
+    for share, samples, lr in [("0.9984", 4, "5e-4"), ("0.98", 4, "5e-4"), ("0.9", 1, "3e-4")]
 }
 
 Figures = dict[str, Any]
@@ -160,17 +160,17 @@ STEPS = {step.__name__: step for step in (main_job, converge, tune, reinforcemen
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("work", type=Path, metavar="WORK")
-    parser.add_argument("--only", nargs="+", choices=STEPS, help="some steps; writes no file")
+    parser.add_argument("--only", nargs="+", choices=STEPS)
     args = parser.parse_args()
-    results = provenance() | {"command": "python benchmarks/real_news.py WORK"}
+    only = ["--only", *args.only] if args.only else []
+    results = provenance() | {"command": " ".join(["python benchmarks/real_news.py WORK", *only])}
     args.work.mkdir(parents=True, exist_ok=True)
     os.chdir(args.work)
     prepare()
     for name in args.only or STEPS:
         results[name] = STEPS[name]()
         print(name, json.dumps(results[name], indent=2), flush=True)
-    if not args.only:
-        write_result("real_news", results)
+    write_result("real_news", results)
 
 
 if __name__ == "__main__":

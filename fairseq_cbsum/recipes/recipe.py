@@ -71,7 +71,8 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         updates=Updates(xe=total - total // 4, coverage=total // 4, rl=total // 5),
         model=f"{model} --clip-norm 2",
         optimizer="--optimizer adam --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50",
-        rl="--optimizer adam --lr 3e-4 --rl-lambda 0.9984",
+        rl="--optimizer adam --lr 3e-4 --lr-scheduler polynomial_decay --warmup-updates 20 "
+        "--rl-lambda 0.9 --rl-length greedy",
         decoding=f"--beam 4 --min-len {shortest} --max-len-b {target + 20} "
         "--no-repeat-ngram-size 3 --unkpen inf",
         notes=tuple(notes),
