@@ -40,8 +40,8 @@ if [ -z "$corpus" ]; then
   rm -f "$model"
   # The vocabulary holds the templates' words and no names, so every name has to be copied.
   show fairseq-train "$run/data" "${plugin[@]}" --arch cbsum_small --vocab-size 160 --coverage \
-    --criterion cbsum_xe --gamma 2/3 --optimizer adam --lr 3e-3 --clip-norm 2 --batch-size 32 \
-    --max-update 500 --no-epoch-checkpoints --log-format simple --log-interval 100 \
+    --criterion cbsum_xe --gamma 2/3 --coverage-weight 0.1 --optimizer adam --lr 3e-3 --clip-norm 2 \
+    --batch-size 32 --max-update 400 --no-epoch-checkpoints --log-format simple --log-interval 100 \
     --save-dir "$run/model" 2>&1 | keep_log "$run/train.log"
   decoding=(--beam 4 --max-len-b 40)
 else

@@ -66,5 +66,8 @@ def data(corpus, tmp_path_factory):
 def trained(data, tmp_path_factory):
     """A checkpoint that has learned to summarize the made-up news."""
     folder = tmp_path_factory.mktemp("model")
-    train(data, folder, "--coverage --max-update 400 --clip-norm 2").succeeded()
+    # With these it learns the task fully from any seed, so other CPUs' rounding does not matter.
+    flags = "--coverage --coverage-weight 0.05 --clip-norm 2 --max-update 500 --lr 2e-2"
+    flags += " --lr-scheduler polynomial_decay --total-num-update 600"
+    train(data, folder, flags).succeeded()
     return folder / "checkpoint_last.pt"

@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import shlex
-import signal
 import sys
 from pathlib import Path
 
@@ -74,8 +73,6 @@ def run(args: argparse.Namespace) -> None:
     if args.dry_run:
         training.print_commands()
         return
-    # A scheduler's signal should stop fairseq-train too.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     training.run()
     decode = ["fairseq-generate", args.data, "--user-dir", USER_DIR, "--task", "cbsum"]
     decode += ["--path", str(training.save_dir / FINAL), *recipe.decoding.split()]

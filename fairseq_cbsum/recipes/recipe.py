@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_cbsum.data.exported import Lengths
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
@@ -48,7 +49,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     batch = batch or 32
     source = max(1, min(200, math.ceil(np.percentile(articles.sizes - 1, 95))))
     target = min(200, math.ceil(np.percentile(summaries.sizes, 98)))
-    shortest = max(1, int(np.percentile(summaries.sizes - 1, 15)))
+    lengths = Lengths.of(summaries.sizes)
     epoch = len(articles) / batch
     total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
     notes = [
@@ -73,7 +74,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         optimizer="--optimizer adam --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50",
         rl="--optimizer adam --lr 3e-4 --lr-scheduler polynomial_decay --warmup-updates 20 "
         "--rl-lambda 0.9 --rl-length greedy",
-        decoding=f"--beam 4 --min-len {shortest} --max-len-b {target + 20} "
+        decoding=f"--beam 4 --min-len {lengths.least} --max-len-b {lengths.most} "
         "--no-repeat-ngram-size 3 --unkpen inf",
         notes=tuple(notes),
     )
