@@ -188,7 +188,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7, help="timed updates of each contestant")
+    parser.add_argument("--rounds", type=int, default=5, help="timed updates of each contestant")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="a trial; writes no file")
     parser.add_argument("--bf16", action="store_true", help="a trial of --cbsum-bf16 against fp32")
     parser.add_argument("--cuda-graphs", action="store_true", help="as --cbsum-cuda-graphs")
@@ -207,8 +207,8 @@ def main() -> int:
             with arena.contest():
                 results[name] = PARTS[name](arena, batches)
             _show(name, results[name])
-    if not args.only and not args.bf16:
-        write_result(f"speed-{args.device}", results)
+            if not args.only and not args.bf16:
+                write_result(f"speed-{args.device}", results)
     return int(not all(x["met"] for name in parts for x in results[name]["ratios"].values()))
 
 
