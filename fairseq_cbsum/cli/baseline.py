@@ -6,6 +6,7 @@ import sys
 from contextlib import nullcontext
 from typing import get_args
 
+from fairseq_cbsum.cli.reading import refuse_table
 from fairseq_cbsum.cli.scoring_options import whole_number
 from fairseq_cbsum.cli.tables import check_output_path
 from fairseq_cbsum.errors import CbsumError
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.output:
+        refuse_table(args.output)
         check_output_path(args.output, inputs=[args.articles])
     lang = language_code(args.lang)
     articles = read_summaries(args.articles, "article", args.article_field)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from fairseq_cbsum.cli.scoring_options import whole_number
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.fields import Lists
+from fairseq_cbsum.text.formats import table
 from fairseq_cbsum.text.formats.plain import Unit
 from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS
 from fairseq_cbsum.text.pairs import PairReader, ReadOptions
@@ -52,6 +53,12 @@ def check_inputs(paths: Iterable[str]) -> None:
     for path in paths:
         if path != STANDARD_INPUT and not os.path.exists(path):
             raise CbsumError(f"{path}: no such file")
+
+
+def refuse_table(output: str) -> None:
+    """Summaries are written as lines or as JSON Lines, whatever the file is called."""
+    if output.lower().endswith((*table.SUFFIXES, ".xlsx", ".parquet")):
+        raise CbsumError(f"--output {output}: no table is written; name a .jsonl or a .txt file")
 
 
 def print_notes(notes: list[str]) -> None:

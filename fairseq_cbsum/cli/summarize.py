@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> None:
     paths = args.files or [STANDARD_INPUT]
     reading.check_inputs(paths)
     if args.output:
+        reading.refuse_table(args.output)
         check_output_path(args.output, inputs=[*paths, args.model])
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
     from fairseq_cbsum.inference.engine import Engine, Summary

@@ -10,7 +10,7 @@ from fairseq import utils
 
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.criterion import parse_share
+from fairseq_cbsum.recipes.check import check_stages
 from fairseq_cbsum.recipes.flags import parse_flags, take_number
 from fairseq_cbsum.recipes.launch import Processes
 from fairseq_cbsum.recipes.recipe import RECIPES, Updates
@@ -43,16 +43,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    for name in ("updates", "batch_size", "processes"):
-        value = getattr(args, name)
-        if value is not None and min(value if name == "updates" else [value]) < 1:
-            raise CbsumError(f"--{name.replace('_', '-')} must be at least 1")
+    counts = {"--batch-size": args.batch_size, "--processes": args.processes}
+    if args.updates:
+        is_used = (True, not args.no_coverage, not args.no_rl)
+        counts["--updates"] = min(
+            n + (not used) for n, used in zip(args.updates, is_used, strict=True)
+        )
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise CbsumError(f"{name} must be at least 1")
     given = parse_flags(args.other_flags)
     if args.no_closed_book and given.setdefault("--gamma", ["0"]) != ["0"]:
         raise CbsumError("give --no-closed-book or --gamma, not both")
-    rl_given = parse_flags(shlex.split(args.rl_args))
-    for name in {"--gamma", "--rl-lambda"} & (given | rl_given).keys():
-        parse_share(name, " ".join((given | rl_given)[name]))
+    try:
+        rl_given = parse_flags(shlex.split(args.rl_args))
+    except ValueError as error:
+        raise CbsumError(f"--rl-args: {error}") from None
     sides = (given.get(f"--{s}-lang", given.get(f"-{s[0]}", [""]))[0] for s in ("source", "target"))
     folder = DataFolder(utils.split_paths(args.data)[0], *(side or None for side in sides))
     for split in ("train", "valid"):
@@ -64,6 +70,7 @@ def run(args: argparse.Namespace) -> None:
     update_freq = take_number(given, "--update-freq", 1)
     processes = Processes.choose(recipe.batch, args.processes, update_freq, "--cpu" in given)
     stages = plan_stages(recipe, given, rl_given, not args.no_coverage, not args.no_rl)
+    check_stages(args.data, stages)
     for note in recipe.notes:
         print(f"[recipe] {note}", file=sys.stderr)
     plan = ", ".join(f"{stage.name} {stage.updates:,}" for stage in stages)
@@ -74,9 +81,10 @@ def run(args: argparse.Namespace) -> None:
         training.print_commands()
         return
     training.run()
-    decode = ["fairseq-generate", args.data, "--user-dir", USER_DIR, "--task", "cbsum"]
-    decode += ["--path", str(training.save_dir / FINAL), *recipe.decoding.split()]
-    print(
-        f"[done] to decode and score the test split:\n{shlex.join(decode)} --scoring rouge",
-        file=sys.stderr,
-    )
+    model = str(training.save_dir / FINAL)
+    summarize = shlex.join(["cbsum", "summarize", "--model", model, "FILE"])
+    print(f"[done] to summarize your own text:\n{summarize}", file=sys.stderr)
+    if folder.has_split("test"):
+        decode = ["fairseq-generate", args.data, "--user-dir", USER_DIR, "--task", "cbsum"]
+        decode += ["--path", model, *recipe.decoding.split(), "--scoring", "rouge"]
+        print(f"[done] to decode and score the test split:\n{shlex.join(decode)}", file=sys.stderr)

@@ -66,6 +66,8 @@ class SplitReport:
             yield text
         if share > SUSPICIOUS_UNKNOWN:
             yield f"  warning: {share:.0%} are unknown; is the text like the vocabulary's own?"
+        if summaries > articles:
+            yield "  warning: the summaries are longer than the articles; are the fields swapped?"
         for remark, count in self.remarks.items():
             if count:
                 yield "  " + remark.format(f"{count:,}")

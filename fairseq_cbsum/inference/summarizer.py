@@ -91,7 +91,9 @@ class Summarizer:
             min_len, max_len, beam, no_repeat_ngram_size, max_source_positions, batch_size
         )
         every = [texts] if isinstance(texts, str | bytes) else texts
-        if hasattr(every, "keys") and not hasattr(every, "dtype"):
+        if not isinstance(every, Iterable) or (
+            hasattr(every, "keys") and not hasattr(every, "dtype")
+        ):
             raise CbsumError(
                 f"texts must be a text or a list of texts, not a {type(texts).__name__}"
             )

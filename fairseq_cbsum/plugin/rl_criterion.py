@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq.criterions import register_criterion
 from torch import Tensor
@@ -37,17 +37,27 @@ class ReinforcementFlags(CrossEntropyFlags):
     rl_length: str = flag("whose length divides the loss: sample or greedy", "sample")
 
 
+class ReinforcementSettings(NamedTuple):
+    share: float
+    samples: int
+    by_greedy_length: bool
+    formula: RewardFormula
+
+
+def reinforcement_settings(flags: Any) -> ReinforcementSettings:
+    if flags.rl_samples < 1:
+        raise CbsumError(f"--rl-samples must be at least 1, but is {flags.rl_samples}")
+    if flags.rl_length not in ("sample", "greedy"):
+        raise CbsumError(f"--rl-length must be sample or greedy, but is {flags.rl_length}")
+    share, formula = parse_share("--rl-lambda", flags.rl_lambda), RewardFormula(flags.rl_reward)
+    return ReinforcementSettings(share, flags.rl_samples, flags.rl_length == "greedy", formula)
+
+
 @register_criterion("cbsum_rl", dataclass=ReinforcementFlags)
 class CbsumReinforcement(CbsumCrossEntropy):
     def __init__(self, cfg: ReinforcementFlags, task: Any) -> None:
         super().__init__(cfg, task)
-        if cfg.rl_samples < 1:
-            raise CbsumError(f"--rl-samples must be at least 1, but is {cfg.rl_samples}")
-        if cfg.rl_length not in ("sample", "greedy"):
-            raise CbsumError(f"--rl-length must be sample or greedy, but is {cfg.rl_length}")
-        self._by_greedy_length = cfg.rl_length == "greedy"
-        self.share, self.samples = parse_share("--rl-lambda", cfg.rl_lambda), cfg.rl_samples
-        self.formula = RewardFormula(cfg.rl_reward)
+        self.share, self.samples, self._by_greedy_length, self.formula = reinforcement_settings(cfg)
         self._watch = CollapseWatch(cfg.rl_reward)
         self._failure: CbsumError | None = None
 

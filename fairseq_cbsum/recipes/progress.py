@@ -13,6 +13,9 @@ from fairseq_cbsum.text.atomic import atomic_file
 
 FORMAT_VERSION = 1
 _RECORD = "stage.json"
+# The setting with the fingerprint of the data. A record may lack it.
+DATA = "data"
+_CURE = "choose another --save-dir, or delete that folder and those of later stages"
 # Flags that may change when a run goes on, since they do not touch the weights.
 _FREE = ("--log-", "--tensorboard", "--wandb", "--num-workers", "--cpu", "--keep-", "--user-dir")
 
@@ -67,15 +70,16 @@ def is_finished(folder: Path, settings: Flags) -> bool:
         raise CbsumError(
             f"{folder / _RECORD}: format version {version} needs a newer fairseq-cbsum"
         )
-    for name in sorted(earlier.keys() | settings.keys()):
+    if earlier.get(DATA, settings[DATA]) != settings[DATA]:
+        raise CbsumError(f"{folder} was trained on other data; {_CURE}")
+    for name in sorted((earlier.keys() | settings.keys()) - {DATA}):
         if not name.startswith(_FREE) and earlier.get(name) != settings.get(name):
             then, now = (
                 "not given" if name not in flags else " ".join(flags[name]) or "given"
                 for flags in (earlier, settings)
             )
             raise CbsumError(
-                f"{folder} was trained with other settings ({name}: {then}, now {now}); "
-                "choose another --save-dir"
+                f"{folder} was trained with other settings ({name}: {then}, now {now}); {_CURE}"
             )
     return bool(finished)
 

@@ -66,7 +66,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         size = min(10_000, max(frequent, 50), words.training_size())
         model += f" --vocab-size {size}"
         notes.append(f"the vocabulary has {size:,} words: those seen 10 times, but at most 10,000")
-    notes.append(f"{total:,} updates suit {len(articles):,} pairs: {total / epoch:.1f} epochs")
+    notes.append(f"an epoch of {len(articles):,} pairs takes {math.ceil(epoch):,} updates")
     return Recipe(
         batch=batch,
         updates=Updates(xe=total - total // 4, coverage=total // 4, rl=total // 5),

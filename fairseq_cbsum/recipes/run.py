@@ -1,13 +1,17 @@
 """The stages, one after the other, each going on from where it was stopped."""
 
 import fcntl
+import hashlib
 import os
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+from fairseq import utils
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes import progress
@@ -55,6 +59,7 @@ class Training:
         settings = stage.flags | {
             "--batch-size": [str(count * batch_size * update_freq)],
             "--updates": [str(stage.updates), str(stage.later_updates)],
+            progress.DATA: [self._data_fingerprint],
         }
         if progress.is_finished(folder, settings):
             print(f"[{stage.name}] is finished", file=sys.stderr)
@@ -71,6 +76,18 @@ class Training:
         if not (folder / stage.hands_on).is_file():
             raise CbsumError(f"the {stage.name} stage left no {folder / stage.hands_on}")
         return folder / stage.hands_on
+
+    @cached_property
+    def _data_fingerprint(self) -> str:
+        """Of all but the test split. The folder may move, and may be made again."""
+        digest = hashlib.sha256()
+        for folder in utils.split_paths(self.data):
+            for pattern in ("dict.*.txt", "*.idx", "*.bin"):
+                for path in sorted({*Path(folder).glob(pattern)} - {*Path(folder).glob("test.*")}):
+                    with open(path, "rb") as file:
+                        while block := file.read(1 << 20):
+                            digest.update(block)
+        return digest.hexdigest()
 
     def _command(self, stage: Stage, last_update: int, start: Path | None) -> list[str]:
         flags: Flags = {"--user-dir": [USER_DIR], **self.processes.flags(), **stage.flags}

@@ -17,7 +17,17 @@ _MANAGED = {
     ),
 }
 # A rate that suits cross-entropy would wreck reinforcement learning.
-_OPTIMIZER = ("--optimizer", "--lr", "--warmup", "--initial-accumulator", "--adam", "--momentum")
+_OPTIMIZER = (
+    "--optimizer",
+    "--lr",
+    "--warmup",
+    "--initial-accumulator",
+    "--adam",
+    "--momentum",
+    "--end-learning-rate",
+    "--power",
+    "--total-num-update",
+)
 _FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
 
 

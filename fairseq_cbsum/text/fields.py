@@ -18,6 +18,7 @@ _NAMES: dict[Role, list[tuple[str, ...]]] = {
     "reference": [_REFERENCES, _SUMMARIES],
     "hypothesis": [("hypothesis", "prediction"), _SUMMARIES],
 }
+_LONGEST_LABEL = 60
 _IDS = ("id", "paper_id")
 KNOWN_NAMES = frozenset(
     {*_IDS, "title", "headline", "url", "date"}.union(*(x for y in _NAMES.values() for x in y))
@@ -36,6 +37,7 @@ class Field:
             return record.find(self._name)
         for names in _NAMES[self._role]:
             keys = [key for key in record.fields if key.strip().lower() in names]
+            keys += _rivals(self._role, record, keys[0]) if keys else []
             if len(keys) > 1:
                 problem = f'the {self._role} may be "{keys[0]}" or "{keys[1]}"'
                 raise self._error(record, problem)
@@ -57,6 +59,25 @@ class Field:
         return CbsumError(
             f"{record.place}: {problem} (its fields: {present}); --{self._role}-field names one"
         )
+
+
+def _rivals(role: Role, record: Record, key: str) -> list[str]:
+    """In a spreadsheet, "Source" may name a newspaper and "Reference" hold a number."""
+    value = record.fields[key]
+    if not isinstance(value, str):
+        return []
+    if role == "article" and 0 < len(value) < _LONGEST_LABEL:
+        return [
+            name
+            for name, text in record.fields.items()
+            if name.strip().lower() not in KNOWN_NAMES
+            and isinstance(text, str)
+            and len(text.split()) > 5 * len(value.split()) + 10
+        ]
+    # Without an article beside them, a summary and its reference are a system's output.
+    if key.strip().lower() in _REFERENCES and record.find(*_ARTICLES):
+        return [name for name in record.fields if name.strip().lower() in _SUMMARIES]
+    return []
 
 
 def list_kind(record: Record, key: str) -> Lists | None:

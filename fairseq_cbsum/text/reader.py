@@ -64,6 +64,8 @@ class Reader:
         for position, path in enumerate(paths):
             if Path(path) in targets:
                 continue
+            if any(Path(path).glob("*.idx")) and any(Path(path).glob("dict.*.txt")):
+                raise CbsumError(f"{path}: is a data folder; give the file that it was made from")
             found: set[str] = set()
             skipped: list[str] = []
             for file in walk(path, self._limit):

@@ -80,7 +80,15 @@ def test_the_total_batch_does_not_depend_on_the_gpus(data, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--gamma 1.5", "--max-update 5", "--processes 3", "--no-rl --rl-samples 2"]
+    "flags",
+    [
+        "--gamma 1.5",
+        "--max-update 5",
+        "--processes 3",
+        "--no-rl --rl-samples 2",
+        "--rl-reward rougeL",
+        "--rl-sampels 2",
+    ],
 )
 def test_an_impossible_flag_is_named_and_nothing_is_written(data, tmp_path, flags):
     message = cbsum(f"train {data} --recipe paper --save-dir {tmp_path}/m {flags}").refusal()
@@ -113,6 +121,11 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(data, unbro
     command = f"train {data} {SMALL} --save-dir {tmp_path}/m"
     assert cbsum(command).succeeded().out == ""
     assert "--seed: not given, now 2" in cbsum(f"{command} --seed 2").refusal()
+    other = shutil.copytree(data, tmp_path / "other")
+    assert cbsum(command.replace(str(data), str(other))).succeeded().out == ""
+    (ids,) = other.glob("train.*.summary.bin")
+    ids.write_bytes(ids.read_bytes()[4:] + ids.read_bytes()[:4])
+    assert "other data" in cbsum(command.replace(str(data), str(other))).refusal()
 
 
 def test_a_run_killed_while_each_stage_saves_ends_with_the_same_weights(data, unbroken, tmp_path):

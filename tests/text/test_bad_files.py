@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corpus_files as files
+from commands import cbsum
 from corpus_files import FORMATS, RECORDS, ROWS, preprocess, read, save
 from fairseq_cbsum import CbsumError
 
@@ -116,3 +117,27 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
     except CbsumError as error:
         message = str(error)
     assert name in message
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "message"),
+    [
+        ("Reference,Article,Summary", "REF-12,{0},s", '"Reference" or "Summary"'),
+        ("Source,Full text,Summary", "Wire,{0},s", '"Source" or "Full text"'),
+    ],
+)
+def test_a_usual_name_that_may_mean_something_else_is_refused(tmp_path, header, row, message):
+    path = save(tmp_path, {"a.csv": f"{header}\n{row.format('word ' * 30)}\n"})
+    with pytest.raises(CbsumError, match=message):
+        read(path)
+
+
+def test_swapped_columns_and_a_data_folder_as_input_are_named(tmp_path):
+    path = save(tmp_path, {"a.csv": "summary,article\na long text about it,short\n"})
+    made = cbsum(f"preprocess --train {path} --destdir {tmp_path}/d").succeeded()
+    assert "are the fields swapped?" in made.err
+    assert (
+        "is a data folder"
+        in cbsum(f"preprocess --train {tmp_path}/d --destdir {tmp_path}/e").refusal()
+    )
+    assert ".jsonl" in cbsum(f"baseline lead {path} --output {tmp_path}/lead.csv").refusal()

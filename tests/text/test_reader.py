@@ -193,6 +193,7 @@ WRAPPED = "The river rose after rain, and all the crews\nleft all homes in the t
         ("A rose.\n\nB fell.\n\nC rose.\n", ["A rose.\n\nB fell.\n\nC rose."]),
         ("A title\n\nB fell.\n", ["A title\n\nB fell."]),
         (WRAPPED, [WRAPPED.replace("\n", " ")]),
+        ("A title\nIt rained.\nIt stopped.\n", ["A title\nIt rained.\nIt stopped."]),
     ],
 )
 def test_plain_text_is_read_by_its_shape_with_a_note_or_as_asked(tmp_path, text, articles):

@@ -59,8 +59,11 @@ def _is_wrapped(lines: list[str]) -> bool:
 
 
 def _has_paragraphs(lines: list[str]) -> bool:
-    """Whether blank lines are the rule between short lines, or one sets a title apart."""
+    """Whether blank lines are the rule between short lines, or a title stands above them."""
     gaps = [not second for first, second in pairwise(lines) if first]
-    has_title = gaps[0] and not is_ended(lines[0]) and any(map(is_ended, lines))
+    title, *body = filter(None, lines)
+    # The last line may be cut by the end of the sample.
+    stands_out = len(body) > 1 and len(title) <= _WIDEST_WRAP and all(map(is_ended, body[:-1]))
+    has_title = (gaps[0] or stands_out) and not is_ended(title) and any(map(is_ended, body))
     spaced = sum(gaps) > max(1, len(gaps) / 2)
     return (has_title or spaced) and median(len(x) for x in lines if x) < _LONGEST_PARAGRAPH

@@ -1,0 +1,24 @@
+"""Every stage's flags are checked before the first starts, which may take days."""
+
+from collections.abc import Sequence
+
+from fairseq import options
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.plugin.criterion import loss_settings
+from fairseq_cbsum.plugin.rl_criterion import reinforcement_settings
+from fairseq_cbsum.recipes.flags import flag_words
+from fairseq_cbsum.recipes.stages import Stage
+
+
+def check_stages(data: str, stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        words = [data, *flag_words(stage.flags)]
+        flags, unknown = options.parse_args_and_arch(
+            options.get_training_parser(), words, parse_known=True
+        )
+        if unknown:
+            raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
+        loss_settings(flags)
+        if flags.criterion == "cbsum_rl":
+            reinforcement_settings(flags)
