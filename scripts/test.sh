@@ -7,4 +7,6 @@ extras=dev
 . "$root/scripts/environment.sh"
 
 cd "$root"
+# The tests start hundreds of processes, which should not each compile the package.
+python -m compileall -q fairseq_cbsum
 exec pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@"

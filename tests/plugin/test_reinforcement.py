@@ -45,7 +45,7 @@ def test_the_log_has_every_part(data, trained, tmp_path):
 
 def test_it_raises_a_users_reward_and_warns_of_the_collapse(data, trained, tmp_path):
     flags = f"--finetune-from-model {trained} --rl-lambda 1 --rl-samples 4 --lr 3e-2"
-    flags += " --max-update 80 --log-interval 10 --max-target-positions 20"
+    flags += " --max-update 80 --log-interval 1 --max-target-positions 20"
     result = with_reward(data, tmp_path, "return -1 - len(summary.split())", flags).succeeded()
     steps = result.logged("train_inner")
     assert steps[0]["greedy_length"] > 8 > 3 > steps[-1]["greedy_length"]
@@ -109,10 +109,10 @@ def test_a_weighted_sum_by_hand():
 
 
 def test_the_judge_joins_subwords_finds_sentences_and_never_matches_unk():
-    judge = Judge(lambda line: line.replace("@@ ", ""), ["a b ."])
+    judge = Judge(lambda line: line.replace("@@ ", ""), ["a b ."], None)
     found = judge.score(["d e@@ e . a b .", "<unk> a"], ["a b . d ee .", "<unk> a"])
     assert [scores.rougeL.f for scores in found] == [1, 0.5]
-    assert Judge(str, ["это текст ."]).score(["это текст"], ["это текст"])[0].rouge2.f == 1
+    assert Judge(str, ["это текст ."], None).score(["это текст"], ["это текст"])[0].rouge2.f == 1
 
 
 def test_repetition_is_a_collapse_too_and_is_said_once(caplog):
