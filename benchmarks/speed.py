@@ -17,7 +17,7 @@ from typing import Any
 
 from contest.arena import PEER_WIDTHS, Arena, spread, updates_in_turn
 from contest.channel import Contestant, Message
-from contest.workload import MOST_DECODED, WORDS, Pair, operations, prepare
+from contest.workload import MANY_BATCHES, MOST_DECODED, WORDS, Pair, operations, prepare
 from record import ROOT, provenance, write_result
 
 GAMMAS = {"one decoder": 0.0, "both decoders": 2 / 3}
@@ -30,8 +30,7 @@ Batches = list[list[Pair]]
 
 def training(arena: Arena, batches: Batches) -> Figures:
     ours = {name: arena.ours(gamma) for name, gamma in GAMMAS.items()}
-    loop = {"fairseq-train": arena.fairseq_train("--criterion cbsum_xe")}
-    found = updates_in_turn(ours | loop | arena.peers(decodes=False), len(batches))
+    found = updates_in_turn(ours | arena.peers(decodes=False), len(batches))
     words = [sum(len(summary) + 1 for _, summary in batch) for batch in batches[1:]]
     for name in (*ours, *PEER_WIDTHS):
         if [answer["words"] for answer in found[name]] != words:
@@ -44,12 +43,6 @@ def training(arena: Arena, batches: Batches) -> Figures:
             ratios[f"{name} against the {peer}"] = _at_least(ratio, TARGETS[name][side])
         ratio = figures[peer]["peak_megabytes"] / figures["both decoders"]["peak_megabytes"]
         ratios[f"memory against the {peer}"] = _at_least(ratio, TARGETS["memory"][side])
-    # fairseq deals the same pairs into other batches, so the means are compared.
-    inside, alone = (
-        statistics.mean(answer["seconds"] for answer in found[name])
-        for name in ("fairseq-train", "both decoders")
-    )
-    ratios["fairseq-train against both decoders"] = _at_most(inside / alone, 1.15)
     flops = ours["one decoder"].ask(job="multiply")["flops"]
     floor = {
         name: round(statistics.median(operations(b, count) for b in batches[1:]) / flops, 3)
@@ -62,6 +55,24 @@ def training(arena: Arena, batches: Batches) -> Figures:
         "floor_seconds": floor,
         "systems": figures,
         "ratios": ratios,
+    }
+
+
+def inside_fairseq(arena: Arena, batches: Batches) -> Figures:
+    """fairseq deals the same pairs into other batches, so the means of many are compared."""
+    contestants = {
+        "both decoders": arena.ours(2 / 3, "many"),
+        "fairseq-train": arena.fairseq_train("--criterion cbsum_xe", "many"),
+        "--num-workers 0": arena.fairseq_train("--criterion cbsum_xe --num-workers 0", "many"),
+    }
+    found = updates_in_turn(contestants, MANY_BATCHES)
+    means = {name: statistics.mean(x["seconds"] for x in found[name]) for name in found}
+    alone = means.pop("both decoders")
+    return {
+        "systems": {name: _summary(answers) for name, answers in found.items()},
+        "ratios": {
+            f"{n} against both decoders": _at_most(x / alone, 1.15) for n, x in means.items()
+        },
     }
 
 
@@ -180,7 +191,7 @@ def _show(part: str, figures: Figures) -> None:
 
 PARTS: dict[str, Callable[[Arena, Batches], Figures]] = {
     part.__name__: part
-    for part in (training, decoding, reinforcement, long_sources, plain_reference)
+    for part in (training, inside_fairseq, decoding, reinforcement, long_sources, plain_reference)
 }
 
 
@@ -189,7 +200,9 @@ def main() -> int:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="timed updates of each contestant")
-    parser.add_argument("--only", nargs="+", choices=PARTS, help="a trial; writes no file")
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, help="some parts; they get another result file"
+    )
     parser.add_argument("--bf16", action="store_true", help="a trial of --cbsum-bf16 against fp32")
     parser.add_argument("--cuda-graphs", action="store_true", help="as --cbsum-cuda-graphs")
     args = parser.parse_args()
@@ -207,8 +220,8 @@ def main() -> int:
             with arena.contest():
                 results[name] = PARTS[name](arena, batches)
             _show(name, results[name])
-            if not args.only and not args.bf16:
-                write_result(f"speed-{args.device}", results)
+            if not args.bf16:
+                write_result("-".join(["speed", args.device, *(args.only or ())]), results)
     return int(not all(x["met"] for name in parts for x in results[name]["ratios"].values()))
 
 

@@ -15,6 +15,7 @@ BATCH, SOURCE, TARGET, VOCABULARY = 16, 400, 100, 50_000
 # Decoding writes this many words. The RL update is compared with cross-entropy at this length.
 WORDS = 60
 MOST_DECODED = 128
+MANY_BATCHES = 21
 
 Pair = tuple[list[str], list[str]]
 
@@ -39,6 +40,7 @@ def prepare(folder: Path, batches: int) -> list[list[Pair]]:
     chosen = pairs[: batches * BATCH]
     _write(folder, "train", chosen)
     _write(folder, "even", [pair for pair in pairs if len(pair[1]) >= WORDS][: len(chosen)])
+    _write(folder, "many", pairs[: MANY_BATCHES * BATCH])
     _write(folder, "decode", pairs[:MOST_DECODED])
     tenfold = [
         ([word for article, _ in pairs[10 * i : 10 * i + 10] for word in article], summary)
