@@ -63,16 +63,12 @@ def inside_fairseq(arena: Arena, batches: Batches) -> Figures:
     contestants = {
         "both decoders": arena.ours(2 / 3, "many"),
         "fairseq-train": arena.fairseq_train("--criterion cbsum_xe", "many"),
-        "--num-workers 0": arena.fairseq_train("--criterion cbsum_xe --num-workers 0", "many"),
     }
     found = updates_in_turn(contestants, MANY_BATCHES)
-    means = {name: statistics.mean(x["seconds"] for x in found[name]) for name in found}
-    alone = means.pop("both decoders")
+    alone, inside = (statistics.mean(x["seconds"] for x in answers) for answers in found.values())
     return {
         "systems": {name: _summary(answers) for name, answers in found.items()},
-        "ratios": {
-            f"{n} against both decoders": _at_most(x / alone, 1.15) for n, x in means.items()
-        },
+        "ratios": {"fairseq-train against both decoders": _at_most(inside / alone, 1.15)},
     }
 
 

@@ -11,6 +11,7 @@ from fairseq_cli.train import cli_main
 
 from contest.channel import Channel, Message
 from contest.workload import BATCH
+from fairseq_cbsum.plugin import compat
 from record import ROOT
 
 RECIPE = (
@@ -44,6 +45,8 @@ def main() -> None:
     data = str(Path(settings["folder"], settings["data"]))
     flags += ["--user-dir", str(ROOT / "fairseq_cbsum"), "--save-dir", f"{data}-model"]
     sys.argv = ["fairseq-train", data, *flags]
+    # The plugin was imported before this process was named as one of fairseq's commands.
+    compat.install()
     cli_main()
 
 
