@@ -5,17 +5,21 @@ That one has not imported this package, so `--user-dir` does its real work.
 """
 
 import contextlib
+import copy
+import gc
 import importlib
 import json
 import multiprocessing
 import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 USER_DIR = Path(__file__).resolve().parents[1] / "fairseq_cbsum"
@@ -29,6 +33,7 @@ TRAINING = (
     "--num-workers 0 --no-epoch-checkpoints"
 )
 
+_GLOO = "--cpu --distributed-backend gloo --distributed-world-size 2 --ddp-backend legacy_ddp"
 _COMMANDS = ["train", "generate", "interactive", "preprocess", "validate"]
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch._dynamo", *(f"fairseq_cli.{x}" for x in _COMMANDS)])
@@ -69,11 +74,25 @@ class Result(NamedTuple):
         return [rows[0][-1] for rows in self.rows(kind).values()]
 
 
-def _run_in_child(name, arguments, files, folder):
+def _copy_metadata(metadata, memo):
+    twin = object.__new__(type(metadata))
+    for name, value in vars(metadata).items():
+        vars(twin)[name] = copy.deepcopy(value, memo) if name == "resolver_cache" else value
+    twin.flags = dict(metadata.flags)
+    return twin
+
+
+def _run_in_child(name, arguments, files, folder, environment):
+    from omegaconf.base import Metadata
+
+    # Half of a short command's time would go to hydra's generic copies, and to the collector.
+    Metadata.__deepcopy__ = _copy_metadata
+    gc.freeze()
     for descriptor, file in enumerate(files):
-        os.dup2(os.open(file, os.O_RDWR), descriptor)
+        os.dup2(os.open(file, os.O_RDWR | os.O_APPEND * bool(descriptor)), descriptor)
     sys.stdin = os.fdopen(0, encoding="utf-8")
     sys.argv = [f"fairseq-{name}", *arguments]
+    os.environ.update(environment)
     os.chdir(folder)
     try:
         importlib.import_module(f"fairseq_cli.{name}").cli_main()
@@ -82,17 +101,50 @@ def _run_in_child(name, arguments, files, folder):
         sys.exit(1)
 
 
-def fairseq(name, arguments, stdin="", cwd=None):
+def fairseq(name, arguments, stdin="", cwd=None, environments=({},)):
+    """One process for each of the `environments`, all at once and with the same output."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, stream) for stream in ("in", "out", "err")]
         for file, text in zip(files, (stdin, "", ""), strict=True):
             file.write_text(text, encoding="utf-8")
         job = (name, shlex.split(arguments), files, cwd or folder)
-        process = _CONTEXT.Process(target=_run_in_child, args=job)
-        process.start()
-        process.join(300)
-        process.kill()
-        return Result(process.exitcode, *(file.read_text(encoding="utf-8") for file in files[1:]))
+        processes = [_CONTEXT.Process(target=_run_in_child, args=(*job, x)) for x in environments]
+        try:
+            for process in processes:
+                process.start()
+            for process in processes:
+                process.join()
+        finally:
+            for process in filter(multiprocessing.Process.is_alive, processes):
+                process.kill()
+        status = max((process.exitcode for process in processes), key=abs)
+        return Result(status, *(file.read_text(encoding="utf-8") for file in files[1:]))
+
+
+def in_two_processes(name, arguments, **options):
+    """With the variables that torchrun sets."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    ranks = [shared | {"WORLD_SIZE": "2", "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    return fairseq(name, f"{arguments} {_GLOO}", environments=ranks, **options)
+
+
+def under_torchrun(name, arguments, **options):
+    launcher = "torchrun --standalone --nproc-per-node 2 --no-python"
+    return program(f"{launcher} fairseq-{name} {arguments} {_GLOO}", **options)
+
+
+def fork_programs(monkeypatch):
+    """Lets `cbsum train` and `cbsum experiment` fork fairseq's commands too."""
+    from fairseq_cbsum.recipes import launch
+
+    def popen(command, **options):
+        name = Path(command[0]).name.removeprefix("fairseq-")
+        result = fairseq(name, shlex.join(command[1:]), cwd=Path.cwd())
+        lines = (result.out + result.err).splitlines(keepends=True)
+        return contextlib.nullcontext(SimpleNamespace(stdout=lines, returncode=result.status))
+
+    monkeypatch.setattr(launch, "Popen", popen)
 
 
 def program(command, **options):
@@ -103,7 +155,6 @@ def program(command, **options):
         shlex.split(command),
         capture_output=True,
         text=True,
-        timeout=400,
         env=environment,
         **options,
     )
@@ -121,18 +172,9 @@ def cbsum(arguments):
         return Result(status, out.read(), err.read())
 
 
-def train(data, save_dir, flags="", model=TINY, **options):
-    return fairseq(
+def train(data, save_dir, flags="", model=TINY, run=fairseq, **options):
+    return run(
         "train", f"{data} {PLUGIN} {model} {TRAINING} --save-dir {save_dir} {flags}", **options
-    )
-
-
-def train_in_two_processes(data, save_dir, flags, **options):
-    return program(
-        "torchrun --standalone --nproc-per-node 2 --no-python "
-        f"fairseq-train {data} {PLUGIN} {TINY} {TRAINING} --save-dir {save_dir} --cpu "
-        f"--distributed-backend gloo --distributed-world-size 2 --ddp-backend legacy_ddp {flags}",
-        **options,
     )
 
 

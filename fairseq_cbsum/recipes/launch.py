@@ -1,14 +1,14 @@
-"""Running one ``fairseq-train``: its processes, its log file and its progress."""
+"""Running one of fairseq's commands: its processes, its log file and its progress."""
 
 import json
 import re
 import shutil
-import subprocess
 import sys
 import sysconfig
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,8 @@ import torch
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.flags import Flags, parse_flags
 
+_PROGRAMS = ("fairseq-train", "fairseq-generate", "torchrun")
+_ERROR = re.compile(r"fairseq-\w+: error: (.*)")
 _RECORD = re.compile(r" \| INFO \| (train_inner|valid) \| (\{.*\})$")
 _SHOWN = ("loss", "coverage_loss", "greedy_reward", "greedy_length", "rougeL")
 
@@ -62,33 +64,36 @@ class Processes(NamedTuple):
         return parse_flags(text.split())
 
 
-def run_stage(command: Sequence[str], name: str, last_update: int, log: Path, lock: int) -> None:
-    """Run ``command``, append all that it prints to ``log``, and show its progress.
+def run_fairseq(
+    command: Sequence[str], name: str, log: Path, last_update: int = 0, locks: Sequence[int] = ()
+) -> None:
+    """Run ``command``, append all that it prints to ``log``, and show its progress as ``name``.
 
-    The command holds the file descriptor ``lock`` too, in case it outlives this process.
+    The command holds the file descriptors ``locks`` too, in case it outlives this process.
     """
     # The programs of this Python's environment, whether or not that is on the PATH.
     scripts = sysconfig.get_path("scripts")
-    programs = {word: shutil.which(word, path=scripts) for word in ("fairseq-train", "torchrun")}
+    programs = {word: shutil.which(word, path=scripts) for word in _PROGRAMS}
     tail: deque[str] = deque(maxlen=12)
     cause = None
     with (
         open(log, "a", encoding="utf-8", buffering=1) as file,
-        subprocess.Popen(
+        Popen(
             [programs.get(word) or word for word in command],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=STDOUT,
             encoding="utf-8",
             errors="replace",
-            pass_fds=[lock],
+            pass_fds=locks,
         ) as process,
     ):
         try:
             for line in process.stdout or ():
                 file.write(line)
                 tail.append(line[:300].rstrip())
-                _, is_error, message = line.partition("fairseq-train: error: ")
-                cause = cause or (message.strip() if is_error else None)
+                if not cause and (error := _ERROR.search(line)):
+                    cause = error[1].strip()
                 if shown := _progress(line.rstrip(), last_update):
                     print(f"[{name}] {shown}", file=sys.stderr, flush=True)
         except BaseException:

@@ -16,7 +16,7 @@ from fairseq import utils
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes import progress
 from fairseq_cbsum.recipes.flags import Flags, flag_words
-from fairseq_cbsum.recipes.launch import Processes, run_stage
+from fairseq_cbsum.recipes.launch import Processes, run_fairseq
 from fairseq_cbsum.recipes.stages import Stage
 
 FINAL = "checkpoint_final.pt"
@@ -71,7 +71,7 @@ class Training:
             if not newest or newest.updates < last_update:
                 command = self._command(stage, last_update, None if newest else start)
                 print(shlex.join(command), flush=True)
-                run_stage(command, stage.name, last_update, folder / "train.log", lock)
+                run_fairseq(command, stage.name, folder / "train.log", last_update, [lock])
             progress.write_record(folder, settings, finished=True)
         if not (folder / stage.hands_on).is_file():
             raise CbsumError(f"the {stage.name} stage left no {folder / stage.hands_on}")

@@ -1,10 +1,10 @@
-"""Two processes under torchrun, with gloo."""
+"""Two processes, with gloo."""
 
 import pytest
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from commands import assert_same_weights, load, train, train_in_two_processes
+from commands import assert_same_weights, in_two_processes, load, train, under_torchrun
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
 from fairseq_cbsum.plugin.model import CbsumModel
 from tiny import make_model, make_texts, padded
@@ -20,8 +20,9 @@ def test_two_processes_resume_and_equal_one_with_update_freq_2(data, tmp_path, g
     flags += " --best-checkpoint-metric rouge1 --maximize-best-checkpoint-metric --max-update"
     one = train(data, tmp_path / "one", f"--update-freq 2 {flags} 6").succeeded()
     for updates in (3, 6):
-        two = train_in_two_processes(data, tmp_path / "two", f"{flags} {updates}")
-        two.succeeded()
+        # torchrun itself takes ten seconds to start, so it gets only the hardest case.
+        run = under_torchrun if coverage and gamma != "0" and updates == 6 else in_two_processes
+        two = train(data, tmp_path / "two", f"{flags} {updates}", run=run).succeeded()
     assert "@ 3 updates" in two.out
     assert_same_weights(tmp_path / "one", tmp_path / "two", tolerance=1e-5)
     # Three validation batches leave one process a dummy, which must not count.
@@ -34,7 +35,7 @@ def test_two_processes_resume_and_equal_one_with_update_freq_2(data, tmp_path, g
 
 def test_reinforcement_learning_in_two_processes(data, trained, tmp_path):
     flags = f"--criterion cbsum_rl --coverage --finetune-from-model {trained} --lr 1e-4"
-    result = train_in_two_processes(data, tmp_path, f"{flags} --max-update 3")
+    result = train(data, tmp_path, f"{flags} --max-update 3", run=in_two_processes)
     (epoch,) = result.succeeded().logged("train")
     assert epoch["bsz"] == 16
     assert 0.5 < epoch["sample_reward"] <= 1
@@ -49,7 +50,7 @@ def test_a_reward_that_fails_in_one_process_stops_both(data, tmp_path):
         "    return float('nan') if os.environ['RANK'] == '1' else 1.0\n"
     )
     flags = "--criterion cbsum_rl --rl-reward mine:reward --max-update 3"
-    result = train_in_two_processes(data, tmp_path / "m", flags, cwd=tmp_path)
+    result = train(data, tmp_path / "m", flags, run=in_two_processes, cwd=tmp_path)
     assert result.status != 0
     assert "error: the reward mine:reward returned nan" in result.err
     assert "error: the reward mine:reward failed in another process" in result.err

@@ -8,7 +8,7 @@ import signal
 import pytest
 import torch
 
-from commands import TINY, assert_same_weights, cbsum, generate, load
+from commands import TINY, assert_same_weights, cbsum, fork_programs, generate, load
 from fairseq_cbsum.recipes.flags import parse_flags
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
@@ -45,7 +45,9 @@ def updates(checkpoint):
 @pytest.fixture(scope="module")
 def unbroken(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipe")
-    return folder, cbsum(f"train {data} {SMALL} --save-dir {folder}").succeeded()
+    with pytest.MonkeyPatch.context() as patch:
+        fork_programs(patch)
+        return folder, cbsum(f"train {data} {SMALL} --save-dir {folder}").succeeded()
 
 
 def test_the_papers_recipe(data, tmp_path, monkeypatch):
