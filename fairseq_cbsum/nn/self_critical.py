@@ -9,11 +9,23 @@ from torch import Tensor
 
 from fairseq_cbsum.nn.batch import Summaries
 from fairseq_cbsum.nn.decoding import Decoding, SearchSettings
+from fairseq_cbsum.nn.kernels.wide_rows import wide_draw
 from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
+from fairseq_cbsum.nn.next_word import NextWord
 from fairseq_cbsum.symbols import EOS, PAD
 
 # The reward of each summary, given as the index of its article and its words.
 Reward = Callable[[Sequence[int], Sequence[list[int]]], Sequence[float]]
+
+
+class Estimator(NamedTuple):
+    """How the policy's gradient is estimated. The defaults are the paper's."""
+
+    samples: int = 1
+    by_greedy_length: bool = False
+    against_samples: bool = False  # a sample's baseline is the mean reward of the other samples
+    top_k: int = 0  # 0 for all words
+    temperature: float = 1.0
 
 
 class Rollouts(NamedTuple):
@@ -46,10 +58,12 @@ def without_dropout(model: ClosedBookSummarizer) -> Iterator[None]:
 
 
 @torch.no_grad()
-def roll_out(model: ClosedBookSummarizer, articles: Articles, samples: int, limit: int) -> Rollouts:
-    """Draw from P_attn as it is. A ban on any word, even a control symbol, would make the samples
-    follow another distribution than the one whose gradient is taken."""
-    count = len(articles.words)
+def roll_out(
+    model: ClosedBookSummarizer, articles: Articles, estimator: Estimator, limit: int
+) -> Rollouts:
+    """No word is banned, not even a control symbol, which would make the samples follow another
+    distribution than the one whose gradient is taken."""
+    count, samples = len(articles.words), estimator.samples
     decoding = Decoding([model], [articles], SearchSettings(), samples + 1, together=False)
     words = articles.words.new_full((count * (samples + 1), limit), PAD)
     lengths = torch.zeros_like(words[:, 0])
@@ -59,7 +73,7 @@ def roll_out(model: ClosedBookSummarizer, articles: Articles, samples: int, limi
     for position in range(limit):
         p_attn = decoding.step()
         is_greedy = (rows % (samples + 1) == samples)[:, None]
-        columns = torch.where(is_greedy, p_attn.top(1)[1], p_attn.draw())
+        columns = torch.where(is_greedy, *_best_and_drawn(p_attn, estimator))
         written = decoding.words_of(columns)[:, 0]
         words[rows, position] = torch.where(going, written, PAD)
         lengths[rows] += going
@@ -74,6 +88,16 @@ def roll_out(model: ClosedBookSummarizer, articles: Articles, samples: int, limi
     return Rollouts(words.view(count, samples + 1, limit), lengths.view(count, samples + 1))
 
 
+def _best_and_drawn(p_attn: NextWord, estimator: Estimator) -> tuple[Tensor, Tensor]:
+    """Two columns [R, 1] for each row."""
+    log_probs, columns = p_attn.top(estimator.top_k or 1)
+    if estimator.top_k:
+        return columns[:, :1], columns.gather(1, wide_draw(log_probs / estimator.temperature)[1])
+    if estimator.temperature != 1:
+        p_attn = p_attn.with_temperature(estimator.temperature)
+    return columns, p_attn.draw()
+
+
 def _steps_between_looks(words: Tensor) -> int:
     """To see which summaries have ended, the host has to wait for a GPU."""
     return 1 if words.is_cpu else 16
@@ -84,7 +108,7 @@ def policy_loss(
     articles: Articles,
     rollouts: Rollouts,
     rewards: Tensor,
-    by_greedy_length: bool = False,
+    estimator: Estimator,
 ) -> Tensor:
     """L_RL = (1/T) sum_t (r(greedy) - r(sample)) log P_attn(sample_t), the mean over K samples.
 
@@ -94,8 +118,13 @@ def policy_loss(
     owners = torch.arange(count, device=rewards.device).repeat_interleave(samples)
     lengths = rollouts.lengths[:, :-1].flatten()
     summaries = Summaries.with_lengths(rollouts.words[:, :-1].flatten(0, 1), lengths, owners)
-    T = rollouts.lengths[:, -1:] if by_greedy_length else rollouts.lengths[:, :-1]
-    weights = ((rewards[:, -1:] - rewards[:, :-1]) / (T * samples)).flatten()
+    T = rollouts.lengths[:, -1:] if estimator.by_greedy_length else rollouts.lengths[:, :-1]
+    sampled, baseline = rewards[:, :-1], rewards[:, -1:]
+    if estimator.against_samples:
+        # Summing differences from one sample makes equal rewards cancel exactly.
+        sampled = sampled - sampled[:, :1]
+        baseline = (sampled.sum(dim=1, keepdim=True) - sampled) / (samples - 1)
+    weights = ((baseline - sampled) / (T * samples)).flatten()
     return model.force_pointer(articles, summaries, weights[summaries.row]).likelihood.weighted_sum
 
 
@@ -103,15 +132,14 @@ def self_critical(
     model: ClosedBookSummarizer,
     articles: Articles,
     reward: Reward,
-    samples: int,
+    estimator: Estimator,
     limit: int,
-    by_greedy_length: bool = False,
 ) -> SelfCritical:
     """Roll out the pointer decoder, without dropout, for at most ``limit`` words."""
     with without_dropout(model):
-        rollouts = roll_out(model, articles, samples, limit)
-        owners = [article for article in range(len(articles.words)) for _ in range(samples + 1)]
+        rollouts = roll_out(model, articles, estimator, limit)
+        owners = [i for i in range(len(articles.words)) for _ in range(estimator.samples + 1)]
         found = articles.encoded.h.new_tensor(reward(owners, rollouts.texts()))
         rewards = found.view_as(rollouts.lengths)
-        loss = policy_loss(model, articles, rollouts, rewards, by_greedy_length)
+        loss = policy_loss(model, articles, rollouts, rewards, estimator)
         return SelfCritical(loss, rewards, rollouts)

@@ -1,5 +1,6 @@
 """``--criterion cbsum_rl``: lambda L_RL + (1 - lambda) L_XE."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from fairseq_cbsum.metrics.repetition import repeated_share
 from fairseq_cbsum.metrics.reward import RewardFormula
 from fairseq_cbsum.nn.losses import Losses, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
-from fairseq_cbsum.nn.self_critical import SelfCritical, self_critical, without_dropout
+from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical, self_critical, without_dropout
 from fairseq_cbsum.plugin.criterion import (
     CbsumCrossEntropy,
     CrossEntropyFlags,
@@ -35,12 +36,14 @@ class ReinforcementFlags(CrossEntropyFlags):
     rl_reward: str = flag("rouge-l, rouge-1, rouge-2, module:function, or a*X+b*Y", "rouge-l")
     rl_samples: int = flag("samples for each article", 1)
     rl_length: str = flag("whose length divides the loss: sample or greedy", "sample")
+    rl_baseline: str = flag("what a sample has to beat: greedy, or the other samples", "greedy")
+    rl_top_k: int = flag("draw each word from the K likeliest; 0 for all", 0)
+    rl_temperature: float = flag("draw from P_attn to the power of 1 / this", 1.0)
 
 
 class ReinforcementSettings(NamedTuple):
     share: float
-    samples: int
-    by_greedy_length: bool
+    estimator: Estimator
     formula: RewardFormula
 
 
@@ -49,15 +52,30 @@ def reinforcement_settings(flags: Any) -> ReinforcementSettings:
         raise CbsumError(f"--rl-samples must be at least 1, but is {flags.rl_samples}")
     if flags.rl_length not in ("sample", "greedy"):
         raise CbsumError(f"--rl-length must be sample or greedy, but is {flags.rl_length}")
+    if flags.rl_baseline not in ("greedy", "samples"):
+        raise CbsumError(f"--rl-baseline must be greedy or samples, but is {flags.rl_baseline}")
+    if flags.rl_baseline == "samples" and flags.rl_samples < 2:
+        raise CbsumError("--rl-baseline samples needs --rl-samples 2 or more")
+    if flags.rl_top_k < 0 or flags.rl_top_k == 1:
+        raise CbsumError(f"--rl-top-k must be 0 or at least 2, but is {flags.rl_top_k}")
+    if not 0 < flags.rl_temperature < math.inf:
+        raise CbsumError(f"--rl-temperature must be above 0, but is {flags.rl_temperature}")
+    estimator = Estimator(
+        samples=flags.rl_samples,
+        by_greedy_length=flags.rl_length == "greedy",
+        against_samples=flags.rl_baseline == "samples",
+        top_k=flags.rl_top_k,
+        temperature=flags.rl_temperature,
+    )
     share, formula = parse_share("--rl-lambda", flags.rl_lambda), RewardFormula(flags.rl_reward)
-    return ReinforcementSettings(share, flags.rl_samples, flags.rl_length == "greedy", formula)
+    return ReinforcementSettings(share, estimator, formula)
 
 
 @register_criterion("cbsum_rl", dataclass=ReinforcementFlags)
 class CbsumReinforcement(CbsumCrossEntropy):
     def __init__(self, cfg: ReinforcementFlags, task: Any) -> None:
         super().__init__(cfg, task)
-        self.share, self.samples, self._by_greedy_length, self.formula = reinforcement_settings(cfg)
+        self.share, self.estimator, self.formula = reinforcement_settings(cfg)
         self._watch = CollapseWatch(cfg.rl_reward)
         self._failure: CbsumError | None = None
 
@@ -72,14 +90,7 @@ class CbsumReinforcement(CbsumCrossEntropy):
             with without_dropout(summarizer):
                 articles = summarizer.encode(sample["net_input"]["src_tokens"])
             reward = partial(self.rewards, sample)
-            rl = self_critical(
-                summarizer,
-                articles,
-                reward,
-                self.samples,
-                self.task.cuts.target,
-                self._by_greedy_length,
-            )
+            rl = self_critical(summarizer, articles, reward, self.estimator, self.task.cuts.target)
             return cross_entropy(summarizer, articles, sample["cut_target"], self.settings), rl
 
         xe, rl = model(objective)

@@ -84,9 +84,9 @@ def test_the_host_waits_no_more_often_for_a_longer_summary(monkeypatch, device):
 def test_rollouts_that_look_seldom_count_nothing_after_the_end(monkeypatch):
     model = make_model(3, vocab_size=5)
     articles = model.encode(padded(make_texts(0, [3, 4], vocab_size=5, end=True)))
-    greedy = self_critical.roll_out(model, articles, 0, 9).texts()
+    greedy = self_critical.roll_out(model, articles, self_critical.Estimator(0), 9).texts()
     monkeypatch.setattr(self_critical, "_steps_between_looks", lambda _: 4)
-    texts = self_critical.roll_out(model, articles, 200, 9).texts()
+    texts = self_critical.roll_out(model, articles, self_critical.Estimator(200), 9).texts()
     assert texts[200::201] == greedy
     assert {len(text) for text in texts} == set(range(1, 10))
     assert all(2 not in text[:-1] and (text[-1] == 2 or len(text) == 9) for text in texts)

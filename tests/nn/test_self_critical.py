@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import reference
-from fairseq_cbsum.nn.self_critical import Rollouts, policy_loss, roll_out, self_critical
+from fairseq_cbsum.nn.self_critical import Estimator, Rollouts, policy_loss, roll_out, self_critical
 from fairseq_cbsum.symbols import EOS, PAD
 from tiny import assert_equal_enough, make_model, padded
 
@@ -72,7 +72,9 @@ def test_the_estimators_mean_over_every_summary_is_the_exact_gradient(by_greedy_
         rollouts = Rollouts(rows, torch.tensor([[len(words), len(best)]]))
         rewards = torch.tensor([[reward_of(words), reward_of(best)]])
         articles = model.encode(padded([ARTICLE]))
-        (p * policy_loss(model, articles, rollouts, rewards, by_greedy_length)).backward()
+        (
+            p * policy_loss(model, articles, rollouts, rewards, Estimator(1, by_greedy_length))
+        ).backward()
     for (name, weight), wanted in zip(model.named_parameters(), expected, strict=True):
         assert_equal_enough(weight.grad, wanted, name)
 
@@ -81,7 +83,7 @@ def test_the_whole_estimator_converges_to_the_exact_gradient_despite_dropout(dev
     model = small_model(dropout=0.5)
     expected = torch.cat([x.flatten() for x in exact_gradient(model)])
     articles = model.to(device).encode(padded([ARTICLE, ARTICLE]).to(device))
-    result = self_critical(model.train(), articles, reward, 20_000, LIMIT)
+    result = self_critical(model.train(), articles, reward, Estimator(20_000), LIMIT)
     (result.loss / 2).backward()
     found = torch.cat([weight.grad.flatten().cpu() for weight in model.parameters()])
     assert (found - expected).norm() < 0.04 * expected.norm()
@@ -90,7 +92,7 @@ def test_the_whole_estimator_converges_to_the_exact_gradient_despite_dropout(dev
 
 def test_rollouts_follow_the_model_and_the_last_is_greedy(kernels):
     model, draws = small_model(), 30_000
-    rollouts = roll_out(model, model.encode(padded([ARTICLE])), draws, LIMIT)
+    rollouts = roll_out(model, model.encode(padded([ARTICLE])), Estimator(draws), LIMIT)
     *samples, best = rollouts.texts()
     assert best == greedy(model)
     seen = collections.Counter(map(tuple, samples))
@@ -100,10 +102,46 @@ def test_rollouts_follow_the_model_and_the_last_is_greedy(kernels):
         assert abs(seen[tuple(words)] - draws * p) < 4.5 * math.sqrt(draws * p) + 3, words
 
 
-def test_equal_rewards_give_no_gradient(kernels):
-    model = small_model().train()
+@pytest.mark.parametrize("top_k", [0, 3])
+def test_a_temperature_and_top_k_sharpen_the_first_words_distribution(top_k):
+    model, draws = small_model(), 20_000
+    estimator = Estimator(draws, top_k=top_k, temperature=0.5)
+    *samples, best = roll_out(model, model.encode(padded([ARTICLE])), estimator, LIMIT).texts()
+    assert best == greedy(model)
+    first = collections.Counter()
+    for words, p in zip(SUMMARIES, probabilities(model).tolist(), strict=True):
+        first[words[0]] += p
+    squares = {word: p**2 for word, p in first.most_common(top_k or None)}
+    seen = collections.Counter(words[0] for words in samples)
+    assert seen.keys() <= squares.keys()
+    for word, square in squares.items():
+        expected = draws * square / sum(squares.values())
+        assert abs(seen[word] - expected) < 4.5 * math.sqrt(expected) + 3, word
+
+
+def test_the_other_samples_as_the_baseline_leave_the_mean_gradient_exact():
+    model, count = small_model(), len(SUMMARIES)
+    best, expected = greedy(model), exact_gradient(model, by_greedy_length=True)
+    p = probabilities(model).detach()
+    texts = [*SUMMARIES, best]
+    words = torch.tensor([[*text, 4, 9][:LIMIT] for text in texts])
+    lengths = torch.tensor([len(text) for text in texts])
+    rewards = torch.tensor([reward_of(text) for text in texts])
+    # Every pair of samples, then the greedy summary. The loss is linear in the rewards.
+    rows = torch.cartesian_prod(torch.arange(count), torch.arange(count), torch.tensor([count]))
+    weighted = (p[rows[:, 0]] * p[rows[:, 1]])[:, None] * rewards[rows]
+    articles = model.encode(padded([ARTICLE] * len(rows)))
+    estimator = Estimator(2, by_greedy_length=True, against_samples=True)
+    rollouts = Rollouts(words[rows], lengths[rows])
+    policy_loss(model, articles, rollouts, weighted.float(), estimator).backward()
+    for (name, weight), wanted in zip(model.named_parameters(), expected, strict=True):
+        assert_equal_enough(weight.grad, wanted, name)
+
+
+@pytest.mark.parametrize("against_samples", [False, True])
+def test_equal_rewards_give_no_gradient(kernels, against_samples):
+    model, estimator = small_model().train(), Estimator(3, against_samples=against_samples)
     articles = model.encode(padded([ARTICLE, [4]]))
-    self_critical(
-        model, articles, lambda owners, _: [1.0 + i for i in owners], 3, 5
-    ).loss.backward()
+    result = self_critical(model, articles, lambda ids, _: [0.1 + i for i in ids], estimator, 5)
+    result.loss.backward()
     assert not any(weight.grad.any() for weight in model.parameters())
