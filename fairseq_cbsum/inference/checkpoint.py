@@ -37,7 +37,7 @@ def find_checkpoint(path: Path) -> Path:
 
 def unpack_checkpoint(path: Path) -> tuple[Description, dict[str, Tensor]]:
     state = read_checkpoint(str(path))
-    _check_sums(path)
+    check_sums(path)
     flags, luggage = PLAIN | state["cfg"]["model"], Luggage.load(state.get("task_state"))
     stamp = DataStamp.load(flags, str(path), luggage.bpe_codes)
     shape = Shape(**{field.name: flags[field.name] for field in dataclasses.fields(Shape)})
@@ -57,7 +57,7 @@ def unpack_checkpoint(path: Path) -> tuple[Description, dict[str, Tensor]]:
     return Description(shape, words, text, lengths), weights
 
 
-def _check_sums(path: Path) -> None:
+def check_sums(path: Path) -> None:
     """A checkpoint is a zip archive, whose checksums torch writes but never reads."""
     try:
         with zipfile.ZipFile(path) as archive:

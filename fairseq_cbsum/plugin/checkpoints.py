@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import pickle
+import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -64,13 +65,14 @@ class Luggage:
         return cls(state.get("vocabulary", ""), state.get("bpe_codes", ""))
 
 
-def read_checkpoint(path: str) -> dict[str, Any]:
-    """A checkpoint of one of our architectures. Its tensors are mapped, not read."""
+def load_safely(path: str) -> Any:
+    """Whatever ``torch.save`` wrote, by the safe loader. Its tensors are mapped, not read."""
     if not os.path.isfile(path):
         problem = "a folder, not a checkpoint" if os.path.isdir(path) else "no such checkpoint"
         raise CbsumError(f"{path}: {problem}")
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        # Files from before torch 1.6, such as BART's, are no archives and cannot be mapped.
+        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
         raise CbsumError(
             f"{path}: is damaged, or holds objects that torch's safe loader refuses"
@@ -78,9 +80,19 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     # A changed byte in the pickle can raise nearly anything.
     except Exception as error:
         raise CbsumError(f"{path}: cut short, damaged or not a checkpoint") from error
+
+
+def is_ours(state: Any) -> bool:
+    """Whether ``state`` is a checkpoint of one of our architectures."""
     config = state.get("cfg") if isinstance(state, dict) else None
     flags = config.get("model") if isinstance(config, dict) else None
-    if not isinstance(flags, dict) or not flags.get("data_stamp"):
+    return isinstance(flags, dict) and bool(flags.get("data_stamp"))
+
+
+def read_checkpoint(path: str) -> dict[str, Any]:
+    """A checkpoint of one of our architectures."""
+    state = load_safely(path)
+    if not is_ours(state):
         raise CbsumError(f"{path}: not a checkpoint of a cbsum architecture")
     return dict(state)
 

@@ -1,7 +1,8 @@
-"""Workarounds for fairseq, each with its reason. All supported versions need them."""
+"""Workarounds for fairseq, each with its reason. Unless it says so, every version needs it."""
 
 import argparse
 import collections
+import functools
 import os
 import sys
 from types import TracebackType
@@ -10,8 +11,9 @@ from typing import Any
 import fairseq
 import numpy as np
 import torch
-from fairseq import utils
+from fairseq import checkpoint_utils, utils
 from fairseq.distributed.utils import _TensorPlaceholder
+from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from omegaconf import AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
 
@@ -22,6 +24,7 @@ from fairseq_cbsum.nn.kernels.allocator import reuse_freed_memory
 def install() -> None:
     _allow_checkpoint_contents()
     _accept_bare_user_dir()
+    _avoid_fused_encoder()
     # Settings of the whole process are for fairseq's commands, not for a program that imports us.
     command = os.path.basename(sys.argv[0]) if sys.argv else ""
     if command.startswith("fairseq-"):
@@ -32,6 +35,43 @@ def install() -> None:
 def whole_config(part: Any) -> Any:
     """The whole command's config, or None. fairseq hands each component only its own ``part``."""
     return part._get_parent() if isinstance(part, DictConfig) else None
+
+
+@functools.cache
+def accept_checkpoints_without_criterion() -> None:
+    """A criterion with weights is handed a checkpoint's ``criterion`` entry, and the run fails if
+    there is none. Older versions of fairseq leave it out if their criterion has no weights."""
+    load = checkpoint_utils.load_checkpoint_to_cpu
+
+    @functools.wraps(load)
+    def with_entry(*arguments: Any, **options: Any) -> Any:
+        state = load(*arguments, **options)
+        state.setdefault("criterion", None)
+        return state
+
+    checkpoint_utils.load_checkpoint_to_cpu = with_entry
+
+
+def avoid_fused_encoder_without_us(flags: dict[str, Any]) -> None:
+    """What ``_avoid_fused_encoder`` does, for a checkpoint that is loaded without this package.
+
+    Of the model's ``flags`` that rule the fused function out, this alone changes no result.
+    """
+    if flags.get("activation_fn") == "relu" and flags.get("encoder_normalize_before") is False:
+        flags["checkpoint_activations"] = True
+
+
+def _avoid_fused_encoder() -> None:
+    """fairseq 0.12.2 decodes a post-norm ReLU Transformer with a private function of torch, whose
+    arguments have changed since. A batch with padding fails: "Mask Type should be defined"."""
+    build = TransformerEncoderLayerBase.__init__
+
+    @functools.wraps(build)
+    def unfused(layer: Any, *arguments: Any, **options: Any) -> None:
+        build(layer, *arguments, **options)
+        layer.can_use_fastpath = False
+
+    TransformerEncoderLayerBase.__init__ = unfused
 
 
 def _allow_checkpoint_contents() -> None:

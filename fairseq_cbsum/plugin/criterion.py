@@ -16,13 +16,14 @@ from fairseq_cbsum.nn.losses import GRADIENT_CUTS, Losses, LossSettings, cross_e
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.plugin.model_flags import flag
 
+GAMMA_HELP = "share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3"
 _PARTS = ("pointer_loss", "closed_book_loss", "second_pointer_loss", "coverage_loss", "p_gen")
 
 
 @dataclass
 class CrossEntropyFlags(FairseqDataclass):
     # A string, since fairseq's float flags refuse fractions.
-    gamma: str = flag("share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3", "2/3")
+    gamma: str = flag(GAMMA_HELP, "2/3")
     coverage_weight: float = flag("weight of the coverage loss", 1.0)
     loss_average: str = flag("summary: each summary counts alike; token: each word", "summary")
     gradient_cut: Optional[str] = flag("keep the closed-book gradient from: encoder or embedding")

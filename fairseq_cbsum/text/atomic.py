@@ -20,12 +20,19 @@ def atomic_file(path: str | Path) -> Iterator[TextIO]:
         with _named_errors(path), open(target, "w", encoding="utf-8", newline="\n") as stream:
             yield stream
         return
-    draft = _draft_beside(target.resolve())
+    with atomic_path(path) as draft, open(draft, "x", encoding="utf-8", newline="\n") as stream:
+        yield stream
+
+
+@contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """Yield the name of a file to make, which replaces ``path`` if the block ends well."""
+    target = Path(path).resolve()
+    draft = _draft_beside(target)
     try:
         with _named_errors(path):
-            with open(draft, "x", encoding="utf-8", newline="\n") as stream:
-                yield stream
-            os.replace(draft, target.resolve())
+            yield draft
+            os.replace(draft, target)
     finally:
         if draft.exists():
             draft.unlink()

@@ -1,0 +1,1 @@
+"""Closed-book training for fairseq's own Transformer, BART and LSTM models."""
