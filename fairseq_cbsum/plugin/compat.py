@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.distributed.utils import _TensorPlaceholder
+from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.models.bart import BARTModel
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from omegaconf import AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
@@ -52,13 +54,15 @@ def accept_checkpoints_without_criterion() -> None:
     checkpoint_utils.load_checkpoint_to_cpu = with_entry
 
 
-def avoid_fused_encoder_without_us(flags: dict[str, Any]) -> None:
-    """What ``_avoid_fused_encoder`` does, for a checkpoint that is loaded without this package.
-
-    Of the model's ``flags`` that rule the fused function out, this alone changes no result.
-    """
+def suit_plain_fairseq(flags: dict[str, Any]) -> None:
+    """Change a model's ``flags``, though no result, for a checkpoint that is read without us."""
+    # Of the flags that do what `_avoid_fused_encoder` does, only this one leaves the model as it is.
     if flags.get("activation_fn") == "relu" and flags.get("encoder_normalize_before") is False:
         flags["checkpoint_activations"] = True
+    # BART's class loads only with its flags in a namespace, which the safe loader refuses. What
+    # it computes is a Transformer with those flags.
+    if ARCH_MODEL_REGISTRY.get(flags.get("_name")) is BARTModel:
+        flags["_name"] = flags["arch"] = "transformer"
 
 
 def _avoid_fused_encoder() -> None:

@@ -6,23 +6,8 @@ import re
 import pytest
 from subword_nmt import apply_bpe, learn_bpe
 
-from commands import fairseq, generate, load, read_records, train
-
-SPLITS = ("train", "valid", "test")
-
-
-def write_parallel(corpus, folder, encode=str):
-    for split in SPLITS:
-        records = read_records(corpus / f"{split}.jsonl")
-        for side, field in (("src", "article"), ("tgt", "summary")):
-            texts = (record[field].replace(".", " .").replace("\n", " ") for record in records)
-            (folder / f"{split}.{side}").write_text("".join(encode(text) + "\n" for text in texts))
-
-
-def preprocess(folder, flags="--joined-dictionary"):
-    prefixes = " ".join(f"--{split}pref {folder}/{split}" for split in SPLITS)
-    fairseq("preprocess", f"-s src -t tgt {prefixes} --destdir {folder}/bin {flags}").succeeded()
-    return folder / "bin"
+from commands import generate, load, train
+from parallel_text import preprocess, write_parallel
 
 
 def test_a_folder_of_words(corpus, tmp_path):

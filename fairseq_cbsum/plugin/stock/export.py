@@ -38,7 +38,7 @@ def plain_checkpoint(state: Mapping[str, Any], path: str) -> dict[str, Any]:
         path,
     )
     config = checkpoint["cfg"]
-    compat.avoid_fused_encoder_without_us(config["model"])
+    compat.suit_plain_fairseq(config["model"])
     was_closed_book = config["criterion"]["_name"] == NAME
     # The flags of a model, task or optimizer without a dataclass are a copy of all the command's.
     for section in filter(lambda part: isinstance(part, dict), config.values()):

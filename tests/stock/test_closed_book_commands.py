@@ -1,0 +1,126 @@
+"""`--criterion closed_book` in fairseq's commands, and the export of its checkpoints."""
+
+import argparse
+
+import pytest
+import torch
+from stock_models import MODELS
+
+from commands import TINY, USER_DIR, cbsum, fairseq, in_two_processes
+
+COMMON = (
+    "--optimizer adam --lr 1e-2 --batch-size 8 --log-format json --log-interval 1 --num-workers 0 "
+    "--no-epoch-checkpoints --label-smoothing 0.1 --criterion label_smoothed_cross_entropy"
+)
+ADDED = f"--user-dir {USER_DIR} --criterion closed_book --closed-book-dim 12"
+BLEU = """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 14}'"""
+
+
+def train(data, folder, flags, family="transformer", run=fairseq):
+    return run("train", f"{data} {MODELS[family]} {COMMON} --save-dir {folder} {flags}")
+
+
+def load(folder):
+    from fairseq_cbsum.plugin.checkpoints import load_safely
+
+    return load_safely(str(folder / "checkpoint_last.pt"))
+
+
+def weights(folder, part="model"):
+    """Without those that a Transformer of fairseq keeps but never trains, or even fills."""
+    unused = ("_float_tensor", "_weight", "_bias")
+    return {name: x for name, x in load(folder)[part].items() if not name.endswith(unused)}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def stock(request, stock_data, tmp_path_factory):
+    """A family's name, and the folder and the output of a run without this package."""
+    folder = tmp_path_factory.mktemp("plain")
+    result = train(stock_data, folder, "--max-update 4", request.param).succeeded()
+    return request.param, folder, result
+
+
+def test_gamma_0_is_stock_fairseq(stock_data, stock, tmp_path):
+    family, folder, expected = stock
+    found = train(stock_data, tmp_path, f"{ADDED} --gamma 0 --max-update 4", family).succeeded()
+    for tag, count in ("train_inner", 4), ("valid", 1):
+        losses = [[line["loss"] for line in run.logged(tag)] for run in (found, expected)]
+        assert losses[0] == losses[1]
+        assert len(losses[0]) == count
+    torch.testing.assert_close(weights(tmp_path), weights(folder), rtol=0, atol=0)
+
+
+def test_from_a_stock_checkpoint_to_an_export_that_needs_no_plugin(stock_data, stock, tmp_path):
+    family, folder, _ = stock
+    # As an older fairseq wrote it.
+    old = {name: value for name, value in load(folder).items() if name != "criterion"}
+    torch.save(old, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    flags = f"{ADDED} --gamma 1/2 --finetune-from-model {tmp_path}/old.pt --max-update 40 {BLEU}"
+    result = train(stock_data, tmp_path / "m", flags, family).succeeded()
+    assert "no closed-book decoder, so it starts from new weights" in result.out
+    first, *_, last = (line["closed_book_loss"] for line in result.logged("train_inner"))
+    assert last < first - 1
+    assert "bleu" in result.logged("valid")[-1]
+
+    cbsum(f"export {tmp_path}/m {tmp_path}/plain.pt").succeeded()
+    decode = f"{stock_data} --num-workers 0 --max-len-b 14 --beam 2 --path {tmp_path}"
+    before = fairseq("generate", f"{decode}/m/checkpoint_best.pt --user-dir {USER_DIR}")
+    after = fairseq("generate", f"{decode}/plain.pt")
+    assert after.succeeded().rows("H") == before.succeeded().rows("H")
+    assert len(after.rows("H")) == 12
+    content = (tmp_path / "plain.pt").read_bytes()
+    assert not any(word in content for word in (b"closed_book\0", b"recall.", b"argparse"))
+
+
+def test_two_processes_resume_and_equal_one_with_update_freq_2(stock_data, tmp_path):
+    flags = f"{ADDED} --dropout 0 --optimizer sgd --lr 0.5 --max-update"
+    train(stock_data, tmp_path / "one", f"--update-freq 2 {flags} 4").succeeded()
+    for updates in (2, 4):
+        train(stock_data, tmp_path / "two", f"{flags} {updates}", run=in_two_processes).succeeded()
+    for part in ("model", "criterion"):
+        one, two = (weights(tmp_path / name, part) for name in ("one", "two"))
+        assert one
+        torch.testing.assert_close(one, two, rtol=0, atol=1e-5)
+
+
+def test_fp16_follows_fp32_and_validation_is_the_stock_one(stock_data, tmp_path):
+    flags = f"{ADDED} --dropout 0 --max-update 3 --left-pad-target"
+    whole = train(stock_data, tmp_path / "32", flags).succeeded()
+    flags += " --fp16 --fp16-init-scale 4 --fp16-no-flatten-grads"
+    half = train(stock_data, tmp_path / "16", flags).succeeded()
+    for name in ("loss", "closed_book_loss"):
+        found, expected = ([x[name] for x in run.logged("train_inner")] for run in (half, whole))
+        assert found == pytest.approx(expected, abs=0.03)
+    cbsum(f"export {tmp_path}/32 {tmp_path}/plain.pt").succeeded()
+    flags = f"{stock_data} --path {tmp_path}/plain.pt --batch-size 8 --left-pad-target"
+    flags += " --task translation"
+    checked = fairseq("validate", f"{flags} --num-workers 0 --log-format json").succeeded()
+    assert checked.logged("valid")[-1]["loss"] == whole.logged("valid")[-1]["loss"]
+
+
+@pytest.mark.parametrize("flags", ["--gamma 2", "--closed-book-dim 0"])
+def test_impossible_flags(stock_data, tmp_path, flags):
+    assert flags.split()[0] in train(stock_data, tmp_path, f"{ADDED} {flags}").refusal()
+
+
+def test_our_own_architecture_is_sent_to_its_criterion(data, tmp_path):
+    result = fairseq("train", f"{data} --task cbsum {TINY} {COMMON} {ADDED} --save-dir {tmp_path}")
+    assert "--criterion cbsum_xe" in result.refusal()
+
+
+def test_an_export_replaces_nothing_unasked(tmp_path):
+    state = {
+        "cfg": {"model": argparse.Namespace(), "criterion": {"_name": "cross_entropy"}},
+        "model": {"weight": torch.ones(2)},
+        "optimizer_history": [{"num_updates": 1}],
+        "extra_state": {},
+    }
+    source, target = tmp_path / "in.pt", tmp_path / "out.pt"
+    torch.save(state, source)
+    target.write_text("mine")
+    assert "--overwrite" in cbsum(f"export {source} {target}").refusal()
+    assert "also an input" in cbsum(f"export {source} {source} --overwrite").refusal()
+    assert "is no file" in cbsum(f"export {source} {tmp_path} --overwrite").refusal()
+    assert target.read_text() == "mine"
+    cbsum(f"export {source} {target} --overwrite").succeeded()
+    assert torch.load(target)["model"]["weight"].tolist() == [1, 1]
