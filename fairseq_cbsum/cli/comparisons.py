@@ -11,7 +11,7 @@ from typing import Any
 from fairseq_cbsum.cli.scoring_options import warn, with_interval
 from fairseq_cbsum.cli.tables import latex_table, markdown_table, terminal_table
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.metrics.comparison import Result
+from fairseq_cbsum.metrics.comparison import Difference, Result
 
 # Each system's files, one for each seed. The first system is the baseline.
 Groups = dict[str, list[str]]
@@ -96,15 +96,17 @@ def _as_json(result: Result) -> dict[str, Any]:
     fields: dict[str, Any] = {"score": score, "interval": interval}
     if result.deviation is not None:
         fields.update(runs=[round(run, 4) for run in result.runs], sd=round(result.deviation, 4))
-    if result.difference:
-        gain, *interval = (round(number, 4) for number in result.difference.estimate)
-        fields.update(
-            difference=gain,
-            difference_interval=interval,
-            p_bootstrap=result.difference.p_bootstrap,
-            p_randomization=result.difference.p_randomization,
-        )
-    return fields
+    return fields | (difference_as_json(result.difference) if result.difference else {})
+
+
+def difference_as_json(difference: Difference) -> dict[str, Any]:
+    gain, *interval = (round(number, 4) for number in difference.estimate)
+    return {
+        "difference": gain,
+        "difference_interval": interval,
+        "p_bootstrap": difference.p_bootstrap,
+        "p_randomization": difference.p_randomization,
+    }
 
 
 def _rows(findings: Findings, decimals: int) -> list[list[str]]:

@@ -24,13 +24,19 @@ COMMANDS = {
     "analyze": "measure memory, saliency, repetition and abstraction",
     "human-eval": "make a page for a blind comparison by raters, and tally their answers",
     "report": "write one HTML page with scores, learning curves and examples",
+    "experiment": "train, decode, score and analyse the systems of a plan, and make its tables",
     "user-dir": "print the path to give to fairseq's --user-dir",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``cbsum`` and return its exit status."""
-    argv = sys.argv[1:] if argv is None else argv
+    args = parse(sys.argv[1:] if argv is None else argv)
+    return run_command(f"cbsum {args.command}", lambda: args.run(args))
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """``args.run(args)`` carries the command out."""
     parser = argparse.ArgumentParser(
         prog="cbsum", description="Closed-book training of summarizers with fairseq."
     )
@@ -47,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if others and "other_flags" not in args:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     args.other_flags = others
-    return run_command(f"cbsum {args.command}", lambda: args.run(args))
+    return args
 
 
 def run_command(name: str, command: Callable[[], object]) -> int:

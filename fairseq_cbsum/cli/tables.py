@@ -30,7 +30,7 @@ _LATEX = str.maketrans(
 
 def terminal_table(rows: Rows, labels: int) -> str:
     """The first row is the header. The first ``labels`` columns are text, the others numbers."""
-    rows = [[_printable(cell) for cell in row] for row in rows]
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
@@ -43,7 +43,7 @@ def terminal_table(rows: Rows, labels: int) -> str:
 
 
 def markdown_table(rows: Rows, labels: int) -> str:
-    header, *body = [[*map(_markdown_text, row[:labels]), *row[labels:]] for row in rows]
+    header, *body = [[*map(markdown_text, row[:labels]), *row[labels:]] for row in rows]
     rule = ["---"] * labels + ["--:"] * (len(header) - labels)
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body])
 
@@ -86,10 +86,10 @@ def write_scores(
         for name, row in zip(ids, scores, strict=True):
             # A spreadsheet would run a cell that starts like a formula.
             guard = "'" if name.lstrip().startswith(("=", "+", "-", "@")) else ""
-            writer.writerow([guard + _printable(name), *(f"{score:.3f}" for score in row)])
+            writer.writerow([guard + printable(name), *(f"{score:.3f}" for score in row)])
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -99,12 +99,12 @@ def _width(text: str) -> int:
     )
 
 
-def _markdown_text(text: str) -> str:
-    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", _printable(text))
+def markdown_text(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text))
 
 
 def _latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", _printable(text).translate(_LATEX))
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
 
 
 def _latex_number(text: str) -> str:

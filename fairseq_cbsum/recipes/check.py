@@ -1,4 +1,4 @@
-"""Every stage's flags are checked before the first starts, which may take days."""
+"""fairseq's flags are checked before the first command starts, since it may take days."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,9 @@ from fairseq import options
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.criterion import loss_settings
+from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
 from fairseq_cbsum.plugin.rl_criterion import reinforcement_settings
-from fairseq_cbsum.recipes.flags import flag_words
+from fairseq_cbsum.recipes.flags import Flags, flag_words
 from fairseq_cbsum.recipes.stages import Stage
 
 
@@ -22,3 +23,13 @@ def check_stages(data: str, stages: Sequence[Stage]) -> None:
         loss_settings(flags)
         if flags.criterion == "cbsum_rl":
             reinforcement_settings(flags)
+
+
+def check_decoding(data: str, given: Flags) -> None:
+    words = [data, "--task", "cbsum", *flag_words(given)]
+    flags, unknown = options.parse_args_and_arch(
+        options.get_generation_parser(), words, parse_known=True
+    )
+    if unknown:
+        raise CbsumError(f"fairseq-generate has no flag {unknown[0]}")
+    search_settings(generation_flags(flags))

@@ -17,7 +17,15 @@ _RECORD = "stage.json"
 DATA = "data"
 _CURE = "choose another --save-dir, or delete that folder and those of later stages"
 # Flags that may change when a run goes on, since they do not touch the weights.
-_FREE = ("--log-", "--tensorboard", "--wandb", "--num-workers", "--cpu", "--keep-", "--user-dir")
+FREE_FLAGS = (
+    "--log-",
+    "--tensorboard",
+    "--wandb",
+    "--num-workers",
+    "--cpu",
+    "--keep-",
+    "--user-dir",
+)
 
 
 class Saved(NamedTuple):
@@ -73,7 +81,7 @@ def is_finished(folder: Path, settings: Flags) -> bool:
     if earlier.get(DATA, settings[DATA]) != settings[DATA]:
         raise CbsumError(f"{folder} was trained on other data; {_CURE}")
     for name in sorted((earlier.keys() | settings.keys()) - {DATA}):
-        if not name.startswith(_FREE) and earlier.get(name) != settings.get(name):
+        if not name.startswith(FREE_FLAGS) and earlier.get(name) != settings.get(name):
             then, now = (
                 "not given" if name not in flags else " ".join(flags[name]) or "given"
                 for flags in (earlier, settings)
@@ -82,6 +90,14 @@ def is_finished(folder: Path, settings: Flags) -> bool:
                 f"{folder} was trained with other settings ({name}: {then}, now {now}); {_CURE}"
             )
     return bool(finished)
+
+
+def has_ended(folder: Path) -> bool:
+    """Whether the stage in ``folder`` ran to its end, with whatever settings."""
+    try:
+        return bool(json.loads((folder / _RECORD).read_text())["finished"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def write_record(folder: Path, settings: Flags, finished: bool) -> None:

@@ -1,7 +1,6 @@
 """The stages, one after the other, each going on from where it was stopped."""
 
 import fcntl
-import hashlib
 import os
 import shlex
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from fairseq import utils
 
+from fairseq_cbsum.data.fingerprint import training_fingerprint
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes import progress
 from fairseq_cbsum.recipes.flags import Flags, flag_words
@@ -79,15 +79,7 @@ class Training:
 
     @cached_property
     def _data_fingerprint(self) -> str:
-        """Of all but the test split. The folder may move, and may be made again."""
-        digest = hashlib.sha256()
-        for folder in utils.split_paths(self.data):
-            for pattern in ("dict.*.txt", "*.idx", "*.bin"):
-                for path in sorted({*Path(folder).glob(pattern)} - {*Path(folder).glob("test.*")}):
-                    with open(path, "rb") as file:
-                        while block := file.read(1 << 20):
-                            digest.update(block)
-        return digest.hexdigest()
+        return training_fingerprint(utils.split_paths(self.data))
 
     def _command(self, stage: Stage, last_update: int, start: Path | None) -> list[str]:
         flags: Flags = {"--user-dir": [USER_DIR], **self.processes.flags(), **stage.flags}

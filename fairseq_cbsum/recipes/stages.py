@@ -6,6 +6,12 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.flags import Flags, parse_flags
 from fairseq_cbsum.recipes.recipe import Recipe
 
+# The checkpoint that each stage ends with, and that the next one starts from.
+HANDS_ON = {
+    "xe": "checkpoint_best.pt",
+    "coverage": "checkpoint_last.pt",
+    "rl": "checkpoint_best.pt",
+}
 _MANAGED = {
     "--max-update": "use --updates",
     "--max-tokens": "a recipe fixes the batch; use --batch-size",
@@ -35,9 +41,12 @@ class Stage(NamedTuple):
     name: str
     flags: Flags
     updates: int
-    hands_on: str  # the checkpoint that the next stage starts from
     keeps_optimizer: bool = False  # of the stage before, and with it the count of updates
     later_updates: int = 0  # of the stage that goes on with this one's learning rate
+
+    @property
+    def hands_on(self) -> str:
+        return HANDS_ON[self.name]
 
 
 def plan_stages(
@@ -69,14 +78,14 @@ def plan_stages(
     # Without coverage its updates go to the first stage, so that the two systems compare.
     xe, extra = (xe, extra) if coverage else (xe + extra, 0)
     plain = flags("cbsum_xe", recipe.optimizer, xe) | common | optimizer | first
-    stages = [Stage("xe", plain, xe, "checkpoint_best.pt", later_updates=extra)]
+    stages = [Stage("xe", plain, xe, later_updates=extra)]
     if coverage:
         covered = flags("cbsum_xe", recipe.optimizer, extra) | switch | common | optimizer
-        stages.append(Stage("coverage", covered, extra, "checkpoint_last.pt", keeps_optimizer=True))
+        stages.append(Stage("coverage", covered, extra, keeps_optimizer=True))
     if rl:
         by_reward = "--best-checkpoint-metric greedy_reward --maximize-best-checkpoint-metric"
         own = flags("cbsum_rl", f"{recipe.rl} {by_reward}", recipe.updates.rl) | switch
-        stages.append(Stage("rl", own | common | rl_given, recipe.updates.rl, "checkpoint_best.pt"))
+        stages.append(Stage("rl", own | common | rl_given, recipe.updates.rl))
     return stages
 
 

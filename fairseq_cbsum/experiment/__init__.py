@@ -1,0 +1,1 @@
+"""``cbsum experiment``: from a plan to trained systems, their results and their tables."""

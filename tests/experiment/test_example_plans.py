@@ -1,0 +1,66 @@
+"""Every plan in `examples/plans`, for a few updates on made-up news."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import corpus_files as files
+from commands import TINY, cbsum, read_records, write_records
+from fairseq_cbsum.experiment.plan import Plan
+
+PLANS = sorted((Path(__file__).parents[2] / "examples/plans").glob("*.toml"))
+QUESTION = Path(__file__).parents[1] / "analysis/fixtures/made-up.question"
+SIZES = TINY.removeprefix("--arch cbsum_small")
+BRIEF = f"--recipe small {SIZES} --updates 1 1 1 --batch-size 8 --max-target-positions 8"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Shared by all plans, so that each uses the models of those before it."""
+    return tmp_path_factory.mktemp("plans")
+
+
+@pytest.fixture(scope="module")
+def variables(corpus, data, folder):
+    test, train = (read_records(corpus / f"{split}.jsonl") for split in ("test", "train"))
+    paragraphs = [
+        {"context": text, "qas": [{"answers": [{"text": text.split(".")[0], "answer_start": 0}]}]}
+        for text in (record["summary"] for record in train[:40])
+    ]
+    url = QUESTION.read_text().partition("\n")[0]
+    files.save(folder, {"questions/1.question": QUESTION.read_text()} | files.duc())
+    files.save(folder, {"urls": "".join(f"{url}{number or ''}\n" for number in range(len(test)))})
+    (folder / "squad").write_text(json.dumps({"data": [{"paragraphs": [x]} for x in paragraphs]}))
+    duc = f"{folder}/duc/docs {folder}/duc/summaries"
+    cbsum(f"preprocess --test {duc} --vocab {data} --destdir {folder}/duc-data").succeeded()
+    others = write_records(folder / "others", [{"summary": x["article"][:60]} for x in test])
+    return {
+        **{name: folder / name for name in ("squad", "questions", "urls")},
+        **{"data": data, "references": corpus / "test.jsonl", "metrics": "rouge"},
+        **{"duc": folder / "duc-data", "duc_references": folder / "duc/summaries"},
+        **{"see": others, "see_coverage": others},
+    }
+
+
+@pytest.mark.parametrize("path", PLANS, ids=lambda path: path.stem)
+def test_it_gives_every_systems_figures_and_a_report(path, variables, folder):
+    own = path.read_text().partition("[variables]")[2].partition("\n[")[0]
+    used = {name: str(value) for name, value in variables.items() if f"\n{name} = " in own}
+    settings = " ".join(f"--set {name}={value}" for name, value in used.items())
+    command = f"experiment {path} {settings} --seeds 1 --train-args='{BRIEF}' --output {folder}"
+    assert "have not finished" not in cbsum(command).succeeded().out
+
+    plan = Plan.read(str(path), used)
+    tables = json.loads((folder / "results" / path.stem / "tables.json").read_text())
+    trained = [name for name, system in plan.systems.items() if system.train]
+    assert [found["name"] for found in tables["training"]] == trained
+    assert all(0 < found["validation_loss"]["score"] < 9 for found in tables["training"])
+    one_of = {"saliency": "keywords", "repetition": "repeated_3grams", "abstraction": "density"}
+    for name, test in plan.tests.items():
+        first, *others = tables["tests"][name]
+        assert [found["name"] for found in (first, *others)] == list(plan.systems)
+        assert all("p_bootstrap" in found["rougeL"] for found in others)
+        assert all(one_of.get(kind, "cosine") in first for kind in test.analyses)
+        page = (folder / "reports" / f"{path.stem}-{name}.html").read_text()
+        assert all(system in page for system in plan.systems)

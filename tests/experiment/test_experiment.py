@@ -1,0 +1,187 @@
+"""`cbsum experiment`: its figures, its jobs, and what it does again."""
+
+import json
+import shutil
+import statistics
+from pathlib import Path
+
+import pytest
+
+from commands import TINY, cbsum, load
+from fairseq_cbsum.experiment.texts import write_texts
+
+PLAN = """
+title = "<b>50% & more</b>"
+data = "$data"
+seeds = [1, 2]
+train = "--recipe small TINY --updates 25 0 0 --no-coverage --no-rl --lr 3e-2 --batch-size 8"
+decode = "--beam 1 --max-len-b $longest"
+
+[variables]
+data = "data"
+longest = "9"
+
+[tests.test]
+analyses = ["memory", "repetition"]
+
+[systems]
+pg.train = "--gamma 0 --save-interval-updates 25"
+"pg + fixed" = { train = "--gamma 0 --updates 1 0 0", fixed_encoder = "pg", seeds = [2] }
+lead.lead = 1
+""".replace("TINY", TINY)
+FIXTURE = Path(__file__).parents[1] / "fixtures/experiment-1"
+
+
+@pytest.fixture(scope="module")
+def finished(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experiment")
+    (folder / "plan.toml").write_text(PLAN)
+    shutil.copytree(data, folder / "data")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert "job 4 takes the encoder of job 3" in cbsum("experiment plan.toml --job 4").refusal()
+        cbsum("experiment plan.toml --job 2").succeeded()
+        partial = cbsum("experiment plan.toml --tables").succeeded()
+        return folder, partial, cbsum("experiment plan.toml").succeeded()
+
+
+@pytest.fixture
+def moved(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(finished[0], tmp_path / "moved", symlinks=True))
+
+
+def states(flags=""):
+    lines = cbsum(f"experiment plan.toml --list {flags}").succeeded().out.splitlines()
+    return [line.split("\t")[1] for line in lines]
+
+
+def tables(folder="runs/results/plan"):
+    return json.loads(Path(folder, "tables.json").read_text())
+
+
+def test_one_job_runs_alone_and_the_tables_say_what_is_missing(finished):
+    _, partial, whole = finished
+    assert "These jobs have not finished: 1, 3, 4." in partial.out
+    assert "[job 2] is finished: pg (seed 1)" in whole.err
+    assert "--seed 1 --save-dir" not in whole.err
+    assert "not finished" not in whole.out
+
+
+def test_the_figures_are_those_of_the_commands(moved):
+    pg, fixed, lead = tables()["tests"]["test"]
+    assert [found["seeds"] for found in (pg, fixed, lead)] == [[1, 2], [2], []]
+    (texts,), (first,) = Path("runs/texts").iterdir(), Path("runs/summaries/lead").iterdir()
+    seeds = ",".join(map(str, sorted(Path("runs/summaries/pg").glob("*/*.txt"))))
+    compared = json.loads(cbsum(f"compare {texts} pg={seeds} lead={first} --json").out)["systems"]
+    for found, expected in zip((pg, lead), compared, strict=True):
+        for name, value in expected["rougeL"].items():
+            if name != "interval":
+                assert found["rougeL"][name] == pytest.approx(value, abs=0.01), name
+    assert pg["rougeL"]["sd"] > 0
+    assert "cosine" not in lead
+    models = sorted(Path("runs/models").glob("*/xe/checkpoint_best.pt"))
+    losses = [x["extra_state"]["val_loss"] for x in map(load, models)]
+    found = [x for system in tables()["training"] for x in system["validation_loss"]["runs"]]
+    assert sorted(found) == sorted(losses)
+    assert pg["cosine"]["sd"] == pytest.approx(statistics.stdev(pg["cosine"]["runs"]), abs=1e-4)
+    assert fixed["cosine"]["runs"] == pg["cosine"]["runs"][1:]
+
+
+def test_the_title_stays_text(moved):
+    assert Path("runs/results/plan/tables.md").read_text().startswith(r"# \<b\>50% \& more")
+    assert "<b>50%" not in Path("runs/reports/plan-test.html").read_text()
+
+
+def test_the_results_alone_give_the_same_tables_and_hold_no_text(moved):
+    before = tables()
+    shutil.move("runs/results/plan", "kept")
+    shutil.rmtree("runs")
+    assert "cbsum train" not in cbsum("experiment plan.toml --results kept").succeeded().err
+    assert tables("kept") == before
+    record = Path("kept/pg/seed-1/on-test.json").read_text()
+    assert "fairseq-generate data --user-dir fairseq_cbsum " in record
+    assert " the " not in record
+
+
+def test_other_decoding_flags_decode_again_with_the_same_models(moved):
+    before = tables()["tests"]["test"][0]["rougeL"]
+    models = {path: path.stat().st_mtime_ns for path in Path("runs/models").rglob("*/*/*.pt")}
+    assert states("--set longest=2") == ["finished", "to do", "to do", "to do"]
+    cbsum("experiment plan.toml --set longest=2 --job 2").succeeded()
+    cbsum("experiment plan.toml --set longest=2 --tables").succeeded()
+    assert tables()["tests"]["test"][0]["rougeL"]["score"] != before["runs"][0]
+    assert models == {path: path.stat().st_mtime_ns for path in models}
+
+
+def test_only_what_changes_a_result_makes_a_job_unfinished(moved):
+    assert set(states("--train-args='--num-workers 1'")) == {"finished"}
+    assert states("--train-args='--dropout 0.2'") == ["finished", "to do", "to do", "to do"]
+    for split, first in ("train", "finished"), ("test", "to do"):
+        (ids,) = Path("data").glob(f"{split}.*.summary.bin")
+        ids.write_bytes(ids.read_bytes()[4:] + ids.read_bytes()[:4])
+        assert states() == [first, "to do", "to do", "to do"]
+
+
+def test_a_plan_saved_on_windows_is_the_same_plan(moved):
+    Path("plan.toml").write_bytes(PLAN.replace("\n", "\r\n").encode("utf-16"))
+    assert set(states()) == {"finished"}
+
+
+def test_a_damaged_or_later_record_is_named(moved):
+    record = Path("runs/results/plan/lead/on-test.json")
+    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 2'))
+    assert "needs a newer" in cbsum("experiment plan.toml").refusal()
+    record.write_text("{")
+    assert f"{record}, line 1" in cbsum("experiment plan.toml").refusal()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("seeds = [1, 2]", "seeds = [1, 2", "not valid TOML: Unclosed array (at line 5"),
+        ("title", "titel", "titel has no meaning here; did you mean title?"),
+        ("seeds = [1, 2]", "seeds = [2, 2]", "seeds must be different whole numbers"),
+        ("seeds = [1, 2]", "seeds = 2", "seeds must be a list"),
+        ("seeds = [1, 2]", "seeds = [1]", "fixed_encoder pg is not trained with seed 2"),
+        ("seeds = [1, 2]", "format_version = 2", "needs a newer"),
+        ('data = "data"', 'data = "absent"', "data is absent, which does not exist"),
+        ("$longest", "$length", "decode uses $length"),
+        ("--beam 1", "--bean 1", "tests.test: fairseq-generate has no flag --bean"),
+        ("--beam 1", "--beam 0", "tests.test: --beam must be at least 1"),
+        ("--beam 1", "--beam one", "tests.test: argument --beam: invalid int"),
+        ("--gamma 0 --updates", "--gamma 7 --updates", "systems.pg + fixed: --gamma must be"),
+        ("--recipe small", "--recipe small --seed 4", "train cannot have --seed"),
+        ("--recipe small", "", "systems.pg.train needs --recipe"),
+        ("lead.lead = 1", 'pg.stage = "rl"', "systems.pg.stage must be one of xe,"),
+        ("lead.lead = 1", '"../x".lead = 1', "'../x' cannot be used"),
+        ("lead.lead = 1", 'x = { lead = 1, baseline = "y" }', "must name a system above"),
+        ("lead.lead = 1", 'x.files.tst = "plan.toml"', "x.files.tst has no meaning here"),
+        ('"repetition"]', '"saliency"]', "tests.test.saliency needs both"),
+        ("[tests.test]", '[tests.test]\nsplit = "dev"', 'has no split "dev"'),
+        ("[tests.test]", '[tests.test]\nscore = "--metrics bleu"', "'bleu' is not one of"),
+        ("[tests.test]", '[tests.test]\nreferences = "plan.toml"', "has 12 summaries and"),
+    ],
+)
+def test_a_wrong_plan_is_refused_before_any_work(data, tmp_path, monkeypatch, old, new, words):
+    monkeypatch.chdir(tmp_path)
+    Path("data").symlink_to(data)
+    Path("plan.toml").write_text(PLAN.replace(old, new))
+    assert words in cbsum("experiment plan.toml").refusal()
+    assert not Path("runs").exists()
+
+
+def test_the_texts_of_a_subword_folder_are_those_of_a_word_folder(corpus, data, tmp_path):
+    splits = f"--train {corpus}/train.jsonl --test {corpus}/test.jsonl"
+    cbsum(f"preprocess {splits} --bpe 60 --destdir {tmp_path}/bpe").succeeded()
+    write_texts(str(data), "test", tmp_path / "words")
+    write_texts(f"{tmp_path}/bpe", "test", tmp_path / "joined")
+    assert (tmp_path / "words").read_text() == (tmp_path / "joined").read_text()
+    assert len((tmp_path / "words").read_text().splitlines()) == 12
+
+
+def test_the_plan_and_the_results_of_format_1_still_give_their_tables(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "old"))
+    shutil.copytree(FIXTURE.parent / "format-1/data", "data")
+    expected = tables("results")
+    assert "[job 2] is finished" in cbsum("experiment plan.toml --results results").succeeded().err
+    assert all(tables("results")[part] == expected[part] for part in ("training", "tests"))
