@@ -17,6 +17,7 @@ from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.decoding import SearchSettings
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
 from fairseq_cbsum.text.detokenizer import Detokenizer
+from fairseq_cbsum.text.sentences import FULL_STOPS
 from fairseq_cbsum.text.subwords import Subwords
 from fairseq_cbsum.text.tokenizer import Token, Tokenizer
 
@@ -78,7 +79,7 @@ class Engine:
                     ids = self._search([some[i] for i in batch], replace(settings, min_len=least))
                     found.update(zip(batch, ids, strict=True))
             for index, article in enumerate(some):
-                yield self._write(article, found.get(index, []))
+                yield self._write(article, found.get(index, []), settings.max_len_b)
 
     def _search_settings(self, options: Options) -> SearchSettings:
         options.check()
@@ -121,7 +122,7 @@ class Engine:
         found = search.beam_search([self._model], search.encode([self._model], source), settings)
         return [hypotheses[0].words[:-1].tolist() for hypotheses in found]
 
-    def _write(self, article: _Article, ids: list[int]) -> Summary:
+    def _write(self, article: _Article, ids: list[int], max_len: int) -> Summary:
         size = len(self._symbols)
         words = self._subwords.join(
             self._symbols[index] if index < size else article.new_words[index - size]
@@ -132,6 +133,8 @@ class Engine:
             words = [word for word in words if word != CONTROL_SYMBOLS[UNK]]
         detokenizer = Detokenizer(self.description.text, article.tokens, self._common)
         sentences = detokenizer.sentences(words) if words else []
+        if len(ids) == max_len and sentences[1:] and words[-1] not in FULL_STOPS:
+            sentences.pop()
         unknown = sum(index >= size for index in article.ids)
         return Summary(
             detokenizer.join(sentences), sentences, article.is_cut, len(article.ids), unknown

@@ -56,7 +56,7 @@ def accept_checkpoints_without_criterion() -> None:
 
 def suit_plain_fairseq(flags: dict[str, Any]) -> None:
     """Change a model's ``flags``, though no result, for a checkpoint that is read without us."""
-    # Of the flags that do what `_avoid_fused_encoder` does, only this one leaves the model as it is.
+    # Of the flags that do what `_avoid_fused_encoder` does, only this leaves the model as it is.
     if flags.get("activation_fn") == "relu" and flags.get("encoder_normalize_before") is False:
         flags["checkpoint_activations"] = True
     # BART's class loads only with its flags in a namespace, which the safe loader refuses. What

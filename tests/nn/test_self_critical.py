@@ -120,20 +120,20 @@ def test_a_temperature_and_top_k_sharpen_the_first_words_distribution(top_k):
 
 
 def test_the_other_samples_as_the_baseline_leave_the_mean_gradient_exact():
-    model, count = small_model(), len(SUMMARIES)
+    model = small_model()
     best, expected = greedy(model), exact_gradient(model, by_greedy_length=True)
-    p = probabilities(model).detach()
-    texts = [*SUMMARIES, best]
+    texts, p = [*SUMMARIES, best], probabilities(model).detach().float()
     words = torch.tensor([[*text, 4, 9][:LIMIT] for text in texts])
     lengths = torch.tensor([len(text) for text in texts])
     rewards = torch.tensor([reward_of(text) for text in texts])
-    # Every pair of samples, then the greedy summary. The loss is linear in the rewards.
-    rows = torch.cartesian_prod(torch.arange(count), torch.arange(count), torch.tensor([count]))
-    weighted = (p[rows[:, 0]] * p[rows[:, 1]])[:, None] * rewards[rows]
+    # Each unordered pair of samples, then the greedy summary. Two equal samples give no gradient,
+    # and the loss is linear in the rewards, so these can carry the pair's probability.
+    pairs = torch.combinations(torch.arange(len(SUMMARIES)))
+    rows = torch.nn.functional.pad(pairs, (0, 1), value=len(SUMMARIES))
+    weighted = 2 * p[pairs].prod(dim=1, keepdim=True) * rewards[rows]
     articles = model.encode(padded([ARTICLE] * len(rows)))
     estimator = Estimator(2, by_greedy_length=True, against_samples=True)
-    rollouts = Rollouts(words[rows], lengths[rows])
-    policy_loss(model, articles, rollouts, weighted.float(), estimator).backward()
+    policy_loss(model, articles, Rollouts(words[rows], lengths[rows]), weighted, estimator).backward()
     for (name, weight), wanted in zip(model.named_parameters(), expected, strict=True):
         assert_equal_enough(weight.grad, wanted, name)
 

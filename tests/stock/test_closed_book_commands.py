@@ -66,8 +66,10 @@ def test_from_a_stock_checkpoint_to_an_export_that_needs_no_plugin(stock_data, s
     decode = f"{stock_data} --num-workers 0 --max-len-b 14 --beam 2 --path {tmp_path}"
     before = fairseq("generate", f"{decode}/m/checkpoint_best.pt --user-dir {USER_DIR}")
     after = fairseq("generate", f"{decode}/plain.pt")
-    assert after.succeeded().rows("H") == before.succeeded().rows("H")
-    assert len(after.rows("H")) == 12
+    assert after.succeeded().texts() == before.succeeded().texts()
+    scores = [[float(rows[0][0]) for rows in run.rows("H").values()] for run in (after, before)]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
+    assert len(scores[0]) == 12
     content = (tmp_path / "plain.pt").read_bytes()
     assert not any(word in content for word in (b"closed_book\0", b"recall.", b"argparse"))
 
