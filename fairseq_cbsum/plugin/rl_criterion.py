@@ -85,12 +85,17 @@ class CbsumReinforcement(CbsumCrossEntropy):
         if model.training and not self.share:
             return super().forward(model, sample)
 
+        # Validation goes by the greedy summary, and more samples would only make it slow.
+        estimator = self.estimator
+        if not model.training:
+            estimator = estimator._replace(samples=1, against_samples=False)
+
         def objective(summarizer: ClosedBookSummarizer) -> tuple[Losses, SelfCritical]:
             # The one pass of the encoder also serves the greedy summary, which has no dropout.
             with without_dropout(summarizer):
                 articles = summarizer.encode(sample["net_input"]["src_tokens"])
             reward = partial(self.rewards, sample)
-            rl = self_critical(summarizer, articles, reward, self.estimator, self.task.cuts.target)
+            rl = self_critical(summarizer, articles, reward, estimator, self.task.cuts.target)
             return cross_entropy(summarizer, articles, sample["cut_target"], self.settings), rl
 
         xe, rl = model(objective)

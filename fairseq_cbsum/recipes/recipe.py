@@ -72,8 +72,9 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         updates=Updates(xe=total - total // 4, coverage=total // 4, rl=total // 5),
         model=f"{model} --clip-norm 2",
         optimizer="--optimizer adam --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50",
-        rl="--optimizer adam --lr 3e-4 --lr-scheduler polynomial_decay --warmup-updates 20 "
-        "--rl-lambda 0.9984 --rl-length greedy",
+        rl="--optimizer adam --lr 5e-4 --lr-scheduler polynomial_decay --warmup-updates 20 "
+        "--rl-lambda 0.9984 --rl-length greedy --rl-samples 4 --rl-baseline samples "
+        "--rl-top-k 8 --rl-temperature 0.35",
         decoding=f"--beam 4 --min-len {lengths.least} --max-len-b {lengths.most} "
         "--no-repeat-ngram-size 3 --unkpen inf",
         notes=tuple(notes),

@@ -133,7 +133,9 @@ def test_the_other_samples_as_the_baseline_leave_the_mean_gradient_exact():
     weighted = 2 * p[pairs].prod(dim=1, keepdim=True) * rewards[rows]
     articles = model.encode(padded([ARTICLE] * len(rows)))
     estimator = Estimator(2, by_greedy_length=True, against_samples=True)
-    policy_loss(model, articles, Rollouts(words[rows], lengths[rows]), weighted, estimator).backward()
+    policy_loss(
+        model, articles, Rollouts(words[rows], lengths[rows]), weighted, estimator
+    ).backward()
     for (name, weight), wanted in zip(model.named_parameters(), expected, strict=True):
         assert_equal_enough(weight.grad, wanted, name)
 
