@@ -21,7 +21,8 @@ CONVERGED, REINFORCED = "base/coverage/checkpoint_last.pt", "base/rl/checkpoint_
 GO_ON = (
     f"fairseq-train cnndm {PLUGIN} --arch cbsum_small --max-target-positions 105 --coverage "
     f"--finetune-from-model {CONVERGED} --optimizer adam --clip-norm 2 --batch-size 32 "
-    "--lr-scheduler polynomial_decay --no-epoch-checkpoints --log-format json --num-workers 0"
+    "--coverage-weight 0.33 --lr-scheduler polynomial_decay "
+    "--no-epoch-checkpoints --log-format json --num-workers 0"
 )
 # As many as take at least the time of the RL stage.
 MORE_UPDATES = 3500
@@ -65,10 +66,9 @@ def reinforced() -> Figures:
 
 
 def more_cross_entropy() -> Figures:
-    """With the default coverage weight, which is the harder one to beat without trigram blocking."""
     cross_entropy()
     updates = f"--warmup-updates 50 --total-num-update {MORE_UPDATES} --max-update {MORE_UPDATES}"
-    flags = f"--criterion cbsum_xe --coverage-weight 1 --lr 1e-3 {updates} --seed 2 --save-dir more"
+    flags = f"--criterion cbsum_xe --lr 1e-3 {updates} --seed 2 --save-dir more"
     return {
         "training": run("more", f"{GO_ON} {flags}")
         | {"validation_losses": validation_losses("more")},
