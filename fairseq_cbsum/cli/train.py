@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fairseq import utils
 
+from fairseq_cbsum.cli.scoring_options import whole_number
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.check import check_stages
@@ -29,10 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-coverage", action="store_true", help="skip the coverage stage")
     parser.add_argument("--no-rl", action="store_true", help="skip reinforcement learning")
     parser.add_argument(
-        "--updates", nargs=3, type=int, metavar=("XE", "COVERAGE", "RL"), help="of each stage"
+        "--updates",
+        nargs=3,
+        type=whole_number(0),
+        metavar=("XE", "COVERAGE", "RL"),
+        help="of each stage",
     )
-    parser.add_argument("--batch-size", type=int, metavar="N", help="summed over all processes")
-    parser.add_argument("--processes", type=int, metavar="N", help="default: one for each GPU")
+    parser.add_argument(
+        "--batch-size", type=whole_number(1), metavar="N", help="summed over all processes"
+    )
+    parser.add_argument(
+        "--processes", type=whole_number(1), metavar="N", help="default: one for each GPU"
+    )
     parser.add_argument(
         "--rl-args",
         default="",
@@ -43,15 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    counts = {"--batch-size": args.batch_size, "--processes": args.processes}
-    if args.updates:
-        is_used = (True, not args.no_coverage, not args.no_rl)
-        counts["--updates"] = min(
-            n + (not used) for n, used in zip(args.updates, is_used, strict=True)
-        )
-    for name, count in counts.items():
-        if count is not None and count < 1:
-            raise CbsumError(f"{name} must be at least 1")
+    is_used = (True, not args.no_coverage, not args.no_rl)
+    if args.updates and any(used and not n for n, used in zip(args.updates, is_used, strict=True)):
+        raise CbsumError("--updates must be at least 1 for each stage that runs")
     given = parse_flags(args.other_flags)
     if args.no_closed_book and given.setdefault("--gamma", ["0"]) != ["0"]:
         raise CbsumError("give --no-closed-book or --gamma, not both")
