@@ -9,11 +9,9 @@ other steps can run side by side.
 
 import argparse
 import json
-import os
-from pathlib import Path
 
-from record import provenance, write_result
-from steps import Figures, output, run, validation_losses
+from record import write_result
+from steps import Figures, output, run, start, validation_losses
 
 PLUGIN = "--user-dir {plugin} --task cbsum"
 RECIPE = "cbsum train cnndm --recipe small --updates 3600 1200 {} --coverage-weight 0.33"
@@ -55,14 +53,15 @@ def converged() -> Figures:
     return {"training": cross_entropy(), "decoding": decode("converged", CONVERGED)}
 
 
-def reinforced() -> Figures:
+def reinforce() -> Figures:
     cross_entropy()
     flags = "--rl-args='--save-interval-updates 400' --save-dir base"
-    return {
-        "training": run("reinforced", f"{RECIPE.format(800)} {flags}")
-        | {"validation_rewards": validation_losses("base/rl/train", "greedy_reward")},
-        "decoding": decode("reinforced", REINFORCED),
-    }
+    done = run("reinforced", f"{RECIPE.format(800)} {flags}")
+    return done | {"validation_rewards": validation_losses("base/rl/train", "greedy_reward")}
+
+
+def reinforced() -> Figures:
+    return {"training": reinforce(), "decoding": decode("reinforced", REINFORCED)}
 
 
 def more_cross_entropy() -> Figures:
@@ -95,12 +94,8 @@ STEPS = {step.__name__: step for step in (converged, reinforced, more_cross_entr
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("--only", choices=STEPS, help="run this step, and write no result file")
-    args = parser.parse_args()
-    results = provenance() | {"command": "python benchmarks/real_news.py WORK"}
-    args.work.mkdir(parents=True, exist_ok=True)
-    os.chdir(args.work)
+    args, results = start(parser)
     prepare()
     results |= {name: step() for name, step in STEPS.items() if args.only in (None, name)}
     print(json.dumps(results, indent=2))

@@ -1,5 +1,6 @@
 """The commands of a long measurement, each run once, on one thread, in the current folder."""
 
+import argparse
 import json
 import os
 import re
@@ -14,6 +15,16 @@ from record import ROOT, SHARED, provenance
 CORPUS = SHARED / "data/cnndm"
 
 Figures = dict[str, Any]
+
+
+def start(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, Figures]:
+    """Enter the folder WORK. Returns the script's arguments, and the head of its result file."""
+    parser.add_argument("work", type=Path, metavar="WORK")
+    args = parser.parse_args()
+    head = provenance() | {"command": f"python benchmarks/{parser.prog} WORK"}
+    args.work.mkdir(parents=True, exist_ok=True)
+    os.chdir(args.work)
+    return args, head
 
 
 def run(name: str, command: str) -> Figures:

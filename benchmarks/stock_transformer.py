@@ -10,12 +10,10 @@ import argparse
 import json
 import lzma
 import math
-import os
 import statistics
-from pathlib import Path
 
-from record import provenance, write_result
-from steps import CORPUS, Figures, output, run, validation_losses
+from record import write_result
+from steps import CORPUS, Figures, output, run, start, validation_losses
 
 OPENING, UPDATES, SEEDS = 60, 2000, (1, 2, 3)
 SIZES = {"layers": 2, "embed-dim": 64, "ffn-embed-dim": 128, "attention-heads": 2}
@@ -85,12 +83,7 @@ def measure() -> Figures:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("work", type=Path, metavar="WORK")
-    work = parser.parse_args().work
-    results = provenance() | {"command": "python benchmarks/stock_transformer.py WORK"}
-    work.mkdir(parents=True, exist_ok=True)
-    os.chdir(work)
+    _, results = start(argparse.ArgumentParser(description=__doc__.partition("\n")[0]))
     results |= measure()
     print(json.dumps(results["over_seeds"], indent=2))
     write_result("stock_transformer", results)

@@ -38,7 +38,7 @@ class SystemResult(NamedTuple):
 def gather(layout: Layout, test: TestSet | None) -> list[SystemResult]:
     """The systems that have results on ``test``, or of their training, with the finished seeds."""
     systems = layout.plan.systems.values()
-    found = {x.name: records for x in systems if (records := _records(layout, x, test))}
+    found = {x.name: some for x in systems if (some := _records(layout, x, test))}
     results = []
     for name, by_seed in found.items():
         records, baseline = list(by_seed.values()), layout.plan.systems[name].baseline

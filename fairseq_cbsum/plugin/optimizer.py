@@ -56,6 +56,11 @@ class CbsumAdagrad(FairseqOptimizer):
         scale, self._scale = self._scale, 1.0
         return scale_and_clip(self.params, scale, max_norm)
 
+    def step(self, *arguments: Any, **options: Any) -> Any:
+        if self._scale != 1:
+            self.clip_grad_norm(0)
+        return super().step(*arguments, **options)
+
     def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: Any = None) -> None:
         # Whether the step is fused depends on this run's device, not on the checkpoint's.
         for group in state_dict["param_groups"]:
