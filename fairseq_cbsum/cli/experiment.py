@@ -8,14 +8,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fairseq_cbsum.analysis.corpus import Fields
 from fairseq_cbsum.cli import main
 from fairseq_cbsum.cli.experiment_tables import write_tables
 from fairseq_cbsum.cli.scoring_options import scoring_settings, whole_number
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.experiment.check import check_test_files
 from fairseq_cbsum.experiment.jobs import Job, Layout
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.runner import Runner
-from fairseq_cbsum.experiment.texts import check_texts
+from fairseq_cbsum.experiment.section import MAX_SEED
 from fairseq_cbsum.recipes.check import check_decoding
 from fairseq_cbsum.recipes.flags import flag_words, parse_flags
 
@@ -26,7 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="DIR", default="runs", help="for all files (default: runs)")
     add("--results", metavar="DIR", help="for figures and tables (default: OUTPUT/results/PLAN)")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="a variable of the plan")
-    add("--seeds", metavar="N", nargs="+", type=whole_number(0), help="in place of the plan's")
+    add(
+        "--seeds",
+        metavar="N",
+        nargs="+",
+        type=whole_number(0, MAX_SEED),
+        help="in place of the plan's",
+    )
     add(
         "--train-args",
         metavar="FLAGS",
@@ -58,7 +66,12 @@ def run(args: argparse.Namespace) -> None:
     if args.list or args.job:
         return
     waiting = ", ".join(str(job.number) for job in jobs if runner.missing(job))
-    print(write_tables(layout, [f"These jobs have not finished: {waiting}."] * bool(waiting)))
+    changes = [word for setting in args.set for word in ("--set", setting)]
+    changes += ["--seeds", *map(str, args.seeds)] if args.seeds else []
+    changes += [f"--train-args={args.train_args}"] if args.train_args else []
+    notes = [f"The plan was changed by {shlex.join(changes)}."] if changes else []
+    notes += [f"These jobs have not finished: {waiting}."] if waiting else []
+    print(write_tables(layout, notes))
     print(f"[done] tables.md, .tex and .json are in {layout.results}", file=sys.stderr)
     for test in plan.tests.values():
         if page := runner.report(test):
@@ -82,10 +95,12 @@ def _check(plan: Plan, runner: Runner, jobs: Sequence[Job]) -> None:
     """Refuse a wrong flag now, and not after the days that the jobs before it may take."""
     for name, test in plan.tests.items():
         with _quietly(f"{plan.path}: tests.{name}"):
-            check_texts(test.data, test.split, test.references)
             check_decoding(test.data, test.decode)
-            scoring_settings(main.parse(["score", "-", "-", *flag_words(test.score)]))
-            main.parse(["analyze", "saliency", "-", *flag_words(test.saliency)])
+            scoring = main.parse(["score", "-", "-", *flag_words(test.score)])
+            scoring_settings(scoring)
+            main.parse(["analyze", "saliency", "-", *test.saliency_words])
+            fields = (scoring.reference_field, scoring.hypothesis_field, scoring.reference_lists)
+            check_test_files(plan, test, Fields(None, *fields))
     for name, first in {job.runs[0].system.name: job.runs[0] for job in jobs}.items():
         if first.system.train:
             with _quietly(f"{plan.path}: systems.{name}"):
@@ -109,6 +124,7 @@ def _quietly(place: str) -> Iterator[None]:
 def _cbsum(words: Sequence[str]) -> str:
     """In this process, which saves importing torch for each."""
     args, output = main.parse(words), io.StringIO()
+    args.next_steps = False
     with contextlib.redirect_stdout(output):
         args.run(args)
     return output.getvalue()

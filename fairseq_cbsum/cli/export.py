@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         source = find_checkpoint(source)
         state = load_safely(str(source))
     if is_stock(state) and not is_ours(state):
-        size = _export_stock(state, source, destination, args.overwrite)
+        size = _export_stock(state, source, args.destination, args.overwrite)
     else:
         check_destination(destination, "cbsum export", exported.FILES, args.overwrite)
         trained = Trained.load(args.checkpoint)
@@ -46,9 +46,10 @@ def run(args: argparse.Namespace) -> None:
     print(f"wrote {destination} ({size / 1e6:.1f} MB) from {source}", file=sys.stderr)
 
 
-def _export_stock(state: Any, source: Path, destination: Path, overwrite: bool) -> int:
-    check_output_path(str(destination), inputs=[str(source)])
-    if destination.exists() and not destination.is_file():
+def _export_stock(state: Any, source: Path, name: str, overwrite: bool) -> int:
+    destination = Path(name)
+    check_output_path(name, inputs=[str(source)])
+    if name.endswith("/") or (destination.exists() and not destination.is_file()):
         raise CbsumError(f"{destination} is no file; name one, such as {destination / 'model.pt'}")
     if destination.exists() and not overwrite:
         raise CbsumError(f"{destination} exists; give --overwrite to replace it")

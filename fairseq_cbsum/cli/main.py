@@ -17,7 +17,7 @@ COMMANDS = {
     "preprocess": "make a data folder for fairseq-train from articles and summaries",
     "train": "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
     "summarize": "summarize your own articles with a trained model",
-    "export": "write a checkpoint's model as a small, self-contained folder",
+    "export": "write a checkpoint's model without what only training needs",
     "score": "score summaries against references with ROUGE and METEOR",
     "compare": "test whether systems differ from a baseline by more than chance",
     "baseline": "make summaries without a model, such as the first sentences",

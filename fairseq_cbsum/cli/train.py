@@ -12,7 +12,7 @@ from fairseq_cbsum.cli.scoring_options import whole_number
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.check import check_stages
-from fairseq_cbsum.recipes.flags import parse_flags, take_number
+from fairseq_cbsum.recipes.flags import first_value, parse_flags, take_number
 from fairseq_cbsum.recipes.launch import Processes
 from fairseq_cbsum.recipes.recipe import RECIPES, Updates
 from fairseq_cbsum.recipes.run import FINAL, USER_DIR, Training
@@ -22,7 +22,7 @@ from fairseq_cbsum.recipes.stages import plan_stages
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
     parser.epilog = "Other flags, such as --seed or --gamma, are passed on to fairseq-train."
-    parser.set_defaults(other_flags=[])
+    parser.set_defaults(other_flags=[], next_steps=True)
     parser.add_argument("data", metavar="DATA", help="a data folder; give it before other flags")
     parser.add_argument("--recipe", required=True, choices=RECIPES)
     parser.add_argument("--save-dir", required=True, metavar="DIR", help="gets a folder a stage")
@@ -62,10 +62,10 @@ def run(args: argparse.Namespace) -> None:
         rl_given = parse_flags(shlex.split(args.rl_args))
     except ValueError as error:
         raise CbsumError(f"--rl-args: {error}") from None
-    sides = (given.get(f"--{s}-lang", given.get(f"-{s[0]}", [""]))[0] for s in ("source", "target"))
-    folder = DataFolder(utils.split_paths(args.data)[0], *(side or None for side in sides))
+    sides = (first_value(given, f"--{side}-lang", f"-{side[0]}") for side in ("source", "target"))
+    folder = DataFolder(utils.split_paths(args.data)[0], *sides)
     for split in ("train", "valid"):
-        folder.require_split(given.get(f"--{split}-subset", [split])[0].partition(",")[0])
+        folder.require_split((first_value(given, f"--{split}-subset") or split).partition(",")[0])
 
     recipe = RECIPES[args.recipe](folder, args.batch_size)
     if args.updates:
@@ -84,6 +84,8 @@ def run(args: argparse.Namespace) -> None:
         training.print_commands()
         return
     training.run()
+    if not args.next_steps:
+        return
     model = str(training.save_dir / FINAL)
     summarize = shlex.join(["cbsum", "summarize", "--model", model, "FILE"])
     print(f"[done] to summarize your own text:\n{summarize}", file=sys.stderr)

@@ -8,11 +8,13 @@ from fairseq_cbsum.errors import CbsumError
 
 
 def fingerprint(paths: Iterable[Path]) -> str:
-    """Of the files, and of all files under the folders, in this order."""
+    """Of the files' content, and of the names and content of all files under the folders."""
     digest = hashlib.sha256()
     for path in paths:
         try:
             for name in filter(Path.is_file, sorted(path.rglob("*"))) if path.is_dir() else [path]:
+                if name != path:
+                    digest.update(b"%a %d " % (str(name.relative_to(path)), name.stat().st_size))
                 with open(name, "rb") as file:
                     while block := file.read(1 << 20):
                         digest.update(block)

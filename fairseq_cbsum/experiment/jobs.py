@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from fairseq_cbsum.data.fingerprint import fingerprint, training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.experiment.plan import Plan, System, TestSet
+from fairseq_cbsum.experiment.plan import FILE_FLAGS, Plan, System, TestSet
+from fairseq_cbsum.recipes.flags import Flags
 from fairseq_cbsum.recipes.progress import FREE_FLAGS
 from fairseq_cbsum.recipes.stages import HANDS_ON
 
@@ -49,7 +50,10 @@ class Job:
 
 
 class Layout:
-    """Models and summaries go under ``work``. What the tables need goes under ``results``."""
+    """Models and summaries go under ``work``. What the tables need goes under ``results``.
+
+    Names hold a key of the settings and data, so a run never replaces the files of another.
+    """
 
     def __init__(self, plan: Plan, work: Path, results: Path) -> None:
         self.plan, self.work, self.results = plan, work, results
@@ -72,7 +76,6 @@ class Layout:
         return Run(self.plan.systems[name], run.seed) if name else None
 
     def save_dir(self, run: Run) -> Path:
-        """Other settings get another folder, so no model is ever replaced."""
         return self.work / "models" / f"seed-{run.seed}-{self.training_key(run)[:10]}"
 
     def checkpoint(self, run: Run) -> Path:
@@ -90,12 +93,13 @@ class Layout:
 
     def record(self, run: Run, test: TestSet | None) -> Path:
         """The result on ``test``, or of the training."""
-        return self.results / run.folder / (f"on-{test.name}.json" if test else "training.json")
+        name = f"on-{test.name}" if test else "training"
+        return self.results / run.folder / f"{name}-{self.record_key(run, test)[:10]}.json"
 
     def record_key(self, run: Run, test: TestSet | None) -> str:
         if test is None:
             return self._model_key(run)
-        saliency = {flag: self._fingerprint(*paths) for flag, paths in test.saliency.items()}
+        saliency = self._by_content(test.saliency)
         references = test.references and self._fingerprint(test.references)
         summaries = self._summaries_key(run, test)
         return _key(summaries, references, test.score, test.analyses, saliency)
@@ -103,7 +107,15 @@ class Layout:
     def training_key(self, run: Run) -> str:
         flags = {k: v for k, v in (run.system.train or {}).items() if not k.startswith(_FREE)}
         source = self.encoder_source(run)
-        return _key(self._training_data, flags, run.seed, source and self._model_key(source))
+        return _key(
+            self._training_data,
+            self._by_content(flags),
+            run.seed,
+            source and self._model_key(source),
+        )
+
+    def _by_content(self, flags: Flags) -> Flags:
+        return flags | {x: [self._fingerprint(*flags[x])] for x in FILE_FLAGS if x in flags}
 
     def _model_key(self, run: Run) -> str:
         return _key(self.training_key(run), run.system.stage)

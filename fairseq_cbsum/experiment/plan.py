@@ -5,17 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.section import Section
-from fairseq_cbsum.recipes.flags import Flags
+from fairseq_cbsum.recipes.flags import Flags, flag_words
 
 FORMAT_VERSION = 1
 STAGES = ("xe", "coverage", "rl")
 ANALYSES = ("memory", "saliency", "repetition", "abstraction")
 _SET_BY_THE_EXPERIMENT = {
     "train": ("--seed", "--save-dir", "--dry-run", "--fixed-encoder"),
-    "decode": ("--path", "--gen-subset", "--results-path", "--quiet"),
-    "score": ("--per-example", "--engine"),
+    "decode": ("--path", "--gen-subset", "--results-path", "--quiet", "--task"),
+    "score": ("--per-example", "--engine", "--json"),
 }
+# The flags whose files decide a result by their content.
+FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
+_FIELD_FLAGS = ("--hypothesis-field", "--reference-field", "--reference-lists")
 _SWITCHES = {"coverage": "--no-coverage", "rl": "--no-rl"}
 
 
@@ -29,6 +33,16 @@ class TestSet:
     score: Flags
     analyses: tuple[str, ...]
     saliency: Flags
+
+    @property
+    def field_words(self) -> list[str]:
+        """The flags among ``score`` that every reader of the files needs."""
+        return flag_words({name: x for name, x in self.score.items() if name in _FIELD_FLAGS})
+
+    @property
+    def saliency_words(self) -> list[str]:
+        flags = self.saliency.items()
+        return [x for name, values in flags for v in values or [""] for x in (name, v) if x]
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,8 @@ class Plan:
         train: Flags | None = None,
     ) -> "Plan":
         """``variables``, ``seeds`` and the ``train`` flags take the place of the plan's own."""
+        for flag in (train or {}).keys() & _SET_BY_THE_EXPERIMENT["train"]:
+            raise CbsumError(f"--train-args cannot have {flag}, which the experiment decides")
         with Section.of_file(path, variables or {}, FORMAT_VERSION) as root:
             title, data = root.text("title") or Path(path).stem, root.path("data")
             if not data:
@@ -96,19 +112,19 @@ class Plan:
 
 def _flags(section: Section, name: str) -> Flags:
     flags = section.flags(name)
-    for flag in flags.keys() & _SET_BY_THE_EXPERIMENT[name]:
+    for flag in flags.keys() & _SET_BY_THE_EXPERIMENT.get(name, ()):
         raise section.error(name, f"cannot have {flag}, which the experiment decides")
+    for path in (path for flag in FILE_FLAGS for path in flags.get(flag, ())):
+        if not os.path.exists(path):
+            raise section.error(name, f"names {path}, which does not exist")
     return flags
 
 
 def _test(name: str, section: Section, data: str, shared: Mapping[str, Flags]) -> TestSet:
-    analyses, saliency = section.choices("analyses", ANALYSES), section.flags("saliency")
+    analyses, saliency = section.choices("analyses", ANALYSES), _flags(section, "saliency")
     if ("saliency" in analyses) != bool(saliency):
         rule = 'needs both "saliency" among the analyses, and flags such as "--squad FILE"'
         raise section.error("saliency", rule)
-    for path in (value for values in saliency.values() for value in values):
-        if not os.path.exists(path):
-            raise section.error("saliency", f"names {path}, which does not exist")
     return TestSet(
         name=name,
         data=section.path("data") or data,
@@ -123,7 +139,9 @@ def _test(name: str, section: Section, data: str, shared: Mapping[str, Flags]) -
 
 def _files(section: Section, tests: Mapping[str, TestSet]) -> dict[str, str]:
     files = section.table("files")
-    return {name: path for name in tests if (path := files.path(name))}
+    if found := {name: path for name in tests if (path := files.path(name))}:
+        return found
+    raise section.error("files", f"names none of the test sets ({', '.join(tests)})")
 
 
 def _trained(

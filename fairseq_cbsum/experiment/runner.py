@@ -53,11 +53,11 @@ class Runner:
             print(f"[job {job.number}] is finished: {job.name}", file=sys.stderr)
             return
         print(f"[job {job.number}] {job.name}", file=sys.stderr)
-        if alone and self._untrained_source(job.runs[0]):
-            raise CbsumError(
-                f"job {job.number} takes the encoder of job {job.after}; run that first"
-            )
-        if job.runs[0].system.train:
+        if any(self._lacks_model(run, test) for run, test in missing):
+            if alone and self._untrained_source(job.runs[0]):
+                raise CbsumError(
+                    f"job {job.number} takes the encoder of job {job.after}; run that first"
+                )
             self._train(job.runs[0])
         for run, test in missing:
             commands = [["cbsum", *self.training(run)]] if run.system.train else []
@@ -94,12 +94,20 @@ class Runner:
             self._train(source)
         self._run(self.training(run), [])
 
+    def _is_trained(self, run: Run) -> bool:
+        checkpoint = self._layout.checkpoint(run)
+        return checkpoint.exists() and progress.has_ended(checkpoint.parent)
+
     def _untrained_source(self, run: Run) -> Run | None:
         source = self._layout.encoder_source(run)
+        return source if source and not self._is_trained(source) else None
+
+    def _lacks_model(self, run: Run, test: TestSet | None) -> bool:
+        """Whether the record needs a model that is not there. Summaries may do without theirs."""
+        if not run.system.train or self._is_trained(run):
+            return False
         return (
-            None
-            if source and progress.has_ended(self._layout.checkpoint(source).parent)
-            else source
+            not test or "memory" in test.analyses or not self._layout.summaries(run, test).exists()
         )
 
     def _describe_training(self, run: Run) -> dict[str, Any]:
@@ -128,13 +136,15 @@ class Runner:
         figures |= {x: value for x, value in outputs["score"].items() if x.startswith("meteor")}
         inputs = {
             "memory": run.system.train and [str(self._layout.checkpoint(run)), *files],
-            "saliency": [summaries, "--references", references, *flag_words(test.saliency)],
+            "saliency": [summaries, "--references", references, *test.saliency_words],
             "repetition": [summaries],
             "abstraction": [summaries, "--articles", articles],
         }
         for kind in test.analyses:
             if words := inputs[kind]:
-                outputs[kind] = json.loads(self._run(["analyze", kind, *words, "--json"], commands))
+                outputs[kind] = json.loads(
+                    self._run(["analyze", kind, *words, *test.field_words, "--json"], commands)
+                )
                 (found,) = outputs[kind]["systems"]
                 figures |= {name: x["score"] for name, x in found.items() if isinstance(x, dict)}
         return {"figures": figures, "outputs": outputs, "per_example": per_example}

@@ -19,7 +19,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-MAX_CHARACTERS = 1_000_000
+MAX_CHARACTERS, MAX_SEED = 1_000_000, 2**31 - 1
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
 # A name is also that of a folder, and stands before "=" in commands.
 _NAME = re.compile(r"\w[\w +.-]{0,63}(?<! )")
@@ -73,7 +73,7 @@ class Section:
         """Words are parted as by a shell, before variables are filled in. None is run."""
         text = self._take(key, str) or ""
         try:
-            flags = parse_flags(shlex.split(text))
+            flags = parse_flags(shlex.split(text), repeatable=["--questions"])
         except (ValueError, CbsumError) as error:
             raise self.error(key, f"is not a list of flags: {error}") from None
         return {flag: [self._filled(key, x) for x in values] for flag, values in flags.items()}
@@ -86,7 +86,7 @@ class Section:
 
     def numbers(self, key: str) -> tuple[int, ...]:
         values = self._take(key, list) or []
-        if not all(type(x) is int and 0 <= x < 2**32 and values.count(x) == 1 for x in values):
+        if not all(type(x) is int and 0 <= x <= MAX_SEED and values.count(x) == 1 for x in values):
             raise self.error(key, f"must be different whole numbers from 0, but is {values}")
         return tuple(values)
 

@@ -59,6 +59,8 @@ def unpack_checkpoint(path: Path) -> tuple[Description, dict[str, Tensor]]:
 
 def check_sums(path: Path) -> None:
     """A checkpoint is a zip archive, whose checksums torch writes but never reads."""
+    if not zipfile.is_zipfile(path):
+        return  # torch's older format has none.
     try:
         with zipfile.ZipFile(path) as archive:
             has_sums = any(member.CRC for member in archive.infolist())

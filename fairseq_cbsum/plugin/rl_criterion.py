@@ -55,7 +55,10 @@ def reinforcement_settings(flags: Any) -> ReinforcementSettings:
     if flags.rl_baseline not in ("greedy", "samples"):
         raise CbsumError(f"--rl-baseline must be greedy or samples, but is {flags.rl_baseline}")
     if flags.rl_baseline == "samples" and flags.rl_samples < 2:
-        raise CbsumError("--rl-baseline samples needs --rl-samples 2 or more")
+        raise CbsumError(
+            "--rl-baseline samples, which the small recipe sets, needs --rl-samples 2 or more; "
+            "for one sample, give --rl-baseline greedy"
+        )
     if flags.rl_top_k < 0 or flags.rl_top_k == 1:
         raise CbsumError(f"--rl-top-k must be 0 or at least 2, but is {flags.rl_top_k}")
     if not 0 < flags.rl_temperature < math.inf:

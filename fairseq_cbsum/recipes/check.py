@@ -14,10 +14,11 @@ from fairseq_cbsum.recipes.stages import Stage
 
 def check_stages(data: str, stages: Sequence[Stage]) -> None:
     for stage in stages:
-        words = [data, *flag_words(stage.flags)]
-        flags, unknown = options.parse_args_and_arch(
-            options.get_training_parser(), words, parse_known=True
-        )
+        parser, words = options.get_training_parser(), [data, *flag_words(stage.flags)]
+        try:
+            flags, unknown = options.parse_args_and_arch(parser, words, parse_known=True)
+        except FileNotFoundError as error:
+            raise CbsumError(f"--user-dir {error}: no such folder") from None
         if unknown:
             raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
         loss_settings(flags)

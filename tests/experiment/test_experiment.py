@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from commands import TINY, cbsum, load
+from commands import TINY, cbsum, load, read_records, write_records
+from corpus_files import save
+from fairseq_cbsum.experiment.jobs import Layout, Run
+from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.texts import write_texts
 
 PLAN = """
@@ -98,7 +101,7 @@ def test_the_results_alone_give_the_same_tables_and_hold_no_text(moved):
     shutil.rmtree("runs")
     assert "cbsum train" not in cbsum("experiment plan.toml --results kept").succeeded().err
     assert tables("kept") == before
-    record = Path("kept/pg/seed-1/on-test.json").read_text()
+    record = next(Path("kept/pg/seed-1").glob("on-test-*")).read_text()
     assert "fairseq-generate data --user-dir fairseq_cbsum " in record
     assert " the " not in record
 
@@ -110,7 +113,41 @@ def test_other_decoding_flags_decode_again_with_the_same_models(moved):
     cbsum("experiment plan.toml --set longest=2 --job 2").succeeded()
     cbsum("experiment plan.toml --set longest=2 --tables").succeeded()
     assert tables()["tests"]["test"][0]["rougeL"]["score"] != before["runs"][0]
+    assert tables()["notes"][0] == "The plan was changed by --set longest=2."
     assert models == {path: path.stat().st_mtime_ns for path in models}
+    assert set(states()) == {"finished"}
+
+
+def test_other_scoring_flags_need_no_model_and_the_output_may_move(moved):
+    references = [{"gold": x["summary"]} for x in read_records(next(Path("runs/texts").iterdir()))]
+    write_records("gold", references)
+    before = tables()["tests"]["test"]
+    scoring = 'references = "gold"\nscore = "--reference-field gold"\nanalyses = ["repetition"]'
+    Path("plan.toml").write_text(PLAN.replace('analyses = ["memory", "repetition"]', scoring))
+    shutil.rmtree("runs/models")
+    shutil.move("runs", "other")
+    assert "cbsum train" not in cbsum("experiment plan.toml --output other").succeeded().err
+    after = tables("other/results/plan")["tests"]["test"]
+    assert [x["rougeL"] for x in after] == [x["rougeL"] for x in before]
+
+
+def test_files_that_flags_name_count_by_their_content_and_names(data, tmp_path, monkeypatch):
+    def keys():
+        layout = Layout(plan := Plan.read("plan.toml", {"data": str(data)}), Path(), Path())
+        run = Run(plan.systems["pg"], 1)
+        assert plan.tests["test"].saliency_words == ["--questions", "a", "--questions", "b"]
+        return layout.record_key(run, None), layout.record_key(run, plan.tests["test"])
+
+    monkeypatch.chdir(tmp_path)
+    text = PLAN.replace('"repetition"]', '"saliency"]\nsaliency = "--questions a --questions=b"')
+    text = text.replace("--no-rl", "--no-rl --embed-path vectors")
+    save(tmp_path, {"plan.toml": text, "vectors": "1", "a/1": "xy", "a/2": "z", "b/1": ""})
+    first = keys()
+    save(tmp_path, {"a/1": "x", "a/2": "yz"})
+    second = keys()
+    save(tmp_path, {"vectors": "2"})
+    assert first[0] == second[0] != keys()[0]
+    assert first[1] != second[1]
 
 
 def test_only_what_changes_a_result_makes_a_job_unfinished(moved):
@@ -122,13 +159,17 @@ def test_only_what_changes_a_result_makes_a_job_unfinished(moved):
         assert states() == [first, "to do", "to do", "to do"]
 
 
+def test_train_args_cannot_take_over_the_seed(moved):
+    assert "cannot have --seed" in cbsum("experiment plan.toml --train-args=--seed=4").refusal()
+
+
 def test_a_plan_saved_on_windows_is_the_same_plan(moved):
     Path("plan.toml").write_bytes(PLAN.replace("\n", "\r\n").encode("utf-16"))
     assert set(states()) == {"finished"}
 
 
 def test_a_damaged_or_later_record_is_named(moved):
-    record = Path("runs/results/plan/lead/on-test.json")
+    (record,) = Path("runs/results/plan/lead").iterdir()
     record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 2'))
     assert "needs a newer" in cbsum("experiment plan.toml").refusal()
     record.write_text("{")
@@ -155,7 +196,11 @@ def test_a_damaged_or_later_record_is_named(moved):
         ("lead.lead = 1", 'pg.stage = "rl"', "systems.pg.stage must be one of xe,"),
         ("lead.lead = 1", '"../x".lead = 1', "'../x' cannot be used"),
         ("lead.lead = 1", 'x = { lead = 1, baseline = "y" }', "must name a system above"),
-        ("lead.lead = 1", 'x.files.tst = "plan.toml"', "x.files.tst has no meaning here"),
+        ("lead.lead = 1", 'x.files.tst = "plan.toml"', "x.files names none of the test"),
+        ("lead.lead = 1", 'x.files.test = "plan.toml"', "has 12 summaries and plan.toml has"),
+        ("--recipe small", "--recipe small --embed-path x", "train names x, which does not"),
+        ("--recipe small", "--recipe small --valid-subset", "--valid-subset: expected one"),
+        ("[tests.test]", f'[tests.test]\ndata = "{FIXTURE.parent}/format-1/data"', "--vocab data"),
         ('"repetition"]', '"saliency"]', "tests.test.saliency needs both"),
         ("[tests.test]", '[tests.test]\nsplit = "dev"', 'has no split "dev"'),
         ("[tests.test]", '[tests.test]\nscore = "--metrics bleu"', "'bleu' is not one of"),

@@ -118,7 +118,7 @@ def test_an_export_replaces_nothing_unasked(tmp_path):
         "extra_state": {},
     }
     source, target = tmp_path / "in.pt", tmp_path / "out.pt"
-    torch.save(state, source)
+    torch.save(state, source, _use_new_zipfile_serialization=False)
     target.write_text("mine")
     assert "--overwrite" in cbsum(f"export {source} {target}").refusal()
     assert "also an input" in cbsum(f"export {source} {source} --overwrite").refusal()
