@@ -56,7 +56,7 @@ def converged() -> Figures:
 def reinforce() -> Figures:
     cross_entropy()
     flags = "--rl-args='--save-interval-updates 400' --save-dir base"
-    done = run("reinforced", f"{RECIPE.format(800)} {flags}")
+    done = run("reinforced", f"{RECIPE.format(400)} {flags}")
     return done | {"validation_rewards": validation_losses("base/rl/train", "greedy_reward")}
 
 

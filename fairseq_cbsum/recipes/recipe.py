@@ -73,7 +73,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         model=f"{model} --clip-norm 2",
         optimizer="--optimizer adam --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50",
         rl="--optimizer adam --lr 5e-4 --lr-scheduler polynomial_decay --warmup-updates 20 "
-        "--rl-lambda 0.9984 --rl-length greedy --rl-samples 4 --rl-baseline samples "
+        "--rl-lambda 0.98 --rl-length greedy --rl-samples 4 --rl-baseline samples "
         "--rl-top-k 8 --rl-temperature 0.35",
         decoding=f"--beam 4 --min-len {lengths.least} --max-len-b {lengths.most} "
         "--no-repeat-ngram-size 3 --unkpen inf",
