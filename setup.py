@@ -56,7 +56,7 @@ setup(
     packages=find_packages(include=["fairseq_cbsum", "fairseq_cbsum.*"]),
     py_modules=["_fairseq_cbsum_hook"],
     ext_modules=[KERNELS],
-    package_data={"fairseq_cbsum": ["py.typed", "analysis/web/*"]},
+    package_data={"fairseq_cbsum": ["py.typed", "analysis/web/*", "news_model/*"]},
     install_requires=[
         'fairseq>=0.12.2,<0.13; python_version < "3.12"',
         'fairseq-fixed>=0.12.3.1,<0.13; python_version >= "3.12"',

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs fairseq-cbsum, trains a small summarizer, and prints its summaries and their score.
+# Then it summarizes an article with the model that comes with the package.
 #
 #   examples/quickstart.sh                    on made-up news
 #   examples/quickstart.sh FOLDER [FLAG...]   on FOLDER's train*, valid* and test* JSON Lines files;
@@ -11,7 +12,7 @@ shopt -s nullglob
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 corpus=${1:-}
-case $corpus in -h | --help) sed -n '2,8s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" && exit ;; esac
+case $corpus in -h | --help) sed -n '2,9s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" && exit ;; esac
 
 find_splits() {
   train=("$corpus"/train*.jsonl*) valid=("$corpus"/val*.jsonl* "$corpus"/dev*.jsonl*) test=("$corpus"/test*.jsonl*)
@@ -68,3 +69,10 @@ done
 echo
 if grep -q '^T-' "$run/test.out"; then cbsum score "$run/test.out" "$run/test.out"; fi
 echo "All summaries are in $run/test.out. To use the commands yourself: source $venv/bin/activate"
+
+echo
+echo "For English news there is no need to train. This article is made up:"
+echo
+fold -s -w 100 "$root/examples/article.txt"
+echo
+show cbsum summarize --one-per file "$root/examples/article.txt"

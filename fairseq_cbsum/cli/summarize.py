@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from fairseq_cbsum.cli import reading
 from fairseq_cbsum.cli.scoring_options import warn, whole_number
 from fairseq_cbsum.cli.tables import check_output_path
+from fairseq_cbsum.data.exported import NEWS_MODEL
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, Options
@@ -40,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--model",
         metavar="PATH",
-        help="an exported model, a checkpoint, or a training's --save-dir",
+        help="an exported model, a checkpoint, or a training's --save-dir (default: the small "
+        "model of English news that comes with the package)",
     )
     add("--output", metavar="FILE", help="write here, not to standard output")
     add(
@@ -55,22 +57,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not args.model:
-        raise CbsumError(
-            "no model comes with this package, so give --model: a checkpoint, the --save-dir of "
-            "`cbsum train`, or a folder of `cbsum export`"
-        )
     if None not in (args.min_len, args.max_len) and args.min_len > args.max_len:
         raise CbsumError(f"--min-len {args.min_len} is more than --max-len {args.max_len}")
-    paths = args.files or [STANDARD_INPUT]
+    if args.model == "":
+        raise CbsumError("--model is empty; leave it out for the model that comes with the package")
+    paths, model = args.files or [STANDARD_INPUT], args.model or str(NEWS_MODEL)
     reading.check_inputs(paths)
     if args.output:
         reading.refuse_table(args.output)
-        check_output_path(args.output, inputs=[*paths, args.model])
+        check_output_path(args.output, inputs=[*paths, model])
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
     from fairseq_cbsum.inference.engine import Engine, Summary
 
-    engine = Engine(args.model, args.device)
+    engine = Engine(model, args.device)
+    if not args.model:
+        print(
+            "Using the small model of English news that comes with the package, which mostly "
+            f"copies sentences; see {NEWS_MODEL / 'README.md'}",
+            file=sys.stderr,
+        )
     if STANDARD_INPUT in paths and sys.stdin.isatty():
         print("Type or paste the text, and end it with Ctrl-D.", file=sys.stderr)
     reader = reading.pair_reader(args)

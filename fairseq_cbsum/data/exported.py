@@ -15,6 +15,8 @@ from fairseq_cbsum.text.settings import TextSettings
 FORMAT_VERSION = 1
 MANIFEST, VOCABULARY, WEIGHTS = "model.json", "vocabulary.txt", "model.safetensors"
 FILES = (MANIFEST, VOCABULARY, WEIGHTS, manifest.BPE_CODES)
+# The export that comes with the package. fairseq would import a folder named "models".
+NEWS_MODEL = Path(__file__).parents[1] / "news_model"
 
 
 class Lengths(NamedTuple):

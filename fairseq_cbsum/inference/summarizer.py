@@ -8,6 +8,7 @@ from typing import overload
 
 import torch
 
+from fairseq_cbsum.data.exported import NEWS_MODEL
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.engine import Engine
 from fairseq_cbsum.inference.options import Options
@@ -23,10 +24,11 @@ class Summarizer:
 
     @classmethod
     def from_pretrained(
-        cls, path: str | os.PathLike[str], device: str | torch.device | None = None
+        cls, path: str | os.PathLike[str] = NEWS_MODEL, device: str | torch.device | None = None
     ) -> "Summarizer":
         """Load an exported model, a checkpoint, or the ``--save-dir`` of a finished training.
 
+        Without ``path`` it is the small model of English news that comes with the package.
         ``device`` is such as ``"cpu"`` or ``"cuda:1"``. By default it is a GPU if there is one.
         """
         return cls(Engine(path, device))

@@ -42,6 +42,11 @@ def test_one_output_each_in_order_and_an_empty_article_stays_empty(monkeypatch):
     ]
 
 
+def test_a_summary_that_reaches_the_limit_loses_its_unfinished_sentence():
+    summarize = Summarizer.from_pretrained(FIXED).summarize
+    assert summarize(ARTICLE, min_len=1, max_len=9) == "The Votubax flooded Pitagix on Monday."
+
+
 def test_json_lines_have_ids_and_sentences_and_can_be_scored(corpus, export, tmp_path):
     test, output = corpus / "test.jsonl", tmp_path / "out.jsonl"
     assert cbsum(f"summarize --model {export} {test} --output {output}").succeeded().err == ""
@@ -152,7 +157,7 @@ def test_bad_arguments_are_refused(summarizer, texts, options, message):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("{good}", "no model comes with this package"),
+        ("{good} --model ''", "--model is empty"),
         ("{good} --model absent", "absent: no such checkpoint or folder"),
         ("{good} --model {data}", "neither a checkpoint nor an exported model"),
         ("{good} --model {good}", "not a checkpoint"),
