@@ -2,7 +2,7 @@
 
     python benchmarks/real_news.py WORK [--only STEP]
 
-It needs the corpus in ../shared, and about two and a half hours of one core. Data, checkpoints and
+It needs the corpus in ../shared, and about two hours of one core. Data, checkpoints and
 logs go to the folder WORK, and a stopped run goes on from there. Once `converged` has run,
 other steps can run side by side.
 """
@@ -35,8 +35,8 @@ def prepare() -> None:
     )
 
 
-def decode(name: str, checkpoint: str) -> Figures:
-    flags = f"--gen-subset valid --path {checkpoint} {PAPER_DECODING}"
+def decode(name: str, checkpoint: str, more: str = "") -> Figures:
+    flags = f"--gen-subset valid --path {checkpoint} {PAPER_DECODING}{more}"
     done = run(f"{name}-valid", f"fairseq-generate cnndm {PLUGIN} {flags}")
     lines = output(f"{name}-valid").splitlines()
     lengths = [len(line.split("\t")[2].split()) for line in lines if line.startswith("D-")]
@@ -75,9 +75,25 @@ def more_cross_entropy() -> Figures:
     }
 
 
+def longer() -> Figures:
+    """How much of RL's gain cross-entropy gets from summaries of the same length."""
+    more_cross_entropy()
+    return {"decoding": decode("longer", "more/checkpoint_last.pt", " --min-len 65")}
+
+
+def papers_estimator() -> Figures:
+    """One plain sample against the greedy summary, and lambda 0.9984."""
+    cross_entropy()
+    updates = "--warmup-updates 20 --total-num-update 400 --max-update 400"
+    flags = f"--criterion cbsum_rl --lr 1e-4 {updates} --disable-validation --save-dir plain"
+    training = run("plain", f"{GO_ON} {flags}")
+    return {"training": training, "decoding": decode("plain", "plain/checkpoint_last.pt")}
+
+
 def comparison() -> Figures:
     run("lead", f"cbsum baseline lead {VALID}")
-    systems = " ".join(f"{name}={name}-valid.log" for name in ("more", "converged", "reinforced"))
+    names = ("more", "converged", "reinforced", "longer", "plain")
+    systems = " ".join(f"{name}={name}-valid.log" for name in names)
     commands = {
         "rouge": f"compare {VALID}",
         "repetition": "analyze repetition",
@@ -89,7 +105,8 @@ def comparison() -> Figures:
     }
 
 
-STEPS = {step.__name__: step for step in (converged, reinforced, more_cross_entropy, comparison)}
+_IN_ORDER = (converged, reinforced, more_cross_entropy, longer, papers_estimator, comparison)
+STEPS = {step.__name__: step for step in _IN_ORDER}
 
 
 def main() -> None:
