@@ -12,7 +12,7 @@ from typing import Any
 
 from record import ROOT, SHARED, provenance
 
-CORPUS = SHARED / "data/cnndm"
+CORPUS, _CORPUS_SHOWN = SHARED / "data/cnndm", "../shared/data/cnndm"
 
 Figures = dict[str, Any]
 
@@ -33,7 +33,7 @@ def run(name: str, command: str) -> Figures:
     On one thread, its CPU time is its time on a free core.
     """
     record = Path(f"{name}.done")
-    shown = command.format(plugin="fairseq_cbsum", corpus="../shared/data/cnndm")
+    shown = command.format(plugin="fairseq_cbsum", corpus=_CORPUS_SHOWN)
     if not record.exists():
         print(shown, file=sys.stderr)
         places = {"plugin": ROOT / "fairseq_cbsum", "corpus": CORPUS}
@@ -51,7 +51,7 @@ def run(name: str, command: str) -> Figures:
 
 
 def output(name: str) -> str:
-    return Path(f"{name}.log").read_text()
+    return Path(f"{name}.log").read_text().replace(str(CORPUS), _CORPUS_SHOWN)
 
 
 def validation_losses(name: str, measure: str = "loss") -> list[float]:

@@ -1,0 +1,50 @@
+"""The model that comes with the package."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import corpus_files as files
+from commands import cbsum
+from fairseq_cbsum import Summarizer
+from fairseq_cbsum.data.exported import NEWS_MODEL, WEIGHTS
+
+ROOT = Path(__file__).parents[2]
+ARTICLE = ROOT / "examples/article.txt"
+
+
+def assert_clean(summary):
+    assert re.match(r"""[("'“‘]*[A-Z\d]""", summary), summary
+    assert re.search(r"""[.?!]["'”’)]*$""", summary), summary
+    assert not re.search(r"<unk>|``|''|-lrb-| [,.;?!](?!\w)| n't| 's\b", summary), summary
+
+
+def test_the_command_uses_it_by_default_and_says_so():
+    result = cbsum(f"summarize --one-per file {ARTICLE}").succeeded()
+    assert "model of English news that comes with the package" in result.err
+    (summary,) = result.out.splitlines()
+    assert_clean(summary)
+    assert "£6 million plan to reopen the railway station" in summary
+    assert len(summary) < len(ARTICLE.read_text()) / 2
+    assert Summarizer.from_pretrained(device="cpu").summarize(ARTICLE.read_text()) == summary
+
+
+@pytest.mark.filterwarnings("ignore:an article is longer")
+def test_raw_stories_get_clean_sentences(shared):
+    stories = files.read(shared / "formats/story/cnn_stories")
+    summaries = Summarizer.from_pretrained().summarize([story.article for story in stories])
+    assert len(summaries) == 20
+    for summary in summaries:
+        assert_clean(summary)
+
+
+def test_it_is_small_and_is_the_one_that_was_measured():
+    assert sum(file.stat().st_size for file in NEWS_MODEL.iterdir()) <= 12_000_000
+    results = json.loads((ROOT / "benchmarks/results/news_model.json").read_text())
+    assert hashlib.sha256((NEWS_MODEL / WEIGHTS).read_bytes()).hexdigest() == results["sha256"]
+    card = (NEWS_MODEL / "README.md").read_text()
+    for name in ("rouge1", "rouge2", "rougeL"):
+        assert f"{results['test']['rouge']['systems'][1][name]['score']:.2f}" in card
