@@ -75,7 +75,8 @@ def load_safely(path: str) -> Any:
         return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
         raise CbsumError(
-            f"{path}: is damaged, or holds objects that torch's safe loader refuses"
+            f"{path}: is damaged, is not a checkpoint, or holds objects that torch's safe loader "
+            "refuses"
         ) from error
     # A changed byte in the pickle can raise nearly anything.
     except Exception as error:

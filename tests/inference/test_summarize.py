@@ -44,7 +44,10 @@ def test_one_output_each_in_order_and_an_empty_article_stays_empty(monkeypatch):
 
 def test_a_summary_that_reaches_the_limit_loses_its_unfinished_sentence():
     summarize = Summarizer.from_pretrained(FIXED).summarize
-    assert summarize(ARTICLE, min_len=1, max_len=9) == "The Votubax flooded Pitagix on Monday."
+    whole = SUMMARY.format("Votubax", "Pitagix")
+    found = {summarize(ARTICLE, min_len=1, max_len=limit) for limit in range(22, 48, 2)}
+    assert {whole, whole.partition(" Residents")[0]} <= found
+    assert all(text.endswith(".") for text in found if "." in text)
 
 
 def test_json_lines_have_ids_and_sentences_and_can_be_scored(corpus, export, tmp_path):
