@@ -5,6 +5,7 @@ import collections
 import functools
 import os
 import sys
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Any
 
@@ -12,6 +13,7 @@ import fairseq
 import numpy as np
 import torch
 from fairseq import checkpoint_utils, utils
+from fairseq.distributed import utils as distributed
 from fairseq.distributed.utils import _TensorPlaceholder
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.models.bart import BARTModel
@@ -27,6 +29,7 @@ def install() -> None:
     _allow_checkpoint_contents()
     _accept_bare_user_dir()
     _avoid_fused_encoder()
+    _launch_without_gpus()
     # Settings of the whole process are for fairseq's commands, not for a program that imports us.
     command = os.path.basename(sys.argv[0]) if sys.argv else ""
     if command.startswith("fairseq-"):
@@ -37,6 +40,13 @@ def install() -> None:
 def whole_config(part: Any) -> Any:
     """The whole command's config, or None. fairseq hands each component only its own ``part``."""
     return part._get_parent() if isinstance(part, DictConfig) else None
+
+
+def with_last_batch(batches: Sequence[Any], indices: Any) -> list[Any]:
+    """``batches`` cut from ``indices``, and what they leave. fairseq 0.12.3 drops a last batch that
+    is no multiple of ``--required-batch-size-multiple``, also when it validates or decodes."""
+    rest = indices[sum(map(len, batches)) :]
+    return [*batches, rest] if len(rest) else list(batches)
 
 
 @functools.cache
@@ -76,6 +86,20 @@ def _avoid_fused_encoder() -> None:
         layer.can_use_fastpath = False
 
     TransformerEncoderLayerBase.__init__ = unfused
+
+
+def _launch_without_gpus() -> None:
+    """Under torchrun, fairseq 0.12.3 divides the rank by the number of GPUs, also if that is 0."""
+    infer = distributed._infer_torch_distributed_launch_init
+
+    @functools.wraps(infer)
+    def on_any_machine(config: Any) -> None:
+        try:
+            infer(config)
+        except ZeroDivisionError:
+            config.distributed_no_spawn = True
+
+    distributed._infer_torch_distributed_launch_init = on_any_machine
 
 
 def _allow_checkpoint_contents() -> None:

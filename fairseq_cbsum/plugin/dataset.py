@@ -9,6 +9,7 @@ from fairseq.data import FairseqDataset
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairseq_cbsum.plugin.compat import with_last_batch
 from fairseq_cbsum.symbols import EOS, PAD
 
 Ids = NDArray[np.int64]
@@ -100,6 +101,10 @@ class SummaryDataset(FairseqDataset):
             batch["cut_target"] = batch["target"][:, : self.cuts.target].clone()
             batch["ntokens"] = int((batch["cut_target"] != PAD).sum())
         return batch
+
+    def batch_by_size(self, indices: Any, *arguments: Any, **options: Any) -> list[Any]:
+        batches = super().batch_by_size(indices, *arguments, **options) if len(indices) else []
+        return with_last_batch(batches, indices)
 
     def ordered_indices(self) -> Ids:
         """By the articles' length. A batch mixes long and short summaries, which costs little,

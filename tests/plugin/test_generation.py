@@ -90,6 +90,13 @@ def test_an_ensemble_of_one_model_twice_is_that_model(data, trained, decoded, tm
     assert "--vocab-size, but have 160 and 50" in line
 
 
+def test_a_last_batch_that_fairseq_drops_is_put_back():
+    from fairseq_cbsum.plugin.compat import with_last_batch
+
+    assert with_last_batch([[5, 3]], [5, 3, 4]) == [[5, 3], [4]]
+    assert with_last_batch([], [4]) == with_last_batch([[4]], [4]) == [[4]]
+
+
 def test_sampling_follows_the_seed(data, trained):
     flags = "--sampling --beam 2 --nbest 2 --temperature 2 --sampling-topk 20 --seed"
     first, again, other = (generate(data, trained, f"{flags} {n}").rows("H") for n in (1, 1, 2))

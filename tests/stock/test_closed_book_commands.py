@@ -63,7 +63,8 @@ def test_from_a_stock_checkpoint_to_an_export_that_needs_no_plugin(stock_data, s
     assert "bleu" in result.logged("valid")[-1]
 
     cbsum(f"export {tmp_path}/m {tmp_path}/plain.pt").succeeded()
-    decode = f"{stock_data} --num-workers 0 --max-len-b 14 --beam 2 --path {tmp_path}"
+    decode = f"{stock_data} --num-workers 0 --batch-size 6 --required-batch-size-multiple 1"
+    decode += f" --max-len-b 14 --beam 2 --path {tmp_path}"
     before = fairseq("generate", f"{decode}/m/checkpoint_best.pt --user-dir {USER_DIR}")
     after = fairseq("generate", f"{decode}/plain.pt")
     assert after.succeeded().texts() == before.succeeded().texts()
