@@ -97,7 +97,7 @@ def _launch_without_gpus() -> None:
         try:
             infer(config)
         except ZeroDivisionError:
-            config.distributed_no_spawn = True
+            config.distributed_no_spawn, config.device_id = True, 0
 
     distributed._infer_torch_distributed_launch_init = on_any_machine
 

@@ -53,7 +53,8 @@ class TaskFlags(FairseqDataclass):
 class CbsumTask(FairseqTask):
     """The vocabulary's size and the cuts are the model's, so they are known once one is built."""
 
-    def __init__(self, cfg: TaskFlags) -> None:
+    def __init__(self, cfg: TaskFlags, **_: Any) -> None:
+        # fairseq 0.12.3 passes `from_checkpoint`, which `build_model` is told as well.
         super().__init__(cfg)
         self._config = whole_config(cfg)
         sides = cfg.source_lang, cfg.target_lang

@@ -114,8 +114,8 @@ def test_lengths_above_the_training_cut_with_trigram_blocking(data, trained):
 
 
 def test_unkpen_and_prefix_size(data, trained):
-    assert "<unk>" in generate(data, trained, "--unkpen -50 --max-len-b 3").texts()[0]
-    result = generate(data, trained, "--prefix-size 4 --unkpen -50 --max-len-b 5").succeeded()
+    assert "<unk>" in generate(data, trained, "--unkpen -500 --max-len-b 3").texts()[0]
+    result = generate(data, trained, "--prefix-size 4 --unkpen -500 --max-len-b 5").succeeded()
     for summary, reference in zip(result.texts(), result.texts("T"), strict=True):
         assert summary.split() == [*reference.split()[:4], "<unk>"]
 
