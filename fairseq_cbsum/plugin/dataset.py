@@ -69,7 +69,7 @@ class SummaryDataset(FairseqDataset):
         self.articles, self.summaries, self.cuts = articles, summaries, cuts
         self.sizes = self._source_sizes = np.clip(articles.sizes - 1, 1, cuts.source)
         self.used = np.arange(len(self.sizes))
-        self._training = training
+        self._training, self.seed = training, 1
         if summaries is not None:
             self.sizes = np.maximum(self.sizes, np.minimum(summaries.sizes, cuts.target))
             if training:
@@ -109,7 +109,9 @@ class SummaryDataset(FairseqDataset):
     def ordered_indices(self) -> Ids:
         """By the articles' length. A batch mixes long and short summaries, which costs little,
         since finished ones leave the decoder's loop."""
-        indices = np.random.permutation(self.used) if self._training else self.used
+        indices = self.used
+        if self._training:
+            indices = np.random.RandomState(self.seed).permutation(indices)
         return indices[np.argsort(self._source_sizes[indices], kind="stable")]
 
     def num_tokens(self, index: int) -> int:

@@ -155,6 +155,12 @@ class CbsumTask(FairseqTask):
             report_unknown("input", dataset, self._setup.flags.vocab_size, len(self._dictionary))
         return dataset
 
+    def get_batch_iterator(self, dataset: SummaryDataset, *arguments: Any, **options: Any) -> Any:
+        """The seed alone decides the batches. fairseq 0.12.3 would add the epoch that a run starts
+        in, so that a resumed run would get other batches than an unbroken one."""
+        dataset.seed = options.get("seed", 1)
+        return super().get_batch_iterator(dataset, *arguments, **options)
+
     def filter_indices_by_size(
         self, indices: Any, dataset: SummaryDataset, max_positions: Any = None, *_: Any
     ) -> Any:

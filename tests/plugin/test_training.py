@@ -199,7 +199,9 @@ def test_bf16_trains_and_decodes(data, tmp_path):
         .logged("valid")[0]["loss"]
         for name, flag in (("exact", ""), ("rough", "--cbsum-bf16"))
     ]
-    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.01)
+    assert losses[1] == pytest.approx(losses[0], rel=0.01)
+    with pytest.raises(AssertionError):
+        assert_same_weights(tmp_path / "exact", tmp_path / "rough", 1e-5)
     assert len(generate(data, tmp_path / "rough/checkpoint_last.pt", "--max-len-b 2").texts()) == 12
 
 
