@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.data import manifest
 from fairseq_cbsum.data.indexed import IndexedTexts, index_path
+from fairseq_cbsum.data.splitting import SPLITS
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.settings import TextSettings
 
@@ -66,9 +67,9 @@ class DataFolder:
         if prefix := self._find(split, self.source):
             return prefix
         present = sorted({file.name.partition(".")[0] for file in self.path.glob("*.idx")})
-        raise CbsumError(
-            f'{self.path} has no split "{split}" (it has: {", ".join(present) or "none"})'
-        )
+        problem = f'{self.path} has no split "{split}" (it has: {", ".join(present) or "none"})'
+        cure = f"; `cbsum preprocess` makes it with --{split} or --split" if split in SPLITS else ""
+        raise CbsumError(problem + cure)
 
     def open_split(self, split: str) -> Split:
         articles = IndexedTexts(self.require_split(split))

@@ -17,6 +17,7 @@ from corpus_files import contents, preprocess, save, stored
 from fairseq_cbsum.data import encoding, store
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.settings import TextSettings
 
 SCRIPTS = Path(__file__).parents[2] / "preprocess"
@@ -35,6 +36,15 @@ def test_workers_and_chunks_do_not_change_the_folder(corpus, tmp_path, monkeypat
     two = preprocess(corpus / "train.jsonl", tmp_path / "two", f"{flags} --workers 2")
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     assert one.err.replace("/one", "/two") == two.succeeded().err
+
+
+def test_a_missing_split_is_named_with_its_cure(corpus, tmp_path):
+    preprocess(corpus / "valid.jsonl", tmp_path / "d").succeeded()
+    folder = DataFolder(tmp_path / "d")
+    with pytest.raises(CbsumError, match=r'"valid" \(it has: train\).* --valid or --split$'):
+        folder.require_split("valid")
+    with pytest.raises(CbsumError, match=r'"dev" \(it has: train\)$'):
+        folder.require_split("dev")
 
 
 def test_one_file_is_split_with_duplicates_together(tmp_path):
