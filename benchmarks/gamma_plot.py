@@ -8,13 +8,13 @@ The two scales are far apart, so each curve shows its difference from its own ru
 
 import json
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-ROOT = Path(__file__).resolve().parents[1]
+from record import ROOT
+
 GAMMAS = ("0", "1/2", "2/3", "5/6", "10/11")
 TITLES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2"}
 PUBLISHED = {
