@@ -132,6 +132,10 @@ def _shorten_user_errors(command: str) -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if isinstance(error, CbsumError):
             print(f"{command}: error: {error}", file=sys.stderr)
+        # The trainer replaces whatever stops a checkpoint from loading. Its message names the file.
+        elif kind is Exception and isinstance(error.__context__, CbsumError):
+            failure = str(error).rpartition(";")[0] or error
+            print(f"{command}: error: {failure}: {error.__context__}", file=sys.stderr)
         else:
             previous(kind, error, trace)
 

@@ -106,6 +106,14 @@ def test_impossible_flags(stock_data, tmp_path, flags):
     assert flags.split()[0] in train(stock_data, tmp_path, f"{ADDED} {flags}").refusal()
 
 
+def test_another_width_than_the_checkpoints_is_refused(stock_data, tmp_path):
+    train(stock_data, tmp_path, f"{ADDED} --max-update 1").succeeded()
+    before = (checkpoint := tmp_path / "checkpoint_last.pt").read_bytes()
+    line = train(stock_data, tmp_path, f"{ADDED} --closed-book-dim 7 --max-update 2").refusal()
+    assert f"{checkpoint}: the checkpoint has --closed-book-dim 12, but this run has 7" in line
+    assert checkpoint.read_bytes() == before
+
+
 def test_our_own_architecture_is_sent_to_its_criterion(data, tmp_path):
     result = fairseq("train", f"{data} --task cbsum {TINY} {COMMON} {ADDED} --save-dir {tmp_path}")
     assert "--criterion cbsum_xe" in result.refusal()

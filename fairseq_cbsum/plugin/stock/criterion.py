@@ -83,6 +83,12 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
         if not state_dict:
             logger.info("the checkpoint has no closed-book decoder, so it starts from new weights")
             return None
+        saved = state_dict.get("recall.decoder.lstm.weight_hh_l0")
+        if saved is not None and saved.size(1) != (dim := self.recall.decoder.lstm.hidden_size):
+            raise CbsumError(
+                f"the checkpoint has --closed-book-dim {saved.size(1)}, but this run has {dim}; "
+                "give the same, or start from the checkpoint's `cbsum export`"
+            )
         return super().load_state_dict(state_dict, strict)
 
     @classmethod
