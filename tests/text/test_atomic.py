@@ -1,6 +1,9 @@
+import signal
+
 import pytest
 
 from fairseq_cbsum import CbsumError
+from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.text.atomic import atomic_file, atomic_folder
 
 
@@ -22,3 +25,17 @@ def test_a_folder_that_fails_leaves_neither_itself_nor_new_parents(tmp_path):
         (folder / "part").write_text("half")
         raise OSError(28, "No space left on device")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_schedulers_signal_leaves_no_half_written_folder(tmp_path):
+    def write_until_stopped():
+        with atomic_folder(tmp_path / "data") as folder:
+            (folder / "part").write_text("half")
+            signal.raise_signal(signal.SIGTERM)
+
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit) as stop:
+        run_command("cbsum", write_until_stopped)
+    assert stop.value.code == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
+    assert signal.getsignal(signal.SIGTERM) == before
