@@ -46,7 +46,7 @@ class Detokenizer:
         places = self._align(words)
         follows = [False] + [a is not None and b == a + 1 for a, b in pairwise(places)]
         in_run = [a or b for a, b in zip(follows, [*follows[1:], False], strict=True)]
-        texts = [self._text(*x) for x in zip(words, places, in_run, strict=False)]
+        texts = [self._text(*x) for x in zip(words, places, follows, in_run, strict=False)]
         shapes = self._shapes(words, texts, places)
         spaced = _spaces(shapes, self._settings.lang)
         for index, (text, place) in enumerate(zip(texts, places, strict=True)):
@@ -81,8 +81,8 @@ class Detokenizer:
             length += 1
         return length
 
-    def _text(self, word: str, place: int | None, in_run: bool) -> str:
-        """The word as it is printed inside a sentence."""
+    def _text(self, word: str, place: int | None, follows: bool, in_run: bool) -> str:
+        """The word as it is printed inside a sentence. One that ``follows`` goes on with a run."""
         style = self._settings.style
         if place is None or not self._is_raw:
             text = styles.unspell(word if place is None else self._article[place].typed, style)
@@ -96,7 +96,7 @@ class Detokenizer:
             text = self._article[place].typed
         if not self._settings.lowercase or not _has_letters(word) or text.lower() != word.lower():
             return text
-        if in_run and (place not in self._starts or not text.istitle()):
+        if follows or (in_run and (place not in self._starts or not text.istitle())):
             return text
         inside = [self._article[x].typed for x in self._places[word] if x not in self._starts]
         after = self._article[place + 1].typed if place + 1 < len(self._article) else ""

@@ -112,6 +112,7 @@ def test_no_character_is_lost_and_any_words_can_be_printed(text, style):
     "text",
     [
         QUOTE,
+        'He left "The Price Is Right" on the day that "Death Row" told of a death.',
         'AT&T put <b>"Zoë’s café"</b> &amp; 👩‍👩‍👧 on the iPhone… Really? Yes: 1/2 of them.',
         "Use <s>, </s>, <pad> or <unk> [sic] at http://example.org/a?b=1 or a@@ b.",
     ],
