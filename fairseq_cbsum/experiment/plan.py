@@ -92,8 +92,11 @@ class Plan:
             shared = {name: _flags(root, name) for name in _SET_BY_THE_EXPERIMENT}
             tests = {name: _test(name, x, data, shared) for name, x in root.sections("tests")}
             own_seeds = root.numbers("seeds") or (1,)
+            sections = root.sections("systems")
+            # A mistyped key here would otherwise be reported as something that a system lacks.
+            root.refuse_strays()
             systems: dict[str, System] = {}
-            for name, section in root.sections("systems"):
+            for name, section in sections:
                 baseline = _earlier(section, "baseline", systems) or next(iter(systems), None)
                 if "lead" in section:
                     systems[name] = System(name, baseline, lead=section.number("lead"))

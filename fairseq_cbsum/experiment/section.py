@@ -50,7 +50,7 @@ class Section:
             value = own.text(name) or ""
             root._variables[name] = given.get(name, value)
         yield root
-        root._refuse_strays()
+        root._refuse_all_strays()
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -129,12 +129,16 @@ class Section:
             raise self.error(key, "holds a NUL character")
         return _VARIABLE.sub(value, text)
 
-    def _refuse_strays(self) -> None:
+    def refuse_strays(self) -> None:
+        """Refuse this table's keys that have not been asked for."""
         for key in sorted(self._values.keys() - self._asked):
             near = difflib.get_close_matches(key, self._asked, n=1)
             hint = (
                 f"did you mean {near[0]}?" if near else f"known: {', '.join(sorted(self._asked))}"
             )
             raise self.error(key, f"has no meaning here; {hint}")
+
+    def _refuse_all_strays(self) -> None:
+        self.refuse_strays()
         for part in self._parts:
-            part._refuse_strays()
+            part._refuse_all_strays()

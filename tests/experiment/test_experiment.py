@@ -181,6 +181,11 @@ def test_a_damaged_or_later_record_is_named(moved):
     [
         ("seeds = [1, 2]", "seeds = [1, 2", "not valid TOML: Unclosed array (at line 5"),
         ("title", "titel", "titel has no meaning here; did you mean title?"),
+        (
+            'train = "--recipe',
+            'trian = "--recipe',
+            "trian has no meaning here; did you mean train?",
+        ),
         ("seeds = [1, 2]", "seeds = [2, 2]", "seeds must be different whole numbers"),
         ("seeds = [1, 2]", "seeds = 2", "seeds must be a list"),
         ("seeds = [1, 2]", "seeds = [1]", "fixed_encoder pg is not trained with seed 2"),
