@@ -1,27 +1,65 @@
 """Make the model that comes with the package, and measure it through `cbsum summarize`.
 
-    python benchmarks/news_model.py WORK
+    python benchmarks/news_model.py WORK [--keep-weights]
 
-It is the RL model of `real_news.py`, which is trained unless WORK has it. After the training it
-takes about 10 minutes of one core, and replaces the files in fairseq_cbsum/news_model.
+It is the RL model of `real_news.py`, which is trained unless WORK has it, and replaces the files in
+fairseq_cbsum/news_model. The measuring takes about 12 minutes of one core.
 """
 
 import argparse
+import dataclasses
 import hashlib
 import json
+import re
 import shutil
 import statistics
+from pathlib import Path
 
 import real_news
 from fairseq_cbsum.data import exported
-from record import write_result
-from steps import Figures, output, run, start
+from fairseq_cbsum.text.pairs import PairReader, ReadOptions
+from record import ROOT, write_result
+from steps import CORPUS, Figures, output, run, start
 
 TEST = "{corpus}/test.jsonl.xz"
+SPLICE_PENALTY, OTHER_PENALTIES = 10, (0, 5, 100)
 
 
 def measured(name: str, command: str) -> Figures:
     return run(name, f"cbsum {command} --json") | json.loads(output(name))
+
+
+def describe(name: str, corpus: Path) -> Figures:
+    """Of the summaries in NAME.log, whose articles are in ``corpus``."""
+    summaries = [json.loads(line)["summary"] for line in output(name).splitlines()]
+    pairs = PairReader(ReadOptions()).read([str(corpus)], "ignored")
+    in_one_piece = [
+        letters(sentence) in article
+        for summary, article in zip(summaries, (letters(x.article) for x in pairs), strict=True)
+        for sentence in summary.splitlines()
+    ]
+    return {
+        "sentences_in_one_piece": round(100 * statistics.fmean(in_one_piece), 1),
+        "with_unk": sum("<unk>" in text for text in summaries),
+        "without_a_final_stop": sum(not x.rstrip("\"')”’").endswith((*".?!",)) for x in summaries),
+        "words": round(statistics.fmean(len(text.split()) for text in summaries), 1),
+    }
+
+
+def letters(text: str) -> str:
+    """What tokenised and printed text have in common."""
+    return re.sub(r"-[lr][rsc]b-|\W", "", text.lower())
+
+
+def measure_penalties() -> Figures:
+    """On the validation articles from which the model's penalty is chosen."""
+    figures = {"articles": run("some", f"xzcat {real_news.VALID} | head -n 1000")}
+    penalties = {f"penalty-{x}": x for x in sorted([SPLICE_PENALTY, *OTHER_PENALTIES])}
+    for name, penalty in penalties.items():
+        figures[name] = run(name, f"cbsum summarize some.log --jsonl --splice-penalty {penalty}")
+        figures[name] |= describe(name, Path("some.log"))
+    systems = " ".join(f"{name}={name}.log" for name in penalties)
+    return figures | {"rouge": measured("penalties", f"compare some.log {systems}")}
 
 
 def measure_on_test() -> Figures:
@@ -39,23 +77,31 @@ def measure_on_test() -> Figures:
         "repetition": f"analyze repetition {systems}",
     }
     figures |= {name: measured(f"shipped-{name}", command) for name, command in commands.items()}
-    summaries = [json.loads(line)["summary"] for line in output("shipped").splitlines()]
-    return figures | {
-        "with_unk": sum("<unk>" in text for text in summaries),
-        "without_a_final_stop": sum(not x.rstrip("\"')”’").endswith((*".?!",)) for x in summaries),
-        "words": round(statistics.fmean(len(text.split()) for text in summaries), 1),
-    }
+    return figures | describe("shipped", CORPUS / "test.jsonl.xz")
 
 
-def main() -> None:
-    _, results = start(argparse.ArgumentParser(description=__doc__.partition("\n")[0]))
+def make_model() -> Figures:
     real_news.prepare()
-    results["training"] = [real_news.cross_entropy(), real_news.reinforce()]
+    training = [real_news.cross_entropy(), real_news.reinforce()]
     run("export", f"cbsum export {real_news.REINFORCED} export --overwrite")
     shutil.copytree("export", exported.NEWS_MODEL, dirs_exist_ok=True)
     weights = (exported.NEWS_MODEL / exported.WEIGHTS).read_bytes()
-    results["sha256"] = hashlib.sha256(weights).hexdigest()
-    write_result("news_model", results | {"test": measure_on_test()})
+    return {"training": training, "sha256": hashlib.sha256(weights).hexdigest()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--keep-weights", action="store_true", help="measure, and do not train")
+    args, results = start(parser)
+    if args.keep_weights:
+        earlier = json.loads((ROOT / "benchmarks/results/news_model.json").read_text())
+        results["command"] += " --keep-weights"
+        results |= {name: earlier[name] for name in ("training", "sha256")}
+    else:
+        results |= make_model()
+    description = exported.Description.read(exported.NEWS_MODEL)
+    dataclasses.replace(description, splice_penalty=SPLICE_PENALTY).write(exported.NEWS_MODEL)
+    write_result("news_model", results | {"valid": measure_penalties(), "test": measure_on_test()})
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.settings import TextSettings
 
 FORMAT_VERSION = 1
+MAX_SPLICE_PENALTY = 100
 MANIFEST, VOCABULARY, WEIGHTS = "model.json", "vocabulary.txt", "model.safetensors"
 FILES = (MANIFEST, VOCABULARY, WEIGHTS, manifest.BPE_CODES)
 # The export that comes with the package. fairseq would import a folder named "models".
@@ -64,6 +65,7 @@ class Description:
     vocabulary: WordList
     text: TextSettings
     lengths: Lengths
+    splice_penalty: int = 0
 
     def write(self, folder: Path) -> None:
         self.vocabulary.write(folder / VOCABULARY)
@@ -75,6 +77,7 @@ class Description:
             vocabulary_fingerprint=self.vocabulary.fingerprint(self.shape.vocab_size),
             min_len=self.lengths.least,
             max_len=self.lengths.most,
+            splice_penalty=self.splice_penalty,
         )
 
     @classmethod
@@ -82,12 +85,15 @@ class Description:
         with manifest.read(folder / MANIFEST, FORMAT_VERSION, "export again") as (stored, text):
             shape, fingerprint = Shape(**stored["model"]), stored["vocabulary_fingerprint"]
             lengths = Lengths(int(stored["min_len"]), int(stored["max_len"]))
+            splice_penalty = stored.get("splice_penalty", 0)
+            if type(splice_penalty) is not int or not 0 <= splice_penalty <= MAX_SPLICE_PENALTY:
+                raise ValueError(f"splice_penalty cannot be {splice_penalty!r}")
         words = WordList.read(folder / VOCABULARY)
         if words.size() != shape.vocab_size or words.fingerprint(words.size()) != fingerprint:
             raise CbsumError(
                 f"{folder / VOCABULARY}: not the vocabulary that the model was made with"
             )
-        return cls(shape, words, text, lengths)
+        return cls(shape, words, text, lengths, splice_penalty)
 
 
 def is_export(path: str | Path) -> bool:

@@ -92,12 +92,19 @@ class Engine:
         ngram = options.no_repeat_ngram_size
         if ngram is None:
             ngram = 6 if text.bpe_codes or text.lang in _UNSPACED_LANGUAGES else 3
+        splice_penalty = options.splice_penalty
+        if splice_penalty is None:
+            splice_penalty = self.description.splice_penalty
+        if splice_penalty and self.description.shape.no_pointer:
+            raise CbsumError("a splice penalty needs a model that copies, and this has no pointer")
         return SearchSettings(
             beam=options.beam,
             min_len=min_len,
             max_len_b=max_len,
             unk_penalty=math.inf,
             no_repeat_ngram_size=ngram,
+            splice_penalty=splice_penalty,
+            full_stops=tuple(self._ids[stop] for stop in FULL_STOPS if stop in self._ids),
         )
 
     def _read(self, text: str, tokenizer: Tokenizer, limit: int) -> _Article:

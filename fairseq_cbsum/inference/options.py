@@ -3,6 +3,7 @@
 from numbers import Integral
 from typing import NamedTuple
 
+from fairseq_cbsum.data.exported import MAX_SPLICE_PENALTY
 from fairseq_cbsum.errors import CbsumError
 
 RANGES = {
@@ -12,6 +13,7 @@ RANGES = {
     "no_repeat_ngram_size": (0, 10_000),
     "max_source_positions": (1, 100_000),
     "batch_size": (1, 10_000),
+    "splice_penalty": (0, MAX_SPLICE_PENALTY),
 }
 
 
@@ -24,6 +26,7 @@ class Options(NamedTuple):
     no_repeat_ngram_size: int | None = None
     max_source_positions: int | None = None
     batch_size: int = 32
+    splice_penalty: int | None = None
 
     def check(self) -> None:
         for name, value in self._asdict().items():

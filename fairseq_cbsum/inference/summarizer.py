@@ -44,6 +44,7 @@ class Summarizer:
         no_repeat_ngram_size: int | None = ...,
         max_source_positions: int | None = ...,
         batch_size: int = ...,
+        splice_penalty: int | None = ...,
     ) -> str: ...
 
     @overload
@@ -57,6 +58,7 @@ class Summarizer:
         no_repeat_ngram_size: int | None = ...,
         max_source_positions: int | None = ...,
         batch_size: int = ...,
+        splice_penalty: int | None = ...,
     ) -> list[str]: ...
 
     def summarize(
@@ -69,6 +71,7 @@ class Summarizer:
         no_repeat_ngram_size: int | None = None,
         max_source_positions: int | None = None,
         batch_size: int = 32,
+        splice_penalty: int | None = None,
     ) -> str | list[str]:
         """One text's summary, or a list with the summary of each text. An empty text stays empty.
 
@@ -85,12 +88,20 @@ class Summarizer:
                 default is 3, or 6 for subwords and characters.
             max_source_positions: How much of an article is read. By default as much as in training.
             batch_size: How many articles are summarized at a time.
+            splice_penalty: The cost, in nats, of each word at which a sentence stops following
+                the article. By default it is the model's own, which is 0 for one that you train.
 
         Raises:
             CbsumError: If an option is out of range, or an item is not text or is too long.
         """
         options = Options(
-            min_len, max_len, beam, no_repeat_ngram_size, max_source_positions, batch_size
+            min_len,
+            max_len,
+            beam,
+            no_repeat_ngram_size,
+            max_source_positions,
+            batch_size,
+            splice_penalty,
         )
         every = [texts] if isinstance(texts, str | bytes) else texts
         if not isinstance(every, Iterable) or (

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from commands import cbsum, generate, load, program, read_records, write_records
+from commands import cbsum, generate, load, program, read_records, train, write_records
 from corpus_files import save, tar
 from fairseq_cbsum import CbsumError, Summarizer
 
@@ -102,6 +102,12 @@ def test_lengths_can_be_changed_also_beyond_the_training_cut(summarizer):
     assert len(re.findall(r"[\w-]+|\S", long)) > 100
 
 
+def test_a_splice_penalty_needs_a_pointer(data, tmp_path):
+    train(data, tmp_path, "--no-pointer --max-update 1").succeeded()
+    with pytest.raises(CbsumError, match="has no pointer"):
+        Summarizer.from_pretrained(tmp_path).summarize(ARTICLE, splice_penalty=1)
+
+
 def test_a_model_that_wants_to_write_unk_never_does(data, trained, tmp_path):
     state = load(trained)
     state["model"]["summarizer.decoder.vocabulary.bias"][3] = 50
@@ -149,8 +155,9 @@ def test_new_names_leave_nothing_behind():
         (["a" * 10_000_001], {}, "limit"),
         ("a", {"min_len": 9, "max_len": 8}, "min_len 9 is more than max_len 8"),
         ("a", {"beam": 0}, "beam must be"),
+        ("a", {"splice_penalty": -1}, "splice_penalty must be"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_arguments_are_refused(summarizer, texts, options, message):
     with pytest.raises(CbsumError, match=message):

@@ -64,6 +64,37 @@ def test_beams_equal_the_references(
         assert [h.score for h in found] == pytest.approx([s for s, _ in expected], abs=1e-4)
 
 
+def splices(words, article, stop):
+    """For each word, whether its sentence stops following the article there."""
+    runs = [article[i:j] for i in range(len(article)) for j in range(i + 1, len(article) + 1)]
+    found, run = [], []
+    for word in words:
+        found.append(bool(run) and [*run, word] not in runs)
+        run = [] if word == stop else [word] if found[-1] else [*run, word]
+    return found
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 1000), beam=st.integers(1, 4), penalty=st.sampled_from([0.3, 1, 4]))
+def test_a_splice_penalty_is_taken_once_for_each_splice(seed, beam, penalty):
+    model, articles = make_model(seed), make_texts(seed, [9, 1, 14, 5])
+    stop = articles[2][3]
+    options = {"beam": beam, "min_len": 3, "splice_penalty": penalty, "full_stops": (stop,)}
+    for article, found in zip(articles, decode(model, articles, **options), strict=True):
+        read = reference.Reference(model, article)
+        for hypothesis in found:
+            words, state, expected = hypothesis.words.tolist(), read.start, []
+            for before, word in zip([BOS, *words], words, strict=False):
+                prediction = read.predict(read.embed([before])[0], state)
+                by_word = {read.word(i): p for i, p in enumerate(prediction.p_attn.tolist())}
+                expected.append(math.log(by_word[word]))
+                state = prediction.state
+            # The end that the limit of 8 words forces is no choice, and costs nothing.
+            costs = [penalty * (x and i < 8) for i, x in enumerate(splices(words, article, stop))]
+            expected = [log_prob - cost for log_prob, cost in zip(expected, costs, strict=True)]
+            assert hypothesis.log_probs.tolist() == pytest.approx(expected, abs=1e-3)
+
+
 def test_beam_1_is_greedy():
     model = make_model(3)
     for article, words in zip(
