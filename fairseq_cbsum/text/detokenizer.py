@@ -19,6 +19,7 @@ from fairseq_cbsum.text.tokenizer import Token
 # Quotes, brackets and clitics are shown to Moses as signs whose spacing it knows.
 _OPENER, _CLOSER = "(", ")"
 _PTB_QUOTES = {"``": ('"', _OPENER), "''": ('"', _CLOSER), "`": ("'", _OPENER)}
+_CLOSING_QUOTES = {'"': '"', "“": "”"}
 _ENDS = FULL_STOPS | {"?", "!", "...", "…"}
 _LANGUAGES_THAT_CLOSE_HIGH = ("de", "cs", "sk", "sl", "bg", "lt", "et", "is", "ru", "uk")
 _BEFORE_NAMES = ("the", "a", "an", "in", "on", "at", "but", "and", "for", "when", "as", "after")
@@ -54,10 +55,16 @@ class Detokenizer:
                 spaced[index] = self._article[place].spaced
             elif index and (_is_wide(text[0]) or _is_wide(texts[index - 1][-1])):
                 spaced[index] = False
-        sentences, start = [], 0
+        sentences, start, owed = [], 0, ""
         for sentence in split_sentences(shapes):
             part = slice(start, start := start + len(sentence))
             sentences.append(self._sentence(texts[part], shapes[part], spaced[part]))
+            for text, shape in zip(texts[part], shapes[part], strict=True):
+                if text in '"“”':
+                    owed = _CLOSING_QUOTES.get(text, "") if shape == _OPENER else ""
+            # A quotation that the summary leaves early is closed where it is left.
+            if texts[start - 1] == FULL_STOP and not any(follows[start : start + 1]):
+                sentences[-1], owed = sentences[-1] + owed, ""
         return sentences
 
     def join(self, sentences: Sequence[str]) -> str:

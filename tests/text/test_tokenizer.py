@@ -122,6 +122,16 @@ def test_copied_text_comes_back_as_typed(text, style, lowercase):
     assert printed(words(text, **settings), text, **settings) == text
 
 
+@pytest.mark.parametrize(("left", "right"), ['""', "“”"])
+def test_a_quotation_that_is_left_early_is_closed(left, right):
+    article = f"Ann spoke. {left}We won. We sang. We left,{right} she said. Rain fell."
+    for summary, expected in [
+        ("`` we won . rain fell .", f"{left}We won.{right} Rain fell."),
+        ("`` we won . we sang .", f"{left}We won. We sang.{right}"),
+    ]:
+        assert printed(summary, article, style="ptb", lowercase=True) == expected
+
+
 def test_what_is_not_copied_is_put_together_too():
     article = "The mayor of New York spoke. Bolo met McKay. Buses ran. The US helped us."
     summary = (
