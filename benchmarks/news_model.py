@@ -22,7 +22,7 @@ from record import ROOT, write_result
 from steps import CORPUS, Figures, output, run, start
 
 TEST = "{corpus}/test.jsonl.xz"
-SPLICE_PENALTY, OTHER_PENALTIES = 10, (0, 5, 100)
+SPLICE_PENALTY, OTHER_PENALTIES = 5, (0, 10)
 
 
 def measured(name: str, command: str) -> Figures:

@@ -26,8 +26,8 @@ _HELP = {
     "subwords and characters)",
     "max_source_positions": "how much of an article is read (default: as much as in training)",
     "batch_size": "articles at a time (default: %(default)s)",
-    "splice_penalty": "the cost of each word at which a sentence stops following the article; "
-    "more gives whole sentences of it (default: the model's own, 0 for one that you train)",
+    "splice_penalty": "the cost of each word at which a summary leaves the article's "
+    "sentences; more keeps them whole (default: the model's own, 0 for one that you train)",
 }
 _ENOUGH_WORDS = 10
 

@@ -15,6 +15,7 @@ from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.trained import Trained
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.decoding import SearchSettings
+from fairseq_cbsum.nn.splices import Splicing
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
 from fairseq_cbsum.text.detokenizer import Detokenizer
 from fairseq_cbsum.text.sentences import FULL_STOPS
@@ -26,6 +27,8 @@ _BATCHES_AHEAD = 8
 # The most frequent words are taken not to be names.
 _COMMON_SHARE, _MOST_COMMON = 0.1, 1_000
 _UNSPACED_LANGUAGES = ("zh", "ja", "yue", "th", "lo", "km", "my")
+# A sentence may start after the quote that closes another, or after a dateline: "(CNN) --".
+_OTHER_BREAKS = ("''", "-rrb-", "-RRB-", "--", "&quot;", *"?!)\"'”’»—")
 
 
 class Summary(NamedTuple):
@@ -92,20 +95,27 @@ class Engine:
         ngram = options.no_repeat_ngram_size
         if ngram is None:
             ngram = 6 if text.bpe_codes or text.lang in _UNSPACED_LANGUAGES else 3
-        splice_penalty = options.splice_penalty
-        if splice_penalty is None:
-            splice_penalty = self.description.splice_penalty
-        if splice_penalty and self.description.shape.no_pointer:
-            raise CbsumError("a splice penalty needs a model that copies, and this has no pointer")
         return SearchSettings(
             beam=options.beam,
             min_len=min_len,
             max_len_b=max_len,
             unk_penalty=math.inf,
             no_repeat_ngram_size=ngram,
-            splice_penalty=splice_penalty,
-            full_stops=tuple(self._ids[stop] for stop in FULL_STOPS if stop in self._ids),
+            splicing=self._splicing(options.splice_penalty),
         )
+
+    def _splicing(self, penalty: int | None) -> Splicing | None:
+        if penalty is None:
+            penalty = self.description.splice_penalty
+        if not penalty:
+            return None
+        if self.description.shape.no_pointer:
+            raise CbsumError("a splice penalty needs a model that copies, and this has no pointer")
+        stops, breaks = (
+            tuple(self._ids[word] for word in words if word in self._ids)
+            for words in (FULL_STOPS, _OTHER_BREAKS)
+        )
+        return Splicing(penalty, stops, breaks)
 
     def _read(self, text: str, tokenizer: Tokenizer, limit: int) -> _Article:
         tokens: list[Token] = []

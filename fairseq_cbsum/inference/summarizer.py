@@ -88,8 +88,8 @@ class Summarizer:
                 default is 3, or 6 for subwords and characters.
             max_source_positions: How much of an article is read. By default as much as in training.
             batch_size: How many articles are summarized at a time.
-            splice_penalty: The cost, in nats, of each word at which a sentence stops following
-                the article. By default it is the model's own, which is 0 for one that you train.
+            splice_penalty: The cost, in nats, of each word at which a summary leaves the article's
+                sentences. By default it is the model's own, which is 0 for one that you train.
 
         Raises:
             CbsumError: If an option is out of range, or an item is not text or is too long.

@@ -11,7 +11,7 @@ from torch import Tensor
 from fairseq_cbsum.nn.kernels.output import vocabulary_logits
 from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
 from fairseq_cbsum.nn.next_word import CopySlots, NextWord
-from fairseq_cbsum.nn.splices import Runs
+from fairseq_cbsum.nn.splices import Runs, Splicing
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 
 
@@ -29,8 +29,7 @@ class SearchSettings:
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 0.0
-    splice_penalty: float = 0.0
-    full_stops: tuple[int, ...] = ()  # the words that end a sentence, for that penalty
+    splicing: Splicing | None = None
 
 
 class Hypothesis(NamedTuple):
@@ -92,8 +91,7 @@ class Decoding:
         self._controls = torch.stack(
             [self._slots.columns(torch.full_like(self.article, word)) for word in (EOS, UNK)], 1
         )
-        self._runs = Runs.start(self._slots)
-        self._stops = source.new_tensor(settings.full_stops)
+        self._runs = Runs(settings.splicing, self._slots) if settings.splicing else None
         self.columns = self.article.new_empty(len(self.article), 0)
         self.log_probs = articles[0].encoded.h.new_empty(len(self.article), 0)
 
@@ -121,8 +119,8 @@ class Decoding:
         forced_log_prob = allowed.at(forced)
         if settings.unk_penalty:
             allowed.penalise(self._controls[:, 1:], settings.unk_penalty)
-        if settings.splice_penalty:
-            self._runs.penalise(allowed, self._slots, settings.splice_penalty)
+        if self._runs:
+            self._runs.penalise(allowed, self._slots, self.end_column)
         banned = [torch.full_like(forced, BOS), torch.full_like(forced, PAD)]
         if length < settings.min_len:
             banned.append(self.end_column)
@@ -169,9 +167,8 @@ class Decoding:
         if staying is not None:
             self.article, self._controls = self.article[rows], self._controls[rows]
             self._slots = self._slots.reorder(rows)
-        if self._settings.splice_penalty:
-            words = self.words_of(columns[:, None])
-            self._runs = self._runs.advance(rows, words, self._slots, self._stops)
+        if self._runs:
+            self._runs.advance(rows, self.words_of(columns[:, None]), self._slots)
 
 
 def _repeating(written: Tensor, n: int) -> Tensor:

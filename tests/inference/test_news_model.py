@@ -11,6 +11,7 @@ import corpus_files as files
 from commands import cbsum
 from fairseq_cbsum import Summarizer
 from fairseq_cbsum.data.exported import NEWS_MODEL, WEIGHTS
+from fairseq_cbsum.text.sentences import split_prose
 
 ROOT = Path(__file__).parents[2]
 ARTICLE = ROOT / "examples/article.txt"
@@ -39,6 +40,13 @@ def test_raw_stories_get_clean_sentences(shared):
     assert len(summaries) == 20
     for summary in summaries:
         assert_clean(summary)
+
+
+def test_its_sentences_are_the_articles_own_unless_the_penalty_is_off():
+    article, summarizer = ARTICLE.read_text(), Summarizer.from_pretrained()
+    whole = set(split_prose(article, "en"))
+    assert set(split_prose(summarizer.summarize(article), "en")) <= whole
+    assert set(split_prose(summarizer.summarize(article, splice_penalty=0), "en")) - whole
 
 
 def test_it_is_small_and_is_the_one_that_was_measured():

@@ -11,6 +11,7 @@ import reference
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.batch import Summaries
 from fairseq_cbsum.nn.decoding import Decoding, SearchSettings
+from fairseq_cbsum.nn.splices import Splicing
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from tiny import VOCAB, make_model, make_texts, padded
 
@@ -64,22 +65,26 @@ def test_beams_equal_the_references(
         assert [h.score for h in found] == pytest.approx([s for s, _ in expected], abs=1e-4)
 
 
-def splices(words, article, stop):
-    """For each word, whether its sentence stops following the article there."""
-    runs = [article[i:j] for i in range(len(article)) for j in range(i + 1, len(article) + 1)]
-    found, run = [], []
+def splices(words, article, stop, other_break):
+    """For each word, whether the summary does not follow the article there."""
+    openings = [i for i, x in enumerate([stop, *article]) if x in (stop, other_break)]
+    found, starts, run = [], openings, []
     for word in words:
-        found.append(bool(run) and [*run, word] not in runs)
-        run = [] if word == stop else [word] if found[-1] else [*run, word]
+        follows = any(article[i : i + len(run) + 1] == [*run, word] for i in starts)
+        found.append(bool(run) if word == EOS else not follows)
+        if word == stop:
+            starts, run = openings, []
+        else:
+            starts, run = (starts, [*run, word]) if follows else (range(len(article)), [word])
     return found
 
 
 @settings(max_examples=15)
 @given(seed=st.integers(0, 1000), beam=st.integers(1, 4), penalty=st.sampled_from([0.3, 1, 4]))
 def test_a_splice_penalty_is_taken_once_for_each_splice(seed, beam, penalty):
-    model, articles = make_model(seed), make_texts(seed, [9, 1, 14, 5])
-    stop = articles[2][3]
-    options = {"beam": beam, "min_len": 3, "splice_penalty": penalty, "full_stops": (stop,)}
+    model, articles = favour(make_model(seed), EOS, 2), make_texts(seed, [9, 1, 14, 5])
+    stop, dash = articles[2][3], articles[2][6]
+    options = {"beam": beam, "min_len": 3, "splicing": Splicing(penalty, (stop,), (dash,))}
     for article, found in zip(articles, decode(model, articles, **options), strict=True):
         read = reference.Reference(model, article)
         for hypothesis in found:
@@ -90,7 +95,8 @@ def test_a_splice_penalty_is_taken_once_for_each_splice(seed, beam, penalty):
                 expected.append(math.log(by_word[word]))
                 state = prediction.state
             # The end that the limit of 8 words forces is no choice, and costs nothing.
-            costs = [penalty * (x and i < 8) for i, x in enumerate(splices(words, article, stop))]
+            is_splice = splices(words, article, stop, dash)
+            costs = [penalty * (x and i < 8) for i, x in enumerate(is_splice)]
             expected = [log_prob - cost for log_prob, cost in zip(expected, costs, strict=True)]
             assert hypothesis.log_probs.tolist() == pytest.approx(expected, abs=1e-3)
 
