@@ -12,7 +12,7 @@ from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.text.settings import TextSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_SPLICE_PENALTY = 100
 MANIFEST, VOCABULARY, WEIGHTS = "model.json", "vocabulary.txt", "model.safetensors"
 FILES = (MANIFEST, VOCABULARY, WEIGHTS, manifest.BPE_CODES)
@@ -85,7 +85,7 @@ class Description:
         with manifest.read(folder / MANIFEST, FORMAT_VERSION, "export again") as (stored, text):
             shape, fingerprint = Shape(**stored["model"]), stored["vocabulary_fingerprint"]
             lengths = Lengths(int(stored["min_len"]), int(stored["max_len"]))
-            splice_penalty = stored.get("splice_penalty", 0)
+            splice_penalty = stored["splice_penalty"] if stored["format_version"] > 1 else 0
             if type(splice_penalty) is not int or not 0 <= splice_penalty <= MAX_SPLICE_PENALTY:
                 raise ValueError(f"splice_penalty cannot be {splice_penalty!r}")
         words = WordList.read(folder / VOCABULARY)

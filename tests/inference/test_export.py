@@ -86,7 +86,7 @@ def test_a_corrupt_checkpoint_is_named(trained, tmp_path):
     [
         ("model.safetensors", lambda content: content[:-9], "model.safetensors: cut short"),
         ("model.json", lambda content: content[:-9], "model.json: damaged"),
-        ("model.json", lambda x: x.replace(b'version": 1', b'version": 99'), "needs a newer"),
+        ("model.json", lambda x: x.replace(b'version": 2', b'version": 99'), "needs a newer"),
         ("model.json", lambda x: x.replace(b'embed_dim": 24', b'embed_dim": 9'), "does not fit"),
         ("model.json", lambda x: x.replace(b'embed_dim": 24', b'embed_dim": "a"'), "embed_dim"),
         ("model.json", lambda x: x.replace(b'penalty": 0', b'penalty": -1'), "splice_penalty"),
@@ -105,6 +105,18 @@ def test_an_export_of_format_1_gives_the_summaries_of_its_release():
     summarizer = Summarizer.from_pretrained(FIXTURES / "export-1/model")
     found = summarizer.summarize(record["article"] for record in records)
     assert found == [record["summary"] for record in records]
+
+
+def test_an_export_of_format_2_gives_the_summaries_of_its_release(tmp_path):
+    """It differs from that of format 1 only in its model.json, which has a splice penalty."""
+    folder = shutil.copytree(FIXTURES / "export-1/model", tmp_path / "m")
+    shutil.copy(FIXTURES / "export-2/model.json", folder)
+    records = read_records(FIXTURES / "export-1/summaries.jsonl")
+    summarizer, articles = Summarizer.from_pretrained(folder), [x["article"] for x in records]
+    found = summarizer.summarize(articles)
+    assert found == json.loads((FIXTURES / "export-2/summaries.json").read_text())
+    plain = summarizer.summarize(articles, splice_penalty=0)
+    assert found != plain == [record["summary"] for record in records]
 
 
 def test_a_checkpoint_and_a_data_folder_of_format_2_give_the_summaries_of_their_release():
