@@ -86,15 +86,15 @@ class Plan:
         for flag in (train or {}).keys() & _SET_BY_THE_EXPERIMENT["train"]:
             raise CbsumError(f"--train-args cannot have {flag}, which the experiment decides")
         with Section.of_file(path, variables or {}, FORMAT_VERSION) as root:
-            title, data = root.text("title") or Path(path).stem, root.path("data")
-            if not data:
-                raise root.error("data", "is missing; name a folder of `cbsum preprocess`")
+            title, data = root.text("title") or Path(path).stem, root.path("data") or ""
             shared = {name: _flags(root, name) for name in _SET_BY_THE_EXPERIMENT}
             tests = {name: _test(name, x, data, shared) for name, x in root.sections("tests")}
             own_seeds = root.numbers("seeds") or (1,)
             sections = root.sections("systems")
-            # A mistyped key here would otherwise be reported as something that a system lacks.
+            # A mistyped key here would otherwise be reported as something that is missing.
             root.refuse_strays()
+            if not data:
+                raise root.error("data", "is missing; name a folder of `cbsum preprocess`")
             systems: dict[str, System] = {}
             for name, section in sections:
                 baseline = _earlier(section, "baseline", systems) or next(iter(systems), None)

@@ -186,6 +186,7 @@ def test_a_damaged_or_later_record_is_named(moved):
             'trian = "--recipe',
             "trian has no meaning here; did you mean train?",
         ),
+        ('data = "$data"', 'dtaa = "$data"', "dtaa has no meaning here; did you mean data?"),
         ("seeds = [1, 2]", "seeds = [2, 2]", "seeds must be different whole numbers"),
         ("seeds = [1, 2]", "seeds = 2", "seeds must be a list"),
         ("seeds = [1, 2]", "seeds = [1]", "fixed_encoder pg is not trained with seed 2"),
