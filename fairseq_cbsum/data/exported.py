@@ -85,7 +85,7 @@ class Description:
         with manifest.read(folder / MANIFEST, FORMAT_VERSION, "export again") as (stored, text):
             shape, fingerprint = Shape(**stored["model"]), stored["vocabulary_fingerprint"]
             lengths = Lengths(int(stored["min_len"]), int(stored["max_len"]))
-            splice_penalty = stored["splice_penalty"] if stored["format_version"] > 1 else 0
+            splice_penalty = stored.get("splice_penalty", 0)
             if type(splice_penalty) is not int or not 0 <= splice_penalty <= MAX_SPLICE_PENALTY:
                 raise ValueError(f"splice_penalty cannot be {splice_penalty!r}")
         words = WordList.read(folder / VOCABULARY)

@@ -18,7 +18,7 @@ from fairseq_cbsum.nn.decoding import SearchSettings
 from fairseq_cbsum.nn.splices import Splicing
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
 from fairseq_cbsum.text.detokenizer import Detokenizer
-from fairseq_cbsum.text.sentences import FULL_STOPS
+from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS
 from fairseq_cbsum.text.subwords import Subwords
 from fairseq_cbsum.text.tokenizer import Token, Tokenizer
 
@@ -115,7 +115,7 @@ class Engine:
             tuple(self._ids[word] for word in words if word in self._ids)
             for words in (FULL_STOPS, _OTHER_BREAKS)
         )
-        return Splicing(penalty, stops, breaks)
+        return Splicing(float(penalty), stops, breaks)
 
     def _read(self, text: str, tokenizer: Tokenizer, limit: int) -> _Article:
         tokens: list[Token] = []
@@ -134,10 +134,17 @@ class Engine:
         return _Article(tokens, ids, list(new), len(pieces) > limit)
 
     def _search(self, articles: Sequence[_Article], settings: SearchSettings) -> list[list[int]]:
-        rows = [torch.tensor(article.ids) for article in articles]
+        rows = [torch.tensor(self._source(article, settings.splicing)) for article in articles]
         source = pad_sequence(rows, batch_first=True, padding_value=PAD).to(self._device)
         found = search.beam_search([self._model], search.encode([self._model], source), settings)
         return [hypotheses[0].words[:-1].tolist() for hypotheses in found]
+
+    def _source(self, article: _Article, splicing: Splicing | None) -> list[int]:
+        """Without a full stop at its end, an article's last sentence has no end but a splice."""
+        stop = self._ids.get(FULL_STOP)
+        if splicing and stop and not article.is_cut and article.ids[-1] not in splicing.full_stops:
+            return [*article.ids, stop]
+        return article.ids
 
     def _write(self, article: _Article, ids: list[int], max_len: int) -> Summary:
         size = len(self._symbols)
@@ -149,9 +156,8 @@ class Engine:
         if all(token.word != CONTROL_SYMBOLS[UNK] for token in article.tokens):
             words = [word for word in words if word != CONTROL_SYMBOLS[UNK]]
         detokenizer = Detokenizer(self.description.text, article.tokens, self._common)
-        sentences = detokenizer.sentences(words) if words else []
-        if len(ids) == max_len and sentences[1:] and words[-1] not in FULL_STOPS:
-            sentences.pop()
+        is_cut_off = len(ids) == max_len and FULL_STOPS.isdisjoint(words[-1:])
+        sentences = detokenizer.sentences(words, is_cut_off) if words else []
         unknown = sum(index >= size for index in article.ids)
         return Summary(
             detokenizer.join(sentences), sentences, article.is_cut, len(article.ids), unknown

@@ -43,7 +43,8 @@ class Detokenizer:
                 self._starts.add(place)
             at_start = token.word in _ENDS or (at_start and not _has_letters(token.typed))
 
-    def sentences(self, words: Sequence[str]) -> list[str]:
+    def sentences(self, words: Sequence[str], is_cut_off: bool = False) -> list[str]:
+        """``is_cut_off`` leaves out the last sentence, unless it is the only one."""
         places = self._align(words)
         follows = [False] + [a is not None and b == a + 1 for a, b in pairwise(places)]
         in_run = [a or b for a, b in zip(follows, [*follows[1:], False], strict=True)]
@@ -55,16 +56,17 @@ class Detokenizer:
                 spaced[index] = self._article[place].spaced
             elif index and (_is_wide(text[0]) or _is_wide(texts[index - 1][-1])):
                 spaced[index] = False
-        sentences, start, owed = [], 0, ""
-        for sentence in split_sentences(shapes):
-            part = slice(start, start := start + len(sentence))
+        lengths = [len(sentence) for sentence in split_sentences(shapes)]
+        if is_cut_off and lengths[1:]:
+            lengths.pop()
+        sentences, start, quoted, end = [], 0, 0, sum(lengths)
+        for length in lengths:
+            part = slice(start, start := start + length)
             sentences.append(self._sentence(texts[part], shapes[part], spaced[part]))
-            for text, shape in zip(texts[part], shapes[part], strict=True):
-                if text in '"“”':
-                    owed = _CLOSING_QUOTES.get(text, "") if shape == _OPENER else ""
             # A quotation that the summary leaves early is closed where it is left.
-            if texts[start - 1] == FULL_STOP and not any(follows[start : start + 1]):
-                sentences[-1], owed = sentences[-1] + owed, ""
+            if texts[start - 1] == FULL_STOP and (start == end or not follows[start]):
+                sentences[-1] += _missing_quotes(texts[quoted:start], shapes[quoted:start])
+                quoted = start
         return sentences
 
     def join(self, sentences: Sequence[str]) -> str:
@@ -160,6 +162,19 @@ class Detokenizer:
             parts += [" " * has_space, text]
             last = last if shape == _CLOSER and text not in ")]" else shape
         return "".join(parts).strip()
+
+
+def _missing_quotes(texts: Sequence[str], shapes: Sequence[str]) -> str:
+    """The double quotes that would close those left open, innermost first."""
+    opened: list[str] = []
+    for text, shape in zip(texts, shapes, strict=True):
+        closes_low = text == "“" and opened[-1:] == ["„"]
+        if text == "„" or (text in _CLOSING_QUOTES and shape == _OPENER and not closes_low):
+            opened.append(text)
+        elif text in ('"', "“", "”"):
+            del opened[-1:]
+    # What closes a low quote depends on the language, so it is left as it is.
+    return "".join(_CLOSING_QUOTES.get(text, "") for text in reversed(opened))
 
 
 def _spaces(shapes: Sequence[str], lang: str) -> list[bool]:

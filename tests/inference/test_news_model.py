@@ -49,6 +49,15 @@ def test_its_sentences_are_the_articles_own_unless_the_penalty_is_off():
     assert set(split_prose(summarizer.summarize(article, splice_penalty=0), "en")) - whole
 
 
+def test_a_text_of_one_sentence_is_not_padded_however_it_ends():
+    texts = [
+        "Leeds won on Saturday!",
+        'The mayor said: "We will build it."',
+        "Will it open on time?",
+    ]
+    assert Summarizer.from_pretrained().summarize(texts) == texts
+
+
 def test_it_is_small_and_is_the_one_that_was_measured():
     assert sum(file.stat().st_size for file in NEWS_MODEL.iterdir()) <= 12_000_000
     results = json.loads((ROOT / "benchmarks/results/news_model.json").read_text())

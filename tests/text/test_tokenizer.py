@@ -132,6 +132,21 @@ def test_a_quotation_that_is_left_early_is_closed(left, right):
         assert printed(summary, article, style="ptb", lowercase=True) == expected
 
 
+@pytest.mark.parametrize(
+    ("article", "is_cut_off", "expected"),
+    [
+        ("She said „no“, and left. Rain fell.", False, "She said „no“, and left. Rain fell."),
+        ('She said: “The film "Jaws" won.', False, 'She said: “The film "Jaws" won.”'),
+        ('She said: "We won. We sang', True, 'She said: "We won."'),
+    ],
+)
+def test_only_the_quotes_that_stay_open_are_closed(article, is_cut_off, expected):
+    settings = TextSettings(style="ptb", lowercase=True)
+    tokens = list(Tokenizer(settings).tokens(article))
+    found = Detokenizer(settings, tokens, ()).sentences([x.word for x in tokens], is_cut_off)
+    assert " ".join(found) == expected
+
+
 def test_what_is_not_copied_is_put_together_too():
     article = "The mayor of New York spoke. Bolo met McKay. Buses ran. The US helped us."
     summary = (
