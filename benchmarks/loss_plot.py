@@ -7,24 +7,25 @@ The pointer decoder is in the first colour in both panels. Dots are the validati
 """
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fairseq_cbsum.analysis.json_file import member, read_json
+from fairseq_cbsum.errors import CbsumError
+
+MAX_CHARACTERS = 100_000_000
 LOSSES = {"pointer_loss": "pointer decoder", "closed_book_loss": "closed-book decoder"}
 
 
-def read_curves(record: Path) -> dict[str, Any]:
+def read_curves(record: str) -> dict[str, Any]:
     """The points of each logged measure, by split."""
     try:
-        return dict(json.loads(record.read_bytes())["curves"])
-    except (OSError, ValueError) as error:
-        raise SystemExit(f"{record}: {error}") from None
-    except (KeyError, TypeError):
-        raise SystemExit(f"{record}: has no curves; give a training-*.json record") from None
+        return member(read_json(record, MAX_CHARACTERS), "curves", dict, record)
+    except CbsumError as error:
+        raise SystemExit(f"{error}; give a training-*.json record") from None
 
 
 def draw(axes: Axes, curves: dict[str, Any], measure: str, name: str, color: str) -> None:
@@ -36,7 +37,7 @@ def draw(axes: Axes, curves: dict[str, Any], measure: str, name: str, color: str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Draw the curves of a training's record.")
-    parser.add_argument("record", type=Path)
+    parser.add_argument("record")
     parser.add_argument("picture", type=Path)
     args = parser.parse_args()
     curves = read_curves(args.record)
