@@ -82,7 +82,7 @@ class ModelFlags(FairseqDataclass):
     attention_dim: Optional[int] = flag("width of the attention's hidden layer")
     output_dim: Optional[int] = flag("width of the layer before the pointer decoder's softmax")
     dropout: Optional[float] = flag("dropout on the embeddings")
-    weight_init: Optional[str] = flag("first weights: paper or scaled")
+    weight_init: Optional[str] = flag("first weights: paper, scaled or tiny")
     embed_path: Optional[str] = flag("pretrained embeddings, as GloVe or word2vec text")
     coverage: bool = flag("let attention see its coverage, and add the coverage loss", False)
     no_pointer: bool = flag("switch copying off: a plain attention decoder", False)

@@ -36,11 +36,26 @@ def test_parameter_counts_are_the_papers():
     assert one.decoder.w_c.numel() == 512
 
 
-def test_paper_initialisation():
-    model = ClosedBookSummarizer(ModelConfig(vocab_size=500))
+# sqrt(6 / (inputs + outputs)) at the paper's sizes
+GLOROT_BOUNDS = {
+    "input.weight": 0.0884,
+    "W_h.weight": 0.0765,
+    "W_s.weight": 0.0765,
+    "v": 0.0765,
+    "output.weight": 0.0765,
+    "gate.weight": 0.0722,
+}
+
+
+@pytest.mark.parametrize(("scheme", "bounds"), [("paper", GLOROT_BOUNDS), ("tiny", {})])
+def test_first_weights(scheme, bounds):
+    torch.manual_seed(1)
+    model = ClosedBookSummarizer(ModelConfig(vocab_size=500, weight_init=scheme))
     for name, weight in model.named_parameters():
         if "weight_ih" in name or "weight_hh" in name:
             assert 0.0199 < weight.abs().max() <= 0.02, name
+        elif bound := bounds.get(name.removeprefix("decoder.")):
+            assert weight.abs().max().item() == pytest.approx(bound, rel=0.02), name
         elif name.endswith(("weight", ".v")):
             assert weight.abs().max() <= 2e-4, name
             assert 0.7e-4 < weight.std() < 1e-4, name
