@@ -10,10 +10,21 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import reference
+from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.kernels import native, output
 from fairseq_cbsum.nn.kernels.clipping import scale_and_clip
 from fairseq_cbsum.nn.kernels.wide_rows import wide_draw, wide_topk
-from tiny import assert_equal_enough, assert_matches_reference, losses, make_model, make_texts
+from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from tiny import (
+    SIZES,
+    VOCAB,
+    assert_equal_enough,
+    assert_matches_reference,
+    losses,
+    make_model,
+    make_texts,
+)
 
 
 @given(st.integers(1, 6000), st.integers(1, 9), st.booleans(), st.integers(0, 99))
@@ -95,6 +106,22 @@ def test_the_papers_widths_equal_the_reference(kernels, device, use_threads):
     model = make_model(0, 0.06, vocab_size=2000, output_dim=256, **widths)
     articles, summaries = make_texts(0, [40, 23], 2000), make_texts(0, [5, 8], 2000, end=True)
     assert_matches_reference(model, articles, summaries, device, gamma=2 / 3)
+
+
+def test_the_gradients_of_the_papers_first_weights_keep_their_digits(kernels):
+    """Many are far below the usual absolute tolerance, and training starts from them."""
+    torch.manual_seed(0)
+    model = ClosedBookSummarizer(ModelConfig(vocab_size=VOCAB, **SIZES))
+    texts = make_texts(0, [9, 14]), make_texts(0, [5, 8], end=True)
+    exact = copy.deepcopy(model).double()
+    reference.loss(exact, *texts, gamma=2 / 3).backward()
+    result = losses(model, *texts, gamma=2 / 3)
+    (result.total / result.size).backward()
+    for (name, weight), other in zip(model.named_parameters(), exact.parameters(), strict=True):
+        # While tanh is linear, W_s shifts all scores alike, so its gradient is only rounding.
+        if other.grad is not None and "W_s" not in name:
+            scale = other.grad.abs().max()
+            assert_equal_enough(weight.grad / scale, other.grad / scale, name)
 
 
 @pytest.mark.parametrize("backward", [True, False])
