@@ -4,6 +4,7 @@
     python benchmarks/loss_plot.py RESULTS/SYSTEM/seed-1/training-KEY.json losses.png
 
 The pointer decoder is in the first colour in both panels. Dots are the validation set's figures.
+`--against RECORD NAME` adds another training's pointer decoder, in grey.
 """
 
 import argparse
@@ -32,13 +33,14 @@ def draw(axes: Axes, curves: dict[str, Any], measure: str, name: str, color: str
     if training := curves["training"].get(measure):
         axes.plot(training["at"], training["values"], color=color, label=name)
     if valid := curves["valid"].get(measure):
-        axes.plot(valid["at"], valid["values"], "o", color=color, label=f"{name}, validation")
+        axes.plot(valid["at"], valid["values"], "o", color=color)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Draw the curves of a training's record.")
     parser.add_argument("record")
     parser.add_argument("picture", type=Path)
+    parser.add_argument("--against", nargs=2, metavar=("RECORD", "NAME"))
     args = parser.parse_args()
     curves = read_curves(args.record)
     figure = Figure(figsize=(9, 3.4), layout="constrained")
@@ -46,7 +48,11 @@ def main() -> None:
     for number, (measure, name) in enumerate(LOSSES.items()):
         draw(losses, curves, measure, name, f"C{number}")
     draw(gate, curves, "p_gen", "p_gen", "C0")
-    losses.set(title="Loss", ylabel="nats a word")
+    if args.against:
+        other, name = read_curves(args.against[0]), args.against[1]
+        draw(losses, other, "pointer_loss", f"pointer decoder, {name}", "grey")
+        draw(gate, other, "p_gen", "p_gen", "grey")
+    losses.set(title="Loss (dots: validation)", ylabel="nats a word")
     losses.legend(frameon=False)
     gate.set(title="Mean p_gen", ylim=(0, 1))
     for axes in (losses, gate):
