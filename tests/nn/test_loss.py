@@ -138,7 +138,7 @@ def test_extremes_leave_loss_and_gradients_finite(kernels, device, precision, tr
 def test_a_word_can_be_copied_although_its_attention_underflows(kernels):
     model = make_model()
     with torch.no_grad():
-        model.decoder.v.mul_(1000)
+        model.decoder.v.mul_(10_000)
     article = list(range(VOCAB, VOCAB + 6))
     log_probs = [force(model, article, [word]).likelihood.log_probs.item() for word in article]
     assert -1e5 < min(log_probs) < -110  # e^-104 is below the smallest 32-bit number
