@@ -38,10 +38,10 @@ def initialise(model: nn.Module, scheme: str) -> None:
             elif name == "v":
                 weight.normal_(std=weight.numel() ** -0.5)
     if scheme == "paper":
-        for weight in _around_the_pointer_lstm(model):
+        for tensor in _around_the_pointer_lstm(model):
             # TensorFlow takes a vector's length for both its inputs and its outputs.
-            bound = (6 / (weight.size(0) + weight.size(-1))) ** 0.5
-            weight.uniform_(-bound, bound)
+            bound = (6 / (tensor.size(0) + tensor.size(-1))) ** 0.5
+            tensor.uniform_(-bound, bound)
 
 
 def _around_the_pointer_lstm(model: nn.Module) -> Iterator[Tensor]:
