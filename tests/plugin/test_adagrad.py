@@ -5,16 +5,11 @@ import torch
 from fairseq.data.data_utils import load_indexed_dataset
 
 import reference
-from commands import load, train
-from fairseq_cbsum.nn.config import ModelConfig
-from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from commands import train
+from fairseq_cbsum.inference.trained import Trained
 from tiny import assert_equal_enough
 
 RATE, ACCUMULATOR = 0.15, 0.1
-
-
-def weights(folder):
-    return {name.removeprefix("summarizer."): x for name, x in load(folder)["model"].items()}
 
 
 def texts(data, side):
@@ -28,14 +23,13 @@ def test_an_update_is_the_clipped_adagrad_step_on_the_references_gradient(data, 
     train(data, tmp_path / "before", f"{flags} --lr 0").succeeded()
     (logged,) = train(data, tmp_path / "after", f"{flags} --lr {RATE}").succeeded().logged("train")
 
-    model = ClosedBookSummarizer(ModelConfig(160, 24, 24, 32, 24, 24, coverage=True)).double()
-    model.load_state_dict(weights(tmp_path / "before"))
+    model = Trained.load(tmp_path / "before", closed_book=True).model.double().requires_grad_()
     articles = [ids[:-1] for ids in texts(data, "article")]
     reference.loss(model, articles, texts(data, "summary"), gamma=2 / 3).backward()
     norm = torch.cat([weight.grad.flatten() for weight in model.parameters()]).norm().item()
     assert clip < norm == pytest.approx(logged["gnorm"], abs=1e-3)
 
-    after = weights(tmp_path / "after")
+    after = Trained.load(tmp_path / "after", closed_book=True).model.state_dict()
     for name, weight in model.named_parameters():
         gradient = weight.grad * clip / norm
         step = RATE * gradient / (ACCUMULATOR + gradient**2).sqrt()
