@@ -57,23 +57,31 @@ def test_a_reward_that_fails_in_one_process_stops_both(data, tmp_path):
     assert not list((tmp_path / "m").iterdir())
 
 
+@pytest.fixture
+def process_group():
+    """A group of one process, which outlives the test's model.
+
+    A DistributedDataParallel that holds the last reference to it can deadlock when it is freed:
+    it keeps the GIL while it joins gloo's threads, and they need the GIL to finish.
+    """
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
 @pytest.mark.parametrize("coverage", [False, True])
 @pytest.mark.parametrize("gamma", [0, 2 / 3, 1])
-def test_torchs_own_ddp_gets_a_gradient_for_every_parameter(gamma, coverage):
+def test_torchs_own_ddp_gets_a_gradient_for_every_parameter(process_group, gamma, coverage):
     """fairseq wraps a model in it only on GPUs. It fails at the second update otherwise."""
     source, target = padded(make_texts(0, [5, 3])), padded(make_texts(1, [2, 4]))
 
     def objective(summarizer):
         return cross_entropy(summarizer, summarizer.encode(source), target, LossSettings(gamma))
 
-    store = torch.distributed.HashStore()
-    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-    try:
-        summarizer = make_model(coverage=coverage, closed_book=gamma > 0)
-        model = DistributedDataParallel(CbsumModel(summarizer))
-        for _ in range(2):
-            model.zero_grad()
-            model(objective).total.backward()
-    finally:
-        torch.distributed.destroy_process_group()
+    summarizer = make_model(coverage=coverage, closed_book=gamma > 0)
+    model = DistributedDataParallel(CbsumModel(summarizer))
+    for _ in range(2):
+        model.zero_grad()
+        model(objective).total.backward()
     assert all(weight.grad is not None for weight in model.parameters())
