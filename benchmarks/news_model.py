@@ -17,7 +17,7 @@ from pathlib import Path
 
 import real_news
 from fairseq_cbsum.data import exported
-from fairseq_cbsum.text.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.pairs import PairReader, ReadOptions
 from record import ROOT, write_result
 from steps import CORPUS, Figures, output, run, start
 

@@ -24,12 +24,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairseq_cbsum.io.jsonl import Record, parse_records
+from fairseq_cbsum.io.lines import read_lines
 from fairseq_cbsum.metrics.comparison import compare_runs
 from fairseq_cbsum.metrics.perl_rouge import prepare_script, read_averages
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.text.jsonl import Record, parse_records
-from fairseq_cbsum.text.lines import read_lines
 from record import SHARED, provenance, write_result
 
 CBSUM = [sys.executable, "-m", "fairseq_cbsum"]

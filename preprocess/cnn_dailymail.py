@@ -15,8 +15,8 @@ from pathlib import Path
 from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import read_lines
-from fairseq_cbsum.text.pairs import Pair, PairReader, ReadOptions
+from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.pairs import Pair, PairReader, ReadOptions
 from fairseq_cbsum.text.sentences import is_ended
 
 URL_LISTS = {"train": "all_train.txt", "valid": "all_val.txt", "test": "all_test.txt"}

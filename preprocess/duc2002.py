@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.pairs import Pair, PairReader, ReadOptions
+from fairseq_cbsum.io.pairs import Pair, PairReader, ReadOptions
 
 
 def with_references(reader: PairReader, paths: list[str]) -> Iterator[Pair]:

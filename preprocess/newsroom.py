@@ -12,7 +12,7 @@ from pathlib import Path
 from fairseq_cbsum.cli import preprocess
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.pairs import PairReader, ReadOptions
 
 NAMES = {"train": "train", "valid": "dev", "test": "test"}
 # The release has the first; the corpus's own scraper writes the last.

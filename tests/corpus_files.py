@@ -15,8 +15,8 @@ from backports import zstd
 from commands import cbsum
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.io.pairs import PairReader, ReadOptions
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
-from fairseq_cbsum.text.pairs import PairReader, ReadOptions
 
 # Each is an article and the sentences of its summary.
 RECORDS = [

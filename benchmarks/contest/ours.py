@@ -15,11 +15,11 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.decoding import SearchSettings
-from fairseq_cbsum.nn.kernels import native
-from fairseq_cbsum.nn.kernels.allocator import reuse_freed_memory
-from fairseq_cbsum.nn.kernels.clipping import scale_and_clip
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.ops import native
+from fairseq_cbsum.ops.allocator import reuse_freed_memory
+from fairseq_cbsum.ops.clipping import scale_and_clip
 from fairseq_cbsum.symbols import PAD
 from record import ROOT
 

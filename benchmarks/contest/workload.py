@@ -7,8 +7,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from fairseq_cbsum.text.jsonl import parse_records
-from fairseq_cbsum.text.lines import read_lines
+from fairseq_cbsum.io.jsonl import parse_records
+from fairseq_cbsum.io.lines import read_lines
 from record import SHARED
 
 BATCH, SOURCE, TARGET, VOCABULARY = 16, 400, 100, 50_000

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import Line, read_lines
+from fairseq_cbsum.io.lines import Line, read_lines
 
 MAX_QUESTION_LINES = 100_000
 

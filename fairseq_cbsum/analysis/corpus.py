@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.fields import Lists
+from fairseq_cbsum.io.pairing import example_ids, pair_up
+from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.io.summaries import Summaries, read_summaries
 from fairseq_cbsum.metrics.evaluation import split_examples
 from fairseq_cbsum.metrics.input_checks import check_file
 from fairseq_cbsum.text.boundaries import find_sentences, is_tagged
-from fairseq_cbsum.text.fields import Lists
-from fairseq_cbsum.text.pairing import example_ids, pair_up
-from fairseq_cbsum.text.streams import STANDARD_INPUT
-from fairseq_cbsum.text.summaries import Summaries, read_summaries
 
 MAX_SHOWN_CHARACTERS = 500_000
 

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import read_lines
+from fairseq_cbsum.io.lines import read_lines
 
 MAX_POINTS = 400
 TITLES = {

@@ -4,8 +4,8 @@ import json
 from typing import Any, TypeVar
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import as_one_record, decode_lines
-from fairseq_cbsum.text.streams import open_stream
+from fairseq_cbsum.io.lines import as_one_record, decode_lines
+from fairseq_cbsum.io.streams import open_stream
 
 _Kind = TypeVar("_Kind")
 _NAMES = {str: "text", int: "a whole number", list: "a list", dict: "an object"}

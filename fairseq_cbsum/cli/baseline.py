@@ -10,10 +10,10 @@ from fairseq_cbsum.cli.reading import refuse_table
 from fairseq_cbsum.cli.scoring_options import whole_number
 from fairseq_cbsum.cli.tables import check_output_path
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.atomic import atomic_file
+from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.summaries import read_summaries
 from fairseq_cbsum.text.boundaries import Rule, find_sentences, rule_for_style
 from fairseq_cbsum.text.settings import language_code
-from fairseq_cbsum.text.summaries import read_summaries
 
 # The openings of the articles are enough to tell tokenised text from prose.
 _SAMPLE_CHARACTERS = 500

@@ -16,8 +16,8 @@ from fairseq_cbsum.cli.tables import (
 from fairseq_cbsum.experiment.jobs import Layout
 from fairseq_cbsum.experiment.records import FORMAT_VERSION, dump, provenance
 from fairseq_cbsum.experiment.results import RESAMPLES, Spread, SystemResult, gather
+from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
-from fairseq_cbsum.text.atomic import atomic_file
 
 _TRAINING = {"updates": "updates", "validation_loss": "pointer decoder's validation loss"}
 _OF_A_TEST = {

@@ -13,9 +13,9 @@ from fairseq_cbsum.data import exported
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.checkpoint import check_sums, find_checkpoint
 from fairseq_cbsum.inference.trained import Trained
+from fairseq_cbsum.io.atomic import atomic_folder, atomic_path, check_destination
 from fairseq_cbsum.plugin.checkpoints import is_ours, load_safely
 from fairseq_cbsum.plugin.stock.export import is_stock, plain_checkpoint
-from fairseq_cbsum.text.atomic import atomic_folder, atomic_path, check_destination
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from fairseq_cbsum.cli.corpus_options import add_test_set_options, load_corpus
 from fairseq_cbsum.cli.scoring_options import add_field_options, warn, whole_number
 from fairseq_cbsum.cli.tables import check_output_path, terminal_table
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.atomic import atomic_file
+from fairseq_cbsum.io.atomic import atomic_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

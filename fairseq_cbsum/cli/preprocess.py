@@ -14,8 +14,8 @@ from fairseq_cbsum.data.encoding import available_cores
 from fairseq_cbsum.data.splitting import SPLITS, parse_shares
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.atomic import atomic_folder, check_destination
-from fairseq_cbsum.text.pairs import Pair
+from fairseq_cbsum.io.atomic import atomic_folder, check_destination
+from fairseq_cbsum.io.pairs import Pair
 from fairseq_cbsum.text.settings import STYLES, TextSettings, language_code, settings_for
 
 

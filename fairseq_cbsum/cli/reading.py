@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from fairseq_cbsum.cli.scoring_options import whole_number
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.fields import Lists
-from fairseq_cbsum.text.formats import table
-from fairseq_cbsum.text.formats.plain import Unit
-from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS
-from fairseq_cbsum.text.pairs import PairReader, ReadOptions
-from fairseq_cbsum.text.streams import STANDARD_INPUT
+from fairseq_cbsum.io.fields import Lists
+from fairseq_cbsum.io.formats import table
+from fairseq_cbsum.io.formats.plain import Unit
+from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS
+from fairseq_cbsum.io.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.streams import STANDARD_INPUT
 
 _NOTES_SHOWN = 5
 

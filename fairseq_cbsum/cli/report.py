@@ -24,10 +24,10 @@ from fairseq_cbsum.cli.scoring_options import (
 )
 from fairseq_cbsum.cli.tables import check_output_path
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.metrics import abstraction, repetition
 from fairseq_cbsum.metrics.comparison import compare_by, compare_systems
 from fairseq_cbsum.metrics.evaluation import Evaluation
-from fairseq_cbsum.text.atomic import atomic_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import get_args
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.fields import Lists
+from fairseq_cbsum.io.summaries import read_summaries
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.evaluation import MEASURES, Evaluation, Settings
 from fairseq_cbsum.metrics.rouge import MultiReference, Rouge
 from fairseq_cbsum.metrics.significance import Estimate
 from fairseq_cbsum.metrics.words import Stemmer
 from fairseq_cbsum.text.boundaries import Rule
-from fairseq_cbsum.text.fields import Lists
-from fairseq_cbsum.text.summaries import read_summaries
 
 MAX_RESAMPLES = 1_000_000
 TITLES = {

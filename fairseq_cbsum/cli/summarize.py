@@ -14,9 +14,9 @@ from fairseq_cbsum.data.exported import NEWS_MODEL
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, Options
-from fairseq_cbsum.text.atomic import atomic_file
-from fairseq_cbsum.text.reader import Order, in_order
-from fairseq_cbsum.text.streams import STANDARD_INPUT
+from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.reader import Order, in_order
+from fairseq_cbsum.io.streams import STANDARD_INPUT
 
 _HELP = {
     "min_len": "the shortest summary (default: from the training data)",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.atomic import atomic_file
+from fairseq_cbsum.io.atomic import atomic_file
 
 Rows = Sequence[Sequence[str]]
 

@@ -21,8 +21,8 @@ from fairseq_cbsum.data.splitting import SPLITS, divide
 from fairseq_cbsum.data.store import Rows, Store
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.pairs import Pair
-from fairseq_cbsum.text.reader import Order
+from fairseq_cbsum.io.pairs import Pair
+from fairseq_cbsum.io.reader import Order
 from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from fairseq_cbsum.text.tokenizer import looks_tokenized

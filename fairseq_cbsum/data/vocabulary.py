@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.lines import read_lines
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
-from fairseq_cbsum.text.lines import read_lines
 
 # With this flag fairseq gives a word an id of its own even if it is spelled as a control symbol.
 _OWN_ID = " #fairseq:overwrite"

@@ -6,7 +6,7 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.plan import Plan, TestSet
-from fairseq_cbsum.text.summaries import read_summaries
+from fairseq_cbsum.io.summaries import read_summaries
 
 # A model's vocabulary is not known before its training, but no recipe chooses a smaller one.
 _LEAST_VOCABULARY = 50

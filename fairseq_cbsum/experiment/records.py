@@ -13,7 +13,7 @@ from fairseq_cbsum import __version__
 from fairseq_cbsum.analysis.json_file import member, read_json
 from fairseq_cbsum.data.manifest import check_version
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.atomic import atomic_file
+from fairseq_cbsum.io.atomic import atomic_file
 
 FORMAT_VERSION = 1
 _MAX_CHARACTERS = 100_000_000

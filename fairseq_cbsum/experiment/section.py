@@ -11,8 +11,8 @@ from typing import Any
 
 from fairseq_cbsum.data.manifest import check_version
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.lines import as_one_record, read_lines
 from fairseq_cbsum.recipes.flags import Flags, parse_flags
-from fairseq_cbsum.text.lines import as_one_record, read_lines
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
-from fairseq_cbsum.text.atomic import atomic_file
 
 
 def write_texts(data: str, split: str, path: Path) -> None:

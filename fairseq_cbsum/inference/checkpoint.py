@@ -11,11 +11,11 @@ from fairseq_cbsum.data.exported import Description, Lengths, Shape
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.streams import DAMAGE
 from fairseq_cbsum.plugin.checkpoints import DataStamp, Luggage, check_vocabulary, read_checkpoint
 from fairseq_cbsum.plugin.model_flags import PLAIN
 from fairseq_cbsum.recipes.run import FINAL
 from fairseq_cbsum.text.settings import settings_for
-from fairseq_cbsum.text.streams import DAMAGE
 from fairseq_cbsum.text.subwords import check_codes
 
 _PREFERRED = (FINAL, "checkpoint_best.pt", "checkpoint_last.pt")

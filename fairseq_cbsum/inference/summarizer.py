@@ -12,7 +12,7 @@ from fairseq_cbsum.data.exported import NEWS_MODEL
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.engine import Engine
 from fairseq_cbsum.inference.options import Options
-from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS, too_large
+from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, too_large
 
 
 class Summarizer:

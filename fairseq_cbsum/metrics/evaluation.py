@@ -8,14 +8,14 @@ import numpy as np
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.pairing import example_ids, pair_up
+from fairseq_cbsum.io.summaries import Summaries
 from fairseq_cbsum.metrics import files2rouge, input_checks
 from fairseq_cbsum.metrics.meteor import meteor_statistics
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
 from fairseq_cbsum.metrics.significance import Statistics
 from fairseq_cbsum.metrics.words import mask_unknown
 from fairseq_cbsum.text.boundaries import Rule, choose_rule, find_sentences, is_tagged
-from fairseq_cbsum.text.pairing import example_ids, pair_up
-from fairseq_cbsum.text.summaries import Summaries
 
 MEASURES = {"rouge": RougeScores._fields, "meteor": ("meteor",), "meteor-exact": ("meteor_exact",)}
 Sentences = Rule | Literal["auto", "files2rouge"]

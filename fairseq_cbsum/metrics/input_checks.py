@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from fairseq_cbsum.io.summaries import Summaries
 from fairseq_cbsum.text.boundaries import choose_rule, find_sentences, is_tagged
-from fairseq_cbsum.text.summaries import Summaries
 
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 _LETTER = re.compile(r"[^\W\d_]")

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn.kernels.lstm import run_lstm
+from fairseq_cbsum.ops.lstm import run_lstm
 
 
 class ClosedBookDecoder(nn.Module):

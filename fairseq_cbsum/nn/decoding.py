@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.kernels.output import vocabulary_logits
 from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
 from fairseq_cbsum.nn.next_word import CopySlots, NextWord
 from fairseq_cbsum.nn.splices import Runs, Splicing
+from fairseq_cbsum.ops.output import vocabulary_logits
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_cbsum.nn.config import ModelConfig
-from fairseq_cbsum.nn.kernels.lstm import run_lstm
 from fairseq_cbsum.nn.precision import precise
+from fairseq_cbsum.ops.lstm import run_lstm
 
 
 class Encoded(NamedTuple):

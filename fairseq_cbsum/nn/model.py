@@ -15,10 +15,10 @@ from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.embedding import Embedding, in_vocabulary
 from fairseq_cbsum.nn.encoder import Encoded, Encoder
 from fairseq_cbsum.nn.init import initialise
-from fairseq_cbsum.nn.kernels.graphed_loop import GraphedLoop
-from fairseq_cbsum.nn.kernels.output import Likelihood, Mixture, likelihood
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, Step
 from fairseq_cbsum.nn.precision import LOG_ZERO
+from fairseq_cbsum.ops.graphed_loop import GraphedLoop
+from fairseq_cbsum.ops.output import Likelihood, Mixture, likelihood
 from fairseq_cbsum.symbols import PAD, UNK
 
 

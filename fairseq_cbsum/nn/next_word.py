@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from fairseq_cbsum.nn.embedding import in_vocabulary
-from fairseq_cbsum.nn.kernels.softmax import Logits
-from fairseq_cbsum.nn.kernels.wide_rows import wide_draw, wide_topk
+from fairseq_cbsum.ops.softmax import Logits
+from fairseq_cbsum.ops.wide_rows import wide_draw, wide_topk
 from fairseq_cbsum.symbols import PAD
 
 

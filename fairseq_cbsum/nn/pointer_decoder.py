@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from fairseq_cbsum.nn.config import ModelConfig
 from fairseq_cbsum.nn.encoder import Encoded
-from fairseq_cbsum.nn.kernels.attention import fastest_memory
-from fairseq_cbsum.nn.kernels.recurrent import RecurrentLinear
 from fairseq_cbsum.nn.memory import Memory, PlainMemory
 from fairseq_cbsum.nn.precision import precise
+from fairseq_cbsum.ops.attention import fastest_memory
+from fairseq_cbsum.ops.recurrent import RecurrentLinear
 
 
 class Step(NamedTuple):

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from fairseq_cbsum.nn.batch import Summaries
 from fairseq_cbsum.nn.closed_book import ClosedBookDecoder
 from fairseq_cbsum.nn.init import initialise
-from fairseq_cbsum.nn.kernels.output import likelihood
 from fairseq_cbsum.nn.precision import precise, without_autocast
+from fairseq_cbsum.ops.output import likelihood
 
 
 class Recalled(NamedTuple):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from fairseq_cbsum.nn.batch import Summaries
 from fairseq_cbsum.nn.decoding import Decoding, Hypothesis, SearchSettings
-from fairseq_cbsum.nn.kernels.wide_rows import wide_draw
 from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
 from fairseq_cbsum.nn.next_word import NextWord
+from fairseq_cbsum.ops.wide_rows import wide_draw
 
 Ensemble = Sequence[ClosedBookSummarizer]
 

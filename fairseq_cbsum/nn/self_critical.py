@@ -9,9 +9,9 @@ from torch import Tensor
 
 from fairseq_cbsum.nn.batch import Summaries
 from fairseq_cbsum.nn.decoding import Decoding, SearchSettings
-from fairseq_cbsum.nn.kernels.wide_rows import wide_draw
 from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
 from fairseq_cbsum.nn.next_word import NextWord
+from fairseq_cbsum.ops.wide_rows import wide_draw
 from fairseq_cbsum.symbols import EOS, PAD
 
 # The reward of each summary, given as the index of its article and its words.

@@ -22,7 +22,7 @@ from omegaconf import AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.kernels.allocator import reuse_freed_memory
+from fairseq_cbsum.ops.allocator import reuse_freed_memory
 
 
 def install() -> None:

@@ -11,7 +11,7 @@ from omegaconf import II
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.kernels.clipping import scale_and_clip
+from fairseq_cbsum.ops.clipping import scale_and_clip
 from fairseq_cbsum.plugin.model_flags import flag, flag_name
 
 

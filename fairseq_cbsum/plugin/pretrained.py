@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import read_lines
+from fairseq_cbsum.io.lines import read_lines
 
 logger = logging.getLogger(__name__)
 

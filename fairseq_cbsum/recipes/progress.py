@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.plugin.checkpoints import read_checkpoint
 from fairseq_cbsum.recipes.flags import Flags
-from fairseq_cbsum.text.atomic import atomic_file
 
 FORMAT_VERSION = 1
 _RECORD = "stage.json"

@@ -1,1 +1,1 @@
-"""Users' files and text: reading, writing, words and sentences. No torch, no fairseq."""
+"""Words, sentences and subwords. It reads no files, and needs neither torch nor fairseq."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from fairseq_cbsum.io.summaries import Summaries
 from fairseq_cbsum.text.sentences import split_prose, split_sentences
-from fairseq_cbsum.text.summaries import Summaries
 
 Rule = Literal["lines", "stops", "prose"]
 

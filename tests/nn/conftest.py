@@ -1,6 +1,6 @@
 import pytest
 
-from fairseq_cbsum.nn.kernels import native
+from fairseq_cbsum.ops import native
 
 
 @pytest.fixture(params=["torch", "baseline", "avx2", "avx512"])

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fairseq_cbsum.nn import self_critical
 from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.kernels import graphed_loop, native
+from fairseq_cbsum.ops import graphed_loop, native
 from tiny import assert_matches_reference, losses, make_model, make_texts, padded
 
 TEXTS = make_texts(0, [7, 1, 4]), make_texts(1, [3, 5, 1], end=True)

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import reference
 from fairseq_cbsum.nn.config import ModelConfig
-from fairseq_cbsum.nn.kernels import native, output
-from fairseq_cbsum.nn.kernels.clipping import scale_and_clip
-from fairseq_cbsum.nn.kernels.wide_rows import wide_draw, wide_topk
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.ops import native, output
+from fairseq_cbsum.ops.clipping import scale_and_clip
+from fairseq_cbsum.ops.wide_rows import wide_draw, wide_topk
 from tiny import (
     SIZES,
     VOCAB,

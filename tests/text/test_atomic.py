@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.cli.main import run_command
-from fairseq_cbsum.text.atomic import atomic_file, atomic_folder
+from fairseq_cbsum.io.atomic import atomic_file, atomic_folder
 
 
 def test_a_file_is_replaced_only_when_it_is_whole(tmp_path):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.text import lines
-from fairseq_cbsum.text.lines import read_lines
+from fairseq_cbsum.io import lines
+from fairseq_cbsum.io.lines import read_lines
 
 LINES = ["Café “Noir” – open", "", "AT&T <b> costs €5"]
 PRINTABLE = st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\n\ufeff")

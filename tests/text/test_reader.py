@@ -13,7 +13,7 @@ import corpus_files as files
 from commands import cbsum
 from corpus_files import FORMATS, RECORDS, contents, preprocess, read, save, texts
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.text.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.pairs import PairReader, ReadOptions
 
 
 @pytest.fixture(scope="module")

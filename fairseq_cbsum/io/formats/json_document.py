@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.files import File
-from fairseq_cbsum.text.jsonl import DECODER, Record
-from fairseq_cbsum.text.lines import decode_pieces, too_large
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.jsonl import DECODER, Record
+from fairseq_cbsum.io.lines import decode_pieces, too_large
 
 _PIECE = 1 << 16
 _SPACE = re.compile(r"\s*")

@@ -10,10 +10,10 @@ import itertools
 from collections.abc import Iterator
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.files import File
-from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.lines import too_large
-from fairseq_cbsum.text.streams import DAMAGE, damaged
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.streams import DAMAGE, damaged
 
 _LENGTH_BYTES = 8
 _OF_BYTES = 2

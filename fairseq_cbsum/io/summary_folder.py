@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.files import LEFT_BY_THE_DESKTOP
-from fairseq_cbsum.text.lines import read_lines
+from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP
+from fairseq_cbsum.io.lines import read_lines
 
 _REFERENCE_LETTER = re.compile(r"(?<=[._-])[A-Z]([._-]|$)")
 _LAST_NUMBER = re.compile(r"(\d+)(?=\D*$)")

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.jsonl import Record
+from fairseq_cbsum.io.jsonl import Record
 
 Role = Literal["article", "summary", "hypothesis", "reference"]
 Lists = Literal["references", "sentences"]

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import Line, decode_lines
-from fairseq_cbsum.text.streams import (
+from fairseq_cbsum.io.lines import Line, decode_lines
+from fairseq_cbsum.io.streams import (
     DAMAGE,
     STANDARD_INPUT,
     Stream,

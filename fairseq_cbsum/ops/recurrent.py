@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.kernels.deferred import defer
-from fairseq_cbsum.nn.kernels.product import Factor
 from fairseq_cbsum.nn.precision import precise, product_dtype
+from fairseq_cbsum.ops.deferred import defer
+from fairseq_cbsum.ops.product import Factor
 
 
 class _Ledger:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from fairseq_cbsum.text.files import File
-from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.lines import as_one_record
-from fairseq_cbsum.text.streams import without_compression_suffix
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.lines import as_one_record
+from fairseq_cbsum.io.streams import without_compression_suffix
 
 MARK = "@highlight"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.streams import DAMAGE, Stream, damaged, open_stream
+from fairseq_cbsum.io.streams import DAMAGE, Stream, damaged, open_stream
 
 # The default limit of one line, and so of one record in any format.
 MAX_LINE_CHARACTERS = 10_000_000

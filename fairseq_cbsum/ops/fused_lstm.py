@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn.kernels import native
 from fairseq_cbsum.nn.precision import precise, without_autocast
+from fairseq_cbsum.ops import native
 
 
 def fused_lstm(

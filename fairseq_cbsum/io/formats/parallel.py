@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.files import File
-from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.lines import decode_lines
-from fairseq_cbsum.text.streams import COMPRESSION_SUFFIXES, open_stream, without_compression_suffix
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.lines import decode_lines
+from fairseq_cbsum.io.streams import COMPRESSION_SUFFIXES, open_stream, without_compression_suffix
 
 _TARGETS = {
     "source": ("target",),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import Line
+from fairseq_cbsum.io.lines import Line
 
 _RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")
 _SIGN_OF_FAIRSEQ = re.compile(r"[STHD]-\d+\t|\d{4}-[\d:, -]+\| INFO \| fairseq")

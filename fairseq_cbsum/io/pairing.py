@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.summaries import Summaries
+from fairseq_cbsum.io.summaries import Summaries
 
 
 def pair_up(references: Summaries, systems: Sequence[Summaries]) -> list[Summaries]:

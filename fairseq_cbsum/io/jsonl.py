@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.lines import Line
+from fairseq_cbsum.io.lines import Line
 
 # Not strict, so that a tab typed into a string is accepted.
 DECODER = json.JSONDecoder(strict=False)

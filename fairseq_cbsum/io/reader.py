@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.fields import KNOWN_NAMES
-from fairseq_cbsum.text.files import File, walk
-from fairseq_cbsum.text.formats import duc, json_document, parallel, parquet, see_bin, story, table
-from fairseq_cbsum.text.jsonl import Record, parse_records
-from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS, head_text
-from fairseq_cbsum.text.streams import STANDARD_INPUT
+from fairseq_cbsum.io.fields import KNOWN_NAMES
+from fairseq_cbsum.io.files import File, walk
+from fairseq_cbsum.io.formats import duc, json_document, parallel, parquet, see_bin, story, table
+from fairseq_cbsum.io.jsonl import Record, parse_records
+from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, head_text
+from fairseq_cbsum.io.streams import STANDARD_INPUT
 
 _Format = Literal["story", "bin", "duc", "jsonl", "json", "table", "parquet", "text", "other"]
 # A path's position among those given, and a file's path within it. This sorts files as a folder

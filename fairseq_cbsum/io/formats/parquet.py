@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.files import File
-from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.lines import too_large
-from fairseq_cbsum.text.streams import DAMAGE, damaged
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.streams import DAMAGE, damaged
 
 MAGIC = b"PAR1"
 _ROWS_AT_A_TIME = 64

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.fields import Field, Lists, article_text, list_kind, record_id
-from fairseq_cbsum.text.formats import parallel, plain
-from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.lines import MAX_LINE_CHARACTERS
-from fairseq_cbsum.text.reader import Order, PlainText, Reader, Records
+from fairseq_cbsum.io.fields import Field, Lists, article_text, list_kind, record_id
+from fairseq_cbsum.io.formats import parallel, plain
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS
+from fairseq_cbsum.io.reader import Order, PlainText, Reader, Records
 
 Wanted = Literal["required", "optional", "ignored"]
 

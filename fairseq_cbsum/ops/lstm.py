@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from fairseq_cbsum.nn.kernels import native
-from fairseq_cbsum.nn.kernels.fused_lstm import fused_lstm
 from fairseq_cbsum.nn.precision import precise, without_autocast
+from fairseq_cbsum.ops import native
+from fairseq_cbsum.ops.fused_lstm import fused_lstm
 
 
 def run_lstm(

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.files import File
-from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.lines import Line, as_one_record, head_text
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.lines import Line, as_one_record, head_text
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.kernels import native, softmax
+from fairseq_cbsum.ops import native, softmax
 
 _BLOCK = 128
 _MOST_BY_INSERTION = 32

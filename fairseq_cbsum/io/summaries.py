@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.fields import Field, Lists, Role, article_text, list_kind, record_id
-from fairseq_cbsum.text.files import File
-from fairseq_cbsum.text.generate_output import is_generate_output, parse_generate_output
-from fairseq_cbsum.text.jsonl import Record
-from fairseq_cbsum.text.reader import PlainText, Reader, Records, in_order
-from fairseq_cbsum.text.summary_folder import files_by_id, read_summary_file
+from fairseq_cbsum.io.fields import Field, Lists, Role, article_text, list_kind, record_id
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.generate_output import is_generate_output, parse_generate_output
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.reader import PlainText, Reader, Records, in_order
+from fairseq_cbsum.io.summary_folder import files_by_id, read_summary_file
 
 # ROUGE-L and METEOR take quadratic time in the length of a summary.
 MAX_SUMMARY_CHARACTERS = 50_000

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.kernels import native
+from fairseq_cbsum.ops import native
 
 # With more rows than this, torch's own product is as fast.
 _FEW_ROWS = 256

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn.kernels.softmax import LayerGradients, Logits, softmax
 from fairseq_cbsum.nn.precision import LOG_ZERO, precise, product_dtype, without_autocast
+from fairseq_cbsum.ops.softmax import LayerGradients, Logits, softmax
 
 # About the most logits that exist at one time.
 _CHUNK = 16_000_000

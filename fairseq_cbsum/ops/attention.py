@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.kernels import native
-from fairseq_cbsum.nn.kernels.deferred import defer
 from fairseq_cbsum.nn.memory import Attended, Memory, PlainMemory
 from fairseq_cbsum.nn.precision import precise
+from fairseq_cbsum.ops import native
+from fairseq_cbsum.ops.deferred import defer
 
 
 def fastest_memory(plain: PlainMemory) -> Memory:

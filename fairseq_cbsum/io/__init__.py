@@ -1,0 +1,1 @@
+"""Files: streams, archives, tables and documents in, and atomic writes out."""
