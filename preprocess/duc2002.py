@@ -24,7 +24,7 @@ def with_references(reader: PairReader, paths: list[str]) -> Iterator[Pair]:
         if pair.summaries:
             yield pair
     if left_out:
-        reader.notes.append(f"left out {left_out:,} documents that have no reference")
+        reader.notes.add(f"left out {left_out:,} documents that have no reference")
 
 
 def run(args: argparse.Namespace) -> None:

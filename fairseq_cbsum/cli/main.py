@@ -12,6 +12,7 @@ from importlib import import_module
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.terminal import printable
 
 COMMANDS = {
     "preprocess": "make a data folder for fairseq-train from articles and summaries",
@@ -69,7 +70,7 @@ def run_command(name: str, command: Callable[[], object]) -> int:
         command()
         sys.stdout.flush()
     except CbsumError as error:
-        print(f"{name}: error: {error}", file=sys.stderr)
+        _print_error(name, str(error))
         return 1
     except BrokenPipeError:
         _drop_output()
@@ -80,7 +81,7 @@ def run_command(name: str, command: Callable[[], object]) -> int:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
             _drop_output()
-        print(f"{name}: error: {place}: {error.strerror}", file=sys.stderr)
+        _print_error(name, f"{place}: {error.strerror}")
         return 1
     except KeyboardInterrupt:
         return 130
@@ -88,6 +89,11 @@ def run_command(name: str, command: Callable[[], object]) -> int:
         if before is not None:
             signal.signal(signal.SIGTERM, before)
     return 0
+
+
+def _print_error(name: str, message: str) -> None:
+    lines = map(printable, f"{name}: error: {message}".split("\n"))
+    print(*lines, sep="\n", file=sys.stderr)
 
 
 def _drop_output() -> None:

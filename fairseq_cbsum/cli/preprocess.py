@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
 def make_folder(
     args: argparse.Namespace,
     splits: Mapping[str, Iterable[Pair]],
-    notes: list[str],
+    notes: Iterable[str],
     shares: Mapping[str, float] | None = None,
 ) -> None:
     """Write the folder and print its report, with the ``notes`` that reading has left by then."""

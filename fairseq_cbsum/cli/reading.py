@@ -1,27 +1,48 @@
 """What the commands that read articles share: their flags, checks and progress bar."""
 
 import argparse
+import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from tqdm import tqdm
 
-from fairseq_cbsum.cli.scoring_options import whole_number
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.fields import Lists
 from fairseq_cbsum.io.formats import table
-from fairseq_cbsum.io.formats.plain import Unit
-from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS
-from fairseq_cbsum.io.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS, Lists, ReadOptions, Unit
+from fairseq_cbsum.io.pairs import PairReader
 from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.text.terminal import printable
 
-_NOTES_SHOWN = 5
+_NOTES_SHOWN = 12
+
+
+def add_text_options(parser: argparse.ArgumentParser) -> None:
+    """Add ``--encoding`` and ``--delimiter``, which every command that reads text has.
+
+    The command makes one ``options = read_options(args)``, gives it to each ``Reader`` and
+    ``read_lines``, and calls ``print_notes(options.notes)`` when it has read its files.
+    """
+    add = parser.add_argument
+    add(
+        "--encoding",
+        type=_encoding,
+        metavar="NAME",
+        help="the files' encoding, such as cp1250 (default: UTF-8, or else a guess with a note)",
+    )
+    add(
+        "--delimiter",
+        type=_delimiter,
+        metavar="CHAR",
+        help="what stands between a table's cells, such as ';' or tab (default: from its header)",
+    )
 
 
 def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:
     add = parser.add_argument_group("reading", "The format is found from the file.").add_argument
+    add_text_options(parser)
     add("--article-field", metavar="NAME", help="the field or column with the article")
     if summaries:
         add("--summary-field", metavar="NAME", help="the field or column with the summary")
@@ -40,9 +61,14 @@ def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> Non
     )
 
 
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    """The flags about reading that the command has, with no notes yet."""
+    names = ReadOptions.__dataclass_fields__.keys() - {"notes"}
+    return ReadOptions(**{name: value for name, value in vars(args).items() if name in names})
+
+
 def pair_reader(args: argparse.Namespace) -> PairReader:
-    names = ReadOptions.__dataclass_fields__
-    return PairReader(ReadOptions(**{name: x for name, x in vars(args).items() if name in names}))
+    return PairReader(read_options(args))
 
 
 def check_inputs(paths: Iterable[str]) -> None:
@@ -61,9 +87,11 @@ def refuse_table(output: str) -> None:
         raise CbsumError(f"--output {output}: no table is written; name a .jsonl or a .txt file")
 
 
-def print_notes(notes: list[str]) -> None:
+def print_notes(notes: Iterable[str]) -> None:
+    """Tell the user, on standard error, how their files were read."""
+    notes = list(notes)
     for note in notes[:_NOTES_SHOWN]:
-        print(f"note: {note}", file=sys.stderr)
+        print(f"note: {printable(note)}", file=sys.stderr)
     if len(notes) > _NOTES_SHOWN:
         print(f"note: and {len(notes) - _NOTES_SHOWN:,} more such notes", file=sys.stderr)
 
@@ -82,3 +110,31 @@ def progress_bar(unit: str, hidden: bool = False) -> Any:
         leave=not on_terminal,
         disable=hidden,
     )
+
+
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    """An argparse type."""
+
+    def parse(text: str) -> int:
+        digits = text.replace("_", "")
+        if digits.isdecimal() and least <= int(digits) <= (most or int(digits)):
+            return int(digits)
+        span = f"from {least} to {most}" if most else f"of at least {least}"
+        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
+
+    return parse
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"Python knows no text encoding {name!r}") from None
+    return name
+
+
+def _delimiter(text: str) -> str:
+    character = "\t" if text.lower() in ("tab", r"\t") else text
+    if len(character) != 1 or character in '"\r\n':
+        raise argparse.ArgumentTypeError(f"must be one character or the word tab, but is {text!r}")
+    return character

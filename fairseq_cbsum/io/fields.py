@@ -4,9 +4,9 @@ from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.options import Lists as Lists
 
 Role = Literal["article", "summary", "hypothesis", "reference"]
-Lists = Literal["references", "sentences"]
 
 _ARTICLES = ("article", "document", "text", "source", "src", "body", "content", "story", "dialogue")
 _SUMMARIES = ("summary", "highlights", "abstract", "target", "tgt", "tldr")

@@ -11,6 +11,7 @@ from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import Line, decode_lines
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import (
     DAMAGE,
     STANDARD_INPUT,
@@ -33,14 +34,19 @@ class File:
         place: Its name in messages.
         within: Its path inside the folder or archive that was given; empty if it was itself.
         path: Where it is on disk, if it is.
-        limit: The most characters that one of its records may have.
+        options: How it is to be read.
     """
 
     place: str
     within: tuple[str, ...]
     path: Path | None
     stream: Stream
-    limit: int
+    options: ReadOptions
+
+    @property
+    def limit(self) -> int:
+        """The most characters that one of its records may have."""
+        return self.options.max_record_size
 
     @property
     def name(self) -> str:
@@ -57,19 +63,21 @@ class File:
 
     def lines(self, newline: str = "") -> Iterator[Line]:
         """By default it is found from the text whether LF or CR is the ``newline``."""
-        return decode_lines(self.stream, self.place, self.limit, newline)
+        return decode_lines(self.stream, self.place, self.limit, newline, self.options)
 
 
-def walk(path: str, limit: int) -> Iterator[File]:
+def walk(path: str, options: ReadOptions) -> Iterator[File]:
     """A folder's files come in the order of their names, and an archive's as they are stored."""
-    return _walk(path, (), limit, frozenset())
+    return _walk(path, (), options, frozenset())
 
 
-def _walk(path: str, within: tuple[str, ...], limit: int, above: frozenset[str]) -> Iterator[File]:
+def _walk(
+    path: str, within: tuple[str, ...], options: ReadOptions, above: frozenset[str]
+) -> Iterator[File]:
     if path == STANDARD_INPUT or not os.path.isdir(path):
         on_disk = Path(path) if path != STANDARD_INPUT and os.path.isfile(path) else None
         with open_stream(path) as stream:
-            yield from _unpacked(File(path, within, on_disk, stream, limit), 0)
+            yield from _unpacked(File(path, within, on_disk, stream, options), 0)
     # A link may lead back to a folder above.
     elif (real := os.path.realpath(path)) not in above:
         try:
@@ -78,7 +86,7 @@ def _walk(path: str, within: tuple[str, ...], limit: int, above: frozenset[str])
             raise damaged(path, error) from error
         for name in names:
             if not LEFT_BY_THE_DESKTOP.fullmatch(name):
-                yield from _walk(os.path.join(path, name), (*within, name), limit, above | {real})
+                yield from _walk(os.path.join(path, name), (*within, name), options, above | {real})
 
 
 def _unpacked(file: File, depth: int) -> Iterator[File]:
@@ -94,7 +102,9 @@ def _unpacked(file: File, depth: int) -> Iterator[File]:
         parts = PurePosixPath(name).parts
         if not any(part != ".." and LEFT_BY_THE_DESKTOP.fullmatch(part) for part in parts):
             place = f"{file.place}: {name}"
-            member = File(place, file.within + parts, None, decompressed(source, place), file.limit)
+            member = File(
+                place, file.within + parts, None, decompressed(source, place), file.options
+            )
             yield from _unpacked(member, depth + 1)
 
 

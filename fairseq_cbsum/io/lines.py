@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS as MAX_LINE_CHARACTERS
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import DAMAGE, Stream, damaged, open_stream
-
-# The default limit of one line, and so of one record in any format.
-MAX_LINE_CHARACTERS = 10_000_000
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
@@ -29,7 +28,7 @@ class Line(NamedTuple):
     text: str
 
 
-def read_lines(path: str | Path) -> Iterator[Line]:
+def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator[Line]:
     """Yield the lines of a file, or of standard input for ``-``, in Unicode form NFC.
 
     Compression and encoding (UTF-8, UTF-16, UTF-32, Windows-1252) are found from the content.
@@ -37,20 +36,25 @@ def read_lines(path: str | Path) -> Iterator[Line]:
     form feeds never do, so parallel files stay aligned.
     """
     with open_stream(path) as stream:
-        yield from decode_lines(stream, str(path), MAX_LINE_CHARACTERS)
+        limit = options.max_record_size if options else MAX_LINE_CHARACTERS
+        yield from decode_lines(stream, str(path), limit, options=options)
 
 
-def decode_lines(stream: Stream, name: str, limit: int, newline: str = "") -> Iterator[Line]:
-    for number, text in decode_pieces(stream, name, limit + 3, newline):
+def decode_lines(
+    stream: Stream, name: str, limit: int, newline: str = "", options: ReadOptions | None = None
+) -> Iterator[Line]:
+    for number, text in decode_pieces(stream, name, limit + 3, newline, options):
         text = text.rstrip("\r\n")
         if len(text) > limit:
             raise too_large(f"{name}, line {number}", limit)
         yield Line(number, text if text.isascii() else unicodedata.normalize("NFC", text))
 
 
-def decode_pieces(stream: Stream, name: str, size: int, newline: str = "") -> Iterator[Line]:
+def decode_pieces(
+    stream: Stream, name: str, size: int, newline: str = "", options: ReadOptions | None = None
+) -> Iterator[Line]:
     """Yield the lines with LF as their ends, and long ones in pieces of ``size`` characters."""
-    encoding, sample = _encoding(stream.head), head_text(stream)
+    encoding, sample = (options and options.encoding) or _encoding(stream.head), head_text(stream)
     newline = newline or ("\r" if "\r" in sample[:-1] and "\n" not in sample else "\n")
     errors = "surrogateescape" if encoding == "utf-8" else "strict"
     number = 1

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.fields import Field, Lists, article_text, list_kind, record_id
+from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
 from fairseq_cbsum.io.formats import parallel, plain
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS
+from fairseq_cbsum.io.options import ReadOptions as ReadOptions
 from fairseq_cbsum.io.reader import Order, PlainText, Reader, Records
 
 Wanted = Literal["required", "optional", "ignored"]
@@ -26,25 +25,12 @@ class Pair(NamedTuple):
     order: Order = (0, ())
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """The flags about reading. None stands for finding it from the file."""
-
-    article_field: str | None = None
-    summary_field: str | None = None
-    summary_lists: Lists | None = None
-    one_per: plain.Unit | None = None
-    max_record_size: int = MAX_LINE_CHARACTERS
-
-
 class PairReader:
     """``notes`` collects what the user should know about how the files were read."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._reader = Reader(
-            [options.article_field, options.summary_field], options.max_record_size
-        )
+        self._reader = Reader([options.article_field, options.summary_field], options)
         self.notes = self._reader.notes
 
     def read(self, paths: Sequence[str], summaries: Wanted) -> Iterator[Pair]:
@@ -77,7 +63,7 @@ class PairReader:
             )
         unit, is_guess = plain.choose_unit(file)
         if is_guess and not self._options.one_per:
-            self.notes.append(
+            self.notes.add(
                 f"{file.place}: read as one article a line; --one-per file reads it as one article"
                 if unit == "line"
                 else f"{file.place}: read as one article; --one-per line reads one a line"
@@ -99,8 +85,8 @@ class PairReader:
                 f'a list in "{key}" is read as the sentences of one summary; '
                 "--summary-lists references reads it as several summaries"
             )
-            if not kind and note not in self.notes:
-                self.notes.append(note)
+            if not kind:
+                self.notes.add(note)
         texts = (_untagged(record.as_text(key, value)) for value in values)
         return tuple(text for text in texts if text)
 

@@ -11,7 +11,8 @@ from fairseq_cbsum.io.fields import KNOWN_NAMES
 from fairseq_cbsum.io.files import File, walk
 from fairseq_cbsum.io.formats import duc, json_document, parallel, parquet, see_bin, story, table
 from fairseq_cbsum.io.jsonl import Record, parse_records
-from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, head_text
+from fairseq_cbsum.io.lines import head_text
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 
 _Format = Literal["story", "bin", "duc", "jsonl", "json", "table", "parquet", "text", "other"]
@@ -47,11 +48,13 @@ class PlainText(NamedTuple):
 class Reader:
     """``notes`` collects what the user should know about how the files were read."""
 
-    def __init__(self, fields: Iterable[str | None] = (), limit: int = MAX_LINE_CHARACTERS) -> None:
+    def __init__(
+        self, fields: Iterable[str | None] = (), options: ReadOptions | None = None
+    ) -> None:
         """``fields`` are the names that the user gave, which help to find a table's header."""
-        self.notes: list[str] = []
+        self._options = options or ReadOptions()
+        self.notes = self._options.notes
         self._known = KNOWN_NAMES | {name.strip().lower() for name in fields if name}
-        self._limit = limit
 
     def read(self, paths: Sequence[str], pair_files: bool = False) -> Iterator[Records | PlainText]:
         """Each part has to be read before the next is asked for.
@@ -68,7 +71,7 @@ class Reader:
                 raise CbsumError(f"{path}: is a data folder; give the file that it was made from")
             found: set[str] = set()
             skipped: list[str] = []
-            for file in walk(path, self._limit):
+            for file in walk(path, self._options):
                 kind = self._recognise(file)
                 target = self._target(file.path, paths) if pair_files and kind == "text" else None
                 targets.add(target)
@@ -119,7 +122,7 @@ class Reader:
         for record in self._records(file, kind):
             yield record
         if record is None:
-            self.notes.append(f"{file.place}: holds no record")
+            self.notes.add(f"{file.place}: holds no record")
 
     def _records(self, file: File, kind: _Format) -> Iterator[Record]:
         match kind:
@@ -148,7 +151,7 @@ class Reader:
         if path == STANDARD_INPUT or Path(path).is_fifo():
             raise CbsumError(f"{path}: give an archive of plain text as a file, not through a pipe")
         others = []
-        for file in walk(path, self._limit):
+        for file in walk(path, self._options):
             if self._recognise(file) == "text":
                 yield PlainText(file, (position, file.within))
             else:
@@ -157,7 +160,7 @@ class Reader:
 
     def _joined(self, collection: duc.Collection, position: int) -> Records:
         if strays := collection.strays():
-            self.notes.append(
+            self.notes.add(
                 f"left out the references of {len(strays):,} documents that are missing, "
                 f"such as {strays[0]}"
             )
@@ -165,11 +168,11 @@ class Reader:
 
     def _note(self, path: str, split_names: set[str], skipped: list[str]) -> None:
         if skipped:
-            self.notes.append(
+            self.notes.add(
                 f"{path}: skipped {len(skipped):,} files without records, such as {skipped[0]}"
             )
         if len(splits := sorted(split_names - {""})) > 1:
-            self.notes.append(f"{path}: its files named {' and '.join(splits)} were read as one")
+            self.notes.add(f"{path}: its files named {' and '.join(splits)} were read as one")
 
 
 def in_order(items: Iterable[tuple[Order, _Item]]) -> Iterator[_Item]:

@@ -179,7 +179,9 @@ def test_duc_documents_get_all_their_references(tmp_path):
         ("Text.", ("Two lines.",), "A"),
         ("Lead.\n\nR&D rose & 1 < 2 fell.\n\nNext.\n\nLast.", ("One.", "Three."), "B"),
     ]
-    assert reader.notes == ["left out the references of 1 documents that are missing, such as C"]
+    assert list(reader.notes) == [
+        "left out the references of 1 documents that are missing, such as C"
+    ]
 
 
 WRAPPED = "The river rose after rain, and all the crews\nleft all homes in the town of Café\nNoir."
@@ -199,7 +201,7 @@ WRAPPED = "The river rose after rain, and all the crews\nleft all homes in the t
 def test_plain_text_is_read_by_its_shape_with_a_note_or_as_asked(tmp_path, text, articles):
     path, reader = save(tmp_path, {"a.txt": text}), PairReader(ReadOptions())
     assert [pair.article for pair in reader.read([str(path)], "ignored")] == articles
-    assert "--one-per" in reader.notes[0]
+    assert "--one-per" in next(iter(reader.notes))
     assert len(read(path, summaries="ignored", one_per="file")) == 1
     assert len(read(path, summaries="ignored", one_per="line")) == len(text.splitlines())
 
@@ -209,7 +211,7 @@ def test_an_empty_file_is_not_passed_over_in_silence(tmp_path):
     reader = PairReader(ReadOptions())
     found = reader.read(sorted(map(str, tmp_path.iterdir())), "ignored")
     assert [(pair.id[-5:], pair.article) for pair in found] == [("a.txt", "A."), ("b.txt", "")]
-    assert reader.notes == [f"{tmp_path}/c.csv: holds no record"]
+    assert list(reader.notes) == [f"{tmp_path}/c.csv: holds no record"]
 
 
 def test_a_folder_of_plain_files_has_one_article_each(tmp_path):

@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
-from typing import Literal
 
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.formats.parallel import is_source_name
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import as_one_record, head_text
+from fairseq_cbsum.io.options import Unit
 from fairseq_cbsum.text.sentences import is_ended
-
-Unit = Literal["line", "file"]
 
 _LONGEST_PARAGRAPH = 1500
 _WIDEST_WRAP = 130

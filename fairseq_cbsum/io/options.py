@@ -1,0 +1,54 @@
+"""What the user says about their files, and what they are told about how those were read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+# The default limit of one line, and so of one record in any format.
+MAX_LINE_CHARACTERS = 10_000_000
+
+Lists = Literal["references", "sentences"]
+Unit = Literal["line", "file"]
+
+
+class Notes:
+    """Messages for the user. One that is about many files is listed once, with their number."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+
+    def add(self, message: str, place: str = "") -> None:
+        """Keep ``message``, which is about the file ``place`` if one is given."""
+        self._places.setdefault(message, {})[place] = None
+
+    def __iter__(self) -> Iterator[str]:
+        for message, places in self._places.items():
+            first, *others = places
+            more = f" and {len(others):,} more files" if len(others) > 2 else ""
+            names = first + more if more else ", ".join(places)
+            yield f"{names}: {message}" if names else message
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a user's files. What is None is found from each file.
+
+    Attributes:
+        encoding: Python's name for the encoding of all text.
+        delimiter: The character between the cells of a table.
+        max_record_size: The most characters that one record may have.
+        article_field: The field, dotted path or column number of the article.
+        summary_field: The same for the summary.
+        summary_lists: What a list in the summary's field holds.
+        one_per: What one article is in plain text.
+        notes: Collects each choice that reading makes, such as an encoding or a field.
+    """
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    max_record_size: int = MAX_LINE_CHARACTERS
+    article_field: str | None = None
+    summary_field: str | None = None
+    summary_lists: Lists | None = None
+    one_per: Unit | None = None
+    notes: Notes = field(default_factory=Notes, compare=False, repr=False)
