@@ -8,6 +8,7 @@ from pathlib import Path
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+from fairseq_cbsum.text.settings import TextSettings
 
 # With this flag fairseq gives a word an id of its own even if it is spelled as a control symbol.
 _OWN_ID = " #fairseq:overwrite"
@@ -90,10 +91,10 @@ class WordList:
         """A hash of the first ``size`` ids' words. The words after them do not bind a model."""
         return hashlib.sha256("\n".join(self.first(size).words).encode()).hexdigest()[:16]
 
-    def subword_scheme(self) -> str | None:
-        """fairseq's ``--post-process`` name for this dictionary's subwords, if it has such."""
+    def subword_scheme(self, text: TextSettings | None = None) -> str | None:
+        """fairseq's ``--post-process`` name for the subwords that ``text`` or the words show."""
         enough = _SUBWORD_SHARE * len(self.words)
-        if sum(word.endswith("@@") for word in self.words) > enough:
+        if (text and text.bpe_codes) or sum(word.endswith("@@") for word in self.words) > enough:
             return "subword_nmt"
         if sum(word.startswith("▁") for word in self.words) > enough:
             return "sentencepiece"

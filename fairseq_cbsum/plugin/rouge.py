@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from fairseq import utils
-from fairseq.data.data_utils import post_process
 from fairseq.dataclass import FairseqDataclass
 from fairseq.scoring import BaseScorer, register_scorer
 
@@ -19,6 +19,7 @@ from fairseq_cbsum.plugin.compat import whole_config
 from fairseq_cbsum.plugin.generator import Generator
 from fairseq_cbsum.text.boundaries import find_sentences, rule_for_style
 from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.text.subwords import join_subwords
 
 MEASURES = RougeScores._fields
 
@@ -51,8 +52,7 @@ class Judge:
 
 
 def subword_joiner(words: WordList, text: TextSettings | None) -> Callable[[str], str]:
-    scheme = "subword_nmt" if text and text.bpe_codes else words.subword_scheme()
-    return lambda line: str(post_process(line, scheme))
+    return partial(join_subwords, scheme=words.subword_scheme(text))
 
 
 def validation_generator(options: str) -> Generator:

@@ -68,4 +68,11 @@ class Subwords:
     def join(self, pieces: Iterable[str]) -> list[str]:
         if self._bpe is None:
             return list(pieces)
-        return (" ".join(pieces) + " ").replace(f"{JOINER} ", "").split()
+        return join_subwords(" ".join(pieces), "subword_nmt").split()
+
+
+def join_subwords(line: str, scheme: str | None) -> str:
+    """``line`` in whole words. ``scheme`` is ``subword_nmt``, ``sentencepiece`` or None."""
+    if scheme == "sentencepiece":
+        return line.replace(" ", "").replace("▁", " ").strip()
+    return f"{line} ".replace(f"{JOINER} ", "").rstrip() if scheme else line
