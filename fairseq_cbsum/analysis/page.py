@@ -7,7 +7,26 @@ import json
 from collections.abc import Sequence
 from importlib.resources import files
 
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.corpus import Corpus
+
 MAX_EXAMPLES = 1000
+MAX_SHOWN_CHARACTERS = 500_000
+
+
+def articles_to_show(corpus: Corpus, positions: Sequence[int]) -> list[str]:
+    """The articles at ``positions``, if a page can hold them."""
+    assert corpus.articles is not None
+    if len(positions) > MAX_EXAMPLES:
+        raise CbsumError(f"{len(positions):,} examples are over a page's limit of {MAX_EXAMPLES:,}")
+    articles = corpus.articles.select(positions).untagged()
+    for position, article in zip(positions, articles, strict=True):
+        if len(article) > MAX_SHOWN_CHARACTERS:
+            raise CbsumError(
+                f"{corpus.articles.path}, example {corpus.ids[position]}: {len(article):,} "
+                f"characters are over the limit of {MAX_SHOWN_CHARACTERS:,} for a page's article"
+            )
+    return articles
 
 
 def render_page(name: str, title: str, data: object, scripts: Sequence[str] = ()) -> str:

@@ -1,74 +1,163 @@
-"""The data of the HTML report: tables of scores, learning curves and examples."""
+"""``make_report``: one offline page with scores, learning curves and examples."""
 
+import logging
+import os
+import random
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from fairseq_cbsum.analysis import curves
-from fairseq_cbsum.analysis.corpus import Corpus
-from fairseq_cbsum.analysis.page import render_page
-from fairseq_cbsum.metrics.comparison import Result
+from fairseq_cbsum.analysis.measures import compare_abstraction, compare_repetition, paths_by_system
+from fairseq_cbsum.analysis.page import articles_to_show, render_page
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.metrics.comparison import Comparison, Result
+from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Seeds, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.evaluation import Evaluation
+from fairseq_cbsum.metrics.scoring import compare_scores
+from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
 from fairseq_cbsum.text.boundaries import rule_for_style
 
 if TYPE_CHECKING:
     from fairseq_cbsum.analysis.inspection import Inspection
     from fairseq_cbsum.analysis.models import TrainedModel
 
+logger = logging.getLogger(__name__)
+
+TITLE = "Summarization report"
+EXAMPLES = 20
 # A page holds attention in these parts of 1, and leaves out what rounds to none.
 _ATTENTION_STEPS = 10_000
 _LEAST_ATTENTION = 2
 
 
-class Table(NamedTuple):
-    """``results`` by system and measure, and the measures' ``titles``."""
+@dataclass(frozen=True)
+class Report:
+    """A page, and the comparisons in its tables.
 
-    caption: str
-    titles: Mapping[str, str]
-    results: Mapping[str, Mapping[str, Result]]
+    Attributes:
+        html: The whole page, which loads nothing else.
+        scores: ROUGE and METEOR.
+        repetition: What ``analyze_repetition`` gives.
+        abstraction: What ``analyze_abstraction`` gives.
+    """
+
+    html: str = field(repr=False)
+    scores: Comparison
+    repetition: Comparison
+    abstraction: Comparison
+
+    def save(self, path: FilePath) -> None:
+        """Write the page.
+
+        Args:
+            path: The file, which appears whole or not at all.
+        """
+        with atomic_file(Path(path)) as file:
+            file.write(self.html)
 
 
-class Shown(NamedTuple):
-    """A system among the examples: its file's position in the corpus, and its model if given."""
+def make_report(
+    systems: Systems,
+    articles: Source,
+    references: Source | None = None,
+    settings: Settings = DEFAULTS,
+    *,
+    models: Mapping[str, FilePath] | None = None,
+    logs: Mapping[str, FilePath | Seeds] | None = None,
+    examples: int | Sequence[str] = EXAMPLES,
+    title: str = TITLE,
+) -> Report:
+    """Make the page of ``cbsum report``.
 
-    name: str
-    run: int
-    model: "TrainedModel | None"
+    Args:
+        systems: As for ``fairseq_cbsum.metrics.compare``.
+        articles: The test set's articles.
+        references: Its references, if the file of the articles does not hold them.
+        settings: The metrics and their settings.
+        models: The model that wrote a system's summaries, by the system's name, to look inside it.
+        logs: By name, logs of ``fairseq-train`` or folders of ``cbsum train`` to draw.
+        examples: How many examples to draw at random, or the ids of those to show.
+        title: The page's heading.
 
+    Returns:
+        The page, not yet saved.
 
-def render_report(
-    title: str,
-    note: str,
-    tables: Sequence[Table],
-    logs: Sequence[curves.Log],
-    examples: Sequence[Mapping[str, Any]],
-) -> str:
-    data = {
-        "note": note,
-        "tables": [_table(table) for table in tables],
-        "logs": [log.name for log in logs],
-        "charts": [chart for measure in curves.TITLES if (chart := _chart(measure, logs))],
-        "attentionSteps": _ATTENTION_STEPS,
-        "examples": examples,
+    Raises:
+        CbsumError: If a file cannot be read, or the texts cannot be paired.
+    """
+    models = models or {}
+    if strays := [name for name in models if name not in systems]:
+        names = ", ".join(map(repr, systems))
+        raise CbsumError(f"--model {strays[0]}: expected NAME=CHECKPOINT, with one of {names}")
+    trainings = curves.read_logs(paths_by_system(logs) if logs else {})
+    for log in trainings:
+        if log.not_finite:
+            logger.warning(
+                f"{log.name}: {log.not_finite} figures are not finite, and are not drawn"
+            )
+
+    references = articles if references is None else references
+    corpus = read_corpus(systems, settings, articles, references)
+    evaluation = Evaluation(corpus, settings)
+    positions = _positions(corpus, examples, settings.seed)
+    shown = _examples(corpus, evaluation, {name: _load(x) for name, x in models.items()}, positions)
+    scores = compare_scores(evaluation, settings.resamples or RESAMPLES)
+    comparisons = {
+        "Against the references": scores,
+        "Repetition": compare_repetition(corpus, settings),
+        "Abstraction": compare_abstraction(corpus, settings),
     }
-    return render_page("report", title, data, scripts=["charts", "examples"])
+    data = {
+        "note": f"{scores.pairs:,} examples. Signature: {scores.signature}",
+        "tables": [_table(caption, comparison) for caption, comparison in comparisons.items()],
+        "logs": [log.name for log in trainings],
+        "charts": [chart for measure in curves.TITLES if (chart := _chart(measure, trainings))],
+        "attentionSteps": _ATTENTION_STEPS,
+        "examples": shown,
+    }
+    page = render_page("report", title, data, scripts=["charts", "examples"])
+    return Report(page, *comparisons.values())
 
 
-def describe_examples(
-    corpus: Corpus, evaluation: Evaluation, systems: Sequence[Shown], positions: Sequence[int]
+def _load(path: FilePath) -> "TrainedModel":
+    from fairseq_cbsum.analysis.models import TrainedModel
+
+    return TrainedModel(os.fspath(path))
+
+
+def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list[int]:
+    if isinstance(examples, int):
+        return sorted(corpus.sample(examples, random.Random(seed)))
+    known = {name: position for position, name in enumerate(corpus.ids)}
+    for name in examples:
+        if name not in known:
+            raise CbsumError(f"--ids: no example is {name!r}; the first one is {corpus.ids[0]!r}")
+    return [known[name] for name in dict.fromkeys(examples)]
+
+
+def _examples(
+    corpus: Corpus,
+    evaluation: Evaluation,
+    models: Mapping[str, "TrainedModel"],
+    positions: Sequence[int],
 ) -> list[dict[str, Any]]:
-    articles, references = corpus.articles_to_show(positions), corpus.references()
+    assert corpus.references is not None
+    articles, references = articles_to_show(corpus, positions), corpus.references.in_sentences()
     examples: list[dict[str, Any]] = [
         {"id": corpus.ids[i], "article": article, "references": references[i], "systems": []}
         for i, article in zip(positions, articles, strict=True)
     ]
-    for name, run, model in systems:
-        summaries, scored = corpus.summaries(run), evaluation.rouge_input(run)
+    for name, (run, *_) in corpus.systems.items():
+        summaries, scored = run.summaries(), evaluation.rouge_input(evaluation.systems[name][0])
         tokenised = rule_for_style(summaries) == "stops"
         for example, i in zip(examples, positions, strict=True):
-            scores = evaluation.settings.rouge.score(scored[0][i], scored[1][i])
+            scores = evaluation.rouge.score(scored[0][i], scored[1][i])
             rouge = [round(100 * score.f, 1) for score in scores]
             shown = {"name": name, "text": summaries[i], "rouge": rouge}
-            if model is not None:
+            if model := models.get(name):
                 from fairseq_cbsum.analysis.inspection import inspect
 
                 shown |= _inside(inspect(model, example["article"], summaries[i], tokenised))
@@ -76,17 +165,17 @@ def describe_examples(
     return examples
 
 
-def _table(table: Table) -> dict[str, Any]:
+def _table(caption: str, comparison: Comparison) -> dict[str, Any]:
     def cell(result: Result) -> dict[str, Any]:
         gain = result.difference
         test = gain and {"gain": gain.estimate.value, "p": gain.p_randomization}
         return {"score": result.score, "sd": result.deviation, "test": test}
 
-    measures = list(next(iter(table.results.values())))
+    results = comparison.results
     return {
-        "caption": table.caption,
-        "columns": [table.titles[measure] for measure in measures],
-        "rows": [[name, *map(cell, found.values())] for name, found in table.results.items()],
+        "caption": caption,
+        "columns": list(comparison.titles.values()),
+        "rows": [[name, *map(cell, found.values())] for name, found in results.items()],
     }
 
 

@@ -3,8 +3,11 @@
 import unicodedata
 from typing import NamedTuple
 
-from fairseq_cbsum.analysis.json_file import member, read_json
+import msgspec
+
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.lines import as_one_record, decode_lines
+from fairseq_cbsum.io.streams import open_stream
 from fairseq_cbsum.metrics.tokens import tokens
 
 MAX_CHARACTERS = 200_000_000
@@ -16,36 +19,66 @@ class Paragraph(NamedTuple):
     in_answer: list[bool]
 
 
+class _Answer(msgspec.Struct):
+    text: str
+    answer_start: int
+
+
+class _Question(msgspec.Struct):
+    answers: list[_Answer]
+
+
+class _Context(msgspec.Struct):
+    context: str
+    qas: list[_Question]
+
+
+class _Article(msgspec.Struct):
+    paragraphs: list[_Context]
+
+
+class _Squad(msgspec.Struct):
+    data: list[_Article]
+
+
+def read_text(path: str, limit: int) -> str:
+    """A whole file of up to ``limit`` characters, which may all be on one line."""
+    with open_stream(path) as stream:
+        return "\n".join(as_one_record(decode_lines(stream, path, limit), path, limit))
+
+
 def read_squad(path: str) -> list[list[Paragraph]]:
     """Each article's paragraphs, of SQuAD 1.1 or 2.0. Those without any answer are left out."""
+    try:
+        squad = msgspec.json.decode(read_text(path, MAX_CHARACTERS), type=_Squad)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise CbsumError(f"{path}: not JSON in SQuAD's format ({error})") from None
     articles = []
-    root = read_json(path, MAX_CHARACTERS)
-    for i, article in enumerate(member(root, "data", list, f"{path} (in SQuAD's format)")):
-        place = f"{path}, data[{i}]"
+    for i, article in enumerate(squad.data):
         paragraphs = [
-            _paragraph(paragraph, f"{place}.paragraphs[{j}]")
-            for j, paragraph in enumerate(member(article, "paragraphs", list, place))
+            _paragraph(paragraph, f"{path}, data[{i}].paragraphs[{j}]")
+            for j, paragraph in enumerate(article.paragraphs)
         ]
         if answered := [paragraph for paragraph in paragraphs if any(paragraph.in_answer)]:
             articles.append(answered)
     return articles
 
 
-def _paragraph(paragraph: object, place: str) -> Paragraph:
-    context = unicodedata.normalize("NFC", member(paragraph, "context", str, place))
+def _paragraph(paragraph: _Context, place: str) -> Paragraph:
+    context = unicodedata.normalize("NFC", paragraph.context)
     if len(context) > MAX_PARAGRAPH_CHARACTERS:
         raise CbsumError(
             f"{place}: longer than the limit of {MAX_PARAGRAPH_CHARACTERS:,} characters"
         )
     words = tokens(context)
     marked: set[int] = set()
-    for i, question in enumerate(member(paragraph, "qas", list, place)):
-        for j, answer in enumerate(member(question, "answers", list, f"{place}.qas[{i}]")):
-            where = f"{place}.qas[{i}].answers[{j}]"
-            text = unicodedata.normalize("NFC", member(answer, "text", str, where)).strip()
-            start = _nearest(context, text, member(answer, "answer_start", int, where))
-            if start is None:
-                raise CbsumError(f"{where}: the paragraph does not hold the answer {text[:40]!r}")
+    for i, question in enumerate(paragraph.qas):
+        for j, answer in enumerate(question.answers):
+            text = unicodedata.normalize("NFC", answer.text).strip()
+            if (start := _nearest(context, text, answer.answer_start)) is None:
+                raise CbsumError(
+                    f"{place}.qas[{i}].answers[{j}]: the paragraph does not hold {text[:40]!r}"
+                )
             end = len(tokens(context[: start + len(text)]))
             marked.update(range(end - len(tokens(text)), end))
     return Paragraph(words, [position in marked for position in range(len(words))])

@@ -2,103 +2,186 @@
 
 import hashlib
 import json
+import logging
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
 
-from fairseq_cbsum.analysis.corpus import Corpus
-from fairseq_cbsum.analysis.json_file import member, read_json
-from fairseq_cbsum.analysis.page import render_page
-from fairseq_cbsum.data.manifest import check_version
+import msgspec
+
+from fairseq_cbsum.analysis.measures import read_checked
+from fairseq_cbsum.analysis.page import articles_to_show, render_page
+from fairseq_cbsum.analysis.squad import read_text
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.io.versioned import parse_versioned
+from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, runs_by_system
+from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
 from fairseq_cbsum.text.boundaries import rule_for_style
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+PAIRS = 100
 _MAX_FILE_CHARACTERS = 5_000_000
 
 
-class KeyEntry(NamedTuple):
+class _Header(msgspec.Struct):
+    """``study`` is a hash of what the page shows."""
+
+    format: str
+    format_version: int
+    study: str
+
+
+class KeyEntry(msgspec.Struct):
     """An example's id, and the name of the system whose summary of it is shown as A."""
 
     id: str
-    a: str
+    a: str = msgspec.field(name="A")
+
+
+class Key(_Header):
+    """``pairs`` are in the page's order."""
+
+    systems: tuple[str, str]
+    pairs: list[KeyEntry]
+
+    def __post_init__(self) -> None:
+        if len(set(self.systems)) != 2:
+            raise ValueError('"systems" must be two different names')
+        if strays := [pair.a for pair in self.pairs if pair.a not in self.systems]:
+            raise ValueError(f'{strays[0]!r} is not one of "systems"')
+
+
+class Answers(_Header):
+    """What a rater downloads."""
+
+    rater: str
+    answers: list[str | None]
+
+
+_File = TypeVar("_File", Key, Answers)
+_FORMATS = {Key: "cbsum-human-eval-key", Answers: "cbsum-human-eval-answers"}
 
 
 @dataclass(frozen=True)
-class Key:
-    """``study`` is a hash of what the page shows. ``pairs`` are in the page's order."""
+class Study:
+    """A page for raters, and its key.
 
-    study: str
-    systems: list[str]
-    pairs: list[KeyEntry]
+    Attributes:
+        html: The whole page, which names no system.
+        key: Which system is A in each of its ``pairs``.
+    """
 
-    def dump(self) -> str:
-        head = {**_header("key"), "study": self.study, "systems": self.systems}
-        pairs = [{"id": name, "A": system} for name, system in self.pairs]
-        return json.dumps({**head, "pairs": pairs}, indent=1) + "\n"
+    html: str = field(repr=False)
+    key: Key
 
-    @classmethod
-    def read(cls, path: str) -> "Key":
-        root = read_study_file(path, "key")
-        systems = [str(name) for name in member(root, "systems", list, path)]
-        if len(systems) != 2 or systems[0] == systems[1]:
-            raise CbsumError(f'{path}: "systems" must be two different names')
-        pairs = []
-        for number, pair in enumerate(member(root, "pairs", list, path), 1):
-            place = f"{path}, pair {number}"
-            pairs.append(KeyEntry(member(pair, "id", str, place), member(pair, "A", str, place)))
-            if pairs[-1].a not in systems:
-                raise CbsumError(f'{place}: {pairs[-1].a!r} is not one of "systems"')
-        return cls(member(root, "study", str, path), systems, pairs)
+    def save(self, page: FilePath, key: FilePath) -> None:
+        """Write both files, or neither.
+
+        Args:
+            page: The file to send to each rater.
+            key: The file to keep for ``tally_study``.
+
+        Raises:
+            CbsumError: If ``key`` exists and is not this study's.
+        """
+        if Path(key).resolve() == Path(page).resolve():
+            raise CbsumError(f"--key and --output are both {page}")
+        if Path(key).is_file() and not self._is_saved_in(str(key)):
+            raise CbsumError(
+                f"{key} exists, and answers to an earlier page may need it; "
+                "delete it, or choose another --output or --key"
+            )
+        # The key is put in place first, so that there is never a page without one.
+        with atomic_file(Path(page)) as page_file, atomic_file(Path(key)) as key_file:
+            page_file.write(self.html)
+            page_file.flush()
+            print(json.dumps(msgspec.to_builtins(self.key), indent=1), file=key_file)
+
+    def _is_saved_in(self, path: str) -> bool:
+        with suppress(CbsumError):
+            return read_study_file(path, Key) == self.key
+        return False
 
 
-def make_study(corpus: Corpus, names: Sequence[str], count: int, seed: int) -> tuple[str, Key]:
-    """The page and its key. Each system is A in half of the pairs, so a taste for A cancels out."""
-    rng = random.Random(seed)
-    positions = corpus.sample(count, rng)
+def make_study(
+    systems: Systems,
+    articles: Source,
+    references: Source | None = None,
+    settings: Settings = DEFAULTS,
+    *,
+    examples: int = PAIRS,
+) -> Study:
+    """Make the page of ``cbsum human-eval make``.
+
+    Each system is A in half of the pairs, so that a rater's taste for A cancels out.
+
+    Args:
+        systems: Two systems' summaries by their names.
+        articles: The test set's articles.
+        references: Its references, if the file of the articles does not hold them.
+        settings: The seed of the draw, and the fields to read.
+        examples: How many pairs to draw.
+
+    Returns:
+        The page and its key, not yet saved.
+
+    Raises:
+        CbsumError: If there are not two systems, or the texts cannot be read or paired.
+    """
+    if (runs := [*map(len, runs_by_system(systems).values())]) != [1, 1]:
+        raise CbsumError(f"raters compare two systems' files, but {sum(runs)} are given")
+    corpus = read_checked(
+        systems, settings, articles, articles if references is None else references
+    )
+    assert corpus.references is not None
+    for warning in _giveaways(*corpus.runs):
+        logger.warning(warning)
+    rng = random.Random(settings.seed)
+    positions = corpus.sample(examples, rng)
     first_odd = int(rng.random() < 0.5)
     shown_first = sorted(
         ((i + first_odd) % 2 for i in range(len(positions))), key=lambda _: rng.random()
     )
-    articles, references = corpus.articles_to_show(positions), corpus.references()
-    summaries = [corpus.summaries(0), corpus.summaries(1)]
+    shown, gold = articles_to_show(corpus, positions), corpus.references.in_sentences()
+    summaries = [run.summaries() for run in corpus.runs]
     pairs = [
         {
             "article": article,
-            "references": references[position],
+            "references": gold[position],
             "A": summaries[first][position],
             "B": summaries[1 - first][position],
         }
-        for article, position, first in zip(articles, positions, shown_first, strict=True)
+        for article, position, first in zip(shown, positions, shown_first, strict=True)
     ]
     study = hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:16]
-    data = {"header": {**_header("answers"), "study": study}, "pairs": pairs}
+    header = msgspec.to_builtins(_Header(_FORMATS[Answers], FORMAT_VERSION, study))
+    page = render_page("rating", "Which summary is better?", {"header": header, "pairs": pairs})
+    one, other = systems
     sides = zip(positions, shown_first, strict=True)
-    key = Key(study, list(names), [KeyEntry(corpus.ids[i], names[first]) for i, first in sides])
-    return render_page("rating", "Which summary is better?", data), key
+    entries = [KeyEntry(corpus.ids[i], other if first else one) for i, first in sides]
+    return Study(page, Key(_FORMATS[Key], FORMAT_VERSION, study, (one, other), entries))
 
 
-def giveaways(corpus: Corpus) -> Iterator[str]:
+def read_study_file(path: str, schema: type[_File]) -> _File:
+    """A key or a rater's answers, of a version that this one understands."""
+    text = read_text(path, _MAX_FILE_CHARACTERS)
+    if parse_versioned(text, _Header, FORMAT_VERSION, path).format != _FORMATS[schema]:
+        raise CbsumError(f"{path}: not the {schema.__name__.lower()} file of `cbsum human-eval`")
+    return parse_versioned(text, schema, FORMAT_VERSION, path)
+
+
+def _giveaways(first: Texts, second: Texts) -> Iterator[str]:
     """Differences of form by which a rater could tell the two systems apart."""
-    first, second = corpus.system_files
     for trait, has in (
-        ("lower-cased", lambda file: 2 * sum(map(str.islower, file.texts())) > len(corpus.ids)),
+        ("lower-cased", lambda file: 2 * sum(map(str.islower, file.texts())) > len(file.examples)),
         ("tokenised", lambda file: rule_for_style(file.texts()) == "stops"),
     ):
         if has(first) != has(second):
             yield f"only one of {first.path} and {second.path} is {trait}, which raters will see"
-
-
-def read_study_file(path: str, kind: str) -> dict[str, Any]:
-    """A "key" or an "answers" file, of a version that this one understands."""
-    root = read_json(path, _MAX_FILE_CHARACTERS)
-    if not isinstance(root, dict) or root.get("format") != _header(kind)["format"]:
-        origin = "that `cbsum human-eval make` wrote" if kind == "key" else "of a rater's page"
-        raise CbsumError(f"{path}: not the {kind} file {origin}")
-    check_version(member(root, "format_version", int, path), FORMAT_VERSION, path)
-    return root
-
-
-def _header(kind: str) -> dict[str, Any]:
-    return {"format": f"cbsum-human-eval-{kind}", "format_version": FORMAT_VERSION}

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.summaries import Summaries
+from fairseq_cbsum.io.summaries import Texts
 
 
-def pair_up(references: Summaries, systems: Sequence[Summaries]) -> list[Summaries]:
-    """The references and then each system, with the same example at the same position.
+def pair_up(files: Sequence[Texts]) -> list[Texts]:
+    """The ``files``, with the same example at the same position.
 
     Files that both have ids are matched by id, and others by position. fairseq's ids are
     positions in its data folder, so they are only ever compared with fairseq's.
     """
-    size = max(map(_size, [references, *systems]))
+    # A file with ids leads, so that all others that have ids are matched by them.
+    references = next((file for file in files if file.ids and file.format != "fairseq"), files[0])
+    size = max(map(_size, files))
     trimmed = _without_blank_end(references, size)
-    paired = [trimmed]
-    for system in systems:
+    paired = []
+    for system in files:
         if _have_comparable_ids(system, references):
             paired.append(_in_order_of(references, system))
             continue
@@ -27,7 +29,7 @@ def pair_up(references: Summaries, systems: Sequence[Summaries]) -> list[Summari
     return paired
 
 
-def example_ids(files: Sequence[Summaries]) -> list[str]:
+def example_ids(files: Sequence[Texts]) -> list[str]:
     """Names for paired examples: their own ids, else fairseq's, else line numbers from 1."""
     for file in sorted(files, key=lambda file: file.format == "fairseq"):
         if file.ids:
@@ -35,7 +37,7 @@ def example_ids(files: Sequence[Summaries]) -> list[str]:
     return [str(number + 1) for number in range(len(files[0].examples))]
 
 
-def _size(file: Summaries) -> int:
+def _size(file: Texts) -> int:
     """The number of examples, not counting blank lines that end a text file."""
     size = len(file.examples)
     while file.format == "text" and size > 1 and file.examples[size - 1] == [""]:
@@ -43,17 +45,17 @@ def _size(file: Summaries) -> int:
     return size
 
 
-def _without_blank_end(file: Summaries, size: int) -> Summaries:
+def _without_blank_end(file: Texts, size: int) -> Texts:
     """A blank last line is an empty summary only if another file has an example there."""
     return file.select(range(size)) if len(file.examples) > size else file
 
 
-def _have_comparable_ids(first: Summaries, second: Summaries) -> bool:
+def _have_comparable_ids(first: Texts, second: Texts) -> bool:
     same_kind = (first.format == "fairseq") == (second.format == "fairseq")
     return bool(first.ids and second.ids and same_kind)
 
 
-def _in_order_of(references: Summaries, system: Summaries) -> Summaries:
+def _in_order_of(references: Texts, system: Texts) -> Texts:
     positions = {name: position for position, name in enumerate(system.ids or ())}
     wanted = dict.fromkeys(references.ids or ())
     if positions.keys() != wanted.keys():
@@ -69,7 +71,7 @@ def _in_order_of(references: Summaries, system: Summaries) -> Summaries:
     return system.select(positions[name] for name in wanted)
 
 
-def _check_no_gaps(file: Summaries) -> None:
+def _check_no_gaps(file: Texts) -> None:
     if file.format != "fairseq":
         return
     for position, name in enumerate(file.ids or ()):
@@ -80,7 +82,7 @@ def _check_no_gaps(file: Summaries) -> None:
             )
 
 
-def _counts(system: Summaries, references: Summaries) -> str:
+def _counts(system: Texts, references: Texts) -> str:
     return (
         f"{system.path} has {len(system.examples)} summaries and "
         f"{references.path} has {len(references.examples)}"

@@ -1,12 +1,12 @@
 """Systems against a baseline, on the same test set."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fairseq_cbsum.metrics.evaluation import MEASURES, Evaluation
 from fairseq_cbsum.metrics.significance import (
     Estimate,
     Statistics,
@@ -15,7 +15,29 @@ from fairseq_cbsum.metrics.significance import (
     estimates,
     randomization_p_values,
     side_by_side,
+    with_interval,
 )
+from fairseq_cbsum.text.tables import latex_table, markdown_table, terminal_table
+
+logger = logging.getLogger(__name__)
+
+TableFormat = Literal["table", "markdown", "latex"]
+
+_FEW_PAIRS = 50
+# Each format's table, and how it prints a note and the signature.
+_FORMATS = {
+    "table": (terminal_table, "{}", "signature: {}"),
+    "markdown": (markdown_table, "{}\n", "Signature: `{}`"),
+    "latex": (latex_table, "% {}", "% signature: {}"),
+}
+
+
+class _FromFile(Protocol):
+    @property
+    def path(self) -> str: ...
+
+
+Run = TypeVar("Run", bound=_FromFile)
 
 
 class Difference(NamedTuple):
@@ -24,6 +46,16 @@ class Difference(NamedTuple):
     estimate: Estimate
     p_bootstrap: float
     p_randomization: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its part of a command's JSON."""
+        gain, *interval = (round(number, 4) for number in self.estimate)
+        return {
+            "difference": gain,
+            "difference_interval": interval,
+            "p_bootstrap": self.p_bootstrap,
+            "p_randomization": self.p_randomization,
+        }
 
 
 class Result(NamedTuple):
@@ -38,29 +70,97 @@ class Result(NamedTuple):
         """The sample standard deviation over the seeds, if there are several."""
         return float(np.std(self.runs, ddof=1)) if len(self.runs) > 1 else None
 
+    def to_dict(self) -> dict[str, Any]:
+        """Its part of a command's JSON."""
+        score, *interval = (round(number, 4) for number in self.score)
+        fields: dict[str, Any] = {"score": score, "interval": interval}
+        if self.deviation is not None:
+            fields.update(runs=[round(run, 4) for run in self.runs], sd=round(self.deviation, 4))
+        return fields | (self.difference.to_dict() if self.difference else {})
 
-def compare_systems(
-    evaluation: Evaluation, groups: Mapping[str, Sequence[int]], resamples: int, seed: int
-) -> dict[str, dict[str, Result]]:
-    """Results by system and measure. ``groups`` gives each system's runs, the baseline first."""
-    measures = [name for metric in evaluation.settings.metrics for name in MEASURES[metric]]
-    statistics = partial(_headline_statistics, evaluation)
-    return compare_by(statistics, measures, groups, resamples, seed)
+
+@dataclass(frozen=True)
+class Comparison:
+    """Several systems' results on one test set, each tested against the first system's.
+
+    Attributes:
+        results: ``results[system][measure]`` has the ``score`` (``value``, ``low`` and ``high``),
+            the seeds' own ``runs``, their standard ``deviation``, and the ``difference`` from the
+            baseline (``estimate``, ``p_bootstrap`` and ``p_randomization``).
+        titles: Each measure's heading in a table.
+        files: Each system's files.
+        pairs: The number of examples.
+        resamples: How often they were resampled.
+        signature: Every setting that can change a result, to quote beside it.
+        details: What else an analysis found, such as its tagger's precision.
+        notes: The same in words, for the foot of a table.
+    """
+
+    results: dict[str, dict[str, Result]]
+    titles: Mapping[str, str]
+    files: dict[str, list[str]]
+    pairs: int
+    resamples: int
+    signature: str
+    details: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON object that the command prints with ``--json``."""
+        systems = [
+            {"name": name, "files": self.files[name]} | {k: x.to_dict() for k, x in found.items()}
+            for name, found in self.results.items()
+        ]
+        rest = {"pairs": self.pairs, **self.details, "signature": self.signature}
+        return {"systems": systems, **rest}
+
+    def to_table(self, format: TableFormat = "table") -> str:
+        """The text that the command prints.
+
+        Args:
+            format: "table" for a terminal, "markdown" or "latex".
+        """
+        table, note, signature = _FORMATS[format]
+        foot = [*map(note.format, self.notes), signature.format(self.signature)]
+        return "\n".join([table(self._rows(), 2), "", *foot])
+
+    def _rows(self) -> list[list[str]]:
+        """The header and a row for each measure and system, without the columns that stay empty."""
+        decimals = len(str(self.resamples - 1))
+        header = ["measure", "system", "score (95% CI)", "SD over seeds", "difference (95% CI)"]
+        rows = [[*header, "p bootstrap", "p randomization"]]
+        for measure, title in self.titles.items():
+            for name, found in self.results.items():
+                result = found[measure]
+                spread = "" if result.deviation is None else f"{result.deviation:.2f}"
+                tests = ["", "", ""]
+                if result.difference:
+                    gain, *p_values = result.difference
+                    tests = [with_interval(gain, "+"), *(f"{p:.{decimals}f}" for p in p_values)]
+                rows.append([title, name, with_interval(result.score), spread, *tests])
+        columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+        return [list(row) for row in zip(*columns, strict=True)]
 
 
 def compare_by(
-    statistics: Callable[[int], Statistics],
-    measures: Collection[str],
-    groups: Mapping[str, Sequence[int]],
+    statistics: Callable[[Run], Statistics],
+    systems: Mapping[str, Sequence[Run]],
+    titles: Mapping[str, str],
     resamples: int,
     seed: int,
-) -> dict[str, dict[str, Result]]:
-    """The same for any ``measures``, given a function from a run to its ``statistics``."""
-    runs = [[statistics(run) for run in group] for group in groups.values()]
-    return {
-        name: dict(zip(measures, results, strict=True))
-        for name, results in zip(groups, compare_runs(runs, resamples, seed), strict=True)
+    signature: str,
+) -> Comparison:
+    """Compare each system's runs by their ``statistics``, which give the measures in ``titles``."""
+    groups = [[statistics(run) for run in runs] for runs in systems.values()]
+    pairs = len(groups[0][0].rows)
+    if pairs < _FEW_PAIRS and len(groups) > 1:
+        logger.warning(f"with only {pairs} pairs the bootstrap is too bold; go by randomization")
+    results = {
+        name: dict(zip(titles, found, strict=True))
+        for name, found in zip(systems, compare_runs(groups, resamples, seed), strict=True)
     }
+    files = {name: [run.path for run in runs] for name, runs in systems.items()}
+    return Comparison(results, titles, files, pairs, resamples, signature)
 
 
 def compare_runs(
@@ -85,12 +185,3 @@ def compare_runs(
         own_scores = np.column_stack([run.corpus_scores() for run in runs]).tolist()
         results.append(list(map(Result, estimates(scores, samples), own_scores, differences)))
     return results
-
-
-def _headline_statistics(evaluation: Evaluation, system: int) -> Statistics:
-    """F1 of each ROUGE, and METEOR."""
-    parts = []
-    for metric in evaluation.settings.metrics:
-        statistics = evaluation.statistics(system, metric)
-        parts.append(Statistics(statistics.rows[:, 2::3]) if metric == "rouge" else statistics)
-    return side_by_side(parts)

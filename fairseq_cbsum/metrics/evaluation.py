@@ -1,120 +1,108 @@
-"""Systems' summaries and their references, paired and ready for any metric."""
+"""A corpus made ready for ROUGE and METEOR."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.pairing import example_ids, pair_up
-from fairseq_cbsum.io.summaries import Summaries
+from fairseq_cbsum.io.summaries import Texts
 from fairseq_cbsum.metrics import files2rouge, input_checks
+from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.meteor import meteor_statistics
-from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
+from fairseq_cbsum.metrics.settings import Settings
 from fairseq_cbsum.metrics.significance import Statistics
 from fairseq_cbsum.metrics.words import mask_unknown
-from fairseq_cbsum.text.boundaries import Rule, choose_rule, find_sentences, is_tagged
+from fairseq_cbsum.text.boundaries import Rule, is_tagged
 
-MEASURES = {"rouge": RougeScores._fields, "meteor": ("meteor",), "meteor-exact": ("meteor_exact",)}
+logger = logging.getLogger(__name__)
+
 Sentences = Rule | Literal["auto", "files2rouge"]
 
 
-@dataclass(frozen=True)
-class Settings:
-    """What to measure, and how. ``metrics`` are keys of ``MEASURES``."""
-
-    metrics: tuple[str, ...] = ("rouge",)
-    rouge: Rouge = field(default_factory=Rouge)
-    sentences: Sentences = "auto"
-
-
 class Evaluation:
-    """Pairs the files up, or refuses them. A system is then named by its position."""
+    """Scores the runs in ``systems``. It warns of texts that will not be scored as meant."""
 
-    def __init__(
-        self, references: Summaries, systems: Sequence[Summaries], settings: Settings
-    ) -> None:
-        files = pair_up(references, systems)
-        if any(file.format == "fairseq" for file in files):
+    def __init__(self, corpus: Corpus, settings: Settings) -> None:
+        assert corpus.references is not None
+        self.ids, self.references, self.systems = corpus.ids, corpus.references, corpus.systems
+        self.settings, self.rouge = settings, settings.rouge()
+        self._sentences: Sentences = settings.preset or settings.sentences or "auto"
+        if any(file.format == "fairseq" for file in corpus.files):
             # Masking here makes the rule hold for the outside programs too.
-            settings = replace(settings, rouge=replace(settings.rouge, match_unknown=False))
-            files = [_masked(file, reference=file is files[0]) for file in files]
-        self.settings = settings
-        self.ids = example_ids(files)
-        self.references, *self.systems = files
+            self.rouge = replace(self.rouge, match_unknown=False)
+            self.references = _masked(self.references, reference=True)
+            self.systems = {
+                name: [_masked(run, reference=False) for run in runs]
+                for name, runs in self.systems.items()
+            }
+        self.runs = [run for runs in self.systems.values() for run in runs]
         self._most_references = max(map(len, self.references.examples))
-        if settings.sentences == "files2rouge" and self._most_references > 1:
+        if settings.preset and self._most_references > 1:
             raise CbsumError(
-                f"{references.path}: has up to {self._most_references} references an example, "
-                "but files2rouge takes one"
+                f"{self.references.path}: has up to {self._most_references} references an "
+                "example, but files2rouge takes one"
             )
-
-    def warnings(self) -> Iterator[str]:
-        settings = self.settings
-        for file in (*self.systems, self.references):
-            yield from input_checks.check_file(
-                file,
-                unicode=settings.rouge.unicode or "rouge" not in settings.metrics,
-                auto_sentences=settings.sentences == "auto" and "rouge" in settings.metrics,
-            )
-            if settings.sentences == "files2rouge":
-                yield from input_checks.check_files2rouge_input(file)
-        if settings.sentences != "files2rouge":
-            yield from input_checks.check_unknown_words(self.references, self.systems)
+        for warning in dict.fromkeys(self._warnings()):
+            logger.warning(warning)
 
     def signature(self, *extras: str) -> str:
         """The settings, what was found in the files, and ``extras``."""
-        parts = []
-        if "rouge" in self.settings.metrics:
-            systems = ",".join(dict.fromkeys(map(self._rule_name, self.systems)))
+        parts, metrics = [], self.settings.metrics
+        if "rouge" in metrics:
+            systems = ",".join(dict.fromkeys(map(self._rule_name, self.runs)))
             rules = f"{systems}/{self._rule_name(self.references)}"
-            parts += [self.settings.rouge.signature, f"sentences:{rules}"]
-        parts += [f"{name}:1.5-en-norm" for name in self.settings.metrics if name != "rouge"]
-        if "rouge" not in self.settings.metrics and not self.settings.rouge.match_unknown:
+            parts += [self.rouge.signature, f"sentences:{rules}"]
+        parts += [f"{name}:1.5-en-norm" for name in metrics if name != "rouge"]
+        if "rouge" not in metrics and not self.rouge.match_unknown:
             parts.append("unk:no-match")
         fewest, most = min(map(len, self.references.examples)), self._most_references
         parts.append(f"refs:{fewest}" if fewest == most else f"refs:{fewest}-{most}")
         return "|".join([*parts, *extras, f"cbsum:{__version__}"])
 
-    def rouge_input(self, system: int) -> tuple[list[str], list[list[str]]]:
-        """The system's summaries and their references, one sentence a line."""
-        return self._input(system, self.settings.sentences)
+    def rouge_input(self, run: Texts) -> tuple[list[str], list[list[str]]]:
+        """The run's summaries and their references, one sentence a line."""
+        return self._input(run, self._sentences)
 
-    def statistics(self, system: int, metric: str) -> Statistics:
+    def statistics(self, run: Texts, metric: str) -> Statistics:
         """ROUGE's measures are P, R and F of ROUGE-1, -2 and -L. All run from 0 to 100."""
         if metric != "rouge":
-            return meteor_statistics(*self._input(system, "lines"), exact=metric == "meteor-exact")
-        scores = self.settings.rouge.score_many(*self.rouge_input(system))
+            return meteor_statistics(*self._input(run, "lines"), exact=metric == "meteor-exact")
+        scores = self.rouge.score_many(*self.rouge_input(run))
         return Statistics(100 * np.array([(*one, *two, *lcs) for one, two, lcs in scores]))
 
-    def _input(self, system: int, sentences: Sentences) -> tuple[list[str], list[list[str]]]:
-        summaries = [text for (text,) in split_examples(self.systems[system], sentences)]
-        return summaries, split_examples(self.references, sentences)
+    def _warnings(self) -> Iterator[str]:
+        has_rouge = "rouge" in self.settings.metrics
+        for file in (*self.runs, self.references):
+            yield from input_checks.check_file(
+                file,
+                unicode=self.rouge.unicode or not has_rouge,
+                auto_sentences=self._sentences == "auto" and has_rouge,
+            )
+            if self.settings.preset:
+                yield from input_checks.check_files2rouge_input(file)
+        if not self.settings.preset:
+            yield from input_checks.check_unknown_words(self.references, self.runs)
 
-    def _rule_name(self, file: Summaries) -> str:
-        if self.settings.sentences != "auto":
-            return self.settings.sentences
+    def _input(self, run: Texts, sentences: Sentences) -> tuple[list[str], list[list[str]]]:
+        return [text for (text,) in _split(run, sentences)], _split(self.references, sentences)
+
+    def _rule_name(self, file: Texts) -> str:
+        if self._sentences != "auto":
+            return self._sentences
         names = {is_tagged(text) for text in file.texts() if text}
-        return "tags" if names == {True} else "tags+" * (True in names) + choose_rule(file)
+        return "tags" if names == {True} else "tags+" * (True in names) + file.sentence_rule
 
 
-def split_examples(file: Summaries, sentences: Sentences) -> list[list[str]]:
-    """Each example's texts, with one sentence a line."""
+def _split(file: Texts, sentences: Sentences) -> list[list[str]]:
     if sentences == "files2rouge":
         return [list(map(files2rouge.tool_sentences, texts)) for texts in file.examples]
-    rule = choose_rule(file) if sentences == "auto" else sentences
-    rule_if_tagged: Rule = "lines" if sentences == "auto" else rule
-    return [
-        [
-            "\n".join(find_sentences(text, rule_if_tagged if is_tagged(text) else rule))
-            for text in texts
-        ]
-        for texts in file.examples
-    ]
+    return file.in_sentences(sentences)
 
 
-def _masked(file: Summaries, *, reference: bool) -> Summaries:
+def _masked(file: Texts, *, reference: bool) -> Texts:
     examples = [[mask_unknown(text, reference=reference) for text in one] for one in file.examples]
     return replace(file, examples=examples)

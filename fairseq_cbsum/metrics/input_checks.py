@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from fairseq_cbsum.io.summaries import Summaries
-from fairseq_cbsum.text.boundaries import choose_rule, find_sentences, is_tagged
+from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.text.boundaries import find_sentences, is_tagged
 
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 _LETTER = re.compile(r"[^\W\d_]")
 _OTHER_LETTER = re.compile(r"[^\x00-\x7f\W\d]")
 
 
-def count_empty(file: Summaries) -> int:
+def count_empty(file: Texts) -> int:
     """How many texts have no letter or digit."""
     texts = (
         " ".join(find_sentences(text, "lines")) if is_tagged(text) else text
@@ -20,7 +20,7 @@ def count_empty(file: Summaries) -> int:
     return sum(not _WORD_CHARACTER.search(text) for text in texts)
 
 
-def check_file(file: Summaries, *, unicode: bool, auto_sentences: bool) -> Iterator[str]:
+def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[str]:
     texts = list(file.texts())
     total = len(texts)
     if empty := count_empty(file):
@@ -32,7 +32,7 @@ def check_file(file: Summaries, *, unicode: bool, auto_sentences: bool) -> Itera
         )
     if sum("@@ " in text or "▁" in text for text in texts) > total / 4:
         yield f"{file.path}: the words seem to be split into subwords; decode with --post-process"
-    if auto_sentences and not file.listed and choose_rule(file) == "lines":
+    if auto_sentences and not file.listed and file.sentence_rule == "lines":
         whole = [text for text in texts if "\n" not in text and not is_tagged(text)]
         unsplit = sum(len(find_sentences(text, "prose")) > 1 for text in whole)
         if unsplit > total / 4:
@@ -42,7 +42,7 @@ def check_file(file: Summaries, *, unicode: bool, auto_sentences: bool) -> Itera
             )
 
 
-def check_unknown_words(references: Summaries, systems: Sequence[Summaries]) -> Iterator[str]:
+def check_unknown_words(references: Texts, systems: Sequence[Texts]) -> Iterator[str]:
     if any("<unk>" in text for text in references.texts()):
         for system in systems:
             if any("<unk>" in text for text in system.texts()):
@@ -52,7 +52,7 @@ def check_unknown_words(references: Summaries, systems: Sequence[Summaries]) -> 
                 )
 
 
-def check_files2rouge_input(file: Summaries) -> Iterator[str]:
+def check_files2rouge_input(file: Texts) -> Iterator[str]:
     if cut := sum("<" in text for text in file.texts()):
         yield f'{file.path}: files2rouge ignores a sentence from "<" on, here in {cut} texts'
 

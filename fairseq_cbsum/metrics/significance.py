@@ -40,6 +40,12 @@ class Estimate(NamedTuple):
     high: float
 
 
+def with_interval(estimate: Estimate, sign: str = "") -> str:
+    """Such as "39.53 (39.31, 39.75)". With the ``sign`` "+", positive numbers show theirs."""
+    value, low, high = (f"{number:{sign}.2f}" for number in estimate)
+    return f"{value} ({low}, {high})"
+
+
 def side_by_side(parts: Sequence[Statistics]) -> Statistics:
     """Join the measures of several metrics or systems, so that one resampling serves them all."""
     edges = accumulate((part.rows.shape[1] for part in parts), initial=0)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from fairseq_cbsum.io.summaries import Summaries
 from fairseq_cbsum.text.sentences import split_prose, split_sentences
 
 Rule = Literal["lines", "stops", "prose"]
@@ -23,15 +22,6 @@ def rule_for_style(texts: Iterable[str]) -> Rule:
     """The rule for tokenised text if most full stops stand alone, else the one for prose."""
     lead = sum(len(_LONE_STOP.findall(text)) - len(_ATTACHED_STOP.findall(text)) for text in texts)
     return "stops" if lead >= 0 else "prose"
-
-
-def choose_rule(file: Summaries) -> Rule:
-    """Trust a file that marks its boundaries, and find them in one that cannot or does not."""
-    if file.listed or any("\n" in text for text in file.texts()):
-        return "lines"
-    rule = rule_for_style(file.texts())
-    # Finding sentences in prose is a guess, which a format that can hold newlines is spared.
-    return "lines" if rule == "prose" and file.format in ("records", "folder") else rule
 
 
 def find_sentences(text: str, rule: Rule, lang: str = "en") -> list[str]:

@@ -159,7 +159,7 @@ def test_systems_side_by_side_with_seeds_and_intervals(tmp_path):
     assert (other["difference"], seeds["score"], seeds["runs"]) == (25, 12.5, [0, 25])
     assert other["p_randomization"] < 0.01
     table = cbsum(f"analyze repetition {systems} --format markdown").succeeded().out
-    assert "| repeated sentences, % | other | 25.00 (" in table
+    assert "| repeated sentences, % | other | 25.00 (" in " ".join(table.split())
 
 
 def test_files_with_ids_are_matched_by_them(tmp_path):

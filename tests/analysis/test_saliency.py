@@ -107,9 +107,12 @@ def test_a_squad_file_may_be_one_very_long_line(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"data": [\n{"paragraphs": [', "squad, line 2, column"),
-        ("[]", 'the field "data"'),
-        ('{"data": [{"paragraphs": [{"context": 1}]}]}', 'paragraphs[0]: "context" must be text'),
+        (
+            '{"data": [\n{"paragraphs": [',
+            "squad: not JSON in SQuAD's format (Input data was truncated",
+        ),
+        ("[]", "Expected `object`, got `array`"),
+        ('{"data": [{"paragraphs": [{"context": 1}]}]}', "`$.data[0].paragraphs[0].context`"),
         ('{"data": []}', "needs at least 5"),
     ],
 )

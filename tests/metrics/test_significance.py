@@ -109,7 +109,8 @@ def test_names_stay_text_in_every_table(systems):
     def table(name):
         return cbsum("compare", 4, 1, "a_b|<i>&50%\\\x1b\n=3", "--format", name).out
 
-    assert r"| ROUGE-1 | a\_b\|\<i\>\&50%\\\\x1b\\n | 75.00 (75.00, 75.00) |" in table("markdown")
+    markdown = re.sub(" +", " ", table("markdown"))
+    assert r"| ROUGE-1 | a\_b\|\<i\>\&50%\\\\x1b\\n | 75.00 (75.00, 75.00) |" in markdown
     assert r"a\_b\textbar{}\textless{}i\textgreater{}\&50\%\textbackslash{}" in table("latex")
     rows = [line for line in table("latex").splitlines() if line.endswith("\\\\")]
     assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5] * 7

@@ -1,0 +1,247 @@
+"""The paper's evidence of what an encoder remembers, for several systems side by side."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, get_args
+
+from fairseq_cbsum import __version__
+from fairseq_cbsum.analysis.cloze import read_answers
+from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.pairing import pair_up
+from fairseq_cbsum.io.summaries import Texts, read_summaries
+from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
+from fairseq_cbsum.metrics.comparison import Comparison, Run, compare_by
+from fairseq_cbsum.metrics.corpus import (
+    Corpus,
+    FilePath,
+    Seeds,
+    Source,
+    Systems,
+    read_corpus,
+    runs_by_system,
+)
+from fairseq_cbsum.metrics.input_checks import check_file
+from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
+from fairseq_cbsum.metrics.significance import Statistics
+
+logger = logging.getLogger(__name__)
+
+State = Literal["lstm", "bridge"]
+
+# The line-up compares every article with every summary.
+MAX_MEMORY_PAIRS = 200_000
+
+
+def analyze_repetition(systems: Systems, settings: Settings = DEFAULTS) -> Comparison:
+    """Count repeated 3-, 4- and 5-grams and sentences, as ``cbsum analyze repetition`` does.
+
+    Args:
+        systems: As for ``fairseq_cbsum.metrics.compare``.
+        settings: The resampling, and the fields to read.
+
+    Returns:
+        Each system's shares, from 0 to 100, tested against the first system's.
+
+    Raises:
+        CbsumError: If the texts cannot be read or paired.
+    """
+    return compare_repetition(read_checked(systems, settings), settings)
+
+
+def analyze_abstraction(
+    systems: Systems, articles: Source, settings: Settings = DEFAULTS
+) -> Comparison:
+    """Count novel n-grams and extracted fragments, as ``cbsum analyze abstraction`` does.
+
+    Args:
+        systems: As for ``fairseq_cbsum.metrics.compare``.
+        articles: The test set's articles: a file, a list, or a dictionary by id.
+        settings: The resampling, and the fields to read.
+
+    Returns:
+        Each system's measures, tested against the first system's.
+
+    Raises:
+        CbsumError: If the texts cannot be read or paired.
+    """
+    return compare_abstraction(read_checked(systems, settings, articles), settings)
+
+
+def analyze_saliency(
+    systems: Systems,
+    references: Source | None = None,
+    settings: Settings = DEFAULTS,
+    *,
+    questions: Sequence[FilePath] = (),
+    squad: FilePath | None = None,
+    urls: FilePath | None = None,
+) -> Comparison:
+    """Count the cloze answers and keywords in summaries, as ``cbsum analyze saliency`` does.
+
+    Args:
+        systems: As for ``fairseq_cbsum.metrics.compare``.
+        references: The references, whose keywords are sought, and the examples' ids.
+        settings: The resampling, and the fields to read.
+        questions: Folders of Hermann et al.'s ``.question`` files, for the cloze answers.
+        squad: A file in SQuAD's format, on which the tagger of keywords is trained.
+        urls: A file with the examples' URLs in order, if their ids do not give them.
+
+    Returns:
+        Each system's shares and mean length, tested against the first system's.
+
+    Raises:
+        CbsumError: If neither ``questions`` nor ``squad`` is given, or a file cannot be read.
+    """
+    if not questions and not squad:
+        raise CbsumError("give --questions for cloze answers, --squad for keywords, or both")
+    if squad and references is None:
+        raise CbsumError("--squad needs --references, in which the tagger marks the keywords")
+    if urls and not questions:
+        raise CbsumError("--urls needs --questions")
+    corpus = read_checked(systems, settings, references=references)
+    wanted: dict[str, list[list[str]]] = {}
+    details: dict[str, Any] = {}
+    notes, signature = [], ["analysis:saliency"]
+    if questions:
+        stories = corpus.ids
+        if urls:
+            listed = read_summaries(os.fspath(urls), "hypothesis")
+            stories = list(pair_up([*corpus.files, listed])[-1].texts())
+        folders = [questions] if isinstance(questions, str | os.PathLike) else questions
+        answers = wanted["cloze_answers"] = read_answers([*map(str, folders)], stories)
+        count, examples = sum(map(len, answers)), sum(map(bool, answers))
+        details["questions"] = {"count": count, "examples": examples}
+        notes.append(f"cloze questions: {count}, about {examples} of {len(answers)} examples")
+    if squad and corpus.references:
+        from fairseq_cbsum.analysis.tagger import THRESHOLD, train_tagger
+
+        tagger, held_out = train_tagger(os.fspath(squad))
+        wanted["keywords"] = tagger.keywords(map("\n".join, corpus.references.in_sentences()))
+        if not (count := sum(map(len, wanted["keywords"]))):
+            raise CbsumError(f"{squad}: its tagger marks no word of {corpus.references.path}")
+        details["tagger"] = {name: round(value, 4) for name, value in held_out._asdict().items()}
+        details["tagger"]["keywords"] = count
+        signature += [f"tagger:logistic-{held_out.training_paragraphs}", f"threshold:{THRESHOLD}"]
+        notes.append(
+            f"tagger: marks {count} keywords; on {held_out.paragraphs} held-out paragraphs its "
+            f"precision is {held_out.precision:.1f}% (by chance {held_out.chance:.1f}%) and its "
+            f"recall {held_out.recall:.1f}%"
+        )
+
+    def measure(run: Texts) -> Statistics:
+        return saliency.saliency_statistics(run.summaries(), list(wanted.values()))
+
+    titles = {name: saliency.TITLES[name] for name in (*wanted, "words")}
+    comparison = _compare(measure, corpus.systems, titles, settings, *signature)
+    return replace(comparison, details=details, notes=notes)
+
+
+def analyze_memory(
+    models: Mapping[str, FilePath | Seeds],
+    articles: Source,
+    references: Source | None = None,
+    settings: Settings = DEFAULTS,
+    *,
+    state: State = "lstm",
+) -> Comparison:
+    """Measure how alike an encoder finds an article and its reference: ``cbsum analyze memory``.
+
+    Args:
+        models: Each system's checkpoint or exported model by its name, or ``Seeds`` of them. The
+            first is the baseline.
+        articles: The test set's articles: a file, a list, or a dictionary by id.
+        references: Its references, if the file of the articles does not hold them.
+        settings: The resampling, and the fields to read.
+        state: "lstm" is the LSTM's last h and c, and "bridge" the decoders' first state.
+
+    Returns:
+        Each system's cosines and their controls, from 0 to 100, tested against the first system's.
+
+    Raises:
+        CbsumError: If a model or the texts cannot be read, or there are too few or too many pairs.
+    """
+    if state not in get_args(State):
+        raise CbsumError(f"state must be one of {get_args(State)}, but is {state!r}")
+    corpus = read_corpus(None, settings, articles, articles if references is None else references)
+    assert corpus.articles is not None
+    assert corpus.references is not None
+    path = corpus.articles.path
+    texts = zip(corpus.articles.untagged(), corpus.references.summaries(), strict=True)
+    pairs = [pair for pair in texts if all(pair)]
+    if not 2 <= len(pairs) <= MAX_MEMORY_PAIRS:
+        raise CbsumError(
+            f"{path}: has {len(pairs):,} articles with a reference, "
+            f"but the test takes from 2 to {MAX_MEMORY_PAIRS:,}"
+        )
+    if left_out := len(corpus.ids) - len(pairs):
+        logger.warning(f"{left_out} examples have no article or no reference, and are left out")
+
+    from fairseq_cbsum.analysis.encoder_states import final_states
+    from fairseq_cbsum.analysis.models import TrainedModel
+
+    def measure(model: TrainedModel) -> Statistics:
+        read = partial(final_states, model, bridged=state == "bridge")
+        of_articles = read([model.article_words(text, model.source_limit) for text, _ in pairs])
+        of_summaries = read([model.summary_words(text) for _, text in pairs])
+        if (share := of_articles.unknown_share) > SUSPICIOUS_UNKNOWN:
+            logger.warning(f"{model.path} does not know {share:.0%} of the words of {path}")
+        return memory.memory_statistics(of_articles.vectors, of_summaries.vectors)
+
+    loaded = {name: [*map(TrainedModel, paths)] for name, paths in paths_by_system(models).items()}
+    titles = memory.memory_titles(len(pairs))
+    return _compare(measure, loaded, titles, settings, "analysis:memory", f"state:{state}")
+
+
+def compare_repetition(corpus: Corpus, settings: Settings) -> Comparison:
+    """``analyze_repetition`` for texts that are already read."""
+
+    def measure(run: Texts) -> Statistics:
+        return repetition.repetition_statistics(run.summaries())
+
+    return _compare(measure, corpus.systems, repetition.TITLES, settings, "analysis:repetition")
+
+
+def compare_abstraction(corpus: Corpus, settings: Settings) -> Comparison:
+    """``analyze_abstraction`` for texts that are already read."""
+    assert corpus.articles is not None
+    articles = corpus.articles.untagged()
+
+    def measure(run: Texts) -> Statistics:
+        return abstraction.abstraction_statistics(articles, run.summaries())
+
+    return _compare(measure, corpus.systems, abstraction.TITLES, settings, "analysis:abstraction")
+
+
+def read_checked(
+    systems: Systems,
+    settings: Settings,
+    articles: Source | None = None,
+    references: Source | None = None,
+) -> Corpus:
+    """``read_corpus``, with a warning for summaries that are empty or not decoded."""
+    corpus = read_corpus(systems, settings, articles, references)
+    for run in corpus.runs:
+        for warning in check_file(run, unicode=True, auto_sentences=False):
+            logger.warning(warning)
+    return corpus
+
+
+def paths_by_system(systems: Mapping[str, FilePath | Seeds]) -> dict[str, list[str]]:
+    """The path of each run's model or log."""
+    return {name: [*map(str, runs)] for name, runs in runs_by_system(systems).items()}
+
+
+def _compare(
+    measure: Callable[[Run], Statistics],
+    systems: Mapping[str, Sequence[Run]],
+    titles: Mapping[str, str],
+    settings: Settings,
+    *signature: str,
+) -> Comparison:
+    resamples, seed = settings.resamples or RESAMPLES, settings.seed
+    parts = [*signature, f"resamples:{resamples}", f"seed:{seed}", f"cbsum:{__version__}"]
+    return compare_by(measure, systems, titles, resamples, seed, "|".join(parts))
