@@ -9,31 +9,33 @@ The pointer decoder is in the first colour in both panels. Dots are the validati
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairseq_cbsum.analysis.json_file import member, read_json
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.experiment.records import Points, read_record
 
-MAX_CHARACTERS = 100_000_000
+Curves = dict[str, dict[str, Points]]
 LOSSES = {"pointer_loss": "pointer decoder", "closed_book_loss": "closed-book decoder"}
 
 
-def read_curves(record: str) -> dict[str, Any]:
+def read_curves(record: str) -> Curves:
     """The points of each logged measure, by split."""
     try:
-        return member(read_json(record, MAX_CHARACTERS), "curves", dict, record)
+        curves = read_record(Path(record)).curves
     except CbsumError as error:
-        raise SystemExit(f"{error}; give a training-*.json record") from None
+        raise SystemExit(str(error)) from None
+    if not curves:
+        raise SystemExit(f"{record} has no curves; give a training-*.json record")
+    return curves
 
 
-def draw(axes: Axes, curves: dict[str, Any], measure: str, name: str, color: str) -> None:
+def draw(axes: Axes, curves: Curves, measure: str, name: str, color: str) -> None:
     if training := curves["training"].get(measure):
-        axes.plot(training["at"], training["values"], color=color, label=name)
+        axes.plot(training.at, training.values, color=color, label=name)
     if valid := curves["valid"].get(measure):
-        axes.plot(valid["at"], valid["values"], "o", color=color)
+        axes.plot(valid.at, valid.values, "o", color=color)
 
 
 def main() -> None:

@@ -1,15 +1,15 @@
-"""Learning curves, from what ``fairseq-train`` logs in its simple, tqdm and JSON formats."""
+"""Learning curves, from the logs of ``fairseq-train``."""
 
-import json
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.recipes.log import EPOCHS, parse_log
+from fairseq_cbsum.recipes.log import TRAINING as TRAINING
 
 MAX_POINTS = 400
 TITLES = {
@@ -26,17 +26,11 @@ TITLES = {
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
 }
-TRAINING = "training"
-_EPOCHS = "epochs"
-
-_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-# What precedes a message differs between the terminal, --log-file, hydra and torchrun.
-_JSON = re.compile(r'\{"epoch": .*\}')
-_WITHIN_EPOCH = re.compile(r"epoch \d+: \d+ / \d+ (.*)")
-_END_OF_EPOCH = re.compile(r"epoch \d+ \| (?:valid on '([^']*)' subset \| )?(.*)")
 
 
 class Point(NamedTuple):
+    """A measure's value after so many updates."""
+
     update: int
     value: float
 
@@ -51,13 +45,22 @@ class Curve(NamedTuple):
 
 
 class Log(NamedTuple):
+    """A training's curves, and how many of its figures were NaN or infinite and are left out."""
+
     name: str
     curves: list[Curve]
     not_finite: int
 
 
 def read_logs(groups: Mapping[str, Sequence[str]]) -> list[Log]:
-    """Each named file, and each stage's log in a folder of ``cbsum train``."""
+    """Read the logs of several trainings.
+
+    Args:
+        groups: By name, log files or folders of ``cbsum train``, which have a log for each stage.
+
+    Raises:
+        CbsumError: If a folder has no log, or a file has no line of progress.
+    """
     logs = []
     for name, paths in groups.items():
         for number, path in enumerate(paths, 1):
@@ -75,14 +78,15 @@ def read_logs(groups: Mapping[str, Sequence[str]]) -> list[Log]:
 
 
 def read_log(name: str, path: str) -> Log:
+    """The curves in the file at ``path``, under the label ``name``."""
     found: dict[tuple[str, str], list[list[Point]]] = {}
     not_finite = 0
-    for split, figures in _records(path):
+    for split, update, figures in parse_log(line.text for line in read_lines(path)):
         if "pointer_loss" in figures:
             # It is the mix in training but the pointer's in validation, so no chart can hold both.
             figures.pop("loss", None)
         for measure in TITLES.keys() & figures.keys():
-            point = Point(int(figures["num_updates"]), figures[measure])
+            point = Point(update, figures[measure])
             if not math.isfinite(point.value):
                 not_finite += 1
                 continue
@@ -95,47 +99,10 @@ def read_log(name: str, path: str) -> Log:
     curves = []
     for (measure, split), stretches in sorted(found.items()):
         # An epoch's mean only stands in where the log has nothing finer.
-        if split != _EPOCHS or (measure, TRAINING) not in found:
-            shown = TRAINING if split == _EPOCHS else split
+        if split != EPOCHS or (measure, TRAINING) not in found:
+            shown = TRAINING if split == EPOCHS else split
             curves.append(Curve(measure, shown, [_thinned(points) for points in stretches]))
     return Log(name, curves, not_finite)
-
-
-def _records(path: str) -> Iterator[tuple[str, dict[str, float]]]:
-    for line in read_lines(path):
-        # A progress bar redraws its line after a carriage return.
-        for text in line.text.split("\r"):
-            if "num_updates" in text and (record := _record(text)):
-                split, fields = record
-                figures = {key: x for key, v in fields.items() if (x := _number(v)) is not None}
-                if math.isfinite(figures.get("num_updates", math.nan)):
-                    yield split, figures
-
-
-def _record(text: str) -> tuple[str, dict[str, Any]] | None:
-    text = " ".join(_COLOUR_CODE.sub("", text).split())
-    if match := _JSON.search(text):
-        try:
-            fields = json.loads(match[0])
-        except (ValueError, RecursionError):
-            return None
-        prefix = next((key for key in fields if key.endswith("num_updates")), "")
-        prefix = prefix.removesuffix("num_updates")
-        split = {"": TRAINING, "train_": _EPOCHS}.get(prefix, prefix[:-1])
-        return split, {key.removeprefix(prefix): value for key, value in fields.items()}
-    if match := _WITHIN_EPOCH.search(text):
-        # A figure with no comma after it is the wall time, or was cut short by a kill.
-        return TRAINING, dict(re.findall(r"\b(\w+)=([^,\s]+),", match[1]))
-    if match := _END_OF_EPOCH.search(text):
-        return match[1] or _EPOCHS, dict(re.findall(r"\b(\w+) ([^|\s]+)", match[2]))
-    return None
-
-
-def _number(value: Any) -> float | None:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
 
 
 def _thinned(points: list[Point]) -> list[Point]:

@@ -1,1 +1,6 @@
-"""``cbsum experiment``: from a plan to trained systems, their results and their tables."""
+"""From a plan to trained systems, their results and their tables."""
+
+from fairseq_cbsum.experiment.experiment import Experiment, JobStatus
+from fairseq_cbsum.experiment.results import Figure, Results, SystemResult
+
+__all__ = ["Experiment", "Figure", "JobStatus", "Results", "SystemResult"]

@@ -1,4 +1,4 @@
-"""A plan's jobs, where their files go, and the keys by which their results are known again."""
+"""A plan's jobs, where their files go, and the keys that tell whether they have finished."""
 
 import functools
 import hashlib
@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 
 from fairseq_cbsum.data.fingerprint import fingerprint, training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.plan import FILE_FLAGS, Plan, System, TestSet
-from fairseq_cbsum.recipes.flags import Flags
-from fairseq_cbsum.recipes.progress import FREE_FLAGS
-from fairseq_cbsum.recipes.stages import HANDS_ON
+from fairseq_cbsum.experiment.records import Record, read_record
+from fairseq_cbsum.recipes.flags import Flags, flag_words
+from fairseq_cbsum.recipes.options import TrainingOptions
+from fairseq_cbsum.recipes.stages import FREE_FLAGS, STAGE_CHECKPOINTS
+
+_FREE = (*FREE_FLAGS, "--processes")
 
 
 class Run(NamedTuple):
@@ -22,15 +26,13 @@ class Run(NamedTuple):
     seed: int | None
 
     @property
-    def name(self) -> str:
-        return self.system.name + ("" if self.seed is None else f", seed {self.seed}")
-
-    @property
     def folder(self) -> Path:
+        """Where its records and summaries go, below the folders for those."""
         return Path(self.system.name, "" if self.seed is None else f"seed-{self.seed}")
 
 
 def runs_of(system: System) -> list[Run]:
+    """One run for each seed of ``system``."""
     return [Run(system, seed) for seed in system.seeds] or [Run(system, None)]
 
 
@@ -44,13 +46,15 @@ class Job:
 
     @property
     def name(self) -> str:
+        """Its systems and its seed."""
         seed = self.runs[0].seed
         names = ", ".join(run.system.name for run in self.runs)
         return names if seed is None else f"{names} (seed {seed})"
 
 
 class Layout:
-    """Models and summaries go under ``work``. What the tables need goes under ``results``.
+    """Where a ``plan``'s files are. Models and summaries go under ``work``, and what the tables
+    need goes under ``results``.
 
     Names hold a key of the settings and data, so a run never replaces the files of another.
     """
@@ -60,43 +64,75 @@ class Layout:
         self._fingerprint = functools.cache(lambda *paths: fingerprint(map(Path, paths)))
 
     def jobs(self) -> list[Job]:
+        """All jobs, each after the one that it needs."""
         jobs: dict[str | None, Job] = {}
         runs = [run for system in self.plan.systems.values() for run in runs_of(system)]
         # Seed by seed, so that the first jobs already give whole tables.
         for run in sorted(runs, key=lambda run: -1 if run.seed is None else run.seed):
-            key = None if run.seed is None else self.training_key(run)
+            key = None if run.seed is None else self._training_key(run)
             job = jobs.setdefault(key, Job(len(jobs) + 1))
             job.runs.append(run)
             if source := self.encoder_source(run):
-                job.after = jobs[self.training_key(source)].number
+                job.after = jobs[self._training_key(source)].number
         return list(jobs.values())
 
+    def missing(self, job: Job) -> list[tuple[Run, TestSet | None]]:
+        """The records that ``job`` has yet to write. None stands for that of the training."""
+        tests = (None, *self.plan.tests.values())
+        wanted = ((run, test) for test in tests for run in job.runs if run.system.has_record(test))
+        return [(run, test) for run, test in wanted if not self.read_record(run, test)]
+
+    def read_record(self, run: Run, test: TestSet | None) -> Record | None:
+        """The record of ``run`` on ``test``, if there is one of today's settings and data."""
+        if not (path := self.record(run, test)).exists():
+            return None
+        try:
+            record = read_record(path)
+        except CbsumError as error:
+            raise CbsumError(f"{error}; delete the file to make it again") from None
+        return record if record.key == self.record_key(run, test) else None
+
+    def training_options(self, run: Run) -> TrainingOptions:
+        """What ``training_command`` asks for."""
+        return TrainingOptions.parse(self.training_command(run)[2:])
+
+    def training_command(self, run: Run) -> list[str]:
+        """The ``cbsum train`` that trains ``run``."""
+        words = ["cbsum", "train", self.plan.data, *flag_words(run.system.train)]
+        if source := self.encoder_source(run):
+            words += ["--fixed-encoder", str(self.checkpoint(source))]
+        return [*words, "--seed", str(run.seed), "--save-dir", str(self._save_dir(run))]
+
     def encoder_source(self, run: Run) -> Run | None:
+        """The run whose encoder ``run`` takes, if it takes one."""
         name = run.system.fixed_encoder
         return Run(self.plan.systems[name], run.seed) if name else None
 
-    def save_dir(self, run: Run) -> Path:
-        return self.work / "models" / f"seed-{run.seed}-{self.training_key(run)[:10]}"
+    def _save_dir(self, run: Run) -> Path:
+        return self.work / "models" / f"seed-{run.seed}-{self._training_key(run)[:10]}"
 
     def checkpoint(self, run: Run) -> Path:
-        return self.save_dir(run) / run.system.stage / HANDS_ON[run.system.stage]
+        """The model of ``run``."""
+        return self._save_dir(run) / STAGE_CHECKPOINTS[run.system.stage]
 
     def summaries(self, run: Run, test: TestSet) -> Path:
+        """The file with the summaries of ``run`` for ``test``."""
         if run.system.files:
             return Path(run.system.files[test.name])
         name = f"{test.name}-{self._summaries_key(run, test)[:10]}.txt"
         return self.work / "summaries" / run.folder / name
 
     def texts(self, test: TestSet) -> Path:
-        """The test set's articles and references, as they are in its data folder."""
+        """The file with the articles and references of ``test``, as they are in its data folder."""
         return self.work / "texts" / f"{test.split}-{self._texts_key(test)[:10]}.jsonl"
 
     def record(self, run: Run, test: TestSet | None) -> Path:
-        """The result on ``test``, or of the training."""
+        """The file with the result of ``run`` on ``test``, or of its training."""
         name = f"on-{test.name}" if test else "training"
         return self.results / run.folder / f"{name}-{self.record_key(run, test)[:10]}.json"
 
     def record_key(self, run: Run, test: TestSet | None) -> str:
+        """A hash of all that decides the result of ``run`` on ``test``, or of its training."""
         if test is None:
             return self._model_key(run)
         saliency = self._by_content(test.saliency)
@@ -104,8 +140,8 @@ class Layout:
         summaries = self._summaries_key(run, test)
         return _key(summaries, references, test.score, test.analyses, saliency)
 
-    def training_key(self, run: Run) -> str:
-        flags = {k: v for k, v in (run.system.train or {}).items() if not k.startswith(_FREE)}
+    def _training_key(self, run: Run) -> str:
+        flags = {k: v for k, v in run.system.train.items() if not k.startswith(_FREE)}
         source = self.encoder_source(run)
         return _key(
             self._training_data,
@@ -118,7 +154,7 @@ class Layout:
         return flags | {x: [self._fingerprint(*flags[x])] for x in FILE_FLAGS if x in flags}
 
     def _model_key(self, run: Run) -> str:
-        return _key(self.training_key(run), run.system.stage)
+        return _key(self._training_key(run), run.system.stage)
 
     def _summaries_key(self, run: Run, test: TestSet) -> str:
         system, texts = run.system, self._texts_key(test)
@@ -135,9 +171,6 @@ class Layout:
     @functools.cached_property
     def _training_data(self) -> str:
         return training_fingerprint([self.plan.data])
-
-
-_FREE = (*FREE_FLAGS, "--processes")
 
 
 def _key(*settings: Any) -> str:

@@ -1,17 +1,17 @@
 """A plan: the data, systems, seeds and test sets of an experiment."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.experiment.section import Section
-from fairseq_cbsum.recipes.flags import Flags, flag_words
+from fairseq_cbsum.experiment import plan_file
+from fairseq_cbsum.experiment.plan_file import Analysis, convert, named
+from fairseq_cbsum.recipes.flags import Flags, at_place, flag_words, parse_flags
+from fairseq_cbsum.recipes.options import TrainingOptions
 
-FORMAT_VERSION = 1
-STAGES = ("xe", "coverage", "rl")
-ANALYSES = ("memory", "saliency", "repetition", "abstraction")
 _SET_BY_THE_EXPERIMENT = {
     "train": ("--seed", "--save-dir", "--dry-run", "--fixed-encoder"),
     "decode": ("--path", "--gen-subset", "--results-path", "--quiet", "--task"),
@@ -19,30 +19,27 @@ _SET_BY_THE_EXPERIMENT = {
 }
 # The flags whose files decide a result by their content.
 FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
-_FIELD_FLAGS = ("--hypothesis-field", "--reference-field", "--reference-lists")
-_SWITCHES = {"coverage": "--no-coverage", "rl": "--no-rl"}
+_READING_FLAGS = ("--hypothesis-field", "--reference-field", "--reference-lists")
 
 
 @dataclass(frozen=True)
 class TestSet:
+    """A split of a data folder, and how it is decoded, scored and analysed."""
+
     name: str
     data: str
     split: str
     references: str | None
     decode: Flags
     score: Flags
-    analyses: tuple[str, ...]
+    analyses: tuple[Analysis, ...]
     saliency: Flags
 
-    @property
-    def field_words(self) -> list[str]:
-        """The flags among ``score`` that every reader of the files needs."""
-        return flag_words({name: x for name, x in self.score.items() if name in _FIELD_FLAGS})
-
-    @property
-    def saliency_words(self) -> list[str]:
-        flags = self.saliency.items()
-        return [x for name, values in flags for v in values or [""] for x in (name, v) if x]
+    def analysis_words(self, kind: Analysis) -> list[str]:
+        """The flags of ``cbsum analyze kind``: its own, and those for reading among ``score``."""
+        own = self.saliency if kind == "saliency" else {}
+        words = [x for name, values in own.items() for v in values or [""] for x in (name, v) if x]
+        return words + flag_words({k: x for k, x in self.score.items() if k in _READING_FLAGS})
 
 
 @dataclass(frozen=True)
@@ -51,19 +48,22 @@ class System:
 
     name: str
     baseline: str | None
-    train: Flags | None = None
+    train: Flags = field(default_factory=dict)
     stage: str = ""
     fixed_encoder: str | None = None
     seeds: tuple[int, ...] = ()
     lead: int | None = None
     files: Mapping[str, str] | None = None  # by test set
 
-    def has_summaries_for(self, test: TestSet) -> bool:
-        return self.files is None or test.name in self.files
+    def has_record(self, test: TestSet | None) -> bool:
+        """Whether the system gets a result on ``test``, or for None one of its training."""
+        return (self.files is None or test.name in self.files) if test else bool(self.train)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan with its variables filled in, and each test set's and system's flags complete."""
+
     path: str
     title: str
     data: str
@@ -72,6 +72,7 @@ class Plan:
 
     @property
     def name(self) -> str:
+        """The file's name without its ending."""
         return Path(self.path).stem
 
     @classmethod
@@ -79,96 +80,130 @@ class Plan:
         cls,
         path: str,
         variables: Mapping[str, str] | None = None,
-        seeds: tuple[int, ...] = (),
-        train: Flags | None = None,
+        seeds: Sequence[int] = (),
+        train_args: str = "",
     ) -> "Plan":
-        """``variables``, ``seeds`` and the ``train`` flags take the place of the plan's own."""
-        for flag in (train or {}).keys() & _SET_BY_THE_EXPERIMENT["train"]:
-            raise CbsumError(f"--train-args cannot have {flag}, which the experiment decides")
-        with Section.of_file(path, variables or {}, FORMAT_VERSION) as root:
-            title, data = root.text("title") or Path(path).stem, root.path("data") or ""
-            shared = {name: _flags(root, name) for name in _SET_BY_THE_EXPERIMENT}
-            tests = {name: _test(name, x, data, shared) for name, x in root.sections("tests")}
-            own_seeds = root.numbers("seeds") or (1,)
-            sections = root.sections("systems")
-            # A mistyped key here would otherwise be reported as something that is missing.
-            root.refuse_strays()
-            if not data:
-                raise root.error("data", "is missing; name a folder of `cbsum preprocess`")
-            systems: dict[str, System] = {}
-            for name, section in sections:
-                baseline = _earlier(section, "baseline", systems) or next(iter(systems), None)
-                if "lead" in section:
-                    systems[name] = System(name, baseline, lead=section.number("lead"))
-                elif "files" in section:
-                    systems[name] = System(name, baseline, files=_files(section, tests))
-                else:
-                    flags = shared["train"] | _flags(section, "train") | (train or {})
-                    planned = section.numbers("seeds") or own_seeds
-                    systems[name] = _trained(
-                        name, baseline, section, flags, seeds or planned, systems
-                    )
-            if not systems:
-                raise root.error("systems", "is missing; add a table such as [systems.pg]")
-        return cls(path, title, data, systems, tests)
+        """Read a plan's file.
+
+        Args:
+            path: The TOML file.
+            variables: Values in place of some of the plan's variables.
+            seeds: Seeds in place of all of the plan's.
+            train_args: Flags of ``cbsum train`` that come after the plan's.
+
+        Raises:
+            CbsumError: Names the file, the key and what is wrong with it.
+        """
+        with at_place("--train-args"):
+            train = parse_flags(train_args)
+        _check_flags(train, "train", "--train-args")
+        values = plan_file.read_toml(path)
+        with at_place(path):
+            reader = _Reader(values, variables or {}, _seeds(seeds, "--seeds"), train)
+        return cls(path, reader.title or Path(path).stem, reader.data, reader.systems, reader.tests)
 
 
-def _flags(section: Section, name: str) -> Flags:
-    flags = section.flags(name)
-    for flag in flags.keys() & _SET_BY_THE_EXPERIMENT.get(name, ()):
-        raise section.error(name, f"cannot have {flag}, which the experiment decides")
+class _Reader:
+    def __init__(
+        self,
+        values: dict[str, Any],
+        variables: Mapping[str, str],
+        seeds: tuple[int, ...],
+        train: Flags,
+    ) -> None:
+        # The version comes first, since a later one may have other keys.
+        self._top = top = convert({"format_version": 1} | values, plan_file.PlanTable)
+        self._fill = plan_file.Variables(top.variables, variables)
+        self._given_seeds, self._given_train = seeds, train
+        self.title, self.data = (
+            self._fill.text(top.title, "title"),
+            self._fill.path(top.data, "data"),
+        )
+        if not self.data:
+            raise CbsumError("data is missing; name a folder of `cbsum preprocess`")
+        if not top.systems:
+            raise CbsumError("systems is missing; add a table such as [systems.pg]")
+        self._shared = {kind: self._flags(top, kind, "") for kind in _SET_BY_THE_EXPERIMENT}
+        self.tests = {x[0]: self._test(*x) for x in named(top.tests, "tests")}
+        self.systems: dict[str, System] = {}
+        for name, table, place in named(top.systems, "systems"):
+            self.systems[name] = self._system(name, table, place)
+
+    def _flags(self, table: object, kind: str, place: str) -> Flags:
+        flags = self._fill.flags(getattr(table, kind), place + kind)
+        _check_flags(flags, kind, place + kind)
+        return flags
+
+    def _test(self, name: str, values: dict[str, Any], place: str) -> TestSet:
+        table = convert(values, plan_file.TestTable, place)
+        if ("saliency" in table.analyses) != bool(table.saliency.strip()):
+            rule = 'needs both "saliency" among the analyses, and flags such as "--squad FILE"'
+            raise CbsumError(f"{place}saliency {rule}")
+        return TestSet(
+            name=name,
+            data=self._fill.path(table.data, f"{place}data") or self.data,
+            split=self._fill.text(table.split, f"{place}split") or "test",
+            references=self._fill.path(table.references, f"{place}references") or None,
+            decode=self._shared["decode"] | self._flags(table, "decode", place),
+            score=self._shared["score"] | self._flags(table, "score", place),
+            analyses=tuple(kind for kind in plan_file.ANALYSES if kind in table.analyses),
+            saliency=self._flags(table, "saliency", place),
+        )
+
+    def _system(self, name: str, values: dict[str, Any], place: str) -> System:
+        if "lead" in values:
+            lead = convert(values, plan_file.LeadTable, place)
+            return System(name, self._baseline(lead.baseline, place), lead=lead.lead)
+        if "files" in values:
+            given = convert(values, plan_file.FilesTable, place)
+            files = {k: self._fill.path(x, f"{place}files.{k}") for k, x in given.files.items()}
+            files = {test: path for test, path in files.items() if path}
+            if not files or given.files.keys() - self.tests.keys():
+                problem = "has a key that is " if files.keys() & self.tests.keys() else "names "
+                tests = ", ".join(self.tests)
+                raise CbsumError(f"{place}files {problem}none of the test sets ({tests})")
+            return System(name, self._baseline(given.baseline, place), files=files)
+        return self._trained(name, convert(values, plan_file.TrainedTable, place), place)
+
+    def _trained(self, name: str, table: plan_file.TrainedTable, place: str) -> System:
+        flags = self._shared["train"] | self._flags(table, "train", place) | self._given_train
+        if "--recipe" not in flags:
+            raise CbsumError(
+                f"{place}train needs --recipe paper or --recipe small, here or at the top"
+            )
+        with at_place(place.rstrip(".")):
+            options = TrainingOptions.parse([self.data, *flag_words(flags), "--save-dir", ""])
+        stages = ["xe", *["coverage"] * options.coverage, *["rl"] * options.rl]
+        stage = self._fill.text(table.stage, f"{place}stage") or stages[-1]
+        if stage not in stages:
+            raise CbsumError(f"{place}stage must be one of {', '.join(stages)}, but is {stage}")
+        planned = _seeds(table.seeds, f"{place}seeds") or _seeds(self._top.seeds, "seeds") or (1,)
+        seeds = self._given_seeds or planned
+        source = self._earlier(table.fixed_encoder, f"{place}fixed_encoder")
+        if source and (lacking := set(seeds) - set(self.systems[source].seeds)):
+            raise CbsumError(
+                f"{place}fixed_encoder {source} is not trained with seed {min(lacking)}"
+            )
+        return System(name, self._baseline(table.baseline, place), flags, stage, source, seeds)
+
+    def _baseline(self, value: str, place: str) -> str | None:
+        return self._earlier(value, f"{place}baseline") or next(iter(self.systems), None)
+
+    def _earlier(self, value: str, key: str) -> str | None:
+        if (name := self._fill.text(value, key)) and name not in self.systems:
+            raise CbsumError(f"{key} must name a system above this one, but is {name}")
+        return name or None
+
+
+def _check_flags(flags: Flags, kind: str, key: str) -> None:
+    for flag in flags.keys() & _SET_BY_THE_EXPERIMENT.get(kind, ()):
+        raise CbsumError(f"{key} cannot have {flag}, which the experiment decides")
     for path in (path for flag in FILE_FLAGS for path in flags.get(flag, ())):
         if not os.path.exists(path):
-            raise section.error(name, f"names {path}, which does not exist")
-    return flags
+            raise CbsumError(f"{key} names {path}, which does not exist")
 
 
-def _test(name: str, section: Section, data: str, shared: Mapping[str, Flags]) -> TestSet:
-    analyses, saliency = section.choices("analyses", ANALYSES), _flags(section, "saliency")
-    if ("saliency" in analyses) != bool(saliency):
-        rule = 'needs both "saliency" among the analyses, and flags such as "--squad FILE"'
-        raise section.error("saliency", rule)
-    return TestSet(
-        name=name,
-        data=section.path("data") or data,
-        split=section.text("split") or "test",
-        references=section.path("references"),
-        decode=shared["decode"] | _flags(section, "decode"),
-        score=shared["score"] | _flags(section, "score"),
-        analyses=analyses,
-        saliency=saliency,
-    )
-
-
-def _files(section: Section, tests: Mapping[str, TestSet]) -> dict[str, str]:
-    files = section.table("files")
-    if found := {name: path for name in tests if (path := files.path(name))}:
-        return found
-    raise section.error("files", f"names none of the test sets ({', '.join(tests)})")
-
-
-def _trained(
-    name: str,
-    baseline: str | None,
-    section: Section,
-    flags: Flags,
-    seeds: tuple[int, ...],
-    earlier: Mapping[str, System],
-) -> System:
-    if "--recipe" not in flags:
-        raise section.error("train", "needs --recipe paper or --recipe small, here or at the top")
-    stages = [stage for stage in STAGES if _SWITCHES.get(stage) not in flags]
-    stage = section.text("stage") or stages[-1]
-    if stage not in stages:
-        raise section.error("stage", f"must be one of {', '.join(stages)}, but is {stage}")
-    source = _earlier(section, "fixed_encoder", earlier)
-    if source and (lacking := set(seeds) - set(earlier[source].seeds)):
-        raise section.error("fixed_encoder", f"{source} is not trained with seed {min(lacking)}")
-    return System(name, baseline, flags, stage, source, seeds)
-
-
-def _earlier(section: Section, key: str, systems: Mapping[str, System]) -> str | None:
-    name = section.text(key)
-    if name is not None and name not in systems:
-        raise section.error(key, f"must name a system above this one, but is {name}")
-    return name
+def _seeds(seeds: Sequence[int], key: str) -> tuple[int, ...]:
+    if len(set(seeds)) < len(seeds) or not all(0 <= x <= plan_file.MAX_SEED for x in seeds):
+        raise CbsumError(f"{key} must be different whole numbers from 0, but is {list(seeds)}")
+    return tuple(seeds)

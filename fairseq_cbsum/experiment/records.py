@@ -9,34 +9,45 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from fairseq_cbsum import __version__
-from fairseq_cbsum.analysis.json_file import member, read_json
-from fairseq_cbsum.data.manifest import check_version
-from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.versioned import read_versioned
 
 FORMAT_VERSION = 1
-_MAX_CHARACTERS = 100_000_000
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\deE.,\s]+\]")
 
-Record = dict[str, Any]
+
+class Points(Struct):
+    """A measure's ``values`` after the numbers of updates in ``at``."""
+
+    at: list[int]
+    values: list[float]
 
 
-def read_record(path: Path, key: str) -> Record | None:
-    """The record, if there is one of the settings and data that ``key`` stands for."""
-    if not path.exists():
-        return None
-    try:
-        record = read_json(str(path), _MAX_CHARACTERS)
-        version = member(record, "format_version", int, str(path))
-        member(record, "figures", dict, str(path))
-    except CbsumError as error:
-        raise CbsumError(f"{error}; delete the file to make it again") from None
-    check_version(version, FORMAT_VERSION, str(path))
-    return record if record.get("key") == key else None
+class Record(Struct):
+    """The parts of a record that are read again.
+
+    Attributes:
+        key: Stands for the settings and the data.
+        per_example: On a test set, each example's ROUGE.
+        curves: Of a training, the logged measures by split.
+    """
+
+    figures: dict[str, float]
+    key: str = ""
+    per_example: dict[str, list[float]] = {}
+    curves: dict[str, dict[str, Points]] = {}
+
+
+def read_record(path: Path) -> Record:
+    """The record at ``path``."""
+    return read_versioned(path, Record, FORMAT_VERSION)
 
 
 def write_record(path: Path, key: str, commands: Sequence[str], rest: Mapping[str, Any]) -> None:
+    """Write to ``path`` a record's ``key``, the ``commands`` that repeat it, and the ``rest``."""
     head = {"format_version": FORMAT_VERSION, "key": key, **provenance(), "commands": commands}
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
@@ -44,7 +55,7 @@ def write_record(path: Path, key: str, commands: Sequence[str], rest: Mapping[st
 
 
 def dump(value: Any) -> str:
-    """Indented JSON, with each list of numbers on one line."""
+    """``value`` as indented JSON, with each list of numbers on one line."""
     text = json.dumps(value, indent=1, ensure_ascii=False)
     return _LIST_OF_NUMBERS.sub(lambda match: "".join(match[0].split()), text)
 

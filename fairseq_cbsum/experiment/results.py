@@ -7,70 +7,94 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_cbsum.experiment.jobs import Layout, runs_of
-from fairseq_cbsum.experiment.plan import System, TestSet
-from fairseq_cbsum.experiment.records import Record, read_record
+from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.experiment.records import Record
 from fairseq_cbsum.metrics.comparison import Difference, compare_runs
 from fairseq_cbsum.metrics.significance import Statistics
 
 RESAMPLES = 10_000
 
 
-class Spread(NamedTuple):
+class Figure(NamedTuple):
+    """One measure of one system.
+
+    Attributes:
+        mean: The mean over the seeds.
+        deviation: Their standard deviation, or None for a single run.
+        runs: The value for each seed.
+    """
+
     mean: float
     deviation: float | None
     runs: list[float]
 
-    @classmethod
-    def of(cls, runs: list[float]) -> "Spread":
-        return cls(statistics.fmean(runs), statistics.stdev(runs) if runs[1:] else None, runs)
-
 
 class SystemResult(NamedTuple):
-    """``differences`` are from the ``baseline``, and empty if that has no results."""
+    """What was measured of one system, on one test set or in its training.
 
-    name: str
+    Attributes:
+        seeds: The seeds that have finished. It is empty for a system that is not trained.
+        figures: Each measure, under its name in ``tables.json``, such as ``rougeL``.
+        baseline: The system that it is tested against.
+        differences: For each kind of ROUGE, the gain over the baseline with its interval and
+            p-values. It is empty if the baseline has no result.
+    """
+
     seeds: list[int]
-    figures: dict[str, Spread]
+    figures: dict[str, Figure]
     baseline: str | None
     differences: dict[str, Difference]
 
 
-def gather(layout: Layout, test: TestSet | None) -> list[SystemResult]:
-    """The systems that have results on ``test``, or of their training, with the finished seeds."""
-    systems = layout.plan.systems.values()
-    found = {x.name: some for x in systems if (some := _records(layout, x, test))}
-    results = []
+class Results(NamedTuple):
+    """All that a plan's finished jobs have measured. Systems are in the plan's order.
+
+    Attributes:
+        title: The plan's title.
+        notes: What a reader of the figures has to know, such as which jobs have not finished.
+        training: By system, its updates and its validation loss.
+        tests: By test set and then by system, its scores and analyses.
+    """
+
+    title: str
+    notes: list[str]
+    training: dict[str, SystemResult]
+    tests: dict[str, dict[str, SystemResult]]
+
+
+def gather(layout: Layout, test: TestSet | None) -> dict[str, SystemResult]:
+    """The systems in ``layout`` that have results on ``test``, or of their training."""
+    found: dict[str, dict[int | None, Record]] = {}
+    for name, system in layout.plan.systems.items():
+        for run in runs_of(system) if system.has_record(test) else ():
+            if record := layout.read_record(run, test):
+                found.setdefault(name, {})[run.seed] = record
+    results = {}
     for name, by_seed in found.items():
         records, baseline = list(by_seed.values()), layout.plan.systems[name].baseline
         figures = {
-            measure: Spread.of([record["figures"][measure] for record in records])
-            for measure in records[0]["figures"]
-            if all(measure in record["figures"] for record in records)
+            measure: _figure([record.figures[measure] for record in records])
+            for measure in records[0].figures
+            if all(measure in record.figures for record in records)
         }
         differences = {}
         if test and baseline in found:
             differences = _differences(list(found[baseline].values()), records)
         seeds = [seed for seed in by_seed if seed is not None]
-        results.append(SystemResult(name, seeds, figures, baseline, differences))
+        results[name] = SystemResult(seeds, figures, baseline, differences)
     return results
 
 
-def _records(layout: Layout, system: System, test: TestSet | None) -> dict[int | None, Record]:
-    if not (system.has_summaries_for(test) if test else system.train):
-        return {}
-    return {
-        run.seed: record
-        for run in runs_of(system)
-        if (record := read_record(layout.record(run, test), layout.record_key(run, test)))
-    }
+def _figure(runs: list[float]) -> Figure:
+    return Figure(statistics.fmean(runs), statistics.stdev(runs) if runs[1:] else None, runs)
 
 
 def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[str, Difference]:
     """The tests of ``cbsum compare``, from the examples' scores."""
-    if not (measures := list(system[0]["per_example"])):
+    if not (measures := list(system[0].per_example)):
         return {}
     groups = [
-        [Statistics(np.column_stack([x["per_example"][name] for name in measures])) for x in runs]
+        [Statistics(np.column_stack([x.per_example[name] for name in measures])) for x in runs]
         for runs in (baseline, system)
     ]
     _, results = compare_runs(groups, RESAMPLES, seed=1)

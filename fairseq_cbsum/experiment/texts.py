@@ -1,6 +1,7 @@
-"""A split of a data folder as JSON Lines, for the commands that need whole articles."""
+"""A split of a data folder as JSON Lines, for the steps that need whole articles."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -9,26 +10,36 @@ from numpy.typing import NDArray
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.summaries import read_summaries
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+from fairseq_cbsum.text.boundaries import find_sentences, rule_for_style
+from fairseq_cbsum.text.subwords import join_subwords
 
 
 def write_texts(data: str, split: str, path: Path) -> None:
+    """Write the pairs of the ``split`` of the folder ``data`` to ``path``, in whole words."""
     folder = DataFolder(data)
     articles, summaries = folder.open_split(split)
     assert summaries is not None
     dictionary = WordList.read(folder.dictionary)
-    words, scheme = [*CONTROL_SYMBOLS, *dictionary.words], dictionary.subword_scheme()
-    if folder.text_settings and folder.text_settings.bpe_codes:
-        scheme = "subword_nmt"
+    words = [*CONTROL_SYMBOLS, *dictionary.words]
+    scheme = dictionary.subword_scheme(folder.text_settings)
 
     def text(ids: NDArray[np.int64]) -> str:
-        line = " ".join(words[i] for i in ids[:-1].tolist())
-        if scheme == "sentencepiece":
-            return line.replace(" ", "").replace("▁", " ").strip()
-        return line.replace("@@ ", "") if scheme else line
+        return join_subwords(" ".join(words[i] for i in ids[:-1].tolist()), scheme)
 
+    numbers = range(len(articles))
+    _write(path, ({"article": text(articles[i]), "summary": text(summaries[i])} for i in numbers))
+
+
+def write_lead(texts: str, count: int, path: Path) -> None:
+    """Write the first ``count`` sentences of each article in the file ``texts`` to ``path``."""
+    articles = list(read_summaries(texts, "article").texts())
+    rule = rule_for_style(article[:500] for article in articles)
+    _write(path, ({"summary": "\n".join(find_sentences(x, rule)[:count])} for x in articles))
+
+
+def _write(path: Path, records: Iterable[dict[str, str]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
-        for index in range(len(articles)):
-            record = {"article": text(articles[index]), "summary": text(summaries[index])}
-            print(json.dumps(record, ensure_ascii=False), file=file)
+        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)

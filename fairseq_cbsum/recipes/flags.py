@@ -1,19 +1,37 @@
 """A command's flags as a dictionary, so that later ones replace earlier ones."""
 
+import argparse
 import re
-from collections.abc import Container, Sequence
+import shlex
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
 
 from fairseq_cbsum.errors import CbsumError
 
 Flags = dict[str, list[str]]
 
+_FLAG = re.compile(r"--?[a-zA-Z]")
 
-def parse_flags(words: Sequence[str], repeatable: Container[str] = ()) -> Flags:
-    """A flag that is ``repeatable`` gathers the values of all its uses."""
+
+def parse_flags(words: str | Sequence[str], repeatable: Container[str] = ()) -> Flags:
+    """Group words by the flag that they follow.
+
+    Args:
+        words: The words, or a text that is split as by a shell. Nothing in it is run.
+        repeatable: The flags that gather the values of all their uses.
+
+    Raises:
+        CbsumError: If a quote is not closed, or the first word is no flag.
+    """
+    try:
+        words = shlex.split(words) if isinstance(words, str) else words
+    except ValueError as error:
+        raise CbsumError(str(error)) from None
     flags: Flags = {}
     values: list[str] | None = None
     for word in words:
-        if re.match(r"--?[a-zA-Z]", word):
+        if _FLAG.match(word):
             name, equals, value = word.partition("=")
             earlier = flags.get(name, []) if name in repeatable else []
             values = flags[name] = earlier + [value] * bool(equals)
@@ -25,17 +43,29 @@ def parse_flags(words: Sequence[str], repeatable: Container[str] = ()) -> Flags:
 
 
 def flag_words(flags: Flags) -> list[str]:
+    """The words of a command line with these ``flags``."""
     return [word for name, values in flags.items() for word in (name, *values)]
 
 
 def first_value(flags: Flags, *names: str) -> str | None:
-    """Of the first of ``names`` that has any."""
+    """The value of the first of ``names`` that has one in ``flags``."""
     return next((flags[name][0] for name in names if flags.get(name)), None)
 
 
-def take_number(flags: Flags, name: str, default: int) -> int:
-    """Remove ``name`` from ``flags``, and return its whole number."""
-    text = " ".join(flags.pop(name, [str(default)]))
-    if not text.isdecimal() or not int(text):
-        raise CbsumError(f"{name} must be a whole number above 0, but is {text or 'missing'}")
-    return int(text)
+@contextmanager
+def at_place(place: str) -> Iterator[None]:
+    """Start the message of an error in the block with ``place``, where the flags were written."""
+    try:
+        yield
+    except CbsumError as error:
+        raise CbsumError(f"{place}: {error}") from None
+
+
+class FlagParser(argparse.ArgumentParser):
+    """Parses flags that come from a file or a program: it raises where argparse would exit."""
+
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise CbsumError(message)

@@ -15,6 +15,8 @@ from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 
 
 class Updates(NamedTuple):
+    """The number of updates in each stage."""
+
     xe: int
     coverage: int
     rl: int
@@ -22,16 +24,28 @@ class Updates(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    batch: int  # summed over all processes
+    """The settings of a whole training.
+
+    Attributes:
+        batch: The articles of an update, summed over all processes.
+        model: Flags for every stage.
+        optimizer: Flags for the cross-entropy and coverage stages.
+        rl: Flags for the RL stage.
+        decoding: Flags of ``fairseq-generate`` that suit the model.
+        notes: What the recipe chose for this corpus, and why.
+    """
+
+    batch: int
     updates: Updates
-    model: str  # flags for every stage
-    optimizer: str  # flags for the cross-entropy and coverage stages
+    model: str
+    optimizer: str
     rl: str
     decoding: str
     notes: tuple[str, ...] = ()
 
 
 def paper(folder: DataFolder, batch: int | None) -> Recipe:
+    """The paper's recipe for any data ``folder``, with another ``batch`` if one is given."""
     return Recipe(
         batch=batch or 16,
         updates=Updates(xe=230_000, coverage=3_000, rl=10_000),
@@ -43,6 +57,7 @@ def paper(folder: DataFolder, batch: int | None) -> Recipe:
 
 
 def small(folder: DataFolder, batch: int | None) -> Recipe:
+    """A recipe for a CPU, sized by the data in ``folder``, with another ``batch`` if given."""
     articles, summaries = folder.open_split("train")
     if summaries is None or not len(summaries):
         raise CbsumError(f"{folder.path}: the train split has no summaries")
@@ -53,8 +68,8 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     epoch = len(articles) / batch
     total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
     notes = [
-        f"articles are cut to {source} words: enough for 95% of them, but at most 200",
-        f"summaries are cut to {target} words: enough for 98% of them, but at most 200",
+        f"articles are truncated to {source} words: enough for 95% of them, but at most 200",
+        f"summaries are truncated to {target} words: enough for 98% of them, but at most 200",
     ]
     model = f"--arch cbsum_small --max-source-positions {source} --max-target-positions {target}"
     words = WordList.read(folder.dictionary)

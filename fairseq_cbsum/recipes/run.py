@@ -1,102 +1,147 @@
-"""The stages, one after the other, each going on from where it was stopped."""
+"""The stages, one after the other, each resuming from where it was stopped."""
 
 import fcntl
 import os
-import shlex
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from fairseq import utils
 
 from fairseq_cbsum.data.fingerprint import training_fingerprint
+from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.recipes import progress
-from fairseq_cbsum.recipes.flags import Flags, flag_words
-from fairseq_cbsum.recipes.launch import Processes, run_fairseq
-from fairseq_cbsum.recipes.stages import Stage
+from fairseq_cbsum.recipes import stage_folder
+from fairseq_cbsum.recipes.check import check_stages
+from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
+from fairseq_cbsum.recipes.launch import Announce, Notify, run_fairseq
+from fairseq_cbsum.recipes.options import TrainingOptions
+from fairseq_cbsum.recipes.processes import Processes
+from fairseq_cbsum.recipes.recipe import RECIPES
+from fairseq_cbsum.recipes.stage_folder import Checkpoint
+from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
 
 FINAL = "checkpoint_final.pt"
 USER_DIR = str(Path(__file__).parents[1])
 
 
-@dataclass(frozen=True)
 class Training:
-    data: str
-    save_dir: Path
-    stages: Sequence[Stage]
-    processes: Processes
+    """A recipe, fitted to the data and to this machine. Making one writes nothing.
 
-    def print_commands(self) -> None:
+    Args:
+        options: The recipe, the data, the destination and the user's flags.
+
+    Raises:
+        CbsumError: If the data lacks a split, or the options contradict each other.
+    """
+
+    def __init__(self, options: TrainingOptions) -> None:
+        self.data, self.save_dir, given = options.data, Path(options.save_dir), options.flags
+        sides = (first_value(given, f"--{x}-lang", f"-{x[0]}") for x in ("source", "target"))
+        self._folder = DataFolder(utils.split_paths(self.data)[0], *sides)
+        for split in ("train", "valid"):
+            subsets = first_value(given, f"--{split}-subset") or split
+            self._folder.require_split(subsets.partition(",")[0])
+        self._recipe = RECIPES[options.recipe](self._folder, options.batch_size)
+        self._processes = Processes.choose(
+            self._recipe.batch, options.processes, options.update_freq, "--cpu" in given
+        )
+        self.stages = plan_stages(self._recipe, options)
+
+    def check(self) -> None:
+        """Refuse a flag with which one of the stages would fail."""
+        check_stages(self.data, self.stages)
+
+    def notes(self) -> list[str]:
+        """The settings that the recipe chose, in words."""
+        updates = ", ".join(f"{stage.name} {stage.updates:,}" for stage in self.stages)
+        return [*self._recipe.notes, f"updates with a batch of {self._recipe.batch}: {updates}"]
+
+    def commands(self) -> Iterator[list[str]]:
         """The commands of a new run in which the first stage's last checkpoint is its best."""
-        start, before = None, 0
+        last_update = 0
         for stage in self.stages:
-            before = before if stage.keeps_optimizer else 0
-            print(shlex.join(self._command(stage, before + stage.updates, start)))
-            start, before = self.save_dir / stage.name / stage.hands_on, before + stage.updates
+            last_update = last_update * stage.keeps_optimizer + stage.updates
+            yield self._command(stage, last_update, resumes=False)
 
-    def run(self) -> None:
+    def summarize_command(self) -> list[str]:
+        """The command that summarizes a file with the trained model."""
+        return ["cbsum", "summarize", "--model", str(self.save_dir / FINAL), "FILE"]
+
+    def test_command(self) -> list[str] | None:
+        """The command that decodes and scores the test split, if there is one."""
+        if not self._folder.has_split("test"):
+            return None
+        words = ["fairseq-generate", self.data, "--user-dir", USER_DIR, "--task", "cbsum"]
+        words += ["--path", str(self.save_dir / FINAL), *self._recipe.decoding.split()]
+        return [*words, "--scoring", "rouge"]
+
+    def run(self, notify: Notify, announce: Announce = lambda command: None) -> None:
+        """Bring each stage to its end, and link ``FINAL`` to the last one's result.
+
+        Args:
+            notify: Is given the progress.
+            announce: Is given each command before it starts.
+
+        Raises:
+            CbsumError: If a stage fails, or the destination holds other work or is in use.
+        """
         try:
             with _locked(self.save_dir) as lock:
-                start = None
                 for stage in self.stages:
-                    start = self._run(stage, start, lock)
+                    self._run(stage, notify, announce, lock)
                 link = self.save_dir / FINAL
                 link.unlink(missing_ok=True)
-                link.symlink_to(Path(self.stages[-1].name, self.stages[-1].hands_on))
+                link.symlink_to(STAGE_CHECKPOINTS[self.stages[-1].name])
         except OSError as error:
             raise CbsumError(f"{error.filename or self.save_dir}: {error.strerror}") from None
 
-    def _run(self, stage: Stage, start: Path | None, lock: int) -> Path:
-        """Bring ``stage`` to its end, and return the checkpoint that it hands on."""
-        folder = self.save_dir / stage.name
-        before = progress.inspect(start).updates if start and stage.keeps_optimizer else 0
-        last_update = before + stage.updates
-        count, _, batch_size, update_freq = self.processes
-        settings = stage.flags | {
-            "--batch-size": [str(count * batch_size * update_freq)],
-            "--updates": [str(stage.updates), str(stage.later_updates)],
-            progress.DATA: [self._data_fingerprint],
-        }
-        if progress.is_finished(folder, settings):
-            print(f"[{stage.name}] is finished", file=sys.stderr)
+    def _run(self, stage: Stage, notify: Notify, announce: Announce, lock: int) -> None:
+        folder, settings = self.save_dir / stage.name, self._settings(stage)
+        if stage_folder.is_finished(folder, settings):
+            notify(f"[{stage.name}] is finished")
         else:
+            last_update = stage.updates
+            if stage.start and stage.keeps_optimizer:
+                last_update += Checkpoint.read(self.save_dir / stage.start).updates
             folder.mkdir(exist_ok=True)
-            progress.write_record(folder, settings, finished=False)
-            newest = progress.recover(folder)
+            stage_folder.write_record(folder, settings, finished=False)
+            newest = stage_folder.recover(folder)
             # fairseq would add an update to a run that has had them all.
             if not newest or newest.updates < last_update:
-                command = self._command(stage, last_update, None if newest else start)
-                print(shlex.join(command), flush=True)
-                run_fairseq(command, stage.name, folder / "train.log", last_update, [lock])
-            progress.write_record(folder, settings, finished=True)
-        if not (folder / stage.hands_on).is_file():
-            raise CbsumError(f"the {stage.name} stage left no {folder / stage.hands_on}")
-        return folder / stage.hands_on
+                announce(command := self._command(stage, last_update, resumes=bool(newest)))
+                log = folder / stage_folder.LOG
+                run_fairseq(command, stage.name, log, notify, last_update, [lock])
+            stage_folder.write_record(folder, settings, finished=True)
+        if not (result := self.save_dir / STAGE_CHECKPOINTS[stage.name]).is_file():
+            raise CbsumError(f"the {stage.name} stage left no {result}")
+
+    def _settings(self, stage: Stage) -> Flags:
+        return stage.flags | {
+            "--batch-size": [str(self._recipe.batch)],
+            "--updates": [str(stage.updates), str(stage.later_updates)],
+            stage_folder.DATA: [self._data_fingerprint],
+        }
 
     @cached_property
     def _data_fingerprint(self) -> str:
         return training_fingerprint(utils.split_paths(self.data))
 
-    def _command(self, stage: Stage, last_update: int, start: Path | None) -> list[str]:
-        flags: Flags = {"--user-dir": [USER_DIR], **self.processes.flags(), **stage.flags}
+    def _command(self, stage: Stage, last_update: int, resumes: bool) -> list[str]:
+        flags: Flags = {"--user-dir": [USER_DIR], **self._processes.flags(), **stage.flags}
         flags["--max-update"] = [str(last_update)]
         if flags.get("--lr-scheduler") == ["polynomial_decay"]:
             flags.setdefault("--total-num-update", [str(last_update + stage.later_updates)])
-        if "--tensorboard-logdir" in flags:
-            flags["--tensorboard-logdir"] = [
-                os.path.join(*flags["--tensorboard-logdir"], stage.name)
-            ]
+        if folder := flags.get("--tensorboard-logdir"):
+            flags["--tensorboard-logdir"] = [os.path.join(*folder, stage.name)]
         flags["--save-dir"] = [str(self.save_dir / stage.name)]
-        if start and stage.keeps_optimizer:
+        if stage.start and not resumes:
+            start = [str(self.save_dir / stage.start)]
             # Resetting the meters also forgets the earlier stage's best loss.
-            flags |= {"--restore-file": [str(start)], "--reset-meters": []}
-        elif start:
-            flags["--finetune-from-model"] = [str(start)]
-        return [*self.processes.program(), self.data, *flag_words(flags)]
+            restore = {"--restore-file": start, "--reset-meters": []}
+            flags |= restore if stage.keeps_optimizer else {"--finetune-from-model": start}
+        return [*self._processes.program(), self.data, *flag_words(flags)]
 
 
 @contextmanager

@@ -4,14 +4,17 @@ from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.flags import Flags, parse_flags
+from fairseq_cbsum.recipes.options import TrainingOptions
 from fairseq_cbsum.recipes.recipe import Recipe
 
-# The checkpoint that each stage ends with, and that the next one starts from.
-HANDS_ON = {
-    "xe": "checkpoint_best.pt",
-    "coverage": "checkpoint_last.pt",
-    "rl": "checkpoint_best.pt",
-}
+BEST, LAST = "checkpoint_best.pt", "checkpoint_last.pt"
+# The checkpoint that is each stage's result, from the folder of the whole training.
+STAGE_CHECKPOINTS = {"xe": f"xe/{BEST}", "coverage": f"coverage/{LAST}", "rl": f"rl/{BEST}"}
+# Flags that may change when a run resumes, since they do not touch the weights.
+FREE_FLAGS = (
+    *("--log-", "--tensorboard", "--wandb", "--keep-"),
+    *("--num-workers", "--cpu", "--user-dir"),
+)
 _MANAGED = {
     "--max-update": "use --updates",
     "--max-tokens": "a recipe fixes the batch; use --batch-size",
@@ -38,54 +41,62 @@ _FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
 
 
 class Stage(NamedTuple):
+    """One run of ``fairseq-train``.
+
+    Attributes:
+        start: The checkpoint that it starts from, from the folder of the whole training.
+        keeps_optimizer: Whether it takes that checkpoint's optimizer state and count of updates.
+        later_updates: The updates of the stage that goes on with this one's learning rate.
+    """
+
     name: str
     flags: Flags
     updates: int
-    keeps_optimizer: bool = False  # of the stage before, and with it the count of updates
-    later_updates: int = 0  # of the stage that goes on with this one's learning rate
-
-    @property
-    def hands_on(self) -> str:
-        return HANDS_ON[self.name]
+    start: str | None = None
+    keeps_optimizer: bool = False
+    later_updates: int = 0
 
 
-def plan_stages(
-    recipe: Recipe, given: Flags, rl_given: Flags, coverage: bool, rl: bool
-) -> list[Stage]:
-    """``given`` goes to every stage that it can concern, and ``rl_given`` to the last alone."""
-    for name in (*given, *rl_given):
+def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
+    """The stages of ``recipe``, as changed by the user's ``options``.
+
+    Raises:
+        CbsumError: For a flag that the stages have to set themselves, or that none would use.
+    """
+    given = options.flags
+    for name in (*given, *options.rl_flags):
         if name in _MANAGED:
             raise CbsumError(f"{name} cannot be passed on: {_MANAGED[name]}")
-    rl_given = _starting_with(given, ("--rl-",)) | rl_given
-    if rl_given and not rl:
+    rl_given = _starting_with(given, ("--rl-",)) | options.rl_flags
+    if rl_given and not options.rl:
         raise CbsumError(f"{next(iter(rl_given))} does nothing with --no-rl")
     optimizer = _starting_with(given, _OPTIMIZER)
     first = _starting_with(given, _FIRST_STAGE_ONLY)
     common = {k: v for k, v in given.items() if k not in optimizer | first and k[:5] != "--rl-"}
-    model = parse_flags(recipe.model.split())
-    switch: Flags = {"--coverage": []} if coverage else {}
+    switch: Flags = {"--coverage": []} if options.coverage else {}
 
     def flags(criterion: str, own: str, updates: int) -> Flags:
-        interval = min(2_000, max(1, updates // 5))
-        fixed = (
-            f"--task cbsum --criterion {criterion} {own} --save-interval-updates {interval} "
+        return parse_flags(
+            f"{recipe.model} --task cbsum --criterion {criterion} {own} "
+            f"--save-interval-updates {min(2_000, max(1, updates // 5))} "
             f"--log-interval {min(100, max(1, updates // 20))} --log-format json --num-workers 0 "
             "--keep-interval-updates 2 --no-epoch-checkpoints --required-batch-size-multiple 1"
         )
-        return model | parse_flags(fixed.split())
 
-    xe, extra = recipe.updates.xe, recipe.updates.coverage
+    xe, extra, rl = options.updates or recipe.updates
     # Without coverage its updates go to the first stage, so that the two systems compare.
-    xe, extra = (xe, extra) if coverage else (xe + extra, 0)
+    xe, extra = (xe, extra) if options.coverage else (xe + extra, 0)
     plain = flags("cbsum_xe", recipe.optimizer, xe) | common | optimizer | first
     stages = [Stage("xe", plain, xe, later_updates=extra)]
-    if coverage:
+    start = STAGE_CHECKPOINTS["xe"]
+    if options.coverage:
         covered = flags("cbsum_xe", recipe.optimizer, extra) | switch | common | optimizer
-        stages.append(Stage("coverage", covered, extra, keeps_optimizer=True))
-    if rl:
+        stages.append(Stage("coverage", covered, extra, start, keeps_optimizer=True))
+        start = STAGE_CHECKPOINTS["coverage"]
+    if options.rl:
         by_reward = "--best-checkpoint-metric greedy_reward --maximize-best-checkpoint-metric"
-        own = flags("cbsum_rl", f"{recipe.rl} {by_reward}", recipe.updates.rl) | switch
-        stages.append(Stage("rl", own | common | rl_given, recipe.updates.rl))
+        own = flags("cbsum_rl", f"{recipe.rl} {by_reward}", rl) | switch
+        stages.append(Stage("rl", own | common | rl_given, rl, start))
     return stages
 
 

@@ -135,7 +135,12 @@ def test_files_that_flags_name_count_by_their_content_and_names(data, tmp_path, 
     def keys():
         layout = Layout(plan := Plan.read("plan.toml", {"data": str(data)}), Path(), Path())
         run = Run(plan.systems["pg"], 1)
-        assert plan.tests["test"].saliency_words == ["--questions", "a", "--questions", "b"]
+        assert plan.tests["test"].analysis_words("saliency") == [
+            "--questions",
+            "a",
+            "--questions",
+            "b",
+        ]
         return layout.record_key(run, None), layout.record_key(run, plan.tests["test"])
 
     monkeypatch.chdir(tmp_path)
@@ -173,7 +178,7 @@ def test_a_damaged_or_later_record_is_named(moved):
     record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 2'))
     assert "needs a newer" in cbsum("experiment plan.toml").refusal()
     record.write_text("{")
-    assert f"{record}, line 1" in cbsum("experiment plan.toml").refusal()
+    assert f"{record}: damaged" in cbsum("experiment plan.toml").refusal()
 
 
 @pytest.mark.parametrize(

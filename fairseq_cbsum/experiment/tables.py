@@ -1,23 +1,23 @@
 """An experiment's results as tables, for a terminal, Markdown, LaTeX and JSON."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairseq_cbsum.cli.comparisons import difference_as_json
-from fairseq_cbsum.cli.scoring_options import TITLES, with_interval
-from fairseq_cbsum.cli.tables import (
+from fairseq_cbsum.experiment.records import FORMAT_VERSION, dump, provenance
+from fairseq_cbsum.experiment.results import RESAMPLES, Figure, Results, SystemResult
+from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
+from fairseq_cbsum.metrics.scoring import TITLES
+from fairseq_cbsum.metrics.significance import with_interval
+from fairseq_cbsum.text.tables import (
     Rows,
     latex_table,
     markdown_table,
     markdown_text,
-    printable,
     terminal_table,
 )
-from fairseq_cbsum.experiment.jobs import Layout
-from fairseq_cbsum.experiment.records import FORMAT_VERSION, dump, provenance
-from fairseq_cbsum.experiment.results import RESAMPLES, Spread, SystemResult, gather
-from fairseq_cbsum.io.atomic import atomic_file
-from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
+from fairseq_cbsum.text.terminal import printable
 
 _TRAINING = {"updates": "updates", "validation_loss": "pointer decoder's validation loss"}
 _OF_A_TEST = {
@@ -34,18 +34,16 @@ _NOTE = (
 )
 
 
-class Table(NamedTuple):
+class _Table(NamedTuple):
     title: str
     rows: Rows
     labels: int
 
 
-def write_tables(layout: Layout, notes: Sequence[str]) -> str:
-    """Write ``tables.md``, ``.tex`` and ``.json``, and return the tables for a terminal."""
-    training = gather(layout, None)
-    tests = {name: gather(layout, test) for name, test in layout.plan.tests.items()}
-    tables = [table for table in _tables(training, tests) if table.rows[1:]]
-    title, notes = layout.plan.title, [*notes, _NOTE]
+def write_tables(results: Results, folder: Path) -> str:
+    """Write ``results`` to ``tables.*`` in ``folder``, and return the tables for a terminal."""
+    tables = [table for table in _tables(results) if table.rows[1:]]
+    title, notes = results.title, [*results.notes, _NOTE]
     markdown = [f"# {markdown_text(title)}", *map(markdown_text, notes)]
     latex = ["\n".join(f"% {printable(line)}" for line in (title, *notes))]
     for name, rows, labels in tables:
@@ -53,53 +51,51 @@ def write_tables(layout: Layout, notes: Sequence[str]) -> str:
         latex.append(f"% {name}\n{latex_table(rows, labels)}")
     everything = {
         **{"format_version": FORMAT_VERSION, "title": title, "notes": notes, **provenance()},
-        "training": [*map(_as_json, training)],
-        "tests": {name: [*map(_as_json, results)] for name, results in tests.items()},
+        "training": [_as_json(*x) for x in results.training.items()],
+        "tests": {k: [_as_json(*x) for x in found.items()] for k, found in results.tests.items()},
     }
-    layout.results.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for suffix, parts in (("md", markdown), ("tex", latex), ("json", [dump(everything)])):
-        with atomic_file(layout.results / f"tables.{suffix}") as file:
+        with atomic_file(folder / f"tables.{suffix}") as file:
             print(*parts, sep="\n\n", file=file)
     return "\n\n".join(
         [*(f"{x.title}\n{terminal_table(x.rows, x.labels)}" for x in tables), *notes]
     )
 
 
-def _tables(
-    training: Sequence[SystemResult], tests: Mapping[str, Sequence[SystemResult]]
-) -> Iterator[Table]:
-    yield _figures("training", _TRAINING, training)
-    for test, results in tests.items():
+def _tables(everything: Results) -> Iterator[_Table]:
+    yield _figures("training", _TRAINING, everything.training)
+    for test, results in everything.tests.items():
         for kind, titles in _OF_A_TEST.items():
             yield _figures(f"{test}: {kind}", titles, results)
         rows = [["system", "against", "measure", "difference (95% CI)"]]
         rows[0] += ["p bootstrap", "p randomization"]
-        for result in results:
+        for system, result in results.items():
             for measure, (gain, *p_values) in result.differences.items():
-                names = [result.name, result.baseline or "", TITLES[measure]]
+                names = [system, result.baseline or "", TITLES[measure]]
                 rows.append([*names, with_interval(gain, "+"), *(f"{p:.4f}" for p in p_values)])
-        yield Table(f"{test}: significance", rows, 3)
+        yield _Table(f"{test}: significance", rows, 3)
 
 
-def _figures(title: str, titles: Mapping[str, str], results: Sequence[SystemResult]) -> Table:
-    measures = [name for name in titles if any(name in x.figures for x in results)]
+def _figures(title: str, titles: Mapping[str, str], results: Mapping[str, SystemResult]) -> _Table:
+    measures = [name for name in titles if any(name in x.figures for x in results.values())]
     rows = [["system", "seeds", *(titles[name] for name in measures)]]
-    for result in results:
+    for system, result in results.items():
         cells = [_cell(result.figures.get(name), _DECIMALS.get(name, 2)) for name in measures]
         if any(cells):
-            rows.append([result.name, str(len(result.seeds) or ""), *cells])
-    return Table(title, rows, 1)
+            rows.append([system, str(len(result.seeds) or ""), *cells])
+    return _Table(title, rows, 1)
 
 
-def _cell(spread: Spread | None, decimals: int) -> str:
-    if spread is None:
+def _cell(figure: Figure | None, decimals: int) -> str:
+    if figure is None:
         return ""
-    deviation = "" if spread.deviation is None else f" ({spread.deviation:.{decimals}f})"
-    return f"{spread.mean:.{decimals}f}{deviation}"
+    deviation = "" if figure.deviation is None else f" ({figure.deviation:.{decimals}f})"
+    return f"{figure.mean:.{decimals}f}{deviation}"
 
 
-def _as_json(result: SystemResult) -> dict[str, Any]:
-    fields: dict[str, Any] = {"name": result.name, "seeds": result.seeds}
+def _as_json(system: str, result: SystemResult) -> dict[str, Any]:
+    fields: dict[str, Any] = {"name": system, "seeds": result.seeds}
     if result.differences:
         fields["baseline"] = result.baseline
     for name, (mean, deviation, runs) in result.figures.items():
@@ -107,5 +103,5 @@ def _as_json(result: SystemResult) -> dict[str, Any]:
         if deviation is not None:
             fields[name]["sd"] = round(deviation, 4)
         if name in result.differences:
-            fields[name] |= difference_as_json(result.differences[name])
+            fields[name] |= result.differences[name].to_dict()
     return fields

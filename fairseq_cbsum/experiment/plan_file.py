@@ -1,0 +1,170 @@
+"""A plan's TOML file: the keys of its tables, and its variables."""
+
+import difflib
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.lines import as_one_record, read_lines
+from fairseq_cbsum.recipes.flags import Flags, at_place, parse_flags
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT_VERSION = 1
+MAX_CHARACTERS, MAX_SEED = 1_000_000, 2**31 - 1
+
+Analysis = Literal["memory", "saliency", "repetition", "abstraction"]
+ANALYSES: tuple[Analysis, ...] = get_args(Analysis)
+Text = Annotated[str, Meta(pattern="^[^\0]*$")]
+Seeds = tuple[Annotated[int, Meta(ge=0, le=MAX_SEED)], ...]
+Tables = dict[str, dict[str, Any]]
+Schema = TypeVar("Schema", bound=Struct)
+
+# What each key has to be, in words for an error. All others are text.
+_RULES = {
+    "format_version": f"{FORMAT_VERSION}, or else it needs a newer fairseq-cbsum",
+    "seeds": "a list of whole numbers from 0",
+    "analyses": f"a list with any of {', '.join(ANALYSES)}",
+    "lead": "a whole number from 1",
+    **dict.fromkeys(("variables", "files"), "a table of texts"),
+    **dict.fromkeys(("tests", "systems"), "a table of tables"),
+}
+_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
+# A name is also that of a folder, and stands before "=" in commands.
+_NAME = re.compile(r"\w[\w +.-]{0,63}(?<! )")
+
+
+class PlanTable(Struct):
+    """The top of the file. Test sets and systems are converted one by one, to name them."""
+
+    format_version: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)] = 1
+    title: Text = ""
+    data: Text = ""
+    seeds: Seeds = ()
+    train: Text = ""
+    decode: Text = ""
+    score: Text = ""
+    variables: dict[str, Text] = {}
+    tests: Tables = {}
+    systems: Tables = {}
+
+
+class TestTable(Struct):
+    """``[tests.NAME]``."""
+
+    data: Text = ""
+    split: Text = ""
+    references: Text = ""
+    decode: Text = ""
+    score: Text = ""
+    analyses: tuple[Analysis, ...] = ()
+    saliency: Text = ""
+
+
+class TrainedTable(Struct):
+    """``[systems.NAME]`` of a system that is trained."""
+
+    baseline: Text = ""
+    train: Text = ""
+    seeds: Seeds = ()
+    stage: Text = ""
+    fixed_encoder: Text = ""
+
+
+class LeadTable(Struct):
+    """``[systems.NAME]`` of a system that takes each article's first sentences."""
+
+    lead: Annotated[int, Meta(ge=1)]
+    baseline: Text = ""
+
+
+class FilesTable(Struct):
+    """``[systems.NAME]`` of a system whose summaries are given, by test set."""
+
+    files: dict[str, Text]
+    baseline: Text = ""
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    """The tables in the file at ``path``."""
+    text = "\n".join(as_one_record(read_lines(path), path, MAX_CHARACTERS))
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CbsumError(f"{path}: not valid TOML: {error}") from None
+
+
+def convert(values: dict[str, Any], schema: type[Schema], place: str = "") -> Schema:
+    """The ``values`` of a table as a ``schema``. Errors name the table's ``place`` and key."""
+    try:
+        table = msgspec.convert(values, schema)
+    except msgspec.ValidationError as error:
+        key = re.findall(r"at `\$\.(\w+)", str(error))[-1]
+        rule = _RULES.get(key, "text")
+        raise CbsumError(f"{place}{key} must be {rule}, but is {str(values[key])[:40]}") from None
+    known = schema.__struct_fields__
+    for key in sorted(values.keys() - known):
+        near = difflib.get_close_matches(key, known, n=1)
+        hint = f"did you mean {near[0]}?" if near else f"known: {', '.join(sorted(known))}"
+        raise CbsumError(f"{place}{key[:64]} has no meaning here; {hint}")
+    return table
+
+
+def named(tables: Tables, kind: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The name, the values and the place of each of the ``tables`` ``[kind.NAME]``."""
+    for name, values in tables.items():
+        if not _NAME.fullmatch(name):
+            rule = "a name has up to 64 letters, digits, spaces, +, - and ."
+            raise CbsumError(f"{kind}.{name[:70]!r} cannot be used: {rule}")
+        yield name, values, f"{kind}.{name}."
+
+
+class Variables:
+    """Fills a plan's variables into its values. Each method takes the ``key`` for its errors.
+
+    Args:
+        own: The plan's ``[variables]``.
+        given: Values in place of some of them.
+    """
+
+    def __init__(self, own: Mapping[str, str], given: Mapping[str, str]) -> None:
+        for name in sorted(given.keys() - own.keys()):
+            known = ", ".join(own) or "none"
+            raise CbsumError(f"--set {name}: the plan has no such variable (it has: {known})")
+        # One variable cannot use another.
+        self._values: dict[str, str] = {}
+        self._values = {name: self.text(x, f"variables.{name}") for name, x in own.items()}
+        self._values |= given
+
+    def text(self, value: str, key: str) -> str:
+        """``value`` with its variables filled in."""
+
+        def fill(match: re.Match[str]) -> str:
+            name = match[1] or match[2]
+            if name and name not in self._values:
+                raise CbsumError(f"{key} uses ${name}, which is not among the [variables]")
+            return self._values[name] if name else "$"
+
+        return _VARIABLE.sub(fill, value)
+
+    def path(self, value: str, key: str) -> str:
+        """``value`` as the path of something that exists, unless it is empty."""
+        path = os.path.expanduser(self.text(value, key))
+        if path and not os.path.exists(path):
+            raise CbsumError(f"{key} is {path}, which does not exist")
+        return path
+
+    def flags(self, value: str, key: str) -> Flags:
+        """``value`` as flags. It is split into words before variables are filled in."""
+        with at_place(f"{key} is not a list of flags"):
+            flags = parse_flags(value, repeatable=["--questions"])
+        return {name: [self.text(x, key) for x in values] for name, values in flags.items()}

@@ -1,0 +1,85 @@
+"""What a user asks of a training. ``cbsum train`` and a plan say it with the same flags."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.recipes.flags import FlagParser, Flags, at_place, parse_flags
+from fairseq_cbsum.recipes.recipe import RECIPES, Updates
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """A recipe and the changes to it. What is None is left to the recipe.
+
+    Attributes:
+        flags: Flags of ``fairseq-train``, for every stage that they can concern.
+        rl_flags: The same for the RL stage alone.
+    """
+
+    data: str
+    recipe: str
+    save_dir: str
+    coverage: bool
+    rl: bool
+    updates: Updates | None
+    batch_size: int | None
+    processes: int | None
+    update_freq: int
+    flags: Flags
+    rl_flags: Flags
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "processes", "update_freq"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise CbsumError(f"--{name.replace('_', '-')} must be at least 1, but is {value}")
+        runs = (True, self.coverage, self.rl)
+        if self.updates and any(n < least for n, least in zip(self.updates, runs, strict=True)):
+            raise CbsumError("--updates must be at least 1 for each stage that runs")
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "TrainingOptions":
+        """The options that ``words``, the arguments of ``cbsum train``, stand for."""
+        add_training_options(parser := FlagParser())
+        return cls.from_arguments(*parser.parse_known_args(words))
+
+    @classmethod
+    def from_arguments(cls, args: argparse.Namespace, others: Sequence[str]) -> "TrainingOptions":
+        """From the ``args`` of ``add_training_options``, and the ``others`` that it leaves."""
+        flags = parse_flags(others)
+        if args.no_closed_book and flags.setdefault("--gamma", ["0"]) != ["0"]:
+            raise CbsumError("give --no-closed-book or --gamma, not both")
+        with at_place("--rl-args"):
+            rl_flags = parse_flags(args.rl_args)
+        return cls(
+            args.data,
+            args.recipe,
+            args.save_dir,
+            coverage=not args.no_coverage,
+            rl=not args.no_rl,
+            updates=args.updates and Updates(*args.updates),
+            batch_size=args.batch_size,
+            processes=args.processes,
+            update_freq=args.update_freq,
+            flags=flags,
+            rl_flags=rl_flags,
+        )
+
+
+def add_training_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that ``TrainingOptions`` is made from to ``parser``."""
+    # A flag of fairseq may be the start of one of these.
+    parser.allow_abbrev = False
+    add = parser.add_argument
+    add("data", metavar="DATA", help="a data folder; give it before other flags")
+    add("--recipe", required=True, choices=RECIPES)
+    add("--save-dir", required=True, metavar="DIR", help="gets a folder for each stage")
+    add("--no-closed-book", action="store_true", help="the same as --gamma 0")
+    add("--no-coverage", action="store_true", help="skip the coverage stage")
+    add("--no-rl", action="store_true", help="skip reinforcement learning")
+    add("--updates", nargs=3, type=int, metavar=("XE", "COVERAGE", "RL"), help="of each stage")
+    add("--batch-size", type=int, metavar="N", help="articles an update, over all processes")
+    add("--update-freq", type=int, default=1, metavar="N", help="take the batch in N parts")
+    add("--processes", type=int, metavar="N", help="default: one for each GPU")
+    add("--rl-args", default="", metavar="FLAGS", help='for RL alone: --rl-args="--lr 1e-5"')
