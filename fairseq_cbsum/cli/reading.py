@@ -30,7 +30,7 @@ def add_text_options(parser: argparse.ArgumentParser) -> None:
         "--encoding",
         type=_encoding,
         metavar="NAME",
-        help="the files' encoding, such as cp1250 (default: UTF-8, or else a guess with a note)",
+        help="of files that are not UTF-8, such as cp1250 (default: a guess, with a note)",
     )
     add(
         "--delimiter",

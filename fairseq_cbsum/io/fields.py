@@ -1,5 +1,7 @@
 """Which of a record's fields are its article, its summary and its id."""
 
+from decimal import Decimal
+from numbers import Number
 from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
@@ -102,6 +104,6 @@ def record_id(record: Record) -> str | None:
     if key is None or (value := record.fields[key]) is None:
         return None
     # pandas writes whole numbers as floats once a column has had a gap.
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float | Decimal) and float(value).is_integer():
         value = int(value)
-    return str(value) if isinstance(value, int | float) else record.as_text(key, value).strip()
+    return str(value) if isinstance(value, Number) else record.as_text(key, value).strip()

@@ -6,11 +6,12 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import Line, decode_lines
+from fairseq_cbsum.io.lines import Line, decode_lines, decode_pieces, head_text
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import (
     DAMAGE,
@@ -61,9 +62,18 @@ class File:
     def suffix(self) -> str:
         return os.path.splitext(self.name)[1].lower()
 
-    def lines(self, newline: str = "") -> Iterator[Line]:
-        """By default it is found from the text whether LF or CR is the ``newline``."""
-        return decode_lines(self.stream, self.place, self.limit, newline, self.options)
+    @cached_property
+    def head(self) -> str:
+        """The start of its text."""
+        return head_text(self.stream, self.options)
+
+    def lines(self) -> Iterator[Line]:
+        """Its lines, as ``read_lines`` gives them."""
+        return decode_lines(self.stream, self.place, self.limit, self.options)
+
+    def pieces(self, size: int, newline: str = "") -> Iterator[Line]:
+        """Its lines as they are, with their ends, in pieces of at most ``size`` characters."""
+        return decode_pieces(self.stream, self.place, size, self.options, newline)
 
 
 def walk(path: str, options: ReadOptions) -> Iterator[File]:

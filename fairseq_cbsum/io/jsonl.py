@@ -1,13 +1,15 @@
 """JSON Lines: one object a line."""
 
 import json
-import unicodedata
+import reprlib
 from collections.abc import Iterable, Iterator
+from numbers import Number
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import Line
+from fairseq_cbsum.text.characters import normalized
 
 # Not strict, so that a tab typed into a string is accepted.
 DECODER = json.JSONDecoder(strict=False)
@@ -45,8 +47,7 @@ class Record(NamedTuple):
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             value = "\n".join(value)
         if not isinstance(value, str):
-            found = json.dumps(value, default=str)[:40]
-            raise CbsumError(f'{self.place}: "{key}" must be text, but is {found}')
+            raise CbsumError(f'{self.place}: "{key}" must be text, but is {_short(value)}')
         if value.isascii():
             return value
         try:
@@ -55,7 +56,7 @@ class Record(NamedTuple):
             raise CbsumError(
                 f'{self.place}: "{key}" holds half of a surrogate pair at character {error.start}'
             ) from None
-        return unicodedata.normalize("NFC", value)
+        return normalized(value)
 
 
 def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
@@ -73,6 +74,15 @@ def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
             ) from None
         except (RecursionError, ValueError) as error:
             raise CbsumError(f"{place}: not readable as JSON ({error})") from None
-        if not isinstance(fields, dict):
-            raise CbsumError(f"{place}: expected a JSON object, but found {text.strip()[:40]}")
-        yield Record(place, fields)
+        yield as_record(place, fields)
+
+
+def as_record(place: str, value: object) -> Record:
+    """The record for the JSON ``value`` at ``place``."""
+    if not isinstance(value, dict):
+        raise CbsumError(f"{place}: expected a JSON object, but found {_short(value)}")
+    return Record(place, value)
+
+
+def _short(value: object) -> str:
+    return str(value)[:40] if isinstance(value, Number) else reprlib.repr(value)[:40]

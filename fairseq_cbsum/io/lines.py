@@ -2,7 +2,7 @@
 
 import codecs
 import io
-import unicodedata
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +11,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS as MAX_LINE_CHARACTERS
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import DAMAGE, Stream, damaged, open_stream
-
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from fairseq_cbsum.text.characters import normalized
 
 
 class Line(NamedTuple):
@@ -29,56 +22,81 @@ class Line(NamedTuple):
 
 
 def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator[Line]:
-    """Yield the lines of a file, or of standard input for ``-``, in Unicode form NFC.
+    """Read a text file, which may be compressed.
 
-    Compression and encoding (UTF-8, UTF-16, UTF-32, Windows-1252) are found from the content.
     LF and CRLF end a line, and so does CR in a file that starts without LF. U+2028, U+0085 and
     form feeds never do, so parallel files stay aligned.
+
+    Args:
+        path: The file, or ``-`` for standard input.
+        options: Give the encoding and the longest line, and take the note on a guessed encoding.
+
+    Yields:
+        Its lines, in Unicode form NFC.
+
+    Raises:
+        CbsumError: If the file is missing, damaged or not text, or a line is too long.
     """
+    options = options or ReadOptions()
     with open_stream(path) as stream:
-        limit = options.max_record_size if options else MAX_LINE_CHARACTERS
-        yield from decode_lines(stream, str(path), limit, options=options)
+        yield from decode_lines(stream, str(path), options.max_record_size, options)
 
 
 def decode_lines(
-    stream: Stream, name: str, limit: int, newline: str = "", options: ReadOptions | None = None
+    stream: Stream, name: str, limit: int, options: ReadOptions | None = None
 ) -> Iterator[Line]:
-    for number, text in decode_pieces(stream, name, limit + 3, newline, options):
+    """``read_lines`` for the open file ``name``, with lines of up to ``limit`` characters."""
+    for number, text in decode_pieces(stream, name, limit + 3, options or ReadOptions()):
         text = text.rstrip("\r\n")
+        if "\0" in text:
+            raise CbsumError(f"{name}, line {number}: holds a NUL byte, so this is not a text file")
         if len(text) > limit:
             raise too_large(f"{name}, line {number}", limit)
-        yield Line(number, text if text.isascii() else unicodedata.normalize("NFC", text))
+        yield Line(number, normalized(text))
 
 
 def decode_pieces(
-    stream: Stream, name: str, size: int, newline: str = "", options: ReadOptions | None = None
+    stream: Stream, name: str, size: int, options: ReadOptions, newline: str = ""
 ) -> Iterator[Line]:
     """Yield the lines with LF as their ends, and long ones in pieces of ``size`` characters."""
-    encoding, sample = (options and options.encoding) or _encoding(stream.head), head_text(stream)
+    encoding, sample = _encoding(stream, options), head_text(stream, options)
+    if not options.encoding and not encoding.startswith("utf-8"):
+        _note_guess(encoding, name, options)
+    elif options.encoding not in (None, encoding):
+        options.notes.add("read as UTF-8", name)
     newline = newline or ("\r" if "\r" in sample[:-1] and "\n" not in sample else "\n")
-    errors = "surrogateescape" if encoding == "utf-8" else "strict"
-    number = 1
+    number, code_page = 1, None
     try:
-        with io.TextIOWrapper(stream, encoding, errors, newline) as decoded:
+        with io.TextIOWrapper(stream, encoding, "surrogateescape", newline) as decoded:
             while text := decoded.readline(size):
                 ended = text.endswith(newline)
                 if ended and newline == "\r":
                     text = text[:-1] + "\n"
-                if not text.isascii() or "\0" in text:
-                    text = _clean(text, f"{name}, line {number}")
-                yield Line(number, text)
+                try:
+                    text.encode()
+                except UnicodeEncodeError:
+                    raw = text.encode(errors="surrogateescape")
+                    code_page = code_page or _guess_code_page(raw, name, options)
+                    text = raw.decode(code_page)
+                # Files joined with `cat` have a byte-order mark at the start of each part.
+                yield Line(number, text.removeprefix("\ufeff"))
                 number += ended
+    except UnicodeError:
+        raise CbsumError(
+            f"{name}, line {number}: the text is not {options.encoding or 'UTF-8'}; "
+            "name its encoding with --encoding, such as cp1251 or gb18030"
+        ) from None
     except DAMAGE as error:
         raise damaged(f"{name}, line {number}", error) from error
 
 
-def head_text(stream: Stream) -> str:
+def head_text(stream: Stream, options: ReadOptions) -> str:
     """The start of the text, to recognise its format by."""
-    return stream.head.decode(_encoding(stream.head), "ignore").removeprefix("\ufeff")
+    return stream.head.decode(_encoding(stream, options), "ignore").removeprefix("\ufeff")
 
 
 def as_one_record(lines: Iterable[Line], place: str, limit: int) -> Iterator[str]:
-    """The texts of ``lines``, which together have to stay within ``limit``."""
+    """The texts of the ``lines`` at ``place``, which together have to stay within ``limit``."""
     size = -1
     for _, text in lines:
         if (size := size + len(text) + 1) > limit:
@@ -87,39 +105,37 @@ def as_one_record(lines: Iterable[Line], place: str, limit: int) -> Iterator[str
 
 
 def too_large(place: str, limit: int) -> CbsumError:
+    """The error for a record at ``place`` that has more than ``limit`` characters."""
     return CbsumError(f"{place}: longer than the limit of {limit:,} characters for one record")
 
 
-def _encoding(head: bytes) -> str:
-    for mark, name in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return name
-    if b"\0" in head[:2] and head[:2] != b"\0\0":
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8"
+def _encoding(stream: Stream, options: ReadOptions) -> str:
+    # One command may read a table in a code page beside summaries in UTF-8.
+    if options.encoding and not _is_surely_utf8(stream.head):
+        return options.encoding
+    # The json module tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte-order mark.
+    return json.detect_encoding(stream.head)
 
 
-def _clean(text: str, place: str) -> str:
-    if "\0" in text:
-        raise CbsumError(f"{place}: holds a NUL byte, so this is not a text file")
+def _is_surely_utf8(head: bytes) -> bool:
     try:
-        text.encode()
-    except UnicodeEncodeError:
-        text = _as_windows_1252(text, place)
-    # Files joined with `cat` have a byte-order mark at the start of each part.
-    return text.removeprefix("\ufeff")
+        return not codecs.utf_8_decode(head)[0].isascii()
+    except UnicodeError:
+        return False
 
 
-def _as_windows_1252(text: str, place: str) -> str:
-    """Decode a line again whose bytes are not UTF-8, unless it looks like another script."""
-    raw = text.encode("utf-8", "surrogateescape")
-    stray = sum("\udc80" <= character <= "\udcff" for character in text)
-    # Western text is mostly ASCII; Cyrillic, Greek or Chinese code pages give hardly any.
-    western = stray <= max(8, len(raw) // 3)
-    partly_utf8 = stray < sum(byte > 127 for byte in raw) // 2
-    if western and not partly_utf8:
-        try:
-            return raw.decode("cp1252")
-        except UnicodeDecodeError:
-            pass
-    raise CbsumError(f"{place}: the text is neither UTF-8 nor Windows-1252; save the file as UTF-8")
+def _guess_code_page(raw: bytes, name: str, options: ReadOptions) -> str:
+    from charset_normalizer import from_bytes
+
+    # Given a free choice, it takes a quarter of short Western lines for another code page.
+    match = from_bytes(raw, cp_isolation=["cp1252"], threshold=1.1).best()
+    if match is None or options.encoding:
+        raise UnicodeError
+    _note_guess(match.encoding, name, options)
+    return match.encoding
+
+
+def _note_guess(encoding: str, name: str, options: ReadOptions) -> None:
+    options.notes.add(
+        f"not UTF-8; the encoding {encoding} is a guess, which --encoding settles", name
+    )

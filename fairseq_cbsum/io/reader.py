@@ -11,7 +11,6 @@ from fairseq_cbsum.io.fields import KNOWN_NAMES
 from fairseq_cbsum.io.files import File, walk
 from fairseq_cbsum.io.formats import duc, json_document, parallel, parquet, see_bin, story, table
 from fairseq_cbsum.io.jsonl import Record, parse_records
-from fairseq_cbsum.io.lines import head_text
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 
@@ -104,7 +103,7 @@ class Reader:
             return "bin"
         if suffix == ".story":
             return "story"
-        text = head_text(file.stream)
+        text = file.head
         if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
             return "json" if suffix == ".json" or _JSON_DOCUMENT.match(text) else "jsonl"
         if head.startswith(_OTHER_STARTS) or (

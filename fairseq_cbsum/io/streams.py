@@ -1,9 +1,6 @@
 """The bytes of a file, however it was compressed."""
 
-import bz2
-import gzip
 import io
-import lzma
 import sys
 import tarfile
 import zipfile
@@ -13,30 +10,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from backports import zstd
-
 from fairseq_cbsum.errors import CbsumError
 
 STANDARD_INPUT = "-"
 COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
+DAMAGE = (OSError, EOFError, UnicodeError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 _HEAD_BYTES = 1 << 16
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    b"\x28\xb5\x2f\xfd": zstd.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-}
-DAMAGE = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    lzma.LZMAError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    zstd.ZstdError,
-)
 
 
 class Stream(io.BufferedReader):
@@ -53,7 +33,7 @@ class _WholeReads(io.RawIOBase):
 
     def __init__(self, source: Any) -> None:
         self._source = source
-        self._error: Exception | None = None
+        self._error: OSError | None = None
 
     def readable(self) -> bool:
         return True
@@ -66,8 +46,9 @@ class _WholeReads(io.RawIOBase):
                     break
                 buffer[size : size + len(part)] = part
                 size += len(part)
-        except DAMAGE as error:
-            self._error = error
+        # Each decompressor has an error class of its own.
+        except Exception as error:
+            self._error = error if isinstance(error, OSError) else OSError(error)
         if self._error and not size:
             raise self._error
         return size
@@ -75,36 +56,35 @@ class _WholeReads(io.RawIOBase):
 
 @contextmanager
 def open_stream(path: str | Path) -> Iterator[Stream]:
-    """A file, or standard input for ``-``. Its compression is found from the content."""
+    """Open and decompress the file at ``path``, or standard input for ``-``."""
     with ExitStack() as stack:
         try:
-            raw = (
-                sys.stdin.buffer
-                if path == STANDARD_INPUT
-                else stack.enter_context(open(path, "rb"))
-            )
+            is_piped = path == STANDARD_INPUT
+            raw = sys.stdin.buffer if is_piped else stack.enter_context(open(path, "rb"))
         except OSError as error:
             raise damaged(str(path), error) from error
         yield decompressed(raw, str(path))
 
 
 def decompressed(source: Any, place: str) -> Stream:
+    """The content of the binary file ``source``, which errors call ``place``."""
+    from xopen import xopen
+
     try:
-        stream = Stream(source)
-        for magic, decompressor in _DECOMPRESSORS.items():
-            if stream.head.startswith(magic):
-                return Stream(decompressor(stream))
-        return stream
+        content = xopen(Stream(source), "rb", threads=0)
+        return content if isinstance(content, Stream) else Stream(content)
     except DAMAGE as error:
-        raise damaged(f"{place}, at its start", error) from error
+        raise damaged(place, error) from error
 
 
 def damaged(place: str, error: Exception) -> CbsumError:
-    """The message for one of the errors in ``DAMAGE``."""
+    """The message for an ``error`` that came from reading ``place``."""
     if isinstance(error, OSError) and error.strerror:
         return CbsumError(f"{place}: {error.strerror}")
-    return CbsumError(f"{place}: the file is cut short or damaged ({error})")
+    cause = str(error).partition("\n")[0][:200]
+    return CbsumError(f"{place}: the file is cut short or damaged ({cause})")
 
 
 def without_compression_suffix(name: str) -> str:
+    """``a.csv`` for the ``name`` ``a.csv.gz``."""
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name

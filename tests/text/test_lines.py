@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.io import lines
 from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.options import ReadOptions
 
 LINES = ["Café “Noir” – open", "", "AT&T <b> costs €5"]
 PRINTABLE = st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\n\ufeff")
 
 
-def texts(path):
-    return [line.text for line in read_lines(path)]
+def texts(path, **options):
+    return [line.text for line in read_lines(path, ReadOptions(**options))]
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
@@ -49,8 +49,7 @@ def test_every_line_comes_back_as_one_line_in_nfc(tmp_path_factory, written):
     ("content", "cause"),
     [("Это русский текст".encode("cp1251"), "UTF-8"), (b"a\0b", "NUL"), (b"x" * 99, "limit")],
 )
-def test_a_line_that_is_no_text_is_named(tmp_path, monkeypatch, content, cause):
-    monkeypatch.setattr(lines, "MAX_LINE_CHARACTERS", 50)
+def test_a_line_that_is_no_text_is_named(tmp_path, content, cause):
     (tmp_path / "f").write_bytes(b"fine\n" + content)
     with pytest.raises(CbsumError, match=f"f, line 2: .*{cause}"):
-        texts(tmp_path / "f")
+        texts(tmp_path / "f", max_record_size=50)

@@ -1,46 +1,111 @@
 """JSON that is not one record a line: an array of any size, or objects that span lines."""
 
-import json
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
-from fairseq_cbsum.io.jsonl import DECODER, Record
-from fairseq_cbsum.io.lines import decode_pieces, too_large
+from fairseq_cbsum.io.jsonl import Record, as_record
+from fairseq_cbsum.io.lines import Line, too_large
 
-_PIECE = 1 << 16
-_SPACE = re.compile(r"\s*")
+_PIECE = 1 << 20
+_DEEPEST = 100
+_DEPTH = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+# A quote after a letter closes a name, so this is never inside a string.
+_NOT_A_NUMBER = re.compile(r'":(?<=[^\\"\s,:\[{]":)\s*(?:NaN|-?Infinity)')
+_LAST_COMMA = re.compile(r",(?=\s*\]\s*\n\Z)")
 
 
 def read_json(file: File, known: Collection[str]) -> Iterator[Record]:
     """``known`` are field names in lower case. They tell a record from an object of records."""
-    text = _Text(file)
-    first = True
-    while start := text.look():
-        if start == "[":
-            yield from _array(text)
-        elif first:
-            record = text.record()
-            yield from [record] if text.look() else _unwrapped(record, known)
-        else:
-            yield text.record()
-        first = False
+    values = _values(file)
+    first = list(itertools.islice(values, 2))
+    if len(first) == 1 and not first[0][1]:
+        yield from _unwrapped(first[0][0], known)
+    else:
+        yield from (record for record, _ in itertools.chain(first, values))
 
 
-def _array(text: "_Text") -> Iterator[Record]:
-    text.expect("[")
-    while text.look() != "]":
-        yield text.record()
-        if text.look() != "]":
-            text.expect(",")
-    text.expect("]")
+def _values(file: File) -> Iterator[tuple[Record, bool]]:
+    """Each outermost value, or else its items, and whether it is such an item."""
+    from ijson import ObjectBuilder
+
+    depth = arrays = count = 0
+    builder = None
+    for number, event, value in _events(file):
+        if builder is None:
+            if event == "end_array" or (event == "start_array" and not depth):
+                depth, arrays = _DEPTH[event] > 0, arrays + (event == "start_array")
+                continue
+            builder, outside, size, count = ObjectBuilder(), depth, 0, count + 1
+            place = f"{file.place}, line {number}, record {count}"
+        builder.event(event, value)
+        depth += _DEPTH.get(event, 0)
+        size += 1 + (len(value) if isinstance(value, str) else 0)
+        if size > file.limit:
+            raise too_large(place, file.limit)
+        if depth > _DEEPEST:
+            raise CbsumError(f"{place}: nested deeper than the limit of {_DEEPEST}")
+        if depth == outside:
+            if arrays > 1 and not isinstance(builder.value, dict):
+                raise CbsumError(f"{place}: a second array of texts; save one array, or records")
+            yield as_record(place, builder.value), bool(outside)
+            builder = None
+
+
+def _events(file: File) -> Iterator[tuple[int, str, Any]]:
+    """ijson's events, each with the number of its line."""
+    import ijson
+
+    events = ijson.sendable_list()
+    parser = ijson.basic_parse_coro(events, multiple_values=True)
+    number = unparsed = 0
+    is_blank = True
+    try:
+        for number, text in _strict_json(file):
+            is_blank = is_blank and not text.strip()
+            # An empty piece would stand for the end of the file.
+            if text:
+                parser.send(text.encode())
+            yield from ((number, kind, value) for kind, value in events)
+            unparsed = 0 if events else unparsed + len(text)
+            if unparsed > file.limit:
+                raise too_large(f"{file.place}, line {number}", file.limit)
+            events.clear()
+        if not is_blank:
+            parser.close()
+            yield from ((number, kind, value) for kind, value in events)
+    except (ijson.JSONError, ValueError, ArithmeticError) as error:
+        message = error.args[0] if isinstance(error, ijson.JSONError) else str(error)
+        message = message.decode(errors="replace") if isinstance(message, bytes) else message
+        cause, _, near = message.partition("(right here)")[0].partition("\n")
+        cause = "the file is cut short" if "EOF" in cause else f"{cause[:100]} {near.strip()!r}"
+        raise CbsumError(f"{file.place}, line {number}: not valid JSON ({cause})") from None
+
+
+def _strict_json(file: File) -> Iterator[Line]:
+    """The text without what ijson refuses: Python's NaN, typed tabs, and a last comma."""
+    number, rest = 0, ""
+    for number, piece in file.pieces(_PIECE):
+        text = rest + piece
+        # A last comma waits for what follows it, and so does the end of a piece of a long line.
+        before, comma, after = text.rpartition(",")
+        waits = before and (after.isspace() or not text.endswith("\n"))
+        text, rest = (before, comma + after) if waits else (text, "")
+        yield Line(number, _mended(text))
+    if number:
+        yield Line(number, _mended(rest + "\n"))
+
+
+def _mended(text: str) -> str:
+    return _LAST_COMMA.sub("", _NOT_A_NUMBER.sub('":null', text.replace("\t", " ")))
 
 
 def _unwrapped(whole: Record, known: Collection[str]) -> Iterator[Record]:
     """The records in a file's only object, which may be one itself."""
-    place, fields = whole
+    place, fields = whole.place.removesuffix(", record 1"), whole.fields
     values = list(fields.values())
     columns = [value for name, value in fields.items() if name.strip().lower() in known]
     lists = [x for x in values if isinstance(x, list) and x and all(type(y) is dict for y in x)]
@@ -68,71 +133,3 @@ def _unwrapped(whole: Record, known: Collection[str]) -> Iterator[Record]:
 
 def _has_no_id(row: dict[str, Any]) -> bool:
     return not any(name.strip().lower() == "id" for name in row)
-
-
-class _Text:
-    """A window on the file, which holds little more than the record that is being read."""
-
-    def __init__(self, file: File) -> None:
-        self._file = file
-        self._pieces = decode_pieces(file.stream, file.place, _PIECE)
-        self._window, self._position = "", 0
-        self._line = self._column = 1
-
-    def look(self) -> str:
-        """The next character after white space, or nothing at the end."""
-        while True:
-            self._advance(_SPACE.match(self._window, self._position).end())  # type: ignore[union-attr]
-            if self._position < len(self._window) or not self._grow():
-                return self._window[self._position : self._position + 1]
-
-    def expect(self, character: str) -> None:
-        if (found := self.look()) != character:
-            raise self._invalid(f"expected {character!r}" if found else "the file is cut short")
-        self._advance(self._position + 1)
-
-    def record(self) -> Record:
-        if (found := self.look()) != "{":
-            raise self._invalid("expected a JSON object" if found else "the file is cut short")
-        place = self._place()
-        while True:
-            try:
-                fields, end = DECODER.raw_decode(self._window, self._position)
-                break
-            except json.JSONDecodeError as error:
-                at_end = error.pos > len(self._window) - 16 or error.msg.startswith("Unterminated")
-                if at_end and len(self._window) - self._position > self._file.limit:
-                    raise too_large(place, self._file.limit) from None
-                if not (at_end and self._grow()):
-                    self._advance(error.pos)
-                    raise self._invalid(error.msg) from None
-            except (RecursionError, ValueError) as error:
-                raise CbsumError(f"{place}: not readable as JSON ({error})") from None
-        if end - self._position > self._file.limit:
-            raise too_large(place, self._file.limit)
-        self._advance(end)
-        return Record(place, fields)
-
-    def _grow(self) -> bool:
-        """At least double the unread text, so that a long record is parsed only a few times."""
-        pieces, wanted = [], max(_PIECE, len(self._window) - self._position)
-        for _, piece in self._pieces:
-            pieces.append(piece)
-            if (wanted := wanted - len(piece)) <= 0:
-                break
-        if pieces:
-            self._window, self._position = self._window[self._position :] + "".join(pieces), 0
-        return bool(pieces)
-
-    def _advance(self, end: int) -> None:
-        last = self._window.rfind("\n", self._position, end)
-        self._line += self._window.count("\n", self._position, end)
-        self._column = end - last if last >= 0 else self._column + end - self._position
-        self._position = end
-
-    def _place(self) -> str:
-        column = f", column {self._column}" if self._column > 1 else ""
-        return f"{self._file.place}, line {self._line}{column}"
-
-    def _invalid(self, cause: str) -> CbsumError:
-        return CbsumError(f"{self._place()}: not valid JSON ({cause})")

@@ -53,7 +53,7 @@ def read_parallel(source: File, target: Path) -> Iterator[Record]:
     """Blank lines at the end of both files are no records."""
     with open_stream(target) as stream:
         both = itertools.zip_longest(
-            source.lines(), decode_lines(stream, str(target), source.limit)
+            source.lines(), decode_lines(stream, str(target), source.limit, source.options)
         )
         articles = summaries = done = 0
         uneven = False

@@ -8,7 +8,7 @@ from statistics import median
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.formats.parallel import is_source_name
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import as_one_record, head_text
+from fairseq_cbsum.io.lines import as_one_record
 from fairseq_cbsum.io.options import Unit
 from fairseq_cbsum.text.sentences import is_ended
 
@@ -23,7 +23,7 @@ def choose_unit(file: File) -> tuple[Unit, bool]:
         return "line", False
     if file.within:
         return "file", False
-    head = head_text(file.stream)
+    head = file.head
     lines = [line.strip() for line in _LINE_END.split(head.strip())]
     if (
         file.path

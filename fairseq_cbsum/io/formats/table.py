@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import Line, as_one_record, head_text
+from fairseq_cbsum.io.lines import Line, as_one_record
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 
@@ -37,8 +37,11 @@ def looks_like_table(head: str, known: Collection[str]) -> bool:
 
 def read_table(file: File, known: Collection[str]) -> Iterator[Record]:
     """``known`` are field names in lower case. They tell the header from a title above it."""
-    head = head_text(file.stream)
-    header, lines = _find_header(head, known), file.lines(_row_end(head))
+    head = file.head
+    header, lines = (
+        _find_header(head, known),
+        (Line(n, x.rstrip("\r\n")) for n, x in file.pieces(file.limit + 3, _row_end(head))),
+    )
     if header is None:
         if any(line.text.strip() for line in lines):
             raise CbsumError(f"{file.place}: found no header row that names the columns")
