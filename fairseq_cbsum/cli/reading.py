@@ -10,7 +10,7 @@ from typing import Any, get_args
 from tqdm import tqdm
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.formats import table
+from fairseq_cbsum.io.formats import arrow, delimited, excel
 from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS, Lists, ReadOptions, Unit
 from fairseq_cbsum.io.pairs import PairReader
 from fairseq_cbsum.io.streams import STANDARD_INPUT
@@ -83,7 +83,7 @@ def check_inputs(paths: Iterable[str]) -> None:
 
 def refuse_table(output: str) -> None:
     """Summaries are written as lines or as JSON Lines, whatever the file is called."""
-    if output.lower().endswith((*table.SUFFIXES, ".xlsx", ".parquet")):
+    if output.lower().endswith((*delimited.SUFFIXES, *excel.SUFFIXES, *arrow.SUFFIXES)):
         raise CbsumError(f"--output {output}: no table is written; name a .jsonl or a .txt file")
 
 

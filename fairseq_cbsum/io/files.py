@@ -1,5 +1,6 @@
 """The files that a path stands for: itself, or those in a folder or an archive."""
 
+import io
 import os
 import re
 import tarfile
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import Line, decode_lines, decode_pieces, head_text
@@ -23,8 +24,11 @@ from fairseq_cbsum.io.streams import (
     without_compression_suffix,
 )
 
-LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
+LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
 _DEEPEST_ARCHIVE = 3
+_MOST_HELD = 500_000_000
+_OFFICE_SUFFIXES = (".xlsx", ".xlsm", ".docx", ".ods", ".odt")
+_OFFICE_MEMBERS = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class File:
 
     @property
     def name(self) -> str:
+        """Its own name, without the ending of a compression."""
         return without_compression_suffix(self.within[-1] if self.within else Path(self.place).name)
 
     @property
@@ -60,12 +65,34 @@ class File:
 
     @property
     def suffix(self) -> str:
+        """The ending of that name, in lower case."""
         return os.path.splitext(self.name)[1].lower()
 
     @cached_property
     def head(self) -> str:
         """The start of its text."""
         return head_text(self.stream, self.options)
+
+    def seekable(self) -> IO[bytes]:
+        """Its bytes in any order. A compressed, packed or piped file has to be held in memory."""
+        try:
+            if self.path:
+                with open(self.path, "rb") as raw:
+                    is_plain = raw.read(len(self.stream.head)) == self.stream.head
+                if is_plain:
+                    return open(self.path, "rb")
+            content = io.BytesIO()
+            while block := self.stream.read(1 << 20):
+                content.write(block)
+                if content.tell() > _MOST_HELD:
+                    raise CbsumError(
+                        f"{self.place}: over the limit of {_MOST_HELD:,} bytes for a compressed, "
+                        "packed or piped table; unpack it"
+                    )
+        except DAMAGE as error:
+            raise damaged(self.place, error) from error
+        content.seek(0)
+        return content
 
     def lines(self) -> Iterator[Line]:
         """Its lines, as ``read_lines`` gives them."""
@@ -102,7 +129,8 @@ def _walk(
 def _unpacked(file: File, depth: int) -> Iterator[File]:
     head = file.stream.head
     is_tar, is_zip = head[257:263] in (b"ustar\0", b"ustar "), head.startswith(b"PK\3\4")
-    is_office = is_zip and file.suffix in (".xlsx", ".docx", ".ods", ".odt")
+    # A zip archive has the name of its first member at byte 30.
+    is_office = is_zip and (file.suffix in _OFFICE_SUFFIXES or head.startswith(_OFFICE_MEMBERS, 30))
     if is_office or not (is_tar or is_zip):
         yield file
         return
@@ -163,5 +191,5 @@ def _zip_members(file: File) -> Iterator[tuple[str, Any]]:
                     with archive.open(member) as source:
                         yield member.filename, source
     # zipfile raises RuntimeError for a password or a compression that it lacks.
-    except (*DAMAGE, RuntimeError) as error:
+    except (*DAMAGE, RuntimeError, ValueError) as error:
         raise damaged(place, error) from error

@@ -1,6 +1,7 @@
 """JSON Lines: one object a line."""
 
 import json
+import math
 import reprlib
 from collections.abc import Iterable, Iterator
 from numbers import Number
@@ -9,10 +10,23 @@ from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import Line
+from fairseq_cbsum.io.options import Notes
 from fairseq_cbsum.text.characters import normalized
 
 # Not strict, so that a tab typed into a string is accepted.
-DECODER = json.JSONDecoder(strict=False)
+_DECODER = json.JSONDecoder(strict=False)
+
+
+# The name of the one field of a record that is only a text, such as an item of a JSON array.
+ONLY_TEXT = "(the text)"
+
+
+class Origin(NamedTuple):
+    """A file whose fields the user named: its ``place``, its first records, and its notes."""
+
+    place: str
+    sample: "list[Record]"
+    notes: Notes
 
 
 class Record(NamedTuple):
@@ -20,6 +34,7 @@ class Record(NamedTuple):
 
     place: str
     fields: dict[str, Any]
+    origin: Origin | None = None
 
     def find(self, *names: str) -> str | None:
         """The record's own spelling of the first of ``names`` that it has, in any letter case."""
@@ -42,7 +57,8 @@ class Record(NamedTuple):
 
     def as_text(self, key: str, value: object) -> str:
         """``value``, which is field ``key`` or a part of it, as text in Unicode form NFC."""
-        if value is None:
+        # pandas writes NaN for a missing text.
+        if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             value = "\n".join(value)
@@ -66,7 +82,7 @@ def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
             continue
         place = f"{path}, line {number}"
         try:
-            fields = DECODER.decode(text)
+            fields = _DECODER.decode(text)
         except json.JSONDecodeError as error:
             raise CbsumError(
                 f"{place}, column {error.colno}: not valid JSON ({error.msg}); "
@@ -79,6 +95,8 @@ def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
 
 def as_record(place: str, value: object) -> Record:
     """The record for the JSON ``value`` at ``place``."""
+    if value is None or isinstance(value, str):
+        return Record(place, {ONLY_TEXT: value})
     if not isinstance(value, dict):
         raise CbsumError(f"{place}: expected a JSON object, but found {_short(value)}")
     return Record(place, value)

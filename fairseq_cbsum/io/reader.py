@@ -9,12 +9,23 @@ from typing import Literal, NamedTuple, TypeVar
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import KNOWN_NAMES
 from fairseq_cbsum.io.files import File, walk
-from fairseq_cbsum.io.formats import duc, json_document, parallel, parquet, see_bin, story, table
-from fairseq_cbsum.io.jsonl import Record, parse_records
+from fairseq_cbsum.io.formats import (
+    arrow,
+    delimited,
+    duc,
+    excel,
+    json_document,
+    parallel,
+    see_bin,
+    story,
+)
+from fairseq_cbsum.io.jsonl import Origin, Record, parse_records
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 
-_Format = Literal["story", "bin", "duc", "jsonl", "json", "table", "parquet", "text", "other"]
+_Format = Literal[
+    "story", "bin", "duc", "jsonl", "json", "table", "excel", "arrow", "text", "other"
+]
 # A path's position among those given, and a file's path within it. This sorts files as a folder
 # would, whatever order an archive has them in.
 Order = tuple[int, tuple[str, ...]]
@@ -22,10 +33,12 @@ Order = tuple[int, tuple[str, ...]]
 _Item = TypeVar("_Item")
 
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_TEXTS = re.compile(r'\s*\[\s*"[^"\\\n]*(\\.[^"\\\n]*)*"\s*[,\]]')
 _JSON_DOCUMENT = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
 _STORY_MARK = re.compile(rf"[\r\n]{story.MARK}[ \t]*[\r\n]")
 _OTHER_STARTS = (b"%PDF-", b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
-_TEXT_SUFFIXES = (".txt", *table.SUFFIXES)
+_TEXT_SUFFIXES = (".txt", *delimited.SUFFIXES)
+_SAMPLE_RECORDS = 20
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|val|dev|test)(?:id|idation)?(?![a-z])")
 
 
@@ -50,10 +63,15 @@ class Reader:
     def __init__(
         self, fields: Iterable[str | None] = (), options: ReadOptions | None = None
     ) -> None:
-        """``fields`` are the names that the user gave, which help to find a table's header."""
+        """``fields`` are the names that the user gave, which help to find a table's header.
+
+        ``options`` say how to decode the files, and collect the notes on how they were read.
+        """
         self._options = options or ReadOptions()
         self.notes = self._options.notes
-        self._known = KNOWN_NAMES | {name.strip().lower() for name in fields if name}
+        given = {name.strip().lower() for name in fields if name}
+        self._known = KNOWN_NAMES | given
+        self._wants_columns = any(name.isdecimal() or self._options.delimiter for name in given)
 
     def read(self, paths: Sequence[str], pair_files: bool = False) -> Iterator[Records | PlainText]:
         """Each part has to be read before the next is asked for.
@@ -71,6 +89,8 @@ class Reader:
             found: set[str] = set()
             skipped: list[str] = []
             for file in walk(path, self._options):
+                if file.within and arrow.is_dataset_metadata(file):
+                    continue
                 kind = self._recognise(file)
                 target = self._target(file.path, paths) if pair_files and kind == "text" else None
                 targets.add(target)
@@ -88,7 +108,7 @@ class Reader:
                 if kind == "text":
                     yield PlainText(file, (position, file.within), target)
                 else:
-                    yield Records(self._noting_none(file, kind), (position, file.within))
+                    yield Records(self._with_origin(file, kind), (position, file.within))
             if skipped and not found:
                 skipped = yield from self._plain_files(path, position)
             self._note(path, found, [place for place in skipped if Path(place) not in targets])
@@ -97,8 +117,10 @@ class Reader:
 
     def _recognise(self, file: File) -> _Format:
         head, suffix = file.stream.head, file.suffix
-        if head.startswith(parquet.MAGIC + b"\x15") or suffix == ".parquet":
-            return "parquet"
+        if arrow.looks_like_arrow(head) or suffix in arrow.SUFFIXES:
+            return "arrow"
+        if suffix in excel.SUFFIXES or (head.startswith(b"PK\3\4") and b"xl/work" in head):
+            return "excel"
         if see_bin.looks_like_bin(head) or suffix == ".bin":
             return "bin"
         if suffix == ".story":
@@ -106,22 +128,28 @@ class Reader:
         text = file.head
         if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
             return "json" if suffix == ".json" or _JSON_DOCUMENT.match(text) else "jsonl"
+        if suffix not in _TEXT_SUFFIXES and _JSON_TEXTS.match(text):
+            return "json"
         if head.startswith(_OTHER_STARTS) or (
             file.within and "\0" in text and suffix not in _TEXT_SUFFIXES
         ):
             return "other"
-        if suffix in table.SUFFIXES or table.looks_like_table(text, self._known):
+        is_named_table = suffix in delimited.SUFFIXES or (self._wants_columns and not file.within)
+        if is_named_table or delimited.looks_like_table(file, self._known):
             return "table"
         if duc.looks_like_duc(text):
             return "duc"
         return "story" if _STORY_MARK.search(text) else "text"
 
-    def _noting_none(self, file: File, kind: _Format) -> Iterator[Record]:
-        record = None
-        for record in self._records(file, kind):
-            yield record
-        if record is None:
-            self.notes.add(f"{file.place}: holds no record")
+    def _with_origin(self, file: File, kind: _Format) -> Iterator[Record]:
+        records = self._records(file, kind)
+        sample = list(itertools.islice(records, _SAMPLE_RECORDS))
+        if not sample:
+            self.notes.add("holds no record", file.place)
+        # A story's fields have our own names, so there is no choice to check or to tell.
+        origin = None if kind == "story" else Origin(file.place, sample, self.notes)
+        for place, fields, _ in itertools.chain(sample, records):
+            yield Record(place, fields, origin)
 
     def _records(self, file: File, kind: _Format) -> Iterator[Record]:
         match kind:
@@ -134,9 +162,11 @@ class Reader:
             case "json":
                 return json_document.read_json(file, self._known)
             case "table":
-                return table.read_table(file, self._known)
-            case "parquet":
-                return parquet.read_parquet(file, self._known)
+                return delimited.read_delimited(file, self._known)
+            case "excel":
+                return excel.read_excel(file, self._known)
+            case "arrow":
+                return arrow.read_arrow(file, self._known)
             case _:
                 raise CbsumError(
                     f"{file.place}: PDF and office documents are not read; save it as text or CSV"

@@ -22,7 +22,7 @@ NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in
     ("name", "content", "message"),
     [
         ("a.tgz", files.tar(NOISY)[:100_000], r"a\.tgz.*stories/\d+\.story.*cut short"),
-        ("a.tgz", files.tar(NOISY)[:-4], r"a\.tgz, in or after.*cut short"),
+        ("a.tgz", files.tar(NOISY)[:-4], r"a\.tgz.*stories/\d+\.story.*cut short"),
         ("a.tgz", files.tar(files.stories())[:-4], r"a\.tgz.*cut short"),
         ("a.tar", files.tar(files.stories(), "w")[:1024], r"in or after \./stories/2.*cut short"),
         ("a.tar", files.tar(files.stories(), "w") * 9, "after the archive's end"),
@@ -49,7 +49,8 @@ NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in
         ("a", "<SUM TYPE=PERDOC>a</SUM>", "no DOCREF"),
         ("a.source", "a\n", "no file of summaries beside it"),
         ("a.pdf", "%PDF-1.4\n", "save it as text"),
-        ("a.xlsx", files.zipped({"xl/a.xml": "<a/>"}), "save it as text or CSV"),
+        ("a.docx", files.zipped({"word/a.xml": "<a/>"}), "save it as text or CSV"),
+        ("a.xlsx", files.zipped({"xl/a.xml": "<a/>"}), "cut short or damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )

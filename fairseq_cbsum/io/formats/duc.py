@@ -16,6 +16,13 @@ _TAG = re.compile(r"<(/?[A-Za-z][\w.-]{0,30})(?:\s[^<>]*)?>")
 _ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"'>]+))""")
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|[A-Za-z]{2,31});")
 _PARAGRAPH = re.compile(r"\n(?:[ \t]*\n|[ \t]{2,})")
+# The San Jose Mercury ends each paragraph with a semicolon.
+_SEMICOLON_BREAK = re.compile(
+    r"""(?:(?<=[.?!])|(?<=[.?!]["')]));(?!\S)|;(?=[ \t]{2}|[ \t]*\n\n|\s*\Z)"""
+)
+# The Foreign Broadcast Information Service puts its own remarks before this mark.
+_TEXT_MARK = re.compile(r"\[(?:Text|Excerpts?)\]")
+_LONGEST_REMARKS = 1000
 # The Wall Street Journal and the San Jose Mercury keep an article's opening outside its TEXT.
 _BODY = ("LP", "LEADPARA", "TEXT")
 _BREAKS = ("P", "S", *_BODY)
@@ -28,6 +35,7 @@ class _Element(NamedTuple):
 
 
 def looks_like_duc(head: str) -> bool:
+    """Whether a file whose text starts with ``head`` holds documents or references."""
     return bool(_START.match(head))
 
 
@@ -40,6 +48,7 @@ class Collection:
         self._sort = False
 
     def add(self, file: File) -> None:
+        """Read the documents and references in ``file``."""
         self._sort |= bool(file.within)
         for element in _elements(file):
             if element.kind == "SUM":
@@ -55,10 +64,13 @@ class Collection:
         return sorted(self._references.keys() - self._documents.keys()) if self._documents else []
 
     def records(self) -> Iterator[Record]:
+        """Each document with its references, or the references alone if there is no document."""
         names = list(self._documents or self._references)
         for name in sorted(names) if self._sort or self._references else names:
             places = self._references.get(name, {})
-            place, fields = self._documents.get(name) or (min(places.values()), {"id": name})
+            place, fields, _ = self._documents.get(name) or Record(
+                min(places.values()), {"id": name}
+            )
             if self._references:
                 fields = {**fields, "references": sorted(places)}
             yield Record(place, fields)
@@ -115,7 +127,15 @@ def _parse_document(element: _Element) -> tuple[str, str]:
     name = _plain("".join(found.get("id", ())))
     if not name or "body" not in found:
         raise CbsumError(f"{element.place}: this <DOC> has no <{'TEXT' if name else 'DOCNO'}>")
-    paragraphs = map(_plain, _PARAGRAPH.split("".join(found["body"])))
+    body = "".join(found["body"])
+    mark = _TEXT_MARK.search(body, 0, _LONGEST_REMARKS)
+    if mark and (name.startswith("FBIS") or not body[: mark.start()].strip()):
+        body = body[mark.end() :]
+    # Entities end with a semicolon too, so they are read first.
+    body = _ENTITY.sub(_character, body)
+    if name.startswith("SJMN") or "LEADPARA" in map(str.upper, rest[::2]):
+        body = _SEMICOLON_BREAK.sub("\n\n", body)
+    paragraphs = (" ".join(paragraph.split()) for paragraph in _PARAGRAPH.split(body))
     return name, "\n\n".join(filter(None, paragraphs))
 
 

@@ -37,6 +37,7 @@ def choose_unit(file: File) -> tuple[Unit, bool]:
 
 
 def read_plain(file: File, unit: Unit) -> Iterator[Record]:
+    """A record for each ``unit`` of ``file``. Wrapped lines of one article are joined."""
     if unit == "line":
         for number, text in file.lines():
             yield Record(f"{file.place}, line {number}", {"article": text})
@@ -50,10 +51,12 @@ def read_plain(file: File, unit: Unit) -> Iterator[Record]:
 
 def _is_wrapped(lines: list[str]) -> bool:
     """Whether most line ends fall inside a sentence, at about the same width."""
-    width = max(map(len, lines), default=0)
+    width = max((len(line) for line in lines if len(line) <= _WIDEST_WRAP), default=0)
     breaks = [first for first, second in pairwise(lines) if first and second]
-    inside = sum(len(line) > max(30, width / 2) and not is_ended(line) for line in breaks)
-    return width <= _WIDEST_WRAP and inside > len(breaks) / 2 and any(map(is_ended, lines))
+    # An address or a row of a table is not wrapped. Beside one, the other lines must be fuller.
+    shortest = width / 2 if all(len(line) <= width for line in lines) else width * 3 / 4
+    inside = sum(max(30, shortest) < len(line) <= width and not is_ended(line) for line in breaks)
+    return inside > len(breaks) / 2 and any(map(is_ended, lines))
 
 
 def _has_paragraphs(lines: list[str]) -> bool:

@@ -1,119 +1,137 @@
-"""CSV and TSV, as spreadsheets and scripts save them."""
+"""From the rows of a table to records, whether a CSV file or a workbook holds them."""
 
-import csv
-import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.formats.list_cells import parse_list
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import Line, as_one_record
 
-SUFFIXES = (".csv", ".tsv", ".tab")
+# The header is looked for among this many rows, since a title may stand above it.
+FIRST_ROWS = 20
 
-_DELIMITERS = ",\t;|"
-_LINES_ABOVE_HEADER = 20
 _LONGEST_NAME = 60
 # A name in a header is short, where a clause of prose between commas is not.
 _NAME = re.compile(r"(\S+( \S+){0,3})?")
 
 
+class Row(NamedTuple):
+    """The ``cells`` of the row at ``place``. A blank line has none."""
+
+    place: str
+    cells: list[str]
+
+
 class Header(NamedTuple):
-    """The fields are in the order in which candidates are compared."""
+    """A row that may name the columns.
+
+    Attributes:
+        known: How many of its names are usual ones, or were given by the user.
+        short: How many of its cells are short enough to be names.
+        number: Its number from 1, or 0 if the table has no header.
+        names: The columns' names. ``column 2`` stands for one that is missing.
+    """
 
     known: int
-    named: int
-    line: int
-    delimiter: str
+    short: int
+    number: int
     names: list[str]
 
 
-def looks_like_table(head: str, known: Collection[str]) -> bool:
-    header = _find_header(head, known)
-    return header is not None and header.known > 1 and all(map(_NAME.fullmatch, header.names))
+def find_header(rows: Sequence[Sequence[str]], known: Collection[str]) -> Header | None:
+    """The row with the most ``known`` names, or else the first one with several names.
 
-
-def read_table(file: File, known: Collection[str]) -> Iterator[Record]:
-    """``known`` are field names in lower case. They tell the header from a title above it."""
-    head = file.head
-    header, lines = (
-        _find_header(head, known),
-        (Line(n, x.rstrip("\r\n")) for n, x in file.pieces(file.limit + 3, _row_end(head))),
-    )
-    if header is None:
-        if any(line.text.strip() for line in lines):
-            raise CbsumError(f"{file.place}: found no header row that names the columns")
-        return
-    names = header.names
-    for index, name in enumerate(names):
-        if name.lower() in known and name in names[:index]:
-            raise CbsumError(f'{file.place}, line {header.line}: two columns are named "{name}"')
-    # The limit is one for the whole process, and the file's own is checked line by line.
-    csv.field_size_limit(2**31 - 1)
-    for line in itertools.islice(lines, header.line, None):
-        place = f"{file.place}, line {line.number}"
-        cells = _read_row(line, lines, header, place, file.limit)
-        if not any(map(str.strip, cells)) or [cell.strip() for cell in cells] == names:
-            continue
-        if len(cells) < _width(names) or _width(cells) > len(names):
-            raise CbsumError(
-                f"{place}: the row has {len(cells)} cells, but the header on line {header.line} "
-                f"has {len(names)}; a cell with {header.delimiter!r} or a newline needs quotes"
-            )
-        if any(cell.strip() for cell in cells[_width(names) :]):
-            raise CbsumError(f"{place}: the row has a cell beyond the last named column")
-        yield Record(place, {name: cell for name, cell in zip(names, cells, strict=False) if name})
-
-
-def _find_header(head: str, known: Collection[str]) -> Header | None:
-    """The row with the most known names, or else the first of the widest."""
+    If no row has a known name and columns are asked for by number, there is no header.
+    """
     candidates = []
-    lines = head.split(_row_end(head), _LINES_ABOVE_HEADER)
-    for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], 1):
-        for delimiter in _DELIMITERS:
-            try:
-                row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            except csv.Error:
-                continue
-            names = [name.strip() for name in row]
-            if any(names) and max(map(len, names)) <= _LONGEST_NAME:
-                hits = len({name.lower() for name in names} & {*known})
-                named = sum(bool(name and _NAME.fullmatch(name)) for name in names)
-                candidates.append(Header(hits, named, number, delimiter, names))
-    if not any(header.known for header in candidates):
-        return next((h for h in candidates if h.named > 1), next(iter(candidates), None))
-    return max(candidates, key=lambda header: header[:2])
+    for number, row in enumerate(rows, 1):
+        names = [name.strip() for name in row]
+        if any(names) and max(map(len, names)) <= _LONGEST_NAME:
+            hits = {name.lower() for name in names} & {*known}
+            # pandas names columns 0, 1 and so on. Elsewhere a number is data.
+            is_numbered = number == 1 and "".join(names).isdecimal()
+            hits = hits if is_numbered else {name for name in hits if not name.isdecimal()}
+            short = sum(bool(name and _NAME.fullmatch(name)) for name in names)
+            candidates.append(Header(len(hits), short, number, names))
+    if any(header.known for header in candidates):
+        return max(candidates, key=lambda header: header[:2])
+    width = len(next((row for row in rows if row), ()))
+    if any(str(number + 1) in known for number in range(width)):
+        return Header(0, 0, 0, [""] * width)
+    return next((x for x in candidates if x.short > 1), next(iter(candidates), None))
 
 
-def _row_end(head: str) -> str:
-    """Excel for the Mac ends a row with CR, but a line inside a cell with LF."""
-    return "\r" if re.match(r"[^\r\n]*\r+[^\r\n]", head) else "\n"
+def is_surely_header(header: Header) -> bool:
+    """Whether ``header`` shows a file to be a table, whatever the file is called."""
+    return header.known > 1 and all(map(_NAME.fullmatch, header.names))
 
 
-def _read_row(
-    first: Line, rest: Iterator[Line], header: Header, place: str, limit: int
-) -> list[str]:
-    if header.delimiter == "\t":
-        # Many TSV files quote nothing, so that a cell may start with a quotation of its own.
-        cells = first.text.split("\t")
-        if len(cells) == len(header.names) and any(map(_starts_with_quotation, cells)):
-            return cells
-    texts = (f"{text}\n" for text in as_one_record(itertools.chain([first], rest), place, limit))
-    try:
-        return next(
-            csv.reader(texts, delimiter=header.delimiter, skipinitialspace=True, strict=True)
-        )
-    except csv.Error as error:
-        raise CbsumError(
-            f"{place}: the row's quotes do not match ({error}); "
-            "a quote inside a quoted cell is written twice"
-        ) from None
+def no_header(place: str) -> CbsumError:
+    """The error for a table at ``place`` in which ``find_header`` finds nothing."""
+    return CbsumError(
+        f"{place}: found no header row that names the columns; without one, give their numbers, "
+        "as in --article-field 1"
+    )
 
 
-def _starts_with_quotation(cell: str) -> bool:
-    return cell.lstrip().startswith('"') and '"' in cell.lstrip()[1:].replace('""', "")[:-1]
+def table_records(
+    file: File, header: Header, rows: Iterable[Row], known: Collection[str]
+) -> Iterator[Record]:
+    """The records in the ``rows`` of ``file`` below its ``header``."""
+    names = _distinct_names(file, header, known)
+    notes = file.options.notes
+    if header.number != 1:
+        found = f"row {header.number} is the header" if header.number else "no row is a header"
+        notes.add(f"{found}, and the records start with row {header.number + 1}", file.place)
+    least = _width(header.names) if header.number else len(names)
+    for place, cells in _without_spacing(file, header, rows):
+        if [cell.strip() for cell in cells] == header.names and any(header.names):
+            notes.add("left out the rows that repeat the header", file.place)
+            continue
+        if len(cells) < least or _width(cells) > len(names):
+            raise CbsumError(
+                f"{place}: the row has {len(cells)} cells, but the table has {len(names)} columns; "
+                "a cell with the delimiter or a newline needs quotes"
+            )
+        if _width(cells) > least:
+            raise CbsumError(f"{place}: the row has a cell beyond the last named column")
+        values = [cell if (items := parse_list(cell)) is None else items for cell in cells[:least]]
+        if list in map(type, values):
+            notes.add("cells such as ['a', 'b'] were read as lists", file.place)
+        yield Record(place, dict(zip(names, values, strict=False)))
+
+
+def _distinct_names(file: File, header: Header, known: Collection[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for number, name in enumerate(header.names, 1):
+        if name in names and name.lower() in known:
+            raise CbsumError(f'{file.place}, row {header.number}: two columns are named "{name}"')
+        while not name or name in names:
+            name = f"{name} column {number}".strip()
+        names[name] = None
+    return list(names)
+
+
+def _without_spacing(file: File, header: Header, rows: Iterable[Row]) -> Iterator[Row]:
+    """An empty row keeps its position, unless it ends the table or the records have ids.
+
+    A blank line is an empty row only in a table of one column.
+    """
+    width, has_ids = len(header.names), "id" in map(str.lower, header.names)
+    empty, first = 0, ""
+    for row in rows:
+        if any(map(str.strip, row.cells)) or (width == 1 and row.cells == [""]):
+            yield from (Row(first, [""] * width) for _ in range(0 if has_ids else empty))
+            if empty and has_ids:
+                file.options.notes.add("left out the empty rows", file.place)
+            empty = 0
+            yield row
+        elif len(row.cells) > 1 or width == 1:
+            empty, first = empty + 1, first if empty else row.place
+    if empty and width > 1:
+        file.options.notes.add("left out the empty rows at the end", file.place)
 
 
 def _width(cells: Sequence[str]) -> int:

@@ -1,0 +1,106 @@
+"""Excel's ``.xlsx``, through openpyxl."""
+
+import itertools
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.formats import table
+from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.streams import damaged
+
+SUFFIXES = (".xlsx", ".xlsm")
+
+# openpyxl holds all of a workbook's strings in memory.
+_MOST_BYTES = 500_000_000
+_MOST_ROWS = 1 << 20  # Excel's own limit
+
+
+def read_excel(file: File, known: Collection[str]) -> Iterator[Record]:
+    """The records of the sheets whose headers have the most of the ``known`` names."""
+    try:
+        from openpyxl import load_workbook
+    except ImportError:
+        raise CbsumError(
+            f"{file.place}: Excel's files need openpyxl, the extra [excel]: pip install openpyxl"
+        ) from None
+    with file.seekable() as source:
+        with _named_errors(file.place):
+            if sum(part.file_size for part in zipfile.ZipFile(source).infolist()) > _MOST_BYTES:
+                raise CbsumError(
+                    f"{file.place}: unpacks to over the limit of {_MOST_BYTES:,} bytes; "
+                    "save it as CSV"
+                )
+            values = load_workbook(source, read_only=True, data_only=True, keep_links=False)
+            typed = load_workbook(source, read_only=True, keep_links=False)
+        with closing(values), closing(typed):
+            sheets = list(zip(values.worksheets, typed.worksheets, strict=True))
+            for sheet, header in _choose_sheets(file, sheets, known):
+                rows = itertools.islice(_rows(file, *sheet), header.number, None)
+                # A row is stored without the empty cells at its end.
+                blanks = [""] * len(header.names)
+                full = (table.Row(at, x and x + blanks[len(x) :]) for at, x in rows)
+                yield from table.table_records(file, header, full, known)
+
+
+def _choose_sheets(
+    file: File, sheets: list[tuple[Any, Any]], known: Collection[str]
+) -> list[tuple[tuple[Any, Any], table.Header]]:
+    found = []
+    for sheet in sheets:
+        first = [row.cells for row in itertools.islice(_rows(file, *sheet), table.FIRST_ROWS)]
+        if header := table.find_header(first, known):
+            width = len(header.names) if header.number else max(map(len, first))
+            found.append((sheet, header._replace(names=(header.names + [""] * width)[:width])))
+    if not found:
+        raise table.no_header(file.place)
+    best = max((header for _, header in found), key=lambda header: header.known)
+    chosen = [(sheet, header) for sheet, header in found if header.names == best.names]
+    if len(sheets) > 1:
+        titles = " and ".join(f'"{sheet[0].title}"' for sheet, _ in chosen)
+        file.options.notes.add(f"of its {len(sheets)} sheets, read {titles}", file.place)
+    return chosen
+
+
+def _rows(file: File, values: Any, typed: Any) -> Iterator[table.Row]:
+    """A formula that has no stored result is taken as it was typed, as is a text such as "= 5"."""
+    # Some programs store a wrong size of the sheet.
+    values.reset_dimensions()
+    typed.reset_dimensions()
+    rows = zip(values.iter_rows(values_only=True), typed.iter_rows(values_only=True), strict=True)
+    for number in itertools.count(1):
+        place = f'{file.place}, sheet "{values.title}", row {number}'
+        with _named_errors(place):
+            if (row := next(rows, None)) is None:
+                return
+        cells = [_text(formula if x is None else x) for x, formula in zip(*row, strict=True)]
+        if number > _MOST_ROWS:
+            raise CbsumError(f"{place}: is past the last row that Excel has")
+        if sum(map(len, cells)) > file.limit:
+            raise too_large(place, file.limit)
+        yield table.Row(place, cells)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).replace("_x000D_", "\r")
+
+
+@contextmanager
+def _named_errors(place: str) -> Iterator[None]:
+    with warnings.catch_warnings():
+        # They are about styles and other parts that are not read.
+        warnings.simplefilter("ignore")
+        try:
+            yield
+        except CbsumError:
+            raise
+        # openpyxl has no error of its own for a broken file.
+        except Exception as error:
+            raise damaged(place, error) from error
