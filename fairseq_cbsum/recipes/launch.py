@@ -46,7 +46,7 @@ def run_fairseq(
     scripts = sysconfig.get_path("scripts")
     programs = {word: shutil.which(word, path=scripts) for word in _PROGRAMS}
     tail: deque[str] = deque(maxlen=12)
-    cause = None
+    cause, progress = None, Progress(last_update)
     with (
         open(log, "a", encoding="utf-8", buffering=1) as file,
         Popen(
@@ -65,7 +65,7 @@ def run_fairseq(
                 tail.append(line[:300].rstrip())
                 if not cause and (error := _ERROR.search(line)):
                     cause = error[1].strip()
-                if shown := _progress(line.rstrip(), last_update):
+                if shown := progress.describe(line.rstrip()):
                     notify(f"[{name}] {shown}")
         except BaseException:
             process.terminate()
@@ -75,16 +75,33 @@ def run_fairseq(
         raise CbsumError(f"the {name} stage failed (its log is {log}): {cause}")
 
 
-def _progress(line: str, last_update: int) -> str | None:
-    if " | WARNING | " in line:
-        return "warning: " + line.split(" | ", 3)[-1]
-    entry = next(parse_log([line]), None)
-    if not entry or entry.split == EPOCHS:
-        return None
-    split, done, figures = entry
-    shown = ", ".join(f"{name} {figures[name]:g}" for name in _SHOWN if name in figures)
-    if split != TRAINING:
-        return f"validation: {shown}"
-    rate = figures.get("ups")
-    left = f", about {(last_update - done) / rate / 60:.0f} min left" if rate else ""
-    return f"{done}/{last_update}: {shown}{left}"
+class Progress:
+    """Turns the log of a training that ends at ``last_update`` into short lines."""
+
+    def __init__(self, last_update: int) -> None:
+        self._last_update = last_update
+        self._seconds, self._intervals = 0.0, 0
+
+    def describe(self, line: str) -> str | None:
+        """What the log's next ``line`` has to tell the user, if anything."""
+        if " | WARNING | " in line:
+            return "warning: " + line.split(" | ", 3)[-1]
+        entry = next(parse_log([line]), None)
+        if not entry or entry.split == EPOCHS:
+            return None
+        split, done, figures = entry
+        shown = ", ".join(f"{name} {figures[name]:g}" for name in _SHOWN if name in figures)
+        if split != TRAINING:
+            return f"validation: {shown}"
+        return f"{done}/{self._last_update}: {shown}{self._time_left(done, figures.get('ups', 0))}"
+
+    def _time_left(self, done: int, updates_a_second: float) -> str:
+        # An interval with a validation is far slower than the others, so all of them are averaged.
+        if updates_a_second > 0:
+            self._seconds += 1 / updates_a_second
+            self._intervals += 1
+        if not self._intervals:
+            return ""
+        minutes = (self._last_update - done) * self._seconds / self._intervals / 60
+        left = f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.0f} h"
+        return f", about {left} left"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,8 @@ class Recipe:
         optimizer: Flags for the cross-entropy and coverage stages.
         rl: Flags for the RL stage.
         decoding: Flags of ``fairseq-generate`` that suit the model.
-        notes: What the recipe chose for this corpus, and why.
+        rl_starts_from_best: Whether RL takes the coverage stage's best checkpoint or its last.
+        notes: What the recipe chose for this corpus and why, by the flag that overrides it.
     """
 
     batch: int
@@ -41,7 +42,8 @@ class Recipe:
     optimizer: str
     rl: str
     decoding: str
-    notes: tuple[str, ...] = ()
+    rl_starts_from_best: bool = False
+    notes: dict[str, str] = field(default_factory=dict)
 
 
 def paper(folder: DataFolder, batch: int | None) -> Recipe:
@@ -53,6 +55,7 @@ def paper(folder: DataFolder, batch: int | None) -> Recipe:
         optimizer="--optimizer cbsum_adagrad --lr 0.15",
         rl="--optimizer adam --lr 1e-6 --rl-lambda 0.9984",
         decoding="--beam 4 --min-len 35 --max-len-b 120",
+        rl_starts_from_best=True,
     )
 
 
@@ -67,21 +70,25 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     lengths = Lengths.of(summaries.sizes)
     epoch = len(articles) / batch
     total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
-    notes = [
-        f"articles are truncated to {source} words: enough for 95% of them, but at most 200",
-        f"summaries are truncated to {target} words: enough for 98% of them, but at most 200",
-    ]
+    why = "are truncated to {} words: enough for {}% of them, but at most 200"
+    notes = {
+        "--max-source-positions": f"articles {why.format(source, 95)}",
+        "--max-target-positions": f"summaries {why.format(target, 98)}",
+    }
     model = f"--arch cbsum_small --max-source-positions {source} --max-target-positions {target}"
     words = WordList.read(folder.dictionary)
     if words.subword_scheme():
-        notes.append(f"the vocabulary is the whole dictionary of {words.size():,} subwords")
+        vocabulary = f"is the whole dictionary of {words.size():,} subwords"
     else:
         # Rare words have to stay outside it, or the model would never learn to copy.
         frequent = len(CONTROL_SYMBOLS) + sum(count >= 10 for count in words.counts)
         size = min(10_000, max(frequent, 50), words.training_size())
         model += f" --vocab-size {size}"
-        notes.append(f"the vocabulary has {size:,} words: those seen 10 times, but at most 10,000")
-    notes.append(f"an epoch of {len(articles):,} pairs takes {math.ceil(epoch):,} updates")
+        vocabulary = f"has {size:,} words: those seen 10 times, but at most 10,000"
+    notes["--vocab-size"] = f"the vocabulary {vocabulary}"
+    notes["--batch-size"] = (
+        f"an epoch of {len(articles):,} pairs takes {math.ceil(epoch):,} updates"
+    )
     return Recipe(
         batch=batch,
         updates=Updates(xe=total - total // 4, coverage=total // 4, rl=total // 5),
@@ -92,7 +99,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         "--rl-top-k 8 --rl-temperature 0.35",
         decoding=f"--beam 4 --min-len {lengths.least} --max-len-b {lengths.most} "
         "--no-repeat-ngram-size 3 --unkpen inf",
-        notes=tuple(notes),
+        notes=notes,
     )
 
 

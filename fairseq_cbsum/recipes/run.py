@@ -17,7 +17,7 @@ from fairseq_cbsum.recipes.check import check_stages
 from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce, Notify, run_fairseq
 from fairseq_cbsum.recipes.options import TrainingOptions
-from fairseq_cbsum.recipes.processes import Processes
+from fairseq_cbsum.recipes.processes import LEAST_GPU_BATCH, Processes
 from fairseq_cbsum.recipes.recipe import RECIPES
 from fairseq_cbsum.recipes.stage_folder import Checkpoint
 from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
@@ -37,6 +37,7 @@ class Training:
     """
 
     def __init__(self, options: TrainingOptions) -> None:
+        self._options = options
         self.data, self.save_dir, given = options.data, Path(options.save_dir), options.flags
         sides = (first_value(given, f"--{x}-lang", f"-{x[0]}") for x in ("source", "target"))
         self._folder = DataFolder(utils.split_paths(self.data)[0], *sides)
@@ -56,7 +57,14 @@ class Training:
     def notes(self) -> list[str]:
         """The settings that the recipe chose, in words."""
         updates = ", ".join(f"{stage.name} {stage.updates:,}" for stage in self.stages)
-        return [*self._recipe.notes, f"updates with a batch of {self._recipe.batch}: {updates}"]
+        notes = [x for flag, x in self._recipe.notes.items() if flag not in self._options.flags]
+        count, gpus, *_ = self._processes
+        if count < gpus and not self._options.processes:
+            notes.append(
+                f"using {count} of {gpus} GPUs: each needs an equal share of the batch, and one of "
+                f"under {LEAST_GPU_BATCH} articles is no faster; see --batch-size and --processes"
+            )
+        return [*notes, f"updates with a batch of {self._recipe.batch}: {updates}"]
 
     def commands(self) -> Iterator[list[str]]:
         """The commands of a new run in which the first stage's last checkpoint is its best."""

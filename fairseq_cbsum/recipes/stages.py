@@ -92,7 +92,7 @@ def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
     if options.coverage:
         covered = flags("cbsum_xe", recipe.optimizer, extra) | switch | common | optimizer
         stages.append(Stage("coverage", covered, extra, start, keeps_optimizer=True))
-        start = STAGE_CHECKPOINTS["coverage"]
+        start = f"coverage/{BEST if recipe.rl_starts_from_best else LAST}"
     if options.rl:
         by_reward = "--best-checkpoint-metric greedy_reward --maximize-best-checkpoint-metric"
         own = flags("cbsum_rl", f"{recipe.rl} {by_reward}", rl) | switch

@@ -1,6 +1,8 @@
 """`cbsum train`."""
 
 import itertools
+import json
+import re
 import shlex
 import shutil
 import signal
@@ -10,6 +12,7 @@ import torch
 
 from commands import TINY, assert_same_weights, cbsum, fork_programs, generate, load
 from fairseq_cbsum.recipes.flags import parse_flags
+from fairseq_cbsum.recipes.launch import Progress
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
 # Runs in each fairseq-train, and kills it at the next point of KILLS that it reaches.
@@ -57,7 +60,7 @@ def test_the_papers_recipe(data, tmp_path, monkeypatch):
     assert [stage["--max-update"] for stage in (xe, coverage)] == [["230000"], ["233000"]]
     assert (xe["--optimizer"], xe["--lr"], rl["--lr"]) == (["cbsum_adagrad"], ["0.15"], ["1e-6"])
     assert coverage["--restore-file"] == ["unused/xe/checkpoint_best.pt"]
-    assert rl["--finetune-from-model"] == ["unused/coverage/checkpoint_last.pt"]
+    assert rl["--finetune-from-model"] == ["unused/coverage/checkpoint_best.pt"]
     assert rl["--best-checkpoint-metric"] == ["greedy_reward"]
     assert all(stage["--seed"] == ["7"] for stage in (xe, coverage, rl))
 
@@ -73,12 +76,57 @@ def test_each_of_the_eight_systems_is_one_command(data, closed_book, coverage, r
     assert all((stage.get("--gamma") != ["0"]) == closed_book for stage in stages)
 
 
-def test_the_total_batch_does_not_depend_on_the_gpus(data, monkeypatch):
-    for gpus, expected in {0: (16, 1), 2: (8, 2), 3: (8, 2), 8: (2, 8)}.items():
-        monkeypatch.setattr(torch.cuda, "device_count", lambda gpus=gpus: gpus)
-        for stage in planned(data, "--recipe paper"):
-            found = stage["--batch-size"] + stage["--distributed-world-size"]
-            assert tuple(map(int, found)) == expected
+def test_rl_starts_from_the_checkpoint_that_each_recipe_names(data):
+    starts = {
+        "--recipe paper --no-coverage": "xe/checkpoint_best.pt",
+        "--recipe small": "coverage/checkpoint_last.pt",
+    }
+    for flags, start in starts.items():
+        assert planned(data, flags)[-1]["--finetune-from-model"] == [f"unused/{start}"]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "flags", "each", "used", "has_note"),
+    [
+        (0, "", 16, 1, False),
+        (1, "", 16, 1, False),
+        (8, "", 16, 1, True),
+        (8, "--processes 4", 4, 4, False),
+        (2, "--batch-size 64", 32, 2, False),
+        (3, "--batch-size 64", 32, 2, True),
+        (8, "--batch-size 64", 16, 4, True),
+        (8, "--batch-size 64 --update-freq 2", 16, 2, True),
+    ],
+)
+def test_each_gpu_gets_16_articles(data, monkeypatch, gpus, flags, each, used, has_note):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    for stage in planned(data, f"--recipe paper {flags}"):
+        assert stage["--batch-size"] + stage["--distributed-world-size"] == [str(each), str(used)]
+    notes = cbsum(f"train {data} --save-dir unused --dry-run --recipe paper {flags}").err
+    assert (f"using {used} of {gpus} GPUs" in notes) == has_note
+
+
+def test_a_setting_that_the_user_replaces_is_not_announced(data):
+    command = f"train {data} --save-dir unused --dry-run --recipe small"
+    notes = {
+        "--max-source-positions": "articles are truncated",
+        "--max-target-positions": "summaries are truncated",
+        "--vocab-size": "the vocabulary has",
+    }
+    for flag in notes:
+        printed = cbsum(f"{command} {flag}=60").succeeded().err
+        assert {name for name, note in notes.items() if note not in printed} == {flag}
+
+
+def test_the_time_left_is_steady_though_validation_slows_some_intervals():
+    progress, minutes = Progress(last_update=10_000), []
+    for number in range(1, 101):
+        figures = {"epoch": 1, "num_updates": str(100 * number), "ups": "4" if number % 4 else "1"}
+        minutes += re.findall(r"about (\d+) min left", progress.describe(json.dumps(figures)))
+    # Four intervals take 175 seconds. By the latest rate alone, the figure would swing fourfold.
+    for number, shown in list(enumerate(minutes, 1))[20:]:
+        assert int(shown) == pytest.approx((100 - number) * 175 / 4 / 60, rel=0.1, abs=1)
+    assert len(minutes) == 100
 
 
 @pytest.mark.parametrize(
@@ -98,10 +146,10 @@ def test_an_impossible_flag_is_named_and_nothing_is_written(data, tmp_path, flag
     assert not list(tmp_path.iterdir())
 
 
-def test_each_stage_hands_on_its_own_updates(data, unbroken):
+def test_each_stage_continues_from_the_one_before(data, unbroken):
     folder, result = unbroken
     assert len(result.out.splitlines()) == 3
-    assert "the vocabulary has" in result.err
+    assert "articles are truncated to" in result.err
     assert "[rl] validation: " in result.err
     xe, coverage = folder / "xe/checkpoint_best.pt", folder / "coverage/checkpoint_last.pt"
     final = folder / "checkpoint_final.pt"
