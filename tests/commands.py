@@ -138,13 +138,14 @@ def fork_programs(monkeypatch):
     """Lets `cbsum train` and `cbsum experiment` fork fairseq's commands too."""
     from fairseq_cbsum.recipes import launch
 
-    def popen(command, **options):
-        name = Path(command[0]).name.removeprefix("fairseq-")
-        result = fairseq(name, shlex.join(command[1:]), cwd=Path.cwd())
+    def start(command):
+        result = fairseq(
+            command[0].removeprefix("fairseq-"), shlex.join(command[1:]), cwd=Path.cwd()
+        )
         lines = (result.out + result.err).splitlines(keepends=True)
-        return contextlib.nullcontext(SimpleNamespace(stdout=lines, returncode=result.status))
+        return contextlib.nullcontext(SimpleNamespace(stdout=lines, wait=lambda: result.status))
 
-    monkeypatch.setattr(launch, "Popen", popen)
+    monkeypatch.setattr(launch, "_start", start)
 
 
 def program(command, **options):

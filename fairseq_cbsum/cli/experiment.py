@@ -1,11 +1,13 @@
 """``cbsum experiment``: train, decode, score and analyse all the systems of a plan."""
 
 import argparse
+import shlex
 
 from fairseq_cbsum.cli.scoring_options import printed_warnings
 from fairseq_cbsum.cli.train import notify
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import Experiment
+from fairseq_cbsum.text.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
         seeds=args.seeds,
         train_args=args.train_args,
     )
+    if code := dict.fromkeys(name for job in experiment.jobs() for name in job.imports):
+        notify(f"[plan] its jobs import and run this code: {shlex.join(code)}")
     with printed_warnings(args):
         if args.list:
             _list(experiment)
@@ -50,12 +54,13 @@ def run(args: argparse.Namespace) -> None:
         if args.job is None:
             print(experiment.write_tables())
             notify(f"[done] tables.md, .tex and .json are in {experiment.results_folder}")
-            for page in experiment.write_reports():
+            for page in experiment.write_reports(import_code=not args.tables):
                 notify(f"[done] the report is {page}")
 
 
 def _list(experiment: Experiment) -> None:
     experiment.check()
     for job in experiment.jobs():
-        after = [f"after {job.after}"] if job.after else []
-        print(job.number, "finished" if job.finished else "to do", job.name, *after, sep="\t")
+        notes = [f"after {job.after}"] if job.after else []
+        notes += [f"imports {printable(shlex.join(job.imports))}"] if job.imports else []
+        print(job.number, "finished" if job.finished else "to do", job.name, *notes, sep="\t")

@@ -6,6 +6,7 @@ import sys
 
 from fairseq_cbsum.recipes.options import TrainingOptions, add_training_options
 from fairseq_cbsum.recipes.run import Training
+from fairseq_cbsum.text.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     training = Training(TrainingOptions.from_arguments(args, args.other_flags))
-    training.check()
     for note in training.notes():
         notify(f"[recipe] {note}")
     if args.dry_run:
@@ -34,8 +34,8 @@ def run(args: argparse.Namespace) -> None:
 
 def notify(line: str) -> None:
     """Print a ``line`` of progress."""
-    print(line, file=sys.stderr, flush=True)
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 def _announce(command: list[str]) -> None:
-    print(shlex.join(command), flush=True)
+    print(printable(shlex.join(command)), flush=True)

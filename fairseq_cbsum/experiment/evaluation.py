@@ -2,16 +2,19 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from fairseq_cbsum import analysis
+from fairseq_cbsum.analysis.measures import State, compare_abstraction, read_checked
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.plan_file import Analysis
+from fairseq_cbsum.experiment.records import check_replaceable
 from fairseq_cbsum.experiment.texts import write_texts
 from fairseq_cbsum.metrics import Comparison, RougeScores, Seeds, Settings, score
 from fairseq_cbsum.metrics.settings import add_reading_flags, add_resampling_flags
-from fairseq_cbsum.recipes.flags import FlagParser, flag_words
+from fairseq_cbsum.recipes.check import import_user_dir
+from fairseq_cbsum.recipes.flags import FlagParser, first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce
 
 
@@ -47,6 +50,8 @@ def analysis_flags(kind: Analysis, test: TestSet) -> argparse.Namespace:
         parser.add_argument("--questions", action="append", default=[])
         for name in ("--squad", "--urls", "--references"):
             parser.add_argument(name)
+    if kind == "memory":
+        parser.add_argument("--state", choices=get_args(State), default="lstm")
     return parser.parse_args(test.analysis_words(kind))
 
 
@@ -64,7 +69,9 @@ def _analyze(
     match kind:
         case "memory":
             show("--articles", articles, "--references", references)
-            return analysis.analyze_memory(system, articles, references, settings)
+            return analysis.analyze_memory(
+                system, articles, references, settings, state=flags.state
+            )
         case "saliency":
             show("--references", references)
             files = {"questions": flags.questions, "squad": flags.squad, "urls": flags.urls}
@@ -75,18 +82,29 @@ def _analyze(
             return analysis.analyze_repetition(system, settings)
         case "abstraction":
             show("--articles", articles)
-            return analysis.analyze_abstraction(system, articles, settings)
+            # The articles have no ids, so the references tell which summary is whose.
+            corpus = read_checked(system, settings, articles, test.references)
+            return compare_abstraction(corpus, settings)
 
 
-def write_report(layout: Layout, test: TestSet) -> Path | None:
-    """Write the page of the systems in ``layout`` whose summaries for ``test`` are at hand."""
-    systems, models = {}, {}
+def write_report(layout: Layout, test: TestSet, import_code: bool) -> Path | None:
+    """Write the page of the systems in ``layout`` whose summaries for ``test`` are at hand.
+
+    A model with a ``--user-dir`` is looked into only with ``import_code``.
+    """
+    systems, models, logs = {}, {}, {}
     for name, system in layout.plan.systems.items():
         runs = runs_of(system) if system.has_record(test) else []
         if runs := [run for run in runs if layout.summaries(run, test).exists()]:
             systems[name] = Seeds(*(layout.summaries(run, test) for run in runs))
             if system.train and (checkpoint := layout.checkpoint(runs[0])).exists():
-                models[name] = checkpoint
+                logs[name] = checkpoint.parent
+                options = layout.training_options(runs[0])
+                code = first_value(options.rl_flags | options.flags, "--user-dir")
+                if code and import_code:
+                    import_user_dir(code)
+                if import_code or not code:
+                    models[name] = checkpoint
     if not systems:
         return None
     # METEOR is slow, and already in the tables.
@@ -97,10 +115,11 @@ def write_report(layout: Layout, test: TestSet) -> Path | None:
         test.references,
         settings,
         models=models,
-        logs={name: checkpoint.parent for name, checkpoint in models.items()},
+        logs=logs,
         title=f"{layout.plan.title}: {test.name}",
     )
     page = layout.work / "reports" / f"{layout.plan.name}-{test.name}.html"
+    check_replaceable(page, "This page needs JavaScript. It loads nothing from the network.")
     page.parent.mkdir(parents=True, exist_ok=True)
     report.save(page)
     return page

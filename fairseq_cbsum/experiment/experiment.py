@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import tables
-from fairseq_cbsum.experiment.check import check_plan
+from fairseq_cbsum.experiment.check import check_plan, unmatched_ids
 from fairseq_cbsum.experiment.evaluation import write_report
 from fairseq_cbsum.experiment.jobs import Layout
 from fairseq_cbsum.experiment.plan import Plan
@@ -26,16 +26,18 @@ class JobStatus(NamedTuple):
         name: Its systems and its seed.
         finished: Whether all of its records are there, for today's settings and data.
         after: The job whose encoder it takes, if it takes one.
+        imports: The ``--user-dir`` folders and the reward modules that running it imports.
     """
 
     number: int
     name: str
     finished: bool
     after: int | None
+    imports: tuple[str, ...]
 
 
 class Experiment:
-    """A plan, and the folders with its work. Making one only reads the plan.
+    """A plan, and the folders with its work. Making one imports none of the plan's code.
 
     Args:
         plan: The TOML file.
@@ -73,16 +75,23 @@ class Experiment:
 
     def jobs(self) -> list[JobStatus]:
         """List the jobs, in the order in which they run."""
-        layout = self._layout
-        return [JobStatus(x.number, x.name, not layout.missing(x), x.after) for x in layout.jobs()]
+        decoding = [name for test in self._plan.tests.values() for name in test.imports]
+        jobs = []
+        for job in self._layout.jobs():
+            system, finished = job.runs[0].system, not self._layout.missing(job)
+            imports = tuple(dict.fromkeys([*system.imports, *decoding])) if system.train else ()
+            jobs.append(JobStatus(job.number, job.name, finished, job.after, imports))
+        return jobs
 
     def check(self) -> None:
         """Look for faults in the flags and files that unfinished jobs would use.
 
+        The flags of a job with ``imports`` are checked only when it runs.
+
         Raises:
             CbsumError: Names the first fault and its place in the plan.
         """
-        check_plan(self._layout, self._layout.jobs())
+        check_plan(self._layout, self._layout.jobs(), import_code=False)
 
     def run(self, job: int | None = None, notify: Notify = lambda line: None) -> None:
         """Check the plan, and then train, decode, score and analyse all that is not finished.
@@ -98,7 +107,9 @@ class Experiment:
         if job is not None and not 1 <= job <= len(jobs):
             raise CbsumError(f"--job is {job}, but {self._plan.path} has {len(jobs)} jobs")
         chosen = [x for x in jobs if job in (None, x.number)]
-        check_plan(self._layout, chosen)
+        check_plan(self._layout, chosen, import_code=True)
+        for warning in unmatched_ids(self._plan):
+            notify(f"[plan] warning: {warning}")
         for each in chosen:
             Runner(self._layout, notify).run(each, alone=job is not None)
 
@@ -111,6 +122,7 @@ class Experiment:
         notes = [f"The plan was changed by {shlex.join(self._changes)}."] if self._changes else []
         if waiting := [str(job.number) for job in self.jobs() if not job.finished]:
             notes.append(f"These jobs have not finished: {', '.join(waiting)}.")
+        notes += unmatched_ids(self._plan)
         tests = {name: gather(self._layout, test) for name, test in self._plan.tests.items()}
         return Results(self._plan.title, notes, gather(self._layout, None), tests)
 
@@ -119,13 +131,20 @@ class Experiment:
 
         Returns:
             The same tables for a terminal.
+
+        Raises:
+            CbsumError: If one of those files is there, and was not written by this method.
         """
         return tables.write_tables(self.results(), self.results_folder)
 
-    def write_reports(self) -> list[Path]:
+    def write_reports(self, import_code: bool = False) -> list[Path]:
         """Write an HTML report for each test set whose summaries are at hand.
+
+        Args:
+            import_code: Whether to import a system's ``--user-dir``, to show its attention too.
 
         Returns:
             The pages.
         """
-        return [page for x in self._plan.tests.values() if (page := write_report(self._layout, x))]
+        pages = (write_report(self._layout, x, import_code) for x in self._plan.tests.values())
+        return [page for page in pages if page]

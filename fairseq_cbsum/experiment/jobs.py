@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,6 +63,7 @@ class Layout:
     def __init__(self, plan: Plan, work: Path, results: Path) -> None:
         self.plan, self.work, self.results = plan, work, results
         self._fingerprint = functools.cache(lambda *paths: fingerprint(map(Path, paths)))
+        self._training_keys: dict[tuple[str, int | None], str] = {}
 
     def jobs(self) -> list[Job]:
         """All jobs, each after the one that it needs."""
@@ -72,6 +74,11 @@ class Layout:
             key = None if run.seed is None else self._training_key(run)
             job = jobs.setdefault(key, Job(len(jobs) + 1))
             job.runs.append(run)
+            if (first := job.runs[0].system).imports != run.system.imports:
+                raise CbsumError(
+                    f"{self.plan.path}: {first.name} and {run.system.name} differ only in "
+                    "--user-dir, so they would share a model; give them other --arch names"
+                )
             if source := self.encoder_source(run):
                 job.after = jobs[self._training_key(source)].number
         return list(jobs.values())
@@ -120,7 +127,7 @@ class Layout:
         if run.system.files:
             return Path(run.system.files[test.name])
         name = f"{test.name}-{self._summaries_key(run, test)[:10]}.txt"
-        return self.work / "summaries" / run.folder / name
+        return _without_spaces(self.work / "summaries", run.folder / name)
 
     def texts(self, test: TestSet) -> Path:
         """The file with the articles and references of ``test``, as they are in its data folder."""
@@ -129,7 +136,8 @@ class Layout:
     def record(self, run: Run, test: TestSet | None) -> Path:
         """The file with the result of ``run`` on ``test``, or of its training."""
         name = f"on-{test.name}" if test else "training"
-        return self.results / run.folder / f"{name}-{self.record_key(run, test)[:10]}.json"
+        name += f"-{self.record_key(run, test)[:10]}.json"
+        return _without_spaces(self.results, run.folder / name)
 
     def record_key(self, run: Run, test: TestSet | None) -> str:
         """A hash of all that decides the result of ``run`` on ``test``, or of its training."""
@@ -138,17 +146,17 @@ class Layout:
         saliency = self._by_content(test.saliency)
         references = test.references and self._fingerprint(test.references)
         summaries = self._summaries_key(run, test)
-        return _key(summaries, references, test.score, test.analyses, saliency)
+        # Records without flags for the memory test keep the keys that they always had.
+        memory = [test.memory] if test.memory else []
+        return _key(summaries, references, test.score, test.analyses, saliency, *memory)
 
     def _training_key(self, run: Run) -> str:
-        flags = {k: v for k, v in run.system.train.items() if not k.startswith(_FREE)}
-        source = self.encoder_source(run)
-        return _key(
-            self._training_data,
-            self._by_content(flags),
-            run.seed,
-            source and self._model_key(source),
-        )
+        if (name := (run.system.name, run.seed)) not in self._training_keys:
+            flags = {k: v for k, v in run.system.train.items() if not k.startswith(_FREE)}
+            source = self.encoder_source(run)
+            settings = self._by_content(flags), run.seed, source and self._model_key(source)
+            self._training_keys[name] = _key(self._training_data, *settings)
+        return self._training_keys[name]
 
     def _by_content(self, flags: Flags) -> Flags:
         return flags | {x: [self._fingerprint(*flags[x])] for x in FILE_FLAGS if x in flags}
@@ -171,6 +179,13 @@ class Layout:
     @functools.cached_property
     def _training_data(self) -> str:
         return training_fingerprint([self.plan.data])
+
+
+def _without_spaces(folder: Path, name: Path) -> Path:
+    """Version 0.1 kept the spaces of a system's name, so a file that is there keeps them too."""
+    if (folder / name).exists():
+        return folder / name
+    return folder / re.sub(r" *\+ *", "+", str(name)).replace(" ", "-")
 
 
 def _key(*settings: Any) -> str:

@@ -1,6 +1,6 @@
 """A plan: the data, systems, seeds and test sets of an experiment."""
 
-import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import plan_file
 from fairseq_cbsum.experiment.plan_file import Analysis, convert, named
-from fairseq_cbsum.recipes.flags import Flags, at_place, flag_words, parse_flags
+from fairseq_cbsum.recipes.flags import Flags, at_place, fairseq_flags, flag_words, parse_flags
 from fairseq_cbsum.recipes.options import TrainingOptions
 
 _SET_BY_THE_EXPERIMENT = {
@@ -19,6 +19,8 @@ _SET_BY_THE_EXPERIMENT = {
 }
 # The flags whose files decide a result by their content.
 FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
+# With these flags fairseq writes into a file that may be anyone's.
+_WRITING_FLAGS = ("--log-file", "--aim-repo", "--distributed-init-method", "--plasma-path")
 _READING_FLAGS = ("--hypothesis-field", "--reference-field", "--reference-lists")
 
 
@@ -34,10 +36,12 @@ class TestSet:
     score: Flags
     analyses: tuple[Analysis, ...]
     saliency: Flags
+    memory: Flags
+    imports: tuple[str, ...]  # the code that decoding would import
 
     def analysis_words(self, kind: Analysis) -> list[str]:
         """The flags of ``cbsum analyze kind``: its own, and those for reading among ``score``."""
-        own = self.saliency if kind == "saliency" else {}
+        own = {"saliency": self.saliency, "memory": self.memory}.get(kind, {})
         words = [x for name, values in own.items() for v in values or [""] for x in (name, v) if x]
         return words + flag_words({k: x for k, x in self.score.items() if k in _READING_FLAGS})
 
@@ -54,6 +58,7 @@ class System:
     seeds: tuple[int, ...] = ()
     lead: int | None = None
     files: Mapping[str, str] | None = None  # by test set
+    imports: tuple[str, ...] = ()  # the code that training would import
 
     def has_record(self, test: TestSet | None) -> bool:
         """Whether the system gets a result on ``test``, or for None one of its training."""
@@ -128,6 +133,12 @@ class _Reader:
         self.systems: dict[str, System] = {}
         for name, table, place in named(top.systems, "systems"):
             self.systems[name] = self._system(name, table, place)
+        runs = sum(len(system.seeds) or 1 for system in self.systems.values())
+        if runs * (len(self.tests) + 1) > plan_file.MAX_RECORDS:
+            raise CbsumError(
+                f"{runs:,} runs on {len(self.tests)} test sets are over the limit of "
+                f"{plan_file.MAX_RECORDS:,} records; divide the plan"
+            )
 
     def _flags(self, table: object, kind: str, place: str) -> Flags:
         flags = self._fill.flags(getattr(table, kind), place + kind)
@@ -139,15 +150,25 @@ class _Reader:
         if ("saliency" in table.analyses) != bool(table.saliency.strip()):
             rule = 'needs both "saliency" among the analyses, and flags such as "--squad FILE"'
             raise CbsumError(f"{place}saliency {rule}")
+        if table.memory and "memory" not in table.analyses:
+            raise CbsumError(f'{place}memory needs "memory" among the analyses')
+        split = self._fill.text(table.split, f"{place}split") or "test"
+        if split.startswith("-") or "/" in split:
+            raise CbsumError(f"{place}split must be the name of a split, but is {split}")
+        decode = self._shared["decode"] | self._flags(table, "decode", place)
+        with at_place(f"{place}decode"):
+            _refuse_outside_files(passed := fairseq_flags(flag_words(decode)))
         return TestSet(
             name=name,
             data=self._fill.path(table.data, f"{place}data") or self.data,
-            split=self._fill.text(table.split, f"{place}split") or "test",
+            split=split,
             references=self._fill.path(table.references, f"{place}references") or None,
-            decode=self._shared["decode"] | self._flags(table, "decode", place),
+            decode=decode,
             score=self._shared["score"] | self._flags(table, "score", place),
             analyses=tuple(kind for kind in plan_file.ANALYSES if kind in table.analyses),
             saliency=self._flags(table, "saliency", place),
+            memory=self._flags(table, "memory", place),
+            imports=_imports(passed),
         )
 
     def _system(self, name: str, values: dict[str, Any], place: str) -> System:
@@ -173,6 +194,7 @@ class _Reader:
             )
         with at_place(place.rstrip(".")):
             options = TrainingOptions.parse([self.data, *flag_words(flags), "--save-dir", ""])
+            _refuse_outside_files(options.flags, options.rl_flags)
         stages = ["xe", *["coverage"] * options.coverage, *["rl"] * options.rl]
         stage = self._fill.text(table.stage, f"{place}stage") or stages[-1]
         if stage not in stages:
@@ -184,7 +206,9 @@ class _Reader:
             raise CbsumError(
                 f"{place}fixed_encoder {source} is not trained with seed {min(lacking)}"
             )
-        return System(name, self._baseline(table.baseline, place), flags, stage, source, seeds)
+        baseline = self._baseline(table.baseline, place)
+        imports = _imports(options.flags, options.rl_flags)
+        return System(name, baseline, flags, stage, source, seeds, imports=imports)
 
     def _baseline(self, value: str, place: str) -> str | None:
         return self._earlier(value, f"{place}baseline") or next(iter(self.systems), None)
@@ -196,11 +220,27 @@ class _Reader:
 
 
 def _check_flags(flags: Flags, kind: str, key: str) -> None:
+    # A variable may hold a flag.
+    flags = parse_flags(flag_words(flags), repeatable=FILE_FLAGS)
     for flag in flags.keys() & _SET_BY_THE_EXPERIMENT.get(kind, ()):
         raise CbsumError(f"{key} cannot have {flag}, which the experiment decides")
     for path in (path for flag in FILE_FLAGS for path in flags.get(flag, ())):
-        if not os.path.exists(path):
-            raise CbsumError(f"{key} names {path}, which does not exist")
+        plan_file.check_path(path, f"{key} names")
+
+
+def _refuse_outside_files(*groups: Flags) -> None:
+    for flag in (flag for flags in groups for flag in flags if flag in _WRITING_FLAGS):
+        raise CbsumError(f"a plan cannot have {flag}, since its jobs write only files of their own")
+
+
+def _imports(*groups: Flags) -> tuple[str, ...]:
+    """The user's folders and modules that fairseq would import for these flags."""
+    found = []
+    for flags in groups:
+        found += flags.get("--user-dir", [])
+        formula = "".join(flags.get("--rl-reward", [])).replace(" ", "")
+        found += [term.rpartition(":")[0] for term in re.split("[+*]", formula) if ":" in term]
+    return tuple(dict.fromkeys(found))
 
 
 def _seeds(seeds: Sequence[int], key: str) -> tuple[int, ...]:

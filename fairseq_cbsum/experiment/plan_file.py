@@ -20,23 +20,27 @@ else:
     import tomli as tomllib
 
 FORMAT_VERSION = 1
-MAX_CHARACTERS, MAX_SEED = 1_000_000, 2**31 - 1
+MAX_CHARACTERS, MAX_TEXT, MAX_SEED = 1_000_000, 10_000, 2**31 - 1
+MAX_SEEDS, MAX_TESTS, MAX_SYSTEMS, MAX_RECORDS = 100, 100, 1_000, 20_000
+# The time and memory that TOML's parser takes grow with the square of a dotted key's parts.
+_MAX_DOTS = 100
 
 Analysis = Literal["memory", "saliency", "repetition", "abstraction"]
 ANALYSES: tuple[Analysis, ...] = get_args(Analysis)
-Text = Annotated[str, Meta(pattern="^[^\0]*$")]
-Seeds = tuple[Annotated[int, Meta(ge=0, le=MAX_SEED)], ...]
+Text = Annotated[str, Meta(pattern="^[^\0]*$", max_length=MAX_TEXT)]
+Seeds = Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_SEED)], ...], Meta(max_length=MAX_SEEDS)]
 Tables = dict[str, dict[str, Any]]
 Schema = TypeVar("Schema", bound=Struct)
 
 # What each key has to be, in words for an error. All others are text.
 _RULES = {
     "format_version": f"{FORMAT_VERSION}, or else it needs a newer fairseq-cbsum",
-    "seeds": "a list of whole numbers from 0",
+    "seeds": f"a list of up to {MAX_SEEDS} whole numbers from 0",
     "analyses": f"a list with any of {', '.join(ANALYSES)}",
     "lead": "a whole number from 1",
-    **dict.fromkeys(("variables", "files"), "a table of texts"),
-    **dict.fromkeys(("tests", "systems"), "a table of tables"),
+    **dict.fromkeys(("variables", "files"), f"a table of texts of up to {MAX_TEXT:,} characters"),
+    "tests": f"a table of up to {MAX_TESTS} tables",
+    "systems": f"a table of up to {MAX_SYSTEMS:,} tables",
 }
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
 # A name is also that of a folder, and stands before "=" in commands.
@@ -54,8 +58,8 @@ class PlanTable(Struct):
     decode: Text = ""
     score: Text = ""
     variables: dict[str, Text] = {}
-    tests: Tables = {}
-    systems: Tables = {}
+    tests: Annotated[Tables, Meta(max_length=MAX_TESTS)] = {}
+    systems: Annotated[Tables, Meta(max_length=MAX_SYSTEMS)] = {}
 
 
 class TestTable(Struct):
@@ -68,6 +72,7 @@ class TestTable(Struct):
     score: Text = ""
     analyses: tuple[Analysis, ...] = ()
     saliency: Text = ""
+    memory: Text = ""
 
 
 class TrainedTable(Struct):
@@ -97,6 +102,11 @@ class FilesTable(Struct):
 def read_toml(path: str) -> dict[str, Any]:
     """The tables in the file at ``path``."""
     text = "\n".join(as_one_record(read_lines(path), path, MAX_CHARACTERS))
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > _MAX_DOTS:
+            raise CbsumError(
+                f"{path}, line {number}: has over {_MAX_DOTS} dots, which is the limit"
+            )
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -109,7 +119,7 @@ def convert(values: dict[str, Any], schema: type[Schema], place: str = "") -> Sc
         table = msgspec.convert(values, schema)
     except msgspec.ValidationError as error:
         key = re.findall(r"at `\$\.(\w+)", str(error))[-1]
-        rule = _RULES.get(key, "text")
+        rule = _RULES.get(key, f"text of up to {MAX_TEXT:,} characters, none of them NUL")
         raise CbsumError(f"{place}{key} must be {rule}, but is {str(values[key])[:40]}") from None
     known = schema.__struct_fields__
     for key in sorted(values.keys() - known):
@@ -126,6 +136,15 @@ def named(tables: Tables, kind: str) -> Iterator[tuple[str, dict[str, Any], str]
             rule = "a name has up to 64 letters, digits, spaces, +, - and ."
             raise CbsumError(f"{kind}.{name[:70]!r} cannot be used: {rule}")
         yield name, values, f"{kind}.{name}."
+
+
+def check_path(path: str, place: str) -> None:
+    """Refuse a ``path`` that is not that of a file or a folder. The error starts with ``place``."""
+    if path.startswith("-"):
+        raise CbsumError(f"{place} {path}, which looks like a flag; write ./{path}")
+    if not (os.path.isfile(path) or os.path.isdir(path)):
+        problem = "is no file or folder" if os.path.exists(path) else "does not exist"
+        raise CbsumError(f"{place} {path}, which {problem}")
 
 
 class Variables:
@@ -154,17 +173,22 @@ class Variables:
                 raise CbsumError(f"{key} uses ${name}, which is not among the [variables]")
             return self._values[name] if name else "$"
 
-        return _VARIABLE.sub(fill, value)
+        if len(text := _VARIABLE.sub(fill, value)) > MAX_TEXT:
+            raise CbsumError(f"{key} has over {MAX_TEXT:,} characters once it is filled in")
+        if "${" in text and key != "title":
+            raise CbsumError(f"{key} has ${{...}}, for which fairseq would put in another value")
+        return text
 
     def path(self, value: str, key: str) -> str:
         """``value`` as the path of something that exists, unless it is empty."""
         path = os.path.expanduser(self.text(value, key))
-        if path and not os.path.exists(path):
-            raise CbsumError(f"{key} is {path}, which does not exist")
+        if path:
+            check_path(path, f"{key} is")
         return path
 
     def flags(self, value: str, key: str) -> Flags:
         """``value`` as flags. It is split into words before variables are filled in."""
+        self.text(value, key)
         with at_place(f"{key} is not a list of flags"):
             flags = parse_flags(value, repeatable=["--questions"])
         return {name: [self.text(x, key) for x in values] for name, values in flags.items()}

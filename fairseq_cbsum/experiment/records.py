@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from fairseq_cbsum import __version__
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.versioned import read_versioned
 
@@ -52,6 +53,12 @@ def write_record(path: Path, key: str, commands: Sequence[str], rest: Mapping[st
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
         print(dump({**head, **rest}), file=file)
+
+
+def check_replaceable(path: Path, mark: str) -> None:
+    """Refuse a file at ``path`` that lacks ``mark``, a text that is in each that we write there."""
+    if path.exists() and not (path.is_file() and mark.encode() in path.read_bytes()):
+        raise CbsumError(f"{path} was not made by `cbsum experiment`; move it away first")
 
 
 def dump(value: Any) -> str:

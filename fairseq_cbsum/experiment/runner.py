@@ -99,11 +99,13 @@ class Runner:
         if count := run.system.lead:
             texts = texts_file(self._layout, test)
             self._log(["cbsum", "baseline", "lead", texts, "-n", str(count), "--output", str(path)])
-            write_lead(texts, count, path)
+            if not path.exists():
+                write_lead(texts, count, path)
             return
-        command = ["fairseq-generate", test.data, "--user-dir", USER_DIR, "--task", "cbsum"]
-        command += ["--path", str(self._layout.checkpoint(run)), "--gen-subset", test.split]
-        command += flag_words({"--batch-size": ["32"], "--num-workers": ["0"]} | test.decode)
+        flags = Training(self._layout.training_options(run)).decoding_flags(run.system.stage)
+        flags |= {"--path": [str(self._layout.checkpoint(run))], "--gen-subset": [test.split]}
+        flags |= {"--batch-size": ["32"], "--num-workers": ["0"]} | test.decode
+        command = ["fairseq-generate", test.data, *flag_words(flags)]
         if path.exists():
             self._commands.append(command)
             return

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairseq_cbsum.experiment.records import FORMAT_VERSION, dump, provenance
+from fairseq_cbsum.experiment.records import FORMAT_VERSION, check_replaceable, dump, provenance
 from fairseq_cbsum.experiment.results import RESAMPLES, Figure, Results, SystemResult
 from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
@@ -54,12 +54,17 @@ def write_tables(results: Results, folder: Path) -> str:
         "training": [_as_json(*x) for x in results.training.items()],
         "tests": {k: [_as_json(*x) for x in found.items()] for k, found in results.tests.items()},
     }
+    for suffix in ("md", "tex", "json"):
+        check_replaceable(folder / f"tables.{suffix}", _NOTE[:50])
     folder.mkdir(parents=True, exist_ok=True)
     for suffix, parts in (("md", markdown), ("tex", latex), ("json", [dump(everything)])):
         with atomic_file(folder / f"tables.{suffix}") as file:
             print(*parts, sep="\n\n", file=file)
     return "\n\n".join(
-        [*(f"{x.title}\n{terminal_table(x.rows, x.labels)}" for x in tables), *notes]
+        [
+            *(f"{x.title}\n{terminal_table(x.rows, x.labels)}" for x in tables),
+            *map(printable, notes),
+        ]
     )
 
 

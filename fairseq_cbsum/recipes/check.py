@@ -1,27 +1,55 @@
-"""fairseq's flags are checked before the first command starts, since it may take days."""
+"""fairseq's flags are checked before the first command starts, since it may take days.
+
+The checks import the ``--user-dir`` and the reward functions that the flags name.
+"""
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 
-from fairseq import options
+from fairseq import options, utils
+from fairseq.criterions import CRITERION_REGISTRY
+from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.criterion import loss_settings
+from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, loss_settings
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
-from fairseq_cbsum.plugin.rl_criterion import reinforcement_settings
-from fairseq_cbsum.recipes.flags import FlagParser, Flags, flag_words
+from fairseq_cbsum.plugin.model import CbsumModel
+from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement, reinforcement_settings
+from fairseq_cbsum.plugin.task import CbsumTask
+from fairseq_cbsum.recipes.flags import FlagParser, Flags, first_value, flag_words
+from fairseq_cbsum.recipes.options import MAX_PROCESSES
 from fairseq_cbsum.recipes.stages import Stage
 
 
-def check_stages(data: str, stages: Sequence[Stage]) -> None:
-    """Refuse a flag of one of the ``stages`` with which training on ``data`` would fail."""
+def check_stages(data: str, stages: Sequence[Stage], rl_flags: Flags) -> list[Stage]:
+    """Refuse a flag of one of the ``stages`` with which training on ``data`` would fail.
+
+    Returns:
+        The stages. That of RL is without the flags that only the earlier stages' criterion or
+        optimizer has, unless they are among the ``rl_flags``.
+    """
+    checked = []
     for stage in stages:
+        is_rl = stage.name == "rl"
         flags, unknown = _parse(options.get_training_parser(), data, stage.flags)
+        earlier = (stages[0].flags.keys() - rl_flags.keys()) & set(unknown) if is_rl else set()
+        if earlier:
+            stage = stage._replace(flags={k: x for k, x in stage.flags.items() if k not in earlier})
+            flags, unknown = _parse(options.get_training_parser(), data, stage.flags)
         if unknown:
             raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
+        if issubclass(CRITERION_REGISTRY[flags.criterion], CbsumReinforcement) != is_rl:
+            raise CbsumError(
+                f"--criterion {flags.criterion} does not suit the {stage.name} stage: that of RL "
+                'is a subclass of CbsumReinforcement, and is given as --rl-args="--criterion NAME"'
+            )
         loss_settings(flags)
-        if stage.name == "rl":
+        if is_rl:
             reinforcement_settings(flags)
+        checked.append(stage)
+    return checked
 
 
 def check_decoding(data: str, given: Flags) -> None:
@@ -32,12 +60,39 @@ def check_decoding(data: str, given: Flags) -> None:
     search_settings(generation_flags(flags))
 
 
+def task_flags(stage: Stage) -> Flags:
+    """The flags of a checked ``stage`` that set up the user's task, which decoding needs too."""
+    ours = TASK_DATACLASS_REGISTRY["cbsum"]
+    theirs = TASK_DATACLASS_REGISTRY.get(stage.flags["--task"][0], ours)
+    own = {x.name for x in dataclasses.fields(theirs)} - {x.name for x in dataclasses.fields(ours)}
+    names = {"--user-dir", "--task", *(f"--{name.replace('_', '-')}" for name in own)}
+    return {name: values for name, values in stage.flags.items() if name in names}
+
+
 def _parse(
     parser: argparse.ArgumentParser, data: str, given: Flags
 ) -> tuple[argparse.Namespace, list[str]]:
+    if folder := first_value(given, "--user-dir"):
+        import_user_dir(folder)
+    words = [data, *flag_words(given)]
     parser.error = FlagParser().error  # type: ignore[method-assign]
+    # Before their own flags are parsed, since fairseq's other models evaluate some of theirs.
+    chosen, _ = parser.parse_known_args(words)
+    bases: dict[str, tuple[dict[str, type], type]] = {"task": (TASK_REGISTRY, CbsumTask)}
+    if "arch" in chosen:
+        bases["arch"] = ARCH_MODEL_REGISTRY, CbsumModel
+        bases["criterion"] = CRITERION_REGISTRY, CbsumCrossEntropy
+    for kind, (registry, base) in bases.items():
+        if not issubclass(registry[name := getattr(chosen, kind)], base):
+            raise CbsumError(f"--{kind} {name} is not {base.__name__} or a subclass of it")
+    if chosen.num_workers > MAX_PROCESSES:
+        raise CbsumError(f"--num-workers must be at most {MAX_PROCESSES}, not {chosen.num_workers}")
+    flags, unknown = options.parse_args_and_arch(parser, words, parse_known=True)
+    return flags, unknown
+
+
+def import_user_dir(folder: str) -> None:
     try:
-        flags, unknown = options.parse_args_and_arch(parser, [data, *flag_words(given)], True)
+        utils.import_user_module(argparse.Namespace(user_dir=folder))
     except FileNotFoundError as error:
         raise CbsumError(f"--user-dir {error}: no such folder") from None
-    return flags, unknown

@@ -1,6 +1,7 @@
 """A command's flags as a dictionary, so that later ones replace earlier ones."""
 
 import argparse
+import ast
 import re
 import shlex
 from collections.abc import Container, Iterator, Sequence
@@ -12,6 +13,8 @@ from fairseq_cbsum.errors import CbsumError
 Flags = dict[str, list[str]]
 
 _FLAG = re.compile(r"--?[a-zA-Z]")
+# fairseq hands the values of these flags to Python's `eval`.
+_EVALUATED = re.compile(r"--(\w+-betas|adafactor-eps|pipeline-(\w+-)?(balance|devices))")
 
 
 def parse_flags(words: str | Sequence[str], repeatable: Container[str] = ()) -> Flags:
@@ -40,6 +43,34 @@ def parse_flags(words: str | Sequence[str], repeatable: Container[str] = ()) -> 
         else:
             values.append(word)
     return flags
+
+
+def fairseq_flags(words: str | Sequence[str]) -> Flags:
+    """``parse_flags`` for ``words`` that go to one of fairseq's commands.
+
+    Raises:
+        CbsumError: For a value that fairseq would take for a flag, or would run as code.
+    """
+    flags = parse_flags(words)
+    for name, value in ((k, x) for k, values in flags.items() for x in values):
+        if _FLAG.match(value):
+            raise CbsumError(f"{name} cannot have the value {value}, which looks like a flag")
+        if _EVALUATED.fullmatch(name) and not _is_numbers(value):
+            raise CbsumError(
+                f"{name} must be literal numbers, such as (0.9,0.98), but is {value}, "
+                "which fairseq would run as Python"
+            )
+    return flags
+
+
+def _is_numbers(text: str) -> bool:
+    if not re.fullmatch(r"[-+\d.eE,()\[\] ]{1,200}", text):
+        return False
+    try:
+        ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return False
+    return True
 
 
 def flag_words(flags: Flags) -> list[str]:

@@ -6,7 +6,7 @@ import sysconfig
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT, Popen
+from subprocess import PIPE, STDOUT, Popen
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.log import EPOCHS, TRAINING, parse_log
@@ -19,17 +19,15 @@ Announce = Callable[[list[str]], object]
 _PROGRAMS = ("fairseq-train", "fairseq-generate", "torchrun")
 _ERROR = re.compile(r"fairseq-\w+: error: (.*)")
 _SHOWN = ("loss", "coverage_loss", "greedy_reward", "greedy_length", "rougeL")
+# Runs its arguments beside a shell that waits for its input to close, and then ends their process
+# group. The kernel closes that pipe however we end, also by SIGKILL, which no handler could catch.
+_WATCHDOG = 'exec 3<&0 </dev/null; (read _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&-'
 
 
 def run_fairseq(
-    command: Sequence[str],
-    name: str,
-    log: Path,
-    notify: Notify,
-    last_update: int = 0,
-    locks: Sequence[int] = (),
+    command: Sequence[str], name: str, log: Path, notify: Notify, last_update: int = 0
 ) -> None:
-    """Run a command of fairseq to its end.
+    """Run a command of fairseq to its end. If this process ends first, the command ends too.
 
     Args:
         command: The program and its arguments.
@@ -37,42 +35,41 @@ def run_fairseq(
         log: The file to which all of the command's output is appended.
         notify: Is given its warnings and its progress.
         last_update: The update with which a training ends.
-        locks: File descriptors that the command holds too, in case it outlives this process.
 
     Raises:
         CbsumError: If the command fails.
     """
+    if log.is_symlink():
+        raise CbsumError(f"{log} is a link to another file; move it away first")
+    tail: deque[str] = deque(maxlen=12)
+    cause, progress = None, Progress(last_update)
+    with open(log, "a", encoding="utf-8", buffering=1) as file, _start(command) as process:
+        for line in process.stdout or ():
+            file.write(line)
+            tail.append(line[:300].rstrip())
+            if not cause and (error := _ERROR.search(line)):
+                cause = error[1].strip()
+            if shown := progress.describe(line.rstrip()):
+                notify(f"[{name}] {shown}")
+        status = process.wait()
+    if status:
+        cause = cause or "\n".join([f"exit status {status}, after:", *tail])
+        raise CbsumError(f"the {name} stage failed (its log is {log}): {cause}")
+
+
+def _start(command: Sequence[str]) -> "Popen[str]":
     # The programs of this Python's environment, whether or not that is on the PATH.
     scripts = sysconfig.get_path("scripts")
     programs = {word: shutil.which(word, path=scripts) for word in _PROGRAMS}
-    tail: deque[str] = deque(maxlen=12)
-    cause, progress = None, Progress(last_update)
-    with (
-        open(log, "a", encoding="utf-8", buffering=1) as file,
-        Popen(
-            [programs.get(word) or word for word in command],
-            stdin=DEVNULL,
-            stdout=PIPE,
-            stderr=STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            pass_fds=locks,
-        ) as process,
-    ):
-        try:
-            for line in process.stdout or ():
-                file.write(line)
-                tail.append(line[:300].rstrip())
-                if not cause and (error := _ERROR.search(line)):
-                    cause = error[1].strip()
-                if shown := progress.describe(line.rstrip()):
-                    notify(f"[{name}] {shown}")
-        except BaseException:
-            process.terminate()
-            raise
-    if process.returncode:
-        cause = cause or "\n".join([f"exit status {process.returncode}, after:", *tail])
-        raise CbsumError(f"the {name} stage failed (its log is {log}): {cause}")
+    return Popen(
+        ["/bin/sh", "-c", _WATCHDOG, "sh", *(programs.get(word) or word for word in command)],
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    )
 
 
 class Progress:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.recipes.flags import FlagParser, Flags, at_place, parse_flags
+from fairseq_cbsum.recipes.flags import FlagParser, Flags, at_place, fairseq_flags
 from fairseq_cbsum.recipes.recipe import RECIPES, Updates
+
+MAX_BATCH, MAX_PROCESSES = 16_384, 128
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,14 @@ class TrainingOptions:
     rl_flags: Flags
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "processes", "update_freq"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise CbsumError(f"--{name.replace('_', '-')} must be at least 1, but is {value}")
+        sizes = {
+            "--batch-size": (self.batch_size, MAX_BATCH),
+            "--update-freq": (self.update_freq, MAX_BATCH),
+            "--processes": (self.processes, MAX_PROCESSES),
+        }
+        for name, (value, most) in sizes.items():
+            if value is not None and not 1 <= value <= most:
+                raise CbsumError(f"{name} must be from 1 to {most:,}, but is {value}")
         runs = (True, self.coverage, self.rl)
         if self.updates and any(n < least for n, least in zip(self.updates, runs, strict=True)):
             raise CbsumError("--updates must be at least 1 for each stage that runs")
@@ -47,11 +54,11 @@ class TrainingOptions:
     @classmethod
     def from_arguments(cls, args: argparse.Namespace, others: Sequence[str]) -> "TrainingOptions":
         """From the ``args`` of ``add_training_options``, and the ``others`` that it leaves."""
-        flags = parse_flags(others)
+        flags = fairseq_flags(others)
         if args.no_closed_book and flags.setdefault("--gamma", ["0"]) != ["0"]:
             raise CbsumError("give --no-closed-book or --gamma, not both")
         with at_place("--rl-args"):
-            rl_flags = parse_flags(args.rl_args)
+            rl_flags = fairseq_flags(args.rl_args)
         return cls(
             args.data,
             args.recipe,

@@ -1,6 +1,7 @@
 """The stages, one after the other, each resuming from where it was stopped."""
 
 import fcntl
+import filecmp
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from fairseq_cbsum.data.fingerprint import training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes import stage_folder
-from fairseq_cbsum.recipes.check import check_stages
+from fairseq_cbsum.recipes.check import check_stages, task_flags
 from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce, Notify, run_fairseq
 from fairseq_cbsum.recipes.options import TrainingOptions
@@ -24,22 +25,24 @@ from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
 
 FINAL = "checkpoint_final.pt"
 USER_DIR = str(Path(__file__).parents[1])
+_SOURCE, _TARGET = ("--source-lang", "-s"), ("--target-lang", "-t")
 
 
 class Training:
-    """A recipe, fitted to the data and to this machine. Making one writes nothing.
+    """A recipe, fitted to the data and to this machine. Making one writes nothing,
+    but imports the code that the flags name.
 
     Args:
         options: The recipe, the data, the destination and the user's flags.
 
     Raises:
-        CbsumError: If the data lacks a split, or the options contradict each other.
+        CbsumError: If the data lacks a split, or a stage would fail for one of the flags.
     """
 
     def __init__(self, options: TrainingOptions) -> None:
         self._options = options
         self.data, self.save_dir, given = options.data, Path(options.save_dir), options.flags
-        sides = (first_value(given, f"--{x}-lang", f"-{x[0]}") for x in ("source", "target"))
+        sides = first_value(given, *_SOURCE), first_value(given, *_TARGET)
         self._folder = DataFolder(utils.split_paths(self.data)[0], *sides)
         for split in ("train", "valid"):
             subsets = first_value(given, f"--{split}-subset") or split
@@ -48,11 +51,7 @@ class Training:
         self._processes = Processes.choose(
             self._recipe.batch, options.processes, options.update_freq, "--cpu" in given
         )
-        self.stages = plan_stages(self._recipe, options)
-
-    def check(self) -> None:
-        """Refuse a flag with which one of the stages would fail."""
-        check_stages(self.data, self.stages)
+        self.stages = check_stages(self.data, plan_stages(self._recipe, options), options.rl_flags)
 
     def notes(self) -> list[str]:
         """The settings that the recipe chose, in words."""
@@ -73,15 +72,23 @@ class Training:
             last_update = last_update * stage.keeps_optimizer + stage.updates
             yield self._command(stage, last_update, resumes=False)
 
+    def decoding_flags(self, stage: str) -> Flags:
+        """The flags with which ``fairseq-generate`` finds the code of the model of ``stage``."""
+        (found,) = (x for x in self.stages if x.name == stage)
+        return {"--user-dir": [USER_DIR]} | task_flags(found)
+
     def summarize_command(self) -> list[str]:
         """The command that summarizes a file with the trained model."""
-        return ["cbsum", "summarize", "--model", str(self.save_dir / FINAL), "FILE"]
+        code = flag_words({k: x for k, x in self.stages[-1].flags.items() if k == "--user-dir"})
+        return ["cbsum", "summarize", "--model", str(self.save_dir / FINAL), *code, "FILE"]
 
     def test_command(self) -> list[str] | None:
         """The command that decodes and scores the test split, if there is one."""
         if not self._folder.has_split("test"):
             return None
-        words = ["fairseq-generate", self.data, "--user-dir", USER_DIR, "--task", "cbsum"]
+        sides = {k: x for k, x in self._options.flags.items() if k in _SOURCE + _TARGET}
+        flags = self.decoding_flags(self.stages[-1].name) | sides
+        words = ["fairseq-generate", self.data, *flag_words(flags)]
         words += ["--path", str(self.save_dir / FINAL), *self._recipe.decoding.split()]
         return [*words, "--scoring", "rouge"]
 
@@ -95,17 +102,28 @@ class Training:
         Raises:
             CbsumError: If a stage fails, or the destination holds other work or is in use.
         """
-        try:
-            with _locked(self.save_dir) as lock:
-                for stage in self.stages:
-                    self._run(stage, notify, announce, lock)
-                link = self.save_dir / FINAL
-                link.unlink(missing_ok=True)
-                link.symlink_to(STAGE_CHECKPOINTS[self.stages[-1].name])
-        except OSError as error:
-            raise CbsumError(f"{error.filename or self.save_dir}: {error.strerror}") from None
+        self._check_final()
+        with _locked(self.save_dir):
+            for stage in self.stages:
+                stage_folder.is_finished(self.save_dir / stage.name, self._settings(stage))
+            for stage in self.stages:
+                self._run(stage, notify, announce)
+            self._check_final()
+            (self.save_dir / FINAL).unlink(missing_ok=True)
+            (self.save_dir / FINAL).symlink_to(STAGE_CHECKPOINTS[self.stages[-1].name])
 
-    def _run(self, stage: Stage, notify: Notify, announce: Announce, lock: int) -> None:
+    def _check_final(self) -> None:
+        """Refuse to replace anything but a link to a stage's result, or a copy of one."""
+        final, results = self.save_dir / FINAL, STAGE_CHECKPOINTS.values()
+        if not os.path.lexists(final) or (final.is_symlink() and os.readlink(final) in results):
+            return
+        paths = (self.save_dir / result for result in results if final.is_file())
+        if not any(path.is_file() and filecmp.cmp(final, path, shallow=False) for path in paths):
+            raise CbsumError(
+                f"{final} was not made by `cbsum train`; move it away, or choose another --save-dir"
+            )
+
+    def _run(self, stage: Stage, notify: Notify, announce: Announce) -> None:
         folder, settings = self.save_dir / stage.name, self._settings(stage)
         if stage_folder.is_finished(folder, settings):
             notify(f"[{stage.name}] is finished")
@@ -120,7 +138,7 @@ class Training:
             if not newest or newest.updates < last_update:
                 announce(command := self._command(stage, last_update, resumes=bool(newest)))
                 log = folder / stage_folder.LOG
-                run_fairseq(command, stage.name, log, notify, last_update, [lock])
+                run_fairseq(command, stage.name, log, notify, last_update)
             stage_folder.write_record(folder, settings, finished=True)
         if not (result := self.save_dir / STAGE_CHECKPOINTS[stage.name]).is_file():
             raise CbsumError(f"the {stage.name} stage left no {result}")
@@ -153,13 +171,13 @@ class Training:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[int]:
+def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / ".lock", "w") as file:
+    with open(folder / ".lock", "a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise CbsumError(f"{folder} is in use by a training that is still running") from None
         except OSError:
             pass  # Some network file systems have no locks.
-        yield file.fileno()
+        yield

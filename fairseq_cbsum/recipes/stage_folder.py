@@ -71,12 +71,18 @@ def is_finished(folder: Path, settings: Flags) -> bool:
     """Whether the stage in ``folder`` ran to its end with these ``settings``.
 
     Raises:
-        CbsumError: If the folder holds the work of another run.
+        CbsumError: If the folder holds the work of another run, or files that training would
+            replace.
     """
-    if not any(folder.glob("checkpoint*.pt")):
+    record, checkpoints = _read_record(folder), sorted(folder.glob("checkpoint*.pt"))
+    for path in [*checkpoints, *folder.glob(LOG)]:
+        # fairseq would write through a link.
+        if not record or (path.is_symlink() and not record.finished):
+            raise CbsumError(
+                f"{path} was not made by `cbsum train`; move it away, or choose another --save-dir"
+            )
+    if not record or not checkpoints:
         return False
-    if not (record := _read_record(folder)):
-        raise CbsumError(f"{folder} holds checkpoints that `cbsum train` did not make")
     earlier = record.settings
     if earlier.get(DATA, settings[DATA]) != settings[DATA]:
         raise CbsumError(f"{folder} was trained on other data; {_CURE}")

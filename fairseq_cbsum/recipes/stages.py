@@ -21,9 +21,10 @@ _MANAGED = {
     "--distributed-world-size": "use --processes",
     "--coverage": "there is a coverage stage unless --no-coverage is given",
     **dict.fromkeys(
-        ("--criterion", "--restore-file", "--no-save", "--no-last-checkpoints", "--log-format"),
+        ("--restore-file", "--no-save", "--no-last-checkpoints", "--log-format"),
         "the stages depend on it",
     ),
+    "--checkpoint-suffix": "the stages find their checkpoints by name",
 }
 # A rate that suits cross-entropy would wreck reinforcement learning.
 _OPTIMIZER = (
@@ -70,9 +71,9 @@ def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
     rl_given = _starting_with(given, ("--rl-",)) | options.rl_flags
     if rl_given and not options.rl:
         raise CbsumError(f"{next(iter(rl_given))} does nothing with --no-rl")
-    optimizer = _starting_with(given, _OPTIMIZER)
+    before_rl = _starting_with(given, ("--criterion", *_OPTIMIZER))
     first = _starting_with(given, _FIRST_STAGE_ONLY)
-    common = {k: v for k, v in given.items() if k not in optimizer | first and k[:5] != "--rl-"}
+    common = {k: v for k, v in given.items() if k not in before_rl | first and k[:5] != "--rl-"}
     switch: Flags = {"--coverage": []} if options.coverage else {}
 
     def flags(criterion: str, own: str, updates: int) -> Flags:
@@ -86,11 +87,11 @@ def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
     xe, extra, rl = options.updates or recipe.updates
     # Without coverage its updates go to the first stage, so that the two systems compare.
     xe, extra = (xe, extra) if options.coverage else (xe + extra, 0)
-    plain = flags("cbsum_xe", recipe.optimizer, xe) | common | optimizer | first
+    plain = flags("cbsum_xe", recipe.optimizer, xe) | common | before_rl | first
     stages = [Stage("xe", plain, xe, later_updates=extra)]
     start = STAGE_CHECKPOINTS["xe"]
     if options.coverage:
-        covered = flags("cbsum_xe", recipe.optimizer, extra) | switch | common | optimizer
+        covered = flags("cbsum_xe", recipe.optimizer, extra) | switch | common | before_rl
         stages.append(Stage("coverage", covered, extra, start, keeps_optimizer=True))
         start = f"coverage/{BEST if recipe.rl_starts_from_best else LAST}"
     if options.rl:

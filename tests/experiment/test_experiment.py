@@ -9,6 +9,7 @@ import pytest
 
 from commands import TINY, cbsum, load, read_records, write_records
 from corpus_files import save
+from fairseq_cbsum.experiment import Experiment
 from fairseq_cbsum.experiment.jobs import Layout, Run
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.texts import write_texts
@@ -88,6 +89,55 @@ def test_the_figures_are_those_of_the_commands(moved):
     assert sorted(found) == sorted(losses)
     assert pg["cosine"]["sd"] == pytest.approx(statistics.stdev(pg["cosine"]["runs"]), abs=1e-4)
     assert fixed["cosine"]["runs"] == pg["cosine"]["runs"][1:]
+
+
+def test_python_gives_the_figures_of_the_tables(moved):
+    experiment = Experiment("plan.toml")
+    assert [(job.finished, job.after) for job in experiment.jobs()] == [(True, None)] * 3 + [
+        (True, 3)
+    ]
+    results = experiment.results()
+    for expected in tables()["tests"]["test"]:
+        found = results.tests["test"][expected["name"]]
+        assert found.figures["rougeL"].runs == expected["rougeL"]["runs"]
+    gain = results.tests["test"]["lead"].differences["rougeL"].estimate.value
+    assert gain == pytest.approx(tables()["tests"]["test"][2]["rougeL"]["difference"], abs=1e-4)
+    assert results.training["pg"].seeds == [1, 2]
+    assert Experiment("plan.toml", seeds=[2, 5]).results().notes[1].endswith("finished: 4, 5.")
+
+
+def test_each_recorded_command_prints_what_the_record_holds(moved):
+    record = json.loads(next(Path("runs/results/plan/pg/seed-1").glob("on-*")).read_text())
+    printed = [cbsum(x.removeprefix("cbsum ")).succeeded().out for x in record["commands"][2:]]
+    assert [*map(json.loads, printed)] == [*record["outputs"].values()]
+    (summaries,), (record,) = (
+        Path(x, "lead").iterdir() for x in ("runs/summaries", "runs/results/plan")
+    )
+    written = summaries.read_text()
+    summaries.unlink()
+    cbsum(json.loads(record.read_text())["commands"][0].removeprefix("cbsum ")).succeeded()
+    assert summaries.read_text() == written
+
+
+def test_the_memory_test_takes_another_state(moved):
+    before = tables()["tests"]["test"][0]["cosine"]
+    Path("plan.toml").write_text(
+        PLAN.replace("analyses =", 'memory = "--state bridge"\nanalyses =')
+    )
+    assert "--state bridge --json" in cbsum("experiment plan.toml --job 2").succeeded().err
+    after = Experiment("plan.toml").results().tests["test"]["pg"].figures["cosine"]
+    assert after.mean != before["runs"][0]
+
+
+def test_names_have_no_spaces_and_files_under_names_with_spaces_are_found(moved):
+    assert not [path for path in Path("runs").rglob("*") if " " in path.name]
+    before = tables()
+    for folder in ("runs/results/plan", "runs/summaries"):
+        Path(folder, "pg+fixed").rename(Path(folder, "pg + fixed"))
+    assert set(states()) == {"finished"}
+    cbsum("experiment plan.toml").succeeded()
+    assert tables() == before
+    assert "pg + fixed" in Path("runs/reports/plan-test.html").read_text()
 
 
 def test_the_title_stays_text(moved):
@@ -197,6 +247,11 @@ def test_a_damaged_or_later_record_is_named(moved):
         ("seeds = [1, 2]", "seeds = [1]", "fixed_encoder pg is not trained with seed 2"),
         ("seeds = [1, 2]", "format_version = 2", "needs a newer"),
         ('data = "data"', 'data = "absent"', "data is absent, which does not exist"),
+        ("lead.lead = 1", "lead.lead = 0", "systems.lead.lead must be a whole number from 1"),
+        ("lead.lead = 1", 'x = { lead = 1, train = "" }', "systems.x.train has no meaning here"),
+        ("lead.lead = 1", "x = 1", "systems must be a table of"),
+        ('"repetition"]', '"repeats"]', "tests.test.analyses must be a list with any of memory,"),
+        ("[tests.test]", '[tests.test]\nmemory = "--state x"', "tests.test: argument --state"),
         ("$longest", "$length", "decode uses $length"),
         ("--beam 1", "--bean 1", "tests.test: fairseq-generate has no flag --bean"),
         ("--beam 1", "--beam 0", "tests.test: --beam must be at least 1"),

@@ -2,10 +2,13 @@
 
 import itertools
 import json
+import os
 import re
 import shlex
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -138,6 +141,14 @@ def test_the_time_left_is_steady_though_validation_slows_some_intervals():
         "--no-rl --rl-samples 2",
         "--rl-reward rougeL",
         "--rl-sampels 2",
+        "--processes 1000",
+        "--batch-size 1000000",
+        "--num-workers 1000",
+        "--arch lstm",
+        "--task translation",
+        "--criterion cross_entropy",
+        "--criterion cbsum_rl",
+        "--optimizer adam --adam-betas print(1)",
     ],
 )
 def test_an_impossible_flag_is_named_and_nothing_is_written(data, tmp_path, flags):
@@ -176,6 +187,64 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(data, unbro
     (ids,) = other.glob("train.*.summary.bin")
     ids.write_bytes(ids.read_bytes()[4:] + ids.read_bytes()[:4])
     assert "other data" in cbsum(command.replace(str(data), str(other))).refusal()
+
+
+@pytest.mark.parametrize(
+    "name", ["checkpoint_final.pt", "xe/train.log", "rl/checkpoint_best.pt", "coverage/stage.json"]
+)
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_file_of_the_user_is_refused_before_any_training(data, tmp_path, name, is_link):
+    own, path = tmp_path / "own", tmp_path / "m" / name
+    path.parent.mkdir(parents=True)
+    own.write_text("mine")
+    path.symlink_to(own) if is_link else shutil.copy(own, path)
+    result = cbsum(f"train {data} {SMALL} --save-dir {tmp_path}/m")
+    assert str(path) in result.refusal()
+    assert (result.out, path.read_text()) == ("", "mine")
+
+
+def test_a_copy_of_a_finished_run_without_its_link_is_still_its_own(data, unbroken, tmp_path):
+    shutil.copytree(unbroken[0], tmp_path / "m")
+    cbsum(f"train {data} {SMALL} --save-dir {tmp_path}/m").succeeded()
+    assert (tmp_path / "m/checkpoint_final.pt").resolve() == tmp_path / "m/rl/checkpoint_best.pt"
+
+
+def test_a_second_run_on_one_destination_is_refused(data, tmp_path, monkeypatch):
+    command, second = f"train {data} {SMALL} --save-dir {tmp_path}", []
+
+    def start_another(*_):
+        second.append(cbsum(f"{command} --seed 2"))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fairseq_cbsum.recipes.run.run_fairseq", start_another)
+    cbsum(command)
+    assert "is in use" in second[0].refusal()
+    assert "--seed" not in (tmp_path / "xe/stage.json").read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_command_and_its_workers_end_with_the_process_that_started_them(tmp_path, number):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    worker = ["sh", "-c", f"exec 4>{pipe}; sleep 900 & echo started >&4; exec sleep 900"]
+    parent = (
+        "from pathlib import Path; from fairseq_cbsum.recipes.launch import run_fairseq; "
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        f"run_fairseq({worker}, 'xe', Path('log'), print)"
+    )
+    with (
+        subprocess.Popen([sys.executable, "-c", parent], cwd=tmp_path) as process,
+        open(pipe) as file,
+    ):
+        assert file.readline() == "started\n"
+        process.send_signal(number)
+        # The pipe ends when the last process that holds it has.
+        assert file.read() == ""
+
+
+def test_control_characters_are_spelled_out(data, tmp_path):
+    result = cbsum(f"train {data} --recipe small --dry-run --save-dir 'a\x1b[2Jb'").succeeded()
+    assert r"a\x1b[2Jb" in result.out
+    assert "\x1b" not in result.out + result.err
 
 
 def test_a_run_killed_while_each_stage_saves_ends_with_the_same_weights(data, unbroken, tmp_path):
