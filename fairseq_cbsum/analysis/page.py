@@ -4,14 +4,21 @@ import base64
 import hashlib
 import html
 import json
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.corpus import Corpus
+from fairseq_cbsum.text.terminal import printable
 
 MAX_EXAMPLES = 1000
 MAX_SHOWN_CHARACTERS = 500_000
+MAX_PAGE_CHARACTERS = 100_000_000
+
+# Without "<" the data can neither close its element nor open a comment in it. The others are the
+# control characters that JSON allows.
+_UNSAFE = re.compile("[<\x7f-\x9f]")
 
 
 def articles_to_show(corpus: Corpus, positions: Sequence[int]) -> list[str]:
@@ -19,6 +26,12 @@ def articles_to_show(corpus: Corpus, positions: Sequence[int]) -> list[str]:
     assert corpus.articles is not None
     if len(positions) > MAX_EXAMPLES:
         raise CbsumError(f"{len(positions):,} examples are over a page's limit of {MAX_EXAMPLES:,}")
+    size = sum(len(text) for file in corpus.files for text in file.select(positions).texts())
+    if size > MAX_PAGE_CHARACTERS:
+        raise CbsumError(
+            f"the {len(positions):,} examples have {size:,} characters, which is over a page's "
+            f"limit of {MAX_PAGE_CHARACTERS:,}; lower --examples"
+        )
     articles = corpus.articles.select(positions).untagged()
     for position, article in zip(positions, articles, strict=True):
         if len(article) > MAX_SHOWN_CHARACTERS:
@@ -37,16 +50,15 @@ def render_page(name: str, title: str, data: object, scripts: Sequence[str] = ()
     style = _asset("page.css") + _asset(f"{name}.css")
     script = "".join(_asset(f"{part}.js") for part in ("page", *scripts, name))
     policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
-    # Without "<" the data can neither close its element nor open a comment in it.
     payload = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    payload = payload.replace("<", "\\u003c")
+    payload = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", payload)
     page = f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
-<title>{html.escape(title)}</title>
+<title>{html.escape(printable(title))}</title>
 <style>{style}</style>
 </head>
 <body>

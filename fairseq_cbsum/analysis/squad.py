@@ -11,7 +11,10 @@ from fairseq_cbsum.io.streams import open_stream
 from fairseq_cbsum.metrics.tokens import tokens
 
 MAX_CHARACTERS = 200_000_000
+# The tagger holds all paragraphs' words in memory.
+MAX_CONTEXT_CHARACTERS = 50_000_000
 MAX_PARAGRAPH_CHARACTERS = 100_000
+MAX_PARAGRAPH_ANSWERS = 1000
 
 
 class Paragraph(NamedTuple):
@@ -53,6 +56,12 @@ def read_squad(path: str) -> list[list[Paragraph]]:
         squad = msgspec.json.decode(read_text(path, MAX_CHARACTERS), type=_Squad)
     except (msgspec.DecodeError, RecursionError) as error:
         raise CbsumError(f"{path}: not JSON in SQuAD's format ({error})") from None
+    size = sum(len(x.context) for article in squad.data for x in article.paragraphs)
+    if size > MAX_CONTEXT_CHARACTERS:
+        raise CbsumError(
+            f"{path}: its paragraphs have {size:,} characters, which is over the limit of "
+            f"{MAX_CONTEXT_CHARACTERS:,}"
+        )
     articles = []
     for i, article in enumerate(squad.data):
         paragraphs = [
@@ -70,6 +79,8 @@ def _paragraph(paragraph: _Context, place: str) -> Paragraph:
         raise CbsumError(
             f"{place}: longer than the limit of {MAX_PARAGRAPH_CHARACTERS:,} characters"
         )
+    if sum(len(question.answers) for question in paragraph.qas) > MAX_PARAGRAPH_ANSWERS:
+        raise CbsumError(f"{place}: has more than the limit of {MAX_PARAGRAPH_ANSWERS:,} answers")
     words = tokens(context)
     marked: set[int] = set()
     for i, question in enumerate(paragraph.qas):

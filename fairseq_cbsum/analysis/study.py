@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from fairseq_cbsum.analysis.measures import read_checked
-from fairseq_cbsum.analysis.page import articles_to_show, render_page
+from fairseq_cbsum.analysis.page import MAX_EXAMPLES, articles_to_show, render_page
 from fairseq_cbsum.analysis.squad import read_text
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
@@ -49,7 +49,7 @@ class Key(_Header):
     """``pairs`` are in the page's order."""
 
     systems: tuple[str, str]
-    pairs: list[KeyEntry]
+    pairs: Annotated[list[KeyEntry], msgspec.Meta(max_length=MAX_EXAMPLES)]
 
     def __post_init__(self) -> None:
         if len(set(self.systems)) != 2:

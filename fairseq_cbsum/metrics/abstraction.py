@@ -4,12 +4,16 @@ Grusky, Naaman and Artzi, "Newsroom: A Dataset of 1.3 Million Summaries with Div
 Strategies", NAACL 2018.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.ratios import ratio_statistics
 from fairseq_cbsum.metrics.significance import Statistics
 from fairseq_cbsum.metrics.tokens import ngrams, tokens
+
+# The search for fragments takes quadratic time in texts that repeat a few words over and over.
+MAX_COMPARISONS = 10_000_000
 
 _ORDERS = (1, 2, 3, 4)
 TITLES = {
@@ -21,8 +25,13 @@ TITLES = {
 
 def abstraction_statistics(articles: Sequence[str], summaries: Sequence[str]) -> Statistics:
     """The measures of ``TITLES``: means over the summaries that are long enough to have them."""
-    pairs = zip(articles, summaries, strict=True)
-    return ratio_statistics([_measures(tokens(article), tokens(text)) for article, text in pairs])
+    examples = []
+    for number, (article, summary) in enumerate(zip(articles, summaries, strict=True), 1):
+        try:
+            examples.append(_measures(tokens(article), tokens(summary)))
+        except CbsumError as error:
+            raise CbsumError(f"example {number}: {error}") from None
+    return ratio_statistics(examples)
 
 
 def novel_share(article: Sequence[str], summary: Sequence[str], n: int) -> float:
@@ -38,18 +47,25 @@ def fragment_lengths(article: Sequence[str], summary: Sequence[str]) -> list[int
     As in Newsroom's procedure, the scan of the article goes on after the end of each match, and
     so misses a longer match that starts inside it.
     """
-    places = defaultdict(list)
-    for place, word in enumerate(article):
-        places[word].append(place)
-    lengths, start = [], 0
+    places: dict[tuple[str, ...], list[int]] = {bigram: [] for bigram in pairwise(summary)}
+    for place, bigram in enumerate(pairwise(article)):
+        if bigram in places:
+            places[bigram].append(place)
+    known, lengths, start, comparisons = set(article), [], 0, 0
     while start < len(summary):
-        longest = scanned = 0
-        for place in places[summary[start]]:
+        longest, scanned = int(summary[start] in known), 0
+        for place in places.get(tuple(summary[start : start + 2]), ()):
             if place >= scanned:
-                length, most = 1, min(len(summary) - start, len(article) - place)
+                length, most = 2, min(len(summary) - start, len(article) - place)
                 while length < most and summary[start + length] == article[place + length]:
                     length += 1
                 longest, scanned = max(longest, length), place + length
+                comparisons += length
+        if comparisons > MAX_COMPARISONS:
+            raise CbsumError(
+                "the article and the summary repeat the same words so often that finding their "
+                f"fragments is over the limit of {MAX_COMPARISONS:,} comparisons"
+            )
         if longest:
             lengths.append(longest)
         start += longest or 1

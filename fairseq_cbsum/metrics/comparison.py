@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.significance import (
     Estimate,
     Statistics,
@@ -22,6 +23,9 @@ from fairseq_cbsum.text.tables import latex_table, markdown_table, terminal_tabl
 logger = logging.getLogger(__name__)
 
 TableFormat = Literal["table", "markdown", "latex"]
+
+# Every resampled score is kept, for the percentiles.
+MAX_RESAMPLED_SCORES = 50_000_000
 
 _FEW_PAIRS = 50
 # Each format's table, and how it prints a note and the signature.
@@ -151,6 +155,11 @@ def compare_by(
     signature: str,
 ) -> Comparison:
     """Compare each system's runs by their ``statistics``, which give the measures in ``titles``."""
+    if len(systems) * len(titles) * resamples > MAX_RESAMPLED_SCORES:
+        raise CbsumError(
+            f"{len(systems)} systems, {len(titles)} measures and {resamples:,} resamples are over "
+            f"the limit of {MAX_RESAMPLED_SCORES:,} resampled scores; lower --resamples"
+        )
     groups = [[statistics(run) for run in runs] for runs in systems.values()]
     pairs = len(groups[0][0].rows)
     if pairs < _FEW_PAIRS and len(groups) > 1:

@@ -2,12 +2,16 @@
 
 The usual table has a row for each reference word and a column for each summary word. Down a
 column its values rise by 0 or 1, so a column fits in the bits of one integer and the next
-follows from it by an addition (Hyyrö, 2004). All reference sentences share that integer.
+follows from it by an addition (Hyyrö, 2004). All reference sentences share that integer. With its
+bits mirrored, a subtraction takes one step back through all their tables at once, so the time does
+not depend on the number of sentences.
 """
 
 from collections.abc import Sequence
 
 Sentences = Sequence[Sequence[str]]
+
+_MIRRORED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def union_lcs(reference: Sentences, summary: Sentences) -> list[str]:
@@ -16,61 +20,50 @@ def union_lcs(reference: Sentences, summary: Sentences) -> list[str]:
     Among equally long subsequences it takes the one that ROUGE-1.5.5 takes, since the size of
     the union depends on that choice.
     """
-    words: list[str] = []
-    rows_of_word: dict[str, int] = {}
-    rows_of_sentences = []
-    row = 1
-    for sentence in reference:
-        first_row = row
-        for word in sentence:
-            rows_of_word[word] = rows_of_word.get(word, 0) | row
-            row <<= 1
-        rows_of_sentences.append(row - first_row)
-        # One unused bit stops a carry from reaching the next sentence.
-        row <<= 1
-        words += [*sentence, ""]
+    # An unused row before each sentence stops a carry or a borrow from reaching its neighbour.
+    words = [word for sentence in reference for word in ("", *sentence)]
+    size = len(words) // 8 + 1
 
-    all_rows = sum(rows_of_sentences)
+    def mirrored(rows: int) -> int:
+        return int.from_bytes(rows.to_bytes(size, "little").translate(_MIRRORED_BYTES), "big")
+
+    wanted = {""}.union(*summary)
+    rows_of_word: dict[str, int] = {}
+    for row, word in enumerate(words):
+        if word in wanted:
+            rows_of_word[word] = rows_of_word.get(word, 0) | 1 << row
+    unused, every_row = rows_of_word.pop("", 0), (1 << len(words)) - 1
+    used, last_rows = every_row ^ unused, mirrored((unused | every_row + 1) >> 1)
+
     union = 0
     for sentence in summary:
-        columns = _columns(sentence, rows_of_word, all_rows)
-        for rows in rows_of_sentences:
-            union |= _trace_back(columns, rows)
-    return [word for word, bit in zip(words, bin(union)[:1:-1], strict=False) if bit == "1"]
+        # Walk from each table's last cell: diagonally on a match, else up if that loses nothing.
+        rows = last_rows
+        for matches, level in reversed(_columns(sentence, rows_of_word, used)):
+            stops = mirrored(matches | (every_row ^ level))
+            rows = stops & ~(stops - rows)
+            if matches:
+                matched = rows & mirrored(matches)
+                union |= matched
+                rows += matched
+    bits = f"{union:0{8 * size}b}"
+    return [word for word, bit in zip(words, bits, strict=False) if bit == "1"]
 
 
 def _columns(
-    sentence: Sequence[str], rows_of_word: dict[str, int], all_rows: int
+    sentence: Sequence[str], rows_of_word: dict[str, int], used: int
 ) -> list[tuple[int, int]]:
-    """Last column first: the rows that match, and the rows that match or where the value rises."""
+    """For each column, the rows that match and the rows where the value does not rise."""
     columns = []
-    level = all_rows
+    level = used
     after_match = False
     for matches in map(rows_of_word.get, sentence):
         if matches:
             gains = level & matches
-            level = ((level + gains) | (level - gains)) & all_rows
-            columns.append((matches, matches | (level ^ all_rows)))
-            after_match = True
+            level = ((level + gains) | (level - gains)) & used
+            columns.append((matches, level))
         elif after_match:
             # Words without a match all repeat the same column, so one stands for a run of them.
-            columns.append((0, level ^ all_rows))
-            after_match = False
-    columns.reverse()
+            columns.append((0, level))
+        after_match = bool(matches)
     return columns
-
-
-def _trace_back(columns: list[tuple[int, int]], rows: int) -> int:
-    """Walk from the table's last cell: diagonally on a match, else up if that loses nothing."""
-    path = 0
-    for matches, stops in columns:
-        stops &= rows
-        if not stops:
-            break
-        row = 1 << (stops.bit_length() - 1)
-        if row & matches:
-            path |= row
-            rows &= row - 1
-        else:
-            rows &= row + row - 1
-    return path

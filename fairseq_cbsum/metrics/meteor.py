@@ -4,6 +4,8 @@ The program aligns the texts and counts the matches. The score is not a mean ove
 a formula of the summed counts, which is applied here so that it can be resampled.
 """
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +16,10 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.installed import package_file, run_program
 from fairseq_cbsum.metrics.significance import Array, Statistics
 
+# The program's search for an alignment takes cubic time in how often a word is repeated.
+MAX_CANDIDATE_MATCHES = 200_000
+
+_WORD = re.compile(r"\w+|\S")
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 # Exact, stem, synonym and paraphrase matches.
 _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
@@ -25,14 +31,22 @@ def meteor_statistics(
     summaries: Sequence[str], references: Sequence[Sequence[str]], *, exact: bool
 ) -> Statistics:
     """Each summary's statistics against its best reference. Scores run from 0 to 100."""
-    pairs = [
-        (summary, text)
-        for summary, texts in zip(summaries, references, strict=True)
-        for text in texts
-    ]
+    pairs = []
+    for number, (summary, texts) in enumerate(zip(summaries, references, strict=True), 1):
+        pairs += [(summary, text) for text in texts]
+        if (most := max(_candidate_matches(summary, x) for x in texts)) > MAX_CANDIDATE_MATCHES:
+            raise CbsumError(
+                f"example {number}: the summary and its reference have {most:,} pairs of equal "
+                f"words, which is over METEOR's limit of {MAX_CANDIDATE_MATCHES:,}"
+            )
     rows = _weigh(_count_matches(pairs, exact))
     groups = np.split(rows, np.cumsum([len(texts) for texts in references[:-1]], dtype=int))
     return Statistics(np.array([group[_score(group).argmax()] for group in groups]), _score)
+
+
+def _candidate_matches(summary: str, reference: str) -> int:
+    counts = Counter(_WORD.findall(reference.lower()))
+    return sum(counts.get(word, 0) for word in _WORD.findall(summary.lower()))
 
 
 def _count_matches(pairs: Sequence[tuple[str, str]], exact: bool) -> Array:

@@ -1,7 +1,7 @@
 """Runs the original script, ROUGE-1.5.5.pl, and reads its report."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +12,10 @@ from fairseq_cbsum.metrics.installed import rouge_home, run_program
 from fairseq_cbsum.metrics.rouge import Rouge
 from fairseq_cbsum.metrics.significance import Array, Estimate
 from fairseq_cbsum.metrics.stemmer import wordnet_exceptions
+from fairseq_cbsum.metrics.words import spaced_words
+
+# The script keeps a table of every word of a summary against every word of its reference.
+MAX_WORDS = 4000
 
 _ADVICE = (
     "ROUGE-1.5.5 needs Perl with XML::DOM, XML::Parser and DB_File (on Debian or Ubuntu: "
@@ -23,6 +27,15 @@ _BUILD_DATABASE = (
 )
 _AVERAGE = re.compile(r"ROUGE-([12L]) Average_([PRF]): ([\d.]+) \(\S+ ([\d.]+) - ([\d.]+)\)")
 _EXAMPLE = re.compile(r"ROUGE-([12L]) Eval (\d+)\.\S+ R:([\d.]+) P:([\d.]+) F:([\d.]+)")
+
+
+def check_lengths(path: str, texts: Iterable[str]) -> None:
+    """Refuse the texts of ``path`` if one is too long for the script."""
+    if (most := max(len(spaced_words(text, unicode=False).split()) for text in texts)) > MAX_WORDS:
+        raise CbsumError(
+            f"{path}: a text of {most:,} words is over the limit of {MAX_WORDS:,} for "
+            "ROUGE-1.5.5.pl; --engine builtin takes it"
+        )
 
 
 def run_script(

@@ -1,7 +1,7 @@
 """ROUGE-1, ROUGE-2 and summary-level ROUGE-L, equal to those of the Perl script ROUGE-1.5.5."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Literal, NamedTuple, get_args
@@ -24,7 +24,8 @@ MultiReference = Literal["average", "best"]
 # Hits, the summary's size and the reference's size.
 _Overlap = Sequence[int]
 
-_BATCH_SIZE = 500
+# A batch ends at this many pairs or characters, which bounds its memory.
+_BATCH_PAIRS, _BATCH_CHARACTERS = 500, 1_000_000
 # The script picks the best reference by recall, which it rounds first for ROUGE-1 and ROUGE-2.
 _RECALL_DIGITS = (5, 5, 17)
 
@@ -55,7 +56,7 @@ class _Text(NamedTuple):
 class Rouge:
     """A scorer. Its defaults are the settings behind the published CNN/Daily Mail tables.
 
-    Attributes:
+    Args:
         stemmer: "wordnet" looks up irregular forms and then applies Porter's stemmer (the
             script's ``-m``), "porter" skips the look-up, and "none" keeps words as they are.
         unicode: Keep the letters of every script. The original keeps only a-z and 0-9.
@@ -63,8 +64,8 @@ class Rouge:
             word but match nothing, which is right for text that fairseq has decoded.
         multi_reference: "average" pools the counts of all references (``-f A``); "best" takes,
             for each measure, the reference with the highest recall (``-f B``).
-        max_words: Cut summary and references after this many words (``-l``).
-        max_bytes: Cut them after this many bytes of UTF-8 (``-b``).
+        max_words: Truncate summary and references to this many words (``-l``).
+        max_bytes: Truncate them to this many bytes of UTF-8 (``-b``).
     """
 
     stemmer: Stemmer = "wordnet"
@@ -96,9 +97,19 @@ class Rouge:
         )
 
     def score(self, summary: str, references: str | Sequence[str]) -> RougeScores:
-        """Score a summary against one reference or several. A newline ends a sentence.
+        """Score one summary.
 
         Like the script, it rounds precision and recall to five decimals before it takes F1.
+
+        Args:
+            summary: The text, in which a newline ends a sentence.
+            references: One reference or several, in the same form.
+
+        Returns:
+            Precision, recall and F1 of ROUGE-1, ROUGE-2 and ROUGE-L, from 0 to 1.
+
+        Raises:
+            CbsumError: If there is no reference.
         """
         summary = self._prepare(summary, reference=False)
         texts = self._prepare_references(references)
@@ -107,28 +118,32 @@ class Rouge:
     def score_many(
         self, summaries: Sequence[str], references: Sequence[str | Sequence[str]]
     ) -> list[RougeScores]:
-        """The same as ``score`` for each summary and its references, but faster."""
+        """Score many summaries, with the results of ``score`` but faster.
+
+        Args:
+            summaries: The texts, in which a newline ends a sentence.
+            references: For each summary, one reference or several.
+
+        Returns:
+            Each summary's scores.
+
+        Raises:
+            CbsumError: If the lists differ in length, or a summary has no reference.
+        """
         if len(summaries) != len(references):
             raise CbsumError(f"{len(summaries)} summaries, but {len(references)} references")
         if self.max_bytes:
             return list(map(self.score, summaries, references))
-        scores = []
-        for start in range(0, len(summaries), _BATCH_SIZE):
-            batch = slice(start, start + _BATCH_SIZE)
-            groups = list(map(self._prepare_references, references[batch]))
-            ours = [
-                self._prepare(summary, reference=False)
-                for summary, texts in zip(summaries[batch], groups, strict=True)
-                for _ in texts
-            ]
-            theirs = list(chain.from_iterable(groups))
-            counted = count_overlaps(ours, theirs, self.stemmer, self.unicode)
-            overlaps = (
-                found or self._overlaps(summary, text)
-                for found, summary, text in zip(counted, ours, theirs, strict=True)
-            )
-            scores += [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
-        return scores
+        groups = list(map(self._prepare_references, references))
+        ours = (self._prepare(summary, reference=False) for summary in summaries)
+        pairs = ((one, text) for one, texts in zip(ours, groups, strict=True) for text in texts)
+        overlaps = chain.from_iterable(map(self._batch_overlaps, _batches(pairs)))
+        return [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
+
+    def _batch_overlaps(self, pairs: list[tuple[str, str]]) -> list[Sequence[_Overlap]]:
+        summaries, references = zip(*pairs, strict=True)
+        counted = count_overlaps(summaries, references, self.stemmer, self.unicode)
+        return [found or self._overlaps(*pair) for found, pair in zip(counted, pairs, strict=True)]
 
     def _prepare_references(self, references: str | Sequence[str]) -> list[str]:
         texts = [references] if isinstance(references, str) else references
@@ -167,6 +182,18 @@ class Rouge:
         else:
             overlaps = (list(map(sum, zip(*found, strict=True))) for found in by_measure)
         return RougeScores(*map(_score, overlaps))
+
+
+def _batches(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+    batch, size = [], 0
+    for summary, reference in pairs:
+        batch.append((summary, reference))
+        size += len(summary) + len(reference)
+        if len(batch) == _BATCH_PAIRS or size > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _score(overlap: _Overlap) -> Score:

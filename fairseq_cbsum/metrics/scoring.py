@@ -14,7 +14,7 @@ from fairseq_cbsum.metrics.comparison import Comparison, compare_by
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.evaluation import Evaluation
 from fairseq_cbsum.metrics.input_checks import count_empty
-from fairseq_cbsum.metrics.perl_rouge import run_script
+from fairseq_cbsum.metrics.perl_rouge import check_lengths, run_script
 from fairseq_cbsum.metrics.settings import DEFAULTS, MEASURES, RESAMPLES, Settings
 from fairseq_cbsum.metrics.significance import (
     Array,
@@ -207,6 +207,8 @@ def _rouge(
     evaluation: Evaluation, run: Texts, engine: Engine, resamples: int
 ) -> tuple[list[Estimate], Statistics | None]:
     """The averages that an original program prints, if one is meant, and each example's scores."""
+    for file in (run, evaluation.references) if engine != "builtin" else ():
+        check_lengths(file.path, file.texts())
     if engine == "files2rouge":
         return files2rouge.run_tool(list(run.texts()), list(evaluation.references.texts())), None
     if engine == "perl":

@@ -20,7 +20,7 @@ _LETTERS = rf"[^\s{_PUNCTUATION}{_UNSPACED}]+"
 _CLITIC = r"(?:n't|'(?:s|m|d|ll|re|ve))\b"
 _ATTACHED_CLITIC = re.compile(rf"(?<=[\w.]){_CLITIC}")
 _WORD = re.compile(
-    rf"<+unk>+|{_CLITIC}|(?:[^\W\d]\.){{2,}}|{_LETTERS}(?:[-.,:/&']{_LETTERS})*|\.\.+|--+|\S"
+    rf"<<?unk>>?|{_CLITIC}|(?:[^\W\d]\.){{2,}}|{_LETTERS}(?:[-.,:/&']{_LETTERS})*|\.\.+|--+|\S"
 )
 # Moses writes "don 't" where the Treebank has "do n't".
 _LOOSE_APOSTROPHE = re.compile(r" ['’] ?(?=(?:s|t|m|d|ll|re|ve)(?!\S))")

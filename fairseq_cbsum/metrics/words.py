@@ -40,9 +40,13 @@ def _wordnet_stem(word: str) -> str:
 
 def _unicode_character(code: int) -> str:
     character = chr(code)
-    # Variation selectors are marks by category, but only choose how an emoji is drawn.
     name = unicodedata.name(character, "")
-    if unicodedata.category(character)[0] not in "LMN" or name.startswith("VARIATION"):
+    category = unicodedata.category(character)
+    # Joiners and soft hyphens stand inside a word, and only shape it.
+    if category == "Cf" and name != "ZERO WIDTH SPACE":
+        return ""
+    # Variation selectors are marks by category, but only choose how an emoji is drawn.
+    if category[0] not in "LMN" or name.startswith("VARIATION"):
         return "\n" if character == "\n" else " "
     return f" {character} " if name.startswith(_SCRIPTS_WITHOUT_SPACES) else character.casefold()
 
