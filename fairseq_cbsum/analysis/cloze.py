@@ -8,6 +8,7 @@ from itertools import islice
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import Line, read_lines
+from fairseq_cbsum.io.options import ReadOptions
 
 MAX_QUESTION_LINES = 100_000
 
@@ -22,14 +23,16 @@ def story_name(text: str) -> str:
     return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
 
-def read_answers(folders: Sequence[str], stories: Sequence[str]) -> list[list[str]]:
+def read_answers(
+    folders: Sequence[str], stories: Sequence[str], options: ReadOptions | None = None
+) -> list[list[str]]:
     """For each of ``stories``, which are URLs or their hashes, the answer to each question."""
     names = [story_name(story) for story in stories]
     answers: dict[str, list[str]] = {name: [] for name in names}
     # Folders may overlap.
     files = {os.path.realpath(path): path for folder in folders for path in _files(folder)}
     for path in files.values():
-        lines = _filled_lines(path)
+        lines = _filled_lines(path, options)
         if (url := next(lines, None)) is None:
             raise CbsumError(f"{path}: is empty")
         if (found := answers.get(story_name(url.text))) is not None:
@@ -60,8 +63,9 @@ def _files(folder: str) -> list[str]:
     return files
 
 
-def _filled_lines(path: str) -> Iterator[Line]:
-    return (Line(number, text.strip()) for number, text in read_lines(path) if text.strip())
+def _filled_lines(path: str, options: ReadOptions | None) -> Iterator[Line]:
+    lines = read_lines(path, options)
+    return (Line(number, text.strip()) for number, text in lines if text.strip())
 
 
 def _answer(path: str, lines: list[Line]) -> str:

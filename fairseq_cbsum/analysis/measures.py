@@ -12,7 +12,8 @@ from fairseq_cbsum.analysis.cloze import read_answers
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.pairing import pair_up
-from fairseq_cbsum.io.summaries import Texts, read_summaries
+from fairseq_cbsum.io.summaries import read_summaries
+from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
 from fairseq_cbsum.metrics.comparison import Comparison, Run, compare_by
 from fairseq_cbsum.metrics.corpus import (
@@ -21,6 +22,7 @@ from fairseq_cbsum.metrics.corpus import (
     Seeds,
     Source,
     Systems,
+    logged_notes,
     read_corpus,
     runs_by_system,
 )
@@ -107,19 +109,21 @@ def analyze_saliency(
     details: dict[str, Any] = {}
     notes, signature = [], ["analysis:saliency"]
     if questions:
-        stories = corpus.ids
-        if urls:
-            listed = read_summaries(os.fspath(urls), "hypothesis")
-            stories = list(pair_up([*corpus.files, listed])[-1].texts())
         folders = [questions] if isinstance(questions, str | os.PathLike) else questions
-        answers = wanted["cloze_answers"] = read_answers([*map(str, folders)], stories)
+        with logged_notes(settings) as options:
+            stories = corpus.ids
+            if urls:
+                listed = read_summaries(os.fspath(urls), "hypothesis", options=options)
+                stories = list(pair_up([], [*corpus.files, listed], options.notes)[-1].texts())
+            answers = wanted["cloze_answers"] = read_answers([*map(str, folders)], stories, options)
         count, examples = sum(map(len, answers)), sum(map(bool, answers))
         details["questions"] = {"count": count, "examples": examples}
         notes.append(f"cloze questions: {count}, about {examples} of {len(answers)} examples")
     if squad and corpus.references:
         from fairseq_cbsum.analysis.tagger import THRESHOLD, train_tagger
 
-        tagger, held_out = train_tagger(os.fspath(squad))
+        with logged_notes(settings) as options:
+            tagger, held_out = train_tagger(os.fspath(squad), options)
         wanted["keywords"] = tagger.keywords(map("\n".join, corpus.references.in_sentences()))
         if not (count := sum(map(len, wanted["keywords"]))):
             raise CbsumError(f"{squad}: its tagger marks no word of {corpus.references.path}")
@@ -211,7 +215,10 @@ def compare_abstraction(corpus: Corpus, settings: Settings) -> Comparison:
     articles = corpus.articles.untagged()
 
     def measure(run: Texts) -> Statistics:
-        return abstraction.abstraction_statistics(articles, run.summaries())
+        try:
+            return abstraction.abstraction_statistics(articles, run.summaries())
+        except CbsumError as error:
+            raise CbsumError(f"{run.path}, {error}") from None
 
     return _compare(measure, corpus.systems, abstraction.TITLES, settings, "analysis:abstraction")
 

@@ -7,6 +7,7 @@ import msgspec
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import as_one_record, decode_lines
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import open_stream
 from fairseq_cbsum.metrics.tokens import tokens
 
@@ -44,16 +45,18 @@ class _Squad(msgspec.Struct):
     data: list[_Article]
 
 
-def read_text(path: str, limit: int) -> str:
+def read_text(path: str, limit: int, options: ReadOptions | None = None) -> str:
     """A whole file of up to ``limit`` characters, which may all be on one line."""
     with open_stream(path) as stream:
-        return "\n".join(as_one_record(decode_lines(stream, path, limit), path, limit))
+        return "\n".join(
+            as_one_record(decode_lines(stream, path, limit, options=options), path, limit)
+        )
 
 
-def read_squad(path: str) -> list[list[Paragraph]]:
+def read_squad(path: str, options: ReadOptions | None = None) -> list[list[Paragraph]]:
     """Each article's paragraphs, of SQuAD 1.1 or 2.0. Those without any answer are left out."""
     try:
-        squad = msgspec.json.decode(read_text(path, MAX_CHARACTERS), type=_Squad)
+        squad = msgspec.json.decode(read_text(path, MAX_CHARACTERS, options), type=_Squad)
     except (msgspec.DecodeError, RecursionError) as error:
         raise CbsumError(f"{path}: not JSON in SQuAD's format ({error})") from None
     size = sum(len(x.context) for article in squad.data for x in article.paragraphs)

@@ -17,6 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fairseq_cbsum.analysis.squad import Paragraph, read_squad
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.metrics.tokens import tokens
 
 THRESHOLD = 0.2
@@ -113,9 +114,9 @@ class KeywordTagger:
         self._weights, self._bias = self._weights.detach(), self._bias.detach()
 
 
-def train_tagger(path: str) -> tuple[KeywordTagger, HeldOut]:
+def train_tagger(path: str, options: ReadOptions) -> tuple[KeywordTagger, HeldOut]:
     """Train on a SQuAD file, and test on every fifth article, or paragraph if it has few."""
-    articles = read_squad(path)
+    articles = read_squad(path, options)
     if len(articles) < _HELD_OUT_EVERY:
         articles = [[paragraph] for paragraph in chain.from_iterable(articles)]
     if len(articles) < _HELD_OUT_EVERY:

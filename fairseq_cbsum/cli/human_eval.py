@@ -12,6 +12,7 @@ from fairseq_cbsum.cli.scoring_options import printed_warnings
 from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.settings import add_reading_flags, whole_number
+from fairseq_cbsum.text.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,5 +58,5 @@ def _make(args: argparse.Namespace) -> None:
     check_output_path(key, inputs)
     study = make_study(systems, args.articles, args.references, settings, examples=args.examples)
     study.save(args.output, key)
-    print(f"{args.output}: {len(study.key.pairs)} pairs. Send this file to each rater.")
-    print(f"{key}: the key. Keep it for `cbsum human-eval tally`.")
+    print(f"{printable(args.output)}: {len(study.key.pairs)} pairs. Send this file to each rater.")
+    print(f"{printable(key)}: the key. Keep it for `cbsum human-eval tally`.")

@@ -1,6 +1,7 @@
 """``cbsum report``: one offline page with scores, learning curves and examples."""
 
 import argparse
+from pathlib import Path
 
 from fairseq_cbsum.analysis import make_report
 from fairseq_cbsum.analysis.page import MAX_EXAMPLES
@@ -50,11 +51,13 @@ def run(args: argparse.Namespace) -> None:
     models = _models(args.model, list(systems))
     inputs = [
         *all_paths(systems),
-        *all_paths(logs),
         args.articles,
         args.references or args.articles,
     ]
-    check_output_path(args.output, inputs, models.values())
+    # A folder of `cbsum train` may hold an earlier page beside its logs.
+    for log in map(Path, all_paths(logs)):
+        inputs += log.glob("**/train.log") if log.is_dir() else [log]
+    check_output_path(args.output, inputs, [*models.values(), *all_paths(logs)])
     examples = args.examples if args.ids is None else [x.strip() for x in args.ids.split(",")]
     with printed_warnings(args):
         make_report(

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from fairseq_cbsum.metrics.scoring import TITLES
 from fairseq_cbsum.metrics.settings import Settings, whole_number
 from fairseq_cbsum.metrics.significance import with_interval
+from fairseq_cbsum.text.terminal import printable
 
 __all__ = ["TITLES", "printed_warnings", "scoring_settings", "warn", "whole_number"]
 __all__ += ["with_interval"]
@@ -17,28 +18,34 @@ scoring_settings = Settings.from_flags
 
 
 def warn(args: argparse.Namespace, message: str) -> None:
-    print(f"cbsum {args.command}: warning: {message}", file=sys.stderr)
+    print(f"cbsum {args.command}: warning: {printable(message)}", file=sys.stderr)
 
 
 @contextmanager
 def printed_warnings(args: argparse.Namespace) -> Iterator[None]:
-    """Print, once each, what the block's scores and analyses log."""
+    """Print, once each, the warnings and notes that the block's scores and analyses log."""
     seen = set()
 
     class Printer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.getMessage() not in seen:
-                seen.add(record.getMessage())
-                warn(args, record.getMessage())
+            if (message := record.getMessage()) in seen:
+                return
+            seen.add(message)
+            if record.levelno > logging.INFO:
+                warn(args, message)
+            else:
+                print(f"note: {printable(message)}", file=sys.stderr)
 
-    printer = Printer(logging.WARNING)
+    printer = Printer()
     loggers = [logging.getLogger(f"fairseq_cbsum.{name}") for name in ("metrics", "analysis")]
     for logger in loggers:
         logger.addHandler(printer)
+        logger.setLevel(logging.INFO)
         logger.propagate = False
     try:
         yield
     finally:
         for logger in loggers:
             logger.removeHandler(printer)
-            logger.propagate = True
+            logger.setLevel(logging.NOTSET)
+        logger.propagate = True

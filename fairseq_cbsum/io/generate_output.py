@@ -1,42 +1,73 @@
 """What ``fairseq-generate`` and ``fairseq-interactive`` print: shuffled lines among log lines."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
+from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import Line
+
+MAX_IDS = 2_000_000
+MAX_CHARACTERS = 1_000_000_000
 
 _RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")
 _SIGN_OF_FAIRSEQ = re.compile(r"[STHD]-\d+\t|\d{4}-[\d:, -]+\| INFO \| fairseq")
 
 
-def is_generate_output(lines: Sequence[Line]) -> bool:
-    return any(_SIGN_OF_FAIRSEQ.match(line.text) for line in lines)
+def is_generate_output(line: str) -> bool:
+    """Whether only fairseq would print ``line``."""
+    return bool(_SIGN_OF_FAIRSEQ.match(line))
 
 
-def parse_generate_output(path: str, lines: Sequence[Line], *, targets: bool) -> dict[int, Line]:
-    """Each example's best hypothesis, or its target, in the order of the ids.
+def find_generate_output(folder: str) -> str | None:
+    """The file that ``--results-path`` has put into ``folder``, if it is such a folder."""
+    names = sorted(map(str, Path(folder).glob("generate-*.txt*")))
+    if len(names) > 1:
+        raise CbsumError(f"{folder}: holds both {names[0]} and {names[1]}; give one of them")
+    return names[0] if names else None
+
+
+def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) -> dict[int, Line]:
+    """Each example's hypothesis with the highest score, or its target, in the order of the ids.
 
     A ``D-`` line, which is detokenised like the target, is preferred to its ``H-`` line.
     """
     found: dict[str, dict[int, Line]] = {kind: {} for kind in "STHD"}
-    previous = None
+    best: dict[tuple[str, int], float] = {}
+    apart: dict[int, CbsumError] = {}
+    previous, size = None, 0
     for number, text in lines:
         if not (match := _RESULT.match(text)):
             continue
-        kind, example, text = match[1], int(match[2]), text[match.end() :]
-        if kind in "HD":
-            text = _without_score(text, f"{path}, line {number}")
-        if example not in found[kind]:
-            found[kind][example] = Line(number, text)
-        elif kind in "ST" or example != previous:
-            # With --nbest an id also repeats, but in one unbroken run, the best first.
-            raise CbsumError(
-                f"{path}, line {number}: {kind}-{example} is also on line "
-                f"{found[kind][example].number}; the file holds more than one run"
+        kind, example = match[1], int(match[2])
+        text = text[match.end() :] if kind != "S" else ""
+        earlier = found[kind].get(example)
+        if earlier and (kind in "ST" or example != previous):
+            error = CbsumError(
+                f"{path}, line {number}: {kind}-{example} is also on line {earlier.number}; "
+                "the file holds more than one run"
             )
+            if kind in "ST":
+                raise error
+            apart.setdefault(example, error)
         previous = example
+        if kind in "HD":
+            score, text = _split_score(text, f"{path}, line {number}")
+            if earlier and not score > best[kind, example]:
+                continue
+            best[kind, example] = score
+        found[kind][example] = Line(number, text)
+        if (size := size + len(text)) > MAX_CHARACTERS or len(found[kind]) > MAX_IDS:
+            raise CbsumError(
+                f"{path}, line {number}: over the limit of {MAX_IDS:,} examples or "
+                f"{MAX_CHARACTERS:,} characters for one output of fairseq"
+            )
 
+    # --nbest prints an example's hypotheses together. If they are apart, only a single S- or T-
+    # line shows that the file was sorted, and is not two runs.
+    for example, error in apart.items():
+        if example not in found["S"] and example not in found["T"]:
+            raise error
     wanted = "T-" if targets else "H- or D-"
     chosen = found["T"] if targets else found["H"] | found["D"]
     if not chosen:
@@ -48,12 +79,11 @@ def parse_generate_output(path: str, lines: Sequence[Line], *, targets: bool) ->
     return dict(sorted(chosen.items()))
 
 
-def _without_score(text: str, place: str) -> str:
+def _split_score(text: str, place: str) -> tuple[float, str]:
     score, _, words = text.partition("\t")
     try:
-        float(score)
+        return float(score), words
     except ValueError:
         raise CbsumError(
             f"{place}: expected a score, a tab and the hypothesis, but found {text[:40]!r}"
         ) from None
-    return words

@@ -1,156 +1,190 @@
 """Files of summaries or articles, in every format that the scoring commands read."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.fields import Field, Lists, Role, article_text, list_kind, record_id
-from fairseq_cbsum.io.files import File
-from fairseq_cbsum.io.generate_output import is_generate_output, parse_generate_output
+from fairseq_cbsum.io.fields import Field, Role, article_text, list_kind, record_id
+from fairseq_cbsum.io.generate_output import (
+    find_generate_output,
+    is_generate_output,
+    parse_generate_output,
+)
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.reader import PlainText, Reader, Records, in_order
-from fairseq_cbsum.io.summary_folder import files_by_id, read_summary_file
-from fairseq_cbsum.text.boundaries import Rule, find_sentences, is_tagged, rule_for_style
+from fairseq_cbsum.io.lines import Line
+from fairseq_cbsum.io.options import Lists, ReadOptions
+from fairseq_cbsum.io.reader import PlainText, Reader, Records
+from fairseq_cbsum.io.summary_folder import file_numbers, files_by_id, read_summary_file
+from fairseq_cbsum.io.texts import Texts
 
-# ROUGE-L and METEOR take quadratic time in the length of a summary.
+# ROUGE-L takes quadratic time in the length of a summary, once for each reference.
 MAX_SUMMARY_CHARACTERS = 50_000
-
-
-@dataclass(frozen=True)
-class Texts:
-    """A file's examples. Each is a list of texts, since it may have several references.
-
-    Attributes:
-        ids: The examples' own ids, if they have any. fairseq's are positions, from 0.
-        listed: Whether the file gives its texts as lists of sentences.
-    """
-
-    path: str
-    format: Literal["text", "records", "fairseq", "folder", "memory"]
-    examples: list[list[str]]
-    ids: list[str] | None = None
-    listed: bool = False
-
-    def texts(self) -> Iterator[str]:
-        return chain.from_iterable(self.examples)
-
-    def select(self, positions: Iterable[int]) -> "Texts":
-        positions = list(positions)
-        ids = self.ids and [self.ids[position] for position in positions]
-        return replace(self, examples=[self.examples[position] for position in positions], ids=ids)
-
-    @cached_property
-    def sentence_rule(self) -> Rule:
-        """Trust a file that marks its boundaries, and find them in one that cannot or does not."""
-        if self.listed or any("\n" in text for text in self.texts()):
-            return "lines"
-        rule = rule_for_style(self.texts())
-        # Finding sentences in prose is a guess, which a format that can hold newlines is spared.
-        return "lines" if rule == "prose" and self.format in ("records", "folder") else rule
-
-    def in_sentences(self, rule: Rule | Literal["auto"] = "auto") -> list[list[str]]:
-        """Each example's texts, with one sentence a line."""
-        plain: Rule = self.sentence_rule if rule == "auto" else rule
-        tagged: Rule = "lines" if rule == "auto" else rule
-        return [
-            ["\n".join(find_sentences(text, tagged if is_tagged(text) else plain)) for text in one]
-            for one in self.examples
-        ]
-
-    def summaries(self) -> list[str]:
-        """Each example's first text, with one sentence a line."""
-        return [texts[0] for texts in self.in_sentences()]
-
-    def untagged(self) -> list[str]:
-        """Each text as it is, but with newlines for its sentence tags."""
-        return ["\n".join(find_sentences(x, "lines")) if is_tagged(x) else x for x in self.texts()]
+MAX_REFERENCES = 1000
+# A whole file is held in memory.
+MAX_EXAMPLES = 2_000_000
+MAX_CHARACTERS = {"summaries": 500_000_000, "articles": 2_000_000_000}
 
 
 def read_summaries(
-    path: str, role: Role, field: str | None = None, lists: Lists | None = None
+    path: str,
+    role: Role,
+    field: str | None = None,
+    lists: Lists | None = None,
+    options: ReadOptions | None = None,
 ) -> Texts:
-    """Read whatever ``path`` is: records, one text a line, fairseq's output or a folder of texts.
+    """Read records, one text a line, fairseq's output or a folder of texts.
 
-    ``field`` names the records' field to read, and ``lists`` says what a list of strings in a
-    reference field is.
+    Args:
+        path: A file or folder, or ``-`` for standard input.
+        role: Which texts to take: the "article", the "hypothesis" or the "reference".
+        field: The records' field with those texts, if it has none of the usual names.
+        lists: What a list of strings in a reference's field is.
+        options: Give the encoding and the delimiter, and take the notes on how the file was read.
+
+    Raises:
+        CbsumError: If the file is empty, ambiguous, damaged or over a limit.
     """
-    parts = Reader([field]).read([path])
+    options = options or ReadOptions()
+    if output := find_generate_output(path):
+        options.notes.add(f"read {Path(output).name}", path)
+    examples = _Examples(path, role, options)
+    parts = Reader([field], options).read([output or path])
     first = next(parts, None)
     if isinstance(first, PlainText) and not first.file.within:
-        summaries = _from_lines(first.file, role)
-    elif isinstance(first, PlainText) and Path(path).is_dir():
-        summaries = _from_folder(path, role)
-    elif isinstance(first, PlainText):
+        return _from_lines(first.file.lines(), examples)
+    if isinstance(first, PlainText) and Path(path).is_dir():
+        return _from_folder(examples)
+    if isinstance(first, PlainText):
         raise CbsumError(f"{path}: holds plain text files; unpack it, and give one or the folder")
-    else:
-        every = (part for part in chain([first], parts) if isinstance(part, Records))
-        records = in_order((part.order, record) for part in every for record in part.records)
-        summaries = _from_records(path, records, role, Field(role, field), lists)
-    if not summaries.examples:
-        raise CbsumError(f"{path}: is empty")
-    return summaries
+    files = (part for part in chain([first], parts) if isinstance(part, Records))
+    return _from_records(files, examples, Field(role, field), lists)
 
 
-def texts_in_memory(values: Iterable[Any], role: Role, name: str, lists: Lists | None) -> Texts:
+def texts_in_memory(
+    values: Iterable[Any], role: Role, name: str, lists: Lists | None, options: ReadOptions
+) -> Texts:
     """Read a list of texts, or a dictionary of them by id, as the same records in a file."""
     items = values.items() if isinstance(values, Mapping) else ((None, x) for x in values)
     records = (
         Record(f"{name}, item {number}", {"id": key, role: [*x] if isinstance(x, tuple) else x})
         for number, (key, x) in enumerate(items)
     )
-    texts = _from_records(name, records, role, Field(role, role), lists or "references")
-    if not texts.examples:
-        raise CbsumError(f"{name}: is empty")
+    examples, field = _Examples(name, role, options), Field(role, role)
+    texts = _from_records([Records(records, (0, ()))], examples, field, lists or "references")
     return replace(texts, format="memory")
 
 
-def _from_lines(file: File, role: Role) -> Texts:
-    lines, ids = list(file.lines()), None
-    if is_generate_output(lines):
-        by_id = parse_generate_output(file.place, lines, targets=role == "reference")
-        ids, lines = list(map(str, by_id)), list(by_id.values())
-    examples = [[_tidy(text, f"{file.place}, line {number}", role)] for number, text in lines]
-    return Texts(file.place, "fairseq" if ids else "text", examples, ids)
+class _Examples:
+    """Collects a file's examples, as long as they are within the limits."""
+
+    def __init__(self, path: str, role: Role, options: ReadOptions) -> None:
+        self.path, self.role, self.options = path, role, options
+        self.found: list[list[str]] = []
+        self._kind = "articles" if role == "article" else "summaries"
+        self._room = MAX_CHARACTERS[self._kind]
+
+    def add(self, texts: list[str], place: str) -> None:
+        for text in texts:
+            self._room -= len(text)
+            if len(text) > MAX_SUMMARY_CHARACTERS and self.role != "article":
+                raise CbsumError(
+                    f"{place}: a summary of {len(text):,} characters is over the limit of "
+                    f"{MAX_SUMMARY_CHARACTERS:,}"
+                )
+        if len(texts) > MAX_REFERENCES:
+            raise CbsumError(
+                f"{place}: {len(texts):,} references are over the limit of {MAX_REFERENCES:,}"
+            )
+        if self._room < 0 or len(self.found) == MAX_EXAMPLES:
+            raise CbsumError(
+                f"{place}: over the limit of {MAX_EXAMPLES:,} examples or "
+                f"{MAX_CHARACTERS[self._kind]:,} characters for one file of {self._kind}"
+            )
+        texts = list(map(_without_blanks, texts))
+        if len(texts) > 1 and not all(texts):
+            self.options.notes.add("left out empty references beside real ones", self.path)
+            texts = list(filter(None, texts))
+        self.found.append(texts or [""])
+
+    def all(self) -> list[list[str]]:
+        if not self.found:
+            raise CbsumError(f"{self.path}: is empty")
+        return self.found
 
 
-def _from_folder(path: str, role: Role) -> Texts:
-    groups = files_by_id(path)
+def _without_blanks(text: str) -> str:
+    return "\n".join(filter(None, map(str.strip, text.split("\n"))))
+
+
+def _from_lines(lines: Iterator[Line], examples: _Examples) -> Texts:
+    path = examples.path
+    for line in lines:
+        if is_generate_output(line.text):
+            # The lines before were some program's log.
+            examples.found.clear()
+            targets = examples.role == "reference"
+            by_id = parse_generate_output(path, chain([line], lines), targets=targets)
+            for number, text in by_id.values():
+                examples.add([text], f"{path}, line {number}")
+            return Texts(path, "fairseq", examples.all(), list(map(str, by_id)))
+        examples.add([line.text], f"{path}, line {line.number}")
+    return Texts(path, "text", examples.all())
+
+
+def _from_folder(examples: _Examples) -> Texts:
+    groups = files_by_id(examples.path)
     for name, files in groups.items():
-        if len(files) > 1 and role != "reference":
-            raise CbsumError(f"{path}: {files[0].name} and {files[1].name} share the id {name!r}")
-    examples = [
-        [_tidy(read_summary_file(file), str(file), role) for file in files]
-        for files in groups.values()
-    ]
-    return Texts(path, "folder", examples, list(groups))
+        if len(files) > 1 and examples.role != "reference":
+            raise CbsumError(
+                f"{examples.path}: {files[0].name} and {files[1].name} share the id {name!r}"
+            )
+        examples.add([read_summary_file(file, examples.options) for file in files], str(files[0]))
+    return Texts(examples.path, "folder", examples.all(), list(groups))
 
 
 def _from_records(
-    path: str, records: Iterable[Record], role: Role, field: Field, lists: Lists | None
+    files: Iterable[Records], examples: _Examples, field: Field, lists: Lists | None
 ) -> Texts:
-    examples: list[list[str]] = []
     places: dict[str, str] = {}
-    listed = False
-    for record in records:
-        key = field.require(record)
-        values = [record.fields[key]]
-        if role == "reference" and _holds_references(record, key, lists):
-            values = record.fields[key] or [""]
-        listed = listed or any(isinstance(value, list) and len(value) > 1 for value in values)
-        if role == "article":
-            values = [article_text(record, key)]
+    origins: list[tuple[str, ...]] = []
+    listed = is_duc = False
+    for file in files:
+        for record in file.records:
+            key = field.require(record)
+            values = [record.fields[key]]
+            if examples.role == "reference" and _holds_references(record, key, lists):
+                values = record.fields[key]
+                # Of the formats whose fields have our own names, only DUC's has this one.
+                is_duc = key == "references" and record.origin is None
+            listed = listed or any(isinstance(value, list) and len(value) > 1 for value in values)
+            if examples.role == "article":
+                values = [article_text(record, key)]
 
-        name = record_id(record)
-        if examples and (name is not None) != bool(places):
-            raise CbsumError(f"{record.place}: some records have an id and some have none")
-        if name is not None and places.setdefault(name, record.place) != record.place:
-            raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
-        examples.append([_tidy(record.as_text(key, value), record.place, role) for value in values])
-    return Texts(path, "records", examples, list(places) or None, listed)
+            name = record_id(record)
+            if origins and (name is not None) != bool(places):
+                raise CbsumError(f"{record.place}: some records have an id and some have none")
+            if name in places:
+                raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
+            if name is not None:
+                places[name] = record.place
+            examples.add([record.as_text(key, value) for value in values], record.place)
+            origins.append(file.order[1])
+    ids = list(places) or None
+    texts = Texts(examples.path, "duc" if is_duc else "records", examples.all(), ids, listed)
+    return _in_order_of_files(texts, origins) if any(origins) else texts
+
+
+def _in_order_of_files(texts: Texts, origins: list[tuple[str, ...]]) -> Texts:
+    """Sort by the path, within a folder or archive, of each example's file."""
+    names = [name for name, _ in groupby(map("/".join, origins))]
+    numbers = dict(zip(names, file_numbers(names) or (), strict=False))
+    if len(numbers) == len(origins) > 1 and not texts.ids:
+        texts = replace(texts, ids=list(numbers.values()), numbered=True)
+    keys = [int(numbers["/".join(path)]) if numbers else path for path in origins]
+    return texts.select(sorted(range(len(origins)), key=keys.__getitem__))
 
 
 def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:
@@ -165,12 +199,3 @@ def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:
         f'{record.place}: "{key}" is a list, which may be several references or the sentences of '
         "one; say which with --reference-lists references or --reference-lists sentences"
     )
-
-
-def _tidy(text: str, place: str, role: Role) -> str:
-    if role != "article" and len(text) > MAX_SUMMARY_CHARACTERS:
-        raise CbsumError(
-            f"{place}: a summary of {len(text):,} characters is over the limit of "
-            f"{MAX_SUMMARY_CHARACTERS:,}"
-        )
-    return "\n".join(filter(None, map(str.strip, text.split("\n"))))

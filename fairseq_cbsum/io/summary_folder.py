@@ -1,14 +1,18 @@
 """Folders with one file a summary and one sentence a line, as pyrouge takes them."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP
-from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.generate_output import is_generate_output
+from fairseq_cbsum.io.lines import as_one_record, read_lines
+from fairseq_cbsum.io.options import ReadOptions
 
 _REFERENCE_LETTER = re.compile(r"(?<=[._-])[A-Z]([._-]|$)")
 _LAST_NUMBER = re.compile(r"(\d+)(?=\D*$)")
+_NUMBER = re.compile(r"(\d+)")
 _HTML_SENTENCE = re.compile(r'<a [^>]*name="\d+">\[\d+\]</a>\s+<a href="#\d+" id=\d+>(.*)</a>')
 
 
@@ -33,13 +37,27 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
     groups: dict[str, list[Path]] = {}
     for name, file in zip(ids, files, strict=True):
         groups.setdefault(name, []).append(file)
-    if all(name.isdecimal() for name in groups):
-        return dict(sorted(groups.items(), key=lambda group: int(group[0])))
+    if numbers := file_numbers(list(groups)):
+        return dict(
+            group for _, group in sorted(zip(map(int, numbers), groups.items(), strict=True))
+        )
     return groups
 
 
-def read_summary_file(file: Path) -> str:
+def file_numbers(names: Sequence[str]) -> list[str] | None:
+    """Each name's number, if the names differ in that one number alone."""
+    split = [_NUMBER.split(name) for name in names]
+    if len(set(map(len, split))) != 1:
+        return None
+    differing = [parts for parts in zip(*split, strict=True) if len(set(parts)) > 1]
+    is_number = len(differing) == 1 and all(x.isdecimal() and len(x) < 20 for x in differing[0])
+    return list(differing[0]) if is_number else None
+
+
+def read_summary_file(file: Path, options: ReadOptions) -> str:
     """The file's sentences, one a line, also if pyrouge has converted it to HTML."""
-    lines = [line.text for line in read_lines(file)]
+    lines = list(as_one_record(read_lines(file, options), str(file), options.max_record_size))
+    if any(map(is_generate_output, lines)):
+        raise CbsumError(f"{file}: is the output of fairseq; give this file, and not its folder")
     converted = [match[1] for line in lines if (match := _HTML_SENTENCE.match(line))]
     return "\n".join(converted or lines)

@@ -1,17 +1,26 @@
 """A test set and systems' summaries of it. Every score and analysis reads through here."""
 
+import logging
 import os
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import Role
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairing import example_ids, pair_up
 from fairseq_cbsum.io.streams import STANDARD_INPUT
-from fairseq_cbsum.io.summaries import Texts, read_summaries, texts_in_memory
+from fairseq_cbsum.io.summaries import read_summaries, texts_in_memory
+from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics.settings import Settings
+from fairseq_cbsum.text.markup import without_markup
+
+logger = logging.getLogger(__name__)
 
 FilePath: TypeAlias = str | os.PathLike[str]
 # A file or folder, a list of texts, or texts by their ids. A list of references may stand for one.
@@ -65,30 +74,38 @@ def read_corpus(
     references: Source | None = None,
 ) -> Corpus:
     """Read the texts and pair them up. ``references`` may be the file of the articles."""
-    groups = {
-        name: [_read(run, "hypothesis", name, settings) for run in runs]
-        for name, runs in ({} if systems is None else runs_by_system(systems)).items()
-    }
-    article_file = reference_file = None
-    if articles is not None:
-        article_file = _read(articles, "article", "articles", settings)
-        path = article_file.path
-        if article_file.format == "fairseq":
-            raise CbsumError(
-                f"{path}: fairseq's output has no whole articles; give the test set's own file"
-            )
-        is_both = references is articles or (isinstance(references, str) and references == path)
-        if is_both and (article_file.format != "records" or path == STANDARD_INPUT):
-            raise CbsumError(f"{path} gives the articles alone; name a file with --references")
-    if references is not None:
-        reference_file = _read(references, "reference", "references", settings)
+    sources = {} if systems is None else runs_by_system(systems)
+    is_one_file = references is articles or (isinstance(articles, str) and references == articles)
+    given = [articles, None if is_one_file else references, *chain(*sources.values())]
+    if sum(isinstance(source, str) and source == STANDARD_INPUT for source in given) > 1:
+        raise CbsumError("standard input can be read only once")
 
-    files = Corpus([], article_file, reference_file, groups).files
-    paired = pair_up(files)
+    with logged_notes(settings) as options:
+        read = partial(_read, settings=settings, options=options)
+        groups = {
+            name: [read(x, "hypothesis", name) for x in runs] for name, runs in sources.items()
+        }
+        article_file = None if articles is None else read(articles, "article", "articles")
+        if article_file:
+            _check_articles(article_file, is_one_file)
+        reference_file = None if references is None else read(references, "reference", "references")
+        test_set = [file for file in (reference_file, article_file) if file]
+        paired = pair_up(test_set, [*chain(*groups.values())], options.notes)
     rest = iter(paired)
     reference_file, article_file = reference_file and next(rest), article_file and next(rest)
     groups = {name: [next(rest) for _ in runs] for name, runs in groups.items()}
     return Corpus(example_ids(paired), article_file, reference_file, groups)
+
+
+@contextmanager
+def logged_notes(settings: Settings) -> Iterator[ReadOptions]:
+    """Options for reading. When the block ends, their notes are logged at the level INFO."""
+    options = ReadOptions(encoding=settings.encoding, delimiter=settings.delimiter)
+    try:
+        yield options
+    finally:
+        for note in options.notes:
+            logger.info(note)
 
 
 def runs_by_system(systems: Systems) -> dict[str, Sequence[Source]]:
@@ -98,8 +115,25 @@ def runs_by_system(systems: Systems) -> dict[str, Sequence[Source]]:
     return {name: x.runs if isinstance(x, Seeds) else [x] for name, x in systems.items()}
 
 
-def _read(source: Source, role: Role, name: str, settings: Settings) -> Texts:
-    if not isinstance(source, str | os.PathLike):
-        return texts_in_memory(source, role, f"<{name}>", settings.reference_lists)
-    field = getattr(settings, f"{role}_field")
-    return read_summaries(os.fspath(source), role, field, settings.reference_lists)
+def _read(source: Source, role: Role, name: str, settings: Settings, options: ReadOptions) -> Texts:
+    lists = settings.reference_lists
+    if isinstance(source, str | os.PathLike):
+        field = getattr(settings, f"{role}_field")
+        file = read_summaries(os.fspath(source), role, field, lists, options)
+    else:
+        file = texts_in_memory(source, role, f"<{name}>", lists, options)
+    if settings.preset:
+        return file
+    texts, notes = without_markup(list(file.texts()), are_summaries=role != "article")
+    for note in notes:
+        options.notes.add(note, file.path)
+    return file.with_texts(texts) if notes else file
+
+
+def _check_articles(file: Texts, with_references: bool) -> None:
+    if file.format == "fairseq":
+        raise CbsumError(
+            f"{file.path}: fairseq's output has no whole articles; give the test set's own file"
+        )
+    if with_references and (file.format != "records" or file.path == STANDARD_INPUT):
+        raise CbsumError(f"{file.path} gives the articles alone; name a file with --references")

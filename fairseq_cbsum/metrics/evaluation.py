@@ -9,7 +9,7 @@ import numpy as np
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import files2rouge, input_checks
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.meteor import meteor_statistics
@@ -104,5 +104,4 @@ def _split(file: Texts, sentences: Sentences) -> list[list[str]]:
 
 
 def _masked(file: Texts, *, reference: bool) -> Texts:
-    examples = [[mask_unknown(text, reference=reference) for text in one] for one in file.examples]
-    return replace(file, examples=examples)
+    return file.with_texts(mask_unknown(text, reference=reference) for text in file.texts())

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.text.boundaries import find_sentences, is_tagged
+from fairseq_cbsum.text.markup import count_escaped
 
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 _LETTER = re.compile(r"[^\W\d_]")
 _OTHER_LETTER = re.compile(r"[^\x00-\x7f\W\d]")
+_COLUMNS = re.compile(r"\S*\d\t")
+_TOKEN_IDS = re.compile(r"\[?\d+(?:,? +(?:\d+|<<?unk>>?)){2,}\]?")
 
 
 def count_empty(file: Texts) -> int:
@@ -21,6 +24,7 @@ def count_empty(file: Texts) -> int:
 
 
 def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[str]:
+    """What is odd about one file. The flags say that ROUGE has these settings."""
     texts = list(file.texts())
     total = len(texts)
     if empty := count_empty(file):
@@ -30,8 +34,21 @@ def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[
             f"{file.path}: ROUGE-1.5.5 ignores every letter outside a-z, and this file has many; "
             "--unicode keeps them"
         )
-    if sum("@@ " in text or "▁" in text for text in texts) > total / 4:
-        yield f"{file.path}: the words seem to be split into subwords; decode with --post-process"
+    if sum(bool(_TOKEN_IDS.fullmatch(text)) for text in texts) > total / 2:
+        yield (
+            f"{file.path}: the texts seem to be the ids of BPE tokens, so their scores mean "
+            "nothing; decode them, as fairseq-generate --bpe gpt2 does for BART"
+        )
+    if sum(4 * text.count(" Ġ") > text.count(" ") for text in texts) > total / 2:
+        yield f"{file.path}: the texts seem to be pieces of GPT-2's BPE; decode them first"
+    if escaped := count_escaped(texts):
+        yield f"{file.path}: {escaped} texts hold escapes such as &amp;, which count as words"
+    if (
+        file.format == "text"
+        and total > empty + 1
+        and all(_COLUMNS.match(text) for text in texts if text)
+    ):
+        yield f"{file.path}: each line starts with an id or a score and a tab, which count as words"
     if auto_sentences and not file.listed and file.sentence_rule == "lines":
         whole = [text for text in texts if "\n" not in text and not is_tagged(text)]
         unsplit = sum(len(find_sentences(text, "prose")) > 1 for text in whole)
@@ -43,6 +60,7 @@ def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[
 
 
 def check_unknown_words(references: Texts, systems: Sequence[Texts]) -> Iterator[str]:
+    """Whether ``<unk>`` would be counted as a match."""
     if any("<unk>" in text for text in references.texts()):
         for system in systems:
             if any("<unk>" in text for text in system.texts()):
@@ -53,8 +71,11 @@ def check_unknown_words(references: Texts, systems: Sequence[Texts]) -> Iterator
 
 
 def check_files2rouge_input(file: Texts) -> Iterator[str]:
+    """What that tool, which takes every text as it is, would get wrong."""
     if cut := sum("<" in text for text in file.texts()):
         yield f'{file.path}: files2rouge ignores a sentence from "<" on, here in {cut} texts'
+    if sum("@@ " in text or "▁" in text for text in file.texts()) > len(file.examples) / 4:
+        yield f"{file.path}: the words seem to be split into subwords; decode with --post-process"
 
 
 def _loses_letters(texts: list[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
-from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.comparison import Comparison, compare_by
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus

@@ -1,6 +1,7 @@
 """How texts are read, scored and resampled, as Python arguments and as flags."""
 
 import argparse
+import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, NoReturn, get_args
@@ -45,6 +46,8 @@ class Settings:
         hypothesis_field: The field or column with a system's summary.
         reference_field: The field or column with the reference.
         reference_lists: Whether a list there holds "references" or "sentences".
+        encoding: The encoding of files that are not UTF-8, such as "cp1250".
+        delimiter: The character between the cells of a table.
 
     Raises:
         CbsumError: If a value is unknown, or contradicts another.
@@ -64,6 +67,8 @@ class Settings:
     hypothesis_field: str | None = None
     reference_field: str | None = None
     reference_lists: Lists | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
 
     def __post_init__(self) -> None:
         names = self.metrics.split(",") if isinstance(self.metrics, str) else self.metrics
@@ -79,6 +84,16 @@ class Settings:
             raise CbsumError(f"resamples must be {span}, but is {self.resamples}")
         if self.seed < 0:
             raise CbsumError(f"seed must be at least 0, but is {self.seed}")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise CbsumError(
+                f"--encoding: Python knows no text encoding {self.encoding!r}"
+            ) from None
+        if self.delimiter and self.delimiter.lower() in ("tab", r"\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
         given = [name.replace("_", "-") for name in (*_OF_ROUGE, "sentences") if vars(self)[name]]
         if given and (self.preset or "rouge" not in self.metrics):
             reason = "files2rouge's settings are fixed" if self.preset else "--metrics has no rouge"
@@ -165,11 +180,15 @@ def add_resampling_flags(parser: argparse.ArgumentParser, resamples: int = RESAM
 
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that say where a file keeps its summaries."""
+    """Add the flags that say how to read the files."""
     add = parser.add_argument_group("reading", "The format is found from the file.").add_argument
     add("--hypothesis-field", metavar="NAME", help="the field with a system's summary")
     add("--reference-field", metavar="NAME", help="the field with the reference")
     add("--reference-lists", choices=get_args(Lists), help="what a list in that field holds")
+    add(
+        "--encoding", metavar="NAME", help="such as cp1250 (default: UTF-8, or a guess with a note)"
+    )
+    add("--delimiter", metavar="CHAR", help="between a table's cells, such as ';' or tab")
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:

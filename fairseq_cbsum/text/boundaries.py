@@ -8,14 +8,16 @@ from fairseq_cbsum.text.sentences import split_prose, split_sentences
 
 Rule = Literal["lines", "stops", "prose"]
 
-_TAG = re.compile(r"</?[ts]>")
+_TAG = re.compile(r"</?[ts]>", re.IGNORECASE)
 _LONE_STOP = re.compile(r"(?<!\S)[.。](?!\S)")
 _ATTACHED_STOP = re.compile(r"""(?<=[^\s.])(?:\.["”’')]*(?!\S)|。)""")
 
 
 def is_tagged(text: str) -> bool:
     """Whether the sentences are wrapped in ``<t>`` or ``<s>``. Elsewhere these are just text."""
-    return text.startswith(("<t>", "<s>"))
+    return text.startswith(("<t>", "<s>", "<T>", "<S>")) or text.endswith(
+        ("</t>", "</T>", " </s>", " </S>")
+    )
 
 
 def rule_for_style(texts: Iterable[str]) -> Rule:
