@@ -8,11 +8,9 @@ from typing import get_args
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics import Comparison, Seeds
-from fairseq_cbsum.metrics.comparison import Difference, TableFormat
+from fairseq_cbsum.metrics.comparison import TableFormat
 
 SYSTEMS_HELP = "PATH, NAME=PATH, or NAME=PATH,PATH,... for several seeds; the first is the baseline"
-
-difference_as_json = Difference.to_dict
 
 
 def add_format_flags(parser: argparse.ArgumentParser) -> None:

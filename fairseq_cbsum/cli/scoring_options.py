@@ -6,15 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fairseq_cbsum.metrics.scoring import TITLES
-from fairseq_cbsum.metrics.settings import Settings, whole_number
-from fairseq_cbsum.metrics.significance import with_interval
+from fairseq_cbsum.metrics.settings import whole_number as whole_number
 from fairseq_cbsum.text.terminal import printable
-
-__all__ = ["TITLES", "printed_warnings", "scoring_settings", "warn", "whole_number"]
-__all__ += ["with_interval"]
-
-scoring_settings = Settings.from_flags
 
 
 def warn(args: argparse.Namespace, message: str) -> None:
