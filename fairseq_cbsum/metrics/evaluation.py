@@ -46,7 +46,7 @@ class Evaluation:
                 f"{self.references.path}: has up to {self._most_references} references an "
                 "example, but files2rouge takes one"
             )
-        for warning in dict.fromkeys(self._warnings()):
+        for warning in dict.fromkeys(self._warnings(corpus)):
             logger.warning(warning)
 
     def signature(self, *extras: str) -> str:
@@ -74,17 +74,18 @@ class Evaluation:
         scores = self.rouge.score_many(*self.rouge_input(run))
         return Statistics(100 * np.array([(*one, *two, *lcs) for one, two, lcs in scores]))
 
-    def _warnings(self) -> Iterator[str]:
+    def _warnings(self, corpus: Corpus) -> Iterator[str]:
         has_rouge = "rouge" in self.settings.metrics
-        for file in (*self.runs, self.references):
+        for file in filter(None, (*corpus.runs, corpus.references)):
             yield from input_checks.check_file(
                 file,
                 unicode=self.rouge.unicode or not has_rouge,
                 auto_sentences=self._sentences == "auto" and has_rouge,
             )
-            if self.settings.preset:
+        if self.settings.preset:
+            for file in (*self.runs, self.references):
                 yield from input_checks.check_files2rouge_input(file)
-        if not self.settings.preset:
+        else:
             yield from input_checks.check_unknown_words(self.references, self.runs)
 
     def _input(self, run: Texts, sentences: Sentences) -> tuple[list[str], list[list[str]]]:
