@@ -17,19 +17,19 @@ class States(NamedTuple):
     unknown_share: float  # of the words that were read
 
 
-def final_states(model: TrainedModel, texts: Sequence[Sequence[str]], bridged: bool) -> States:
-    """The last h and c of both directions, or what the bridge makes of them for the decoders."""
+def final_states(model: TrainedModel, texts: Sequence[Sequence[str]], state: str) -> States:
+    """Both directions' last h and c ("lstm"), c alone, or what the "bridge" makes of them."""
     summarizer = model.summarizer
     order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
     batches, read, unknown = [], 0, 0
     for start in range(0, len(order), _BATCH):
         source = model.source([texts[index] for index in order[start : start + _BATCH]])
         lengths = (source != PAD).sum(dim=1)
-        if bridged:
+        if state == "bridge":
             _, _, h, c = summarizer.encode(source).encoded
         else:
             _, h, c = summarizer.encoder.read(summarizer.source_embedding(source), lengths)
-        batches.append(torch.cat([h, c], dim=1))
+        batches.append(c if state == "cell" else torch.cat([h, c], dim=1))
         read += int(lengths.sum())
         unknown += int((source >= summarizer.config.vocab_size).sum())
     vectors = torch.cat(batches)[torch.tensor(order).argsort()]

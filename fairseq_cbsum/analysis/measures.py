@@ -32,7 +32,7 @@ from fairseq_cbsum.metrics.significance import Statistics
 
 logger = logging.getLogger(__name__)
 
-State = Literal["lstm", "bridge"]
+State = Literal["lstm", "cell", "bridge"]
 
 # The line-up compares every article with every summary.
 MAX_MEMORY_PAIRS = 200_000
@@ -160,7 +160,8 @@ def analyze_memory(
         articles: The test set's articles: a file, a list, or a dictionary by id.
         references: Its references, if the file of the articles does not hold them.
         settings: The resampling, and the fields to read.
-        state: "lstm" is the LSTM's last h and c, and "bridge" the decoders' first state.
+        state: "lstm" is the LSTM's last h and c, "cell" its c alone as in the paper, and "bridge"
+            the decoders' first state.
 
     Returns:
         Each system's cosines and their controls, from 0 to 100, tested against the first system's.
@@ -188,7 +189,7 @@ def analyze_memory(
     from fairseq_cbsum.analysis.models import TrainedModel
 
     def measure(model: TrainedModel) -> Statistics:
-        read = partial(final_states, model, bridged=state == "bridge")
+        read = partial(final_states, model, state=state)
         of_articles = read([model.article_words(text, model.source_limit) for text, _ in pairs])
         of_summaries = read([model.summary_words(text) for _, text in pairs])
         if (share := of_articles.unknown_share) > SUSPICIOUS_UNKNOWN:

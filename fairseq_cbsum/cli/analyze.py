@@ -40,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--state",
         choices=get_args(State),
         default="lstm",
-        help="the LSTM's last state, or the decoders' first state made of it (default: lstm)",
+        help="the LSTM's last state (default), its cell state alone as in the paper, or the "
+        "decoders' first state",
     )
 
     kind = add_kind("saliency", "how many cloze answers and keywords summaries name")

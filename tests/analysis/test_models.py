@@ -25,12 +25,12 @@ def articles(model, corpus):
     return [model.article_words(x["article"]) for x in read_records(corpus / "train.jsonl")[:35]]
 
 
-@pytest.mark.parametrize("bridged", [False, True])
-def test_final_states_are_the_references(model, articles, bridged):
-    found = final_states(model, articles, bridged).vectors
+@pytest.mark.parametrize("kind", ["lstm", "cell", "bridge"])
+def test_final_states_are_the_references(model, articles, kind):
+    found = final_states(model, articles, kind).vectors
     for words, state in list(zip(articles, found, strict=True))[::4]:
         plain = reference.Reference(model.summarizer, model.ids(words))
-        expected = plain.start[:2] if bridged else plain.final
+        expected = {"lstm": plain.final, "cell": plain.final[1:], "bridge": plain.start[:2]}[kind]
         np.testing.assert_allclose(state, torch.cat(expected), atol=1e-4)
 
 
@@ -42,6 +42,9 @@ def test_an_article_that_is_its_own_summary_is_remembered(trained, corpus, tmp_p
     assert found["pairs"] == len(texts)
     assert scores(found)["cosine"] == scores(found)["retrieval"] == 100
     assert scores(found)["cosine_mismatched"] < 99
+    by_cell = as_json(f"analyze memory {trained} --articles {same} --state cell")
+    assert "|state:cell|" in by_cell["signature"]
+    assert scores(by_cell)["cosine_mismatched"] != scores(found)["cosine_mismatched"]
     moved = write_lines(tmp_path / "moved", *texts[1:], texts[0], "")
     found = as_json(f"analyze memory {trained} --articles {same} --references {moved}")
     assert scores(found)["retrieval"] == 0
