@@ -27,11 +27,11 @@ def mended(text: str) -> str:
     return "\n".join(x if is_ended(x) else f"{x} ." for x in text.split("\n") if x)
 
 
-def stories(paths: list[str], url_list: Path) -> Iterator[Pair]:
+def stories(paths: list[str], url_list: Path, options: ReadOptions) -> Iterator[Pair]:
     """The listed stories, each with its place in the list. A story is named by its URL's SHA-1."""
-    urls = [line.text.strip() for line in read_lines(url_list) if line.text.strip()]
+    urls = [line.text.strip() for line in read_lines(url_list, options) if line.text.strip()]
     missing = {hashlib.sha1(url.encode()).hexdigest(): rank for rank, url in enumerate(urls)}
-    for story in PairReader(ReadOptions()).read(paths, "required"):
+    for story in PairReader(options).read(paths, "required"):
         if (rank := missing.pop(story.id or "", None)) is not None:
             summaries = tuple(map(mended, story.summaries))
             yield Pair(mended(story.article), summaries, story.id, (0, (f"{rank:09}",)))
@@ -46,13 +46,15 @@ def stories(paths: list[str], url_list: Path) -> Iterator[Pair]:
 def run(args: argparse.Namespace) -> None:
     reading.check_inputs([*args.stories, str(args.url_lists / URL_LISTS["train"])])
     lists = {split: args.url_lists / name for split, name in URL_LISTS.items()}
-    notes = [
-        f"there is no {path}, and so no such split" for path in lists.values() if not path.exists()
-    ]
-    splits = {split: stories(args.stories, path) for split, path in lists.items() if path.exists()}
+    options, splits = reading.read_options(args), {}
+    for split, path in lists.items():
+        if path.exists():
+            splits[split] = stories(args.stories, path, options)
+        else:
+            options.notes.add(f"there is no {path}, and so no such split")
     if not args.vocab:
         args.lowercase, args.style = not args.cased, args.style or "ptb"
-    preprocess.make_folder(args, splits, notes)
+    preprocess.make_folder(args, splits, options, args.stories)
 
 
 if __name__ == "__main__":
@@ -61,4 +63,5 @@ if __name__ == "__main__":
     parser.add_argument("--url-lists", type=Path, required=True, help="the folder of all_train.txt")
     parser.add_argument("--cased", action="store_true", help="keep capitals, unlike the papers")
     preprocess.add_folder_options(parser)
+    reading.add_text_options(parser)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

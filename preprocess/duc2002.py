@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.pairs import Pair, PairReader, ReadOptions
+from fairseq_cbsum.io.pairs import Pair, PairReader
 
 
 def with_references(reader: PairReader, paths: list[str]) -> Iterator[Pair]:
@@ -34,8 +34,10 @@ def run(args: argparse.Namespace) -> None:
         )
     paths = [args.documents, args.summaries]
     reading.check_inputs(paths)
-    reader = PairReader(ReadOptions())
-    preprocess.make_folder(args, {"test": with_references(reader, paths)}, reader.notes)
+    options = reading.read_options(args)
+    preprocess.make_folder(
+        args, {"test": with_references(PairReader(options), paths)}, options, paths
+    )
 
 
 if __name__ == "__main__":
@@ -43,4 +45,5 @@ if __name__ == "__main__":
     parser.add_argument("documents", help="the folder or archive of the documents")
     parser.add_argument("summaries", help="the folder or archive of the assessors' perdocs files")
     preprocess.add_folder_options(parser)
+    reading.add_text_options(parser)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

@@ -9,10 +9,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from fairseq_cbsum.cli import preprocess
+from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.pairs import PairReader
 
 NAMES = {"train": "train", "valid": "dev", "test": "test"}
 # The release has the first; the corpus's own scraper writes the last.
@@ -27,18 +27,21 @@ def find(folder: Path, name: str) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    reader = PairReader(ReadOptions(article_field="text", summary_field="summary"))
+    options = reading.read_options(args)
+    reader = PairReader(options)
     names = {"test": "test"} if args.test_only else NAMES
     paths = {split: find(args.folder, name) for split, name in names.items()}
     splits = {split: reader.read([path], "required") for split, path in paths.items()}
     if args.test_only and not args.vocab:
         raise CbsumError("--test-only needs --vocab, the model that is to be tested")
-    preprocess.make_folder(args, splits, reader.notes)
+    preprocess.make_folder(args, splits, options)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Make the Newsroom data folder.")
     parser.add_argument("folder", type=Path, help="holds train, dev and test .jsonl.gz")
     parser.add_argument("--test-only", action="store_true", help="for a model of another corpus")
+    parser.set_defaults(article_field="text", summary_field="summary")
     preprocess.add_folder_options(parser)
+    reading.add_text_options(parser)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

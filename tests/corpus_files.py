@@ -114,6 +114,28 @@ def parquet(records=RECORDS):
     return file.getvalue()
 
 
+def arrow(records=RECORDS, kind="new_stream"):
+    import pyarrow
+
+    file, table = io.BytesIO(), pyarrow.Table.from_pylist(rows(records))
+    with getattr(pyarrow.ipc, kind)(file, table.schema) as writer:
+        writer.write_table(table)
+    return file.getvalue()
+
+
+def workbook(**sheets):
+    import openpyxl
+
+    file, book = io.BytesIO(), openpyxl.Workbook()
+    book.remove(book.active)
+    for title, cells in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in cells:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
 def as_bytes(content):
     return content.encode() if isinstance(content, str) else content
 
@@ -166,6 +188,7 @@ ROWS = rows()
 NEWSROOM = {"url": "u", "archive": "a", "title": "T", "date": "2016", "density_bin": "mixed"}
 SCITLDR = [{"source": [a], "paper_id": "p", "target": ["\n".join(s)]} for a, s in RECORDS]
 COLUMNS = {name: {str(n): row[name] for n, row in enumerate(ROWS)} for name in ROWS[0]}
+CELLS = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
 FORMATS = {
     "jsonl": {"my file.jsonl": jsonl()},
     "jsonl named json": {"a.json": jsonl()},
@@ -188,6 +211,21 @@ FORMATS = {
     "tsv": {"a.tsv.xz": lzma.compress(table(delimiter="\t").encode())},
     "parquet": {"a": parquet()},
     "packed parquet": {"a.parquet.gz": gzip.compress(parquet())},
+    "feather": {"a": arrow(kind="new_file")},
+    "saved dataset": {
+        "d/cache-1f.arrow": arrow(RECORDS[:1]),
+        "d/data-00000-of-00002.arrow": arrow(RECORDS[:2]),
+        "d/data-00001-of-00002.arrow": arrow(RECORDS[2:]),
+        "d/dataset_info.json": '{"description": ""}',
+        "d/state.json": '{"_data_files": []}',
+    },
+    "xlsx": {"a.xlsx": workbook(notes=[["By hand"]], pairs=[["A title"], [], *CELLS])},
+    "xlsx without a name": {"a": workbook(pairs=CELLS)},
+    "nested fields": {"a": "\n".join(json.dumps({"source": {"url": "u"}, "a": x}) for x in ROWS)},
+    "gem": {
+        "a": json.dumps([x | {"references": []} for x in rows(names=("document", "target"))]),
+    },
+    "python's lists": {"a.csv": table([(str([a]), [str(s)]) for a, s in RECORDS])},
     "bin": {"a": see_bin()},
     "bin chunks": {
         "chunked/train_000.bin": see_bin(RECORDS[:2]),

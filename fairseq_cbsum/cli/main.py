@@ -83,6 +83,9 @@ def run_command(name: str, command: Callable[[], object]) -> int:
             _drop_output()
         _print_error(name, f"{place}: {error.strerror}")
         return 1
+    except MemoryError:
+        _print_error(name, "ran out of memory; give less at a time")
+        return 1
     except KeyboardInterrupt:
         return 130
     finally:

@@ -5,14 +5,14 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, get_args
-
-from tqdm import tqdm
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TextIO, get_args
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.io.formats import arrow, delimited, excel
 from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS, Lists, ReadOptions, Unit
-from fairseq_cbsum.io.pairs import PairReader
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 from fairseq_cbsum.text.terminal import printable
 
@@ -43,9 +43,13 @@ def add_text_options(parser: argparse.ArgumentParser) -> None:
 def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:
     add = parser.add_argument_group("reading", "The format is found from the file.").add_argument
     add_text_options(parser)
-    add("--article-field", metavar="NAME", help="the field or column with the article")
+    add(
+        "--article-field",
+        metavar="NAME",
+        help="the field with the article: its name, a path such as meta.text, or a column's number",
+    )
     if summaries:
-        add("--summary-field", metavar="NAME", help="the field or column with the summary")
+        add("--summary-field", metavar="NAME", help="the same for the summary")
         add("--summary-lists", choices=get_args(Lists), help="what a list in that field holds")
     add(
         "--one-per",
@@ -67,10 +71,6 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(**{name: value for name, value in vars(args).items() if name in names})
 
 
-def pair_reader(args: argparse.Namespace) -> PairReader:
-    return PairReader(read_options(args))
-
-
 def check_inputs(paths: Iterable[str]) -> None:
     """Name a missing file before any work is done."""
     paths = list(paths)
@@ -81,10 +81,20 @@ def check_inputs(paths: Iterable[str]) -> None:
             raise CbsumError(f"{path}: no such file")
 
 
-def refuse_table(output: str) -> None:
-    """Summaries are written as lines or as JSON Lines, whatever the file is called."""
+def check_summaries_path(
+    output: str | None, inputs: Iterable[str], models: Iterable[str] = ()
+) -> None:
+    """Refuse an ``--output`` that is named like a table, or that the command reads."""
+    if not output:
+        return
     if output.lower().endswith((*delimited.SUFFIXES, *excel.SUFFIXES, *arrow.SUFFIXES)):
         raise CbsumError(f"--output {output}: no table is written; name a .jsonl or a .txt file")
+    check_output_path(output, inputs, models)
+
+
+def open_output(output: str | None) -> AbstractContextManager[TextIO]:
+    """The file that ``--output`` names, or else standard output."""
+    return atomic_file(output) if output else nullcontext(sys.stdout)
 
 
 def print_notes(notes: Iterable[str]) -> None:
@@ -98,6 +108,8 @@ def print_notes(notes: Iterable[str]) -> None:
 
 def progress_bar(unit: str, hidden: bool = False) -> Any:
     """A counter on standard error. In a log it moves only every half minute."""
+    from tqdm import tqdm
+
     # Its watchdog is a thread, which must not be running when worker processes are forked.
     tqdm.monitor_interval = 0
     on_terminal = sys.stderr.isatty()

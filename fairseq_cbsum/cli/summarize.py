@@ -1,22 +1,20 @@
 """``cbsum summarize``: users' own articles in, readable summaries out."""
 
 import argparse
-import json
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import nullcontext
 
 from fairseq_cbsum.cli import reading
-from fairseq_cbsum.cli.scoring_options import warn, whole_number
-from fairseq_cbsum.cli.tables import check_output_path
 from fairseq_cbsum.data.exported import NEWS_MODEL
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, Options
-from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.pairs import PairReader
 from fairseq_cbsum.io.reader import Order, in_order
 from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.text.characters import without_controls
+from fairseq_cbsum.text.terminal import json_line
 
 _HELP = {
     "min_len": "the shortest summary (default: from the training data)",
@@ -53,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     group = parser.add_argument_group("search", "Lengths count words and punctuation, or subwords.")
     for name, default in Options()._asdict().items():
-        flag, kind = "--" + name.replace("_", "-"), whole_number(*RANGES[name])
+        flag, kind = "--" + name.replace("_", "-"), reading.whole_number(*RANGES[name])
         group.add_argument(flag, type=kind, default=default, metavar="N", help=_HELP[name])
     reading.add_reading_options(parser, summaries=False)
 
@@ -65,9 +63,7 @@ def run(args: argparse.Namespace) -> None:
         raise CbsumError("--model is empty; leave it out for the model that comes with the package")
     paths, model = args.files or [STANDARD_INPUT], args.model or str(NEWS_MODEL)
     reading.check_inputs(paths)
-    if args.output:
-        reading.refuse_table(args.output)
-        check_output_path(args.output, inputs=[*paths, model])
+    reading.check_summaries_path(args.output, paths, [model])
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
     from fairseq_cbsum.inference.engine import Engine, Summary
 
@@ -80,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
         )
     if STANDARD_INPUT in paths and sys.stdin.isatty():
         print("Type or paste the text, and end it with Ctrl-D.", file=sys.stderr)
-    reader = reading.pair_reader(args)
+    reader = PairReader(reading.read_options(args))
     waiting: deque[tuple[Order, str | None]] = deque()
 
     def articles() -> Iterator[str]:
@@ -99,15 +95,14 @@ def run(args: argparse.Namespace) -> None:
     total = cut = words = unknown = 0
     first_cut = ""
     with (
-        atomic_file(args.output) if args.output else nullcontext(sys.stdout) as stream,
+        reading.open_output(args.output) as stream,
         reading.progress_bar("articles", hidden=stream.isatty()) as bar,
     ):
         for own_id, summary in in_order(summaries()):
             name = own_id or str(total + 1)
             record = {"id": name, "summary": "\n".join(summary.sentences), "cut": summary.is_cut}
-            print(
-                json.dumps(record, ensure_ascii=False) if as_records else summary.text, file=stream
-            )
+            # A model's own words come from a file too.
+            print(json_line(record) if as_records else without_controls(summary.text), file=stream)
             total, cut = total + 1, cut + summary.is_cut
             words, unknown = words + summary.read, unknown + summary.unknown
             first_cut = first_cut or (name if summary.is_cut else "")
@@ -117,14 +112,16 @@ def run(args: argparse.Namespace) -> None:
     reading.print_notes(reader.notes)
     if cut:
         limit = args.max_source_positions or engine.description.shape.max_source_positions
-        warn(
-            args,
+        _warn(
             f"{cut:,} of {total:,} articles were cut to their first {limit:,} words, the first "
             f"being {first_cut!r}; --max-source-positions reads more",
         )
     if words >= _ENOUGH_WORDS and unknown > SUSPICIOUS_UNKNOWN * words:
-        warn(
-            args,
+        _warn(
             f"{unknown / words:.0%} of the words are outside the model's vocabulary; "
             "is the text in the language and of the kind that it was trained on?",
         )
+
+
+def _warn(message: str) -> None:
+    print(f"cbsum summarize: warning: {message}", file=sys.stderr)

@@ -14,6 +14,7 @@ import numpy as np
 
 from fairseq_cbsum.data import folder as layout
 from fairseq_cbsum.data.encoding import Texts, encode
+from fairseq_cbsum.data.held_out import PairStore
 from fairseq_cbsum.data.indexed import data_path, write_index
 from fairseq_cbsum.data.numbering import Numbering
 from fairseq_cbsum.data.report import SplitReport, Unknown
@@ -33,7 +34,7 @@ _ARTICLES_THAT_TELL = 32
 
 
 @dataclass(frozen=True)
-class Plan:
+class FolderOptions:
     """How to make a folder.
 
     Attributes:
@@ -42,6 +43,8 @@ class Plan:
         vocabulary: The dictionary's start. With it ``settings`` are final.
         merges: How many merges of subwords to learn.
         shares: Divides the training pairs among these splits.
+        write_held_out: Whether the text of the pairs that this takes from training is written too.
+        workers: How many processes tokenise.
     """
 
     settings: TextSettings
@@ -49,10 +52,13 @@ class Plan:
     vocabulary: WordList | None = None
     merges: int = 0
     shares: Mapping[str, float] | None = None
+    write_held_out: bool = False
     workers: int = 1
 
 
 class Built(NamedTuple):
+    """What a new data folder holds."""
+
     reports: dict[str, SplitReport]
     dictionary: WordList
     settings: TextSettings
@@ -61,25 +67,27 @@ class Built(NamedTuple):
 def build_folder(
     folder: Path,
     splits: Mapping[str, Iterable[Pair]],
-    plan: Plan,
+    options: FolderOptions,
     progress: Callable[[int], object],
 ) -> Built:
     """Fill the empty ``folder``. ``progress`` is told of each further number of pairs."""
-    with tempfile.TemporaryFile(dir=folder) as scratch:
-        corpus = _Corpus(Store(scratch), plan, progress)
+    with tempfile.TemporaryFile(dir=folder) as scratch, tempfile.TemporaryFile(dir=folder) as text:
+        corpus, kept = _Corpus(Store(scratch), options, progress), PairStore(text)
         for split, pairs in splits.items():
-            corpus.add(split, pairs)
+            corpus.add(split, map(kept.add, pairs) if options.write_held_out else pairs)
         store, settings = corpus.store, corpus.settings
         rows, remarks = corpus.select()
+        for split in (options.shares or {}).keys() - {"train"} if options.write_held_out else ():
+            kept.write(layout.held_out_path(folder, split), rows[split])
 
         words, counts = store.words, {split: store.counts(rows[split]) for split in rows}
         in_training = counts.get("train", np.zeros(len(words), np.int64)).tolist()
-        if plan.merges:
+        if options.merges:
             seen = {word: count for word, count in zip(words, in_training, strict=True) if count}
-            settings = replace(settings, bpe_codes=learn_codes(seen, plan.merges))
+            settings = replace(settings, bpe_codes=learn_codes(seen, options.merges))
         in_all = np.sum(list(counts.values()), axis=0).tolist()
         subwords = Subwords(settings.bpe_codes)
-        numbering = Numbering(words, in_training, in_all, subwords, plan.vocabulary)
+        numbering = Numbering(words, in_training, in_all, subwords, options.vocabulary)
 
         dictionary = numbering.dictionary
         sizes = {min(size, dictionary.training_size()) for size in _USUAL_SIZES}
@@ -100,27 +108,29 @@ def build_folder(
 class _Corpus:
     """The pairs as they are read. An article with several summaries has a row for each."""
 
-    def __init__(self, store: Store, plan: Plan, progress: Callable[[int], object]) -> None:
-        self.store, self.settings = store, plan.settings
-        self._plan, self._progress = plan, progress
+    def __init__(
+        self, store: Store, options: FolderOptions, progress: Callable[[int], object]
+    ) -> None:
+        self.store, self.settings = store, options.settings
+        self._options, self._progress = options, progress
         self._is_further = array("b")
         self._files: dict[str, list[tuple[Order, int, int]]] = {}
         self._tokenized: Counter[str] = Counter()
 
     def add(self, split: str, pairs: Iterable[Pair]) -> None:
-        plan, store = self._plan, self.store
+        options, store = self._options, self.store
         files = self._files.setdefault(split, [])
         for _, of_path in itertools.groupby(pairs, lambda pair: pair.order[0]):
             sample = list(itertools.islice(of_path, _ARTICLES_THAT_TELL))
             pretokenized = (
-                _look_tokenized(sample) if plan.pretokenized is None else plan.pretokenized
+                _look_tokenized(sample) if options.pretokenized is None else options.pretokenized
             )
             texts = self._texts(itertools.chain(sample, of_path), files)  # noqa: B031
             before = len(store)
-            for chunk in encode(texts, self.settings, pretokenized, plan.workers):
+            for chunk in encode(texts, self.settings, pretokenized, options.workers):
                 store.add(chunk)
                 self._progress(len(chunk.sizes))
-            if pretokenized and plan.pretokenized is None:
+            if pretokenized and options.pretokenized is None:
                 self._tokenized[split] += len(store) - before
             if pretokenized and not before:
                 self._follow_corpus()
@@ -147,9 +157,9 @@ class _Corpus:
             if not len(rows[split]) or no_article.all():
                 wanted = "both an article and a summary" if split == "train" else "an article"
                 raise CbsumError(f"--{split}: no record has {wanted}")
-        if self._plan.shares:
+        if self._options.shares:
             whole = rows["train"]
-            parts = divide(fingerprints[whole], self._plan.shares)
+            parts = divide(fingerprints[whole], self._options.shares)
             rows |= {split: whole[members] for split, members in parts.items()}
 
         training = fingerprints[rows["train"]] if "train" in rows else fingerprints[:0]
@@ -181,7 +191,7 @@ class _Corpus:
     def _follow_corpus(self) -> None:
         """Raw text has to be made like the tokenised corpus that came first."""
         self.settings = replace(self.settings, pretokenized=True)
-        if self._plan.vocabulary is None:
+        if self._options.vocabulary is None:
             words, counts = self.store.words, self.store.counts(np.arange(len(self.store)))
             found = self.settings.like([words[i] for i in np.argsort(-counts, kind="stable")])
             is_chosen = self.settings.style != TextSettings.style

@@ -5,39 +5,82 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_cbsum.data import manifest
+import msgspec
+
+from fairseq_cbsum.data.checksums import check_file, checksums_of
 from fairseq_cbsum.data.indexed import IndexedTexts, index_path
 from fairseq_cbsum.data.splitting import SPLITS
+from fairseq_cbsum.data.vocabulary import read_exactly
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.io.versioned import read_versioned
+from fairseq_cbsum.text.settings import Style, TextSettings
+from fairseq_cbsum.text.subwords import check_codes
 
 # Version 2 adds the style of tokenising and subwords to the text settings.
 FORMAT_VERSION = 2
 MANIFEST = "cbsum.json"
 SOURCE, TARGET = "article", "summary"
+BPE_CODES = "bpe.codes"
 FILES = (
     MANIFEST,
-    manifest.BPE_CODES,
-    "dict.*.txt",
-    *(f"*.{SOURCE}-{TARGET}.*.{kind}" for kind in ("bin", "idx")),
+    BPE_CODES,
+    *(f"dict.{side}.txt" for side in (SOURCE, TARGET)),
+    *(f"held-out.{split}.jsonl" for split in SPLITS[1:]),
+    *(
+        f"{split}.{SOURCE}-{TARGET}.{side}.{kind}"
+        for split in SPLITS
+        for side in (SOURCE, TARGET)
+        for kind in ("bin", "idx")
+    ),
 )
 
 
+class _StoredText(msgspec.Struct, forbid_unknown_fields=True):
+    bpe: bool = False
+    pretokenized: bool = False
+    lowercase: bool = False
+    lang: str = "en"
+    style: Style = "moses"
+
+
+class _Manifest(msgspec.Struct):
+    """Older folders have no ``checksums``, and older releases pass over them."""
+
+    format_version: int
+    text: _StoredText
+    checksums: dict[str, list[int]] = {}
+
+
 class Split(NamedTuple):
+    """A split's texts as ids. A test split may have no summaries."""
+
     articles: IndexedTexts
     summaries: IndexedTexts | None
 
 
 def dictionary_path(folder: Path, side: str) -> Path:
+    """The dictionary in ``folder`` of the language ``side``."""
     return folder / f"dict.{side}.txt"
 
 
 def split_prefix(folder: Path, split: str, side: str, pair: str = f"{SOURCE}-{TARGET}") -> Path:
+    """The path, without ``.bin`` or ``.idx``, of one ``side`` of a ``split`` in ``folder``."""
     return folder / f"{split}.{pair}.{side}"
 
 
+def held_out_path(folder: Path, split: str) -> Path:
+    """Where ``folder`` has the text of a ``split`` that was held out of the training pairs."""
+    return folder / f"held-out.{split}.jsonl"
+
+
 def write_manifest(folder: Path, settings: TextSettings) -> None:
-    manifest.write(folder / MANIFEST, FORMAT_VERSION, settings)
+    """Complete ``folder`` with the text ``settings`` and the checksums of what training reads."""
+    if settings.bpe_codes:
+        (folder / BPE_CODES).write_bytes(settings.bpe_codes.encode())
+    files = sorted(file for file in folder.iterdir() if file.suffix != ".jsonl")
+    checksums = {file.name: checksums_of(file) for file in files}
+    manifest = _Manifest(FORMAT_VERSION, _StoredText(**settings.to_json()), checksums)
+    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
 class DataFolder:
@@ -47,12 +90,14 @@ class DataFolder:
         self.path = Path(path)
         if not self.path.is_dir():
             raise CbsumError(f"{path}: no such folder; make it with `cbsum preprocess`")
-        self.text_settings = self._read_manifest()
+        self.text_settings, self._checksums = self._read_manifest()
         self.source, self.target = self._sides(source, target)
         self.dictionary = dictionary_path(self.path, self.source)
         other = dictionary_path(self.path, self.target)
         if not self.dictionary.is_file():
             raise CbsumError(f"{self.dictionary}: no such file")
+        for file in filter(Path.is_file, (self.dictionary, other)):
+            check_file(file, self._checksums.get(file.name))
         if other.is_file() and not filecmp.cmp(self.dictionary, other, shallow=False):
             raise CbsumError(
                 f"{self.dictionary} and {other} differ, but copying needs one dictionary for both "
@@ -60,6 +105,7 @@ class DataFolder:
             )
 
     def has_split(self, split: str) -> bool:
+        """Whether the folder has the articles of ``split``."""
         return self._find(split, self.source) is not None
 
     def require_split(self, split: str) -> Path:
@@ -72,9 +118,10 @@ class DataFolder:
         raise CbsumError(problem + cure)
 
     def open_split(self, split: str) -> Split:
-        articles = IndexedTexts(self.require_split(split))
+        """The texts of ``split``. A missing or damaged file raises ``CbsumError``."""
+        articles = IndexedTexts(self.require_split(split), self._checksums)
         prefix = self._find(split, self.target)
-        summaries = IndexedTexts(prefix) if prefix else None
+        summaries = IndexedTexts(prefix, self._checksums) if prefix else None
         if summaries is not None and len(summaries) != len(articles):
             raise CbsumError(
                 f"{index_path(articles.prefix)} has {len(articles):,} texts, "
@@ -90,12 +137,16 @@ class DataFolder:
                 return prefix
         return None
 
-    def _read_manifest(self) -> TextSettings | None:
-        path = self.path / MANIFEST
-        if not path.exists():
-            return None
-        with manifest.read(path, FORMAT_VERSION, "preprocess again") as (_, settings):
-            return settings
+    def _read_manifest(self) -> tuple[TextSettings | None, dict[str, list[int]]]:
+        if not (self.path / MANIFEST).exists():
+            return None, {}
+        manifest = read_versioned(self.path / MANIFEST, _Manifest, FORMAT_VERSION)
+        codes = ""
+        if manifest.text.bpe:
+            path = self.path / BPE_CODES
+            check_file(path, manifest.checksums.get(BPE_CODES))
+            codes = check_codes(read_exactly(path), str(path))
+        return TextSettings.from_json(msgspec.to_builtins(manifest.text), codes), manifest.checksums
 
     def _sides(self, source: str | None, target: str | None) -> tuple[str, str]:
         if source and target:

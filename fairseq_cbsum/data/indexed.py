@@ -4,12 +4,14 @@ fairseq's own reader reads the whole file at start-up, and its writer needs torc
 """
 
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fairseq_cbsum.data.checksums import LazyCheck, check_file
 from fairseq_cbsum.errors import CbsumError
 
 ID_TYPE = np.dtype("<i4")
@@ -18,13 +20,17 @@ ID_TYPE = np.dtype("<i4")
 _HEADER = struct.Struct("<9sQBQ")
 _MAGIC = b"MMIDIDX\0\0"
 _TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+# This takes a few hundredths of a second. The rest of a file is checked as it is read.
+_BYTES_CHECKED_AT_ONCE = 64 << 20
 
 
 def data_path(prefix: Path) -> Path:
+    """The file of ids that belongs to ``prefix``."""
     return prefix.with_name(prefix.name + ".bin")
 
 
 def index_path(prefix: Path) -> Path:
+    """The file of sizes and offsets that belongs to ``prefix``."""
     return prefix.with_name(prefix.name + ".idx")
 
 
@@ -37,10 +43,12 @@ def write_index(prefix: Path, sizes: ArrayLike) -> None:
 
 
 class IndexedTexts:
-    """Texts as arrays of ids, each with its end symbol. Only the index is read at start-up."""
+    """Texts as arrays of ids, each with its end symbol. They are read when asked for."""
 
-    def __init__(self, prefix: Path) -> None:
-        self.prefix = prefix
+    def __init__(self, prefix: Path, checksums: Mapping[str, list[int]]) -> None:
+        """``checksums`` are those of the folder's files by their names, if it has any."""
+        self.prefix, self._checksums = prefix, checksums
+        check_file(index_path(prefix), checksums.get(index_path(prefix).name))
         try:
             index, stored = index_path(prefix).read_bytes(), data_path(prefix).stat().st_size
         except OSError as error:
@@ -56,6 +64,9 @@ class IndexedTexts:
         id_type = np.dtype(_TYPES[code])
         self.sizes = np.frombuffer(index, "<i4", count, _HEADER.size).astype(np.int64)
         self._starts = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)
+        offsets = (np.cumsum(self.sizes) - self.sizes) * id_type.itemsize
+        if (self.sizes < 0).any() or (self._starts != offsets).any():
+            raise CbsumError(f"{index_path(prefix)}: damaged; preprocess again")
         self._starts = self._starts // id_type.itemsize
         expected = int(self.sizes.sum()) * id_type.itemsize
         if stored != expected:
@@ -64,14 +75,18 @@ class IndexedTexts:
                 "preprocess again"
             )
         self._ids = np.memmap(data_path(prefix), id_type, "r") if stored else np.empty(0, id_type)
+        self._data = LazyCheck(data_path(prefix), self._ids, checksums.get(data_path(prefix).name))
+        self._data.check(0, min(stored, _BYTES_CHECKED_AT_ONCE))
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> NDArray[np.int64]:
-        start = self._starts[index]
-        return np.array(self._ids[start : start + self.sizes[index]], dtype=np.int64)
+        start = int(self._starts[index])
+        end = start + int(self.sizes[index])
+        self._data.check(start * self._ids.itemsize, end * self._ids.itemsize)
+        return np.array(self._ids[start:end], dtype=np.int64)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A loader's worker process maps the file again instead of receiving a copy."""
-        return IndexedTexts, (self.prefix,)
+        return IndexedTexts, (self.prefix, self._checksums)

@@ -7,13 +7,24 @@ from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 from fairseq_cbsum.text.settings import TextSettings
 
-# With this flag fairseq gives a word an id of its own even if it is spelled as a control symbol.
+# With this flag fairseq gives a word an id of its own even if an earlier one is spelled alike.
 _OWN_ID = " #fairseq:overwrite"
 # A dictionary is one of subwords if more than this share of its entries carry a joining mark.
 _SUBWORD_SHARE = 0.1
+
+
+def read_exactly(path: Path) -> str:
+    """The UTF-8 file at ``path``. Ids rest on its spelling, which ``read_lines`` may normalise."""
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise CbsumError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise CbsumError(f"{path}, byte {error.start}: must be UTF-8") from None
 
 
 @dataclass(frozen=True)
@@ -25,27 +36,22 @@ class WordList:
 
     @classmethod
     def read(cls, path: Path) -> "WordList":
-        # Not `read_lines`: ids rest on this file's exact spelling, which must not be normalised.
-        try:
-            content = path.read_bytes().decode("utf-8-sig")
-        except OSError as error:
-            raise CbsumError(f"{path}: {error.strerror}") from None
-        except UnicodeDecodeError as error:
-            raise CbsumError(f"{path}, byte {error.start}: a dictionary must be UTF-8") from None
-        return cls.parse(content, path)
+        """The dictionary in the file at ``path``."""
+        return cls.parse(read_exactly(path), path)
 
     @classmethod
-    def read_foreign(cls, path: Path) -> "WordList":
+    def read_foreign(cls, path: Path, options: ReadOptions | None = None) -> "WordList":
         """Another tool's list of words and counts, such as See et al.'s ``vocab``."""
         try:
-            found = cls.read(path)
+            found = cls.parse(content := read_exactly(path), path)
         except CbsumError:
             # That one has a count for the empty word, and any may have been through an editor.
-            lines = (line.text.strip().replace("\t", " ") for line in read_lines(path))
-            found = cls.parse("\n".join(lines), path, lenient=True)
-        if len(set(found.words)) < len(found.words):
-            twice = next(word for word, count in Counter(found.words).items() if count > 1)
-            raise CbsumError(f"{path}: lists the word {twice!r} twice")
+            lines = (line.text.strip().replace("\t", " ") for line in read_lines(path, options))
+            found = cls.parse(content := "\n".join(lines), path, lenient=True)
+        marked = (x.rstrip() for x in content.split("\n") if x.rstrip().endswith(_OWN_ID))
+        repeats = Counter(found.words) - Counter(set(found.words))
+        for word in repeats - Counter(line.rsplit(" ", 2)[0] for line in marked):
+            raise CbsumError(f"{path}: lists the word {word!r} twice")
         return found
 
     @classmethod
@@ -56,7 +62,7 @@ class WordList:
             word, _, count = line.rstrip().removesuffix(_OWN_ID).rpartition(" ")
             if lenient and not word and (not count or count.isdecimal()):
                 continue
-            if not word or not count.isdecimal():
+            if not word or not count.isdecimal() or len(count) > 18:
                 raise CbsumError(f'{path}, line {number}: expected "word count", not {line[:40]!r}')
             words.append(word.rstrip(" ") if lenient else word)
             counts.append(int(count))
@@ -65,12 +71,15 @@ class WordList:
         return cls(words, counts)
 
     def dump(self) -> str:
-        return "".join(
-            f"{word} {count}{_OWN_ID if word in CONTROL_SYMBOLS else ''}\n"
-            for word, count in zip(self.words, self.counts, strict=True)
-        )
+        """The content of the dictionary's file."""
+        seen, lines = set(CONTROL_SYMBOLS), []
+        for word, count in zip(self.words, self.counts, strict=True):
+            lines.append(f"{word} {count}{_OWN_ID if word in seen else ''}\n")
+            seen.add(word)
+        return "".join(lines)
 
     def write(self, path: Path) -> None:
+        """Write the dictionary to ``path``."""
         path.write_bytes(self.dump().encode())
 
     def first(self, size: int) -> "WordList":

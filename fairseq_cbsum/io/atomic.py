@@ -1,91 +1,210 @@
-"""Outputs that appear whole or not at all."""
+"""Outputs that appear whole or not at all, and that take nothing of the user's with them."""
 
+import errno
+import fcntl
 import os
+import re
 import shutil
+import stat
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from fairseq_cbsum.errors import CbsumError
 
+_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,6})")
+# A draft is another run's, or a killed one's. A disk's top folder has the other.
+_NOT_THE_USERS = re.compile(r"\..*\.partial|lost\+found")
+
 
 @contextmanager
 def atomic_file(path: str | Path) -> Iterator[TextIO]:
-    """Write UTF-8 text that replaces ``path`` only if the block ends without an error."""
-    target = Path(path)
-    if target.exists() and not target.is_file():
-        # A pipe or a device, such as /dev/stdout, cannot be replaced.
-        with _named_errors(path), open(target, "w", encoding="utf-8", newline="\n") as stream:
+    """Write UTF-8 text that replaces ``path`` only if the block ends without an error.
+
+    A pipe, a device and a file that the shell has opened, such as ``/dev/stdout``, are written
+    as they are.
+    """
+    descriptor = _open_descriptor(path)
+    if descriptor is None and (os.path.isfile(path) or not os.path.exists(path)):
+        with atomic_path(path) as draft, open(draft, "w", encoding="utf-8", newline="\n") as stream:
             yield stream
         return
-    with atomic_path(path) as draft, open(draft, "x", encoding="utf-8", newline="\n") as stream:
-        yield stream
+    with _named_errors(path):
+        target = path if descriptor is None else os.dup(descriptor)
+        with open(target, "w", encoding="utf-8", newline="\n") as stream:
+            yield stream
 
 
 @contextmanager
 def atomic_path(path: str | Path) -> Iterator[Path]:
-    """Yield the name of a file to make, which replaces ``path`` if the block ends well."""
-    target = Path(path).resolve()
-    draft = _draft_beside(target)
-    try:
-        with _named_errors(path):
+    """Yield an empty file, which replaces ``path`` and takes its mode if the block ends well."""
+    target = Path(os.path.realpath(path))
+    draft = _draft(target.parent, target)
+    with _named_errors(path):
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, "it is write-protected")
+        try:
+            draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
             yield draft
-            os.replace(draft, target)
-    finally:
-        if draft.exists():
-            draft.unlink()
+            _keep_mode(target, draft)
+            try:
+                os.replace(draft, target)
+            except OSError as error:
+                # A file that is mounted into a container can only be filled.
+                if error.errno != errno.EBUSY:
+                    raise
+                shutil.copyfile(draft, target)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
 
 
 @contextmanager
-def atomic_folder(path: str | Path) -> Iterator[Path]:
-    """Yield an empty folder that replaces ``path`` only if the block ends without an error."""
-    target = Path(path).resolve()
-    draft, old = _draft_beside(target), _draft_beside(target)
-    new_parents = [parent for parent in target.parents if not parent.exists()]
+def atomic_folder(path: str | Path, replaces: Collection[str] = ()) -> Iterator[Path]:
+    """Yield an empty folder, whose files become those of ``path`` if the block ends well.
+
+    A folder that exists stays where it is, so it keeps its mode and may be a mount point.
+
+    Args:
+        path: The folder to make or to fill.
+        replaces: The names of an earlier run's files. They are removed even if this run writes
+            no such file. Any other file stays.
+
+    Raises:
+        CbsumError: If writing fails, or if a file that would be replaced has appeared or changed
+            in the meantime, as when two runs have one destination.
+    """
+    target = Path(os.path.realpath(path))
+    new_parents = [parent for parent in target.parents if not os.path.exists(parent)]
+    draft = _draft(target if os.path.isdir(target) else target.parent, target)
     try:
         with _named_errors(path):
+            before = _contents(target)
             draft.mkdir(parents=True)
             yield draft
-            if target.exists():
-                target.rename(old)
-            draft.rename(target)
-    except BaseException:
+            if not target.exists():
+                with suppress(OSError):
+                    draft.rename(target)
+            if draft.exists():
+                with _locked(target):
+                    _move_in(draft, target, replaces, before)
+    finally:
         shutil.rmtree(draft, ignore_errors=True)
-        if old.exists() and not target.exists():
-            old.rename(target)
         for parent in new_parents:
-            if parent.is_dir() and not any(parent.iterdir()):
+            # This fails unless it is empty.
+            with suppress(OSError):
                 parent.rmdir()
-        raise
-    shutil.rmtree(old, ignore_errors=True)
 
 
 def check_destination(path: Path, command: str, files: Sequence[str], overwrite: bool) -> None:
     """Refuse to replace a folder unasked, or one with anything but the ``files`` of ``command``.
 
-    ``files`` are patterns, and the first names a file that every such folder has.
+    Args:
+        path: The folder that is to be written.
+        command: Its name in the message.
+        files: The names of the files that it writes. Every such folder has the first.
+        overwrite: Whether the user gave ``--overwrite``.
+
+    Raises:
+        CbsumError: If ``path`` is not to be written.
     """
     with _named_errors(path):
-        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        if not path.exists() or (path.is_dir() and not _contents(path)):
             return
         if not (path / files[0]).is_file():
             raise CbsumError(f"{path} exists and is not a folder of `{command}`; choose another")
         if not overwrite:
             raise CbsumError(f"{path} exists; give --overwrite to replace it")
-        for file in sorted(path.iterdir()):
-            if not any(file.match(pattern) for pattern in files):
-                raise CbsumError(f"--overwrite would delete {file}; move it away first")
+        for name in sorted(_contents(path).keys() - files):
+            raise CbsumError(f"--overwrite would delete {path / name}; move it away first")
 
 
-def _draft_beside(target: Path) -> Path:
-    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+def _move_in(
+    draft: Path, target: Path, replaces: Collection[str], before: dict[str, tuple[int, ...]]
+) -> None:
+    new, now = sorted(os.listdir(draft)), _contents(target)
+    old = sorted(now.keys() & {*new, *replaces})
+    for name in old:
+        if now[name] != before.get(name):
+            raise CbsumError(
+                f"{target / name} was written by someone else in the meantime; nothing was replaced"
+            )
+    for name in new:
+        _keep_mode(target / name, draft / name)
+    aside = _draft(target, target)
+    aside.mkdir()
+    moves = [(target / name, aside / name) for name in old]
+    moves += [(draft / name, target / name) for name in new]
+    done = 0
+    try:
+        for source, destination in moves:
+            done += 1
+            source.rename(destination)
+    except BaseException:
+        for source, destination in reversed(moves[:done]):
+            if not os.path.lexists(source):
+                destination.rename(source)
+        aside.rmdir()
+        raise
+    shutil.rmtree(aside, ignore_errors=True)
+
+
+def _contents(folder: Path) -> dict[str, tuple[int, ...]]:
+    """The names in a folder, each with numbers that change when it is written."""
+    contents: dict[str, tuple[int, ...]] = {}
+    for name in os.listdir(folder) if folder.is_dir() else ():
+        if not _NOT_THE_USERS.fullmatch(name):
+            with suppress(FileNotFoundError):
+                status = (folder / name).lstat()
+                contents[name] = status.st_ino, status.st_mtime_ns, status.st_size
+    return contents
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        # Some network file systems have no locks.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _keep_mode(old: Path, new: Path) -> None:
+    with suppress(FileNotFoundError):
+        status = old.stat()
+        # Only root can give a file away, but others can often keep its group.
+        for owner in (-1, status.st_uid):
+            with suppress(OSError):
+                os.chown(new, owner, status.st_gid)
+        with suppress(PermissionError):
+            new.chmod(stat.S_IMODE(status.st_mode))
+
+
+def _open_descriptor(path: str | Path) -> int | None:
+    """The number under which this process already has ``path`` open for its output."""
+    if match := _DESCRIPTOR.fullmatch(os.path.abspath(path)):
+        return int(match[1])
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def _draft(folder: Path, target: Path) -> Path:
+    return folder / f".{target.name[:50]}.{uuid.uuid4().hex[:8]}.partial"
 
 
 @contextmanager
 def _named_errors(path: str | Path) -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise CbsumError(f"cannot write {path}: {error.strerror or error}") from error

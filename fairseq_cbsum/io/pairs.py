@@ -9,20 +9,30 @@ from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
 from fairseq_cbsum.io.formats import parallel, plain
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.options import ReadOptions as ReadOptions
-from fairseq_cbsum.io.reader import Order, PlainText, Reader, Records
+from fairseq_cbsum.io.reader import Order, PlainText, Reader, Records, in_order
 
 Wanted = Literal["required", "optional", "ignored"]
+Layout = Literal["plain", "field", "list"]
 
 _BETWEEN_TAGS = {tag: re.compile(rf"</{tag}>\s*<{tag}>") for tag in "st"}
 
 
 class Pair(NamedTuple):
-    """An article, its summaries (none, one or several), its own id, and its file's order."""
+    """One record of a corpus.
+
+    Attributes:
+        article: Its text.
+        summaries: None, one or several.
+        id: Its own id, or its file's name.
+        order: Where its file comes among those that are read.
+        layout: Whether the article was plain text, a text in a field, or a list of sentences.
+    """
 
     article: str
     summaries: tuple[str, ...]
     id: str | None = None
     order: Order = (0, ())
+    layout: Layout = "field"
 
 
 class PairReader:
@@ -34,8 +44,10 @@ class PairReader:
         self.notes = self._reader.notes
 
     def read(self, paths: Sequence[str], summaries: Wanted) -> Iterator[Pair]:
+        """The pairs in ``paths``, whose ``summaries`` are required, optional or ignored."""
         options = self._options
         for part in self._reader.read(paths, pair_files=True):
+            is_plain = isinstance(part, PlainText)
             if isinstance(part, PlainText):
                 fields = Field("article"), Field("summary")
                 part = Records(self._plain_records(part, summaries), part.order)
@@ -45,9 +57,12 @@ class PairReader:
                     Field("summary", options.summary_field),
                 )
             for record in part.records:
-                article = article_text(record, fields[0].require(record))
+                key = fields[0].require(record)
+                article, value = _untagged(article_text(record, key)), record.fields[key]
+                is_list = isinstance(value, list) and len(value) > 1
+                layout: Layout = "plain" if is_plain else "list" if is_list else "field"
                 texts = self._summaries(record, fields[1], summaries)
-                yield Pair(_untagged(article), texts, record_id(record), part.order)
+                yield Pair(article, texts, record_id(record), part.order, layout)
 
     def _plain_records(self, part: PlainText, summaries: Wanted) -> Iterator[Record]:
         file, _, target = part
@@ -64,9 +79,10 @@ class PairReader:
         unit, is_guess = plain.choose_unit(file)
         if is_guess and not self._options.one_per:
             self.notes.add(
-                f"{file.place}: read as one article a line; --one-per file reads it as one article"
+                "read as one article a line; --one-per file reads it as one article"
                 if unit == "line"
-                else f"{file.place}: read as one article; --one-per line reads one a line"
+                else "read as one article; --one-per line reads one a line",
+                file.place,
             )
         return plain.read_plain(file, self._options.one_per or unit)
 
@@ -89,6 +105,19 @@ class PairReader:
                 self.notes.add(note)
         texts = (_untagged(record.as_text(key, value)) for value in values)
         return tuple(text for text in texts if text)
+
+
+def read_articles(path: str, options: ReadOptions) -> list[Pair]:
+    """All articles at ``path``, read with ``options``, in the order of their files' names.
+
+    Raises:
+        CbsumError: If they cannot be read, or there are none.
+    """
+    pairs = list(in_order((x.order, x) for x in PairReader(options).read([path], "ignored")))
+    # An empty file of plain text is one empty article, with the file's name as its id.
+    if all(pair.layout == "plain" and pair.id and not pair.article for pair in pairs):
+        raise CbsumError(f"{path}: is empty")
+    return pairs
 
 
 def _untagged(text: str) -> str:

@@ -4,6 +4,7 @@ In tokenised text a sentence ends with a full stop that stands alone, as in See 
 and in files2rouge. So summaries need no boundary token, and fairseq's output suits any scorer.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import sentencex
@@ -13,6 +14,17 @@ FULL_STOPS = frozenset({FULL_STOP, *"。！？।۔։።"})
 _CLOSERS = frozenset({"''", "-rrb-", "-RRB-", *"”’»)]」』）"})
 _WINDOW = 5_000
 _ENDINGS = (*FULL_STOPS, *"!?…؟'\"`“”’»)」』）")
+_LAST_WORD = re.compile(r"(?<![^\s(\"«„“.-])(\w+)\. ?\Z")
+# Such as "Kl." and "Hr." in German, or "Mgr." in French.
+_NO_VOWEL = re.compile("[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,3}")
+_TITLES = {
+    "de": ("Fa", "Abs", "Abt", "Dipl", "Ing"),
+    "es": ("Dña", "Dra", "Srta", "Sta", "Sto", "Gral", "Lic", "Ing", "Avda"),
+    "fr": ("Mme", "Mmes", "Mlle", "Mlles", "Me", "Ste"),
+    "it": ("Avv", "Ing", "On", "Sigg"),
+    "nl": ("dhr", "mevr", "Mevr", "mw", "ir"),
+    "pt": ("Sra", "Dra", "Eng", "Exmo", "Exma", "Av"),
+}
 
 
 def split_sentences(words: Iterable[str]) -> list[list[str]]:
@@ -54,6 +66,7 @@ def split_prose(line: str, lang: str) -> Iterator[str]:
         goes_on = is_cased and piece[0].islower()
         if (
             sentence
+            and not _ends_with_abbreviation(sentence[-1], lang)
             and not goes_on
             and not piece.isspace()
             and not _is_in_word(sentence[-1][-1] + piece[0])
@@ -63,6 +76,17 @@ def split_prose(line: str, lang: str) -> Iterator[str]:
         sentence.append(piece)
     if sentence:
         yield "".join(sentence).strip()
+
+
+def is_abbreviation(word: str, lang: str) -> bool:
+    """Whether ``word``, without its full stop, is an initial or a title in the language ``lang``.
+
+    sentencex and Moses know those of English, but miss many of other languages.
+    """
+    if lang == "en":
+        return False
+    is_initial = len(word) == 1 and word.isupper()
+    return is_initial or word in _TITLES.get(lang, ()) or bool(_NO_VOWEL.fullmatch(word))
 
 
 def is_ended(line: str) -> bool:
@@ -92,6 +116,11 @@ def _segments(text: str, lang: str) -> Iterator[str]:
         for piece in pieces:
             yield carried + piece
             start, carried = start + len(piece), ""
+
+
+def _ends_with_abbreviation(piece: str, lang: str) -> bool:
+    match = lang != "en" and _LAST_WORD.search(piece, max(0, len(piece) - 12))
+    return bool(match and is_abbreviation(match[1], lang))
 
 
 def _is_in_word(pair: str) -> bool:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 from fairseq_cbsum.errors import CbsumError
 
 # An escaped style writes some signs as its tokeniser does by default: `&quot;`, or `-LRB-`.
-STYLES = ("moses", "moses-escaped", "ptb", "ptb-escaped")
+Style = Literal["moses", "moses-escaped", "ptb", "ptb-escaped"]
+STYLES: tuple[str, ...] = get_args(Style)
 
 _LANGUAGE = re.compile(r"([a-z]{2,3})([-_][a-z0-9]+)*")
 _WORDS_THAT_TELL = 20_000
@@ -66,7 +67,18 @@ def settings_for(stored: TextSettings | None, words: Sequence[str]) -> TextSetti
 
 
 def language_code(text: str) -> str:
-    """``de`` for ``de``, ``DE`` or ``de-AT``."""
-    if not (match := _LANGUAGE.fullmatch(text.lower())):
+    """``de`` for the ``text`` ``de``, ``DE``, ``deu`` or ``de-AT``.
+
+    Raises:
+        CbsumError: If ISO 639 has no such language.
+    """
+    match = _LANGUAGE.fullmatch(text.lower())
+    # Loading the list of languages takes longer than many commands do.
+    if match and match[1] == "en":
+        return "en"
+    import langcodes
+
+    if not (match and langcodes.tag_is_valid(match[1])):
         raise CbsumError(f"--lang must be a language's code, such as en, de or zh, but is {text!r}")
-    return match[1]
+    short = langcodes.standardize_tag(match[1])
+    return short if len(short) < len(match[1]) else match[1]

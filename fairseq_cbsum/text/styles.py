@@ -9,16 +9,21 @@ from typing import Any
 
 import regex
 
+from fairseq_cbsum.text.sentences import is_abbreviation
+
 _UNSPACED = "".join(
     rf"\p{{{script}}}"
     for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
 )
 # Japanese has a mark for long vowels that belongs to no one script.
 UNSPACED = regex.compile(rf"([{_UNSPACED}ー][{_UNSPACED}ー\p{{M}}]*)")
+# Bounded runs of those scripts, and what stands between them.
+RUNS = regex.compile(rf"[{_UNSPACED}ー][{_UNSPACED}ー\p{{M}}]{{0,999}}|[^{_UNSPACED}ー]+")
 CHARACTER = regex.compile(r"\X")
 
 _INNER_APOSTROPHE = regex.compile(r"(?<=[\p{L}\d.])’(?=\p{L})")
-_IN_WORD = regex.compile(r"(?<=[\p{L}\p{M}])[\p{L}\p{M}]")
+# Persian, Mongolian and the scripts of India have invisible joiners inside their words.
+_IN_WORD = regex.compile(r"(?<=[\p{L}\p{M}\u200c\u200d\u2060\u180e])[\p{L}\p{M}\u2060\u180e]")
 _CLITIC = r"'(?:s|m|d|re|ve|ll)(?!-?\w)"
 _PTB_TOKEN = regex.compile(
     rf"""
@@ -71,6 +76,8 @@ def cut(chunk: str, following: str, style: str, lang: str) -> list[str]:
         ):
             tokens.append(chunk[start:end])
             start = end
+    if tokens[-1:] == ["."] and len(tokens) > 1 and is_abbreviation(tokens[-2], lang):
+        tokens[-2:] = [tokens[-2] + "."]
     return tokens
 
 
@@ -124,7 +131,7 @@ def _ptb_pieces(chunk: str, following: str, lang: str) -> list[str]:
     pieces: list[str] = []
     for match in _PTB_TOKEN.finditer(chunk):
         piece = match[0]
-        if piece == "." and pieces and _is_abbreviation(pieces[-1], following, lang):
+        if piece == "." and pieces and _keeps_full_stop(pieces[-1], following, lang):
             pieces[-1] += piece
         elif two := _PTB_TWO_WORDS.fullmatch(piece):
             pieces += filter(None, two.groups())
@@ -133,7 +140,7 @@ def _ptb_pieces(chunk: str, following: str, lang: str) -> list[str]:
     return pieces
 
 
-def _is_abbreviation(word: str, following: str, lang: str) -> bool:
+def _keeps_full_stop(word: str, following: str, lang: str) -> bool:
     if not word[-1].isalpha() or word[0] == "'":
         return False
     if "." in word:

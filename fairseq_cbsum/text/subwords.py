@@ -11,6 +11,7 @@ from fairseq_cbsum.errors import CbsumError
 JOINER = "@@"
 # subword-nmt takes quadratic time in a word's length.
 _LONGEST_WORD = 100
+_HEADERS = ("#version: 0.1", "#version: 0.2")
 
 
 def learn_codes(counts: Mapping[str, int], merges: int) -> str:
@@ -30,9 +31,10 @@ def learn_codes(counts: Mapping[str, int], merges: int) -> str:
 
 def check_codes(codes: str, place: str) -> str:
     """``codes`` with LF as line ends. subword-nmt would end the process on a broken line."""
-    lines = [line.rstrip("\r") for line in codes.rstrip().split("\n")]
-    if lines[0] != "#version: 0.2" or len(lines) < 2:
-        raise CbsumError(f"{place}, line 1: not the codes of subword-nmt, version 0.2")
+    lines = [line.rstrip("\r") for line in codes.rstrip("\r\n\t ").split("\n")]
+    # Codes without a header are of version 0.1, where the end of a word is a symbol of its own.
+    if lines[0].startswith("#version:") and (lines[0] not in _HEADERS or len(lines) < 2):
+        raise CbsumError(f"{place}, line 1: not the codes of subword-nmt, version 0.1 or 0.2")
     for number, line in enumerate(lines, 1):
         if len(line.strip(" ").split(" ")) != 2:
             raise CbsumError(f"{place}, line {number}: expected two subwords, not {line[:40]!r}")
@@ -50,6 +52,7 @@ class Subwords:
             self._bpe = BPE(io.StringIO(codes))
 
     def split(self, word: str) -> list[str]:
+        """The subwords of ``word``."""
         if self._bpe is None:
             return [word]
         # Its cache would grow with every new word.
@@ -66,6 +69,7 @@ class Subwords:
         return pieces
 
     def join(self, pieces: Iterable[str]) -> list[str]:
+        """The words that ``pieces`` spell."""
         if self._bpe is None:
             return list(pieces)
         return join_subwords(" ".join(pieces), "subword_nmt").split()

@@ -2,22 +2,21 @@
 
 import functools
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairseq_cbsum.text import styles
+from fairseq_cbsum.text.characters import normalized, without_controls
 from fairseq_cbsum.text.sentences import FULL_STOP, is_ended, join_sentences, split_prose
 from fairseq_cbsum.text.settings import TextSettings
 
 # Longer stretches without a space are data or addresses, on which tokenisers take quadratic time.
 _LONGEST_CHUNK = 300
+# The rest of a longer word is dropped, since a summary could copy megabytes of it.
+_LONGEST_WORD = 1_000
 _CHUNKS_REMEMBERED = 50_000
 _SAMPLE_CHARACTERS = 2_000
 
-_UNSEEN = re.compile(
-    r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\ud800-\udfff\xad\ufeff]"
-)
 _LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
 _ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
 _ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
@@ -51,11 +50,13 @@ class Tokenizer:
         self._chunk = functools.lru_cache(_CHUNKS_REMEMBERED)(functools.partial(_cut, settings))
 
     def is_tokenized(self, text: str) -> bool:
+        """Whether ``text`` is only to be split at its spaces."""
         if self._pretokenized is None:
             return self.settings.pretokenized and looks_tokenized(text)
         return self._pretokenized
 
     def words(self, text: str) -> list[str]:
+        """The words of ``text``, as the model's corpus spells them."""
         if self.is_tokenized(text):
             return (_cleaned(text).lower() if self.settings.lowercase else _cleaned(text)).split()
         return [token[0] for tokens in self._chunks(text) for token in tokens]
@@ -63,7 +64,7 @@ class Tokenizer:
     def tokens(self, text: str) -> Iterator[Token]:
         """``words``, as they were typed. Only as much of the text is cut as is asked for."""
         if self.is_tokenized(text):
-            for typed in _cleaned(text).split():
+            for typed in (word[:_LONGEST_WORD] for word in _cleaned(text).split()):
                 yield Token(typed.lower() if self.settings.lowercase else typed, typed, True)
         else:
             for tokens in self._chunks(text):
@@ -88,10 +89,20 @@ class Tokenizer:
                     if chunk[-1] == "." and index < len(chunks):
                         start = chunks[index][0]
                         following = "a" if start.islower() else "1" if start.isdigit() else "A"
-                    yield self._chunk(chunk, following)
+                    if len(chunk) <= _LONGEST_WORD:
+                        yield self._chunk(chunk, following)
+                    else:
+                        yield from _cut_in_runs(self.settings, chunk)
             # See et al. gave titles and captions a full stop, so models of their text expect it.
             if mends and line.strip() and not next_line.strip() and not is_ended(line):
                 yield (Token(FULL_STOP, FULL_STOP, False),)
+
+
+def _cut_in_runs(settings: TextSettings, chunk: str) -> Iterator[tuple[Token, ...]]:
+    """A line without spaces is cut only as far as it is read."""
+    for run in styles.RUNS.finditer(chunk):
+        first, *rest = _cut(settings, run[0][:_LONGEST_WORD], "A")
+        yield (first._replace(spaced=not run.start()), *rest)
 
 
 def _cut(settings: TextSettings, chunk: str, following: str) -> tuple[Token, ...]:
@@ -111,7 +122,4 @@ def _cut(settings: TextSettings, chunk: str, following: str) -> tuple[Token, ...
 
 
 def _cleaned(text: str) -> str:
-    """In form NFC, and without colour codes and control characters, which a terminal obeys."""
-    if not text.isprintable():
-        text = _UNSEEN.sub(lambda match: "" if match[0][-1] in "m\xad\ufeff" else " ", text)
-    return unicodedata.normalize("NFC", text)
+    return normalized(without_controls(text))

@@ -43,8 +43,54 @@ def test_a_bad_record_leaves_no_output(tmp_path):
     message = refusal("baseline", "lead", articles, "--output", tmp_path / "lead")
     assert 'line 2: no field "article"' in message
     assert list(tmp_path.iterdir()) == [articles]
-    folder = write(tmp_path / "texts/1.txt", "a .").parent
-    assert "one article a line" in refusal("baseline", "lead", folder)
+    assert "is empty" in refusal("baseline", "lead", write(tmp_path / "nothing"))
+
+
+WRAPPED = (
+    "The mill at Orrin turned again on Sunday after forty years in",
+    "which its wheel stood still. Volunteers baked bread from the",
+    "first sack of flour and sold it at the gate until the evening",
+    "came.",
+)
+
+
+@pytest.mark.parametrize("more", [(), ("https://example.org/" + "mill-" * 40,), ("a | b " * 30,)])
+def test_plain_text_is_read_as_summarize_reads_it(tmp_path, more):
+    path = write(tmp_path / "texts/article.txt", *WRAPPED, *more)
+    first = f"{WRAPPED[0]} which its wheel stood still.\n"
+    result = cbsum("baseline", "lead", path, "-n", 1)
+    assert (result.out, "read as one article;" in result.err) == (first, True)
+    assert cbsum("baseline", "lead", path.parent, "-n", 1).out == first
+    lines = cbsum("baseline", "lead", path, "--one-per", "line").out.splitlines()
+    assert len(lines) == len(WRAPPED + more)
+
+
+@pytest.mark.parametrize(
+    ("lang", "first"),
+    [
+        ("fr", "Ce matin, M. Orvane a vu Mme. Tissel."),
+        ("de", "Die Fähre nach Gr. Ollen und Kl. Ollen fährt."),
+        ("deu", "Dort wohnt Hr. Senk."),
+        ("nl", "Gisteren kwam mevr. Olk."),
+        ("ru", "Там жил А. Орлов."),
+        ("en", "They chose plan B."),
+    ],
+)
+def test_an_abbreviation_ends_no_sentence(tmp_path, lang, first):
+    path = write(tmp_path / "a", f"{first} Then Rain.")
+    assert cbsum("baseline", "lead", path, "-n", 1, "--lang", lang).out == f"{first}\n"
+
+
+def test_no_control_character_of_a_file_is_printed(tmp_path):
+    text = "Rain\x1b[2J fell\x1b]0;title\x07 on \x9b1mthe\x08 \x1b]8;;u\x1b\\mill."
+    lines = write(tmp_path / "a\x1b[1m", text, "")
+    records = write(tmp_path / "b", {"id": "\x9b\x7f", "text": text})
+    broken = write(tmp_path / "c", {"\x1b]0;title\x07": "a"})
+    results = [cbsum("baseline", "lead", path) for path in (lines, records, broken)]
+    assert results[0].out.splitlines()[0] == "Rain fell on the mill."
+    assert json.loads(results[1].out) == {"id": "\x9b\x7f", "summary": "Rain fell on the mill."}
+    assert r"\x1b]0;title\x07" in results[2].err
+    assert all((x.out + x.err).replace("\n", "").isprintable() for x in results)
 
 
 def test_lead_3_on_every_tenth_test_article(shared, tmp_path):

@@ -47,6 +47,10 @@ NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in
         ("a", "<DOC>\n<DOC></DOC>", "line 1: this <DOC> is still open on line 2"),
         ("a", "<DOC><TEXT>a</TEXT></DOC>", "no <DOCNO>"),
         ("a", "<SUM TYPE=PERDOC>a</SUM>", "no DOCREF"),
+        ("a.json", "[" * 9_000, "deeper than the limit"),
+        ("a.json", '["a"]\n["b"]', "a second array"),
+        ("a.arrow", files.arrow()[:-90], "cut short"),
+        ("dd.zip", files.zipped({"dataset_dict.json": "{}"}), "several splits"),
         ("a.source", "a\n", "no file of summaries beside it"),
         ("a.pdf", "%PDF-1.4\n", "save it as text"),
         ("a.docx", files.zipped({"word/a.xml": "<a/>"}), "save it as text or CSV"),
@@ -64,10 +68,14 @@ def test_a_bad_file_gets_one_line_with_its_place(tmp_path, name, content, messag
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_parquet_names_its_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    path = save(tmp_path, FORMATS["parquet"])
-    assert "pip install pyarrow" in preprocess(path, tmp_path / "d").refusal()
+@pytest.mark.parametrize(
+    ("name", "library"),
+    [("parquet", "pyarrow"), ("saved dataset", "pyarrow"), ("xlsx", "openpyxl")],
+)
+def test_a_heavy_reader_names_its_extra(tmp_path, monkeypatch, name, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    path = save(tmp_path, FORMATS[name])
+    assert f"pip install {library}" in preprocess(path, tmp_path / "out").refusal()
 
 
 @pytest.mark.parametrize(
@@ -94,7 +102,9 @@ def test_a_gigabyte_in_a_small_file_is_refused_before_it_is_read(tmp_path, start
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "parquet", "bin", "tgz", "bart", "duc"])
+@pytest.mark.parametrize(
+    "name", ["jsonl", "json", "csv", "parquet", "bin", "tgz", "bart", "duc", "xlsx", "feather"]
+)
 def test_the_limit_can_be_set(tmp_path, name):
     path = save(tmp_path, FORMATS[name])
     assert "limit of 40 " in preprocess(path, tmp_path / "d", "--max-record-size 40").refusal()
@@ -107,6 +117,7 @@ PARSED = {
     "a.sgml": "".join(files.duc().values()).encode(),
     "a.json": json.dumps(ROWS).encode(),
     "a.csv": files.table().encode(),
+    "lists.csv": FORMATS["python's lists"]["a.csv"].encode(),
 }
 SPLICE = st.tuples(st.integers(0, 700), st.integers(0, 9), st.binary(max_size=4))
 

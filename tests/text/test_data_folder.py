@@ -73,6 +73,8 @@ def test_the_report(tmp_path):
     flags = f"--test {write_records(tmp_path / 'test', test)}"
     report = preprocess(save(tmp_path, train), tmp_path / "d", flags).succeeded().err
     assert report.splitlines()[:-1] == [
+        f'note: {tmp_path}/test: took "article" as the article',
+        f'note: {tmp_path}/test: took "summary" as the summary',
         "train: 2 pairs",
         "  words an article: mean 4, median 4, 95% up to 5, longest 5",
         "  words a summary: mean 2, median 2, 95% up to 2, longest 2",

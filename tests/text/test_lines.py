@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from commands import cbsum
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.io.lines import read_lines
 from fairseq_cbsum.io.options import ReadOptions
@@ -53,3 +54,34 @@ def test_a_line_that_is_no_text_is_named(tmp_path, content, cause):
     (tmp_path / "f").write_bytes(b"fine\n" + content)
     with pytest.raises(CbsumError, match=f"f, line 2: .*{cause}"):
         texts(tmp_path / "f", max_record_size=50)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1250", "Żółw śpi."), ("cp1254", "Ağaç yeşil."), ("mac_roman", "Un été gâché.")],
+)
+def test_an_encoding_is_a_guess_until_it_is_given(tmp_path, encoding, text):
+    (tmp_path / "a.csv").write_bytes(f"text\n{text}".encode(encoding))
+    command = f"baseline lead {tmp_path}/a.csv"
+    guessed = cbsum(command)
+    assert "--encoding" in guessed.err
+    assert "UTF-8" in guessed.err
+    settled = cbsum(f"{command} --encoding {encoding}").succeeded()
+    assert (text in settled.out, "--encoding" in settled.err) == (True, False)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
+def test_the_encoding_is_named_even_if_it_shows_late(tmp_path, encoding):
+    written, options = ["plain"] * 20_000 + ["It’s"], ReadOptions()
+    (tmp_path / "f").write_bytes("\n".join(written).encode(encoding))
+    assert [line.text for line in read_lines(tmp_path / "f", options)] == written
+    assert [encoding in note for note in options.notes] == [True]
+
+
+def test_utf8_stays_utf8_beside_another_encoding(tmp_path):
+    (tmp_path / "f").write_bytes("Zoë\n".encode() + "Zoë\n".encode("cp1252"))
+    assert texts(tmp_path / "f") == ["Zoë", "Zoë"]
+    with pytest.raises(CbsumError, match="line 2: the text is not utf-8"):
+        texts(tmp_path / "f", encoding="utf-8")
+    (tmp_path / "f").write_text("Żółw", encoding="utf-8")
+    assert texts(tmp_path / "f", encoding="cp1250") == ["Żółw"]

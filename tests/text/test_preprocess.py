@@ -1,12 +1,15 @@
 import json
 import lzma
+import pickle
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import cbsum, program, write_records
-from corpus_files import contents, stored
+from corpus_files import contents, preprocess, read, save, stored
+from fairseq_cbsum import CbsumError
+from fairseq_cbsum.data import checksums, indexed
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.text.sentences import join_sentences, split_sentences
@@ -91,3 +94,70 @@ def test_it_imports_neither_torch_nor_fairseq(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "numpy" in imported
     assert not imported & {"torch", "fairseq"}
+
+
+@pytest.mark.parametrize("lang", ["xx", "jp", "english"])
+def test_an_unknown_language_is_refused(tmp_path, lang):
+    train = write_records(tmp_path / "t", [GOOD])
+    assert repr(lang) in preprocess(train, tmp_path / "d", f"--lang {lang}").refusal()
+
+
+def test_a_word_may_be_listed_again_as_fairseq_allows_it(tmp_path):
+    train = write_records(tmp_path / "t", [GOOD])
+    listed = "a 3\n</s> 2 #fairseq:overwrite\nb 2\na 1 #fairseq:overwrite\n"
+    preprocess(train, tmp_path / "d", f"--vocab {save(tmp_path, {'v': listed})}").succeeded()
+    folder = DataFolder(tmp_path / "d")
+    assert folder.dictionary.read_text() == f"{listed}c 0\n"
+    # The later line has the id.
+    assert folder.open_split("train").summaries[0].tolist() == [6, 7, 2]
+    vocabulary = save(tmp_path, {"v": f"{listed}b 1"})
+    assert "'b' twice" in preprocess(train, tmp_path / "e", f"--vocab {vocabulary}").refusal()
+
+
+@pytest.mark.parametrize("references", [1, 2])
+def test_the_held_out_text_can_be_written_in_the_order_of_its_split(tmp_path, references):
+    records = [
+        {"id": n, "article": f"a{n} é", "references": [f"s{n}", f"t{n}"][:references]}
+        for n in range(20)
+    ]
+    train = write_records(tmp_path / "t", [{"id": "x", "article": "", "references": []}, *records])
+    preprocess(train, tmp_path / "d", "--split 60/20/20 --write-held-out").succeeded()
+    for split in ("valid", "test"):
+        pairs = read(tmp_path / f"d/held-out.{split}.jsonl")
+        assert [x.article for x in pairs] == stored(tmp_path / "d", split)[0]
+        assert [[*x.summaries] for x in pairs] == [records[int(x.id)]["references"] for x in pairs]
+    assert "--split" in preprocess(train, tmp_path / "e", "--write-held-out").refusal()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bpe.codes",
+        "dict.article.txt",
+        *(f"train.article-summary.summary.{x}" for x in ("bin", "idx")),
+    ],
+)
+def test_a_damaged_file_of_a_data_folder_is_named(tmp_path, name):
+    train = write_records(tmp_path / "t", [{"article": "abab abab", "summary": "ab ab"}])
+    preprocess(train, tmp_path / "d", "--bpe 2").succeeded()
+    content = bytearray((tmp_path / "d" / name).read_bytes())
+    content[-2] ^= 1
+    (tmp_path / "d" / name).write_bytes(content)
+    with pytest.raises(CbsumError, match=f"{name}: damaged"):
+        DataFolder(tmp_path / "d").open_split("train")
+
+
+def test_a_large_file_is_checked_as_it_is_read_and_an_old_index_by_its_sums(tmp_path, monkeypatch):
+    monkeypatch.setattr(checksums, "BLOCK_BYTES", 32)
+    monkeypatch.setattr(indexed, "_BYTES_CHECKED_AT_ONCE", 32)
+    preprocess(write_records(tmp_path / "t", [GOOD] * 9), tmp_path / "d").succeeded()
+    data, index = sorted((tmp_path / "d").glob("train.*.article.*"))
+    data.write_bytes(data.read_bytes()[:-1] + b"x")
+    articles = pickle.loads(pickle.dumps(DataFolder(tmp_path / "d").open_split("train").articles))
+    assert len(articles[3]) == 7
+    with pytest.raises(CbsumError, match=r"article\.bin: damaged"):
+        articles[8]
+    (tmp_path / "d/cbsum.json").unlink()
+    index.write_bytes(index.read_bytes()[:-1] + b"x")
+    with pytest.raises(CbsumError, match=r"article\.idx: damaged"):
+        DataFolder(tmp_path / "d").open_split("train")

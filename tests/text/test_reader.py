@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import sys
 import unicodedata
 
@@ -13,6 +14,7 @@ import corpus_files as files
 from commands import cbsum
 from corpus_files import FORMATS, RECORDS, contents, preprocess, read, save, texts
 from fairseq_cbsum import CbsumError
+from fairseq_cbsum.io.formats import json_document
 from fairseq_cbsum.io.pairs import PairReader, ReadOptions
 
 
@@ -33,7 +35,10 @@ def test_every_format_gives_the_same_data_folder(tmp_path, clean_folder, name):
     assert set(tmp_path.rglob("*")) - before == {tmp_path / "out", *(tmp_path / "out").iterdir()}
 
 
-@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "tsv", "parquet", "bin", "tgz", "zip"])
+@pytest.mark.parametrize(
+    "name",
+    ["jsonl", "json", "csv", "tsv", "parquet", "bin", "tgz", "zip", "xlsx", "saved dataset", "gem"],
+)
 def test_the_scoring_commands_read_them_too(tmp_path, name):
     ours = save(tmp_path, {"ours": "".join(" ".join(x) + "\n" for _, x in RECORDS)})
     path = save(tmp_path, FORMATS[name])
@@ -57,7 +62,7 @@ class Trickle(io.RawIOBase):
         return self._content.readinto(memoryview(buffer)[:3])
 
 
-@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "tsv", "parquet", "bin", "tgz"])
+@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "tsv", "parquet", "bin", "tgz", "xlsx"])
 def test_standard_input(monkeypatch, name):
     (content,) = FORMATS[name].values()
     pipe = io.TextIOWrapper(io.BufferedReader(Trickle(files.as_bytes(content))))
@@ -160,6 +165,32 @@ def test_parallel_files_stay_aligned_and_are_read_once(tmp_path):
         read(source)
     with pytest.raises(CbsumError, match=r"a\.src has 3 lines and .*a\.tgt\.tagged has 1"):
         read(source, tmp_path / "a.tgt.tagged")
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "article"),
+    [
+        (
+            "SJMN91-1",
+            "Mill turns;  It did; so &amp;  on.; Next.;",
+            "Mill turns\n\nIt did; so & on.\n\nNext.",
+        ),
+        ("FBIS4-1", "Language: <F P=105>Dutch</F>\n\n  [Excerpt] It turned.", "It turned."),
+        ("AP88-1", "It turned;  a [Text] said so;", "It turned; a [Text] said so;"),
+    ],
+)
+def test_the_markup_of_ducs_newspapers_is_not_text(tmp_path, name, body, article):
+    path = save(tmp_path, {"a": files.duc_document(name, body)})
+    assert read(path, summaries="ignored")[0].article == article
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_json_as_python_and_people_write_it(tmp_path, monkeypatch, indent):
+    monkeypatch.setattr(json_document, "_PIECE", 64)
+    rows = [{"id": 1 << 70, "text": 'a\tb": NaN, c,]', "summary": math.nan, "x": -math.inf}] * 9
+    text = json.dumps(rows, indent=indent).replace("\\t", "\t").removesuffix("]").rstrip() + ",\n]"
+    found = read(save(tmp_path, {"a.json": text}))
+    assert [x[:3] for x in found] == [('a b": NaN, c,]', (), str(1 << 70))] * 9
 
 
 def test_duc_documents_get_all_their_references(tmp_path):

@@ -1,18 +1,21 @@
 """From raw text to a model's words, and back."""
 
 import difflib
+import io
 import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sacremoses import MosesTokenizer
+from subword_nmt.apply_bpe import BPE
 
 from corpus_files import read
+from fairseq_cbsum import CbsumError
 from fairseq_cbsum.text.detokenizer import Detokenizer
 from fairseq_cbsum.text.sentences import split_prose
 from fairseq_cbsum.text.settings import STYLES, TextSettings
-from fairseq_cbsum.text.subwords import Subwords, learn_codes
+from fairseq_cbsum.text.subwords import Subwords, check_codes, learn_codes
 from fairseq_cbsum.text.tokenizer import Tokenizer
 
 QUOTE = "“I can’t,” Dr. O'Neil said (twice) — 'AT&T's £5.50' isn't 3% of the U.S. total."
@@ -195,3 +198,38 @@ def test_real_stories_are_cut_as_see_et_al_cut_them(shared):
             total += max(len(expected), len(ours))
     assert total > 8_000
     assert same / total > 0.998
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(
+    ("lang", "text"),
+    [
+        ("fa", "کتاب\u200cها را می\u200cخوانم"),
+        ("hi", "क्\u200dष और क्\u200cष"),
+        ("si", "ශ්\u200dරී ලංකා"),
+        ("de", "Nach Kl. Ollen mit Hr. Senk"),
+        ("fr", "Chez Mme. Tissel"),
+    ],
+)
+def test_joiners_and_abbreviations_stay_in_their_words(lang, text, style):
+    assert words(f"{text}?", lang=lang, style=style) == f"{text} ?"
+
+
+@pytest.mark.parametrize("unit", ["河", "a", "河a", "a,", "\u0316\u0301"])
+@pytest.mark.parametrize("settings", [{}, {"bpe_codes": CODES}, {"pretokenized": True}])
+def test_a_line_without_spaces_gives_short_words(unit, settings):
+    text = "It is . " + unit * 20_000
+    tokens = list(Tokenizer(TextSettings(**settings)).tokens(text))
+    assert max(len(token.typed) for token in tokens) <= 1_000
+    if "河" in unit and "pretokenized" not in settings:
+        assert "".join(" " * x.spaced + x.typed for x in tokens) == f" {text}"
+
+
+@pytest.mark.parametrize("header", ["", "#version: 0.1\n"])
+def test_codes_of_the_first_version_split_as_in_subword_nmt(header):
+    codes = check_codes(header + "a n\r\nan a\r\nana </w>\r\nb an\r\n", "codes")
+    for word in ("banana", "ban", "ana", "nab", "a"):
+        assert Subwords(codes).split(word) == BPE(io.StringIO(codes)).segment(word).split()
+    assert Subwords(codes).split("banana") == ["ban@@", "ana"]
+    with pytest.raises(CbsumError, match="line 1"):
+        check_codes("#version: 0.3\na n\n", "codes")

@@ -92,7 +92,7 @@ def _strict_json(file: File) -> Iterator[Line]:
         text = rest + piece
         # A last comma waits for what follows it, and so does the end of a piece of a long line.
         before, comma, after = text.rpartition(",")
-        waits = before and (after.isspace() or not text.endswith("\n"))
+        waits = comma and len(after) < _PIECE and (after.isspace() or not text.endswith("\n"))
         text, rest = (before, comma + after) if waits else (text, "")
         yield Line(number, _mended(text))
     if number:

@@ -1,0 +1,33 @@
+"""The lead baseline: an article's first sentences as its summary."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from fairseq_cbsum.io.pairs import Pair
+from fairseq_cbsum.text.boundaries import Rule, find_sentences, rule_for_style
+from fairseq_cbsum.text.characters import without_controls
+
+# The openings of the articles are enough to tell tokenised text from prose.
+_SAMPLE_CHARACTERS = 500
+
+
+def lead_sentences(
+    pairs: Sequence[Pair], count: int, rule: Rule | Literal["auto"] = "auto", lang: str = "en"
+) -> Iterator[list[str]]:
+    """Find the first sentences of each article.
+
+    Args:
+        pairs: The articles of one corpus.
+        count: How many sentences to take from each.
+        rule: Where sentences end. By default that is found from the corpus.
+        lang: The code of the language, for prose.
+
+    Yields:
+        The sentences of one article, without control characters.
+    """
+    if rule == "auto":
+        # A newline in an article may end a whole paragraph, so only a list is taken as it is.
+        openings = (pair.article[:_SAMPLE_CHARACTERS] for pair in pairs)
+        rule = "lines" if any(pair.layout == "list" for pair in pairs) else rule_for_style(openings)
+    for pair in pairs:
+        yield find_sentences(without_controls(pair.article), rule, lang)[:count]
