@@ -1,7 +1,6 @@
 """What the commands that read articles share: their flags, checks and progress bar."""
 
 import argparse
-import io
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -139,8 +138,8 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
 
 def _encoding(name: str) -> str:
     try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
+        b"a".decode(name, "ignore")
+    except (LookupError, ValueError):
         raise argparse.ArgumentTypeError(f"Python knows no text encoding {name!r}") from None
     return name
 

@@ -52,7 +52,8 @@ def test_a_summary_that_reaches_the_limit_loses_its_unfinished_sentence():
 
 def test_json_lines_have_ids_and_sentences_and_can_be_scored(corpus, export, tmp_path):
     test, output = corpus / "test.jsonl", tmp_path / "out.jsonl"
-    assert cbsum(f"summarize --model {export} {test} --output {output}").succeeded().err == ""
+    result = cbsum(f"summarize --model {export} {test} --output {output}").succeeded()
+    assert result.err == f'note: {test}: took "article" as the article\n'
     found, wanted = read_records(output), read_records(test)
     assert [record["id"] for record in found] == [record["id"] for record in wanted]
     assert {len(record["summary"].split(".\n")) for record in found} == {2}

@@ -57,7 +57,7 @@ def read_arrow(file: File, known: Collection[str]) -> Iterator[Record]:
                         yield Record(place, blank | {name: _text(x) for name, x in row.items()})
                         number += 1
                         place = f"{file.place}, row {number}"
-    except (*DAMAGE, ArrowException, ValueError, OverflowError) as error:
+    except (*DAMAGE, ArrowException, ValueError, OverflowError, MemoryError) as error:
         raise damaged(place, error) from error
 
 
