@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
@@ -109,4 +108,4 @@ def _thinned(points: list[Point]) -> list[Point]:
     """At most ``MAX_POINTS``, each the mean of its neighbours at the last one's update."""
     size = math.ceil(len(points) / MAX_POINTS)
     groups = (points[start : start + size] for start in range(0, len(points), size))
-    return [Point(group[-1].update, round(fmean(p.value for p in group), 4)) for group in groups]
+    return [Point(x[-1].update, round(sum(p.value / len(x) for p in x), 4)) for x in groups]

@@ -7,9 +7,9 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
@@ -36,9 +36,9 @@ class Record(Struct):
         curves: Of a training, the logged measures by split.
     """
 
-    figures: dict[str, float]
+    figures: dict[str, Annotated[float, Meta(ge=-1e15, le=1e15)]]
     key: str = ""
-    per_example: dict[str, list[float]] = {}
+    per_example: dict[str, list[Annotated[float, Meta(ge=0, le=100)]]] = {}
     curves: dict[str, dict[str, Points]] = {}
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.jobs import Layout, runs_of
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.records import Record
 from fairseq_cbsum.metrics.comparison import Difference, compare_runs
 from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.recipes.flags import at_place
 
 RESAMPLES = 10_000
 
@@ -79,7 +81,8 @@ def gather(layout: Layout, test: TestSet | None) -> dict[str, SystemResult]:
         }
         differences = {}
         if test and baseline in found:
-            differences = _differences(list(found[baseline].values()), records)
+            with at_place(f"{layout.results}: the records of {baseline} and {name} on {test.name}"):
+                differences = _differences(list(found[baseline].values()), records)
         seeds = [seed for seed in by_seed if seed is not None]
         results[name] = SystemResult(seeds, figures, baseline, differences)
     return results
@@ -93,6 +96,9 @@ def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[s
     """The tests of ``cbsum compare``, from the examples' scores."""
     if not (measures := list(system[0].per_example)):
         return {}
+    sizes = {len(x.per_example.get(name, ())) for x in (*baseline, *system) for name in measures}
+    if len(sizes) > 1 or 0 in sizes:
+        raise CbsumError("they differ in their examples; delete the damaged one to make it again")
     groups = [
         [Statistics(np.column_stack([x.per_example[name] for name in measures])) for x in runs]
         for runs in (baseline, system)

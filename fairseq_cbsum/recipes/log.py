@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 TRAINING, EPOCHS = "training", "epochs"
 
+# A longer line is something else, and the patterns below would be slow on it.
+_LONGEST_ENTRY = 10_000
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 # What precedes a message differs between the terminal, --log-file, hydra and torchrun.
 _JSON = re.compile(r'\{"epoch": .*\}')
@@ -33,7 +35,9 @@ class LogEntry(NamedTuple):
 def parse_log(lines: Iterable[str]) -> Iterator[LogEntry]:
     """Yield the progress among the ``lines`` of a log, and pass over everything else."""
     # A progress bar redraws its line after a carriage return.
-    for text in (text for line in lines for text in line.split("\r") if "num_updates" in text):
+    for text in (text for line in lines for text in line.split("\r")):
+        if "num_updates" not in text or len(text) > _LONGEST_ENTRY:
+            continue
         split, fields = _fields(" ".join(_COLOUR_CODE.sub("", text).split()))
         figures = {}
         for name, value in fields.items():

@@ -2,10 +2,13 @@ import json
 
 import pytest
 from analysis_helpers import write_lines
+from hypothesis import given
+from hypothesis import strategies as st
 
 from commands import train
 from fairseq_cbsum.analysis.curves import MAX_POINTS, read_log, read_logs
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.recipes.log import parse_log
 
 
 def step(update, loss):
@@ -53,6 +56,21 @@ def test_a_long_log_is_averaged(tmp_path):
     lines = (step(update, update % 2) for update in range(1, 2 * MAX_POINTS + 1))
     [(_, _, [points])] = read_log("run", str(write_lines(tmp_path / "log", *lines))).curves
     assert points == [(update, 0.5) for update in range(2, 2 * MAX_POINTS + 1, 2)]
+
+
+def test_figures_near_the_largest_number_are_averaged_too(tmp_path):
+    lines = (step(update, 1.5e308) for update in range(2 * MAX_POINTS))
+    [(_, _, [points])] = read_log("run", str(write_lines(tmp_path / "log", *lines))).curves
+    assert {value for _, value in points} == {1.5e308}
+
+
+@given(st.integers(0, 10**9), st.floats(allow_nan=False), st.text(), st.integers(0, 60))
+def test_other_output_and_unfinished_lines_change_no_figure(update, loss, noise, length):
+    for line in (step(update, loss), json.dumps({"epoch": 1, "loss": loss, "num_updates": update})):
+        entries = list(parse_log([noise, line[:length], line]))
+        assert {(x.split, x.update, x.figures["loss"]) for x in entries} == {
+            ("training", update, loss)
+        }
 
 
 def test_a_folder_gives_a_log_for_each_stage(tmp_path):

@@ -225,6 +225,10 @@ def test_a_plan_saved_on_windows_is_the_same_plan(moved):
 
 def test_a_damaged_or_later_record_is_named(moved):
     (record,) = Path("runs/results/plan/lead").iterdir()
+    whole = json.loads(record.read_text())
+    whole["per_example"]["rouge2"].pop()
+    record.write_text(json.dumps(whole))
+    assert "pg and lead on test: they differ" in cbsum("experiment plan.toml").refusal()
     record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 2'))
     assert "needs a newer" in cbsum("experiment plan.toml").refusal()
     record.write_text("{")
