@@ -198,6 +198,14 @@ def assert_same_weights(first, second, tolerance=0.0):
     torch.testing.assert_close(load(first)["model"], load(second)["model"], rtol=0, atol=tolerance)
 
 
+def change_summaries(data, split):
+    """Make a data folder one with other data, and not a damaged one."""
+    (ids,), manifest = Path(data).glob(f"{split}.*.summary.bin"), Path(data, "cbsum.json")
+    ids.write_bytes(ids.read_bytes()[4:] + ids.read_bytes()[:4])
+    fields = json.loads(manifest.read_text())
+    manifest.write_text(json.dumps({k: x for k, x in fields.items() if k != "checksums"}))
+
+
 def write_records(path, records):
     Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
     return path

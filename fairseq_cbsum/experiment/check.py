@@ -9,8 +9,9 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.evaluation import analysis_flags
 from fairseq_cbsum.experiment.jobs import Job, Layout
 from fairseq_cbsum.experiment.plan import Plan, TestSet
+from fairseq_cbsum.io.options import Notes
 from fairseq_cbsum.io.pairing import pair_up
-from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.corpus import read_corpus
 from fairseq_cbsum.recipes.check import check_decoding
@@ -87,15 +88,15 @@ def _check_files(plan: Plan, test: TestSet) -> None:
             f"make it with `cbsum preprocess --vocab {plan.data}`"
         )
     references, files = _read_files(plan, test)
-    for file in (files := [references, *files] if references else files):
+    for file in filter(None, (references, *files)):
         # Blank lines may end a text file.
         if len(file.examples) < len(articles) or any(map(any, file.examples[len(articles) :])):
             raise CbsumError(
                 f"the {test.split} split of {test.data} has {len(articles):,} summaries and "
                 f"{file.path} has {len(file.examples):,}"
             )
-    if references and _has_ids(references):
-        pair_up(files)
+    if references:
+        pair_up([references], files, Notes())
     for squad in test.saliency.get("--squad", ()):
         read_squad(squad)
 

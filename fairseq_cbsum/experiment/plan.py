@@ -21,7 +21,13 @@ _SET_BY_THE_EXPERIMENT = {
 FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
 # With these flags fairseq writes into a file that may be anyone's.
 _WRITING_FLAGS = ("--log-file", "--aim-repo", "--distributed-init-method", "--plasma-path")
-_READING_FLAGS = ("--hypothesis-field", "--reference-field", "--reference-lists")
+_READING_FLAGS = (
+    "--hypothesis-field",
+    "--reference-field",
+    "--reference-lists",
+    "--encoding",
+    "--delimiter",
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A plan's TOML file: the keys of its tables, and its variables."""
 
 import difflib
+import logging
 import os
 import re
 import sys
@@ -12,18 +13,22 @@ from msgspec import Meta, Struct
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import as_one_record, read_lines
+from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.recipes.flags import Flags, at_place, parse_flags
+from fairseq_cbsum.text.terminal import printable
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 MAX_CHARACTERS, MAX_TEXT, MAX_SEED = 1_000_000, 10_000, 2**31 - 1
 MAX_SEEDS, MAX_TESTS, MAX_SYSTEMS, MAX_RECORDS = 100, 100, 1_000, 20_000
 # The time and memory that TOML's parser takes grow with the square of a dotted key's parts.
-_MAX_DOTS = 100
+_MAX_DOTS_A_LINE, _MAX_DOTS = 100, 50_000
 
 Analysis = Literal["memory", "saliency", "repetition", "abstraction"]
 ANALYSES: tuple[Analysis, ...] = get_args(Analysis)
@@ -101,14 +106,18 @@ class FilesTable(Struct):
 
 def read_toml(path: str) -> dict[str, Any]:
     """The tables in the file at ``path``."""
-    text = "\n".join(as_one_record(read_lines(path), path, MAX_CHARACTERS))
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.count(".") > _MAX_DOTS:
-            raise CbsumError(
-                f"{path}, line {number}: has over {_MAX_DOTS} dots, which is the limit"
-            )
+    options = ReadOptions()
+    lines = list(as_one_record(read_lines(path, options), path, MAX_CHARACTERS))
+    for note in options.notes:
+        logger.warning(printable(note.replace("--encoding", "saving it as UTF-8")))
+    dots = [line.count(".") for line in lines]
+    if max(dots, default=0) > _MAX_DOTS_A_LINE or sum(dots) > _MAX_DOTS:
+        raise CbsumError(
+            f"{path}, line {dots.index(max(dots)) + 1}: a plan has at most {_MAX_DOTS_A_LINE} dots "
+            f"in a line, and {_MAX_DOTS:,} in all"
+        )
     try:
-        return tomllib.loads(text)
+        return tomllib.loads("\n".join(lines))
     except (ValueError, RecursionError) as error:
         raise CbsumError(f"{path}: not valid TOML: {error}") from None
 

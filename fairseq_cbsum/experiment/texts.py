@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.io.atomic import atomic_file
-from fairseq_cbsum.io.summaries import read_summaries
+from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.pairs import read_articles
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
-from fairseq_cbsum.text.boundaries import find_sentences, rule_for_style
 from fairseq_cbsum.text.subwords import join_subwords
 
 
@@ -34,9 +35,8 @@ def write_texts(data: str, split: str, path: Path) -> None:
 
 def write_lead(texts: str, count: int, path: Path) -> None:
     """Write the first ``count`` sentences of each article in the file ``texts`` to ``path``."""
-    articles = list(read_summaries(texts, "article").texts())
-    rule = rule_for_style(article[:500] for article in articles)
-    _write(path, ({"summary": "\n".join(find_sentences(x, rule)[:count])} for x in articles))
+    leads = lead_sentences(read_articles(texts, ReadOptions()), count)
+    _write(path, ({"summary": "\n".join(lead)} for lead in leads))
 
 
 def _write(path: Path, records: Iterable[dict[str, str]]) -> None:

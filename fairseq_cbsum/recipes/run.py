@@ -29,8 +29,9 @@ _SOURCE, _TARGET = ("--source-lang", "-s"), ("--target-lang", "-t")
 
 
 class Training:
-    """A recipe, fitted to the data and to this machine. Making one writes nothing,
-    but imports the code that the flags name.
+    """A recipe, fitted to the data and to this machine.
+
+    Making one writes nothing, but imports the code that the flags name.
 
     Args:
         options: The recipe, the data, the destination and the user's flags.

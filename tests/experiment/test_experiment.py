@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import TINY, cbsum, load, read_records, write_records
+from commands import TINY, cbsum, change_summaries, load, read_records, write_records
 from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
 from fairseq_cbsum.experiment.jobs import Layout, Run
@@ -121,10 +121,8 @@ def test_each_recorded_command_prints_what_the_record_holds(moved):
 
 def test_the_memory_test_takes_another_state(moved):
     before = tables()["tests"]["test"][0]["cosine"]
-    Path("plan.toml").write_text(
-        PLAN.replace("analyses =", 'memory = "--state bridge"\nanalyses =')
-    )
-    assert "--state bridge --json" in cbsum("experiment plan.toml --job 2").succeeded().err
+    Path("plan.toml").write_text(PLAN.replace("analyses =", 'memory = "--state cell"\nanalyses ='))
+    assert "--state cell --json" in cbsum("experiment plan.toml --job 2").succeeded().err
     after = Experiment("plan.toml").results().tests["test"]["pg"].figures["cosine"]
     assert after.mean != before["runs"][0]
 
@@ -209,8 +207,7 @@ def test_only_what_changes_a_result_makes_a_job_unfinished(moved):
     assert set(states("--train-args='--num-workers 1'")) == {"finished"}
     assert states("--train-args='--dropout 0.2'") == ["finished", "to do", "to do", "to do"]
     for split, first in ("train", "finished"), ("test", "to do"):
-        (ids,) = Path("data").glob(f"{split}.*.summary.bin")
-        ids.write_bytes(ids.read_bytes()[4:] + ids.read_bytes()[:4])
+        change_summaries("data", split)
         assert states() == [first, "to do", "to do", "to do"]
 
 

@@ -116,7 +116,7 @@ def test_scoring_flags_cannot_name_an_output():
             "once it is filled in",
         ),
         ({"train": "--x " + "x" * 10_000}, "train must be text of up to 10,000"),
-        ({"rest": "a." * 400_000 + "a = 1"}, "line 4: has over 100 dots"),
+        ({"rest": "a." * 400_000 + "a = 1"}, "line 4: a plan has at most 100 dots"),
         ({"rest": "#" * 1_000_001}, "1,000,000"),
         ({"rest": "a = " + "[" * 100_000}, "not valid TOML"),
         ({"train": "--embed-path /dev/zero"}, "/dev/zero, which is no file or folder"),

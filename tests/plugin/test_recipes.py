@@ -13,7 +13,15 @@ import sys
 import pytest
 import torch
 
-from commands import TINY, assert_same_weights, cbsum, fork_programs, generate, load
+from commands import (
+    TINY,
+    assert_same_weights,
+    cbsum,
+    change_summaries,
+    fork_programs,
+    generate,
+    load,
+)
 from fairseq_cbsum.recipes.flags import parse_flags
 from fairseq_cbsum.recipes.launch import Progress
 
@@ -184,8 +192,7 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(data, unbro
     assert "--seed: not given, now 2" in cbsum(f"{command} --seed 2").refusal()
     other = shutil.copytree(data, tmp_path / "other")
     assert cbsum(command.replace(str(data), str(other))).succeeded().out == ""
-    (ids,) = other.glob("train.*.summary.bin")
-    ids.write_bytes(ids.read_bytes()[4:] + ids.read_bytes()[:4])
+    change_summaries(other, "train")
     assert "other data" in cbsum(command.replace(str(data), str(other))).refusal()
 
 
