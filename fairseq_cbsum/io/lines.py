@@ -97,16 +97,23 @@ def head_text(stream: Stream, options: ReadOptions) -> str:
 
 def as_one_record(lines: Iterable[Line], place: str, limit: int) -> Iterator[str]:
     """The texts of the ``lines`` at ``place``, which together have to stay within ``limit``."""
-    size = -1
-    for _, text in lines:
+    size, most = -1, most_parts(limit)
+    for count, (_, text) in enumerate(lines, 1):
         if (size := size + len(text) + 1) > limit:
             raise too_large(place, limit)
+        if count > most:
+            raise too_large(place, most, "lines")
         yield text
 
 
-def too_large(place: str, limit: int) -> CbsumError:
-    """The error for a record at ``place`` that has more than ``limit`` characters."""
-    return CbsumError(f"{place}: longer than the limit of {limit:,} characters for one record")
+def most_parts(limit: int) -> int:
+    """How many lines or values a record of ``limit`` characters may have. Each one takes time."""
+    return max(limit, MAX_LINE_CHARACTERS) // 10
+
+
+def too_large(place: str, limit: int, unit: str = "characters") -> CbsumError:
+    """The error for a record at ``place`` that has more than ``limit`` of a ``unit``."""
+    return CbsumError(f"{place}: longer than the limit of {limit:,} {unit} for one record")
 
 
 def _encoding(stream: Stream, options: ReadOptions) -> str:

@@ -24,7 +24,7 @@ class Notes:
     def __iter__(self) -> Iterator[str]:
         for message, places in self._places.items():
             first, *others = places
-            more = f" and {len(others):,} more files" if len(others) > 2 else ""
+            more = f" and {len(others):,} others" if len(others) > 2 else ""
             names = first + more if more else ", ".join(places)
             yield f"{names}: {message}" if names else message
 

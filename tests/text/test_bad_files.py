@@ -14,6 +14,7 @@ import corpus_files as files
 from commands import cbsum
 from corpus_files import FORMATS, RECORDS, ROWS, preprocess, read, save
 from fairseq_cbsum import CbsumError
+from fairseq_cbsum.io import lines
 
 NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in range(20)])
 
@@ -109,6 +110,16 @@ def test_the_limit_can_be_set(tmp_path, name):
     path = save(tmp_path, FORMATS[name])
     assert "limit of 40 " in preprocess(path, tmp_path / "d", "--max-record-size 40").refusal()
     assert len(read(path, max_record_size=300)) == 3
+
+
+@pytest.mark.parametrize(
+    ("start", "filler"),
+    [('[{"a": [', "1,"), ('text,summary\n"', "\n"), ("a\n@highlight\n", "\n"), ("<DOC>", "\n")],
+)
+def test_a_record_has_a_limit_of_lines_and_values_too(tmp_path, monkeypatch, start, filler):
+    monkeypatch.setattr(lines, "MAX_LINE_CHARACTERS", 0)
+    with pytest.raises(CbsumError, match=r"limit of 100 (lines|values)"):
+        read(save(tmp_path, {"a": start + filler * 200}), max_record_size=1_000)
 
 
 PARSED = {

@@ -89,6 +89,11 @@ def test_other_text_in_brackets_is_no_list(cell):
         ("text,summary\nA.,a\ntext,summary\nB.,b\n", ["A.", "B."], "repeat the header"),
         ("Export\ntext,summary\nA.,a\n", ["A."], "row 2 is the header"),
         ('text\tn\nA.\t1\n"B.\t2\nC 4"\t3\n', ["A.", "B.\t2\nC 4"], "line 3: a quote opens"),
+        (
+            'text\tn\n"B a b c d\t2\nC a b c 4"\t3\n',
+            ['"B a b c d', 'C a b c 4"'],
+            "line 2: the quote",
+        ),
         ('text,n\n"B.,2\nC 4",3\n', ["B.,2\nC 4"], "line 2: a quote opens"),
     ],
 )

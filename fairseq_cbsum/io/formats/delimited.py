@@ -14,6 +14,8 @@ from fairseq_cbsum.io.lines import Line, as_one_record
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 
+_WORDS_OF_PROSE = 6
+
 # The csv module writes CR and NUL inside a cell that it cannot read again. No decoded text has
 # halves of surrogate pairs, so these stand in for them.
 _HIDE = str.maketrans("\r\0", "\ud80d\ud800")
@@ -37,8 +39,8 @@ def read_delimited(file: File, known: Collection[str]) -> Iterator[Record]:
         if any(line.text.strip() for line in lines):
             raise table.no_header(file.place)
         return
-    rows = (
-        _read_row(file, first, lines, delimiter, len(header.names))
+    rows = itertools.chain.from_iterable(
+        _read_rows(file, first, lines, delimiter, len(header.names))
         for first in itertools.islice(lines, header.number, None)
     )
     yield from table.table_records(file, header, rows, known)
@@ -82,10 +84,10 @@ def _row_end(head: str) -> str:
     return "\r" if re.match(r"[^\r\n]*\r+[^\r\n]", head) else "\n"
 
 
-def _read_row(
+def _read_rows(
     file: File, first: Line, rest: Iterator[Line], delimiter: str, width: int
-) -> table.Row:
-    """The row that starts with the line ``first``."""
+) -> list[table.Row]:
+    """The row that starts with the line ``first``, or the rows that a stray quote would join."""
     place = f"{file.place}, line {first.number}"
     lines: list[str] = []
 
@@ -99,12 +101,16 @@ def _read_row(
     except csv.Error as error:
         # Many TSV files quote nothing, so that a cell may start with a quotation of its own.
         if delimiter == "\t" and len(lines) == 1 and first.text.count("\t") == width - 1:
-            return table.Row(place, first.text.split("\t"))
+            return [table.Row(place, first.text.split("\t"))]
         raise CbsumError(
             f"{place}: the row's quotes do not match ({error}); "
             "a quote inside a quoted cell is written twice"
         ) from None
     if len(lines) > 1 and {line.count(delimiter) for line in lines} == {width - 1} != {0}:
+        # No cell of prose has just the right number of tabs on each of its lines.
+        if delimiter == "\t" and all(len(line.split()) >= _WORDS_OF_PROSE for line in lines):
+            file.options.notes.add("the quote that starts a cell was taken as text", place)
+            return [table.Row(place, line.split("\t")) for line in lines]
         file.options.notes.add(
             "a quote opens a cell that runs over several lines, though each looks like a whole "
             'row; if they are rows, put that cell in quotes and write its own quote as ""',
@@ -113,4 +119,4 @@ def _read_row(
     if any("\r" in line or "\0" in line for line in lines):
         cells = [cell.translate(_SHOW) for cell in cells]
     # A line of spaces is as blank as an empty one.
-    return table.Row(place, cells if first.text.strip(" ") else [])
+    return [table.Row(place, cells if first.text.strip(" ") else [])]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.lines import most_parts, too_large
 
 _START = re.compile(r"\s*(<[?!][^<>]*>\s*)*<(DOC|SUM)[\s>]", re.IGNORECASE)
 _BORDER = re.compile(r"<(?:/(DOC|SUM)\s*>|(DOC|SUM)(?=[\s>]|$))", re.IGNORECASE)
@@ -89,7 +89,7 @@ class Collection:
 def _elements(file: File) -> Iterator[_Element]:
     kind = place = ""
     parts: list[str] = []
-    size = 0
+    size, most_lines = 0, most_parts(file.limit)
     for number, line in file.lines():
         start = 0
         for border in _BORDER.finditer(line):
@@ -107,6 +107,8 @@ def _elements(file: File) -> Iterator[_Element]:
             parts.append(line[start:])
             if (size := size + len(parts[-1]) + 1) > file.limit:
                 raise too_large(place, file.limit)
+            if len(parts) > most_lines:
+                raise too_large(place, most_lines, "lines")
     if kind:
         raise CbsumError(f"{place}: this <{kind}> is never closed; is the file cut short?")
 

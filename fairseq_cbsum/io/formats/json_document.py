@@ -8,7 +8,7 @@ from typing import Any
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.jsonl import Record, as_record
-from fairseq_cbsum.io.lines import Line, too_large
+from fairseq_cbsum.io.lines import Line, most_parts, too_large
 
 _PIECE = 1 << 20
 _DEEPEST = 100
@@ -33,19 +33,22 @@ def _values(file: File) -> Iterator[tuple[Record, bool]]:
     from ijson import ObjectBuilder
 
     depth = arrays = count = 0
-    builder = None
+    builder, limit, most_values = None, file.limit, most_parts(file.limit)
     for number, event, value in _events(file):
         if builder is None:
             if event == "end_array" or (event == "start_array" and not depth):
                 depth, arrays = _DEPTH[event] > 0, arrays + (event == "start_array")
                 continue
-            builder, outside, size, count = ObjectBuilder(), depth, 0, count + 1
+            builder, outside, count = ObjectBuilder(), depth, count + 1
+            size = values = 0
             place = f"{file.place}, line {number}, record {count}"
         builder.event(event, value)
         depth += _DEPTH.get(event, 0)
         size += 1 + (len(value) if isinstance(value, str) else 0)
-        if size > file.limit:
-            raise too_large(place, file.limit)
+        if size > limit:
+            raise too_large(place, limit)
+        if (values := values + 1) > most_values:
+            raise too_large(place, most_values, "values")
         if depth > _DEEPEST:
             raise CbsumError(f"{place}: nested deeper than the limit of {_DEEPEST}")
         if depth == outside:
@@ -70,7 +73,8 @@ def _events(file: File) -> Iterator[tuple[int, str, Any]]:
             if text:
                 parser.send(text.encode())
             yield from ((number, kind, value) for kind, value in events)
-            unparsed = 0 if events else unparsed + len(text)
+            # Blank lines count for more than their length, since each one takes time.
+            unparsed = 0 if events else unparsed + max(len(text), 20 * text.endswith("\n"))
             if unparsed > file.limit:
                 raise too_large(f"{file.place}, line {number}", file.limit)
             events.clear()
