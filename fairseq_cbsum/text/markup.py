@@ -27,10 +27,11 @@ class Markup(NamedTuple):
     remove: Callable[[str], str]
 
 
-def _without_separators(text: str) -> str:
+def _separators_as_tags(text: str) -> str:
     if _END_TAG.search(text) or not _SEPARATOR.search(text):
         return text
-    return "\n".join(filter(None, map(str.strip, _SEPARATOR.split(text))))
+    # Tags hold for their own text, where a newline would change the rule for the whole file.
+    return " ".join(f"<t> {sentence} </t>" for sentence in _SEPARATOR.split(text))
 
 
 def _without_special_tokens(text: str) -> str:
@@ -53,7 +54,7 @@ def _without_escapes(text: str) -> str:
 
 _OF_SUMMARIES = [
     Markup("left out <s>, </s> and <pad>", ("s>", "<pad>"), _without_special_tokens),
-    Markup("took marks such as <q> and <n> as sentence ends", ("<", "_"), _without_separators),
+    Markup("took marks such as <q> and <n> as sentence ends", ("<", "_"), _separators_as_tags),
 ]
 _SUBWORDS = [
     Markup(_JOINED, ("@@",), partial(_BPE.sub, "")),

@@ -59,6 +59,11 @@ def test_marks_between_sentences(here, shape, as_record):
     assert twice["systems"][0]["repeated_sentences"]["score"] == 50
 
 
+def test_one_stray_mark_changes_no_other_summary():
+    found = score(["a list<N> of", "d e . a b ."], ["x", "a b . d e ."])
+    assert found.per_example["rougeL_f"].tolist() == [0, 100]
+
+
 def test_a_quotation_in_html_is_text():
     assert score(["a <q>b</q>"], ["a q b q"]).scores["rouge2_f"].value == 100
 
