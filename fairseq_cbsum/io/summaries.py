@@ -24,8 +24,8 @@ from fairseq_cbsum.io.texts import Texts
 MAX_SUMMARY_CHARACTERS = 50_000
 MAX_REFERENCES = 1000
 # A whole file is held in memory.
-MAX_EXAMPLES = 2_000_000
-MAX_CHARACTERS = {"summaries": 500_000_000, "articles": 2_000_000_000}
+MAX_EXAMPLES = 1_000_000
+MAX_CHARACTERS = {"summaries": 500_000_000, "articles": 1_500_000_000}
 
 
 def read_summaries(
@@ -116,6 +116,8 @@ class _Examples:
 
 
 def _without_blanks(text: str) -> str:
+    if "\n" not in text:
+        return text.strip()
     return "\n".join(filter(None, map(str.strip, text.split("\n"))))
 
 

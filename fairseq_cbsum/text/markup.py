@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.subwords import join_subwords
 
 # PreSumm's, Pegasus's, and those of UniLM and ProphetNet. With an end tag, <q> is HTML.
@@ -53,6 +54,7 @@ def _without_escapes(text: str) -> str:
 
 
 _OF_SUMMARIES = [
+    Markup("left out a terminal's colour codes", ("\x1b",), without_controls),
     Markup("left out <s>, </s> and <pad>", ("s>", "<pad>"), _without_special_tokens),
     Markup("took marks such as <q> and <n> as sentence ends", ("<", "_"), _separators_as_tags),
 ]

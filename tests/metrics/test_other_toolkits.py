@@ -29,6 +29,7 @@ def here(tmp_path, monkeypatch):
     "shape",
     [
         "{}<q>{}",
+        "\x1b[32m{} .\x1b[0m {} .",
         "{} <q> {}<q>",
         "{} .<n>{} .",
         "{}. <N> {}.",
