@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fairseq_cbsum.metrics.settings import whole_number as whole_number
 from fairseq_cbsum.text.terminal import printable
 
 

@@ -15,7 +15,7 @@ from fairseq_cbsum.io.generate_output import (
 )
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import Line
-from fairseq_cbsum.io.options import Lists, ReadOptions
+from fairseq_cbsum.io.options import Lists, Notes, ReadOptions
 from fairseq_cbsum.io.reader import PlainText, Reader, Records
 from fairseq_cbsum.io.summary_folder import file_numbers, files_by_id, read_summary_file
 from fairseq_cbsum.io.texts import Texts
@@ -176,15 +176,17 @@ def _from_records(
             origins.append(file.order[1])
     ids = list(places) or None
     texts = Texts(examples.path, "duc" if is_duc else "records", examples.all(), ids, listed)
-    return _in_order_of_files(texts, origins) if any(origins) else texts
+    return _in_order_of_files(texts, origins, examples.options.notes) if any(origins) else texts
 
 
-def _in_order_of_files(texts: Texts, origins: list[tuple[str, ...]]) -> Texts:
+def _in_order_of_files(texts: Texts, origins: list[tuple[str, ...]], notes: Notes) -> Texts:
     """Sort by the path, within a folder or archive, of each example's file."""
     names = [name for name, _ in groupby(map("/".join, origins))]
     numbers = dict(zip(names, file_numbers(names) or (), strict=False))
     if len(numbers) == len(origins) > 1 and not texts.ids:
         texts = replace(texts, ids=list(numbers.values()), numbered=True)
+    if numbers and sorted(numbers) != sorted(numbers, key=lambda name: int(numbers[name])):
+        notes.add("read by its files' numbers (9 before 10), not alphabetically", texts.path)
     keys = [int(numbers["/".join(path)]) if numbers else path for path in origins]
     return texts.select(sorted(range(len(origins)), key=keys.__getitem__))
 

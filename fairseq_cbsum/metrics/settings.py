@@ -1,7 +1,6 @@
 """How texts are read, scored and resampled, as Python arguments and as flags."""
 
 import argparse
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, NoReturn, get_args
@@ -85,7 +84,7 @@ class Settings:
         if self.seed < 0:
             raise CbsumError(f"seed must be at least 0, but is {self.seed}")
         try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+            b"a".decode(self.encoding or "utf-8", "ignore")
         except (LookupError, ValueError):
             raise CbsumError(
                 f"--encoding: Python knows no text encoding {self.encoding!r}"
