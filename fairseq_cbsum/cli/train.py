@@ -19,21 +19,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     training = Training(TrainingOptions.from_arguments(args, args.other_flags))
     for note in training.notes():
-        notify(f"[recipe] {note}")
+        _notify(f"[recipe] {note}")
     if args.dry_run:
         for command in training.commands():
             _announce(command)
         return
-    training.run(notify, _announce)
-    notify("[done] to summarize your own text:")
-    notify(shlex.join(training.summarize_command()))
+    training.run(_notify, _announce)
+    _notify("[done] to summarize your own text:")
+    _notify(shlex.join(training.summarize_command()))
     if test := training.test_command():
-        notify("[done] to decode and score the test split:")
-        notify(shlex.join(test))
+        _notify("[done] to decode and score the test split:")
+        _notify(shlex.join(test))
 
 
-def notify(line: str) -> None:
-    """Print a ``line`` of progress."""
+def _notify(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
 
 

@@ -14,9 +14,7 @@ from fairseq_cbsum.io.pairing import pair_up
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.corpus import read_corpus
-from fairseq_cbsum.recipes.check import check_decoding
 from fairseq_cbsum.recipes.flags import at_place, flag_words
-from fairseq_cbsum.recipes.run import Training
 
 # A model's vocabulary is not known before its training, but no recipe chooses a smaller one.
 _LEAST_VOCABULARY = 50
@@ -31,6 +29,9 @@ def check_plan(layout: Layout, jobs: Sequence[Job], import_code: bool) -> None:
         import_code: Whether the plan's code may be imported. If not, the flags that depend on
             that code are not checked.
     """
+    from fairseq_cbsum.recipes.check import check_decoding
+    from fairseq_cbsum.recipes.run import Training
+
     plan = layout.plan
     for name, test in plan.tests.items():
         with at_place(f"{plan.path}: tests.{name}"):

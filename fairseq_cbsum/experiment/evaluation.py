@@ -13,7 +13,6 @@ from fairseq_cbsum.experiment.records import check_replaceable
 from fairseq_cbsum.experiment.texts import write_texts
 from fairseq_cbsum.metrics import Comparison, RougeScores, Seeds, Settings, score
 from fairseq_cbsum.metrics.settings import add_reading_flags, add_resampling_flags
-from fairseq_cbsum.recipes.check import import_user_dir
 from fairseq_cbsum.recipes.flags import FlagParser, first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce
 
@@ -102,6 +101,8 @@ def write_report(layout: Layout, test: TestSet, import_code: bool) -> Path | Non
                 options = layout.training_options(runs[0])
                 code = first_value(options.rl_flags | options.flags, "--user-dir")
                 if code and import_code:
+                    from fairseq_cbsum.recipes.check import import_user_dir
+
                     import_user_dir(code)
                 if import_code or not code:
                     models[name] = checkpoint

@@ -13,7 +13,6 @@ from fairseq_cbsum.experiment.evaluation import write_report
 from fairseq_cbsum.experiment.jobs import Layout
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.results import Results, gather
-from fairseq_cbsum.experiment.runner import Runner
 from fairseq_cbsum.metrics.corpus import FilePath
 from fairseq_cbsum.recipes.launch import Notify
 
@@ -103,6 +102,8 @@ class Experiment:
         Raises:
             CbsumError: If the plan has a fault or a job fails. A later call resumes the work.
         """
+        from fairseq_cbsum.experiment.runner import Runner
+
         jobs = self._layout.jobs()
         if job is not None and not 1 <= job <= len(jobs):
             raise CbsumError(f"--job is {job}, but {self._plan.path} has {len(jobs)} jobs")

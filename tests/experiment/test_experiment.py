@@ -3,11 +3,12 @@
 import json
 import shutil
 import statistics
+import sys
 from pathlib import Path
 
 import pytest
 
-from commands import TINY, cbsum, change_summaries, load, read_records, write_records
+from commands import TINY, cbsum, change_summaries, load, program, read_records, write_records
 from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
 from fairseq_cbsum.experiment.jobs import Layout, Run
@@ -104,6 +105,13 @@ def test_python_gives_the_figures_of_the_tables(moved):
     assert gain == pytest.approx(tables()["tests"]["test"][2]["rougeL"]["difference"], abs=1e-4)
     assert results.training["pg"].seeds == [1, 2]
     assert Experiment("plan.toml", seeds=[2, 5]).results().notes[1].endswith("finished: 4, 5.")
+
+
+def test_results_are_read_without_torch(moved):
+    code = "from fairseq_cbsum.experiment import Experiment as E; E('plan.toml').results()"
+    program(
+        f"{sys.executable} -c \"{code}; import sys; assert 'torch' not in sys.modules\""
+    ).succeeded()
 
 
 def test_each_recorded_command_prints_what_the_record_holds(moved):
