@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TextIO, get_args
 
@@ -13,33 +13,29 @@ from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.io.formats import arrow, delimited, excel
 from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS, Lists, ReadOptions, Unit
 from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.metrics.settings import whole_number as whole_number
 from fairseq_cbsum.text.terminal import printable
 
 _NOTES_SHOWN = 12
 
 
 def add_text_options(parser: argparse.ArgumentParser) -> None:
-    """Add ``--encoding`` and ``--delimiter``, which every command that reads text has.
-
-    The command makes one ``options = read_options(args)``, gives it to each ``Reader`` and
-    ``read_lines``, and calls ``print_notes(options.notes)`` when it has read its files.
-    """
+    """Add ``--encoding`` and ``--delimiter``, which every command that reads text has."""
     add = parser.add_argument
     add(
         "--encoding",
-        type=_encoding,
         metavar="NAME",
         help="of files that are not UTF-8, such as cp1250 (default: a guess, with a note)",
     )
     add(
         "--delimiter",
-        type=_delimiter,
         metavar="CHAR",
         help="what stands between a table's cells, such as ';' or tab (default: from its header)",
     )
 
 
 def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:
+    """Add the flags for reading articles, and those for their ``summaries`` if these are read."""
     add = parser.add_argument_group("reading", "The format is found from the file.").add_argument
     add_text_options(parser)
     add(
@@ -121,31 +117,3 @@ def progress_bar(unit: str, hidden: bool = False) -> Any:
         leave=not on_terminal,
         disable=hidden,
     )
-
-
-def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
-    """An argparse type."""
-
-    def parse(text: str) -> int:
-        digits = text.replace("_", "")
-        if digits.isdecimal() and least <= int(digits) <= (most or int(digits)):
-            return int(digits)
-        span = f"from {least} to {most}" if most else f"of at least {least}"
-        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
-
-    return parse
-
-
-def _encoding(name: str) -> str:
-    try:
-        b"a".decode(name, "ignore")
-    except (LookupError, ValueError):
-        raise argparse.ArgumentTypeError(f"Python knows no text encoding {name!r}") from None
-    return name
-
-
-def _delimiter(text: str) -> str:
-    character = "\t" if text.lower() in ("tab", r"\t") else text
-    if len(character) != 1 or character in '"\r\n':
-        raise argparse.ArgumentTypeError(f"must be one character or the word tab, but is {text!r}")
-    return character

@@ -47,6 +47,7 @@ class Numbering:
         self._has_subwords = max(lengths) > 1
 
     def renumber(self, block: Block) -> Block:
+        """``block`` with the dictionary's ids, and its words split into subwords."""
         if not self._has_subwords:
             return Block(self._ids[self._starts[block.ids]], block.sizes)
         lengths = self._lengths[block.ids]

@@ -24,6 +24,7 @@ class Unknown:
     copyable: int = 0
 
     def add(self, block: Block) -> None:
+        """Count the words of ``block``."""
         places = np.flatnonzero(block.ids >= max(self.size, EOS + 1))
         texts = np.searchsorted(np.cumsum(block.sizes), places, side="right")
         of_summary = texts % 2 == 1

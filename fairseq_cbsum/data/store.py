@@ -37,6 +37,7 @@ class Store:
 
     @property
     def words(self) -> list[str]:
+        """Every word so far, in the order of their ids."""
         return list(self._ids)
 
     @property
@@ -46,9 +47,11 @@ class Store:
 
     @property
     def fingerprints(self) -> NDArray[np.uint64]:
+        """A hash of each row's article."""
         return np.frombuffer(bytes(self._fingerprints), "<u8")
 
     def add(self, chunk: Encoded) -> None:
+        """Append the pairs of ``chunk``."""
         own_ids = np.fromiter(map(self._ids.__getitem__, chunk.words), ID_TYPE, len(chunk.words))
         self._file.seek(0, 2)
         self._file.write(own_ids[chunk.ids].tobytes())

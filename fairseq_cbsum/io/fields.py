@@ -108,6 +108,7 @@ class Field:
     def _check_and_note(self, origin: Origin, record: Record) -> None:
         key = _look_up(record, self._name or "")
         values = (x.fields[found] for x in origin.sample if (found := _look_up(x, key or "")))
+        # NaN, a missing value, is the one number that differs from itself.
         texts = [str(x).strip() for x in values if isinstance(x, str | Number) and x == x]
         texts = list(filter(None, texts))
         problem = None
@@ -128,6 +129,11 @@ class Field:
         return CbsumError(
             f"{record.place}: {problem} (its fields: {present}); --{self._role}-field names one"
         )
+
+
+def may_name_summaries(name: str) -> bool:
+    """Whether a column of this ``name`` has to be read to choose among the summaries' fields."""
+    return any(pattern.search(name.lower()) for pattern in (_OF_A_SYSTEM, _OF_PEOPLE))
 
 
 def list_kind(record: Record, key: str) -> Lists | None:
@@ -211,7 +217,11 @@ def _rivals(role: Role, record: Record, key: str) -> list[str]:
             # Beside a gold summary, the plain "summary" is a system's.
             return [x for x in gold if name == "summary" and _holds_text(record, x)]
         rest = (x for x in others if x not in gold and not _OF_THE_CORPUS.search(others[x]))
-        return [x for x in rest if _OF_A_SYSTEM.search(others[x]) and _holds_text(record, x)]
+        # Only "summary" is also a usual name for a system's; beside the others any text may be.
+        if name == "summary":
+            rest = (x for x in rest if _OF_A_SYSTEM.search(others[x]))
+        unknown = (x for x in rest if others[x] not in KNOWN_NAMES - {*_GENERATED})
+        return [x for x in unknown if _holds_text(record, x)]
     # "Reference" may hold a number. Without an article beside them, a summary and its reference
     # are a system's output.
     if name in _REFERENCES and isinstance(value, str) and record.find(*_ARTICLES):

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fairseq_cbsum.errors import CbsumError
+
 # The default limit of one line, and so of one record in any format.
 MAX_LINE_CHARACTERS = 10_000_000
 
@@ -35,7 +37,7 @@ class ReadOptions:
 
     Attributes:
         encoding: Python's name for the encoding of all text.
-        delimiter: The character between the cells of a table.
+        delimiter: The character between the cells of a table, or ``tab``.
         max_record_size: The most characters that one record may have.
         article_field: The field, dotted path or column number of the article.
         summary_field: The same for the summary.
@@ -52,3 +54,15 @@ class ReadOptions:
     summary_lists: Lists | None = None
     one_per: Unit | None = None
     notes: Notes = field(default_factory=Notes, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            b"a".decode(self.encoding or "utf-8", "ignore")
+        except (LookupError, ValueError):
+            raise CbsumError(
+                f"--encoding: Python knows no text encoding {self.encoding!r}"
+            ) from None
+        if self.delimiter and self.delimiter.lower() in ("tab", r"\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")

@@ -36,6 +36,7 @@ class TextSettings:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], bpe_codes: str = "") -> "TextSettings":
+        """The settings that ``to_json`` ``stored``, with the ``bpe_codes`` from beside them."""
         plain = {name: value for name, value in stored.items() if name != "bpe"}
         return cls(**plain, bpe_codes=bpe_codes if stored.get("bpe") else "")
 

@@ -62,6 +62,16 @@ def test_a_summary_is_not_scored_against_itself_beside_another(tmp_path, other):
     assert f'"summary" or "{other}"' in cbsum(f"score {path} {path}").refusal()
 
 
+def test_rivals_are_seen_in_parquet_and_under_any_name_beside_highlights(tmp_path):
+    from pyarrow import Table, parquet
+
+    path = tmp_path / "a.parquet"
+    parquet.write_table(Table.from_pylist([{"summary": RIGHT, "t5_output": WRONG}]), path)
+    assert '"summary" or "t5_output"' in cbsum(f"score {path} {path}").refusal()
+    path = write_records(tmp_path / "a", [{"article": TEXT, "highlights": RIGHT, "bart": WRONG}])
+    assert '"highlights" or "bart"' in cbsum(f"score {path} {path}").refusal()
+
+
 def test_a_systems_name_and_its_input_are_no_rivals(tmp_path):
     record = {"model": "bart", "model_input": TEXT, "summary": RIGHT, "reference": RIGHT}
     path = write_records(tmp_path / "a", [record])

@@ -85,3 +85,8 @@ def test_utf8_stays_utf8_beside_another_encoding(tmp_path):
         texts(tmp_path / "f", encoding="utf-8")
     (tmp_path / "f").write_text("Żółw", encoding="utf-8")
     assert texts(tmp_path / "f", encoding="cp1250") == ["Żółw"]
+
+
+@pytest.mark.parametrize("flag", ["--encoding klingon", "--encoding idna", "--delimiter ';;'"])
+def test_a_flag_that_can_read_no_file_is_refused(flag):
+    assert flag.split()[0] in cbsum(f"baseline lead {__file__} {flag}").refusal()

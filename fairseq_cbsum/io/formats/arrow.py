@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import IO, Any
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.fields import may_name_summaries
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import too_large
@@ -86,7 +87,8 @@ def _wanted(schema: Any, known: Collection[str]) -> list[str]:
     columns = []
     for number, column in enumerate(schema, 1):
         inner = (column.type.field(index).name for index in range(column.type.num_fields))
-        if wanted & {column.name.strip().lower(), str(number), *map(str.lower, inner)}:
+        names = {column.name.strip().lower(), str(number), *map(str.lower, inner)}
+        if wanted & names or (may_name_summaries(column.name) and "string" in str(column.type)):
             columns.append(column.name)
     return columns or schema.names[:1]
 

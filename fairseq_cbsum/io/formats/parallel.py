@@ -25,6 +25,7 @@ _SURELY_LINES = re.compile(r"\.(source|src)(\.txt)?$|^src[-_.]", re.IGNORECASE)
 
 
 def is_source_name(name: str) -> bool:
+    """Whether a file of this ``name`` surely has one article a line."""
     return bool(_SURELY_LINES.search(name))
 
 

@@ -20,10 +20,12 @@ _OF_BYTES = 2
 
 
 def looks_like_bin(head: bytes) -> bool:
+    """Whether a file that starts with ``head`` holds such records."""
     return head[4:9] == b"\0\0\0\0\n"
 
 
 def read_bin(file: File) -> Iterator[Record]:
+    """The records of ``file``, with a field for each feature that holds text."""
     offset = 0
     for number in itertools.count(1):
         place = f"{file.place}, record {number} at byte {offset}"
