@@ -33,4 +33,6 @@ def without_controls(text: str) -> str:
 
     Tabs and newlines stay.
     """
-    return text if text.isprintable() else _BLANKED.sub(" ", _DROPPED.sub("", text))
+    if text.isprintable() or not ("\xad" in text or "\ufeff" in text or _BLANKED.search(text)):
+        return text
+    return _BLANKED.sub(" ", _DROPPED.sub("", text))

@@ -45,7 +45,8 @@ class TextSettings:
         cased = [word for word in words[:_WORDS_THAT_TELL] if word.lower() != word.upper()]
         # Corpora in lower case may still have a few marks such as UNK.
         is_lower = 100 * sum(not word.islower() for word in cased) < len(cased)
-        ranks = {word.lower(): rank for rank, word in reversed([*enumerate(words)])}
+        marks = [(rank, word) for rank, word in enumerate(words) if not word.isalnum()]
+        ranks = {word.lower(): rank for rank, word in reversed(marks)}
 
         def rank(*signs: str) -> int:
             return min(ranks.get(sign, len(words)) for sign in signs)
