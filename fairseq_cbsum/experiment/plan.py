@@ -21,13 +21,7 @@ _SET_BY_THE_EXPERIMENT = {
 FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
 # With these flags fairseq writes into a file that may be anyone's.
 _WRITING_FLAGS = ("--log-file", "--aim-repo", "--distributed-init-method", "--plasma-path")
-_READING_FLAGS = (
-    "--hypothesis-field",
-    "--reference-field",
-    "--reference-lists",
-    "--encoding",
-    "--delimiter",
-)
+_READING_FLAGS = ("--hypothesis-", "--reference-", "--encoding", "--delimiter")
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,8 @@ class TestSet:
         """The flags of ``cbsum analyze kind``: its own, and those for reading among ``score``."""
         own = {"saliency": self.saliency, "memory": self.memory}.get(kind, {})
         words = [x for name, values in own.items() for v in values or [""] for x in (name, v) if x]
-        return words + flag_words({k: x for k, x in self.score.items() if k in _READING_FLAGS})
+        reading = {k: x for k, x in self.score.items() if k.startswith(_READING_FLAGS)}
+        return words + flag_words(reading)
 
 
 @dataclass(frozen=True)
@@ -126,10 +121,8 @@ class _Reader:
         self._top = top = convert({"format_version": 1} | values, plan_file.PlanTable)
         self._fill = plan_file.Variables(top.variables, variables)
         self._given_seeds, self._given_train = seeds, train
-        self.title, self.data = (
-            self._fill.text(top.title, "title"),
-            self._fill.path(top.data, "data"),
-        )
+        self.title = self._fill.text(top.title, "title")
+        self.data = self._fill.path(top.data, "data")
         if not self.data:
             raise CbsumError("data is missing; name a folder of `cbsum preprocess`")
         if not top.systems:

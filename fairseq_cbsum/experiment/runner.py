@@ -15,7 +15,7 @@ from fairseq_cbsum.experiment.records import write_record
 from fairseq_cbsum.experiment.texts import write_lead
 from fairseq_cbsum.recipes.flags import flag_words
 from fairseq_cbsum.recipes.launch import Notify, run_fairseq
-from fairseq_cbsum.recipes.run import USER_DIR, Training
+from fairseq_cbsum.recipes.run import OWN_USER_DIR, USER_DIR, Training
 from fairseq_cbsum.recipes.stage_folder import LOG, Checkpoint, has_ended
 
 
@@ -102,7 +102,8 @@ class Runner:
             if not path.exists():
                 write_lead(texts, count, path)
             return
-        flags = Training(self._layout.training_options(run)).decoding_flags(run.system.stage)
+        training = Training(self._layout.training_options(run))
+        flags = OWN_USER_DIR | training.decoding_flags(run.system.stage)
         flags |= {"--path": [str(self._layout.checkpoint(run))], "--gen-subset": [test.split]}
         flags |= {"--batch-size": ["32"], "--num-workers": ["0"]} | test.decode
         command = ["fairseq-generate", test.data, *flag_words(flags)]

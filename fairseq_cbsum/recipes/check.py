@@ -19,7 +19,6 @@ from fairseq_cbsum.plugin.model import CbsumModel
 from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement, reinforcement_settings
 from fairseq_cbsum.plugin.task import CbsumTask
 from fairseq_cbsum.recipes.flags import FlagParser, Flags, first_value, flag_words
-from fairseq_cbsum.recipes.options import MAX_PROCESSES
 from fairseq_cbsum.recipes.stages import Stage
 
 
@@ -85,8 +84,6 @@ def _parse(
     for kind, (registry, base) in bases.items():
         if not issubclass(registry[name := getattr(chosen, kind)], base):
             raise CbsumError(f"--{kind} {name} is not {base.__name__} or a subclass of it")
-    if chosen.num_workers > MAX_PROCESSES:
-        raise CbsumError(f"--num-workers must be at most {MAX_PROCESSES}, not {chosen.num_workers}")
     flags, unknown = options.parse_args_and_arch(parser, words, parse_known=True)
     return flags, unknown
 

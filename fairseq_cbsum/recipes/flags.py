@@ -12,6 +12,7 @@ from fairseq_cbsum.errors import CbsumError
 
 Flags = dict[str, list[str]]
 
+MAX_PROCESSES = 128
 _FLAG = re.compile(r"--?[a-zA-Z]")
 # fairseq hands the values of these flags to Python's `eval`.
 _EVALUATED = re.compile(r"--(\w+-betas|adafactor-eps|pipeline-(\w+-)?(balance|devices))")
@@ -49,12 +50,15 @@ def fairseq_flags(words: str | Sequence[str]) -> Flags:
     """``parse_flags`` for ``words`` that go to one of fairseq's commands.
 
     Raises:
-        CbsumError: For a value that fairseq would take for a flag, or would run as code.
+        CbsumError: For a value that fairseq would take for a flag or run as code, and for too
+            many workers.
     """
     flags = parse_flags(words)
     for name, value in ((k, x) for k, values in flags.items() for x in values):
         if _FLAG.match(value):
             raise CbsumError(f"{name} cannot have the value {value}, which looks like a flag")
+        if name == "--num-workers" and value not in map(str, range(MAX_PROCESSES + 1)):
+            raise CbsumError(f"{name} must be from 0 to {MAX_PROCESSES}, but is {value}")
         if _EVALUATED.fullmatch(name) and not _is_numbers(value):
             raise CbsumError(
                 f"{name} must be literal numbers, such as (0.9,0.98), but is {value}, "

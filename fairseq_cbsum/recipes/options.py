@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.recipes.flags import FlagParser, Flags, at_place, fairseq_flags
+from fairseq_cbsum.recipes.flags import MAX_PROCESSES, FlagParser, Flags, at_place, fairseq_flags
 from fairseq_cbsum.recipes.recipe import RECIPES, Updates
 
-MAX_BATCH, MAX_PROCESSES = 16_384, 128
+MAX_BATCH = 16_384
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
 
 FINAL = "checkpoint_final.pt"
 USER_DIR = str(Path(__file__).parents[1])
+OWN_USER_DIR = {"--user-dir": [USER_DIR]}
 _SOURCE, _TARGET = ("--source-lang", "-s"), ("--target-lang", "-t")
 
 
@@ -74,9 +75,8 @@ class Training:
             yield self._command(stage, last_update, resumes=False)
 
     def decoding_flags(self, stage: str) -> Flags:
-        """The flags with which ``fairseq-generate`` finds the code of the model of ``stage``."""
-        (found,) = (x for x in self.stages if x.name == stage)
-        return {"--user-dir": [USER_DIR]} | task_flags(found)
+        """The flags that name the code and the task of ``stage``, for ``fairseq-generate``."""
+        return task_flags(next(x for x in self.stages if x.name == stage))
 
     def summarize_command(self) -> list[str]:
         """The command that summarizes a file with the trained model."""
@@ -88,7 +88,7 @@ class Training:
         if not self._folder.has_split("test"):
             return None
         sides = {k: x for k, x in self._options.flags.items() if k in _SOURCE + _TARGET}
-        flags = self.decoding_flags(self.stages[-1].name) | sides
+        flags = OWN_USER_DIR | self.decoding_flags(self.stages[-1].name) | sides
         words = ["fairseq-generate", self.data, *flag_words(flags)]
         words += ["--path", str(self.save_dir / FINAL), *self._recipe.decoding.split()]
         return [*words, "--scoring", "rouge"]
@@ -156,7 +156,7 @@ class Training:
         return training_fingerprint(utils.split_paths(self.data))
 
     def _command(self, stage: Stage, last_update: int, resumes: bool) -> list[str]:
-        flags: Flags = {"--user-dir": [USER_DIR], **self._processes.flags(), **stage.flags}
+        flags = OWN_USER_DIR | self._processes.flags() | stage.flags
         flags["--max-update"] = [str(last_update)]
         if flags.get("--lr-scheduler") == ["polynomial_decay"]:
             flags.setdefault("--total-num-update", [str(last_update + stage.later_updates)])
