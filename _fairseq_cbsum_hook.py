@@ -1,13 +1,15 @@
-"""Lets official fairseq 0.12.2 and hydra 1.0 be imported on Python 3.11.
+"""Two things that have to happen before fairseq reads ``--user-dir``.
 
-Both use dataclass instances as defaults of dataclass fields, which Python 3.11 refuses because
-they are unhashable. ``fairseq-train`` imports fairseq before it reads ``--user-dir``, so the cure
-has to be in place at start-up: a ``.pth`` file calls ``install``.
+The bare name ``--user-dir fairseq_cbsum`` is found by fairseq only if both packages lie in one
+folder, which is not so for a source checkout of either. So it is replaced by the package's path.
 
-Nothing is imported or patched until one of those two packages, or their omegaconf, is imported,
-and then only beside the official distribution. A default in one of their own classes is hashable
-for the moment of that check. Other packages' dataclasses are checked as ever, and no installed
-file is edited. ``FAIRSEQ_CBSUM_NO_HOOK=1`` switches the hook off.
+Official fairseq 0.12.2 and hydra 1.0 cannot be imported on Python 3.11, which refuses their
+dataclass instances as defaults of dataclass fields because they are unhashable. Such a default in
+one of their own classes is made hashable for the moment of that check. Other packages' dataclasses
+are checked as ever, and no installed file is edited.
+
+A ``.pth`` file calls ``install`` at start-up. Nothing happens until one of those two packages, or
+their omegaconf, is imported. ``FAIRSEQ_CBSUM_NO_HOOK=1`` switches the hook off.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PACKAGES = ("fairseq", "hydra")
+_USER_DIR = ("--user-dir", "common.user_dir", "+common.user_dir")
 
 
 class _Watcher:
@@ -29,17 +32,34 @@ class _Watcher:
         # pytest imports hydra by a finder of its own, but hydra then imports omegaconf.
         if name in (*_PACKAGES, "omegaconf") and _needs_cure():
             _patch_dataclasses()
+        if name == "fairseq":
+            _locate_user_dir()
 
 
 def install() -> None:
-    """Watch for the import of fairseq or hydra, on the Pythons that refuse them."""
-    if sys.version_info < (3, 11) or os.environ.get("FAIRSEQ_CBSUM_NO_HOOK"):
+    """Watch for the import of fairseq or hydra."""
+    if os.environ.get("FAIRSEQ_CBSUM_NO_HOOK"):
         return
     if not any(isinstance(finder, _Watcher) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Watcher())
 
 
+def _locate_user_dir() -> None:
+    from importlib.util import find_spec
+
+    arguments, name = getattr(sys, "argv", []), "fairseq_cbsum"
+    for index, word in enumerate(arguments):
+        flag, equals, value = word.rpartition("=")
+        is_user_dir = (flag if equals else arguments[index - 1]) in _USER_DIR
+        if value == name and is_user_dir and not os.path.exists(name):
+            spec = find_spec(name)
+            if spec and spec.origin:
+                arguments[index] = flag + equals + os.path.dirname(spec.origin)
+
+
 def _needs_cure() -> bool:
+    if sys.version_info < (3, 11):
+        return False
     from importlib import metadata
 
     try:

@@ -16,8 +16,8 @@ import statistics
 from pathlib import Path
 
 import real_news
-from fairseq_cbsum.data import exported
 from fairseq_cbsum.io.pairs import PairReader, ReadOptions
+from fairseq_cbsum.model import exported
 from record import ROOT, write_result
 from steps import CORPUS, Figures, output, run, start
 
@@ -99,8 +99,10 @@ def main() -> None:
         results |= {name: earlier[name] for name in ("training", "sha256")}
     else:
         results |= make_model()
-    description = exported.Description.read(exported.NEWS_MODEL)
-    dataclasses.replace(description, splice_penalty=SPLICE_PENALTY).write(exported.NEWS_MODEL)
+    description = exported.read_description(exported.NEWS_MODEL)
+    description = dataclasses.replace(description, splice_penalty=SPLICE_PENALTY)
+    weights = exported.read_weights_file(exported.NEWS_MODEL)
+    exported.write_export(exported.NEWS_MODEL, description, weights)
     write_result("news_model", results | {"valid": measure_penalties(), "test": measure_on_test()})
 
 

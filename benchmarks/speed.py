@@ -207,7 +207,7 @@ def main() -> int:
         name for name in args.only or PARTS if args.device == "cpu" or name != "plain_reference"
     ]
     peer = Path(os.environ.get("CBSUM_PEER_VENV", ROOT / ".venv-peer"))
-    switches = {name: True for name in ("bf16", "cuda_graphs") if getattr(args, name)}
+    switches = {f"cbsum_{name}": True for name in ("bf16", "cuda_graphs") if getattr(args, name)}
     results = provenance() | {"device": args.device, "threads": args.threads}
     with TemporaryDirectory() as folder:
         batches = prepare(Path(folder), max(args.rounds, 2) + 1)

@@ -41,12 +41,13 @@ class Reference:
 
     def __init__(self, model, article, decoder="decoder"):
         self.config, self.w = model.config, dict(model.named_parameters())
-        self.decoder = decoder
+        self.decoder, self.pointer = decoder, not self.config.no_pointer
         size = self.config.vocab_size
         # Words outside the vocabulary get temporary ids, in order of first appearance.
-        self.own_words = [w for w in dict.fromkeys(article) if w >= size and self.config.pointer]
+        self.own_words = [w for w in dict.fromkeys(article) if w >= size and self.pointer]
         self.source = torch.tensor([self.extended_id(word) for word in article])
-        inputs = self.embed(article, "frozen_" * self.config.frozen_encoder + "embedding")
+        is_frozen = self.config.frozen_encoder and not self.config.train_embedding
+        inputs = self.embed(article, "frozen_" * is_frozen + "embedding")
         for lstm in ["lstm", *(f"upper.{i}" for i in range(self.config.layers - 1))]:
             ahead, (ahead_h, ahead_c) = self.read(inputs, lstm, "_l0")
             behind, (behind_h, behind_c) = self.read(inputs[::-1], lstm, "_l0_reverse")
@@ -101,7 +102,7 @@ class Reference:
         hidden = self.linear(f"{own}.output", h, context)
         p_attn = torch.softmax(self.linear(f"{own}.vocabulary", hidden), dim=0)
         p_gen = h.new_ones(())
-        if self.config.pointer:
+        if self.pointer:
             p_gen = torch.sigmoid(self.linear(f"{own}.gate", context, c, h, x))[0]
             p_attn = torch.cat([p_gen * p_attn, h.new_zeros(len(self.own_words))])
             p_attn = p_attn.index_add(0, self.source, (1 - p_gen) * a)
@@ -116,7 +117,7 @@ class Reference:
             pointer.append(-torch.log(prediction.p_attn[self.extended_id(word)]))
             coverage.append(torch.minimum(prediction.attention, state.coverage).sum())
             state = prediction.state
-            if self.config.closed_book:
+            if "closed_book.vocabulary.bias" in self.w:
                 h, c = lstm_step(embedded, h, c, self.w, "closed_book.lstm", "_l0")
                 p_cbdec = torch.softmax(self.linear("closed_book.vocabulary", h), dim=0)
                 closed_book.append(-torch.log(p_cbdec[self.known(word)]))
@@ -128,7 +129,7 @@ def loss(model, articles, summaries, gamma, coverage_weight=1.0, per_token=False
     terms = []
     for article, summary in zip(articles, summaries, strict=True):
         pointer, closed_book, coverage = Reference(model, article).losses(summary)
-        if model.config.second_pointer:
+        if model.second_pointer:
             closed_book = Reference(model, article, "second_pointer").losses(summary)[0]
         terms.append((1 - gamma) * pointer + gamma * closed_book)
         if model.config.coverage:

@@ -1,4 +1,4 @@
-"""The start-up hook, which only official fairseq on Python 3.11 needs."""
+"""The start-up hook."""
 
 import sys
 from importlib import metadata
@@ -46,3 +46,8 @@ def test_other_packages_dataclasses_are_checked_as_ever():
 @needs_hook
 def test_it_can_be_switched_off():
     assert "mutable default" in python("import hydra", FAIRSEQ_CBSUM_NO_HOOK="1").err
+
+
+def test_the_bare_user_dir_is_found_where_fairseq_is_not_beside_the_package(tmp_path):
+    shown = program("fairseq-generate --user-dir fairseq_cbsum --task cbsum --help", cwd=tmp_path)
+    assert "--eval-rouge" in shown.succeeded().out

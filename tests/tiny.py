@@ -7,9 +7,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import reference
-from fairseq_cbsum.nn.config import ModelConfig
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import EOS, PAD
 
 VOCAB = 13
@@ -20,11 +21,11 @@ SIZES = {"embed_dim": 5, "encoder_dim": 7, "decoder_dim": 6, "attention_dim": 19
 RELATIVE, ABSOLUTE = 1e-4, 1e-7
 
 
-def make_model(seed=0, spread=0.5, **changes):
+def make_model(seed=0, spread=0.5, parts=None, **changes):
     """Every weight is random and large enough to matter, w_c and the biases too."""
     torch.manual_seed(seed)
     config = ModelConfig(**{"vocab_size": VOCAB, "coverage": True, **SIZES, **changes})
-    model = ClosedBookSummarizer(config)
+    model = ClosedBookSummarizer(config, **parts or {})
     with torch.no_grad():
         for weight in model.parameters():
             weight.normal_(std=spread)
@@ -47,8 +48,12 @@ def padded(texts, side="right"):
 def losses(model, articles, summaries, side="right", **settings):
     device = model.embedding.weight.device
     source, target = (padded(texts, side).to(device) for texts in (articles, summaries))
-    with model.precision():
-        return cross_entropy(model, model.encode(source), target, LossSettings(**settings))
+    return cross_entropy(model, model.encoder(source), Targets.of(target), LossSettings(**settings))
+
+
+def encode(models, source):
+    """The arguments that a search takes for an ensemble."""
+    return [model.decoder for model in models], [model.encoder(source) for model in models]
 
 
 def assert_equal_enough(actual, expected, name=""):

@@ -11,10 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from contest.channel import Channel, Message
 from contest.workload import BATCH, WORDS
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.config import ModelConfig
-from fairseq_cbsum.nn.decoding import SearchSettings
+from fairseq_cbsum.nn import Targets, search
+from fairseq_cbsum.nn.constraints import SearchSettings
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.ops import native
@@ -29,7 +29,10 @@ class Ours:
         self._gamma, self._device = settings["gamma"], settings["device"]
         self._plain = settings.get("plain") and runpy.run_path(str(ROOT / "tests/reference.py"))
         config = ModelConfig(
-            coverage=True, closed_book=self._gamma > 0, weight_init="scaled", **settings["model"]
+            coverage=True,
+            has_closed_book=self._gamma > 0,
+            weight_init="scaled",
+            **settings["model"],
         )
         self._model = ClosedBookSummarizer(config).to(self._device)
         self._optimizer = torch.optim.Adagrad(
@@ -50,18 +53,21 @@ class Ours:
         if self._plain:
             loss = self._plain["loss"](model, articles, summaries, self._gamma)
         else:
-            with model.precision():
-                read, target = model.encode(self._padded(articles)), self._padded(summaries)
-                loss = cross_entropy(model, read, target, LossSettings(self._gamma)).total / BATCH
+            read, targets = (
+                model.encoder(self._padded(articles)),
+                Targets.of(self._padded(summaries)),
+            )
+            loss = cross_entropy(model, read, targets, LossSettings(self._gamma)).total / BATCH
         loss.backward()
         scale_and_clip(model.parameters(), 1.0, max_norm=2.0)
         self._optimizer.step()
         return {"words": sum(map(len, summaries)), "kernels": native.instruction_set()}
 
     def decode(self, articles: int) -> Message:
-        models = [self._model.eval()]
-        read = search.encode(models, self._padded(self._articles[:articles]))
-        found = search.beam_search(models, read, SearchSettings(4, WORDS, max_len_b=WORDS))
+        model, settings = self._model.eval(), SearchSettings(4, WORDS, max_len_b=WORDS)
+        with torch.no_grad():
+            read = model.encoder(self._padded(self._articles[:articles]))
+        found = search.beam_search([model.decoder], [read], settings)
         return {"words": sum(len(best[0].words) - 1 for best in found)}
 
     def multiply(self) -> Message:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from fairseq_cbsum.analysis.models import TrainedModel
 from fairseq_cbsum.metrics.significance import Array
+from fairseq_cbsum.model.trained import TrainedModel
 from fairseq_cbsum.symbols import PAD
 
 _BATCH = 32
@@ -17,20 +17,19 @@ class States(NamedTuple):
     unknown_share: float  # of the words that were read
 
 
+@torch.no_grad()
 def final_states(model: TrainedModel, texts: Sequence[Sequence[str]], state: str) -> States:
-    """Both directions' last h and c ("lstm"), c alone, or what the "bridge" makes of them."""
-    summarizer = model.summarizer
+    """Both directions' last h and c ("lstm"), c alone ("cell"), or the "bridge"'s output."""
+    encoder, config = model.network.encoder, model.description.config
     order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
     batches, read, unknown = [], 0, 0
     for start in range(0, len(order), _BATCH):
-        source = model.source([texts[index] for index in order[start : start + _BATCH]])
+        some = (texts[i][: config.max_source_positions] for i in order[start : start + _BATCH])
+        source, dictionary = model.batch(some)
         lengths = (source != PAD).sum(dim=1)
-        if state == "bridge":
-            _, _, h, c = summarizer.encode(source).encoded
-        else:
-            _, h, c = summarizer.encoder.read(summarizer.source_embedding(source), lengths)
-        batches.append(c if state == "cell" else torch.cat([h, c], dim=1))
+        found = (encoder if state == "bridge" else encoder.read)(source, lengths, dictionary)
+        batches.append(found.c if state == "cell" else torch.cat([found.h, found.c], dim=1))
         read += int(lengths.sum())
-        unknown += int((source >= summarizer.config.vocab_size).sum())
-    vectors = torch.cat(batches)[torch.tensor(order).argsort()]
+        unknown += int((source >= config.vocab_size).sum())
+    vectors = torch.cat(batches).cpu()[torch.tensor(order).argsort()]
     return States(vectors.double().numpy(), unknown / read)

@@ -1,14 +1,16 @@
-"""What a model does while it writes a given summary, and what it recalls with the book closed."""
+"""What a model does while it writes a given summary, and what it writes with the book closed."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.analysis.models import TrainedModel
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.encoder import Encoded
-from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.model.trained import TrainedModel
+from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
+from fairseq_cbsum.nn.copying import CopySlots
+from fairseq_cbsum.nn.decoding import Independent, decode
+from fairseq_cbsum.nn.next_word import NextWord
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 
@@ -28,39 +30,44 @@ class Inspection(NamedTuple):
 
 def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) -> Inspection:
     """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it."""
-    summarizer = model.summarizer
-    article_words, words = model.article_words(article), model.summary_words(summary, tokenised)
-    read = summarizer.encode(model.source([article_words]))
-    target = Summaries.of(torch.tensor([[*model.ids(words[:MAX_INSPECTED_WORDS]), EOS]]))
-    forced = summarizer.force_pointer(read, target, torch.zeros(len(target.row)))
-    recalled = None
-    if summarizer.closed_book is not None:
-        ids = recall(summarizer, read.encoded, model.target_limit)
-        recalled = split_sentences(model.words(ids))
-    return Inspection(
-        article_words,
-        split_sentences(words),
-        forced.p_gen[:-1],
-        forced.likelihood.log_probs[:-1].exp(),
-        forced.steps.attention[:-1, : len(article_words)],
-        recalled,
-    )
+    splitter, config, recalled = model.splitter(), model.description.config, None
+    source, words = splitter.article(article).words, splitter.summary(summary, tokenised)
+    found = model.inspect_words(source[: config.max_source_positions], words[:MAX_INSPECTED_WORDS])
+    if decoder := model.network.closed_book:
+        ids = closed_book_summary(decoder, model.encode([article]), config.max_target_positions)
+        recalled = split_sentences([model.vocabulary.symbols[i] for i in ids])
+    steps = (x[:-1] for x in (found.p_gen, found.pointer_log_probs.exp(), found.attention))
+    return Inspection._make([source, split_sentences(words), *steps, recalled])
 
 
-def recall(summarizer: ClosedBookSummarizer, encoded: Encoded, limit: int) -> list[int]:
-    """The closed-book decoder's greedy summary of one article, without its end symbol.
+def closed_book_summary(decoder: ClosedBookDecoder, encoded: Encoded, limit: int) -> list[int]:
+    """The greedy summary of one article, without its end symbol."""
+    found = decode(_Prefix(decoder, encoded), _Greedy(1, encoded.h.device, limit), limit)
+    return [word for word in found.words[0].tolist() if word not in (EOS, PAD)]
 
-    ``<unk>`` stands for every rare word at once, so on real text it would win nearly each
-    step. It is written only where it is likelier than all other words together.
-    """
-    decoder = summarizer.closed_book
-    assert decoder is not None
-    words, state = [BOS], (encoded.h, encoded.c)
-    while len(words) <= limit:
-        features, state = decoder.lstm(summarizer.embedding(torch.tensor(words[-1:])), state)
-        p_cbdec = torch.softmax(decoder.vocabulary(features)[0], dim=0)
-        p_cbdec[[BOS, PAD] if p_cbdec[UNK] > 0.5 else [BOS, PAD, UNK]] = -1
-        if (word := int(p_cbdec.argmax())) == EOS:
-            break
-        words.append(word)
-    return words[1:]
+
+class _Prefix:
+    """Runs any second decoder on all the words so far, which is quick enough for a report."""
+
+    def __init__(self, decoder: ClosedBookDecoder, encoded: Encoded) -> None:
+        self._decoder, self._encoded, self._words = decoder, encoded, encoded.words[:, :0]
+        self.slots = CopySlots.of(torch.full_like(encoded.words, PAD), decoder.config.vocab_size)
+
+    def next_word(self, previous: Tensor) -> NextWord:
+        decoder, self._words = self._decoder, torch.cat([self._words, previous[:, None]], dim=1)
+        features = decoder(decoder.embedding(self._words), self._encoded, Targets.of(self._words))
+        log_probs = torch.log_softmax(decoder.vocabulary(features[-1:]), dim=1)
+        return NextWord(log_probs, torch.zeros_like(log_probs[:, :1]), log_probs[:, :0])
+
+    def reorder(self, rows: Tensor, groups: Tensor | None) -> None:
+        """Its one row stays."""
+
+
+class _Greedy(Independent):
+    def pick(self, p_attn: NextWord) -> tuple[Tensor, Tensor, Tensor]:
+        """``<unk>`` stands for every rare word at once, so on real text it would win nearly each
+        step. It is written only where it is likelier than all other words together."""
+        log_probs = p_attn.logits
+        log_probs[0, [BOS, PAD] if log_probs[0, UNK].exp() > 0.5 else [BOS, PAD, UNK]] = -math.inf
+        best, words = log_probs.max(dim=1, keepdim=True)
+        return best, words, words == EOS

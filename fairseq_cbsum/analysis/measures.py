@@ -186,17 +186,20 @@ def analyze_memory(
         logger.warning(f"{left_out} examples have no article or no reference, and are left out")
 
     from fairseq_cbsum.analysis.encoder_states import final_states
-    from fairseq_cbsum.analysis.models import TrainedModel
+    from fairseq_cbsum.model.trained import TrainedModel
 
     def measure(model: TrainedModel) -> Statistics:
         read = partial(final_states, model, state=state)
-        of_articles = read([model.article_words(text, model.source_limit) for text, _ in pairs])
-        of_summaries = read([model.summary_words(text) for _, text in pairs])
+        splitter, limit = model.splitter(), model.description.config.max_source_positions
+        of_articles = read([splitter.article(text, limit).words for text, _ in pairs])
+        of_summaries = read([splitter.summary(text) for _, text in pairs])
         if (share := of_articles.unknown_share) > SUSPICIOUS_UNKNOWN:
             logger.warning(f"{model.path} does not know {share:.0%} of the words of {path}")
         return memory.memory_statistics(of_articles.vectors, of_summaries.vectors)
 
-    loaded = {name: [*map(TrainedModel, paths)] for name, paths in paths_by_system(models).items()}
+    loaded = {
+        name: [*map(TrainedModel.load, paths)] for name, paths in paths_by_system(models).items()
+    }
     titles = memory.memory_titles(len(pairs))
     return _compare(measure, loaded, titles, settings, "analysis:memory", f"state:{state}")
 

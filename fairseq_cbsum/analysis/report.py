@@ -1,7 +1,6 @@
 """``make_report``: one offline page with scores, learning curves and examples."""
 
 import logging
-import os
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ from fairseq_cbsum.text.boundaries import rule_for_style
 
 if TYPE_CHECKING:
     from fairseq_cbsum.analysis.inspection import Inspection
-    from fairseq_cbsum.analysis.models import TrainedModel
+    from fairseq_cbsum.model.trained import TrainedModel
 
 logger = logging.getLogger(__name__)
 
@@ -123,9 +122,9 @@ def make_report(
 
 
 def _load(path: FilePath) -> "TrainedModel":
-    from fairseq_cbsum.analysis.models import TrainedModel
+    from fairseq_cbsum.model.trained import TrainedModel
 
-    return TrainedModel(os.fspath(path))
+    return TrainedModel.load(path)
 
 
 def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list[int]:

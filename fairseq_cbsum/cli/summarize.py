@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from fairseq_cbsum.cli import reading
-from fairseq_cbsum.data.exported import NEWS_MODEL
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, Options
 from fairseq_cbsum.io.pairs import PairReader
 from fairseq_cbsum.io.reader import Order, in_order
 from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.model.exported import NEWS_MODEL
 from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.terminal import json_line
 
@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--jsonl", action="store_true", help="write JSON Lines with ids, as for an --output *.jsonl"
     )
+    add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     group = parser.add_argument_group("search", "Lengths count words and punctuation, or subwords.")
     for name, default in Options()._asdict().items():
@@ -66,8 +67,11 @@ def run(args: argparse.Namespace) -> None:
     reading.check_summaries_path(args.output, paths, [model])
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
     from fairseq_cbsum.inference.engine import Engine, Summary
+    from fairseq_cbsum.model.trained import TrainedModel
 
-    engine = Engine(model, args.device)
+    engine = Engine(
+        TrainedModel.load(model, args.device, user_dir=args.user_dir, second_decoder=False)
+    )
     if not args.model:
         print(
             "Using the small model of English news that comes with the package, which mostly "
@@ -100,18 +104,22 @@ def run(args: argparse.Namespace) -> None:
     ):
         for own_id, summary in in_order(summaries()):
             name = own_id or str(total + 1)
-            record = {"id": name, "summary": "\n".join(summary.sentences), "cut": summary.is_cut}
+            record = {
+                "id": name,
+                "summary": "\n".join(summary.sentences),
+                "cut": summary.is_truncated,
+            }
             # A model's own words come from a file too.
             print(json_line(record) if as_records else without_controls(summary.text), file=stream)
-            total, cut = total + 1, cut + summary.is_cut
+            total, cut = total + 1, cut + summary.is_truncated
             words, unknown = words + summary.read, unknown + summary.unknown
-            first_cut = first_cut or (name if summary.is_cut else "")
+            first_cut = first_cut or (name if summary.is_truncated else "")
         if not total:
             raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
 
     reading.print_notes(reader.notes)
     if cut:
-        limit = args.max_source_positions or engine.description.shape.max_source_positions
+        limit = args.max_source_positions or engine.description.config.max_source_positions
         _warn(
             f"{cut:,} of {total:,} articles were cut to their first {limit:,} words, the first "
             f"being {first_cut!r}; --max-source-positions reads more",

@@ -1,1 +1,1 @@
-"""Trained models in use. An exported model needs torch, but only a checkpoint needs fairseq."""
+"""Summarizing raw text with a trained model. It needs torch, but not fairseq."""

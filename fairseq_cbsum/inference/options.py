@@ -3,12 +3,12 @@
 from numbers import Integral
 from typing import NamedTuple
 
-from fairseq_cbsum.data.exported import MAX_SPLICE_PENALTY
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.model.description import MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
 
 RANGES = {
-    "min_len": (0, 10_000),
-    "max_len": (1, 10_000),
+    "min_len": (0, MAX_SUMMARY_WORDS),
+    "max_len": (1, MAX_SUMMARY_WORDS),
     "beam": (1, 1_000),
     "no_repeat_ngram_size": (0, 10_000),
     "max_source_positions": (1, 100_000),

@@ -8,30 +8,43 @@ from typing import overload
 
 import torch
 
-from fairseq_cbsum.data.exported import NEWS_MODEL
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.engine import Engine
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, too_large
+from fairseq_cbsum.model.exported import NEWS_MODEL
+from fairseq_cbsum.model.trained import TrainedModel
 
 
 class Summarizer:
-    """A trained model that summarizes raw text. Threads can share one, and it keeps no text."""
+    """A trained model that summarizes raw text. Threads can share one, and it keeps no text.
 
-    def __init__(self, engine: Engine) -> None:
-        """Use ``from_pretrained``."""
-        self._engine = engine
+    Args:
+        model: A model that is already loaded. ``from_pretrained`` loads one.
+    """
+
+    def __init__(self, model: TrainedModel) -> None:
+        self._engine = Engine(model)
 
     @classmethod
     def from_pretrained(
-        cls, path: str | os.PathLike[str] = NEWS_MODEL, device: str | torch.device | None = None
+        cls,
+        path: str | os.PathLike[str] = NEWS_MODEL,
+        device: str | torch.device | None = None,
+        *,
+        user_dir: str | os.PathLike[str] | None = None,
     ) -> "Summarizer":
         """Load an exported model, a checkpoint, or the ``--save-dir`` of a finished training.
 
-        Without ``path`` it is the small model of English news that comes with the package.
-        ``device`` is such as ``"cpu"`` or ``"cuda:1"``. By default it is a GPU if there is one.
+        Args:
+            path: By default the small model of English news that comes with the package.
+            device: Such as ``"cpu"`` or ``"cuda:1"``. By default it is a GPU if there is one.
+            user_dir: A folder of Python code to import first, for a model with parts of your own.
+
+        Raises:
+            CbsumError: If the model is missing or damaged, or needs code that is not imported.
         """
-        return cls(Engine(path, device))
+        return cls(TrainedModel.load(path, device, user_dir=user_dir, second_decoder=False))
 
     @overload
     def summarize(  # type: ignore[overload-overlap]
@@ -76,7 +89,7 @@ class Summarizer:
         """One text's summary, or a list with the summary of each text. An empty text stays empty.
 
         Lengths count the model's words: punctuation too, and subwords if it has such. A
-        ``UserWarning`` says when an article was cut.
+        ``UserWarning`` says when an article was truncated.
 
         Args:
             texts: Articles, as they are typed.
@@ -110,11 +123,11 @@ class Summarizer:
             raise CbsumError(
                 f"texts must be a text or a list of texts, not a {type(texts).__name__}"
             )
-        found, is_cut = [], False
+        found, is_truncated = [], False
         for summary in self._engine.run(itertools.starmap(_checked, enumerate(every)), options):
             found.append(summary.text)
-            is_cut |= summary.is_cut
-        if is_cut:
+            is_truncated |= summary.is_truncated
+        if is_truncated:
             # The text is the same for every call, so that Python shows and remembers it once.
             warnings.warn(
                 "an article is longer than the model reads, so only its start was summarized; "

@@ -38,7 +38,7 @@ _FORMATS = {
 
 class _FromFile(Protocol):
     @property
-    def path(self) -> str: ...
+    def path(self) -> object: ...
 
 
 Run = TypeVar("Run", bound=_FromFile)
@@ -168,7 +168,7 @@ def compare_by(
         name: dict(zip(titles, found, strict=True))
         for name, found in zip(systems, compare_runs(groups, resamples, seed), strict=True)
     }
-    files = {name: [run.path for run in runs] for name, runs in systems.items()}
+    files = {name: [str(run.path) for run in runs] for name, runs in systems.items()}
     return Comparison(results, titles, files, pairs, resamples, signature)
 
 

@@ -1,22 +1,71 @@
 """The closed-book decoder: no attention and no pointer, so the encoder has to remember."""
 
+from typing import NamedTuple
+
+import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.ops.lstm import run_lstm
+from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.embedding import Part, in_vocabulary
+from fairseq_cbsum.nn.encoder import Encoded
+from fairseq_cbsum.nn.lstm import run_lstm
+from fairseq_cbsum.nn.softmax import logit_margin, smooth, word_log_probs
+from fairseq_cbsum.nn.targets import Targets
 
 
-class ClosedBookDecoder(nn.Module):
-    """Predicts a summary from one fixed-size state and the summary so far. Training only."""
+class WordScores(NamedTuple):
+    """A decoder's log-probabilities of N words, without and with label smoothing."""
 
-    def __init__(self, embed_dim: int, hidden_dim: int, vocab_size: int) -> None:
-        super().__init__()
-        self.lstm = nn.LSTM(embed_dim, hidden_dim)
-        self.vocabulary = nn.Linear(hidden_dim, vocab_size)
+    log_probs: Tensor
+    smoothed: Tensor
 
-    def forward(self, embedded: Tensor, lengths: Tensor, h: Tensor, c: Tensor) -> Tensor:
-        """Features [B, T, hidden_dim], of which P_cbdec = softmax(vocabulary(features)).
 
-        ``embedded`` is [B, T, embed_dim], the previous words, and ``lengths`` is [B].
-        ``h`` and ``c`` are [B, hidden_dim].
+class ClosedBookDecoder(Part):
+    """Predicts a summary from one fixed-size state and the summary so far. Training only.
+
+    For another second decoder, override ``build`` and ``forward``.
+    """
+
+    def build(self, config: ModelConfig) -> None:
+        """Make the layers, with the sizes in ``config``. One of them has to be ``vocabulary``."""
+        self.lstm = nn.LSTM(config.embed_dim, config.decoder_dim)
+        self.vocabulary = nn.Linear(config.decoder_dim, config.vocab_size)
+
+    def forward(self, embedded: Tensor, encoded: Encoded, targets: Targets) -> Tensor:
+        """Features [N, width] for each word, of which P_cbdec = softmax(vocabulary(features)).
+
+        Args:
+            embedded: [M, T, embed_dim], the word before each position.
+            encoded: The articles.
+            targets: The summaries.
         """
-        return run_lstm(self.lstm, embedded, lengths, (h, c))[0]
+        start = encoded.h[targets.articles], encoded.c[targets.articles]
+        return targets.pack(run_lstm(self.lstm, embedded, targets.lengths, start)[0])
+
+    def score(
+        self,
+        encoded: Encoded,
+        targets: Targets,
+        weights: Tensor | None = None,
+        smoothing: float = 0.0,
+        embedded: Tensor | None = None,
+    ) -> WordScores:
+        """log P_cbdec of each word of ``targets``; one outside the vocabulary counts as ``<unk>``.
+
+        Args:
+            encoded: The articles.
+            targets: The summaries.
+            weights: [N], each result's factor in the loss, if it is known. It only saves time.
+            smoothing: The share of label smoothing.
+            embedded: The input of ``forward``. By default it comes from the shared embedding.
+        """
+        if embedded is None:
+            embedded = self.embedding(targets.previous_words())
+        features, size = self(embedded, encoded, targets), self.config.vocab_size
+        words = in_vocabulary(targets.pack(targets.words), size)
+        loss = None if weights is None else lambda found, rows: torch.dot(weights[rows], found)
+        log_probs = word_log_probs(self.vocabulary, features, words, loss)
+        if not smoothing:
+            return WordScores(log_probs, log_probs)
+        margin = logit_margin(self.vocabulary, features, words)
+        return WordScores(log_probs, smooth(log_probs, margin, size, smoothing))

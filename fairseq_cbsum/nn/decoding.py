@@ -1,178 +1,172 @@
-"""Summaries in the making: the state and the rules that beam search and sampling share."""
+"""Summaries in the making, and the one loop that beam search, sampling and RL's rollouts share."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
-from fairseq_cbsum.nn.next_word import CopySlots, NextWord
-from fairseq_cbsum.nn.splices import Runs, Splicing
-from fairseq_cbsum.ops.output import vocabulary_logits
-from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
-
-
-@dataclass(frozen=True)
-class SearchSettings:
-    """Lengths count words, without the end symbol. The longest is ``max_len_a * S + max_len_b``."""
-
-    beam: int = 4
-    min_len: int = 1
-    max_len_a: float = 0.0
-    max_len_b: int = 120
-    length_penalty: float = 1.0
-    unk_penalty: float = 0.0
-    no_repeat_ngram_size: int = 0
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 0.0
-    splicing: Splicing | None = None
-
-
-class Hypothesis(NamedTuple):
-    words: Tensor  # [T], with the end symbol
-    log_probs: Tensor  # [T]
-    score: float  # their sum, divided by T to the power of the length penalty
-
-    @classmethod
-    def scored(cls, words: Tensor, log_probs: Tensor, length_penalty: float) -> "Hypothesis":
-        return cls(words, log_probs, float(log_probs.sum()) / len(words) ** length_penalty)
-
-
-class Choices(NamedTuple):
-    """What each row may write next."""
-
-    allowed: NextWord
-    is_forced: Tensor  # [R, 1]; the row has reached its limit, or is inside its prefix
-    forced: Tensor  # [R, 1], the column to take then, or if no other is allowed
-    forced_log_prob: Tensor  # [R, 1]
-
-    def enforce(self, log_probs: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        """Candidates [R, M], best first, with the forced one alone in rows that have no choice."""
-        no_choice = self.is_forced | (log_probs[:, :1] == -math.inf)
-        only = torch.full_like(log_probs, -math.inf)
-        only[:, :1] = self.forced_log_prob
-        return torch.where(no_choice, only, log_probs), torch.where(no_choice, self.forced, columns)
+from fairseq_cbsum.nn.copying import CopySlots
+from fairseq_cbsum.nn.encoder import Encoded
+from fairseq_cbsum.nn.next_word import NextWord
+from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
+from fairseq_cbsum.nn.recurrence import State, Step, recurrence
+from fairseq_cbsum.symbols import BOS, PAD
 
 
 class Decoding:
-    """R unfinished summaries of the same length, from an ensemble of models.
+    """The decoders' state for G groups of ``group`` neighbouring rows, each group with one article.
 
-    They start as ``copies`` neighbouring rows for each article. With ``together`` the rows of an
-    article have to stay or leave as one group, as a beam does.
+    A group's rows stay or leave together, as a beam does.
     """
 
     def __init__(
         self,
-        models: Sequence[ClosedBookSummarizer],
-        articles: Sequence[Articles],
-        settings: SearchSettings,
-        copies: int,
-        together: bool,
-        prefix: Tensor | None = None,
+        decoders: Sequence[PointerDecoder],
+        encoded: Sequence[Encoded],
+        articles: Tensor,
+        group: int,
     ) -> None:
-        self._models, self._settings, self._prefix = models, settings, prefix
-        source, lengths = articles[0].words, articles[0].encoded.lengths
-        self.article = torch.arange(len(source), device=source.device).repeat_interleave(copies)
-        self._states = []
-        for model, read in zip(models, articles, strict=True):
-            with model.precision():
-                state = model.decoder.start(read.encoded, copies if together else 1)
-            self._states.append(state if together else state.reorder(self.article, self.article))
-        config = models[0].config
-        copyable = source if config.pointer else torch.full_like(source, PAD)
-        self._slots = CopySlots.of(copyable, config.vocab_size).reorder(self.article)
-        limits = (settings.max_len_a * lengths.double() + settings.max_len_b).long()
-        # An empty article is the end symbol alone, and so is its summary.
-        self._limits = torch.where(source[:, 0] == EOS, 0, limits)
-        self._controls = torch.stack(
-            [self._slots.columns(torch.full_like(self.article, word)) for word in (EOS, UNK)], 1
-        )
-        self._runs = Runs(settings.splicing, self._slots) if settings.splicing else None
-        self.columns = self.article.new_empty(len(self.article), 0)
-        self.log_probs = articles[0].encoded.h.new_empty(len(self.article), 0)
+        """``encoded`` has each decoder's reading of the batch, and ``articles`` is [G]."""
+        self._decoders, self.articles = decoders, articles.repeat_interleave(group)
+        self._recurrences, self._states = [], []
+        for decoder, read in zip(decoders, encoded, strict=True):
+            with decoder.precision():
+                self._recurrences.append(recurrence(decoder, read, group).select(articles))
+            self._states.append(decoder.start(read).reorder(self.articles))
+        source = decoders[0].copyable(encoded[0].words)
+        self.slots = CopySlots.of(source, decoders[0].config.vocab_size).reorder(self.articles)
 
-    @property
-    def end_column(self) -> Tensor:
-        """[R, 1], the column of the end symbol."""
-        return self._controls[:, :1]
-
-    def words_of(self, columns: Tensor) -> Tensor:
-        """The words in ``columns`` [R, M]."""
-        return self._slots.words_of(columns)
-
-    def choices(self) -> Choices:
-        """Run one decoder step, and apply the settings to its distribution."""
-        settings, length = self._settings, self.columns.size(1)
-        allowed = self.step()
-        if settings.temperature != 1:
-            allowed = allowed.with_temperature(settings.temperature)
-        forced, is_forced = self.end_column, self._limits[self.article, None] <= length
-        if self._prefix is not None and length < self._prefix.size(1):
-            given = self._prefix[self.article, length]
-            follows = (given != PAD)[:, None] & ~is_forced
-            forced = torch.where(follows, self._slots.columns(given)[:, None], forced)
-            is_forced = is_forced | follows
-        forced_log_prob = allowed.at(forced)
-        if settings.unk_penalty:
-            allowed.penalise(self._controls[:, 1:], settings.unk_penalty)
-        if self._runs:
-            self._runs.penalise(allowed, self._slots, self.end_column)
-        banned = [torch.full_like(forced, BOS), torch.full_like(forced, PAD)]
-        if length < settings.min_len:
-            banned.append(self.end_column)
-        if 0 < settings.no_repeat_ngram_size <= length:
-            banned.append(_repeating(self.columns, settings.no_repeat_ngram_size))
-        allowed.penalise(torch.cat(banned, dim=1))
-        return Choices(allowed, is_forced, forced, forced_log_prob)
-
-    def step(self) -> NextWord:
-        """Run one decoder step, and return the ensemble's P_attn as it is."""
-        if self.columns.size(1):
-            previous = self.words_of(self.columns[:, -1:])[:, 0]
-        else:
-            previous = torch.full_like(self.article, BOS)
+    def next_word(self, previous: Tensor) -> NextWord:
+        """Read each row's ``previous`` word, and return the ensemble's P_attn."""
         members = []
-        for index, model in enumerate(self._models):
-            decoder = model.decoder
-            with model.precision():
-                step, self._states[index] = decoder.step(
-                    model.embedding(previous), self._states[index]
-                )
-                logits = vocabulary_logits(decoder.features(step), decoder.vocabulary)
-            gate_logit = decoder.gate_logit(step)
-            members.append(NextWord.mix(logits, gate_logit, step.attention, self._slots))
+        for index, decoder in enumerate(self._decoders):
+            unroll, state = self._recurrences[index], self._states[index]
+            with decoder.precision():
+                step = Step._make(unroll(decoder.embedding(previous), state, [len(previous)]))
+                members.append(decoder.next_word(step, self.slots))
+            self._states[index] = State(step.h, step.c, step.context, decoder.coverage_after(step))
         return NextWord.mean(members)
 
-    def finish(self, rows: Tensor, log_probs: Tensor) -> list[tuple[int, Hypothesis]]:
-        """Each of ``rows``' article, and its summary with an end symbol of ``log_probs``."""
-        words = self._slots.reorder(rows).words_of(self.columns[rows])
-        words = torch.nn.functional.pad(words, (0, 1), value=EOS).cpu()
-        log_probs = torch.cat([self.log_probs[rows], log_probs[:, None]], dim=1).cpu()
-        return [
-            (article, Hypothesis.scored(words[i], log_probs[i], self._settings.length_penalty))
-            for i, article in enumerate(self.article[rows].tolist())
-        ]
-
-    def advance(
-        self, rows: Tensor, columns: Tensor, log_probs: Tensor, staying: Tensor | None
-    ) -> None:
-        """Append ``columns`` to ``rows``. If some groups leave, ``staying`` lists the others."""
-        self._states = [state.reorder(rows, staying) for state in self._states]
-        self.columns = torch.cat([self.columns[rows], columns[:, None]], dim=1)
-        self.log_probs = torch.cat([self.log_probs[rows], log_probs[:, None]], dim=1)
-        if staying is not None:
-            self.article, self._controls = self.article[rows], self._controls[rows]
-            self._slots = self._slots.reorder(rows)
-        if self._runs:
-            self._runs.advance(rows, self.words_of(columns[:, None]), self._slots)
+    def reorder(self, rows: Tensor, groups: Tensor | None) -> None:
+        """Go on with ``rows``. If some groups leave, ``groups`` lists the others."""
+        self._states = [state.reorder(rows) for state in self._states]
+        if groups is not None:
+            self._recurrences = [each.select(groups) for each in self._recurrences]
+            self.articles, self.slots = self.articles[rows], self.slots.reorder(rows)
 
 
-def _repeating(written: Tensor, n: int) -> Tensor:
-    """The columns that would repeat an n-gram of ``written`` [R, t]; PAD fills the other places."""
-    ngrams = written.unfold(1, n, 1)
-    beginning = written[:, None, written.size(1) - (n - 1) :]
-    return torch.where((ngrams[:, :, :-1] == beginning).all(dim=2), ngrams[:, :, -1], PAD)
+class Predictor(Protocol):
+    """What the loop needs of a ``Decoding``."""
+
+    slots: CopySlots
+
+    def next_word(self, previous: Tensor) -> NextWord: ...
+
+    def reorder(self, rows: Tensor, groups: Tensor | None) -> None: ...
+
+
+class Candidates(NamedTuple):
+    """The C words that a strategy has considered at one step, for each of G groups."""
+
+    rows: Tensor  # [G, C], the row that each continues
+    columns: Tensor  # [G, C]
+    log_probs: Tensor  # [G, C]
+    is_final: Tensor  # [G, C], whether it finishes a summary
+    kept: Tensor  # [G, group], those that the next rows continue, as indices into all G * C
+    is_open: Tensor  # [G], whether the group goes on
+
+
+class Strategy(Protocol):
+    """How words are chosen. A group that is no longer open must finish no further summary."""
+
+    def choose(self, p_attn: NextWord) -> Candidates: ...
+
+    def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
+        """``rows`` have written ``columns``. If some groups left, ``groups`` lists the rest."""
+
+
+class Finished(NamedTuple):
+    """F summaries on the CPU, sorted by the first row of their group."""
+
+    first_rows: Tensor  # [F]
+    words: Tensor  # [F, T], padded on the right
+    log_probs: Tensor  # [F, T], 0 at padding
+    lengths: Tensor  # [F]
+
+
+@torch.no_grad()
+def decode(predictor: Predictor, strategy: Strategy, most_steps: int) -> Finished:
+    """Write until every group has finished.
+
+    Each candidate is a node that points to the one before it. The summaries are read from these
+    at the end, so a step copies none of them.
+    """
+    slots, previous = predictor.slots, torch.full_like(predictor.slots.words[:, 0], BOS)
+    nodes = roots = torch.arange(len(previous), device=previous.device)
+    count, history = len(roots), []
+    for length in range(1, most_steps + 1):
+        found = strategy.choose(predictor.next_word(previous))
+        history.append((nodes[found.rows], found.columns, found.log_probs, found.is_final))
+        kept, groups = found.kept, None
+        if length % _steps_between_looks(kept) == 0:
+            is_open = found.is_open.cpu()
+            if not is_open.any():
+                break
+            if not is_open.all():
+                groups = is_open.nonzero()[:, 0].to(kept.device, non_blocking=True)
+                kept = kept[groups]
+        kept = kept.flatten()
+        rows, columns = found.rows.take(kept), found.columns.take(kept)
+        nodes, count = count + kept, count + found.rows.numel()
+        predictor.reorder(rows, groups)
+        strategy.advance(rows, columns, groups)
+        previous = predictor.slots.words_of(columns[:, None])[:, 0]
+    return _trace_back(history, slots)
+
+
+def _steps_between_looks(tensor: Tensor) -> int:
+    """To see which groups have finished, the host has to wait for a GPU."""
+    return 1 if tensor.is_cpu else 8
+
+
+def _trace_back(history: Sequence[Sequence[Tensor]], slots: CopySlots) -> Finished:
+    """The first nodes are the first rows, which point to themselves."""
+    roots, steps = len(slots.words), len(history)
+    fields = (torch.cat([x.flatten() for x in field]).cpu() for field in zip(*history, strict=True))
+    parents, columns, log_probs, is_final = (torch.nn.functional.pad(x, (roots, 0)) for x in fields)
+    parents[:roots] = torch.arange(roots)
+    path = [is_final.nonzero()[:, 0]]
+    for _ in range(steps):
+        path.append(parents[path[-1]])
+    first_rows, order = path.pop().sort(stable=True)
+    backwards = torch.stack(path, dim=1)[order]
+    lengths = (backwards >= roots).sum(dim=1)
+    places = lengths[:, None] - 1 - torch.arange(steps)
+    nodes = backwards.gather(1, places.clamp(min=0))
+    article = slots._replace(words=slots.words.cpu()[first_rows])
+    words = article.words_of(columns[nodes]).masked_fill(places < 0, PAD)
+    return Finished(first_rows, words, log_probs[nodes].masked_fill(places < 0, 0), lengths)
+
+
+class Independent:
+    """A strategy for rows that each are a group, and finish at their end or at the ``limit``."""
+
+    def __init__(self, rows: int, device: torch.device, limit: int) -> None:
+        self._is_open, self._left = torch.ones(rows, dtype=torch.bool, device=device), limit
+
+    def pick(self, p_attn: NextWord) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's log-probability, its column, and whether that is the end; all [R, 1]."""
+        raise NotImplementedError
+
+    def choose(self, p_attn: NextWord) -> Candidates:
+        log_probs, columns, is_end = self.pick(p_attn)
+        self._left -= 1
+        is_final = self._is_open[:, None] & (is_end | (self._left == 0))
+        self._is_open = self._is_open & ~is_final[:, 0]
+        rows = torch.arange(len(columns), device=columns.device)[:, None]
+        return Candidates(rows, columns, log_probs, is_final, rows, self._is_open)
+
+    def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
+        if groups is not None:
+            self._is_open = self._is_open[groups]

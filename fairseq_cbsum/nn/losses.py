@@ -1,35 +1,50 @@
 """The gamma-mixed cross-entropy loss, with the coverage loss."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
-from fairseq_cbsum.nn.precision import precise
+from fairseq_cbsum.nn.encoder import Encoded
+from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.targets import Targets
 
 # Where the closed-book loss may be kept from sending its gradient: the paper's cuts 1 and 2.
 GRADIENT_CUTS = ("encoder", "embedding")
 
 
 class LossSettings(NamedTuple):
+    """The flags of ``--criterion cbsum_xe``.
+
+    Attributes:
+        gamma: The share of the second decoder's loss.
+        coverage_weight: The weight of the coverage loss.
+        per_token: Whether every word of a batch has the same weight, and not every summary.
+        gradient_cut: ``encoder`` or ``embedding``, which the second decoder then does not train.
+        label_smoothing: The share of each word's target that goes to all other words.
+    """
+
     gamma: float = 2 / 3
     coverage_weight: float = 1.0
     per_token: bool = False
     gradient_cut: str | None = None
+    label_smoothing: float = 0.0
 
 
 class Losses(NamedTuple):
-    """Sums over a batch, in nats. Divide by ``size`` for means. Only ``total`` has a gradient."""
+    """Sums over a batch, in nats. Divide by ``size`` for means.
+
+    Attributes:
+        total: L_XE. It alone has label smoothing.
+        size: The number of summaries, or of words with ``per_token``.
+        parts: ``pointer_loss`` and ``p_gen``, and as far as the model has them
+            ``closed_book_loss``, ``second_pointer_loss`` and ``coverage_loss``.
+    """
 
     total: Tensor
-    pointer: Tensor
-    closed_book: Tensor | None
-    coverage: Tensor | None
-    p_gen: Tensor
     size: int
-    second_pointer: Tensor | None = None
+    parts: dict[str, Tensor]
 
 
 def coverage_loss(attention: Tensor, coverage: Tensor) -> Tensor:
@@ -38,39 +53,42 @@ def coverage_loss(attention: Tensor, coverage: Tensor) -> Tensor:
 
 
 def cross_entropy(
-    model: ClosedBookSummarizer, articles: Articles, target: Tensor, settings: LossSettings
+    model: ClosedBookSummarizer, encoded: Encoded, targets: Targets, settings: LossSettings
 ) -> Losses:
-    """L_XE of ``target`` [B, T]: each summary's mean over its words, summed over the batch.
+    """L_XE: each summary's mean over its words, summed over the batch.
 
-    With ``per_token`` every word of the batch has the same weight instead.
+    Args:
+        model: The summarizer. It needs a second decoder if gamma is above 0.
+        encoded: The articles, from ``model.encoder``.
+        targets: The summaries, each with its end symbol unless it was truncated.
+        settings: Gamma and the other weights.
     """
-    gamma, cut = settings.gamma, settings.gradient_cut
-    summaries = Summaries.of(target)
-    lengths = summaries.lengths[summaries.row].to(articles.encoded.h.dtype)
+    gamma, cut, smoothing = settings.gamma, settings.gradient_cut, settings.label_smoothing
+    lengths = targets.lengths[targets.row].to(encoded.h.dtype)
     weights = torch.ones_like(lengths) if settings.per_token else 1 / lengths
 
-    def report(values: Tensor) -> Tensor:
-        return (weights * values.detach()).sum()
-
-    forced = model.force_pointer(articles, summaries, -(1 - gamma) * weights)
-    total = forced.likelihood.weighted_sum
-    second = coverage = None
+    with model.decoder.precision():
+        pointer = model.decoder.score(encoded, targets, -(1 - gamma) * weights, smoothing)
+    loss = -(1 - gamma) * pointer.smoothed
+    parts = {"pointer_loss": -pointer.log_probs}
     if gamma > 0:
-        force = model.force_second_pointer if model.second_pointer else model.force_closed_book
-        seen = (
-            articles._replace(encoded=articles.encoded.detach()) if cut == "encoder" else articles
-        )
-        recalled = force(seen, summaries, -gamma * weights, trains_embedding=cut != "embedding")
-        total = total + recalled.weighted_sum
-        second = -report(recalled.log_probs)
-    if forced.steps.coverage is not None:
-        repeated = coverage_loss(forced.steps.attention, forced.steps.coverage)
-        total = total + settings.coverage_weight * (weights * repeated).sum()
-        coverage = report(repeated)
-    else:
-        # DistributedDataParallel needs a gradient for every parameter, if only a zero one.
-        total = total + 0 * precise(model.decoder.w_c).sum()
-    size = len(weights) if settings.per_token else len(target)
-    pointer = -report(forced.likelihood.log_probs)
-    closed_book, second_pointer = (None, second) if model.second_pointer else (second, None)
-    return Losses(total, pointer, closed_book, coverage, report(forced.p_gen), size, second_pointer)
+        second = model.closed_book or model.second_pointer
+        if second is None:
+            raise ValueError(f"gamma is {gamma}, but the model has no second decoder")
+        seen = encoded.detach() if cut == "encoder" else encoded
+        with (
+            second.precision(),
+            model.embedding.detached() if cut == "embedding" else nullcontext(),
+        ):
+            scores = second.score(seen, targets, -gamma * weights, smoothing)
+        loss = loss - gamma * scores.smoothed
+        parts[
+            "closed_book_loss" if model.closed_book else "second_pointer_loss"
+        ] = -scores.log_probs
+    if model.config.coverage:
+        parts["coverage_loss"] = coverage_loss(pointer.steps.attention, pointer.steps.coverage)
+        loss = loss + settings.coverage_weight * parts["coverage_loss"]
+
+    sums = {name: (weights * x).sum() for name, x in (parts | {"p_gen": pointer.p_gen}).items()}
+    size = len(weights) if settings.per_token else len(targets.words)
+    return Losses((weights * loss).sum(), size, sums)

@@ -1,55 +1,21 @@
-"""P_attn for the next word of R rows, without an extended distribution.
+"""P_attn for the next word of R rows, by column.
 
-A word has one *column* in a row. A word of the row's article has column V + i, where i is its
-first position there: that is its copy slot. Any other word of the vocabulary has its own id.
 Only the at most S words of the article need the mixture. For all others log P_attn is the
 vocabulary's logit plus one number a row, so the [R, V] logits are never normalised or copied.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
-from fairseq_cbsum.nn.embedding import in_vocabulary
-from fairseq_cbsum.ops.softmax import Logits
-from fairseq_cbsum.ops.wide_rows import wide_draw, wide_topk
+from fairseq_cbsum.nn import softmax
+from fairseq_cbsum.nn.backend import is_stock
+from fairseq_cbsum.nn.copying import CopySlots
+from fairseq_cbsum.precision import LOG_ZERO
 from fairseq_cbsum.symbols import PAD
-
-
-class CopySlots(NamedTuple):
-    """Each row's map between words and columns."""
-
-    words: Tensor  # [R, S], the article; PAD where nothing can be copied
-    first: Tensor  # [R, S], the first position that holds the same word
-    is_slot: Tensor  # [R, S], true at those first positions
-    vocab_size: int
-
-    @classmethod
-    def of(cls, words: Tensor, vocab_size: int) -> "CopySlots":
-        ordered, order = words.sort(dim=1, stable=True)
-        first = order.gather(1, torch.searchsorted(ordered, words.contiguous()))
-        is_slot = (first == torch.arange(words.size(1), device=words.device)) & (words != PAD)
-        return cls(words, first, is_slot, vocab_size)
-
-    def reorder(self, rows: Tensor) -> "CopySlots":
-        return CopySlots(self.words[rows], self.first[rows], self.is_slot[rows], self.vocab_size)
-
-    def columns(self, words: Tensor) -> Tensor:
-        """The columns of ``words`` [R]. A word that has none gets ``<unk>``'s."""
-        copyable = (self.words == words[:, None]).any(dim=1)
-        words = torch.where(copyable, words, in_vocabulary(words, self.vocab_size))
-        found, position = ((self.words == words[:, None]) & self.is_slot).max(dim=1)
-        return torch.where(found, self.vocab_size + position, words)
-
-    def words_of(self, columns: Tensor) -> Tensor:
-        """The words in ``columns`` [R, M]."""
-        copied = self.words.gather(1, (columns - self.vocab_size).clamp(min=0))
-        return torch.where(columns < self.vocab_size, columns, copied)
 
 
 @dataclass
@@ -62,21 +28,30 @@ class NextWord:
     bounds: Tensor | None = None  # on blocks of the logits, which speed up ``top``
 
     @classmethod
-    def mix(
-        cls, vocabulary: Logits, gate_logit: Tensor, attention: Tensor, slots: CopySlots
+    def mixed(
+        cls,
+        mix: Callable[[Tensor, Tensor, Tensor], Tensor],
+        vocabulary: tuple[Tensor, Tensor, Tensor | None],
+        attention: Tensor,
+        gate_logit: Tensor,
+        slots: CopySlots,
     ) -> "NextWord":
-        """P_attn(w) = p_gen P_vocab(w) + (1 - p_gen) * the attention on w's occurrences."""
-        logits = vocabulary.logits
-        shift = (logsigmoid(gate_logit) - vocabulary.log_sum)[:, None]
-        known = slots.is_slot & (slots.words < slots.vocab_size)
-        ids = torch.where(known, slots.words, PAD)
-        generated = (logits.gather(1, ids) + shift).masked_fill_(~known, -math.inf)
-        on_word = torch.zeros_like(attention).scatter_add_(1, slots.first, attention)
-        on_word.clamp_(min=torch.finfo(on_word.dtype).tiny)
-        copied = logsigmoid(-gate_logit)[:, None] + on_word.log_()
-        mixed = torch.logaddexp(generated, copied).masked_fill_(~slots.is_slot, -math.inf)
-        logits.scatter_add_(1, ids, torch.zeros_like(mixed).masked_fill_(known, -math.inf))
-        return cls(logits, shift, mixed, vocabulary.bounds)
+        """Apply a decoder's ``mix`` to the result of ``vocabulary_logits`` and the attention."""
+        (logits, log_sum, bounds), is_known = vocabulary, slots.ids != PAD
+        log_sum, gate_logit = log_sum[:, None], gate_logit[:, None]
+        log_p_vocab = torch.where(is_known, logits.gather(1, slots.ids) - log_sum, LOG_ZERO)
+        at_slots = mix(log_p_vocab, slots.log_attention(attention), gate_logit)
+        not_copied = torch.full_like(log_sum, LOG_ZERO)
+        if is_stock(mix):
+            shift = mix(-log_sum, not_copied, gate_logit)
+        else:
+            logits = mix(logits - log_sum, not_copied, gate_logit)
+            shift, bounds = torch.zeros_like(log_sum), None
+        moved = torch.zeros_like(at_slots).masked_fill_(is_known, -math.inf)
+        logits = (logits.clone() if logits.requires_grad else logits).scatter_add_(
+            1, slots.ids, moved
+        )
+        return cls(logits, shift, at_slots.masked_fill(~slots.is_slot, -math.inf), bounds)
 
     @classmethod
     def mean(cls, members: Sequence["NextWord"]) -> "NextWord":
@@ -91,6 +66,24 @@ class NextWord:
     def dense(self) -> Tensor:
         """[R, V + S], the log-probability of every column."""
         return torch.cat([self.logits + self.shift, self.slots], dim=1)
+
+    def extended(self, slots: CopySlots) -> Tensor:
+        """[R, V + S] like ``dense``, but every word of the vocabulary is at its own id."""
+        is_known = slots.ids != PAD
+        own_slots = torch.arange(is_known.size(1), device=is_known.device) + slots.vocab_size
+        log_probs = torch.nn.functional.pad(
+            self.logits + self.shift, (0, len(own_slots)), value=-math.inf
+        )
+        return log_probs.scatter(1, torch.where(is_known, slots.ids, own_slots), self.slots)
+
+    def mean_log_prob(self, slots: CopySlots) -> tuple[Tensor, Tensor]:
+        """The mean over all words that each row can write, and their number; both [R]."""
+        generated = slots.vocab_size - (slots.ids != PAD).sum(dim=1)
+        logits, copied = (
+            x.masked_fill(x.isneginf(), 0).sum(dim=1) for x in (self.logits, self.slots)
+        )
+        count = generated + slots.is_slot.sum(dim=1)
+        return (logits + generated * self.shift[:, 0] + copied) / count, count
 
     def with_temperature(self, temperature: float) -> "NextWord":
         """P_attn to the power of 1 / ``temperature``, normalised again."""
@@ -116,17 +109,17 @@ class NextWord:
     def top(self, k: int) -> tuple[Tensor, Tensor]:
         """The log-probabilities and columns of each row's ``k`` best words, best first."""
         vocab_size, length = self.logits.size(1), self.slots.size(1)
-        generated, ids = wide_topk(self.logits, min(k, vocab_size), self.bounds)
-        copied, positions = wide_topk(self.slots, min(k, length))
+        generated, ids = softmax.top(self.logits, min(k, vocab_size), self.bounds)
+        copied, positions = softmax.top(self.slots, min(k, length))
         both = torch.cat([generated + self.shift, copied], dim=1)
         log_probs, best = both.topk(min(k, both.size(1)))
         return log_probs, torch.cat([ids, vocab_size + positions], dim=1).gather(1, best)
 
     def draw(self) -> Tensor:
         """One column [R, 1] for each row, in proportion to its probability."""
-        generated, ids = wide_draw(self.logits)
-        copied, positions = wide_draw(self.slots)
-        _, source = wide_draw(torch.cat([generated + self.shift, copied], dim=1))
+        generated, ids = softmax.draw(self.logits)
+        copied, positions = softmax.draw(self.slots)
+        _, source = softmax.draw(torch.cat([generated + self.shift, copied], dim=1))
         return torch.where(source == 0, ids, self.logits.size(1) + positions)
 
     def _split(self, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,79 +1,40 @@
 """The pointer-generator's decoder. One step serves teacher forcing, sampling and beam search."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
-from fairseq_cbsum.nn.config import ModelConfig
+from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.copying import CopySlots, log_attention_on
+from fairseq_cbsum.nn.embedding import Part, in_vocabulary
 from fairseq_cbsum.nn.encoder import Encoded
-from fairseq_cbsum.nn.memory import Memory, PlainMemory
-from fairseq_cbsum.nn.precision import precise
-from fairseq_cbsum.ops.attention import fastest_memory
-from fairseq_cbsum.ops.recurrent import RecurrentLinear
+from fairseq_cbsum.nn.next_word import NextWord
+from fairseq_cbsum.nn.recurrence import Memory, State, Step, recurrence
+from fairseq_cbsum.nn.softmax import smooth, vocabulary_logits, word_log_probs
+from fairseq_cbsum.nn.targets import Targets, pad_right
+from fairseq_cbsum.precision import LOG_ZERO, precise, without_autocast
+from fairseq_cbsum.symbols import EOS, PAD, UNK
 
 
-class Step(NamedTuple):
-    """What one step computes for each of R rows, or all steps for each of N words."""
+class PointerScores(NamedTuple):
+    """What the pointer decoder makes of the N words of some summaries."""
 
-    x: Tensor  # [R, embed_dim], the LSTM's input
-    h: Tensor  # [R, decoder_dim]
-    c: Tensor  # [R, decoder_dim]
-    context: Tensor  # [R, 2 * encoder_dim]
-    attention: Tensor  # [R, S]
-    log_attention: Tensor  # [R, S]
-    coverage: Tensor | None  # [R, S], the attention of the steps before this one
+    log_probs: Tensor  # [N], log P_attn
+    smoothed: Tensor  # [N], the same with label smoothing
+    words: Tensor  # [N], <unk> for a word that it can neither generate nor copy
+    p_gen: Tensor  # [N]
+    steps: Step
 
 
-class Layers(NamedTuple):
-    """The loop's linear layers, each of two inputs side by side, prepared once for all steps."""
+class PointerDecoder(Part):
+    """An LSTM with attention, coverage and a pointer. Each equation is a method to override."""
 
-    input: Callable[[Tensor, Tensor], Tensor]
-    gates: Callable[[Tensor, Tensor], Tensor]
-    W_s: Callable[[Tensor, Tensor], Tensor]
-
-
-class LowerLayer(NamedTuple):
-    """An LSTM layer below the one that attends, and its state. The paper's model has none."""
-
-    gates: Callable[[Tensor, Tensor], Tensor]
-    h: Tensor
-    c: Tensor
-
-
-@dataclass(frozen=True)
-class DecoderState:
-    """The state of R rows: ``group`` neighbouring rows for each article of ``memory``."""
-
-    h: Tensor
-    c: Tensor
-    context: Tensor
-    coverage: Tensor | None
-    memory: Memory
-    group: int
-    layers: Layers
-    lower: tuple[LowerLayer, ...] = ()
-
-    def reorder(self, rows: Tensor | slice, articles: Tensor | None = None) -> "DecoderState":
-        """Go on with ``rows``. They belong to ``articles``, or else to the first articles."""
-        return replace(
-            self,
-            h=self.h[rows],
-            c=self.c[rows],
-            context=self.context[rows],
-            coverage=None if self.coverage is None else self.coverage[rows],
-            memory=self.memory if articles is None else self.memory.select(articles),
-            lower=tuple(LowerLayer(gates, h[rows], c[rows]) for gates, h, c in self.lower),
-        )
-
-
-class PointerDecoder(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
+    def build(self, config: ModelConfig) -> None:
+        """Make the layers, with the sizes in ``config``."""
         context_dim, state_dim = 2 * config.encoder_dim, 2 * config.decoder_dim
-        self.uses_coverage = config.coverage
         self.input = nn.Linear(config.embed_dim + context_dim, config.embed_dim)
         *lower, top = [config.embed_dim] + [config.decoder_dim] * (config.layers - 1)
         self.lower = nn.ModuleList(nn.LSTMCell(inputs, config.decoder_dim) for inputs in lower)
@@ -87,65 +48,171 @@ class PointerDecoder(nn.Module):
         self.output = nn.Linear(config.decoder_dim + context_dim, config.output_dim)
         self.vocabulary = nn.Linear(config.output_dim, config.vocab_size)
         gate_inputs = context_dim + state_dim + config.embed_dim
-        self.gate = nn.Linear(gate_inputs, 1) if config.pointer else None
+        self.gate = None if config.no_pointer else nn.Linear(gate_inputs, 1)
 
-    def start(self, encoded: Encoded, group: int = 1) -> DecoderState:
-        """The state before the first word, with ``group`` rows for each article."""
-        states = encoded.states
-        keys, weights = self.W_h(states), self.loop_weights()
-        memory = PlainMemory(keys, states, encoded.lengths, self.w_c, self.v)
-        h, c = (x.repeat_interleave(group, dim=0) for x in (encoded.h, encoded.c))
-        return DecoderState(
-            h=h,
-            c=c,
-            context=h.new_zeros(len(h), states.size(2)),
-            coverage=h.new_zeros(len(h), states.size(1)) if self.uses_coverage else None,
-            memory=fastest_memory(memory),
-            group=group,
-            layers=Layers(*map(RecurrentLinear, weights[::2], weights[1::2])),
-            lower=tuple(LowerLayer(RecurrentLinear(*_gates(cell)), h, c) for cell in self.lower),
-        )
+    def keys(self, states: Tensor) -> Tensor:
+        """W_h h_i, [B, S, attention_dim], from the encoder's ``states``. It runs once a batch."""
+        keys: Tensor = self.W_h(states)
+        return keys
 
-    def loop_weights(self) -> tuple[Tensor, ...]:
-        """The weight and the bias of each of the ``Layers``."""
-        gates = _gates(self.cell)
-        return self.input.weight, self.input.bias, *gates, self.W_s.weight, self.W_s.bias
+    def scores(self, keys: Tensor, query: Tensor, coverage: Tensor) -> Tensor:
+        """e_i = v . tanh(W_h h_i + W_s s_t + w_c cov_i + b), as [B, K, S].
 
-    def step(self, embedded: Tensor, state: DecoderState) -> tuple[Step, DecoderState]:
-        """Read the previous word's vector, [R, embed_dim], and look at the article."""
-        x = below = state.layers.input(embedded, state.context)
-        lower: tuple[LowerLayer, ...] = ()
-        for layer in state.lower:
-            below, c = _lstm(layer.gates(below, layer.h), layer.c)
-            lower += (LowerLayer(layer.gates, below, c),)
-        h, c = _lstm(state.layers.gates(below, state.h), state.c)
-        query = state.layers.W_s(c, h).view(-1, state.group, self.v.numel())
-        attention, log_attention, context = state.memory.attend(query, state.coverage)
-        coverage = None if state.coverage is None else state.coverage + attention
-        step = Step(x, h, c, context, attention, log_attention, state.coverage)
-        unchanged = state.memory, state.group, state.layers
-        return step, DecoderState(h, c, context, coverage, *unchanged, lower)
+        Args:
+            keys: [B, S, attention_dim].
+            query: [B, K, attention_dim], W_s s_t + b for each of an article's K rows.
+            coverage: [B, K, S]. It is zero without ``--coverage``.
+        """
+        features = keys[:, None] + query[:, :, None] + coverage[..., None] * self.w_c
+        return torch.tanh(features) @ self.v
+
+    def attend(self, s: Tensor, coverage: Tensor, memory: Memory) -> tuple[Tensor, ...]:
+        """The context sum_i a_i h_i, a = softmax(e) and log a, for the states ``s`` of R rows."""
+        keys, states, lengths = (x[: len(s) // memory.group] for x in memory[:3])
+        query, coverage = (x.unflatten(0, (len(keys), -1)) for x in (self.W_s(s), coverage))
+        e = precise(self.scores(keys, query, coverage))
+        padding = torch.arange(e.size(2), device=e.device) >= lengths[:, None, None]
+        e = e.masked_fill(padding, LOG_ZERO)
+        a = torch.softmax(e, dim=2)
+        return tuple(precise(x).flatten(0, 1) for x in (a @ states, a, torch.log_softmax(e, dim=2)))
+
+    def step(self, embedded: Tensor, state: State, memory: Memory) -> Step:
+        """Read the previous word's vector, ``embedded`` [R, embed_dim], and attend."""
+        x = h = precise(self.input(torch.cat([embedded, state.context], dim=1)))
+        layers = []
+        for index, cell in enumerate([*self.lower, self.cell]):
+            h, c = map(precise, cell(h, (state.h[:, index], state.c[:, index])))
+            layers.append((h, c))
+        attended = self.attend(torch.cat([c, h], dim=1), state.coverage, memory)
+        h, c = (torch.stack(each, dim=1) for each in zip(*layers, strict=True))
+        return Step._make([x, h, c, *attended, state.coverage])
+
+    def coverage_after(self, step: Step) -> Tensor:
+        """[R, S], the sum of the attention up to and including ``step``."""
+        return step.coverage + step.attention if self.config.coverage else step.coverage
 
     def features(self, step: Step) -> Tensor:
-        """[R, output_dim], of which P_vocab = softmax(vocabulary(features))."""
-        features: Tensor = self.output(torch.cat([step.h, step.context], dim=1))
+        """[R, output_dim] for ``step``, of which P_vocab = softmax(vocabulary(features))."""
+        features: Tensor = self.output(torch.cat([step.h[:, -1], step.context], dim=1))
         return features
 
     def gate_logit(self, step: Step) -> Tensor:
-        """[R], of which p_gen = sigmoid(gate_logit). Without the pointer p_gen is 1."""
+        """[R] for ``step``, of which p_gen = sigmoid(gate_logit). With no pointer p_gen is 1."""
         if self.gate is None:
-            return step.h.new_full((len(step.h),), torch.inf)
-        inputs = torch.cat([step.context, step.c, step.h, step.x], dim=1)
-        # Not a matrix product, which mixed precision would round to 16 bits.
-        return (inputs * precise(self.gate.weight)).sum(dim=1) + self.gate.bias
+            return step.x.new_full((len(step.x),), torch.inf)
+        inputs = torch.cat([step.context, step.c[:, -1], step.h[:, -1], step.x], dim=1)
+        with without_autocast(inputs):
+            return precise(self.gate(inputs.to(self.embedding.weight.dtype))[:, 0])
 
+    def mix(self, log_p_vocab: Tensor, log_p_copy: Tensor, gate_logit: Tensor) -> Tensor:
+        """log P_attn(w), where P_attn(w) = p_gen P_vocab(w) + (1 - p_gen) P_copy(w).
 
-def _gates(cell: Any) -> tuple[Tensor, Tensor]:
-    """The weight and the bias of an ``nn.LSTMCell``, for its input and h side by side."""
-    return torch.cat([cell.weight_ih, cell.weight_hh], dim=1), cell.bias_ih + cell.bias_hh
+        The arguments broadcast against each other, and -1e30 stands for log 0.
 
+        Args:
+            log_p_vocab: The words' log-probabilities in the vocabulary.
+            log_p_copy: The log of the attention on all of each word's occurrences.
+            gate_logit: That of each word's step.
+        """
+        generated = logsigmoid(gate_logit) + log_p_vocab
+        return torch.logaddexp(generated, logsigmoid(-gate_logit) + log_p_copy)
 
-def _lstm(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    i, f, g, o = gates.chunk(4, dim=1)
-    c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
-    return torch.sigmoid(o) * torch.tanh(c), c
+    def start(self, encoded: Encoded) -> State:
+        """The state before the first word, with one row for each article."""
+        h, c = (x[:, None].expand(-1, self.config.layers, -1) for x in (encoded.h, encoded.c))
+        count, length, width = encoded.states.shape
+        return State(h, c, h.new_zeros(count, width), h.new_zeros(count, length))
+
+    def unroll(
+        self, embedded: Tensor, state: State, memory: Memory, rows_at_step: Sequence[int]
+    ) -> Step:
+        """The steps of N words, ``embedded`` [N, embed_dim]. Rows leave from the end."""
+        steps = []
+        for previous in embedded.split(list(rows_at_step)):
+            steps.append(step := self.step(previous, state.reorder(slice(len(previous))), memory))
+            state = State(step.h, step.c, step.context, self.coverage_after(step))
+        return Step._make(torch.cat(field) for field in zip(*steps, strict=True))
+
+    def teacher_force(self, encoded: Encoded, targets: Targets) -> Step:
+        """The steps of all N words of ``targets``."""
+        articles = targets.articles[targets.order]
+        embedded = self.embedding(targets.pack(targets.previous_words()))
+        unroll = recurrence(self, encoded, 1).select(articles)
+        state = self.start(encoded).reorder(articles)
+        return Step._make(unroll(embedded, state, targets.rows_at_step))
+
+    def copyable(self, words: Tensor) -> Tensor:
+        """The articles' ``words``, or PAD for each if there is no pointer."""
+        return torch.full_like(words, PAD) if self.gate is None else words
+
+    def next_word(self, step: Step, slots: CopySlots) -> NextWord:
+        """P_attn of every word, after ``step``."""
+        vocabulary = vocabulary_logits(self.vocabulary, self.features(step))
+        return NextWord.mixed(self.mix, vocabulary, step.attention, self.gate_logit(step), slots)
+
+    def score(
+        self,
+        encoded: Encoded,
+        targets: Targets,
+        weights: Tensor | None = None,
+        smoothing: float = 0.0,
+    ) -> PointerScores:
+        """log P_attn of each word of ``targets``, with the steps that led to it.
+
+        Args:
+            encoded: The articles.
+            targets: The summaries.
+            weights: [N], each result's factor in the loss, if it is known. It only saves time.
+            smoothing: The share of label smoothing.
+        """
+        steps, size = self.teacher_force(encoded, targets), self.config.vocab_size
+        source, words = self.copyable(encoded.words), targets.pack(targets.words)
+        source_of_word, gate_logit = source[targets.article_of_word()], self.gate_logit(steps)
+        words = torch.where((words < size) | (source_of_word == words[:, None]).any(1), words, UNK)
+        if smoothing:
+            slots = CopySlots.of(source, size).reorder(targets.article_of_word())
+            p_attn = self.next_word(steps, slots)
+            log_probs = p_attn.at(slots.columns(words)[:, None])[:, 0]
+            mean, choices = p_attn.mean_log_prob(slots)
+            smoothed = smooth(log_probs, log_probs - mean, choices, smoothing)
+            return PointerScores(log_probs, smoothed, words, gate_logit.sigmoid(), steps)
+
+        log_p_copy = log_attention_on(source_of_word == words[:, None], steps.log_attention)
+
+        def mixed(log_p_vocab: Tensor, rows: slice) -> Tensor:
+            log_p_vocab = torch.where(words[rows] < size, log_p_vocab, LOG_ZERO)
+            return self.mix(log_p_vocab, log_p_copy[rows], gate_logit[rows])
+
+        loss = None if weights is None else lambda x, rows: torch.dot(weights[rows], mixed(x, rows))
+        known = in_vocabulary(words, size)
+        log_probs = mixed(
+            word_log_probs(self.vocabulary, self.features(steps), known, loss), slice(None)
+        )
+        return PointerScores(log_probs, log_probs, words, gate_logit.sigmoid(), steps)
+
+    def forward(
+        self, prev_output_tokens: Tensor, encoder_out: Encoded
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The whole distribution at every position, as fairseq's decoders give it.
+
+        Args:
+            prev_output_tokens: [B, T], each summary moved right by one. The first is not read.
+            encoder_out: The articles.
+
+        Returns:
+            log P_attn, [B, T, V + S], and a dictionary with ``attn`` and ``coverage`` [B, T, S],
+            ``p_gen`` [B, T] and ``source`` [B, S]. A word of the vocabulary is at its id. Any other
+            word of the article is at V plus its first position there. The rest is -inf.
+        """
+        previous = pad_right(prev_output_tokens)
+        words = torch.nn.functional.pad(previous[:, 1:], (0, 1), value=EOS)
+        targets = Targets.of(words, lengths=torch.full_like(words[:, 0], words.size(1)))
+        source = self.copyable(encoder_out.words)
+        slots = CopySlots.of(source, self.config.vocab_size).reorder(targets.article_of_word())
+        with self.precision():
+            steps = self.teacher_force(encoder_out, targets)
+            log_probs = self.next_word(steps, slots).extended(slots)
+        p_gen = self.gate_logit(steps).sigmoid()
+        extra = {"attn": steps.attention, "coverage": steps.coverage, "p_gen": p_gen}
+        extra = {name: targets.unpack(x) for name, x in extra.items()}
+        return targets.unpack(log_probs), extra | {"source": source}

@@ -7,34 +7,50 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.decoding import Decoding, Hypothesis, SearchSettings
-from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.nn import softmax
+from fairseq_cbsum.nn.constraints import Constraints, SearchSettings
+from fairseq_cbsum.nn.decoding import Candidates, Decoding, Finished, Independent, decode
+from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.next_word import NextWord
-from fairseq_cbsum.ops.wide_rows import wide_draw
+from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
+from fairseq_cbsum.nn.targets import Targets
 
-Ensemble = Sequence[ClosedBookSummarizer]
+Ensemble = Sequence[PointerDecoder]
+
+# About the most memory that one search takes, by device.
+_MOST_BYTES = {"cpu": 1_000_000_000, "cuda": 8_000_000_000}
 
 
-class Scored(NamedTuple):
-    hypothesis: Hypothesis
-    attention: Tensor  # [T, the article's length], the ensemble's mean
+class Hypothesis(NamedTuple):
+    words: Tensor  # [T], with the end symbol
+    log_probs: Tensor  # [T]
+    score: float  # their sum, divided by T to the power of the length penalty
+    attention: Tensor | None = None  # [T, the article's length], only from ``score``
 
 
-@torch.no_grad()
-def encode(models: Ensemble, source: Tensor) -> list[Articles]:
-    """Each model's reading of ``source`` [B, S]."""
-    articles = []
-    for model in models:
-        with model.precision():
-            articles.append(model.encode(source))
-    return articles
+def largest_batch(decoder: PointerDecoder, settings: SearchSettings, source_length: int) -> int:
+    """How many articles of ``source_length`` words may be searched at a time."""
+    config, limit = decoder.config, _MOST_BYTES.get(decoder.embedding.weight.device.type, 10**9)
+    length = int(settings.max_len_a * source_length + settings.max_len_b)
+    ngram = min(settings.no_repeat_ngram_size, length)
+    row = 8 * config.vocab_size + 80 * source_length + (120 + ngram) * length
+    article = settings.beam * row + 8 * source_length * (
+        2 * config.encoder_dim + config.attention_dim
+    )
+    if article > limit:
+        raise CbsumError(
+            f"a beam of {settings.beam:,} with up to {source_length:,} words in and {length:,} out "
+            f"needs about {article / 1e9:.1f} GB for one article, over {limit / 1e9:.0f} GB; "
+            "lower --beam, --max-source-positions, or --max-len (in fairseq --max-len-b)"
+        )
+    return limit // article
 
 
 @torch.no_grad()
 def beam_search(
-    models: Ensemble,
-    articles: Sequence[Articles],
+    decoders: Ensemble,
+    encoded: Sequence[Encoded],
     settings: SearchSettings,
     prefix: Tensor | None = None,
 ) -> list[list[Hypothesis]]:
@@ -42,93 +58,103 @@ def beam_search(
 
     As in fairseq, a summary is finished when its end symbol is among the beam's best
     continuations, and an article when it has as many summaries as the beam is wide.
-    ``prefix`` [B, P] gives words to start with.
+    ``encoded`` has each decoder's reading of the batch. ``prefix`` [B, P] has words to start with.
     """
-    beam = settings.beam
-    decoding = Decoding(models, articles, settings, beam, together=True, prefix=prefix)
-    finished: list[list[Hypothesis]] = [[] for _ in articles[0].words]
-    # An article's rows are alike at first, so only one of them counts.
-    totals = decoding.log_probs.new_full((len(finished), beam), -math.inf)
-    totals[:, 0] = 0
-    wanted = totals.new_full((len(finished),), beam, dtype=torch.long)
-    while len(totals):
-        choices = decoding.choices()
-        # One of a row's words may be its end, so beam + 1 of them leave enough to go on with.
-        log_probs, columns = choices.enforce(*choices.allowed.top(beam + 1))
-        groups, width = len(totals), log_probs.size(1)
-        candidates = (totals.view(-1, 1) + log_probs).view(groups, -1)
-        totals, best = candidates.topk(min(2 * beam, candidates.size(1)))
-        best = best + torch.arange(groups, device=best.device)[:, None] * candidates.size(1)
-        rows, columns, log_probs = best // width, columns.take(best), log_probs.take(best)
-
-        ends = columns == decoding.end_column[rows, 0]
-        done = (ends & (totals > -math.inf))[:, :beam]
-        done &= done.cumsum(dim=1) <= wanted[:, None]
-        wanted = wanted - done.sum(dim=1)
-        if done.any():
-            for article, ended in decoding.finish(rows[:, :beam][done], log_probs[:, :beam][done]):
-                finished[article].append(ended)
-
-        totals, going_on = totals.masked_fill(ends, -math.inf).topk(beam)
-        rows, columns, log_probs = (x.gather(1, going_on) for x in (rows, columns, log_probs))
-        stays, staying = (wanted > 0) & (totals[:, 0] > -math.inf), None
-        if not stays.all():
-            staying = stays.nonzero()[:, 0]
-            totals, wanted, rows, columns, log_probs = (
-                x[staying] for x in (totals, wanted, rows, columns, log_probs)
-            )
-        decoding.advance(rows.flatten(), columns.flatten(), log_probs.flatten(), staying)
-    return _best_first(finished)
+    first = encoded[0].h
+    articles = torch.arange(len(first), device=first.device)
+    decoding = Decoding(decoders, encoded, articles, settings.beam)
+    constraints = Constraints(decoding, encoded[0], settings, prefix)
+    beams = _Beams(constraints, first.new_zeros(len(first), 1), settings.beam)
+    return _best_first(decode(decoding, beams, constraints.most_steps), len(first), settings)
 
 
 @torch.no_grad()
 def sample(
-    models: Ensemble,
-    articles: Sequence[Articles],
+    decoders: Ensemble,
+    encoded: Sequence[Encoded],
     settings: SearchSettings,
     prefix: Tensor | None = None,
 ) -> list[list[Hypothesis]]:
     """``settings.beam`` independent samples for each article, best first."""
-    decoding = Decoding(models, articles, settings, settings.beam, together=False, prefix=prefix)
-    finished: list[list[Hypothesis]] = [[] for _ in articles[0].words]
-    while len(decoding.article):
-        choices = decoding.choices()
-        columns = _draw(choices.allowed, settings)
-        log_probs, columns = choices.enforce(choices.allowed.at(columns), columns)
-        ends = (columns == decoding.end_column)[:, 0]
-        rows, staying = (~ends).nonzero()[:, 0], None
-        if len(rows) < len(ends):
-            staying = rows
-            for article, ended in decoding.finish(ends.nonzero()[:, 0], log_probs[ends, 0]):
-                finished[article].append(ended)
-        decoding.advance(rows, columns[rows, 0], log_probs[rows, 0], staying)
-    return _best_first(finished)
+    count, device = len(encoded[0].h), encoded[0].h.device
+    articles = torch.arange(count, device=device).repeat_interleave(settings.beam)
+    decoding = Decoding(decoders, encoded, articles, group=1)
+    constraints = Constraints(decoding, encoded[0], settings, prefix)
+    sampling = _Sampling(constraints, settings)
+    return _best_first(decode(decoding, sampling, constraints.most_steps), count, settings)
 
 
 @torch.no_grad()
 def score(
-    models: Ensemble, articles: Sequence[Articles], summaries: Summaries, length_penalty: float
-) -> list[Scored]:
-    """The ensemble's log-probabilities of ``summaries``, scored as the search scores its own."""
+    decoders: Ensemble, encoded: Sequence[Encoded], targets: Targets, length_penalty: float
+) -> list[Hypothesis]:
+    """The ensemble's log-probabilities and mean attention, scored as the search scores its own."""
     members = []
-    for model, read in zip(models, articles, strict=True):
-        with model.precision():
-            weights = read.encoded.h.new_zeros(len(summaries.row))
-            members.append(model.force_pointer(read, summaries, weights))
-    log_probs = torch.stack([member.likelihood.log_probs for member in members]).logsumexp(0)
+    for decoder, read in zip(decoders, encoded, strict=True):
+        with decoder.precision():
+            members.append(decoder.score(read, targets))
+    log_probs = torch.stack([member.log_probs for member in members]).logsumexp(0)
     attention = torch.stack([member.steps.attention for member in members]).mean(0)
     words, log_probs, attention = (
-        summaries.unpack(x).cpu()
-        for x in (members[0].words, log_probs - math.log(len(models)), attention)
+        targets.unpack(x).cpu()
+        for x in (members[0].words, log_probs - math.log(len(members)), attention)
     )
-    source_lengths = articles[0].encoded.lengths[summaries.articles].tolist()
+    found = _hypotheses(words, log_probs, targets.lengths, length_penalty)
+    source_lengths = encoded[0].lengths[targets.articles].tolist()
     return [
-        Scored(
-            Hypothesis.scored(words[i, :length], log_probs[i, :length], length_penalty),
-            attention[i, :length, : source_lengths[i]],
-        )
-        for i, length in enumerate(summaries.lengths.tolist())
+        each._replace(attention=attention[i, : len(each.words), : source_lengths[i]])
+        for i, each in enumerate(found)
     ]
+
+
+class _Beams:
+    def __init__(self, constraints: Constraints, zeros: Tensor, beam: int) -> None:
+        self._constraints, self._beam = constraints, beam
+        # An article's rows are alike at first, so only one of them counts.
+        self._totals = torch.nn.functional.pad(zeros, (0, beam - 1), value=-math.inf)
+        self._wanted = torch.full_like(zeros, beam, dtype=torch.long)
+
+    def choose(self, p_attn: NextWord) -> Candidates:
+        beam, choices = self._beam, self._constraints.apply(p_attn)
+        # One of a row's words may be its end, so beam + 1 of them leave enough to go on with.
+        log_probs, columns = choices.enforce(*choices.allowed.top(beam + 1))
+        groups, width = torch.arange(len(self._totals), device=columns.device), columns.size(1)
+        candidates = (self._totals.view(-1, 1) + log_probs).view(len(groups), -1)
+        totals, best = candidates.topk(min(2 * beam, candidates.size(1)))
+        best = best.add_(groups[:, None], alpha=candidates.size(1))
+        rows, columns, log_probs = best // width, columns.take(best), log_probs.take(best)
+
+        ends = columns == self._constraints.end_column.take(rows)
+        is_final = ends & (totals > -math.inf)
+        is_final[:, beam:] = False
+        is_final &= is_final.cumsum(dim=1) <= self._wanted
+        self._wanted = self._wanted - is_final.sum(dim=1, keepdim=True)
+        self._totals, kept = totals.masked_fill(ends, -math.inf).topk(beam)
+        is_open = (self._wanted[:, 0] > 0) & (self._totals[:, 0] > -math.inf)
+        kept = kept.add_(groups[:, None], alpha=totals.size(1))
+        return Candidates(rows, columns, log_probs, is_final, kept, is_open)
+
+    def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
+        self._constraints.advance(rows, columns, groups)
+        if groups is not None:
+            self._totals, self._wanted = self._totals[groups], self._wanted[groups]
+
+
+class _Sampling(Independent):
+    def __init__(self, constraints: Constraints, settings: SearchSettings) -> None:
+        ends = constraints.end_column
+        super().__init__(len(ends), ends.device, constraints.most_steps)
+        self._constraints, self._settings = constraints, settings
+
+    def pick(self, p_attn: NextWord) -> tuple[Tensor, Tensor, Tensor]:
+        choices = self._constraints.apply(p_attn)
+        columns = _draw(choices.allowed, self._settings)
+        log_probs, columns = choices.enforce(choices.allowed.at(columns), columns)
+        return log_probs, columns, columns == self._constraints.end_column
+
+    def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
+        super().advance(rows, columns, groups)
+        self._constraints.advance(rows, columns, groups)
 
 
 def _draw(allowed: NextWord, settings: SearchSettings) -> Tensor:
@@ -141,10 +167,24 @@ def _draw(allowed: NextWord, settings: SearchSettings) -> Tensor:
         log_probs = log_probs.masked_fill(probs.cumsum(dim=1) - probs >= settings.top_p, -math.inf)
     else:
         return allowed.draw()
-    return columns.gather(1, wide_draw(log_probs)[1])
+    return columns.gather(1, softmax.draw(log_probs)[1])
 
 
-def _best_first(finished: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
-    if not all(found and all(math.isfinite(h.score) for h in found) for found in finished):
+def _hypotheses(
+    words: Tensor, log_probs: Tensor, lengths: Tensor, length_penalty: float
+) -> list[Hypothesis]:
+    rows = zip(words, log_probs, lengths.tolist(), strict=True)
+    return [
+        Hypothesis(row[:length], each[:length], float(each[:length].sum()) / length**length_penalty)
+        for row, each, length in rows
+    ]
+
+
+def _best_first(finished: Finished, count: int, settings: SearchSettings) -> list[list[Hypothesis]]:
+    by_article: list[list[Hypothesis]] = [[] for _ in range(count)]
+    hypotheses = _hypotheses(*finished[1:], settings.length_penalty)
+    for row, hypothesis in zip(finished.first_rows.tolist(), hypotheses, strict=True):
+        by_article[row // settings.beam].append(hypothesis)
+    if not all(found and all(math.isfinite(h.score) for h in found) for found in by_article):
         raise FloatingPointError("the model's probabilities are not finite; its weights are broken")
-    return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in finished]
+    return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in by_article]

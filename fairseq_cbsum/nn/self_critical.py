@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.decoding import Decoding, SearchSettings
-from fairseq_cbsum.nn.model import Articles, ClosedBookSummarizer
+from fairseq_cbsum.nn import softmax
+from fairseq_cbsum.nn.decoding import Decoding, Independent, decode
+from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.next_word import NextWord
-from fairseq_cbsum.ops.wide_rows import wide_draw
-from fairseq_cbsum.symbols import EOS, PAD
+from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
+from fairseq_cbsum.nn.targets import Targets
+from fairseq_cbsum.symbols import EOS
 
 # The reward of each summary, given as the index of its article and its words.
 Reward = Callable[[Sequence[int], Sequence[list[int]]], Sequence[float]]
@@ -29,7 +30,7 @@ class Estimator(NamedTuple):
 
 
 class Rollouts(NamedTuple):
-    """For each of B articles, K samples and then the greedy summary."""
+    """For each of B articles, K samples and then the greedy summary. They are on the CPU."""
 
     words: Tensor  # [B, K + 1, T]; a summary that reaches the limit has no end symbol
     lengths: Tensor  # [B, K + 1]
@@ -42,70 +43,65 @@ class Rollouts(NamedTuple):
 
 class SelfCritical(NamedTuple):
     loss: Tensor  # L_RL, summed over the articles
-    rewards: Tensor  # [B, K + 1]
+    rewards: Tensor  # [B, K + 1], on the CPU
     rollouts: Rollouts
 
 
 @contextmanager
-def without_dropout(model: ClosedBookSummarizer) -> Iterator[None]:
-    """Only the embedding's mode changes: cuDNN's LSTM has no backward pass in ``eval`` mode."""
-    was_training = model.embedding.training
-    model.embedding.eval()
+def without_dropout(*parts: nn.Module) -> Iterator[None]:
+    """LSTMs keep their mode, since cuDNN's have no backward pass in ``eval`` mode."""
+    layers = (layer for part in parts for layer in part.modules())
+    changed = [layer for layer in layers if layer.training and not isinstance(layer, nn.RNNBase)]
+    for layer in changed:
+        layer.training = False
     try:
         yield
     finally:
-        model.embedding.train(was_training)
+        for layer in changed:
+            layer.training = True
 
 
 @torch.no_grad()
 def roll_out(
-    model: ClosedBookSummarizer, articles: Articles, estimator: Estimator, limit: int
+    decoder: PointerDecoder, encoded: Encoded, estimator: Estimator, limit: int
 ) -> Rollouts:
     """No word is banned, not even a control symbol, which would make the samples follow another
     distribution than the one whose gradient is taken."""
-    count, samples = len(articles.words), estimator.samples
-    decoding = Decoding([model], [articles], SearchSettings(), samples + 1, together=False)
-    words = articles.words.new_full((count * (samples + 1), limit), PAD)
-    lengths = torch.zeros_like(words[:, 0])
-    rows = torch.arange(len(words), device=words.device)
-    going = torch.ones_like(rows, dtype=torch.bool)
-    steps_between_looks = _steps_between_looks(words)
-    for position in range(limit):
-        p_attn = decoding.step()
-        is_greedy = (rows % (samples + 1) == samples)[:, None]
-        columns = torch.where(is_greedy, *_best_and_drawn(p_attn, estimator))
-        written = decoding.words_of(columns)[:, 0]
-        words[rows, position] = torch.where(going, written, PAD)
-        lengths[rows] += going
-        going = going & (written != EOS)
-        kept, staying = torch.arange(len(rows), device=rows.device), None
-        if (position + 1) % steps_between_looks == 0 and not going.all():
-            kept = staying = going.nonzero()[:, 0]
-            if not len(kept):
-                break
-        decoding.advance(kept, columns[kept, 0], p_attn.at(columns)[kept, 0], staying)
-        rows, going = rows[kept], going[kept]
-    return Rollouts(words.view(count, samples + 1, limit), lengths.view(count, samples + 1))
+    shape = len(encoded.words), estimator.samples + 1
+    articles = torch.arange(shape[0], device=encoded.words.device).repeat_interleave(shape[1])
+    decoding = Decoding([decoder], [encoded], articles, group=1)
+    found = decode(decoding, _SamplesAndGreedy(decoding, estimator, limit), limit)
+    return Rollouts(found.words.unflatten(0, shape), found.lengths.view(shape))
 
 
-def _best_and_drawn(p_attn: NextWord, estimator: Estimator) -> tuple[Tensor, Tensor]:
-    """Two columns [R, 1] for each row."""
-    log_probs, columns = p_attn.top(estimator.top_k or 1)
-    if estimator.top_k:
-        return columns[:, :1], columns.gather(1, wide_draw(log_probs / estimator.temperature)[1])
-    if estimator.temperature != 1:
-        p_attn = p_attn.with_temperature(estimator.temperature)
-    return columns, p_attn.draw()
+class _SamplesAndGreedy(Independent):
+    def __init__(self, decoding: Decoding, estimator: Estimator, limit: int) -> None:
+        rows = torch.arange(len(decoding.articles), device=decoding.articles.device)[:, None]
+        super().__init__(len(rows), rows.device, limit)
+        self._estimator = estimator
+        self._is_greedy = rows % (estimator.samples + 1) == estimator.samples
+        self._end_column = decoding.slots.columns(torch.full_like(rows[:, 0], EOS))[:, None]
 
+    def pick(self, p_attn: NextWord) -> tuple[Tensor, Tensor, Tensor]:
+        top_k, temperature = self._estimator.top_k, self._estimator.temperature
+        log_probs, best = p_attn.top(top_k or 1)
+        if top_k:
+            drawn = best.gather(1, softmax.draw(log_probs / temperature)[1])
+        else:
+            drawn = (p_attn if temperature == 1 else p_attn.with_temperature(temperature)).draw()
+        columns = torch.where(self._is_greedy, best[:, :1], drawn)
+        # The loss computes the log-probabilities again, with their gradient.
+        return log_probs[:, :1], columns, columns == self._end_column
 
-def _steps_between_looks(words: Tensor) -> int:
-    """To see which summaries have ended, the host has to wait for a GPU."""
-    return 1 if words.is_cpu else 16
+    def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
+        super().advance(rows, columns, groups)
+        if groups is not None:
+            self._is_greedy, self._end_column = self._is_greedy[rows], self._end_column[rows]
 
 
 def policy_loss(
-    model: ClosedBookSummarizer,
-    articles: Articles,
+    decoder: PointerDecoder,
+    encoded: Encoded,
     rollouts: Rollouts,
     rewards: Tensor,
     estimator: Estimator,
@@ -114,32 +110,30 @@ def policy_loss(
 
     T is the sample's length, or else the greedy summary's, which no sample can influence.
     """
-    count, samples = rewards[:, :-1].shape
-    owners = torch.arange(count, device=rewards.device).repeat_interleave(samples)
-    lengths = rollouts.lengths[:, :-1].flatten()
-    summaries = Summaries.with_lengths(rollouts.words[:, :-1].flatten(0, 1), lengths, owners)
+    (count, samples), device = rewards[:, :-1].shape, encoded.words.device
     T = rollouts.lengths[:, -1:] if estimator.by_greedy_length else rollouts.lengths[:, :-1]
     sampled, baseline = rewards[:, :-1], rewards[:, -1:]
     if estimator.against_samples:
         # Summing differences from one sample makes equal rewards cancel exactly.
         sampled = sampled - sampled[:, :1]
         baseline = (sampled.sum(dim=1, keepdim=True) - sampled) / (samples - 1)
-    weights = ((baseline - sampled) / (T * samples)).flatten()
-    return model.force_pointer(articles, summaries, weights[summaries.row]).likelihood.weighted_sum
+    words, lengths = (x[:, :-1].flatten(0, 1) for x in rollouts)
+    targets = Targets.of(words, torch.arange(count).repeat_interleave(samples), lengths)
+    weights = ((baseline - sampled) / (T * samples)).flatten()[targets.row]
+    targets, weights = targets.to(device), weights.to(device, non_blocking=True)
+    with decoder.precision():
+        log_probs = decoder.score(encoded, targets, weights).log_probs
+    return (weights * log_probs).sum()
 
 
 def self_critical(
-    model: ClosedBookSummarizer,
-    articles: Articles,
-    reward: Reward,
-    estimator: Estimator,
-    limit: int,
+    decoder: PointerDecoder, encoded: Encoded, reward: Reward, estimator: Estimator, limit: int
 ) -> SelfCritical:
     """Roll out the pointer decoder, without dropout, for at most ``limit`` words."""
-    with without_dropout(model):
-        rollouts = roll_out(model, articles, estimator, limit)
-        owners = [i for i in range(len(articles.words)) for _ in range(estimator.samples + 1)]
-        found = articles.encoded.h.new_tensor(reward(owners, rollouts.texts()))
-        rewards = found.view_as(rollouts.lengths)
-        loss = policy_loss(model, articles, rollouts, rewards, estimator)
+    with without_dropout(decoder, decoder.embedding):
+        rollouts = roll_out(decoder, encoded, estimator, limit)
+        owners = [i for i in range(len(encoded.words)) for _ in range(estimator.samples + 1)]
+        rewards = torch.tensor(reward(owners, rollouts.texts()), dtype=encoded.h.dtype)
+        rewards = rewards.view_as(rollouts.lengths)
+        loss = policy_loss(decoder, encoded, rollouts, rewards, estimator)
         return SelfCritical(loss, rewards, rollouts)

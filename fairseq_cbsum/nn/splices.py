@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairseq_cbsum.nn.next_word import CopySlots, NextWord
+from fairseq_cbsum.nn.copying import CopySlots
+from fairseq_cbsum.nn.next_word import NextWord
 from fairseq_cbsum.symbols import PAD
 
 

@@ -1,1 +1,1 @@
-"""Faster ways to compute what ``nn`` states. Each gives the plain equations' result."""
+"""Faster equals of named parts of ``nn``. ``nn/backend.py`` decides when one stands in."""

@@ -1,44 +1,78 @@
-"""LSTMs over padded batches."""
+"""An LSTM over whole texts, by the C kernels."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from fairseq_cbsum.nn.precision import precise, without_autocast
 from fairseq_cbsum.ops import native
-from fairseq_cbsum.ops.fused_lstm import fused_lstm
+from fairseq_cbsum.precision import precise, without_autocast
 
 
-def run_lstm(
-    lstm: nn.LSTM, inputs: Tensor, lengths: Tensor, start: tuple[Tensor, Tensor] | None = None
+def fused_lstm(
+    lstm: nn.LSTM, inputs: Tensor, lengths: Tensor, h: Tensor, c: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The states [B, S, D * H] and the last h and c [B, D * H] of ``lstm``'s D directions.
 
-    ``inputs`` is [B, S, E], padded on the right. ``start`` is h and c [B, H], by default zeros.
+    ``inputs`` is [B, S, E], padded on the right. Every direction starts from ``h`` and ``c``.
     """
-    h, c = start or precise(inputs).new_zeros(2, len(inputs), lstm.hidden_size)
-    if native.handles(h):
-        return fused_lstm(lstm, inputs, lengths, h, c)
-    if not inputs.is_cpu:
-        return _packed(lstm, inputs, lengths, h, c)
-    # Many CPUs have no 16-bit LSTM.
-    weights = {name: precise(weight) for name, weight in lstm.named_parameters()}
+    directions: Any = lstm.all_weights
     with without_autocast(inputs):
-        return _packed(lstm, precise(inputs), lengths, h, c, weights)
+        weight = torch.stack([torch.cat(direction[:2], dim=1) for direction in directions])
+        bias = torch.stack([direction[2] + direction[3] for direction in directions])
+        tensors = (precise(x).contiguous() for x in (inputs, h, c, weight, bias))
+        states, h, c = _Lstm.apply(*tensors, lengths.contiguous(), torch.is_grad_enabled())
+    return states, h, c
 
 
-def _packed(
-    lstm: nn.LSTM,
-    inputs: Tensor,
-    lengths: Tensor,
-    h: Tensor,
-    c: Tensor,
-    weights: dict[str, Tensor] | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    packed = pack_padded_sequence(inputs, lengths.cpu(), batch_first=True, enforce_sorted=False)
-    start = tuple(x.to(inputs.dtype).repeat(1 + lstm.bidirectional, 1, 1) for x in (h, c))
-    arguments = (packed, start)
-    states, (h, c) = functional_call(lstm, weights, arguments) if weights else lstm(*arguments)
-    padded, _ = pad_packed_sequence(states, batch_first=True, total_length=inputs.size(1))
-    return padded, torch.cat(tuple(h), dim=1), torch.cat(tuple(c), dim=1)
+def _by_position(lengths: Tensor, directions: int, length: int, width: int) -> Tensor:
+    """[D, B, S, width], zero at padding, which the kernels do not write."""
+    tensor = torch.empty(directions, len(lengths), length, width, dtype=torch.float32)
+    for row in (lengths < length).nonzero()[:, 0].tolist():
+        tensor[:, row, int(lengths[row]) :] = 0
+    return tensor
+
+
+class _Lstm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        h: Tensor,
+        c: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        lengths: Tensor,
+        differentiate: bool,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        (batch, length, inputs), directions, hidden = x.shape, len(weight), h.size(1)
+        groups = min(batch, -(-torch.get_num_threads() // directions))
+        gates = cells = read = None
+        if differentiate:
+            gates, cells = (x.new_empty(directions, batch, length, n * hidden) for n in (4, 1))
+            read = _by_position(lengths, directions, length, inputs + hidden)
+        states = _by_position(lengths, 1, length, directions * hidden)[0]
+        last_h, last_c = (x.new_empty(batch, directions * hidden) for _ in range(2))
+        ctx.sizes = (directions, groups, batch, length, inputs, hidden)
+        sequences = (lengths, lengths.argsort(descending=True, stable=True), h, c, gates, cells)
+        packed = native.pack(weight.transpose(1, 2))
+        native.call("lstm", *ctx.sizes, *sequences, x, packed, bias, read, states, last_h, last_c)
+        ctx.save_for_backward(weight, read, *sequences)
+        return states, last_h, last_c
+
+    @staticmethod
+    def backward(ctx: Any, d_states: Tensor, *d_last: Tensor) -> tuple[Tensor | None, ...]:
+        weight, read, *sequences = ctx.saved_tensors
+        directions, _, batch, length, inputs, hidden = ctx.sizes
+        d_h, d_c = (d.clone(memory_format=torch.contiguous_format) for d in d_last)
+        d_gates, d_x = (
+            _by_position(sequences[0], directions, length, width) for width in (4 * hidden, inputs)
+        )
+        gradients = (d_states.contiguous(), d_h, d_c, d_gates, d_x)
+        native.call("lstm_backward", *ctx.sizes, *sequences, native.pack(weight), *gradients)
+        d_gates = d_gates.flatten(1, 2)
+        # Faster than one batched product.
+        pairs = zip(read.flatten(1, 2), d_gates, strict=True)
+        d_weight = torch.stack([d.t() @ seen for seen, d in pairs])
+        d_h, d_c = (d.view(batch, directions, hidden).sum(dim=1) for d in (d_h, d_c))
+        return d_x.sum(dim=0), d_h, d_c, d_weight, d_gates.sum(dim=1), None, None

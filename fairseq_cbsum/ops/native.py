@@ -16,11 +16,16 @@ _SWITCH = "FAIRSEQ_CBSUM_KERNELS"
 _LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 
 
+def limit() -> str:
+    """The user's choice: an instruction set, ``torch`` for no C, ``plain`` for no fast op."""
+    return os.environ.get(_SWITCH, "")
+
+
 @functools.cache
 def library() -> ctypes.CDLL | None:
     """The library, or None if it was not built or is switched off."""
-    choice = os.environ.get(_SWITCH, "")
-    if choice == "torch":
+    choice = limit()
+    if choice in ("torch", "plain"):
         return None
     try:
         loaded = ctypes.CDLL(str(next(Path(__file__).parent.glob("_native*.so"))))
@@ -37,9 +42,9 @@ def library() -> ctypes.CDLL | None:
 
 
 def instruction_set() -> str:
-    """The instruction set that the kernels use, or ``torch`` if there are none."""
+    """The instruction set that the kernels use, or else ``torch`` or ``plain``."""
     if library() is None:
-        return "torch"
+        return "plain" if limit() == "plain" else "torch"
     return next(name for name, lanes in _LANES.items() if 2 * lanes == panel())
 
 

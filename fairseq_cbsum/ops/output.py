@@ -1,104 +1,128 @@
 """The output layer and its softmax, a few rows at a time: never [N, V] at once."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn.precision import LOG_ZERO, precise, product_dtype, without_autocast
 from fairseq_cbsum.ops.softmax import LayerGradients, Logits, softmax
+from fairseq_cbsum.precision import precise, product_dtype, without_autocast
 
 # About the most logits that exist at one time.
 _CHUNK = 16_000_000
+# Gradients that differ by less than this share of the largest differ only by rounding.
+_ROUNDING = 2e-6
+
+# From the log-probabilities of some rows, and those rows, to a number or a tensor for each.
+OfRows = Callable[[Tensor, slice], Tensor]
 
 
-class Mixture(NamedTuple):
-    """P(word) = share * softmax(word) + rest."""
-
-    log_share: Tensor  # [N]
-    log_rest: Tensor  # [N]
+def vocabulary_logits(layer: nn.Linear, features: Tensor) -> Logits:
+    """``layer(features)`` with its normaliser, and without a gradient."""
+    return softmax(*_operands(layer, features), for_gradient=False).logits()
 
 
-class Likelihood(NamedTuple):
-    weighted_sum: Tensor  # a scalar, with a gradient
-    log_probs: Tensor  # [N], without
+def word_log_probs(
+    layer: nn.Linear, features: Tensor, words: Tensor, loss: OfRows | None = None
+) -> Tensor:
+    """``log_softmax(layer(features))`` at ``words``; ``features`` is [N, H] and ``words`` [N].
 
-
-def vocabulary_logits(features: Tensor, layer: nn.Linear) -> Logits:
-    """``layer(features)`` for decoding."""
-    return softmax(*_operands(features, layer), for_gradient=False).logits()
-
-
-def likelihood(
-    features: Tensor,
-    layer: nn.Linear,
-    words: Tensor,
-    weights: Tensor,
-    mixture: Mixture | None = None,
-) -> Likelihood:
-    """log P(``words``) under ``softmax(layer(features))``, and ``(weights * log P).sum()``.
-
-    ``features`` is [N, H]; ``words`` and ``weights`` are [N]. With the weights known, a chunk's
-    gradient is taken while its softmax is at hand, which saves keeping or recomputing it.
+    The backward pass computes the softmax again, unless ``loss`` has foretold its gradient: that
+    is then taken while each chunk's softmax is at hand. A wrong ``loss`` only costs time.
     """
-    if mixture is None:
-        mixture = Mixture(torch.zeros_like(weights), torch.full_like(weights, LOG_ZERO))
-    inputs = (*_operands(features, layer), *mixture)
+
+    def slope(log_probs: Tensor, rows: slice) -> Tensor:
+        assert loss is not None
+        with torch.enable_grad():
+            log_probs = log_probs.detach().requires_grad_()
+            return torch.autograd.grad(loss(log_probs, rows), log_probs)[0]
+
+    operands = _operands(layer, features)
+    # To check the forecast a GPU would have to be waited for, and fp16 needs the loss's scale.
+    can_foretell = features.is_cpu and operands[0].dtype != torch.float16
+    foretells = loss is not None and can_foretell and torch.is_grad_enabled()
     with without_autocast(features):
-        return Likelihood(*_Likelihood.apply(*inputs, words, weights, torch.is_grad_enabled()))
+        log_probs: Tensor = _LogProbs.apply(*operands, words, slope if foretells else None)
+    return log_probs
 
 
-class _Likelihood(torch.autograd.Function):
+def logit_margin(layer: nn.Linear, features: Tensor, words: Tensor) -> Tensor:
+    """[N], how far the logits of ``words`` are above their rows' means."""
+    weight, bias = precise(layer.weight), precise(layer.bias)
+    rows = weight.index_select(0, words) - weight.mean(dim=0)
+    return (precise(features) * rows).sum(dim=1) + bias.index_select(0, words) - bias.mean()
+
+
+class _Gradients(NamedTuple):
+    log_probs: Tensor
+    inputs: list[Tensor]  # of the features, the weight and the bias
+
+
+class _LogProbs(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
         features: Tensor,
         weight: Tensor,
         bias: Tensor,
-        log_share: Tensor,
-        log_rest: Tensor,
         words: Tensor,
-        weights: Tensor,
-        differentiate: bool,
-    ) -> tuple[Tensor, Tensor]:
-        chosen_rows = precise(weight[words])
-        chosen = (chosen_rows * features).sum(dim=1) + bias[words]
-        log_probs, d_log_share = torch.empty_like(weights), torch.empty_like(weights)
-        if differentiate:
-            d_features = torch.empty_like(chosen_rows)
-            d_weight, d_bias = (torch.empty_like(x, dtype=chosen.dtype) for x in (weight, bias))
-            sums = LayerGradients(d_weight, d_bias)
-        for rows in _chunks(len(words), len(weight)):
-            chunk = softmax(features[rows], weight, bias, for_gradient=differentiate)
-            generated = log_share[rows] + chosen[rows] - chunk.log_sum
-            log_probs[rows] = torch.logaddexp(generated, log_rest[rows])
-            if differentiate:
-                d_log_share[rows] = weights[rows] * torch.exp(generated - log_probs[rows])
-                d_features[rows] = chunk.backward(-d_log_share[rows], sums)
-            del chunk
-        if differentiate:
-            d_features += d_log_share[:, None] * chosen_rows
-            sums.weight.index_add_(0, words, d_log_share[:, None] * features)
-            sums.bias.index_add_(0, words, d_log_share)
-            d_log_rest = weights * torch.exp(log_rest - log_probs)
-            ctx.gradients = [d_features, sums.weight, sums.bias, d_log_share, d_log_rest]
-        ctx.mark_non_differentiable(log_probs)
-        return (weights * log_probs).sum(), log_probs
+        slope: OfRows | None,
+    ) -> Tensor:
+        ctx.save_for_backward(features, weight, bias, words)
+        log_probs, ctx.foretold = _sweep(features, weight, bias, words, slope)
+        return log_probs
 
     @staticmethod
-    def backward(ctx: Any, d_sum: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_log_probs: Tensor) -> tuple[Tensor | None, ...]:
         # The gradients are handed over, not copied: the layer's is as large as the layer.
-        gradients, ctx.gradients = ctx.gradients, None
-        if gradients is None:
-            raise RuntimeError("the output layer's backward pass can run only once")
-        if not (d_sum.is_cpu and d_sum == 1):
-            torch._foreach_mul_(gradients, d_sum)
-        return *gradients, None, None, None
+        found, ctx.foretold = ctx.foretold, None
+        factor = _ratio(d_log_probs, found.log_probs) if found else None
+        if factor is None:
+            del found
+            features, weight, bias, words = ctx.saved_tensors
+            _, found = _sweep(features, weight, bias, words, lambda _, rows: d_log_probs[rows])
+        elif factor != 1:
+            torch._foreach_mul_(found.inputs, factor)
+        return *found.inputs, None, None
 
 
-def _operands(features: Tensor, layer: nn.Linear) -> tuple[Tensor, Tensor, Tensor]:
+def _sweep(
+    features: Tensor, weight: Tensor, bias: Tensor, words: Tensor, slope: OfRows | None
+) -> tuple[Tensor, Any]:
+    """The log-probabilities, and the ``_Gradients`` if ``slope`` gives theirs."""
+    chosen_rows = precise(weight[words])
+    log_probs = (chosen_rows * features).sum(dim=1) + bias[words]
+    if slope:
+        d_log_probs, d_features = torch.empty_like(log_probs), torch.empty_like(chosen_rows)
+        d_weight, d_bias = (torch.empty_like(x, dtype=log_probs.dtype) for x in (weight, bias))
+        sums = LayerGradients(d_weight, d_bias)
+    for rows in _chunks(len(words), len(weight)):
+        chunk = softmax(features[rows], weight, bias, for_gradient=bool(slope))
+        log_probs[rows] -= chunk.log_sum
+        if slope:
+            d_log_probs[rows] = slope(log_probs[rows], rows)
+            d_features[rows] = chunk.backward(-d_log_probs[rows], sums)
+        del chunk
+    if not slope:
+        return log_probs, None
+    d_features += d_log_probs[:, None] * chosen_rows
+    sums.weight.index_add_(0, words, d_log_probs[:, None] * features)
+    sums.bias.index_add_(0, words, d_log_probs)
+    return log_probs, _Gradients(d_log_probs, [d_features, sums.weight, sums.bias])
+
+
+def _ratio(actual: Tensor, expected: Tensor) -> float | None:
+    """The number that turns ``expected`` into ``actual``, if there is one."""
+    largest = expected.abs().argmax()
+    ratio = float(actual[largest] / expected[largest]) if expected[largest] else 1.0
+    fits = (actual - ratio * expected).abs().max() <= _ROUNDING * actual[largest].abs()
+    return ratio if fits else None
+
+
+def _operands(layer: nn.Linear, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     dtype = product_dtype(layer.weight)
-    return features.to(dtype), layer.weight.to(dtype), layer.bias.to(dtype)
+    return features.to(dtype).contiguous(), layer.weight.to(dtype), layer.bias.to(dtype)
 
 
 def _chunks(count: int, width: int) -> list[slice]:

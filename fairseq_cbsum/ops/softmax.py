@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.nn.precision import precise
 from fairseq_cbsum.ops import native
+from fairseq_cbsum.precision import precise
 
 # The words whose weights and logits the C kernels keep in the cache at one time.
 BLOCK = 192

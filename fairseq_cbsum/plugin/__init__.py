@@ -1,8 +1,25 @@
 """What fairseq sees. Importing this package registers all of it."""
 
-from fairseq_cbsum.plugin import compat, criterion, model, optimizer, rl_criterion, rouge, task
-from fairseq_cbsum.plugin.stock import criterion as stock_criterion
+from fairseq_cbsum.plugin import compat, optimizer, rouge  # noqa: F401
+from fairseq_cbsum.plugin.architectures import ModelFlags, register_architecture
+from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, CrossEntropyFlags
+from fairseq_cbsum.plugin.flags import flag
+from fairseq_cbsum.plugin.model import CbsumModel
+from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement, ReinforcementFlags
+from fairseq_cbsum.plugin.stock import criterion as stock_criterion  # noqa: F401
+from fairseq_cbsum.plugin.task import CbsumTask, TaskFlags
 
-__all__ = ["criterion", "model", "optimizer", "rl_criterion", "rouge", "stock_criterion", "task"]
+__all__ = [
+    "CbsumCrossEntropy",
+    "CbsumModel",
+    "CbsumReinforcement",
+    "CbsumTask",
+    "CrossEntropyFlags",
+    "ModelFlags",
+    "ReinforcementFlags",
+    "TaskFlags",
+    "flag",
+    "register_architecture",
+]
 
-compat.install()
+compat.on_import()

@@ -1,16 +1,15 @@
 """Workarounds for fairseq, each with its reason. Unless it says so, every version needs it."""
 
-import argparse
 import collections
+import dataclasses
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
 import fairseq
-import numpy as np
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.distributed import utils as distributed
@@ -22,24 +21,41 @@ from omegaconf import AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.model.checkpoint import plain_data_types
 from fairseq_cbsum.ops.allocator import reuse_freed_memory
 
 
-def install() -> None:
-    _allow_checkpoint_contents()
-    _accept_bare_user_dir()
-    _avoid_fused_encoder()
-    _launch_without_gpus()
-    # Settings of the whole process are for fairseq's commands, not for a program that imports us.
+def on_import() -> None:
+    """A program that merely imports this package, say for ``Summarizer``, is left as it is."""
+    if "fairseq_cli" in sys.modules or getattr(utils.import_user_module, "memo", None):
+        install()
     command = os.path.basename(sys.argv[0]) if sys.argv else ""
     if command.startswith("fairseq-"):
         _shorten_user_errors(command)
         reuse_freed_memory()
 
 
+@functools.cache
+def install() -> None:
+    """Patch fairseq. Whatever of this plugin runs inside it calls this first."""
+    _allow_checkpoint_contents()
+    _accept_bare_user_dir()
+    _avoid_fused_encoder()
+    _launch_without_gpus()
+
+
 def whole_config(part: Any) -> Any:
-    """The whole command's config, or None. fairseq hands each component only its own ``part``."""
+    """The whole command's config to read, or None. fairseq hands a component only its ``part``.
+
+    It keeps the part's link to the whole for interpolation, but offers no call that follows it.
+    """
     return part._get_parent() if isinstance(part, DictConfig) else None
+
+
+def require_dataclass(flags: Any, kind: str, dataclass: str) -> None:
+    """A subclass does not inherit its base's flags, and fairseq would go on without them."""
+    if not isinstance(flags, DictConfig) and not dataclasses.is_dataclass(flags):
+        raise CbsumError(f"register the {kind} {flags._name} with dataclass={dataclass}")
 
 
 def with_last_batch(batches: Sequence[Any], indices: Any) -> list[Any]:
@@ -53,15 +69,26 @@ def with_last_batch(batches: Sequence[Any], indices: Any) -> list[Any]:
 def accept_checkpoints_without_criterion() -> None:
     """A criterion with weights is handed a checkpoint's ``criterion`` entry, and the run fails if
     there is none. Older versions of fairseq leave it out if their criterion has no weights."""
+    _amend_checkpoints(lambda state: state.setdefault("criterion", None))
+
+
+@functools.cache
+def accept_checkpoints_without_ema() -> None:
+    """With ``--store-ema`` the average is meant to start from a checkpoint's weights if it has no
+    average of its own, but the trainer has deleted those by then."""
+    _amend_checkpoints(lambda state: state["extra_state"].setdefault("ema", dict(state["model"])))
+
+
+def _amend_checkpoints(amend: Callable[[dict[str, Any]], object]) -> None:
     load = checkpoint_utils.load_checkpoint_to_cpu
 
     @functools.wraps(load)
-    def with_entry(*arguments: Any, **options: Any) -> Any:
+    def amended(*arguments: Any, **options: Any) -> Any:
         state = load(*arguments, **options)
-        state.setdefault("criterion", None)
+        amend(state)
         return state
 
-    checkpoint_utils.load_checkpoint_to_cpu = with_entry
+    checkpoint_utils.load_checkpoint_to_cpu = amended
 
 
 def suit_plain_fairseq(flags: dict[str, Any]) -> None:
@@ -105,16 +132,12 @@ def _launch_without_gpus() -> None:
 def _allow_checkpoint_contents() -> None:
     """torch 2.6 and later load only listed types, and fairseq's checkpoints hold a few more.
 
-    These are plain data: the flags, the arrays that ``--eval-bleu`` logs, and the config and the
-    markers for tensors that a resuming process sends to the others. The safe loader stays on.
+    These are plain data: besides the checkpoint's own, the config and the markers for tensors
+    that a resuming process sends to the others. The safe loader stays on.
     """
-    array, scalar = np.zeros(0), np.float64(0)
-    rebuilders = [array.__reduce__()[0], scalar.__reduce__()[0]]
-    numbers = [type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")]
-    plain = [argparse.Namespace, collections.OrderedDict, _TensorPlaceholder, np.ndarray, np.dtype]
-    config = [DictConfig, ListConfig, AnyNode, ContainerMetadata, Metadata]
+    config = [DictConfig, ListConfig, AnyNode, ContainerMetadata, Metadata, _TensorPlaceholder]
     config += [Any, int, list, dict, collections.defaultdict]
-    torch.serialization.add_safe_globals([*plain, *config, *rebuilders, *numbers])  # type: ignore[list-item]
+    torch.serialization.add_safe_globals([*plain_data_types(), *config])
 
 
 def _accept_bare_user_dir() -> None:

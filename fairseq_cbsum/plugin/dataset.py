@@ -1,4 +1,4 @@
-"""Pairs of ids, cut to length and batched."""
+"""Pairs of ids, truncated and batched."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairseq_cbsum.plugin.compat import with_last_batch
-from fairseq_cbsum.symbols import EOS, PAD
+from fairseq_cbsum.symbols import BOS, EOS, PAD
 
 Ids = NDArray[np.int64]
 
@@ -48,7 +48,7 @@ class Chained:
         return self._shards[shard][index - int(self._starts[shard])]
 
 
-class Cuts(NamedTuple):
+class MaxLengths(NamedTuple):
     """The most words that the model reads, and that it is taught to write."""
 
     source: int
@@ -63,15 +63,17 @@ class Example(NamedTuple):
 
 class SummaryDataset(FairseqDataset):
     """In a batch, ``target`` is the whole reference, which fairseq prints and scores against, and
-    ``cut_target`` is the part to train on. All are dictionary ids, padded on the right."""
+    ``truncated_target`` is the part to train on. All are dictionary ids, padded on the right."""
 
-    def __init__(self, articles: Texts, summaries: Texts | None, cuts: Cuts, training: bool):
-        self.articles, self.summaries, self.cuts = articles, summaries, cuts
-        self.sizes = self._source_sizes = np.clip(articles.sizes - 1, 1, cuts.source)
+    def __init__(
+        self, articles: Texts, summaries: Texts | None, max_lengths: MaxLengths, training: bool
+    ):
+        self.articles, self.summaries, self.max_lengths = articles, summaries, max_lengths
+        self.sizes = self._source_sizes = np.clip(articles.sizes - 1, 1, max_lengths.source)
         self.used = np.arange(len(self.sizes))
         self._training, self.seed = training, 1
         if summaries is not None:
-            self.sizes = np.maximum(self.sizes, np.minimum(summaries.sizes, cuts.target))
+            self.sizes = np.maximum(self.sizes, np.minimum(summaries.sizes, max_lengths.target))
             if training:
                 self.used = self.used[(articles.sizes > 1) & (summaries.sizes > 1)]
 
@@ -97,9 +99,14 @@ class SummaryDataset(FairseqDataset):
         }
         if references := [e.reference for e in examples if e.reference is not None]:
             batch["target"] = _padded(references)
-            # A summary that is cut has no end symbol, so the model does not learn to stop there.
-            batch["cut_target"] = batch["target"][:, : self.cuts.target].clone()
-            batch["ntokens"] = int((batch["cut_target"] != PAD).sum())
+            # A truncated summary has no end symbol, so the model does not learn to stop there.
+            batch["truncated_target"] = batch["target"][:, : self.max_lengths.target].clone()
+            previous = (
+                batch["truncated_target"].roll(1, dims=1).index_fill_(1, torch.tensor(0), BOS)
+            )
+            padding = batch["truncated_target"] == PAD
+            batch["net_input"]["prev_output_tokens"] = previous.masked_fill_(padding, PAD)
+            batch["ntokens"] = int((batch["truncated_target"] != PAD).sum())
         return batch
 
     def batch_by_size(self, indices: Any, *arguments: Any, **options: Any) -> list[Any]:

@@ -7,9 +7,9 @@ from fairseq.data import Dictionary
 from torch import Tensor
 
 from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.model.text import Splitter, Vocabulary
 from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import Subwords
-from fairseq_cbsum.text.tokenizer import Tokenizer
 
 
 class OpenDictionary(Dictionary):
@@ -20,8 +20,8 @@ class OpenDictionary(Dictionary):
 
     def __init__(self, words: WordList) -> None:
         super().__init__()
-        self.indices = {word: index for index, word in enumerate(words.words, self.nspecial)}
-        self.symbols += words.words
+        vocabulary = Vocabulary(words)
+        self.indices, self.symbols = vocabulary.ids, vocabulary.symbols
         self.count += words.counts
 
     def encode_line(self, line: str, **options: Any) -> Tensor:
@@ -40,12 +40,11 @@ class InputTokenizer:
     stays tokenised, as the references that it is scored against are."""
 
     def __init__(self, settings: TextSettings, subwords: bool) -> None:
-        self._settings = settings
         self._subwords = Subwords(settings.bpe_codes if subwords else "")
+        self._splitter = Splitter(settings, self._subwords)
 
     def encode(self, text: str) -> str:
-        words = Tokenizer(self._settings).words(text)
-        return " ".join(piece for word in words for piece in self._subwords.split(word))
+        return " ".join(self._splitter.article(text).words)
 
     def decode(self, text: str) -> str:
         return " ".join(self._subwords.join(text.split(" ")))

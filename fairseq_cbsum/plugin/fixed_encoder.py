@@ -1,13 +1,14 @@
 """``--fixed-encoder``: a new decoder on the frozen encoder of another run."""
 
 import logging
-from typing import Any
+from pathlib import Path
 
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.model import ClosedBookSummarizer
-from fairseq_cbsum.plugin.checkpoints import DataStamp, read_checkpoint, starting_checkpoint
-from fairseq_cbsum.plugin.compat import whole_config
-from fairseq_cbsum.plugin.model_flags import PLAIN, flag_name
+from fairseq_cbsum.model.checkpoint import Metadata, read_checkpoint, summarizer_weights
+from fairseq_cbsum.model.weights import load_weights
+from fairseq_cbsum.nn import ClosedBookSummarizer
+from fairseq_cbsum.plugin.continuation import first_difference
 
 logger = logging.getLogger(__name__)
 
@@ -15,30 +16,20 @@ logger = logging.getLogger(__name__)
 _BOUND = ("vocab_size", "embed_dim", "encoder_dim", "decoder_dim", "layers")
 
 
-def take_fixed_encoder(summarizer: ClosedBookSummarizer, flags: Any) -> None:
-    """Copy the encoder and its embedding, unless the run goes on from a checkpoint of its own."""
-    path, config = flags.fixed_encoder, whole_config(flags)
-    # This run's checkpoints hold the encoder, and must load without that file.
-    config.model.fixed_encoder = None
-    if start := starting_checkpoint(config.checkpoint)[0]:
-        logger.info(f"the fixed encoder is the one in {start}; {path} is not read")
-        return
+def take_fixed_encoder(summarizer: ClosedBookSummarizer, path: str, ours: Metadata) -> None:
+    """Copy the encoder of the checkpoint ``path``, and its embedding unless ours is trained."""
     state = read_checkpoint(path)
-    saved = PLAIN | state["cfg"]["model"]
-    for name in _BOUND:
-        if saved[name] != flags[name]:
-            raise CbsumError(
-                f"--fixed-encoder {path} has {flag_name(name)} {saved[name]}, "
-                f"but this run has {flags[name]}"
-            )
-    theirs, ours = DataStamp.load(saved, path), DataStamp.load(flags, "this run")
-    if theirs.fingerprint != ours.fingerprint:
+    flags, weights = state["cfg"]["model"], summarizer_weights(state, Path(path))
+    if difference := first_difference(ModelConfig.from_flags(flags), summarizer.config, _BOUND):
+        raise CbsumError(f"--fixed-encoder {path} {difference}")
+    if (theirs := Metadata.of(flags, path)).fingerprint != ours.fingerprint:
         raise CbsumError(
             f"--fixed-encoder {path} was trained with the dictionary {theirs.dictionary}, "
             f"whose vocabulary is not that of {ours.dictionary}"
         )
-    embedding = "frozen_embedding" if saved["frozen_encoder"] else "embedding"
-    for module, name in ((summarizer.encoder, "encoder"), (summarizer.source_embedding, embedding)):
-        weights = {key: state["model"][f"summarizer.{name}.{key}"] for key in module.state_dict()}
-        module.load_state_dict(weights)
-    logger.info(f"the encoder and its embedding are those of {path}, frozen")
+    encoder = {x.removeprefix("encoder."): weights[x] for x in weights if x.startswith("encoder.")}
+    load_weights(summarizer.encoder, encoder, Path(path))
+    if not summarizer.config.train_embedding:
+        embedding = weights.get("frozen_embedding.weight", weights["embedding.weight"])
+        summarizer.encoder.embedding.load_state_dict({"weight": embedding})
+    logger.info(f"the encoder is that of {path}, frozen")

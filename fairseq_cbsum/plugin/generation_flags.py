@@ -6,9 +6,9 @@ from typing import Any
 
 from fairseq.dataclass.configs import GenerationConfig
 
+from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.decoding import SearchSettings
-from fairseq_cbsum.plugin.model_flags import flag_name
+from fairseq_cbsum.nn.constraints import SearchSettings
 
 _LENGTHS = ("min_len", "max_len_a", "max_len_b", "prefix_size")
 _SAMPLING = ("sampling", "sampling_topk", "sampling_topp", "temperature")

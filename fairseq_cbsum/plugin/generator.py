@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.decoding import Hypothesis
-from fairseq_cbsum.nn.model import Articles
+from fairseq_cbsum.nn import Targets, search
+from fairseq_cbsum.nn.search import Hypothesis
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
 from fairseq_cbsum.symbols import EOS, PAD
 
@@ -23,6 +21,7 @@ class Generator:
         self._flags = generation_flags(args)
         self.settings = search_settings(self._flags)
 
+    @torch.no_grad()
     def generate(
         self,
         models: Sequence[Any],
@@ -38,22 +37,36 @@ class Generator:
             raise CbsumError("--score-reference needs fairseq-generate, and a split with summaries")
         if flags.prefix_size and prefix_tokens is None:
             raise CbsumError("--prefix-size needs fairseq-generate, and a split with summaries")
-        ensemble = [model.summarizer for model in models]
-        articles = search.encode(ensemble, sample["net_input"]["src_tokens"])
-        if flags.score_reference:
-            references = Summaries.of(sample["target"])
-            scored = search.score(ensemble, articles, references, self.settings.length_penalty)
-            return [[self._describe(*item)] for item in scored]
-        find = search.sample if flags.sampling else search.beam_search
-        found = find(ensemble, articles, self.settings, prefix_tokens)
-        if not flags.print_alignment:
-            return [[self._describe(hypothesis) for hypothesis in best] for best in found]
-        attention = iter(_attention(ensemble, articles, found))
-        return [[self._describe(each, next(attention)) for each in best] for best in found]
+        source, found = sample["net_input"]["src_tokens"], []
+        size = search.largest_batch(models[0].decoder, self.settings, source.size(1))
+        for start in range(0, len(source), size):
+            rows = slice(start, start + size)
+            given = sample["target"] if flags.score_reference else prefix_tokens
+            found += self._search(models, source[rows], None if given is None else given[rows])
+        return [[*map(self._describe, best)] for best in found]
 
-    def _describe(self, hypothesis: Hypothesis, attention: Tensor | None = None) -> dict[str, Any]:
+    def _search(
+        self, models: Sequence[Any], source: Tensor, given: Tensor | None
+    ) -> list[list[Hypothesis]]:
+        """``given`` is the references to score, or the prefixes."""
+        decoders, settings = [model.decoder for model in models], self.settings
+        encoded = [model.encoder(source, None, model.dictionary) for model in models]
+        if self._flags.score_reference and given is not None:
+            scored = search.score(decoders, encoded, Targets.of(given), settings.length_penalty)
+            return [[each] for each in scored]
+        find = search.sample if self._flags.sampling else search.beam_search
+        found = find(decoders, encoded, settings, given)
+        if not self._flags.print_alignment:
+            return found
+        # The summaries are read again for their attention, so that the search need not carry it.
+        words = pad_sequence([x.words for best in found for x in best], True, PAD)
+        owners = torch.tensor([article for article, best in enumerate(found) for _ in best])
+        read = iter(search.score(decoders, encoded, Targets.of(words, owners).to(source.device), 0))
+        return [[x._replace(attention=next(read).attention) for x in best] for best in found]
+
+    def _describe(self, hypothesis: Hypothesis) -> dict[str, Any]:
         alignment: list[Any] | None = None
-        if attention is not None and self._flags.print_alignment:
+        if (attention := hypothesis.attention) is not None and self._flags.print_alignment:
             words = attention[:-1]
             if self._flags.print_alignment == "soft":
                 alignment = [[f"{weight:.6f}" for weight in row] for row in words.tolist()]
@@ -66,15 +79,3 @@ class Generator:
             "attention": None if attention is None else attention.t(),
             "alignment": alignment,
         }
-
-
-def _attention(
-    ensemble: search.Ensemble, articles: Sequence[Articles], found: list[list[Hypothesis]]
-) -> list[Tensor]:
-    """Read the summaries again for their attention, so that the search need not carry it."""
-    device = articles[0].words.device
-    words = [hypothesis.words for best in found for hypothesis in best]
-    owners = torch.tensor([article for article, best in enumerate(found) for _ in best])
-    padded = pad_sequence(words, batch_first=True, padding_value=PAD)
-    summaries = Summaries.of(padded.to(device), owners.to(device))
-    return [item.attention for item in search.score(ensemble, articles, summaries, 0.0)]

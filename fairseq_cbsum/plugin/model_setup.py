@@ -2,110 +2,147 @@
 
 import logging
 import os
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.data.exported import Description, Lengths, is_export
+from fairseq_cbsum.config import ModelConfig, flag_name
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin import checkpoints, model_flags
-from fairseq_cbsum.plugin.checkpoints import DataStamp, Luggage
-from fairseq_cbsum.plugin.criterion import loss_settings
+from fairseq_cbsum.model import exported
+from fairseq_cbsum.model.checkpoint import Checkpoint, Metadata, read_checkpoint
+from fairseq_cbsum.model.description import Lengths
+from fairseq_cbsum.model.extensions import class_names
+from fairseq_cbsum.model.weights import load_weights, read_export_weights
+from fairseq_cbsum.plugin.architectures import TASK_SIZES, complete, model_config
+from fairseq_cbsum.plugin.continuation import check_continuation, starting_checkpoint
+from fairseq_cbsum.plugin.fixed_encoder import take_fixed_encoder
+from fairseq_cbsum.plugin.flags import parse_share
+from fairseq_cbsum.plugin.pretrained import load_embeddings
 from fairseq_cbsum.text.settings import TextSettings, settings_for
 
 logger = logging.getLogger(__name__)
 
 
 class ModelSetup:
-    """``flags`` are those of the model that was built last, and None before that."""
+    """``config`` is that of the model that was built last, and ``state`` the task's for fairseq."""
 
     def __init__(self, task_flags: Any, dictionary: Path, text: TextSettings | None) -> None:
         self._task_flags, self._dictionary = task_flags, dictionary
-        self.words = WordList.read(dictionary)
-        self.text = text
-        self.flags: Any = None
-        self.luggage = Luggage()
-        # The exported model that training starts from, if it does.
-        self.export: Path | None = None
+        self.words, self.text = WordList.read(dictionary), text
+        self.config: ModelConfig | None = None
+        self.state: Mapping[str, str] = {}
+        self.has_new_weights = False
 
-    def check_checkpoint(self, path: str) -> dict[str, Any]:
-        """The model's flags in the checkpoint, which has to fit the dictionary."""
-        saved: dict[str, Any] = checkpoints.read_checkpoint(path)["cfg"]["model"]
-        checkpoints.check_vocabulary(saved, path, self.words, self._dictionary)
-        return saved
+    def check_checkpoint(self, path: str) -> Checkpoint:
+        """Read the checkpoint, which has to fit the dictionary."""
+        state = read_checkpoint(path)
+        flags = state["cfg"]["model"]
+        metadata = Metadata.of(flags, path)
+        metadata.check_dictionary(path, flags["vocab_size"], self.words, self._dictionary)
+        return state
 
-    def for_training(self, flags: Any, config: Any, lengths: Lengths | None) -> bool:
-        """Complete ``flags`` in place, for its checkpoints. True if the weights will be new."""
-        self._take_task_sizes(flags, model_flags.TASK_SIZES)
-        start, keeps_optimizer = checkpoints.starting_checkpoint(config.checkpoint)
-        saved = None
-        if (origin := config.checkpoint.finetune_from_model) and is_export(origin):
-            saved = self._follow_export(Path(origin), flags)
-            # fairseq would take the folder for a checkpoint that is not there yet.
-            config.checkpoint.finetune_from_model = None
-            self.export = Path(origin) if start == origin else None
+    def for_training(
+        self, flags: Any, run: Any, lengths: Lengths | None, build: Callable[[Any], Any]
+    ) -> Any:
+        """Complete ``flags`` in place, so that checkpoints hold them, and ``build`` the model.
+
+        ``run`` is the whole command's config.
+        """
+        self._take_task_sizes(flags, TASK_SIZES)
+        start, keeps_optimizer = starting_checkpoint(run.checkpoint)
+        origin, saved, classes = run.checkpoint.finetune_from_model, None, None
+        # fairseq finds no checkpoint in an export's folder, and leaves its weights as they are.
+        export = Path(origin) if origin and exported.is_export(origin) else None
+        if export:
+            saved, classes = self._follow_export(export, flags)
         # Only the first process is sure to see the file; it sends it to the others.
-        is_seen = not config.distributed_training.distributed_rank or os.path.isfile(start or "")
-        if start and is_seen and not self.export:
-            saved = self.check_checkpoint(start)
+        is_seen = not run.distributed_training.distributed_rank or os.path.isfile(start or "")
+        if start and is_seen and not (export and start == origin):
+            earlier = self.check_checkpoint(start)["cfg"]["model"]
+            saved, classes = ModelConfig.from_flags(earlier), Metadata.of(earlier, start).classes
 
-        codes = self.text.bpe_codes if self.text else ""
-        has_subwords = codes or config.bpe or self.words.subword_scheme()
-        if flags.vocab_size is None and has_subwords:
-            flags.vocab_size = saved["vocab_size"] if saved else self.words.size()
-            model_flags.complete(flags)
-        else:
-            model_flags.complete(flags)
-            if not saved or saved["vocab_size"] != flags.vocab_size:
-                flags.vocab_size = min(flags.vocab_size, self.words.training_size())
-        flags.has_closed_book = loss_settings(config.criterion).gamma > 0
-        fingerprint = self.words.fingerprint(flags.vocab_size)
-        flags.data_stamp = DataStamp(fingerprint, str(self._dictionary), self.text, lengths).dump()
-        self.luggage = Luggage(self.words.first(flags.vocab_size).dump(), codes)
+        self._complete(
+            flags, saved, has_subwords=bool(run.bpe or self.words.subword_scheme(self.text))
+        )
+        flags.has_closed_book = parse_share("--gamma", getattr(run.criterion, "gamma", 0)) > 0
+        config = self.config = model_config(flags)
         if start and saved:
-            checkpoints.check_continuation(saved, start, flags, keeps_optimizer)
-        logger.info(f"vocabulary: {flags.vocab_size:,} of {self.words.size():,} dictionary entries")
-        self.flags = flags
-        return start is None
+            check_continuation(saved, start, config, keeps_optimizer)
+        logger.info(
+            f"vocabulary: {config.vocab_size:,} of {self.words.size():,} dictionary entries"
+        )
+        codes, words = self.text.bpe_codes if self.text else "", self.words.first(config.vocab_size)
+        self.state = {"vocabulary": words.dump(), "bpe_codes": codes}
+        fingerprint = words.fingerprint(config.vocab_size)
+        text = self.text.to_json() if self.text else None
+        metadata = Metadata(
+            fingerprint, str(self._dictionary), text, lengths, {}, {**config.options}
+        )
+        # This run's checkpoints hold the encoder, and must load without that file.
+        fixed_encoder, flags.fixed_encoder = flags.fixed_encoder, None
+        flags.data_stamp = metadata.dump()
+
+        model = build(flags)
+        metadata.classes = class_names(model.summarizer)
+        flags.data_stamp, self.has_new_weights = metadata.dump(), start is None
+        for part in ("encoder", "decoder") if classes is not None else ():
+            if (classes or {}).get(part) != metadata.classes.get(part):
+                logger.warning(f"{start} was trained with another class of {part} than this run's")
+        if export and start == origin:
+            load_weights(model.summarizer, read_export_weights(export), export)
+            logger.info(f"starting from the weights in {export}, in place of a checkpoint")
+        if fixed_encoder and start:
+            logger.info(f"the fixed encoder is the one in {start}; {fixed_encoder} is not read")
+        elif fixed_encoder:
+            take_fixed_encoder(model.summarizer, fixed_encoder, metadata)
+        if flags.embed_path and not start:
+            load_embeddings(flags.embed_path, words, model.summarizer.embedding.weight)
+        return model
 
     def from_checkpoint(self, flags: Any) -> None:
-        """Take the settings of a checkpoint that is being loaded. The task may change its cuts."""
-        checkpoints.check_vocabulary(flags, "the checkpoint", self.words, self._dictionary)
-        asked, size = self._task_flags.vocab_size, flags.vocab_size
+        """Take the settings of a checkpoint being loaded. The task may change its lengths."""
+        metadata, size = Metadata.of(flags, "the checkpoint"), flags.vocab_size
+        metadata.check_dictionary("the checkpoint", size, self.words, self._dictionary)
+        asked = self._task_flags.vocab_size
         if asked is not None and size not in (asked, min(asked, self.words.training_size())):
             raise CbsumError(f"--vocab-size is {asked}, but the checkpoint's is {size}")
         self._take_task_sizes(flags, ("max_source_positions", "max_target_positions"))
-        stamp = DataStamp.load(flags, "the checkpoint", self.luggage.bpe_codes)
-        words = self.words.first(size).words
-        text, data = (x and settings_for(x, words) for x in (stamp.text, self.text))
+        words, stored = self.words.first(size).words, metadata.text_settings(self.state)
+        text, data = (x and settings_for(x, words) for x in (stored, self.text))
         if text and data and text.lowercase != data.lowercase:
             logger.warning("only one of the checkpoint and the data was made with --lowercase")
-        self.text = text or data
-        for name in ("vocab_size", "no_pointer", "max_source_positions") if self.flags else ():
-            if self.flags[name] != flags[name]:
+        self.text, config = text or data, ModelConfig.from_flags(flags)
+        for name in ("vocab_size", "no_pointer", "max_source_positions") if self.config else ():
+            if (first := getattr(self.config, name)) != getattr(config, name):
                 raise CbsumError(
-                    f"the models of an ensemble need the same {model_flags.flag_name(name)}, "
-                    f"but have {self.flags[name]} and {flags[name]}"
+                    f"the models of an ensemble need the same {flag_name(name)}, "
+                    f"but have {first} and {getattr(config, name)}"
                 )
-        self.flags = flags
+        self.config = config
 
-    def _follow_export(self, folder: Path, flags: Any) -> dict[str, Any]:
-        """Give the flags that were left out the export's values, and return all of those."""
-        description = Description.read(folder)
-        size = description.shape.vocab_size
-        if self.words.first(size).words != description.vocabulary.words:
+    def _complete(self, flags: Any, saved: ModelConfig | None, has_subwords: bool) -> None:
+        """A dictionary of subwords is used whole. Of one of words, only those seen in training."""
+        is_whole = flags.vocab_size is None and has_subwords
+        complete(flags)
+        if is_whole:
+            flags.vocab_size = saved.vocab_size if saved else self.words.size()
+        elif not saved or saved.vocab_size != flags.vocab_size:
+            flags.vocab_size = min(flags.vocab_size, self.words.training_size())
+
+    def _follow_export(self, folder: Path, flags: Any) -> tuple[ModelConfig, Mapping[str, str]]:
+        """Give the flags that were left out the export's values."""
+        description = exported.read_description(folder)
+        if self.words.first(description.config.vocab_size).words != description.vocabulary.words:
             raise CbsumError(
                 f"{self._dictionary} does not start with the vocabulary of {folder}; "
                 f"make the data folder with `cbsum preprocess --vocab {folder}`"
             )
-        saved = asdict(description.shape)
-        for name, value in saved.items():
-            flags[name] = flags[name] or value
-        return saved
+        for name in exported.EXPORTED_SETTINGS:
+            flags[name] = flags[name] or getattr(description.config, name)
+        return description.config, description.classes
 
     def _take_task_sizes(self, flags: Any, names: tuple[str, ...]) -> None:
         for name in names:
             if (value := self._task_flags[name]) is not None:
-                model_flags.check_size(name, value)
                 flags[name] = value

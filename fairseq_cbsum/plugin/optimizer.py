@@ -10,9 +10,10 @@ from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
 from torch import Tensor
 
+from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.ops.clipping import scale_and_clip
-from fairseq_cbsum.plugin.model_flags import flag, flag_name
+from fairseq_cbsum.plugin.flags import flag
 
 
 @dataclass

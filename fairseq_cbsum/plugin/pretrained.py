@@ -1,22 +1,23 @@
 """Pretrained word vectors, from GloVe's or word2vec's text format."""
 
 import logging
-from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.model.text import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def load_embeddings(path: str, ids: Mapping[str, int], weight: Tensor) -> None:
+def load_embeddings(path: str, words: WordList, weight: Tensor) -> None:
     """Copy the vectors of the vocabulary's words into ``weight`` [V, E]; others keep their own."""
-    vocab_size, width = weight.shape
+    (vocab_size, width), ids = weight.shape, Vocabulary(words).ids
     found: set[int] = set()
     checked = False
     for number, text in read_lines(path):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,16 +13,17 @@ from torch import Tensor
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.repetition import repeated_share
 from fairseq_cbsum.metrics.reward import RewardFormula
-from fairseq_cbsum.nn.losses import Losses, cross_entropy
-from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Losses, Targets
 from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical, self_critical, without_dropout
 from fairseq_cbsum.plugin.criterion import (
     CbsumCrossEntropy,
     CrossEntropyFlags,
-    parse_share,
+    Logs,
+    describe,
+    log_means,
     total,
 )
-from fairseq_cbsum.plugin.model_flags import flag
+from fairseq_cbsum.plugin.flags import flag, parse_share
 from fairseq_cbsum.plugin.rl_watch import CollapseWatch
 from fairseq_cbsum.symbols import EOS, PAD
 
@@ -32,6 +34,8 @@ _OF_ROLLOUTS = [
 
 @dataclass
 class ReinforcementFlags(CrossEntropyFlags):
+    """The flags of ``cbsum_rl``. Subclass it to add your own."""
+
     rl_lambda: str = flag("share of the self-critical loss, from 0 to 1", "0.9984")
     rl_reward: str = flag("rouge-l, rouge-1, rouge-2, module:function, or a*X+b*Y", "rouge-l")
     rl_samples: int = flag("samples for each article", 1)
@@ -76,6 +80,13 @@ def reinforcement_settings(flags: Any) -> ReinforcementSettings:
 
 @register_criterion("cbsum_rl", dataclass=ReinforcementFlags)
 class CbsumReinforcement(CbsumCrossEntropy):
+    """``--criterion cbsum_rl``. Register a subclass with ``dataclass=ReinforcementFlags``.
+
+    Args:
+        cfg: The criterion's flags.
+        task: The task.
+    """
+
     def __init__(self, cfg: ReinforcementFlags, task: Any) -> None:
         super().__init__(cfg, task)
         self.share, self.estimator, self.formula = reinforcement_settings(cfg)
@@ -93,20 +104,28 @@ class CbsumReinforcement(CbsumCrossEntropy):
         if not model.training:
             estimator = estimator._replace(samples=1, against_samples=False)
 
-        def objective(summarizer: ClosedBookSummarizer) -> tuple[Losses, SelfCritical]:
-            # The one pass of the encoder also serves the greedy summary, which has no dropout.
-            with without_dropout(summarizer):
-                articles = summarizer.encode(sample["net_input"]["src_tokens"])
-            reward = partial(self.rewards, sample)
-            rl = self_critical(summarizer, articles, reward, estimator, self.task.cuts.target)
-            return cross_entropy(summarizer, articles, sample["cut_target"], self.settings), rl
+        targets, reward = Targets.of(sample["truncated_target"]), partial(self.rewards, sample)
+        # The one pass of the encoder also serves the greedy summary, which has no dropout.
+        undropped = ExitStack()
+        undropped.enter_context(without_dropout(model))
 
-        xe, rl = model(objective)
+        def objective(
+            summarizer: ClosedBookSummarizer, encoded: Encoded
+        ) -> tuple[Losses, SelfCritical]:
+            rl = self_critical(
+                summarizer.decoder, encoded, reward, estimator, self.task.max_lengths.target
+            )
+            undropped.close()
+            return self.losses(summarizer, encoded, targets), rl
+
+        with undropped:
+            xe, rl = model(**sample["net_input"], objective=objective)
         # fairseq divides by `size`, which counts words under `--loss-average token`.
-        rl_loss = rl.loss * xe.size / sample["nsentences"]
-        loss = self.share * rl_loss + (1 - self.share) * xe.total if model.training else xe.pointer
-        log = self.describe(sample, loss, xe) | _describe_rollouts(rl)
-        log["rl_loss"], log["xe_loss"] = rl_loss.item(), xe.total.item()
+        rl_loss, loss = rl.loss * xe.size / sample["nsentences"], xe.parts["pointer_loss"]
+        if model.training:
+            loss = self.share * rl_loss + (1 - self.share) * xe.total
+        log = describe(sample, xe.size, loss=loss, **xe.parts, rl_loss=rl_loss, xe_loss=xe.total)
+        log |= _describe_rollouts(rl)
         log["reference_length"] = sample["ntokens"]
         log["reward_failures"] = int(self._failure is not None)
         return loss, xe.size, log
@@ -114,12 +133,18 @@ class CbsumReinforcement(CbsumCrossEntropy):
     def rewards(
         self, sample: Mapping[str, Any], owners: Sequence[int], summaries: Sequence[list[int]]
     ) -> list[float]:
-        """The rewards against the uncut references. A failure is kept for ``check``."""
+        """The reward of each summary. Override it for one that a function cannot give.
+
+        Args:
+            sample: fairseq's batch, whose ``target`` has the whole references.
+            owners: The row in the batch of each summary's article.
+            summaries: The words of each, as ids.
+        """
 
         def texts(rows: Sequence[list[int]]) -> list[str]:
             string = self.task.target_dictionary.string
             return [
-                self.task.judge.text(string(row, extra_symbols_to_ignore={PAD})) for row in rows
+                self.task.evaluator.text(string(row, extra_symbols_to_ignore={PAD})) for row in rows
             ]
 
         references = texts(sample["target"].tolist())
@@ -128,17 +153,18 @@ class CbsumReinforcement(CbsumCrossEntropy):
             articles = texts(sample["net_input"]["src_tokens"].tolist())
         try:
             return self.formula.rewards(
-                self.task.judge.rouge,
+                self.task.evaluator.rouge,
                 texts(summaries),
                 [references[owner] for owner in owners],
                 [articles[owner] for owner in owners],
             )
         except CbsumError as error:
+            # `check` raises it in all processes at once.
             self._failure = error
             return [0.0] * len(summaries)
 
-    def check(self, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
-        """Stop or warn. The sums are those of all processes, so all decide alike and none hangs."""
+    def check(self, logging_outputs: Logs) -> None:
+        # The sums are those of all processes, so all decide alike and none hangs.
         if total(logging_outputs, "reward_failures"):
             elsewhere = f"the reward {self.formula.formula} failed in another process"
             raise self._failure or CbsumError(elsewhere)
@@ -146,10 +172,9 @@ class CbsumReinforcement(CbsumCrossEntropy):
             self._watch.observe({name: total(logging_outputs, name) for name in logging_outputs[0]})
 
     @classmethod
-    def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
+    def reduce_metrics(cls, logging_outputs: Logs) -> None:
         super().reduce_metrics(logging_outputs)
-        cls.log_means(logging_outputs, ["rl_loss", "xe_loss"], "sample_size")
-        cls.log_means(logging_outputs, _OF_ROLLOUTS, "nsentences")
+        log_means(logging_outputs, _OF_ROLLOUTS, "nsentences")
 
 
 def _describe_rollouts(rl: SelfCritical) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""ROUGE on what fairseq decodes: ``--scoring rouge``, and the judge of validation and rewards."""
+"""ROUGE on what fairseq decodes: ``--scoring rouge``, and that of validation and rewards."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +24,7 @@ from fairseq_cbsum.text.subwords import join_subwords
 MEASURES = RougeScores._fields
 
 
-class Judge:
+class Evaluator:
     """Scores lines of fairseq's tokens as words in sentences. ``<unk>`` never matches."""
 
     def __init__(
@@ -82,20 +82,20 @@ class RougeScorer(BaseScorer):
         return f"{', '.join(scores)} (F1; {signature})"
 
     def _means(self) -> tuple[dict[str, float], str]:
-        judge = self._judge(whole_config(self.cfg))
-        scores = judge.score(self.pred, self.ref)
+        evaluator = self._evaluator(whole_config(self.cfg))
+        scores = evaluator.score(self.pred, self.ref)
         means = {name: 100 * fmean(getattr(s, name).f for s in scores) for name in MEASURES}
-        return means, f"{judge.rouge.signature}|sentences:{judge.rule}"
+        return means, f"{evaluator.rouge.signature}|sentences:{evaluator.rule}"
 
-    def _judge(self, config: Any) -> Judge:
+    def _evaluator(self, config: Any) -> Evaluator:
         try:
             sides = (getattr(config.task, f"{side}_lang", None) for side in ("source", "target"))
             folder = DataFolder(utils.split_paths(config.task.data)[0], *sides)
         except (CbsumError, AttributeError):
             # Another task's data need not be a folder that this plugin can read.
-            return Judge(str, self.ref, None)
+            return Evaluator(str, self.ref, None)
         text = folder.text_settings
         # If fairseq was told to join the subwords, it has done so.
         is_joined = config.bpe or config.common_eval.post_process
         join = str if is_joined else subword_joiner(WordList.read(folder.dictionary), text)
-        return Judge(join, self.ref, text)
+        return Evaluator(join, self.ref, text)

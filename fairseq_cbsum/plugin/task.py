@@ -3,7 +3,6 @@
 import argparse
 import filecmp
 import itertools
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,47 +15,56 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import MISSING
 from torch import Tensor
 
-from fairseq_cbsum.data.exported import WEIGHTS, Lengths
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin import model_flags
-from fairseq_cbsum.plugin.checkpoints import Luggage
-from fairseq_cbsum.plugin.compat import whole_config
-from fairseq_cbsum.plugin.data_report import report_cuts, report_unknown
-from fairseq_cbsum.plugin.dataset import Chained, Cuts, SummaryDataset, TextList
+from fairseq_cbsum.model.description import Lengths
+from fairseq_cbsum.plugin import compat
+from fairseq_cbsum.plugin.architectures import setting_flag
+from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, log_means
+from fairseq_cbsum.plugin.dataset import Chained, MaxLengths, SummaryDataset, TextList
 from fairseq_cbsum.plugin.dictionary import InputTokenizer, OpenDictionary
+from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.generator import Generator
-from fairseq_cbsum.plugin.model_flags import TASK_SIZE_HELP, flag
+from fairseq_cbsum.plugin.model import check_code
 from fairseq_cbsum.plugin.model_setup import ModelSetup
-from fairseq_cbsum.plugin.pretrained import load_embeddings
-from fairseq_cbsum.plugin.rouge import MEASURES, Judge, subword_joiner, validation_generator
-from fairseq_cbsum.plugin.training_flags import check_training
+from fairseq_cbsum.plugin.rouge import MEASURES, Evaluator, subword_joiner, validation_generator
+from fairseq_cbsum.plugin.split_report import report_truncation, report_unknown
+from fairseq_cbsum.plugin.training_flags import check_architecture, check_training, warn_of_start
 from fairseq_cbsum.symbols import PAD
-from fairseq_cbsum.weights import load_weights, read_weights
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
 class TaskFlags(FairseqDataclass):
+    """The flags of ``--task cbsum``. Subclass it to add your own."""
+
     data: str = flag("the data folder; several, joined by colons, take turns by epoch", MISSING)
     source_lang: Optional[str] = flag("the articles' suffix, if the folder has several pairs")
     target_lang: Optional[str] = flag("the summaries' suffix, if the folder has several pairs")
-    vocab_size: Optional[int] = flag(TASK_SIZE_HELP["vocab_size"])
-    max_source_positions: Optional[int] = flag(TASK_SIZE_HELP["max_source_positions"])
-    max_target_positions: Optional[int] = flag(TASK_SIZE_HELP["max_target_positions"])
+    vocab_size: Optional[int] = setting_flag("vocab_size")
+    max_source_positions: Optional[int] = setting_flag("max_source_positions")
+    max_target_positions: Optional[int] = setting_flag("max_target_positions")
+    truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
     eval_rouge: bool = flag("decode the validation split, and log rouge1, rouge2 and rougeL", False)
     eval_rouge_args: str = flag('decoding options for --eval-rouge, such as {"beam": 1}', "{}")
 
 
 @register_task("cbsum", dataclass=TaskFlags)
 class CbsumTask(FairseqTask):
-    """The vocabulary's size and the cuts are the model's, so they are known once one is built."""
+    """``--task cbsum``. Register a subclass with ``dataclass=TaskFlags``.
+
+    The vocabulary's size and the maximum lengths are the model's, so build that before the data.
+
+    Args:
+        cfg: The task's flags.
+    """
 
     def __init__(self, cfg: TaskFlags, **_: Any) -> None:
         # fairseq 0.12.3 passes `from_checkpoint`, which `build_model` is told as well.
         super().__init__(cfg)
-        self._config = whole_config(cfg)
+        compat.install()
+        compat.require_dataclass(cfg, "task", "TaskFlags")
+        self._config = compat.whole_config(cfg)
         sides = cfg.source_lang, cfg.target_lang
         self._folders = [DataFolder(path, *sides) for path in utils.split_paths(cfg.data)]
         first = self._folders[0]
@@ -70,7 +78,8 @@ class CbsumTask(FairseqTask):
             Generator(self._config.generation)
             for path in utils.split_paths(self._config.common_eval.path):
                 suffix = self._config.checkpoint.checkpoint_suffix
-                self._setup.check_checkpoint(path.replace(".pt", f"{suffix}.pt"))
+                file = path.replace(".pt", f"{suffix}.pt")
+                check_code(self._setup.check_checkpoint(file), file)
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -89,39 +98,26 @@ class CbsumTask(FairseqTask):
         return self._dictionary
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if cfg._name not in model_flags.ARCHITECTURES:
-            names = " or ".join(model_flags.ARCHITECTURES)
-            raise CbsumError(f"--task cbsum needs --arch {names}, not {cfg._name}")
+        check_architecture(cfg)
         if from_checkpoint:
             self._setup.from_checkpoint(cfg)
             return super().build_model(cfg, from_checkpoint)
-        config = whole_config(cfg)
-        check_training(config)
-        summaries = self._folders[0].open_split(config.dataset.train_subset).summaries
-        is_new = self._setup.for_training(
-            cfg, config, Lengths.of(summaries.sizes) if summaries else None
-        )
-        if is_new and config.criterion._name == "cbsum_rl":
-            logger.warning(
-                "reinforcement learning starts from random weights, where it learns next to "
-                "nothing; give a cross-entropy checkpoint with --finetune-from-model"
-            )
-        model = super().build_model(cfg)
-        if cfg.embed_path and is_new:
-            weight = model.summarizer.embedding.weight
-            load_embeddings(cfg.embed_path, self._dictionary.indices, weight)
-        if self._setup.export:
-            file = self._setup.export / WEIGHTS
-            load_weights(model.summarizer, read_weights(file), file)
-            logger.info(f"starting from the weights in {file}")
+        run = compat.whole_config(cfg)
+        check_training(run)
+        if run.ema.store_ema:
+            compat.accept_checkpoints_without_ema()
+        summaries = self._folders[0].open_split(run.dataset.train_subset).summaries
+        lengths = Lengths.of(summaries.sizes) if summaries else None
+        model = self._setup.for_training(cfg, run, lengths, super().build_model)
+        warn_of_start(run, self._setup.has_new_weights)
         return model
 
     def state_dict(self) -> dict[str, str]:
-        return self._setup.luggage.dump()
+        return dict(self._setup.state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """fairseq calls this before it builds a checkpoint's model."""
-        self._setup.luggage = Luggage.load(state_dict)
+        # fairseq calls this before it builds a checkpoint's model.
+        self._setup.state = state_dict
 
     def load_dataset(self, split: str, combine: bool = False, epoch: int = 1, **_: Any) -> None:
         training = self._config is not None and split == self._config.dataset.train_subset
@@ -135,7 +131,7 @@ class CbsumTask(FairseqTask):
         dataset = SummaryDataset(
             Chained([shard.articles for shard in shards]),
             Chained(summaries) if len(summaries) == len(shards) else None,
-            self.cuts,
+            self.max_lengths,
             training,
         )
         name = os.path.join(folder.path, split)
@@ -143,16 +139,16 @@ class CbsumTask(FairseqTask):
             raise CbsumError(f"{name}: the split is empty")
         if dataset.summaries is None and (purpose := self._purpose_of_summaries()):
             raise CbsumError(f"{name} has no summaries, which {purpose} needs")
-        report_cuts(name, dataset)
-        report_unknown(name, dataset, self._setup.flags.vocab_size, self._setup.words.size())
+        report_truncation(name, dataset)
+        report_unknown(name, dataset, self._model_config.vocab_size, self._setup.words.size())
         self.datasets[split] = dataset
 
     def build_dataset_for_inference(
         self, src_tokens: Sequence[Tensor], src_lengths: Any, **_: Any
     ) -> SummaryDataset:
-        dataset = SummaryDataset(TextList(src_tokens), None, self.cuts, training=False)
+        dataset = SummaryDataset(TextList(src_tokens), None, self.max_lengths, training=False)
         if len(dataset):
-            report_unknown("input", dataset, self._setup.flags.vocab_size, len(self._dictionary))
+            report_unknown("input", dataset, self._model_config.vocab_size, len(self._dictionary))
         return dataset
 
     def get_batch_iterator(self, dataset: SummaryDataset, *arguments: Any, **options: Any) -> Any:
@@ -164,7 +160,7 @@ class CbsumTask(FairseqTask):
     def filter_indices_by_size(
         self, indices: Any, dataset: SummaryDataset, max_positions: Any = None, *_: Any
     ) -> Any:
-        """Long texts are cut, never dropped. The only limit that arrives here is --max-tokens."""
+        """Long texts are truncated, never dropped. The only limit here is --max-tokens."""
         if max_positions is not None and (longest := dataset.sizes.max()) > max_positions:
             raise CbsumError(
                 f"--max-tokens {max_positions} cannot hold one example of {longest} words; "
@@ -191,29 +187,36 @@ class CbsumTask(FairseqTask):
             found = self._rouge_generator.generate([model], sample)
             string = partial(self._dictionary.string, extra_symbols_to_ignore={PAD})
             summaries = [string(hypotheses[0]["tokens"]) for hypotheses in found]
-            scores = self.judge.score(summaries, [*map(string, sample["target"])])
+            scores = self.evaluator.score(summaries, [*map(string, sample["target"])])
             log |= {name: 100 * sum(getattr(s, name).f for s in scores) for name in MEASURES}
         return loss, size, log
 
     def reduce_metrics(self, logging_outputs: Sequence[Mapping[str, Any]], criterion: Any) -> None:
-        criterion.check(logging_outputs)
+        if isinstance(criterion, CbsumCrossEntropy):
+            criterion.check(logging_outputs)
         super().reduce_metrics(logging_outputs, criterion)
-        criterion.log_means(logging_outputs, MEASURES, "nsentences")
+        log_means(logging_outputs, MEASURES, "nsentences")
 
     @cached_property
-    def judge(self) -> Judge:
+    def evaluator(self) -> Evaluator:
         """Its style is that of the first split loaded, so every process and batch has the same."""
         summaries = next(iter(self.datasets.values())).summaries
         some = [summaries[index].tolist() for index in range(min(len(summaries.sizes), 200))]
         bpe = self.build_bpe(self._config.bpe) if self._config is not None else None
         join = bpe.decode if bpe else subword_joiner(self._setup.words, self._setup.text)
-        return Judge(join, map(self._dictionary.string, some), self._setup.text)
+        return Evaluator(join, map(self._dictionary.string, some), self._setup.text)
 
     @property
-    def cuts(self) -> Cuts:
-        if self._setup.flags is None:
-            raise CbsumError("build or load the model before its data: the cuts come from it")
-        return Cuts(self._setup.flags.max_source_positions, self._setup.flags.max_target_positions)
+    def max_lengths(self) -> MaxLengths:
+        """The most words that the model reads, and that it is taught to write."""
+        config = self._model_config
+        return MaxLengths(config.max_source_positions, config.max_target_positions)
+
+    @property
+    def _model_config(self) -> ModelConfig:
+        if self._setup.config is None:
+            raise CbsumError("build or load the model before its data: the lengths come from it")
+        return self._setup.config
 
     def _purpose_of_summaries(self) -> str | None:
         config = self._config

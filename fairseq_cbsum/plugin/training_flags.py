@@ -1,21 +1,55 @@
 """Checks of ``fairseq-train``'s own flags, before any work starts."""
 
+import logging
 from typing import Any
 
 import torch
+from fairseq.criterions import CRITERION_REGISTRY
+from fairseq.models import ARCH_MODEL_REGISTRY
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.plugin.architectures import ARCHITECTURES
+from fairseq_cbsum.plugin.compat import require_dataclass
+from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, loss_settings
+from fairseq_cbsum.plugin.model import CbsumModel
+from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement
 from fairseq_cbsum.plugin.rouge import MEASURES
 
-CRITERIA = ("cbsum_xe", "cbsum_rl")
+logger = logging.getLogger(__name__)
+
+
+def check_architecture(flags: Any) -> None:
+    if not issubclass(ARCH_MODEL_REGISTRY.get(flags._name, object), CbsumModel):
+        raise CbsumError(
+            f"--task cbsum needs --arch {' or '.join(ARCHITECTURES)}, not {flags._name}"
+        )
+    require_dataclass(flags, "model", "ModelFlags")
+
+
+def warn_of_start(config: Any, has_new_weights: bool) -> None:
+    if has_new_weights and issubclass(
+        CRITERION_REGISTRY[config.criterion._name], CbsumReinforcement
+    ):
+        logger.warning(
+            "reinforcement learning starts from random weights, where it learns next to "
+            "nothing; give a cross-entropy checkpoint with --finetune-from-model"
+        )
+    if config.optimizer._name == "adagrad":
+        logger.warning(
+            "fairseq's --optimizer adagrad starts its sums at 0, so its first step moves every "
+            "weight by the whole --lr, and the paper's 0.15 soon ends in NaN; use --optimizer "
+            "cbsum_adagrad, which starts them at 0.1 as the paper does"
+        )
 
 
 def check_training(config: Any) -> None:
     """Refuse what would fail late, or be ignored, with this task."""
-    if config.criterion._name not in CRITERIA:
-        raise CbsumError(
-            f"--task cbsum needs --criterion {' or '.join(CRITERIA)}, not {config.criterion._name}"
-        )
+    name = config.criterion._name
+    if issubclass(criterion := CRITERION_REGISTRY[name], CbsumCrossEntropy):
+        require_dataclass(config.criterion, "criterion", "CrossEntropyFlags or ReinforcementFlags")
+        loss_settings(config.criterion)
+    elif criterion.__module__.partition(".")[0] in ("fairseq", "fairseq_cbsum"):
+        raise CbsumError(f"--task cbsum needs --criterion cbsum_xe or cbsum_rl, not {name}")
     if not config.optimizer:
         raise CbsumError("choose an --optimizer, such as adam or cbsum_adagrad")
     if config.optimization.sentence_avg:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.data import exported, folder
+from fairseq_cbsum.data import folder
 from fairseq_cbsum.data.build import Built, FolderOptions, build_folder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
@@ -13,6 +13,7 @@ from fairseq_cbsum.io.atomic import atomic_folder, check_destination
 from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import Pair
+from fairseq_cbsum.model import exported
 from fairseq_cbsum.text.settings import TextSettings, language_code, settings_for
 
 
@@ -91,7 +92,7 @@ def choose_vocabulary(
 
 def _read_vocabulary(path: Path, reading: ReadOptions) -> tuple[WordList, TextSettings | None]:
     if exported.is_export(path):
-        description = exported.Description.read(path)
+        description = exported.read_description(path)
         return description.vocabulary, description.text
     if path.suffix == ".pt" or (path.is_dir() and any(path.glob("checkpoint*.pt"))):
         raise CbsumError(f"--vocab {path}: give that model's data folder, or its `cbsum export`")

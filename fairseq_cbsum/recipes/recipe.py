@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_cbsum.data.exported import Lengths
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.model.description import Lengths
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 
 

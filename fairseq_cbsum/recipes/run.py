@@ -13,6 +13,7 @@ from fairseq import utils
 from fairseq_cbsum.data.fingerprint import training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.model.checkpoint import FINAL
 from fairseq_cbsum.recipes import stage_folder
 from fairseq_cbsum.recipes.check import check_stages, task_flags
 from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
@@ -23,7 +24,6 @@ from fairseq_cbsum.recipes.recipe import RECIPES
 from fairseq_cbsum.recipes.stage_folder import Checkpoint
 from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
 
-FINAL = "checkpoint_final.pt"
 USER_DIR = str(Path(__file__).parents[1])
 OWN_USER_DIR = {"--user-dir": [USER_DIR]}
 _SOURCE, _TARGET = ("--source-lang", "-s"), ("--target-lang", "-t")

@@ -11,7 +11,7 @@ import msgspec
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file, atomic_path
 from fairseq_cbsum.io.versioned import read_versioned
-from fairseq_cbsum.plugin.checkpoints import read_checkpoint
+from fairseq_cbsum.model.checkpoint import read_checkpoint
 from fairseq_cbsum.recipes.flags import Flags
 from fairseq_cbsum.recipes.stages import BEST, FREE_FLAGS, LAST
 

@@ -8,9 +8,9 @@ from analysis_helpers import as_json, scores
 
 from commands import TINY, cbsum, generate, load, train
 from fairseq_cbsum import Summarizer
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.criterion import CrossEntropyFlags, loss_settings
-from fairseq_cbsum.plugin.model_flags import PLAIN, ModelFlags, complete
 
 
 def test_a_fixed_encoder_stays_bit_for_bit_and_needs_its_source_once(
@@ -39,6 +39,21 @@ def test_a_fixed_encoder_stays_bit_for_bit_and_needs_its_source_once(
     systems = f"{trained} {tmp_path}/exported"
     found = as_json(f"analyze memory {systems} --articles {corpus}/test.jsonl")
     assert scores(found, 0) == scores(found, 1)
+
+
+def test_the_papers_fixed_encoder_reads_a_new_embedding_that_is_trained(data, trained, tmp_path):
+    flags = f"--gamma 0 --fixed-encoder {trained} --train-embedding"
+    train(data, tmp_path / "start", f"{flags} --max-update 1 --lr 0").succeeded()
+    train(data, tmp_path, f"{flags} --max-update 1").succeeded()
+    origin, start, last = (load(x)["model"] for x in (trained, tmp_path / "start", tmp_path))
+    assert last.keys() == {name for name in origin if "closed_book" not in name}
+    for name, weight in last.items():
+        assert torch.equal(weight, origin[name]) == name.startswith("summarizer.encoder."), name
+    assert not torch.equal(
+        last["summarizer.embedding.weight"], start["summarizer.embedding.weight"]
+    )
+    cbsum(f"export {tmp_path} {tmp_path}/exported").succeeded()
+    assert len(Summarizer.from_pretrained(tmp_path / "exported").summarize(["It rained."])) == 1
 
 
 def test_a_fixed_encoder_that_does_not_fit_is_refused(data, trained, tmp_path):
@@ -73,7 +88,7 @@ def test_the_ablations_together_train_go_on_with_rewards_and_decode(data, tmp_pa
 
 def test_a_checkpoint_without_the_ablations_flags_decodes_the_same(data, trained, tmp_path):
     state = load(trained)
-    for name in (*PLAIN, "fixed_encoder"):
+    for name in ("layers", "second_decoder", "frozen_encoder", "train_embedding", "fixed_encoder"):
         del state["cfg"]["model"][name]
     torch.save(state, tmp_path / "old.pt")
     old, new = (
@@ -87,9 +102,9 @@ def test_a_checkpoint_without_the_ablations_flags_decodes_the_same(data, trained
     [
         (loss_settings, CrossEntropyFlags(gradient_cut="1"), "must be encoder or embedding"),
         (loss_settings, CrossEntropyFlags(gamma="0", gradient_cut="encoder"), "does nothing"),
-        (complete, ModelFlags(_name="cbsum", layers=0), "--layers must be at least 1"),
-        (complete, ModelFlags(_name="cbsum", second_decoder="x"), "closed-book or pointer"),
-        (complete, ModelFlags(_name="cbsum_2layer", cbsum_cuda_graphs=True), "--layers 2"),
+        (ModelConfig.from_flags, {"layers": 0}, "--layers must be at least 1"),
+        (ModelConfig.from_flags, {"second_decoder": "x"}, "closed-book or pointer"),
+        (ModelConfig.from_flags, {"train_embedding": True}, "needs --fixed-encoder"),
     ],
 )
 def test_flags_that_cannot_work_are_refused(check, flags, message):

@@ -4,17 +4,19 @@ import copy
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 
 import reference
 import tiny
 from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.decoding import SearchSettings
+from fairseq_cbsum.nn.constraints import SearchSettings
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
-from fairseq_cbsum.plugin.model_flags import ModelFlags, complete, model_config
+from fairseq_cbsum.plugin.architectures import ModelFlags, complete, model_config
 from fairseq_cbsum.symbols import BOS, EOS
 
 ARTICLES, SUMMARIES = tiny.make_texts(1, [9, 4, 7]), tiny.make_texts(1, [3, 6, 5], end=True)
-SECOND_POINTER = {"closed_book": False, "second_pointer": True}
+PAPERS_FIXED = {"frozen_encoder": True, "train_embedding": True}
+SECOND_POINTER = {"second_decoder": "pointer"}
 
 
 def gradients(model, articles=ARTICLES, summaries=SUMMARIES, **settings):
@@ -42,8 +44,20 @@ def reached(gradients):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"layers": 2}, {"layers": 3, **SECOND_POINTER}, SECOND_POINTER, {"frozen_encoder": True}],
-    ids=["2 layers", "3 layers and pointer", "second pointer", "frozen"],
+    [
+        {"layers": 2},
+        {"layers": 3, **SECOND_POINTER},
+        SECOND_POINTER,
+        {"frozen_encoder": True},
+        PAPERS_FIXED,
+    ],
+    ids=[
+        "2 layers",
+        "3 layers and pointer",
+        "second pointer",
+        "frozen",
+        "frozen over a new embedding",
+    ],
 )
 def test_loss_and_gradients_are_the_references(changes, device):
     model = tiny.make_model(**changes)
@@ -52,7 +66,7 @@ def test_loss_and_gradients_are_the_references(changes, device):
 
 def test_the_search_carries_every_layers_state():
     model, settings = tiny.make_model(layers=2), SearchSettings(beam=3, min_len=3, max_len_b=7)
-    found = search.beam_search([model], search.encode([model], tiny.padded(ARTICLES)), settings)
+    found = search.beam_search(*tiny.encode([model], tiny.padded(ARTICLES)), settings)
     for article, hypotheses in zip(ARTICLES, found, strict=True):
         expected = reference.beam_search(model, article, 3, 3, 7)
         assert [h.words.tolist() for h in hypotheses] == [words for _, words in expected]
@@ -71,7 +85,9 @@ def test_the_search_carries_every_layers_state():
     ],
 )
 def test_which_weights_get_which_gradient(second, cut, frozen, by_pointer_loss, by_second_loss):
-    model = tiny.make_model(**{"closed_book": False, second: True, "frozen_encoder": frozen})
+    model = tiny.make_model(
+        frozen_encoder=frozen, **SECOND_POINTER if second == "second_pointer" else {}
+    )
     pointer, other = gradients(model, gamma=0.0), of_second_loss(model, gradient_cut=cut)
     assert reached(pointer) == names(model, "decoder", *by_pointer_loss)
     assert reached(other) == names(model, second, *by_second_loss)
@@ -115,15 +131,16 @@ def test_the_two_cuts_share_the_whole_gradient_out():
 
 
 def parameters(architecture, second_decoder):
-    flags = ModelFlags(_name=architecture, has_closed_book=second_decoder)
+    flags = OmegaConf.structured(ModelFlags(_name=architecture, has_closed_book=second_decoder))
     complete(flags)
     with torch.device("meta"):
         return sum(x.numel() for x in ClosedBookSummarizer(model_config(flags)).parameters())
 
 
 @pytest.mark.parametrize("base", ["cbsum", "cbsum_small"])
-def test_the_big_model_is_as_large_as_the_two_decoder_model(base):
-    assert parameters(f"{base}_big", False) == pytest.approx(parameters(base, True), rel=0.01)
+@pytest.mark.parametrize("kind", ["big", "wide"])
+def test_the_big_model_is_as_large_as_the_two_decoder_model(base, kind):
+    assert parameters(f"{base}_{kind}", False) == pytest.approx(parameters(base, True), rel=0.01)
 
 
 def test_sizes_of_the_other_architectures_by_hand():

@@ -9,27 +9,30 @@ import reference
 import tiny
 from commands import cbsum, generate, read_records, train, write_records
 from fairseq_cbsum.analysis.encoder_states import final_states
-from fairseq_cbsum.analysis.inspection import recall
-from fairseq_cbsum.analysis.models import TrainedModel
+from fairseq_cbsum.analysis.inspection import closed_book_summary
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.model.trained import TrainedModel
 
 
 @pytest.fixture(scope="module")
 def model(trained):
-    return TrainedModel(str(trained))
+    return TrainedModel.load(trained)
 
 
 @pytest.fixture(scope="module")
 def articles(model, corpus):
-    return [model.article_words(x["article"]) for x in read_records(corpus / "train.jsonl")[:35]]
+    return [
+        model.splitter().article(x["article"]).words
+        for x in read_records(corpus / "train.jsonl")[:35]
+    ]
 
 
 @pytest.mark.parametrize("kind", ["lstm", "cell", "bridge"])
 def test_final_states_are_the_references(model, articles, kind):
     found = final_states(model, articles, kind).vectors
     for words, state in list(zip(articles, found, strict=True))[::4]:
-        plain = reference.Reference(model.summarizer, model.ids(words))
+        plain = reference.Reference(model.network, model.batch([words]).ids[0].tolist())
         expected = {"lstm": plain.final, "cell": plain.final[1:], "bridge": plain.start[:2]}[kind]
         np.testing.assert_allclose(state, torch.cat(expected), atol=1e-4)
 
@@ -61,15 +64,15 @@ def test_a_model_of_subwords_reads_the_pieces_of_its_training(corpus, tmp_path):
     splits = f"--train {corpus}/valid.jsonl --valid {test} --test {test}"
     cbsum(f"preprocess {splits} --bpe 60 --destdir {tmp_path}/data").succeeded()
     train(tmp_path / "data", tmp_path, "--max-update 1", "--arch cbsum_small").succeeded()
-    model, folder = TrainedModel(str(tmp_path)), DataFolder(tmp_path / "data")
+    model, folder = TrainedModel.load(tmp_path), DataFolder(tmp_path / "data")
     words = WordList.read(folder.dictionary).words
     article, summary = ([words[i - 4] for i in side[0][:-1]] for side in folder.open_split("test"))
     record = read_records(test)[0]
     assert any(piece.endswith("@@") for piece in summary)
-    assert model.article_words(record["article"]) == article
-    assert model.summary_words(record["summary"]) == summary
+    assert model.splitter().article(record["article"]).words == article
+    assert model.splitter().summary(record["summary"]) == summary
     for printed in (" ".join(summary), " ".join(summary).replace("@@ ", "")):
-        assert model.summary_words(printed, tokenised=True) == summary
+        assert model.splitter().summary(printed, tokenised=True) == summary
 
 
 def test_the_report_shows_what_the_model_did_as_it_decoded(trained, data, corpus, model, tmp_path):
@@ -91,7 +94,7 @@ def test_the_report_shows_what_the_model_did_as_it_decoded(trained, data, corpus
             for position, weight in step["attention"]:
                 attention[position] = weight / found["attentionSteps"]
             assert attention == pytest.approx(np.array(row.split(","), dtype=float), abs=2e-4)
-        plain = reference.Reference(model.summarizer, model.ids(shown["read"]))
+        plain = reference.Reference(model.network, model.batch([shown["read"]]).ids[0].tolist())
         first = plain.predict(plain.embed([reference.BOS])[0], plain.start)
         assert shown["steps"][0]["pGen"] == pytest.approx(float(first.p_gen), abs=1e-3)
     rouge = as_json(f"score {output} {corpus}/test.jsonl")["rouge2"]["f"]
@@ -103,7 +106,9 @@ def test_the_closed_book_summary_is_greedy(seed):
     summarizer = tiny.make_model(seed, spread=1.0).requires_grad_(False)
     summarizer.closed_book.vocabulary.bias[reference.UNK] = -20
     (article,) = tiny.make_texts(seed, [9])
-    words = recall(summarizer, summarizer.encode(tiny.padded([article])).encoded, limit=6)
+    words = closed_book_summary(
+        summarizer.closed_book, summarizer.encoder(tiny.padded([article])), limit=6
+    )
     plain = reference.Reference(summarizer, article)
     allowed = [reference.EOS, *range(reference.UNK + 1, tiny.VOCAB)]
     for i, word in enumerate([*words, reference.EOS][:6]):
@@ -117,8 +122,8 @@ def test_the_closed_book_summary_has_unk_only_where_that_is_likelier_than_not(un
     probabilities[[reference.UNK, 7, 8]] = torch.tensor([unknown, 0.3, 0.7 - unknown])
     summarizer.closed_book.vocabulary.weight.zero_()
     summarizer.closed_book.vocabulary.bias.copy_(probabilities.log())
-    encoded = summarizer.encode(torch.tensor([[4, 5]])).encoded
-    assert recall(summarizer, encoded, limit=2) == [expected] * 2
+    encoded = summarizer.encoder(torch.tensor([[4, 5]]))
+    assert closed_book_summary(summarizer.closed_book, encoded, limit=2) == [expected] * 2
 
 
 @pytest.mark.parametrize(

@@ -85,8 +85,24 @@ def test_a_corrupt_checkpoint_is_named(trained, tmp_path):
     ("name", "change", "message"),
     [
         ("model.safetensors", lambda content: content[:-9], "model.safetensors: cut short"),
+        (
+            "model.safetensors",
+            lambda x: x[:-99] + bytes([x[-99] ^ 1]) + x[-98:],
+            "safetensors: .* its checksum",
+        ),
+        (
+            "model.json",
+            lambda x: x.replace(b'coverage": true', b'coverage": false'),
+            "json: .* its checksum",
+        ),
+        (
+            "model.json",
+            lambda x: x.replace(b'layers": 1', b'layers": 9999'),
+            "--layers must be at most",
+        ),
+        ("model.json", lambda x: x.replace(b'max_len": ', b'max_len": 9999'), "max_len"),
         ("model.json", lambda content: content[:-9], "model.json: damaged"),
-        ("model.json", lambda x: x.replace(b'version": 2', b'version": 99'), "needs a newer"),
+        ("model.json", lambda x: x.replace(b'version": 3', b'version": 99'), "needs a newer"),
         ("model.json", lambda x: x.replace(b'embed_dim": 24', b'embed_dim": 9'), "does not fit"),
         ("model.json", lambda x: x.replace(b'embed_dim": 24', b'embed_dim": "a"'), "embed_dim"),
         ("model.json", lambda x: x.replace(b'penalty": 0', b'penalty": -1'), "splice_penalty"),
@@ -96,7 +112,7 @@ def test_a_corrupt_checkpoint_is_named(trained, tmp_path):
 def test_a_damaged_export_is_named(corpus, export, tmp_path, name, change, message):
     folder = shutil.copytree(export, tmp_path / "m")
     (folder / name).write_bytes(change((folder / name).read_bytes()))
-    assert message in cbsum(f"summarize --model {folder} {corpus}/test.jsonl").refusal()
+    assert re.search(message, cbsum(f"summarize --model {folder} {corpus}/test.jsonl").refusal())
 
 
 def test_an_export_of_format_1_gives_the_summaries_of_its_release():

@@ -10,7 +10,7 @@ import pytest
 import corpus_files as files
 from commands import cbsum
 from fairseq_cbsum import Summarizer
-from fairseq_cbsum.data.exported import NEWS_MODEL, WEIGHTS
+from fairseq_cbsum.model.exported import NEWS_MODEL, WEIGHTS
 from fairseq_cbsum.text.sentences import split_prose
 
 ROOT = Path(__file__).parents[2]

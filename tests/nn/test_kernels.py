@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import reference
-from fairseq_cbsum.nn.config import ModelConfig
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.ops import native, output
 from fairseq_cbsum.ops.clipping import scale_and_clip
@@ -44,7 +44,7 @@ def test_topk_by_bounds_is_topk_after_logits_were_lowered(kernels, words, rows, 
     torch.manual_seed(words)
     with torch.no_grad():
         values, _, bounds = output.vocabulary_logits(
-            torch.randn(rows, 3), torch.nn.Linear(3, words)
+            torch.nn.Linear(3, words), torch.randn(rows, 3)
         )
     values[(torch.rand(rows, words) < share) & (values > values.median() - share)] = -math.inf
     best, columns = wide_topk(values, min(k, words), bounds)
@@ -65,8 +65,9 @@ def test_wide_draw_follows_the_weights(transposed):
     torch.testing.assert_close(log_sum, torch.full_like(log_sum, -500))
 
 
+@pytest.mark.parametrize("foretold", ["rightly", "wrongly", "not"])
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, threads):
+def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, threads, foretold):
     use_threads(threads)
     monkeypatch.setattr(output, "_CHUNK", 40 * 1000)
     torch.manual_seed(0)
@@ -78,9 +79,13 @@ def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, t
     )
     expected = exact(exact_features).log_softmax(dim=1)[torch.arange(101), words]
     (3 * weights * expected).sum().backward()
-    result = output.likelihood(features, layer, words, weights)
-    (3 * result.weighted_sum).backward()
-    assert_equal_enough(result.log_probs, expected)
+    hint, sweeps, sweep = weights + 1e-3 * (foretold == "wrongly"), [], output._sweep
+    monkeypatch.setattr(output, "_sweep", lambda *given: sweeps.append(1) or sweep(*given))
+    loss = None if foretold == "not" else lambda log_probs, rows: hint[rows] @ log_probs
+    result = output.word_log_probs(layer, features, words, loss)
+    (3 * weights @ result).backward()
+    assert len(sweeps) == (1 if foretold == "rightly" else 2)
+    assert_equal_enough(result, expected)
     for ours, theirs in (
         (features, exact_features),
         (layer.weight, exact.weight),

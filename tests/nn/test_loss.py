@@ -6,10 +6,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import reference
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.config import ModelConfig
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.losses import coverage_loss
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import EOS, UNK
 from tiny import VOCAB, assert_matches_reference, losses, make_model, make_texts, padded
 
@@ -22,13 +22,12 @@ def count(module):
 
 
 def force(model, article, summary):
-    summaries = Summaries.of(padded([summary]))
-    return model.force_pointer(model.encode(padded([article])), summaries, torch.ones(len(summary)))
+    return model.decoder.score(model.encoder(padded([article])), Targets.of(padded([summary])))
 
 
 def test_parameter_counts_are_the_papers():
     with torch.device("meta"):
-        one = ClosedBookSummarizer(ModelConfig(coverage=True, closed_book=False))
+        one = ClosedBookSummarizer(ModelConfig(coverage=True, has_closed_book=False))
         two = ClosedBookSummarizer(ModelConfig(coverage=True))
     assert count(one) == 21_501_265 + 3_072
     assert count(two) - count(one) == 13_244_240 + 1_024
@@ -65,7 +64,7 @@ def test_one_seed_gives_the_same_first_weights_with_and_without_the_closed_book_
     weights = []
     for closed_book in (False, True):
         torch.manual_seed(1)
-        config = ModelConfig(vocab_size=50, closed_book=closed_book)
+        config = ModelConfig(vocab_size=50, has_closed_book=closed_book)
         weights.append(ClosedBookSummarizer(config).state_dict())
     assert all(torch.equal(value, weights[1][name]) for name, value in weights[0].items())
 
@@ -75,7 +74,7 @@ def test_one_seed_gives_the_same_first_weights_with_and_without_the_closed_book_
     list(itertools.product([True, False], [True, False], [0, 2 / 3, 1])),
 )
 def test_loss_and_every_gradient_equal_the_reference(kernels, device, pointer, coverage, gamma):
-    model = make_model(pointer=pointer, coverage=coverage, closed_book=gamma > 0)
+    model = make_model(no_pointer=not pointer, coverage=coverage, has_closed_book=gamma > 0)
     assert_matches_reference(model, ARTICLES, SUMMARIES, device, gamma=gamma)
 
 
@@ -108,18 +107,22 @@ def test_logged_parts_are_the_references():
     result = losses(model, ARTICLES, SUMMARIES, gamma=0.5)
     pairs = zip(ARTICLES, SUMMARIES, strict=True)
     parts = [reference.Reference(model, article).losses(summary) for article, summary in pairs]
-    for index, logged in enumerate([result.pointer, result.closed_book, result.coverage]):
+    for index, logged in enumerate(
+        result.parts[f"{x}_loss"] for x in ("pointer", "closed_book", "coverage")
+    ):
         assert logged.item() == pytest.approx(sum(p[index].mean().item() for p in parts), rel=1e-5)
     with torch.no_grad():
         model.decoder.gate.weight.zero_()
         model.decoder.gate.bias.fill_(torch.logit(torch.tensor(0.2)))
-    assert losses(model, ARTICLES, SUMMARIES).p_gen.item() == pytest.approx(0.2 * len(ARTICLES))
+    assert losses(model, ARTICLES, SUMMARIES).parts["p_gen"].item() == pytest.approx(
+        0.2 * len(ARTICLES)
+    )
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("trouble", ["gate +100", "gate -100", "attention underflows"])
 def test_extremes_leave_loss_and_gradients_finite(kernels, device, precision, trouble):
-    model = make_model(bf16=precision == "bf16").to(device).train()
+    model = make_model(cbsum_bf16=precision == "bf16").to(device).train()
     with torch.no_grad():
         if trouble.startswith("gate"):
             model.decoder.gate.weight.zero_()
@@ -140,14 +143,14 @@ def test_a_word_can_be_copied_although_its_attention_underflows(kernels):
     with torch.no_grad():
         model.decoder.v.mul_(10_000)
     article = list(range(VOCAB, VOCAB + 6))
-    log_probs = [force(model, article, [word]).likelihood.log_probs.item() for word in article]
+    log_probs = [force(model, article, [word]).log_probs.item() for word in article]
     assert -1e5 < min(log_probs) < -110  # e^-104 is below the smallest 32-bit number
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_16_bits_change_the_loss_and_gradients_only_a_little(device, precision):
     exact = make_model().to(device).train()
-    rough = make_model(bf16=precision == "bf16").to(device).train()
+    rough = make_model(cbsum_bf16=precision == "bf16").to(device).train()
     if precision == "fp16":
         rough.half()
     totals = [losses(model, ARTICLES, SUMMARIES).total for model in (exact, rough)]
@@ -169,9 +172,9 @@ def test_coverage_loss_by_hand(attention, expected):
 
 def test_coverage_is_the_earlier_attention_and_nothing_at_padding(kernels):
     model = make_model()
-    summaries = Summaries.of(padded([[4, 5, EOS], [4, 5, EOS]]))
-    articles = model.encode(padded([[6], [6, 7, 8]]))
-    steps = model.force_pointer(articles, summaries, torch.ones(6)).steps
+    summaries = Targets.of(padded([[4, 5, EOS], [4, 5, EOS]]))
+    articles = model.encoder(padded([[6], [6, 7, 8]]))
+    steps = model.decoder.teacher_force(articles, summaries)
     assert summaries.unpack(steps.coverage)[0].tolist() == [[0, 0, 0], [1, 0, 0], [2, 0, 0]]
     repeated = summaries.unpack(coverage_loss(steps.attention, steps.coverage))
     assert repeated[0].tolist() == [0, 1, 1]
@@ -199,19 +202,14 @@ def test_the_articles_last_unknown_word_is_copied_and_an_absent_one_is_unk():
     forced = force(model, [4, VOCAB + 3, 5, VOCAB + 1], [VOCAB + 1, VOCAB + 2, EOS])
     assert forced.words.tolist() == [VOCAB + 1, UNK, EOS]
     copied = (1 - forced.p_gen[0]) * forced.steps.attention[0, 3]
-    assert forced.likelihood.log_probs[0].exp().item() == pytest.approx(copied.item(), rel=1e-5)
+    assert forced.log_probs[0].exp().item() == pytest.approx(copied.item(), rel=1e-5)
 
 
 def test_the_closed_book_decoder_sees_only_the_encoders_final_state():
     model = make_model()
-    articles = model.encode(padded(ARTICLES))
-    blind = articles._replace(
-        words=None, encoded=articles.encoded._replace(states=None, lengths=None)
-    )
-    summaries = Summaries.of(padded(SUMMARIES))
-    model.force_closed_book(
-        blind, summaries, torch.ones(len(summaries.row))
-    ).weighted_sum.backward()
+    articles = model.encoder(padded(ARTICLES))
+    blind = articles._replace(words=None, states=None, lengths=None)
+    model.closed_book.score(blind, Targets.of(padded(SUMMARIES))).log_probs.sum().backward()
     assert model.encoder.lstm.weight_hh_l0_reverse.grad.abs().max() > 0
     assert all(weight.grad is None for weight in model.decoder.parameters())
 

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 import reference
 from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.decoding import Decoding, SearchSettings
+from fairseq_cbsum.nn.constraints import SearchSettings
+from fairseq_cbsum.nn.decoding import Decoding
 from fairseq_cbsum.nn.splices import Splicing
+from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
-from tiny import VOCAB, make_model, make_texts, padded
+from tiny import VOCAB, encode, make_model, make_texts, padded
 
 ARTICLES = make_texts(2, [9, 1, 14, 6])
 
@@ -22,7 +23,7 @@ def decode(models, articles, find=search.beam_search, side="right", prefix=None,
     models = models if isinstance(models, list) else [models]
     source = padded(articles, side).to(models[0].embedding.weight.device)
     options = SearchSettings(**{"max_len_b": 8, **options})
-    return find(models, search.encode(models, source), options, prefix)
+    return find(*encode(models, source), options, prefix)
 
 
 def best_words(found):
@@ -55,7 +56,7 @@ def first_probabilities(model, article):
 def test_beams_equal_the_references(
     kernels, device, seed, beam, min_len, no_repeat, vocab_size, pointer, coverage
 ):
-    model = make_model(seed, vocab_size=vocab_size, pointer=pointer, coverage=coverage)
+    model = make_model(seed, vocab_size=vocab_size, no_pointer=not pointer, coverage=coverage)
     exact = copy.deepcopy(favour(model, EOS, math.log(vocab_size) - 1)).double()
     articles = make_texts(seed, [9, 1, 14, 5], vocab_size)
     options = {"beam": beam, "min_len": min_len, "no_repeat_ngram_size": no_repeat}
@@ -123,37 +124,32 @@ def test_scoring_a_summary_gives_the_searchs_score(kernels, device, find, member
     found = decode(models, ARTICLES, find, beam=3, length_penalty=0.7, no_repeat_ngram_size=2)
     flat = [hypothesis for hypotheses in found for hypothesis in hypotheses]
     owners = torch.arange(len(ARTICLES), device=device).repeat_interleave(3)
-    summaries = Summaries.of(padded([h.words.tolist() for h in flat]).to(device), owners)
-    articles = search.encode(models, padded(ARTICLES).to(device))
-    for hypothesis, scored in zip(
-        flat, search.score(models, articles, summaries, 0.7), strict=True
-    ):
-        assert scored.hypothesis.score == pytest.approx(hypothesis.score, abs=1e-4)
-        torch.testing.assert_close(
-            scored.hypothesis.log_probs, hypothesis.log_probs, atol=1e-4, rtol=0
-        )
+    summaries = Targets.of(padded([h.words.tolist() for h in flat]).to(device), owners)
+    articles = encode(models, padded(ARTICLES).to(device))
+    for hypothesis, scored in zip(flat, search.score(*articles, summaries, 0.7), strict=True):
+        assert scored.score == pytest.approx(hypothesis.score, abs=1e-4)
+        torch.testing.assert_close(scored.log_probs, hypothesis.log_probs, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("pointer", [True, False])
 @pytest.mark.parametrize("members", [1, 3])
 def test_the_mixture_sums_to_1(kernels, pointer, members):
-    models = [make_model(seed, pointer=pointer) for seed in range(members)]
-    articles = search.encode(models, padded(ARTICLES))
+    models = [make_model(seed, no_pointer=not pointer) for seed in range(members)]
+    articles = encode(models, padded(ARTICLES))
     with torch.no_grad():
-        decoding = Decoding(models, articles, SearchSettings(), 1, together=True)
+        decoding, words = Decoding(*articles, torch.arange(4), 1), torch.full([4], BOS)
         for _ in range(3):
-            distribution = decoding.step()
+            distribution = decoding.next_word(words)
             torch.testing.assert_close(distribution.dense().exp().sum(dim=1), torch.ones(4))
-            log_probs, columns = distribution.top(1)
-            decoding.advance(torch.arange(4), columns[:, 0], log_probs[:, 0], None)
+            words = decoding.slots.words_of(distribution.top(1)[1])[:, 0]
 
 
 def test_copy_slots_that_only_another_article_needs_have_no_probability():
     models = [make_model()]
     few, many = [VOCAB, 4, VOCAB], list(range(VOCAB, VOCAB + 6))
     with torch.no_grad():
-        articles = search.encode(models, padded([few, many]))
-        slots = Decoding(models, articles, SearchSettings(), 1, together=True).step().slots.exp()
+        articles = encode(models, padded([few, many]))
+        slots = Decoding(*articles, torch.arange(2), 1).next_word(torch.full([2], BOS)).slots.exp()
     assert (slots > 0).tolist() == [[True, True, False, False, False, False], [True] * 6]
 
 

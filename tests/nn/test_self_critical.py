@@ -22,7 +22,7 @@ SUMMARIES = [
 
 
 def small_model(**changes):
-    return make_model(7, 0.4, vocab_size=5, closed_book=False, **changes)
+    return make_model(7, 0.4, vocab_size=5, has_closed_book=False, **changes)
 
 
 def reward_of(words):
@@ -71,9 +71,12 @@ def test_the_estimators_mean_over_every_summary_is_the_exact_gradient(by_greedy_
         rows = torch.tensor([[[*text, 4, 9][:LIMIT] for text in (words, best)]])
         rollouts = Rollouts(rows, torch.tensor([[len(words), len(best)]]))
         rewards = torch.tensor([[reward_of(words), reward_of(best)]])
-        articles = model.encode(padded([ARTICLE]))
+        articles = model.encoder(padded([ARTICLE]))
         (
-            p * policy_loss(model, articles, rollouts, rewards, Estimator(1, by_greedy_length))
+            p
+            * policy_loss(
+                model.decoder, articles, rollouts, rewards, Estimator(1, by_greedy_length)
+            )
         ).backward()
     for (name, weight), wanted in zip(model.named_parameters(), expected, strict=True):
         assert_equal_enough(weight.grad, wanted, name)
@@ -82,8 +85,8 @@ def test_the_estimators_mean_over_every_summary_is_the_exact_gradient(by_greedy_
 def test_the_whole_estimator_converges_to_the_exact_gradient_despite_dropout(device):
     model = small_model(dropout=0.5)
     expected = torch.cat([x.flatten() for x in exact_gradient(model)])
-    articles = model.to(device).encode(padded([ARTICLE, ARTICLE]).to(device))
-    result = self_critical(model.train(), articles, reward, Estimator(20_000), LIMIT)
+    articles = model.to(device).encoder(padded([ARTICLE, ARTICLE]).to(device))
+    result = self_critical(model.train().decoder, articles, reward, Estimator(20_000), LIMIT)
     (result.loss / 2).backward()
     found = torch.cat([weight.grad.flatten().cpu() for weight in model.parameters()])
     assert (found - expected).norm() < 0.04 * expected.norm()
@@ -92,7 +95,7 @@ def test_the_whole_estimator_converges_to_the_exact_gradient_despite_dropout(dev
 
 def test_rollouts_follow_the_model_and_the_last_is_greedy(kernels):
     model, draws = small_model(), 30_000
-    rollouts = roll_out(model, model.encode(padded([ARTICLE])), Estimator(draws), LIMIT)
+    rollouts = roll_out(model.decoder, model.encoder(padded([ARTICLE])), Estimator(draws), LIMIT)
     *samples, best = rollouts.texts()
     assert best == greedy(model)
     seen = collections.Counter(map(tuple, samples))
@@ -106,7 +109,9 @@ def test_rollouts_follow_the_model_and_the_last_is_greedy(kernels):
 def test_a_temperature_and_top_k_sharpen_the_first_words_distribution(top_k):
     model, draws = small_model(), 20_000
     estimator = Estimator(draws, top_k=top_k, temperature=0.5)
-    *samples, best = roll_out(model, model.encode(padded([ARTICLE])), estimator, LIMIT).texts()
+    *samples, best = roll_out(
+        model.decoder, model.encoder(padded([ARTICLE])), estimator, LIMIT
+    ).texts()
     assert best == greedy(model)
     first = collections.Counter()
     for words, p in zip(SUMMARIES, probabilities(model).tolist(), strict=True):
@@ -131,10 +136,10 @@ def test_the_other_samples_as_the_baseline_leave_the_mean_gradient_exact():
     pairs = torch.combinations(torch.arange(len(SUMMARIES)))
     rows = torch.nn.functional.pad(pairs, (0, 1), value=len(SUMMARIES))
     weighted = 2 * p[pairs].prod(dim=1, keepdim=True) * rewards[rows]
-    articles = model.encode(padded([ARTICLE] * len(rows)))
+    articles = model.encoder(padded([ARTICLE] * len(rows)))
     estimator = Estimator(2, by_greedy_length=True, against_samples=True)
     policy_loss(
-        model, articles, Rollouts(words[rows], lengths[rows]), weighted, estimator
+        model.decoder, articles, Rollouts(words[rows], lengths[rows]), weighted, estimator
     ).backward()
     for (name, weight), wanted in zip(model.named_parameters(), expected, strict=True):
         assert_equal_enough(weight.grad, wanted, name)
@@ -143,7 +148,9 @@ def test_the_other_samples_as_the_baseline_leave_the_mean_gradient_exact():
 @pytest.mark.parametrize("against_samples", [False, True])
 def test_equal_rewards_give_no_gradient(kernels, against_samples):
     model, estimator = small_model().train(), Estimator(3, against_samples=against_samples)
-    articles = model.encode(padded([ARTICLE, [4]]))
-    result = self_critical(model, articles, lambda ids, _: [0.1 + i for i in ids], estimator, 5)
+    articles = model.encoder(padded([ARTICLE, [4]]))
+    result = self_critical(
+        model.decoder, articles, lambda ids, _: [0.1 + i for i in ids], estimator, 5
+    )
     result.loss.backward()
     assert not any(weight.grad.any() for weight in model.parameters())

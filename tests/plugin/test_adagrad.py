@@ -6,7 +6,7 @@ from fairseq.data.data_utils import load_indexed_dataset
 
 import reference
 from commands import train
-from fairseq_cbsum.inference.trained import Trained
+from fairseq_cbsum import TrainedModel
 from tiny import assert_equal_enough
 
 RATE, ACCUMULATOR = 0.15, 0.1
@@ -23,13 +23,13 @@ def test_an_update_is_the_clipped_adagrad_step_on_the_references_gradient(data, 
     train(data, tmp_path / "before", f"{flags} --lr 0").succeeded()
     (logged,) = train(data, tmp_path / "after", f"{flags} --lr {RATE}").succeeded().logged("train")
 
-    model = Trained.load(tmp_path / "before", closed_book=True).model.double().requires_grad_()
+    model = TrainedModel.load(tmp_path / "before").network.double().requires_grad_()
     articles = [ids[:-1] for ids in texts(data, "article")]
     reference.loss(model, articles, texts(data, "summary"), gamma=2 / 3).backward()
     norm = torch.cat([weight.grad.flatten() for weight in model.parameters()]).norm().item()
     assert clip < norm == pytest.approx(logged["gnorm"], abs=1e-3)
 
-    after = Trained.load(tmp_path / "after", closed_book=True).model.state_dict()
+    after = TrainedModel.load(tmp_path / "after").network.state_dict()
     for name, weight in model.named_parameters():
         gradient = weight.grad * clip / norm
         step = RATE * gradient / (ACCUMULATOR + gradient**2).sqrt()

@@ -5,7 +5,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from commands import assert_same_weights, in_two_processes, load, train, under_torchrun
-from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
+from fairseq_cbsum.nn import LossSettings, Targets, cross_entropy
 from fairseq_cbsum.plugin.model import CbsumModel
 from tiny import make_model, make_texts, padded
 
@@ -76,12 +76,12 @@ def test_torchs_own_ddp_gets_a_gradient_for_every_parameter(process_group, gamma
     """fairseq wraps a model in it only on GPUs. It fails at the second update otherwise."""
     source, target = padded(make_texts(0, [5, 3])), padded(make_texts(1, [2, 4]))
 
-    def objective(summarizer):
-        return cross_entropy(summarizer, summarizer.encode(source), target, LossSettings(gamma))
+    def objective(summarizer, encoded):
+        return cross_entropy(summarizer, encoded, Targets.of(target), LossSettings(gamma))
 
-    summarizer = make_model(coverage=coverage, closed_book=gamma > 0)
+    summarizer = make_model(coverage=coverage, has_closed_book=gamma > 0)
     model = DistributedDataParallel(CbsumModel(summarizer))
     for _ in range(2):
         model.zero_grad()
-        model(objective).total.backward()
+        model(source, objective=objective).total.backward()
     assert all(weight.grad is not None for weight in model.parameters())

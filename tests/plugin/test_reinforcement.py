@@ -5,7 +5,7 @@ from fairseq_cbsum import CbsumError
 from fairseq_cbsum.metrics.reward import RewardFormula
 from fairseq_cbsum.metrics.rouge import Rouge
 from fairseq_cbsum.plugin.rl_watch import WINDOW, CollapseWatch
-from fairseq_cbsum.plugin.rouge import Judge
+from fairseq_cbsum.plugin.rouge import Evaluator
 
 RL = "--criterion cbsum_rl --coverage"
 
@@ -111,11 +111,13 @@ def test_a_weighted_sum_by_hand():
         )
 
 
-def test_the_judge_joins_subwords_finds_sentences_and_never_matches_unk():
-    judge = Judge(lambda line: line.replace("@@ ", ""), ["a b ."], None)
-    found = judge.score(["d e@@ e . a b .", "<unk> a"], ["a b . d ee .", "<unk> a"])
+def test_the_evaluator_joins_subwords_finds_sentences_and_never_matches_unk():
+    evaluator = Evaluator(lambda line: line.replace("@@ ", ""), ["a b ."], None)
+    found = evaluator.score(["d e@@ e . a b .", "<unk> a"], ["a b . d ee .", "<unk> a"])
     assert [scores.rougeL.f for scores in found] == [1, 0.5]
-    assert Judge(str, ["это текст ."], None).score(["это текст"], ["это текст"])[0].rouge2.f == 1
+    assert (
+        Evaluator(str, ["это текст ."], None).score(["это текст"], ["это текст"])[0].rouge2.f == 1
+    )
 
 
 def test_repetition_is_a_collapse_too_and_is_said_once(caplog):

@@ -6,7 +6,7 @@ import re
 import pytest
 from subword_nmt import apply_bpe, learn_bpe
 
-from commands import generate, load, train
+from commands import cbsum, generate, load, train
 from parallel_text import preprocess, write_parallel
 
 
@@ -20,6 +20,18 @@ def test_a_folder_of_words(corpus, tmp_path):
     assert scored.texts("S") == (tmp_path / "train.src").read_text().splitlines()
     # Names lie outside the vocabulary of 160, so only the pointer can give them a probability.
     assert scored.texts("H") == (tmp_path / "train.tgt").read_text().splitlines()
+
+    # The manual's way to copy words that the stock dictionary lacks.
+    sides = f"--test {tmp_path}/valid.src {tmp_path}/valid.tgt --pretokenized"
+    cbsum(f"preprocess {sides} --vocab {data} --destdir {tmp_path}/whole").succeeded()
+    lost, whole = (
+        generate(
+            folder, tmp_path / "m/checkpoint_last.pt", f"--score-reference {split}"
+        ).succeeded()
+        for folder, split in ((data, "--gen-subset valid"), (tmp_path / "whole", ""))
+    )
+    assert "<unk>" in " ".join(lost.texts("H"))
+    assert whole.texts("H") == (tmp_path / "valid.tgt").read_text().splitlines()
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from stock_models import MODELS
 
 import fairseq_cbsum.plugin  # noqa: F401
-from fairseq_cbsum.nn.batch import Summaries
-from fairseq_cbsum.nn.recall import Recall, mean_state
+from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.bridged import BridgedDecoder, mean_state
+from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import PAD
 from tiny import assert_equal_enough, make_texts, padded
 
@@ -47,18 +48,23 @@ def batch(task, rows):
 )
 def test_the_loss_and_its_gradients_are_fairseqs_label_smoothed_ones(lengths, smoothing, skipped):
     torch.manual_seed(sum(lengths))
-    recall, target = Recall(4, 5, 6, 18), padded(make_texts(0, lengths, end=True))
+    recall, target = (
+        BridgedDecoder(4, ModelConfig(18, embed_dim=5, decoder_dim=6)),
+        padded(make_texts(0, lengths, end=True)),
+    )
     memory = torch.randn(len(lengths), 4, requires_grad=True)
     embedded = torch.randn(*target.shape, 5, requires_grad=True)
-    found = recall(memory, embedded, Summaries.of(target), smoothing, skipped)
+    targets = Targets.of(target)
+    weights = -(targets.position >= skipped).float()
+    our_nll, our_loss = (weights @ x for x in recall(memory, embedded, targets, weights, smoothing))
 
     start = torch.relu(recall.bridge(memory))[None].chunk(2, dim=2)
     states, _ = recall.decoder.lstm(embedded.transpose(0, 1), start)
     log_probs = recall.decoder.vocabulary(states.transpose(0, 1)).log_softmax(dim=2)
     loss, nll = label_smoothed_nll_loss(log_probs[:, skipped:], target[:, skipped:], smoothing, PAD)
-    assert (found.loss.item(), found.nll.item()) == pytest.approx((loss.item(), nll.item()), 1e-4)
+    assert (our_loss.item(), our_nll.item()) == pytest.approx((loss.item(), nll.item()), 1e-4)
     inputs = [memory, embedded, *recall.parameters()]
-    gradients = (torch.autograd.grad(x, inputs) for x in (found.loss, loss))
+    gradients = (torch.autograd.grad(x, inputs) for x in (our_loss, loss))
     for ours, theirs in zip(*gradients, strict=True):
         assert_equal_enough(ours, theirs)
 

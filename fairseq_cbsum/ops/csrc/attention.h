@@ -11,24 +11,17 @@
         for (; i < (n); i++) function(1, i, __VA_ARGS__);                               \
     } while (0)
 
-/* One row's view of its article. */
+/* One row's view of its article at one step. */
 typedef struct {
     const float *keys, *states, *query, *coverage, *w_c, *v;
-    i64 width, state_width;
+    i64 positions, length, width, state_width; /* `length` is `positions` with the padding */
+    float *attention, *log_attention, *context;
 } Row;
-
-INLINE Row row_of(const Look *look, i64 row) {
-    const i64 first = look->article[row] * look->length;
-    return (Row){look->keys + first * look->width, look->states + first * look->state_width,
-                 look->query + row * look->width,
-                 look->coverage ? look->coverage + row * look->length : NULL,
-                 look->w_c, look->v, look->width, look->state_width};
-}
 
 INLINE void score(int count, i64 i, Row r, float *e) {
     Vector sum[TOGETHER] = {0};
     float cov[TOGETHER];
-    EACH_POSITION(p, count) cov[p] = r.coverage ? r.coverage[i + p] : 0;
+    EACH_POSITION(p, count) cov[p] = r.coverage[i + p];
     EACH_VECTOR(j, m, r.width, {
         const Vector query = load(r.query + j, m), w_c = load(r.w_c + j, m), v = load(r.v + j, m);
         EACH_POSITION(p, count) {
@@ -69,29 +62,22 @@ INLINE void normalise(float *e, float *a, i64 n, i64 length) {
     for (i64 i = n; i < length; i++) a[i] = 0, e[i] = LOG_ZERO;
 }
 
-INLINE void score_rows(int count, i64 i, const Attend *call, i64 first) {
-    for (i64 row = first; row < first + call->group; row++)
-        score(count, i, row_of(&call->look, row), call->log_attention + row * call->look.length);
+INLINE void score_rows(int count, i64 i, const Row *rows, i64 group) {
+    for (i64 k = 0; k < group; k++) score(count, i, rows[k], rows[k].log_attention);
 }
 
-INLINE void add_states_to_rows(int count, i64 i, const Attend *call, i64 first) {
-    const Look *look = &call->look;
-    for (i64 row = first; row < first + call->group; row++)
-        add_states(count, i, row_of(look, row), look->attention + row * look->length,
-                   call->context + row * look->state_width);
+INLINE void add_states_to_rows(int count, i64 i, const Row *rows, i64 group) {
+    for (i64 k = 0; k < group; k++) add_states(count, i, rows[k], rows[k].attention, rows[k].context);
 }
 
-/* One task for each group of rows. They read each position while it is in the cache. */
-static int attend(const void *arguments, i64 group) {
-    const Attend call = *(const Attend *)arguments;
-    const Look *look = &call.look;
-    const i64 first = group * call.group, n = look->lengths[look->article[first]];
-    IN_GROUPS(i, n, score_rows, &call, first);
-    for (i64 at = first * look->length; at < (first + call.group) * look->length; at += look->length)
-        normalise(call.log_attention + at, look->attention + at, n, look->length);
-    memset(call.context + first * look->state_width, 0, call.group * look->state_width * sizeof(float));
-    IN_GROUPS(i, n, add_states_to_rows, &call, first);
-    return 0;
+/* For a `group` of rows with the same article, which read each position while it is in the cache. */
+static void attend(const Row *rows, i64 group) {
+    IN_GROUPS(i, rows->positions, score_rows, rows, group);
+    for (const Row *r = rows; r < rows + group; r++) {
+        normalise(r->log_attention, r->attention, r->positions, r->length);
+        memset(r->context, 0, r->state_width * sizeof(float));
+    }
+    IN_GROUPS(i, rows->positions, add_states_to_rows, rows, group);
 }
 
 INLINE void dot_states(int count, i64 i, Row r, const float *d_context, float *d_a) {
@@ -104,7 +90,7 @@ INLINE void dot_states(int count, i64 i, Row r, const float *d_context, float *d
             sum[p] += d * load(h, m);
         }
     });
-    EACH_POSITION(p, count) d_a[i + p] = sum_lanes(sum[p]);
+    EACH_POSITION(p, count) d_a[i + p] += sum_lanes(sum[p]);
 }
 
 typedef struct {
@@ -115,7 +101,7 @@ typedef struct {
 INLINE void score_backward(int count, i64 i, Row r, Gradients d) {
     Vector d_cov[TOGETHER] = {0};
     float cov[TOGETHER], d_e[TOGETHER];
-    EACH_POSITION(p, count) cov[p] = r.coverage ? r.coverage[i + p] : 0, d_e[p] = d.coverage[i + p];
+    EACH_POSITION(p, count) cov[p] = r.coverage[i + p], d_e[p] = d.coverage[i + p];
     EACH_VECTOR(j, m, r.width, {
         const Vector query = load(r.query + j, m), w_c = load(r.w_c + j, m), v = load(r.v + j, m);
         Vector d_query = load(d.query + j, m), d_w_c = load(d.w_c + j, m), d_v = load(d.v + j, m);
@@ -139,27 +125,11 @@ INLINE void score_backward(int count, i64 i, Row r, Gradients d) {
     EACH_POSITION(p, count) d.coverage[i + p] = sum_lanes(d_cov[p]);
 }
 
-/* One task for each article, since all its rows add to the gradient of the same keys. */
-static int attend_backward(const void *arguments, i64 article) {
-    const AttendBackward *call = arguments;
-    const Look *look = &call->look;
-    const i64 n = look->lengths[article], width = look->width;
-    for (i64 row = 0; row < look->rows; row++) {
-        if (look->article[row] != article) continue;
-        const Row r = row_of(look, row);
-        const i64 at = row * look->length;
-        const float *a = look->attention + at;
-        float *d_e = call->d_coverage + at, total = 0;
-        IN_GROUPS(i, n, dot_states, r, call->d_context + row * r.state_width, d_e);
-        for (i64 i = 0; i < n; i++) {
-            d_e[i] = a[i] * (d_e[i] + call->d_attention[at + i]) + call->d_log_attention[at + i];
-            total += d_e[i];
-        }
-        for (i64 i = 0; i < n; i++) d_e[i] -= a[i] * total;
-        const Gradients d = {call->d_keys + article * look->length * width,
-                             call->d_query + row * width, call->d_w_c + article * width,
-                             call->d_v + article * width, d_e};
-        IN_GROUPS(i, n, score_backward, r, d);
-    }
-    return 0;
+/* On entry d.coverage holds the attention's gradient, but for what comes through the context. */
+static void attend_backward(Row r, const float *d_log_attention, const float *d_context, Gradients d) {
+    float *d_e = d.coverage, total = 0;
+    IN_GROUPS(i, r.positions, dot_states, r, d_context, d_e);
+    for (i64 i = 0; i < r.positions; i++) total += d_e[i] = r.attention[i] * d_e[i] + d_log_attention[i];
+    for (i64 i = 0; i < r.positions; i++) d_e[i] -= r.attention[i] * total;
+    IN_GROUPS(i, r.positions, score_backward, r, d);
 }

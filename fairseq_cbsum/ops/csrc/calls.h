@@ -15,31 +15,43 @@ _Static_assert(sizeof(void *) == sizeof(i64), "the kernels need a 64-bit platfor
 
 /* A "packed" [k, n] matrix is stored as [ceil(n / panel), k, panel], filled up with zeros. */
 
+/* The pointer decoder's recurrence. Its rows are sorted from the longest to the shortest. A tensor
+ * with an entry for each word lists those of step 0, then those of step 1, and so on. */
 typedef struct {
+    i64 rows, steps, parts, layers, embed, hidden, length, width, state_width, uses_coverage;
+    const i64 *starts;  /* [steps + 1], the first word of each step */
+    const i64 *article; /* [rows] */
+    const i64 *part;    /* [rows], the task that takes each; NULL shares out runs of rows */
     const float *keys;   /* [articles, length, width] */
     const float *states; /* [articles, length, state_width] */
-    const float *w_c, *v;
     const i64 *lengths;
-    i64 articles, length, width, state_width;
-    i64 rows;
-    const i64 *article;    /* [rows] */
-    const float *query;    /* [rows, width] */
-    const float *coverage; /* [rows, length], or NULL */
-    float *attention;      /* [rows, length] */
-} Look;
+    const float *w_c, *v;
+    /* [rows, ...], the state before step 0. h and c are [layers, hidden] for each row. */
+    const float *first_h, *first_c, *first_context, *first_coverage;
+    float *x, *h, *c, *context, *attention, *log_attention, *coverage; /* [words, ...] */
+    float *gates, *query; /* [words, layers, 4 * hidden] and [words, width] */
+} Recurrence;
 
 typedef struct {
-    Look look;
-    float *log_attention, *context;
-    i64 group; /* this many neighbouring rows have the same article */
-} Attend;
+    Recurrence recurrence;
+    const float *embedded;
+    /* One after the other: the input layer, each LSTM layer and W_s, packed [inputs, outputs]. */
+    const float *weight, *bias;
+} Decoder;
 
 typedef struct {
-    Look look;
-    const float *d_attention, *d_log_attention, *d_context;
-    float *d_query, *d_coverage; /* zero on entry */
-    float *d_keys, *d_w_c, *d_v; /* running sums; the last two are [articles, width] */
-} AttendBackward;
+    Recurrence recurrence;
+    const float *weight; /* the same layers from the last to the first, packed [outputs, inputs] */
+    /* d_x and d_context gain what reaches them from later steps. */
+    float *d_x;
+    const float *d_h, *d_c;
+    float *d_context;
+    const float *d_attention, *d_log_attention, *d_coverage;
+    float *d_embedded, *d_gates;
+    /* Zero on entry. d_w_c and d_v are [parts, width]. */
+    float *d_query, *d_first_h, *d_first_c, *d_first_context, *d_first_coverage;
+    float *d_keys, *d_w_c, *d_v;
+} DecoderBackward;
 
 typedef struct {
     const float *weight; /* [words, width] */
@@ -76,15 +88,6 @@ typedef struct {
 } Top;
 
 typedef struct {
-    i64 rows, depth, columns;
-    i64 parts;         /* of the columns; at most one for each panel */
-    const float *a;    /* [rows, depth] */
-    const float *b;    /* packed [depth, columns] */
-    const float *bias; /* [columns], or NULL */
-    float *c;          /* [rows, columns] */
-} Multiply;
-
-typedef struct {
     i64 directions, groups, batch, length, inputs, hidden;
     const i64 *lengths, *order; /* `order` lists the rows from the longest to the shortest */
     const float *h, *c;         /* [batch, hidden], the first state of each direction */
@@ -116,7 +119,7 @@ typedef int (*Task)(const void *call, i64 index);
 
 typedef struct {
     int panel;
-    Task attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply, top;
+    Task decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward, top;
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

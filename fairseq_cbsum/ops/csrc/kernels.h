@@ -5,11 +5,13 @@
 #include "tile.h"
 
 #include "attention.h"
+#include "cell.h"
+
+#include "decoder.h"
 #include "lstm.h"
-#include "multiply.h"
 #include "top.h"
 #include "vocabulary.h"
 
 const Kernels KERNELS = {
-    PANEL, attend, attend_backward, logits, logits_backward, lstm, lstm_backward, multiply, top,
+    PANEL, decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward, top,
 };

@@ -23,10 +23,6 @@ INLINE i64 place(const Sequences *s, Group g, i64 row, i64 step) {
     return row * s->length + (g.direction ? s->lengths[row] - 1 - step : step);
 }
 
-INLINE i64 packed_size(i64 depth, i64 columns) {
-    return (columns + PANEL - 1) / PANEL * PANEL * depth;
-}
-
 static int lstm(const void *arguments, i64 task) {
     const Lstm *call = arguments;
     const Sequences *s = &call->sequences;
@@ -56,14 +52,7 @@ static int lstm(const void *arguments, i64 task) {
             const i64 row = g.order[k * g.stride], at = place(s, g, row, step);
             float *z = sums + k * 4 * H, *h = read + k * (E + H) + E;
             float *c = call->last_c + (row * D + g.direction) * H;
-            EACH_VECTOR(j, m, 2 * H, store(z + j, m, sigmoid_of(load(z + j, m) + load(bias + j, m))););
-            EACH_VECTOR(j, m, H, {
-                const Vector new = tanh_of(load(z + 2 * H + j, m) + load(bias + 2 * H + j, m));
-                const Vector out = sigmoid_of(load(z + 3 * H + j, m) + load(bias + 3 * H + j, m));
-                store(z + 2 * H + j, m, new), store(z + 3 * H + j, m, out);
-                store(c + j, m, load(z + H + j, m) * load(c + j, m) + load(z + j, m) * new);
-            });
-            EACH_VECTOR(j, m, H, store(h + j, m, load(z + 3 * H + j, m) * tanh_of(load(c + j, m))););
+            cell(H, z, bias, c, c, h);
             memcpy(call->states + (at * D + g.direction) * H, h, H * sizeof(float));
             if (s->gates) {
                 memcpy(s->gates + (g.direction * saved + at) * 4 * H, z, 4 * H * sizeof(float));
@@ -96,20 +85,9 @@ static int lstm_backward(const void *arguments, i64 task) {
             const float *z = s->gates + (saved + at) * 4 * H, *c = s->cells + (saved + at) * H;
             const float *before = step ? c + (g.direction ? H : -H) : s->c + row * H;
             const float *d_state = call->d_states + (at * D + g.direction) * H;
-            const float *d_h = call->d_h + (row * D + g.direction) * H;
-            float *d_c = call->d_c + (row * D + g.direction) * H, *d_z = d_sums + k * 4 * H;
-            EACH_VECTOR(j, m, H, {
-                const Vector in = load(z + j, m), forget = load(z + H + j, m);
-                const Vector new = load(z + 2 * H + j, m), out = load(z + 3 * H + j, m);
-                const Vector t = tanh_of(load(c + j, m));
-                const Vector d_out = load(d_h + j, m) + load(d_state + j, m);
-                const Vector d_cell = load(d_c + j, m) + d_out * out * (1 - t * t);
-                store(d_z + j, m, d_cell * new * in * (1 - in));
-                store(d_z + H + j, m, d_cell * load(before + j, m) * forget * (1 - forget));
-                store(d_z + 2 * H + j, m, d_cell * in * (1 - new * new));
-                store(d_z + 3 * H + j, m, d_out * t * out * (1 - out));
-                store(d_c + j, m, d_cell * forget);
-            });
+            float *d_h = call->d_h + (row * D + g.direction) * H, *d_z = d_sums + k * 4 * H;
+            add(d_h, d_state, H);
+            cell_backward(H, z, before, c, d_h, call->d_c + (row * D + g.direction) * H, d_z);
             memcpy(call->d_gates + (saved + at) * 4 * H, d_z, 4 * H * sizeof(float));
         }
         product(n, 4 * H, E + H, d_sums, weight, d_read, E + H);

@@ -57,11 +57,10 @@ static int run(Task task, const void *call, i64 count, int threads) {
         return run(kernels->name, call, count, threads);     \
     }
 
-ENTRY(attend, Attend, call->look.rows / call->group)
-ENTRY(attend_backward, AttendBackward, call->look.articles)
+ENTRY(decoder, Decoder, call->recurrence.parts)
+ENTRY(decoder_backward, DecoderBackward, call->recurrence.parts)
 ENTRY(logits, Logits, (call->vocabulary.words - 1) / call->vocabulary.block + 1)
 ENTRY(logits_backward, LogitsBackward, call->parts)
 ENTRY(lstm, Lstm, call->sequences.directions * call->sequences.groups)
 ENTRY(lstm_backward, LstmBackward, call->sequences.directions * call->sequences.groups)
-ENTRY(multiply, Multiply, call->parts)
 ENTRY(top, Top, call->rows)

@@ -59,6 +59,10 @@ static __attribute__((noinline)) void tile(i64 rows, Left left, const float *b, 
     WITH_ROWS(fixed, rows, tile_of(fixed, left, b, c, c_row, columns, accumulate);)
 }
 
+INLINE i64 packed_size(i64 depth, i64 columns) {
+    return (columns + PANEL - 1) / PANEL * PANEL * depth;
+}
+
 /* c = a b, for a few dense rows of a and a packed b. Each panel of b is read from memory once. */
 static void product(i64 rows, i64 depth, i64 columns, const float *a, const float *b, float *c,
                     i64 c_row) {

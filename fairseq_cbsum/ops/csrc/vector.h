@@ -50,6 +50,12 @@ INLINE void store(float *to, i64 m, Vector x) {
 
 INLINE void add_to(float *to, i64 m, Vector x) { store(to, m, load(to, m) + x); }
 
+INLINE void add(float *to, const float *from, i64 n) {
+    EACH_VECTOR(j, m, n, add_to(to + j, m, load(from + j, m)););
+}
+
+INLINE void copy(float *to, const float *from, i64 n) { memcpy(to, from, n * sizeof(float)); }
+
 INLINE float sum_lanes(Vector x) {
     typedef float Quad __attribute__((vector_size(16)));
     Quad quads[LANES / 4];

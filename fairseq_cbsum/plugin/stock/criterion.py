@@ -17,12 +17,13 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 from fairseq.logging import metrics
 from torch import Tensor
 
+from fairseq_cbsum.config import ModelConfig, check_range
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.batch import Summaries, pad_right
-from fairseq_cbsum.nn.recall import Recall
+from fairseq_cbsum.nn.bridged import BridgedDecoder
+from fairseq_cbsum.nn.targets import Targets, pad_right
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.criterion import GAMMA_HELP, parse_share, total
-from fairseq_cbsum.plugin.model_flags import check_size, flag
+from fairseq_cbsum.plugin.criterion import GAMMA_HELP, total
+from fairseq_cbsum.plugin.flags import flag, parse_share
 from fairseq_cbsum.plugin.stock.encoders import Family, family_of
 
 logger = logging.getLogger(__name__)
@@ -44,13 +45,20 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
     def __init__(self, task: Any, gamma: float, dim: int, family: Family, **stock: Any) -> None:
         super().__init__(task, **stock)
         self.gamma, self._family = gamma, family
-        self.recall = Recall(family.memory_dim, family.embed_dim, dim, len(task.target_dictionary))
+        sizes = ModelConfig(
+            len(task.target_dictionary), embed_dim=family.embed_dim, decoder_dim=dim
+        )
+        # Checkpoints know it by this name.
+        self.recall = BridgedDecoder(family.memory_dim, sizes)
 
     @classmethod
     def build_criterion(cls, cfg: ClosedBookFlags, task: Any) -> Any:
         """Gamma 0 gives the stock criterion, so such a run goes on from a stock run's optimizer."""
         gamma, config = parse_share("--gamma", cfg.gamma), compat.whole_config(cfg)
-        check_size("closed_book_dim", cfg.closed_book_dim)
+        check_range("closed_book_dim", cfg.closed_book_dim, like="decoder_dim")
+        compat.install()
+        if config.ema.store_ema:
+            compat.accept_checkpoints_without_ema()
         family, stock = family_of(config.model), {name: getattr(cfg, name) for name in _STOCK_FLAGS}
         if not gamma:
             return LabelSmoothedCrossEntropyCriterion(task, **stock)
@@ -72,12 +80,14 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
             return own, size, log
         inputs, decoder = sample["net_input"], model.decoder
         memory = self._family.memory(outputs[0], inputs["src_tokens"] != self.padding_idx)
-        embedded = decoder.embed_tokens(pad_right(inputs["prev_output_tokens"]))
-        embedded = embedded * getattr(decoder, "embed_scale", 1)
-        summaries = Summaries.of(sample["target"])
-        recalled = self.recall(memory, embedded, summaries, self.eps, self.ignore_prefix_size)
-        loss = (1 - self.gamma) * own + self.gamma * recalled.loss
-        return loss, size, log | {"loss": loss.detach(), "closed_book_loss": recalled.nll}
+        targets = Targets.of(sample["target"])
+        previous = pad_right(inputs["prev_output_tokens"])[:, : targets.words.size(1)]
+        embedded = decoder.embed_tokens(previous) * getattr(decoder, "embed_scale", 1)
+        counts = (targets.position >= self.ignore_prefix_size).float()
+        scores = self.recall(memory, embedded, targets, -self.gamma * counts, self.eps)
+        loss = (1 - self.gamma) * own - self.gamma * (counts * scores.smoothed).sum()
+        nll = -(counts * scores.log_probs.detach()).sum()
+        return loss, size, log | {"loss": loss.detach(), "closed_book_loss": nll}
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor] | None, strict: bool = True) -> Any:
         if not state_dict:

@@ -10,7 +10,7 @@ from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.recall import mean_state
+from fairseq_cbsum.nn.bridged import mean_state
 
 
 class Family(NamedTuple):

@@ -15,12 +15,6 @@ _STOCK_CRITERION = "label_smoothed_cross_entropy"
 _OWN_FLAGS = ("gamma", "closed_book_dim")
 
 
-def is_stock(state: Any) -> bool:
-    """Whether ``state`` is a checkpoint of fairseq, given that it is none of our architectures."""
-    entries = {"cfg", "model", "optimizer_history", "extra_state"}
-    return isinstance(state, dict) and entries <= state.keys() and isinstance(state["cfg"], dict)
-
-
 def plain_checkpoint(state: Mapping[str, Any], path: str) -> dict[str, Any]:
     """The model and its flags, without the closed-book decoder, the optimizer and the meters."""
     history = state["optimizer_history"][-1] | {"lr_scheduler_state": {}}

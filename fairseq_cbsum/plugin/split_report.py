@@ -1,4 +1,4 @@
-"""What the log says about a split: how much is cut, and how much is unknown."""
+"""What the log says about a split: how much is truncated, and how much is unknown."""
 
 import logging
 
@@ -16,13 +16,15 @@ _SAMPLE = 500
 _ENOUGH_WORDS = 10
 
 
-def report_cuts(name: str, dataset: SummaryDataset) -> None:
+def report_truncation(name: str, dataset: SummaryDataset) -> None:
     text = f"{name}: {len(dataset.used):,} examples; "
-    long_articles = np.mean(dataset.articles.sizes - 1 > dataset.cuts.source)
-    text += f"{long_articles:.1%} of articles are cut to {dataset.cuts.source} words"
+    long_articles = np.mean(dataset.articles.sizes - 1 > dataset.max_lengths.source)
+    text += f"{long_articles:.1%} of articles are truncated to {dataset.max_lengths.source} words"
     if dataset.summaries is not None:
-        long_summaries = np.mean(dataset.summaries.sizes > dataset.cuts.target)
-        text += f", and for the loss {long_summaries:.1%} of summaries to {dataset.cuts.target}"
+        long_summaries = np.mean(dataset.summaries.sizes > dataset.max_lengths.target)
+        text += (
+            f", and for the loss {long_summaries:.1%} of summaries to {dataset.max_lengths.target}"
+        )
     logger.info(text)
     if dropped := len(dataset) - len(dataset.used):
         logger.warning(f"{name}: {dropped:,} pairs with an empty side are left out")

@@ -1,0 +1,95 @@
+"""The sizes and switches of a model. Flags, checkpoints and exports are all made from these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from fairseq_cbsum.errors import CbsumError
+
+WIDTHS = ("embed_dim", "encoder_dim", "decoder_dim", "attention_dim", "output_dim")
+# A vocabulary has the four control symbols and at least one word.
+RANGES = dict.fromkeys(WIDTHS, (1, 16_384)) | {
+    "vocab_size": (5, 10_000_000),
+    "max_source_positions": (1, 100_000),
+    "max_target_positions": (1, 10_000),
+    "layers": (1, 64),
+}
+_CHOICES = {
+    "weight_init": ("paper", "scaled", "tiny"),
+    "second_decoder": ("closed-book", "pointer"),
+}
+
+
+def _setting(default: Any, help_text: str | None = None) -> Any:
+    """Without a help text it is no flag for users: training derives it from other flags."""
+    return field(default=default, metadata={"help": help_text})
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """Each field is the flag of ``fairseq-train`` with the same name. The defaults are the paper's.
+
+    Attributes:
+        has_closed_book: Whether there is a second decoder, which is so when gamma is above 0.
+        frozen_encoder: Whether the encoder is not trained, as with ``--fixed-encoder``.
+        options: The values of the flags that an extension adds, by name.
+
+    Raises:
+        CbsumError: If a value is out of range.
+    """
+
+    vocab_size: int = _setting(50_000, "the vocabulary is the dictionary's first N entries")
+    max_source_positions: int = _setting(400, "truncate articles to this many words")
+    max_target_positions: int = _setting(100, "truncate summaries to this many words for the loss")
+    embed_dim: int = _setting(128, "width of the shared embedding")
+    encoder_dim: int = _setting(256, "width of each direction of the encoder's LSTM")
+    decoder_dim: int = _setting(256, "width of both decoders' LSTMs")
+    attention_dim: int = _setting(512, "width of the attention's hidden layer")
+    output_dim: int = _setting(256, "width of the layer before the pointer decoder's softmax")
+    layers: int = _setting(1, "LSTM layers in the encoder and in the pointer decoder")
+    dropout: float = _setting(0.0, "dropout on the embeddings")
+    weight_init: str = _setting("paper", "first weights: paper, scaled or tiny")
+    coverage: bool = _setting(False, "let attention see its coverage, and add the coverage loss")
+    no_pointer: bool = _setting(False, "switch copying off: a plain attention decoder")
+    second_decoder: str = _setting("closed-book", "what --gamma weighs: closed-book or pointer")
+    train_embedding: bool = _setting(False, "with --fixed-encoder: train a new shared embedding")
+    cbsum_bf16: bool = _setting(False, "compute matrix products in bfloat16")
+    cbsum_cuda_graphs: bool = _setting(False, "on a GPU, use the fused kernels and CUDA graphs")
+    has_closed_book: bool = _setting(True)
+    frozen_encoder: bool = _setting(False)
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in RANGES:
+            check_range(name, getattr(self, name))
+        if not 0 <= self.dropout < 1:
+            raise CbsumError(f"--dropout must be at least 0 and below 1, but is {self.dropout}")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise CbsumError(
+                    f"{flag_name(name)} must be {' or '.join(choices)}, but is {value}"
+                )
+        if self.train_embedding and not self.frozen_encoder:
+            raise CbsumError("--train-embedding needs --fixed-encoder")
+
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any], **changes: Any) -> "ModelConfig":
+        """Take the fields from ``flags``, and the default for one that is missing or None."""
+        given = {name: flags[name] for name in SETTINGS.keys() & set(flags)}
+        given = {name: value for name, value in given.items() if value is not None}
+        return cls(**given | changes)
+
+
+SETTINGS = {setting.name: setting for setting in fields(ModelConfig) if setting.metadata}
+
+
+def check_range(name: str, value: int, like: str | None = None) -> None:
+    """Refuse a ``value`` outside the range of the setting ``name``, or else ``like``."""
+    least, most = RANGES[like or name]
+    if not least <= value <= most:
+        bound = f"at least {least}" if value < least else f"at most {most:,}"
+        raise CbsumError(f"{flag_name(name)} must be {bound}, but is {value}")
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")

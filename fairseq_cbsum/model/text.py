@@ -1,0 +1,82 @@
+"""The one way from raw text to a model's words, and from those to ids."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS, PAD
+from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.text.subwords import JOINER, Subwords
+from fairseq_cbsum.text.tokenizer import Token, Tokenizer
+
+
+class Article(NamedTuple):
+    """``words`` are the model's, so perhaps subwords. ``tokens`` have their typed spellings."""
+
+    tokens: list[Token]
+    words: list[str]
+    is_truncated: bool
+
+
+class Splitter:
+    """Splits raw text as the training data was split. It caches words, so make one for each job."""
+
+    def __init__(self, settings: TextSettings, subwords: Subwords) -> None:
+        self._settings, self._tokenizer = settings, Tokenizer(settings)
+        self._split = functools.lru_cache(10_000)(subwords.split)
+
+    def article(self, text: str, limit: int | None = None) -> Article:
+        """Only as much of ``text`` is read as gives ``limit`` words."""
+        tokens, words = [], []
+        for token in self._tokenizer.tokens(text):
+            tokens.append(token)
+            words += self._split(token.word)
+            if limit and len(words) > limit:
+                return Article(tokens, words[:limit], True)
+        return Article(tokens, words, False)
+
+    def summary(self, text: str, tokenised: bool = False) -> list[str]:
+        """A summary that is ``tokenised``, as fairseq prints it, is taken word for word."""
+        if tokenised:
+            words = Tokenizer(self._settings, pretokenized=True).words(text)
+        else:
+            words = self._tokenizer.summary_words(text)
+        if tokenised and f"{JOINER} " in text:
+            return words
+        return [piece for word in words for piece in self._split(word)]
+
+
+class Batch(NamedTuple):
+    """Texts as ids.
+
+    Attributes:
+        ids: [B, L], padded on the right. An empty text is the end symbol alone.
+        dictionary: The spelling of each id: the vocabulary, then the new words of these texts.
+    """
+
+    ids: Tensor
+    dictionary: list[str]
+
+
+class Vocabulary:
+    """A model's words. A new word gets an id for its batch alone, so that it can be copied."""
+
+    def __init__(self, words: WordList) -> None:
+        self.symbols = [*CONTROL_SYMBOLS, *words.words]
+        self.ids = {word: index for index, word in enumerate(words.words, len(CONTROL_SYMBOLS))}
+
+    def batch(self, texts: Iterable[Sequence[str]]) -> Batch:
+        new: dict[str, int] = {}
+        size = len(self.symbols)
+        rows = [
+            torch.tensor(
+                [self.ids.get(x) or new.setdefault(x, size + len(new)) for x in words] or [EOS]
+            )
+            for words in texts
+        ]
+        return Batch(pad_sequence(rows, batch_first=True, padding_value=PAD), [*self.symbols, *new])
