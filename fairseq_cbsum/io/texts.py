@@ -54,10 +54,13 @@ class Texts:
         """Each example's texts, with one sentence a line."""
         plain: Rule = self.sentence_rule if rule == "auto" else rule
         tagged: Rule = "lines" if rule == "auto" else rule
-        return [
-            ["\n".join(find_sentences(text, tagged if is_tagged(text) else plain)) for text in one]
-            for one in self.examples
-        ]
+
+        def split(text: str) -> str:
+            if is_tagged(text):
+                return "\n".join(find_sentences(text, tagged))
+            return text if plain == "lines" else "\n".join(find_sentences(text, plain))
+
+        return [list(map(split, texts)) for texts in self.examples]
 
     def summaries(self) -> list[str]:
         """Each example's first text, with one sentence a line."""

@@ -39,7 +39,7 @@ def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[
             f"{file.path}: the texts seem to be the ids of BPE tokens, so their scores mean "
             "nothing; decode them, as fairseq-generate --bpe gpt2 does for BART"
         )
-    if sum(4 * text.count(" Ġ") > text.count(" ") for text in texts) > total / 2:
+    if sum(4 * text.count(" Ġ") > text.count(" ") for text in texts if "Ġ" in text) > total / 2:
         yield f"{file.path}: the texts seem to be pieces of GPT-2's BPE; decode them first"
     if escaped := count_escaped(texts):
         yield f"{file.path}: {escaped} texts hold escapes such as &amp;, which count as words"

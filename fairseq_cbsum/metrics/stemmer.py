@@ -36,6 +36,7 @@ _STEPS = (
     _step("able al ance ant ate ement ence er ible ic ism iti ive ize ou ous", min_measure=2),
     _step("ment", min_measure=2),
 )
+_SHAPES = bytes(ord("v" if byte in b"aeiou" else "c") for byte in range(256))
 
 
 @cache
@@ -95,6 +96,8 @@ def _mend_ending(stem: str) -> str:
 
 def _shape(word: str) -> str:
     """One "c" or "v" for each letter. A y is a vowel after a consonant."""
+    if "y" not in word:
+        return word.encode().translate(_SHAPES).decode()
     shape = ""
     for letter in word:
         shape += "v" if letter in "aeiou" or (letter == "y" and shape.endswith("c")) else "c"

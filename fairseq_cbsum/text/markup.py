@@ -21,10 +21,10 @@ _JOINED = "joined subwords into words; --post-process does so as fairseq decodes
 
 
 class Markup(NamedTuple):
-    """One kind of markup. Only a text that has one of the ``signs`` can hold it."""
+    """One kind of markup. Only a text with one of the characters in ``signs`` can hold it."""
 
     note: str
-    signs: tuple[str, ...]
+    signs: str
     remove: Callable[[str], str]
 
 
@@ -54,16 +54,16 @@ def _without_escapes(text: str) -> str:
 
 
 _OF_SUMMARIES = [
-    Markup("left out a terminal's colour codes", ("\x1b",), without_controls),
-    Markup("left out <s>, </s> and <pad>", ("s>", "<pad>"), _without_special_tokens),
-    Markup("took marks such as <q> and <n> as sentence ends", ("<", "_"), _separators_as_tags),
+    Markup("left out a terminal's colour codes", "\x1b", without_controls),
+    Markup("left out <s>, </s> and <pad>", "<", _without_special_tokens),
+    Markup("took marks such as <q> and <n> as sentence ends", "<_", _separators_as_tags),
 ]
 _SUBWORDS = [
-    Markup(_JOINED, ("@@",), partial(_BPE.sub, "")),
-    Markup(_JOINED, ("▁",), _without_sentencepiece),
-    Markup(_JOINED, (" ##",), partial(_WORD_PIECE.sub, "")),
+    Markup(_JOINED, "@", partial(_BPE.sub, "")),
+    Markup(_JOINED, "▁", _without_sentencepiece),
+    Markup(_JOINED, "#", partial(_WORD_PIECE.sub, "")),
 ]
-_ESCAPES = Markup("undid Moses's escapes, such as &apos;", ("&", "@-@"), _without_escapes)
+_ESCAPES = Markup("undid Moses's escapes, such as &apos;", "&@", _without_escapes)
 
 
 def without_markup(texts: Sequence[str], are_summaries: bool) -> tuple[list[str], list[str]]:
@@ -75,7 +75,7 @@ def without_markup(texts: Sequence[str], are_summaries: bool) -> tuple[list[str]
             continue
         changes = {i: text for i in places if (text := markup.remove(plain[i])) != plain[i]}
         for i, text in changes.items():
-            plain[i] = text
+            plain[i] = text.strip()
         notes += [markup.note] * bool(changes)
     return plain, notes
 
