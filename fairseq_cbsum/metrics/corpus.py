@@ -100,7 +100,7 @@ def read_corpus(
 @contextmanager
 def logged_notes(settings: Settings) -> Iterator[ReadOptions]:
     """Options for reading. When the block ends, their notes are logged at the level INFO."""
-    options = ReadOptions(encoding=settings.encoding, delimiter=settings.delimiter)
+    options = settings.read_options()
     try:
         yield options
     finally:

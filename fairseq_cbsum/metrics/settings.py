@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, NoReturn, get_args
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.fields import Lists
+from fairseq_cbsum.io.options import Lists, ReadOptions
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.rouge import MultiReference, Rouge, RougeScores
 from fairseq_cbsum.metrics.words import Stemmer
@@ -83,21 +83,13 @@ class Settings:
             raise CbsumError(f"resamples must be {span}, but is {self.resamples}")
         if self.seed < 0:
             raise CbsumError(f"seed must be at least 0, but is {self.seed}")
-        try:
-            b"a".decode(self.encoding or "utf-8", "ignore")
-        except (LookupError, ValueError):
-            raise CbsumError(
-                f"--encoding: Python knows no text encoding {self.encoding!r}"
-            ) from None
-        if self.delimiter and self.delimiter.lower() in ("tab", r"\t"):
-            object.__setattr__(self, "delimiter", "\t")
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
-            raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
         given = [name.replace("_", "-") for name in (*_OF_ROUGE, "sentences") if vars(self)[name]]
         if given and (self.preset or "rouge" not in self.metrics):
             reason = "files2rouge's settings are fixed" if self.preset else "--metrics has no rouge"
             raise CbsumError(f"--{given[0]} is a setting of ROUGE, but {reason}")
+        # These check their own settings.
         self.rouge()
+        self.read_options()
 
     @classmethod
     def from_flags(cls, flags: Sequence[str] | argparse.Namespace) -> "Settings":
@@ -115,6 +107,10 @@ class Settings:
             flags = parser.parse_args(flags)
         names = vars(flags).keys() & {field.name for field in fields(cls)}
         return cls(**{name: getattr(flags, name) for name in names})
+
+    def read_options(self) -> ReadOptions:
+        """The options for reading files with these settings, with no notes yet."""
+        return ReadOptions(encoding=self.encoding, delimiter=self.delimiter)
 
     def rouge(self) -> Rouge:
         """The scorer with these settings."""
