@@ -151,6 +151,8 @@ def analyze_memory(
     settings: Settings = DEFAULTS,
     *,
     state: State = "lstm",
+    device: str = "cpu",
+    user_dir: FilePath | None = None,
 ) -> Comparison:
     """Measure how alike an encoder finds an article and its reference: ``cbsum analyze memory``.
 
@@ -162,6 +164,8 @@ def analyze_memory(
         settings: The resampling, and the fields to read.
         state: "lstm" is the LSTM's last h and c, "cell" its c alone as in the paper, and "bridge"
             the decoders' first state.
+        device: Where the models run, such as "cpu" or "cuda:1".
+        user_dir: A folder of Python code to import first, for models with parts of your own.
 
     Returns:
         Each system's cosines and their controls, from 0 to 100, tested against the first system's.
@@ -197,11 +201,14 @@ def analyze_memory(
             logger.warning(f"{model.path} does not know {share:.0%} of the words of {path}")
         return memory.memory_statistics(of_articles.vectors, of_summaries.vectors)
 
-    loaded = {
-        name: [*map(TrainedModel.load, paths)] for name, paths in paths_by_system(models).items()
-    }
+    files, load = (
+        paths_by_system(models),
+        partial(TrainedModel.load, device=device, user_dir=user_dir),
+    )
+    loaded = {name: [*map(load, paths)] for name, paths in files.items()}
     titles = memory.memory_titles(len(pairs))
-    return _compare(measure, loaded, titles, settings, "analysis:memory", f"state:{state}")
+    comparison = _compare(measure, loaded, titles, settings, "analysis:memory", f"state:{state}")
+    return replace(comparison, files=files)
 
 
 def compare_repetition(corpus: Corpus, settings: Settings) -> Comparison:

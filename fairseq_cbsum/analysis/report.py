@@ -68,6 +68,8 @@ def make_report(
     logs: Mapping[str, FilePath | Seeds] | None = None,
     examples: int | Sequence[str] = EXAMPLES,
     title: str = TITLE,
+    device: str = "cpu",
+    user_dir: FilePath | None = None,
 ) -> Report:
     """Make the page of ``cbsum report``.
 
@@ -80,6 +82,8 @@ def make_report(
         logs: By name, logs of ``fairseq-train`` or folders of ``cbsum train`` to draw.
         examples: How many examples to draw at random, or the ids of those to show.
         title: The page's heading.
+        device: Where the models run, such as "cpu" or "cuda:1".
+        user_dir: A folder of Python code to import first, for models with parts of your own.
 
     Returns:
         The page, not yet saved.
@@ -102,7 +106,8 @@ def make_report(
     corpus = read_corpus(systems, settings, articles, references)
     evaluation = Evaluation(corpus, settings)
     positions = _positions(corpus, examples, settings.seed)
-    shown = _examples(corpus, evaluation, {name: _load(x) for name, x in models.items()}, positions)
+    loaded = {name: _load(path, device, user_dir) for name, path in models.items()}
+    shown = _examples(corpus, evaluation, loaded, positions)
     scores = compare_scores(evaluation, settings.resamples or RESAMPLES)
     comparisons = {
         "Against the references": scores,
@@ -121,10 +126,10 @@ def make_report(
     return Report(page, *comparisons.values())
 
 
-def _load(path: FilePath) -> "TrainedModel":
+def _load(path: FilePath, device: str, user_dir: FilePath | None) -> "TrainedModel":
     from fairseq_cbsum.model.trained import TrainedModel
 
-    return TrainedModel.load(path)
+    return TrainedModel.load(path, device, user_dir=user_dir)
 
 
 def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list[int]:

@@ -13,6 +13,7 @@ from fairseq_cbsum.analysis.measures import State
 from fairseq_cbsum.cli.comparisons import (
     SYSTEMS_HELP,
     add_format_flags,
+    add_model_flags,
     add_test_set_flags,
     parse_systems,
     print_comparison,
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     kind = add_kind("memory", "how alike the encoder finds an article and its reference")
     add_test_set_flags(kind)
+    add_model_flags(kind)
     kind.add_argument(
         "--state",
         choices=get_args(State),
@@ -65,9 +67,8 @@ def _analyze(args: argparse.Namespace) -> Comparison:
     systems, settings = parse_systems(args.systems), Settings.from_flags(args)
     match args.kind:
         case "memory":
-            return analyze_memory(
-                systems, args.articles, args.references, settings, state=args.state
-            )
+            options = {"state": args.state, "device": args.device, "user_dir": args.user_dir}
+            return analyze_memory(systems, args.articles, args.references, settings, **options)
         case "saliency":
             files = {"questions": args.questions, "squad": args.squad, "urls": args.urls}
             return analyze_saliency(systems, args.references, settings, **files)

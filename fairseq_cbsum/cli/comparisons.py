@@ -28,6 +28,12 @@ def add_test_set_flags(parser: argparse.ArgumentParser, references: bool = True)
         add("--references", metavar="FILE", help="the references (default: those in --articles)")
 
 
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", default="cpu", help="where the models run, such as cuda:1 (default: cpu)")
+    add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
+
+
 def parse_systems(arguments: Sequence[str]) -> dict[str, Seeds]:
     """Each system's name and files. A path that exists is never taken apart at "=" or ","."""
     systems: dict[str, Seeds] = {}

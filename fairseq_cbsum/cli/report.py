@@ -6,7 +6,13 @@ from pathlib import Path
 from fairseq_cbsum.analysis import make_report
 from fairseq_cbsum.analysis.page import MAX_EXAMPLES
 from fairseq_cbsum.analysis.report import EXAMPLES, TITLE
-from fairseq_cbsum.cli.comparisons import SYSTEMS_HELP, add_test_set_flags, all_paths, parse_systems
+from fairseq_cbsum.cli.comparisons import (
+    SYSTEMS_HELP,
+    add_model_flags,
+    add_test_set_flags,
+    all_paths,
+    parse_systems,
+)
 from fairseq_cbsum.cli.scoring_options import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.destinations import check_output_path
@@ -33,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a log of fairseq-train, or the --save-dir of cbsum train; may be repeated",
     )
+    add_model_flags(parser)
     add("--title", default=TITLE, metavar="TEXT", help="the page's heading")
     add = parser.add_mutually_exclusive_group().add_argument
     add(
@@ -69,6 +76,8 @@ def run(args: argparse.Namespace) -> None:
             logs=logs,
             examples=examples,
             title=args.title,
+            device=args.device,
+            user_dir=args.user_dir,
         ).save(args.output)
 
 

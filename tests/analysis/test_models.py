@@ -57,6 +57,15 @@ def test_an_export_remembers_what_its_checkpoint_does(trained, corpus, tmp_path)
     cbsum(f"export {trained} {tmp_path}/model").succeeded()
     found = as_json(f"analyze memory {trained} {tmp_path}/model --articles {corpus}/test.jsonl")
     assert scores(found, 0) == scores(found, 1)
+    assert found["systems"][0]["files"] == [str(trained)]
+
+
+@pytest.mark.parametrize("command", ["analyze memory {0}", "report {1} --model {0} --output {2}"])
+def test_models_are_loaded_as_the_flags_say(trained, corpus, tmp_path, command):
+    test = corpus / "test.jsonl"
+    command = f"{command.format(trained, test, tmp_path / 'page')} --articles {test}"
+    assert "cannot use the device abacus" in cbsum(f"{command} --device abacus").refusal()
+    assert "--user-dir nowhere: no such" in cbsum(f"{command} --user-dir nowhere").refusal()
 
 
 def test_a_model_of_subwords_reads_the_pieces_of_its_training(corpus, tmp_path):
