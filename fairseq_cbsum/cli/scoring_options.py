@@ -9,10 +9,6 @@ from contextlib import contextmanager
 from fairseq_cbsum.text.terminal import printable
 
 
-def warn(args: argparse.Namespace, message: str) -> None:
-    print(f"cbsum {args.command}: warning: {printable(message)}", file=sys.stderr)
-
-
 @contextmanager
 def printed_warnings(args: argparse.Namespace) -> Iterator[None]:
     """Print, once each, the warnings and notes that the block's scores and analyses log."""
@@ -20,13 +16,10 @@ def printed_warnings(args: argparse.Namespace) -> Iterator[None]:
 
     class Printer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if (message := record.getMessage()) in seen:
-                return
-            seen.add(message)
-            if record.levelno > logging.INFO:
-                warn(args, message)
-            else:
-                print(f"note: {printable(message)}", file=sys.stderr)
+            kind = f"cbsum {args.command}: warning" if record.levelno > logging.INFO else "note"
+            if (line := f"{kind}: {printable(record.getMessage())}") not in seen:
+                seen.add(line)
+                print(line, file=sys.stderr)
 
     printer = Printer()
     loggers = [logging.getLogger(f"fairseq_cbsum.{name}") for name in ("metrics", "analysis")]
@@ -40,4 +33,4 @@ def printed_warnings(args: argparse.Namespace) -> Iterator[None]:
         for logger in loggers:
             logger.removeHandler(printer)
             logger.setLevel(logging.NOTSET)
-        logger.propagate = True
+            logger.propagate = True

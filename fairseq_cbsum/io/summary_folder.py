@@ -38,9 +38,8 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
     for name, file in zip(ids, files, strict=True):
         groups.setdefault(name, []).append(file)
     if numbers := file_numbers(list(groups)):
-        return dict(
-            group for _, group in sorted(zip(map(int, numbers), groups.items(), strict=True))
-        )
+        order = sorted(zip(map(int, numbers), groups, strict=True))
+        return {name: groups[name] for _, name in order}
     return groups
 
 
@@ -50,7 +49,7 @@ def file_numbers(names: Sequence[str]) -> list[str] | None:
     if len(set(map(len, split))) != 1:
         return None
     differing = [parts for parts in zip(*split, strict=True) if len(set(parts)) > 1]
-    is_number = len(differing) == 1 and all(x.isdecimal() and len(x) < 20 for x in differing[0])
+    is_number = len(differing) == 1 and all(x.isdecimal() and len(x) < 256 for x in differing[0])
     return list(differing[0]) if is_number else None
 
 

@@ -15,9 +15,8 @@ _ATTACHED_STOP = re.compile(r"""(?<=[^\s.])(?:\.["”’')]*(?!\S)|。)""")
 
 def is_tagged(text: str) -> bool:
     """Whether the sentences are wrapped in ``<t>`` or ``<s>``. Elsewhere these are just text."""
-    return text.startswith(("<t>", "<s>", "<T>", "<S>")) or text.endswith(
-        ("</t>", "</T>", " </s>", " </S>")
-    )
+    ends = ("</t>", "</T>", " </s>", " </S>")
+    return text.startswith(("<t>", "<s>", "<T>", "<S>")) or text.endswith(ends)
 
 
 def rule_for_style(texts: Iterable[str]) -> Rule:

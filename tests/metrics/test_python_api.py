@@ -63,7 +63,8 @@ def test_a_report_and_a_study_from_lists(here):
     assert tally.to_dict() == as_json("human-eval", "tally", "key.json", "answers")
 
 
-def test_warnings_are_logged(caplog):
+def test_warnings_are_logged_also_after_a_command(caplog):
+    cbsum("score", "h", "r")
     score(["", "a"], ["a", "a"])
     assert "<hypotheses>: 1 of 2 texts have no words" in caplog.text
 
