@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import threading
-from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
@@ -90,14 +89,16 @@ def _chunks(pairs: Iterable[Texts]) -> Iterator[list[Texts]]:
 def _encode_chunk(settings: TextSettings, pretokenized: bool, pairs: list[Texts]) -> Encoded:
     tokenizer = _tokenizer(settings, pretokenized)
     known: dict[str, int] = defaultdict(itertools.count().__next__)
-    ids, sizes = array("i"), array("i")
+    ids: list[int] = []
+    sizes: list[int] = []
     for article, summary in pairs:
         for words in (tokenizer.words(article), tokenizer.summary_words(summary)):
             words.append(END)
-            ids.fromlist([*map(known.__getitem__, words)])
+            ids += map(known.__getitem__, words)
             sizes.append(len(words))
     fingerprints = b"".join(_fingerprint(article) for article, _ in pairs)
-    return Encoded(list(known), np.array(ids), np.array(sizes).reshape(-1, 2), fingerprints)
+    shaped = np.array(sizes, np.int32).reshape(-1, 2)
+    return Encoded(list(known), np.fromiter(ids, np.int32, len(ids)), shaped, fingerprints)
 
 
 def _fingerprint(article: str) -> bytes:

@@ -1,6 +1,5 @@
 """The dictionary of a corpus, and the way from provisional ids to that dictionary's."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,13 +26,13 @@ class Numbering:
         """``words`` and their counts are by provisional id, so the first is the end symbol."""
         pieces: list[str] = []
         lengths = [1]
-        counts: Counter[str] = Counter()
+        counts: dict[str, int] = {}
         for word, count, used in zip(words[1:], in_training[1:], in_all[1:], strict=True):
             own = subwords.split(word) if used else []
             pieces += own
             lengths.append(len(own))
             for piece in own:
-                counts[piece] += count
+                counts[piece] = counts.get(piece, 0) + count
         first = vocabulary or WordList([], [])
         others = sorted(counts.keys() - set(first.words))
         others.sort(key=counts.__getitem__, reverse=True)

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from fairseq_cbsum.text import styles
@@ -84,28 +85,33 @@ class Tokenizer:
         for line, next_line in zip(lines, [*lines[1:], "end"], strict=True):
             for sentence in split_prose(line, self.settings.lang):
                 chunks = sentence.split()
-                for index, chunk in enumerate(chunks, 1):
-                    following = "A"
-                    if chunk[-1] == "." and index < len(chunks):
-                        start = chunks[index][0]
-                        following = "a" if start.islower() else "1" if start.isdigit() else "A"
-                    if len(chunk) <= _LONGEST_WORD:
-                        yield self._chunk(chunk, following)
-                    else:
-                        yield from _cut_in_runs(self.settings, chunk)
+                if ". " in sentence or len(sentence) > _LONGEST_WORD:
+                    yield from self._chunks_in_context(chunks)
+                else:
+                    yield from map(self._chunk, chunks)
             # See et al. gave titles and captions a full stop, so models of their text expect it.
             if mends and line.strip() and not next_line.strip() and not is_ended(line):
                 yield (Token(FULL_STOP, FULL_STOP, False),)
+
+    def _chunks_in_context(self, chunks: list[str]) -> Iterator[tuple[Token, ...]]:
+        """Whether a full stop belongs to its word depends on how the next word starts."""
+        for chunk, after in pairwise([*chunks, "A"]):
+            if len(chunk) > _LONGEST_WORD:
+                yield from _cut_in_runs(self.settings, chunk)
+            elif chunk[-1] == "." and (after[0].islower() or after[0].isdigit()):
+                yield self._chunk(chunk, "a" if after[0].islower() else "1")
+            else:
+                yield self._chunk(chunk)
 
 
 def _cut_in_runs(settings: TextSettings, chunk: str) -> Iterator[tuple[Token, ...]]:
     """A line without spaces is cut only as far as it is read."""
     for run in styles.RUNS.finditer(chunk):
-        first, *rest = _cut(settings, run[0][:_LONGEST_WORD], "A")
+        first, *rest = _cut(settings, run[0][:_LONGEST_WORD])
         yield (first._replace(spaced=not run.start()), *rest)
 
 
-def _cut(settings: TextSettings, chunk: str, following: str) -> tuple[Token, ...]:
+def _cut(settings: TextSettings, chunk: str, following: str = "A") -> tuple[Token, ...]:
     typed: list[str] = []
     for index, part in enumerate(styles.UNSPACED.split(chunk)):
         if index % 2:
