@@ -48,6 +48,7 @@ NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in
         ("a", "<DOC>\n<DOC></DOC>", "line 1: this <DOC> is still open on line 2"),
         ("a", "<DOC><TEXT>a</TEXT></DOC>", "no <DOCNO>"),
         ("a", "<SUM TYPE=PERDOC>a</SUM>", "no DOCREF"),
+        ("a.json", '[{"id": ' + "9" * 5_000 + "}]", "line 1: a number is too large"),
         ("a.json", "[" * 9_000, "deeper than the limit"),
         ("a.json", '["a"]\n["b"]', "a second array"),
         ("a.arrow", files.arrow()[:-90], "cut short"),

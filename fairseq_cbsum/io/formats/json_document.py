@@ -81,7 +81,10 @@ def _events(file: File) -> Iterator[tuple[int, str, Any]]:
         if not is_blank:
             parser.close()
             yield from ((number, kind, value) for kind, value in events)
-    except (ijson.JSONError, ValueError, ArithmeticError) as error:
+    # Its C code fails in this way on a number of thousands of digits.
+    except (SystemError, ArithmeticError):
+        raise CbsumError(f"{file.place}, line {number}: a number is too large") from None
+    except (ijson.JSONError, ValueError) as error:
         message = error.args[0] if isinstance(error, ijson.JSONError) else str(error)
         message = message.decode(errors="replace") if isinstance(message, bytes) else message
         cause, _, near = message.partition("(right here)")[0].partition("\n")
