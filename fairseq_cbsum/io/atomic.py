@@ -20,7 +20,7 @@ _NOT_THE_USERS = re.compile(r"\..*\.partial|lost\+found")
 
 
 @contextmanager
-def atomic_file(path: str | Path) -> Iterator[TextIO]:
+def atomic_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     """Write UTF-8 text that replaces ``path`` only if the block ends without an error.
 
     A pipe, a device and a file that the shell has opened, such as ``/dev/stdout``, are written
@@ -38,7 +38,7 @@ def atomic_file(path: str | Path) -> Iterator[TextIO]:
 
 
 @contextmanager
-def atomic_path(path: str | Path) -> Iterator[Path]:
+def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield an empty file, which replaces ``path`` and takes its mode if the block ends well."""
     target = Path(os.path.realpath(path))
     draft = _draft(target.parent, target)
@@ -62,7 +62,7 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: str | Path, replaces: Collection[str] = ()) -> Iterator[Path]:
+def atomic_folder(path: str | os.PathLike[str], replaces: Collection[str] = ()) -> Iterator[Path]:
     """Yield an empty folder, whose files become those of ``path`` if the block ends well.
 
     A folder that exists stays where it is, so it keeps its mode and may be a mount point.
@@ -185,7 +185,7 @@ def _keep_mode(old: Path, new: Path) -> None:
             new.chmod(stat.S_IMODE(status.st_mode))
 
 
-def _open_descriptor(path: str | Path) -> int | None:
+def _open_descriptor(path: str | os.PathLike[str]) -> int | None:
     """The number under which this process already has ``path`` open for its output."""
     if match := _DESCRIPTOR.fullmatch(os.path.abspath(path)):
         return int(match[1])
@@ -201,7 +201,7 @@ def _draft(folder: Path, target: Path) -> Path:
 
 
 @contextmanager
-def _named_errors(path: str | Path) -> Iterator[None]:
+def _named_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
