@@ -101,7 +101,7 @@ def write_report(layout: Layout, test: TestSet, import_code: bool) -> Path | Non
                 options = layout.training_options(runs[0])
                 code = first_value(options.rl_flags | options.flags, "--user-dir")
                 if code and import_code:
-                    from fairseq_cbsum.recipes.check import import_user_dir
+                    from fairseq_cbsum.model.extensions import import_user_dir
 
                     import_user_dir(code)
                 if import_code or not code:

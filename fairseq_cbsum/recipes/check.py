@@ -4,7 +4,6 @@ The checks import the ``--user-dir`` and the reward functions that the flags nam
 """
 
 import argparse
-import dataclasses
 from collections.abc import Sequence
 
 from fairseq import options, utils
@@ -12,12 +11,18 @@ from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 
+from fairseq_cbsum.config import RANGES, check_range, flag_name
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, loss_settings
+from fairseq_cbsum.plugin import (
+    CbsumCrossEntropy,
+    CbsumModel,
+    CbsumReinforcement,
+    CbsumTask,
+    TaskFlags,
+)
+from fairseq_cbsum.plugin.criterion import loss_settings
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
-from fairseq_cbsum.plugin.model import CbsumModel
-from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement, reinforcement_settings
-from fairseq_cbsum.plugin.task import CbsumTask
+from fairseq_cbsum.plugin.rl_criterion import reinforcement_settings
 from fairseq_cbsum.recipes.flags import FlagParser, Flags, first_value, flag_words
 from fairseq_cbsum.recipes.stages import Stage
 
@@ -44,6 +49,11 @@ def check_stages(data: str, stages: Sequence[Stage], rl_flags: Flags) -> list[St
                 f"--criterion {flags.criterion} does not suit the {stage.name} stage: that of RL "
                 'is a subclass of CbsumReinforcement, and is given as --rl-args="--criterion NAME"'
             )
+        if "gamma" not in flags:
+            raise CbsumError(f"register {flags.criterion} with dataclass=CrossEntropyFlags")
+        for name in RANGES:
+            if (size := getattr(flags, name, None)) is not None:
+                check_range(name, size)
         loss_settings(flags)
         if is_rl:
             reinforcement_settings(flags)
@@ -61,18 +71,22 @@ def check_decoding(data: str, given: Flags) -> None:
 
 def task_flags(stage: Stage) -> Flags:
     """The flags of a checked ``stage`` that set up the user's task, which decoding needs too."""
-    ours = TASK_DATACLASS_REGISTRY["cbsum"]
-    theirs = TASK_DATACLASS_REGISTRY.get(stage.flags["--task"][0], ours)
-    own = {x.name for x in dataclasses.fields(theirs)} - {x.name for x in dataclasses.fields(ours)}
-    names = {"--user-dir", "--task", *(f"--{name.replace('_', '-')}" for name in own)}
+    theirs = TASK_DATACLASS_REGISTRY.get(stage.flags["--task"][0], TaskFlags)
+    own = theirs.__dataclass_fields__.keys() - TaskFlags.__dataclass_fields__.keys()
+    names = {"--user-dir", "--task", *map(flag_name, own)}
     return {name: values for name, values in stage.flags.items() if name in names}
 
 
 def _parse(
     parser: argparse.ArgumentParser, data: str, given: Flags
 ) -> tuple[argparse.Namespace, list[str]]:
-    if folder := first_value(given, "--user-dir"):
-        import_user_dir(folder)
+    folder = first_value(given, "--user-dir")
+    try:
+        utils.import_user_module(argparse.Namespace(user_dir=folder))
+    except FileNotFoundError as error:
+        raise CbsumError(f"--user-dir {folder}: no such file or folder: {error}") from None
+    except ImportError as error:
+        raise CbsumError(f"--user-dir {folder}: {error}") from None
     words = [data, *flag_words(given)]
     parser.error = FlagParser().error  # type: ignore[method-assign]
     # Before their own flags are parsed, since fairseq's other models evaluate some of theirs.
@@ -86,10 +100,3 @@ def _parse(
             raise CbsumError(f"--{kind} {name} is not {base.__name__} or a subclass of it")
     flags, unknown = options.parse_args_and_arch(parser, words, parse_known=True)
     return flags, unknown
-
-
-def import_user_dir(folder: str) -> None:
-    try:
-        utils.import_user_module(argparse.Namespace(user_dir=folder))
-    except FileNotFoundError as error:
-        raise CbsumError(f"--user-dir {error}: no such folder") from None

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_cbsum.config import WIDTHS, flag_name
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.model import exported
 from fairseq_cbsum.model.description import Lengths
+from fairseq_cbsum.recipes.flags import Flags
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 
 
@@ -101,6 +105,15 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         "--no-repeat-ngram-size 3 --unkpen inf",
         notes=notes,
     )
+
+
+def export_flags(path: str | None) -> Flags:
+    """The sizes that every stage has to have if the first starts from an export at ``path``."""
+    if not path or not exported.is_export(path):
+        return {}
+    config = exported.read_description(Path(path)).config
+    sizes = {flag_name(x): [str(getattr(config, x))] for x in ("vocab_size", *WIDTHS, "layers")}
+    return sizes | ({"--no-pointer": []} if config.no_pointer else {})
 
 
 RECIPES: dict[str, Callable[[DataFolder, int | None], Recipe]] = {"paper": paper, "small": small}

@@ -20,7 +20,7 @@ from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce, Notify, run_fairseq
 from fairseq_cbsum.recipes.options import TrainingOptions
 from fairseq_cbsum.recipes.processes import LEAST_GPU_BATCH, Processes
-from fairseq_cbsum.recipes.recipe import RECIPES
+from fairseq_cbsum.recipes.recipe import RECIPES, export_flags
 from fairseq_cbsum.recipes.stage_folder import Checkpoint
 from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
 
@@ -53,12 +53,17 @@ class Training:
         self._processes = Processes.choose(
             self._recipe.batch, options.processes, options.update_freq, "--cpu" in given
         )
+        self._export = first_value(given, "--finetune-from-model")
+        self._of_export = {k: x for k, x in export_flags(self._export).items() if k not in given}
         self.stages = check_stages(self.data, plan_stages(self._recipe, options), options.rl_flags)
 
     def notes(self) -> list[str]:
         """The settings that the recipe chose, in words."""
         updates = ", ".join(f"{stage.name} {stage.updates:,}" for stage in self.stages)
-        notes = [x for flag, x in self._recipe.notes.items() if flag not in self._options.flags]
+        replaced = self._options.flags | self._of_export
+        notes = [note for flag, note in self._recipe.notes.items() if flag not in replaced]
+        if self._of_export:
+            notes.append(f"the vocabulary and the layers' sizes are those of {self._export}")
         count, gpus, *_ = self._processes
         if count < gpus and not self._options.processes:
             notes.append(
@@ -156,7 +161,7 @@ class Training:
         return training_fingerprint(utils.split_paths(self.data))
 
     def _command(self, stage: Stage, last_update: int, resumes: bool) -> list[str]:
-        flags = OWN_USER_DIR | self._processes.flags() | stage.flags
+        flags = OWN_USER_DIR | self._processes.flags() | stage.flags | self._of_export
         flags["--max-update"] = [str(last_update)]
         if flags.get("--lr-scheduler") == ["polynomial_decay"]:
             flags.setdefault("--total-num-update", [str(last_update + stage.later_updates)])

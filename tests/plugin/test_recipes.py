@@ -152,6 +152,8 @@ def test_the_time_left_is_steady_though_validation_slows_some_intervals():
         "--processes 1000",
         "--batch-size 1000000",
         "--num-workers 1000",
+        "--embed-dim 100000000",
+        "--user-dir absent",
         "--arch lstm",
         "--task translation",
         "--criterion cross_entropy",
@@ -183,6 +185,17 @@ def test_each_stage_continues_from_the_one_before(data, unbroken):
     assert not torch.equal(w_c[1], w_c[2])
     assert load(final)["cfg"]["criterion"]["_name"] == "cbsum_rl"
     assert len(generate(data, final, "--max-len-b 5").succeeded().texts()) == 12
+
+
+def test_an_export_gives_its_sizes_to_every_stage(data, unbroken, tmp_path, monkeypatch):
+    fork_programs(monkeypatch)
+    cbsum(f"export {unbroken[0]} {tmp_path}/export").succeeded()
+    flags = f"--recipe small --updates 1 1 1 --no-rl --finetune-from-model {tmp_path}/export"
+    notes = cbsum(f"train {data} {flags} --save-dir {tmp_path}/m").succeeded().err
+    model = load(tmp_path / "m/checkpoint_final.pt")["cfg"]["model"]
+    assert (model["vocab_size"], model["embed_dim"]) == (160, 24)
+    assert "the vocabulary has" not in notes
+    assert f"articles are truncated to {model['max_source_positions']} words" in notes
 
 
 def test_a_finished_run_is_left_alone_and_other_settings_are_refused(data, unbroken, tmp_path):
