@@ -7,7 +7,7 @@ from pathlib import Path
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import Line
 
-MAX_IDS = 1_000_000
+MAX_IDS = 500_000
 MAX_CHARACTERS = 1_000_000_000
 
 _RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")

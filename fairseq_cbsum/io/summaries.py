@@ -24,8 +24,8 @@ from fairseq_cbsum.io.texts import Texts
 MAX_SUMMARY_CHARACTERS = 50_000
 MAX_REFERENCES = 1000
 # A whole file is held in memory.
-MAX_EXAMPLES = 1_000_000
-MAX_CHARACTERS = {"summaries": 500_000_000, "articles": 1_500_000_000}
+MAX_EXAMPLES = 500_000
+MAX_CHARACTERS = {"summaries": 500_000_000, "articles": 1_250_000_000}
 
 
 def read_summaries(

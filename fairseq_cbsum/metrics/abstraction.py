@@ -5,7 +5,7 @@ Strategies", NAACL 2018.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, count, pairwise
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.ratios import ratio_statistics
@@ -48,9 +48,8 @@ def fragment_lengths(article: Sequence[str], summary: Sequence[str]) -> list[int
     so misses a longer match that starts inside it.
     """
     places: dict[tuple[str, ...], list[int]] = {bigram: [] for bigram in pairwise(summary)}
-    for place, bigram in enumerate(pairwise(article)):
-        if bigram in places:
-            places[bigram].append(place)
+    for place in compress(count(), map(places.__contains__, pairwise(article))):
+        places[article[place], article[place + 1]].append(place)
     known, lengths, start, comparisons = set(article), [], 0, 0
     while start < len(summary):
         longest, scanned = int(summary[start] in known), 0
