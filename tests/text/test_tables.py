@@ -8,7 +8,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import example, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import corpus_files as files
@@ -51,6 +51,8 @@ def as_read(rows):
 @example([("a\rb\0", '"'), ("", ""), ('x\t"y"\nz', "s")], "\t", csv.QUOTE_MINIMAL, 2)
 def test_what_csv_and_pandas_write_is_read_back(tmp_path_factory, rows, delimiter, quoting, width):
     names, rows = ["text", "summary"][:width], [row[:width] for row in [*rows, LAST]]
+    # A repeated header is left out with a note, which is tested below.
+    assume(as_read([names])[0] not in as_read(rows))
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([names, *rows])
     frame = pd.DataFrame(rows, columns=names).to_csv(sep=delimiter, quoting=quoting, index=False)
