@@ -1,5 +1,8 @@
 #!/usr/bin/env bash
 # Sets up the environment and runs the tests. Arguments go to pytest.
+#
+#   scripts/test.sh           all tests
+#   scripts/test.sh --fast    the fast tier, as tests/conftest.py defines it
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

@@ -1,4 +1,6 @@
+import multiprocessing.process
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,7 @@ def shared():
 
 
 def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="run only the fast tier of the tests")
     parser.addoption("--device", default="cpu", help="where to run the model's tests: cpu or cuda")
 
 
@@ -71,3 +74,33 @@ def trained(data, tmp_path_factory):
     flags += " --lr-scheduler polynomial_decay --total-num-update 600"
     train(data, folder, flags).succeeded()
     return folder / "checkpoint_last.pt"
+
+
+def is_slow(item):
+    """The fast tier has no real corpus, training, browser or GPU code, and one set of kernels."""
+    kernels = item.callspec.params.get("kernels") if hasattr(item, "callspec") else None
+    return (
+        not {"shared", "data", "browser"}.isdisjoint(item.fixturenames)
+        or item.path.parent.name in ("experiment", "gpu")
+        or kernels not in (None, "baseline")
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--fast"):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_processes_in_the_fast_tier(request):
+    """Any other test that starts a process is skipped at that moment."""
+
+    def skip(*arguments, **options):
+        pytest.skip("starts a process, so it runs only without --fast")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--fast"):
+            patch.setattr(subprocess.Popen, "_execute_child", skip)
+            patch.setattr(multiprocessing.process.BaseProcess, "start", skip)
+        yield
