@@ -1,7 +1,7 @@
-"""A program written against a release keeps working: each public name of it is still there.
+"""A program written against a release keeps working, and no name becomes public by accident.
 
-`python tests/test_public_surface.py` prints today's names. A release adds its new ones to
-`fixtures/released-names.txt`, from which no line is ever taken.
+`fixtures/released-names.txt` lists every public name, and no line is ever taken from it.
+`PYTHONPATH=scripts python tests/test_public_surface.py` adds the new ones.
 """
 
 import argparse
@@ -9,9 +9,9 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-import fairseq_cbsum
+from api_reference import entries, packages
+
 from fairseq_cbsum.cli.main import COMMANDS
-from fairseq_cbsum.metrics.rouge import Rouge, RougeScores, Score
 
 RELEASED = Path(__file__).parent / "fixtures/released-names.txt"
 
@@ -57,28 +57,42 @@ def plugin_names():
     yield from (f"fairseq --arch {name}" for name, model in architectures if is_ours(model))
 
 
+def arguments(value):
+    """Those of a function or a class, unless they are fairseq's flags or Python's own."""
+    from fairseq.dataclass import FairseqDataclass
+
+    if inspect.isclass(value) and issubclass(value, FairseqDataclass | Exception):
+        return []
+    found = inspect.signature(value).parameters.values()
+    return [x for x in found if x.name not in ("self", "cls", "_")]
+
+
 def python_names():
     """An argument that can be given by position is named with its place."""
-    yield from (f"fairseq_cbsum.{name}" for name in fairseq_cbsum.__all__)
-    summarizer, model = fairseq_cbsum.Summarizer, fairseq_cbsum.CbsumModel
-    functions = [summarizer.from_pretrained, summarizer.summarize, model.from_pretrained]
-    for function in [*functions, Rouge, Rouge.score, Rouge.score_many, RougeScores, Score]:
-        arguments = inspect.signature(function).parameters.values()
-        for place, argument in enumerate(x for x in arguments if x.name != "self"):
-            yield f"{function.__qualname__}({argument.name})"
-            if argument.kind is argument.POSITIONAL_OR_KEYWORD:
-                yield f"{function.__qualname__}({argument.name}) at {place}"
+    for package in packages():
+        yield from (f"{package.__name__}.{name}" for name in package.__all__)
+        for name, value in entries(package):
+            yield name
+            for place, argument in enumerate(arguments(value)):
+                yield f"{name}({argument.name})"
+                if argument.kind is argument.POSITIONAL_OR_KEYWORD:
+                    yield f"{name}({argument.name}) at {place}"
 
 
-def public_names():
-    return {*command_names(), *plugin_names(), *python_names()}
+# They are gathered before any test runs, since some tests register architectures of their own.
+PUBLIC = {*command_names(), *plugin_names(), *python_names()}
+LISTED = set(RELEASED.read_text().splitlines())
 
 
 def test_every_released_name_is_still_there():
-    released = set(RELEASED.read_text().splitlines())
-    assert "cbsum summarize --model" in released
-    assert not sorted(released - public_names())
+    assert "cbsum summarize --model" in LISTED
+    assert not sorted(LISTED - PUBLIC)
+
+
+def test_every_public_name_is_listed():
+    assert not sorted(PUBLIC - LISTED), __doc__
 
 
 if __name__ == "__main__":
-    print(*sorted(public_names()), sep="\n")
+    RELEASED.write_text("".join(f"{name}\n" for name in sorted(LISTED | PUBLIC)))
+    print(*sorted(PUBLIC - LISTED), sep="\n")

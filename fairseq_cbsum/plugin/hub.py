@@ -11,7 +11,13 @@ from fairseq_cbsum.plugin.dataset import SummaryDataset, TextList
 
 
 class SummaryHub(GeneratorHubInterface):
-    """What ``CbsumModel.from_pretrained`` returns. It takes raw text, and gives tokenised text."""
+    """What ``CbsumModel.from_pretrained`` returns. It takes raw text, and gives tokenised text.
+
+    Args:
+        cfg: The checkpoint's whole config.
+        task: Its task.
+        models: One model, or the members of an ensemble.
+    """
 
     def __init__(self, cfg: Any, task: Any, models: Sequence[Any]) -> None:
         super().__init__(cfg, task, models)
