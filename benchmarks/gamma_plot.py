@@ -1,4 +1,4 @@
-"""Draw docs/images/gamma.png from the tables of `small-ablations.toml` and the poster's figures.
+"""Draw docs/images/gamma.png from the tables of `small-ablations.toml` and the paper's figures.
 
     pip install matplotlib
     python benchmarks/gamma_plot.py

@@ -88,5 +88,5 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--updates", nargs=3, type=int, metavar=("XE", "COVERAGE", "RL"), help="of each stage")
     add("--batch-size", type=int, metavar="N", help="articles an update, over all processes")
     add("--update-freq", type=int, default=1, metavar="N", help="take the batch in N parts")
-    add("--processes", type=int, metavar="N", help="default: one for each GPU")
+    add("--processes", type=int, metavar="N", help="default: the GPUs that get 16 articles each")
     add("--rl-args", default="", metavar="FLAGS", help='for RL alone: --rl-args="--lr 1e-5"')
