@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from contest.arena import PEER_WIDTHS, Arena, spread, updates_in_turn
-from contest.channel import Contestant, Message
+from contest.connection import Contestant, Message
+from contest.launcher import PEER_WIDTHS, Launcher, spread, updates_in_turn
 from contest.workload import MANY_BATCHES, MOST_DECODED, WORDS, Pair, operations, prepare
 from record import ROOT, provenance, write_result
 
@@ -28,9 +28,9 @@ Figures = dict[str, Any]
 Batches = list[list[Pair]]
 
 
-def training(arena: Arena, batches: Batches) -> Figures:
-    ours = {name: arena.ours(gamma) for name, gamma in GAMMAS.items()}
-    found = updates_in_turn(ours | arena.peers(decodes=False), len(batches))
+def training(launcher: Launcher, batches: Batches) -> Figures:
+    ours = {name: launcher.ours(gamma) for name, gamma in GAMMAS.items()}
+    found = updates_in_turn(ours | launcher.peers(decodes=False), len(batches))
     words = [sum(len(summary) + 1 for _, summary in batch) for batch in batches[1:]]
     for name in (*ours, *PEER_WIDTHS):
         if [answer["words"] for answer in found[name]] != words:
@@ -58,11 +58,11 @@ def training(arena: Arena, batches: Batches) -> Figures:
     }
 
 
-def inside_fairseq(arena: Arena, batches: Batches) -> Figures:
+def inside_fairseq(launcher: Launcher, batches: Batches) -> Figures:
     """fairseq deals the same pairs into other batches, so the means of many are compared."""
     contestants = {
-        "both decoders": arena.ours(2 / 3, "many"),
-        "fairseq-train": arena.fairseq_train("--criterion cbsum_xe", "many"),
+        "both decoders": launcher.ours(2 / 3, "many"),
+        "fairseq-train": launcher.fairseq_train("--criterion cbsum_xe", "many"),
     }
     found = updates_in_turn(contestants, MANY_BATCHES)
     alone, inside = (statistics.mean(x["seconds"] for x in answers) for answers in found.values())
@@ -72,8 +72,8 @@ def inside_fairseq(arena: Arena, batches: Batches) -> Figures:
     }
 
 
-def decoding(arena: Arena, batches: Batches) -> Figures:
-    contestants = {"cbsum": arena.ours(0.0, "decode"), **arena.peers(decodes=True)}
+def decoding(launcher: Launcher, batches: Batches) -> Figures:
+    contestants = {"cbsum": launcher.ours(0.0, "decode"), **launcher.peers(decodes=True)}
     sweeps = {name: _sweep(contestant) for name, contestant in contestants.items()}
     best = {name: min(sweep, key=sweep.__getitem__) for name, sweep in sweeps.items()}
     rounds = [{name: _decode(contestants[name], best[name]) for name in best} for _ in range(3)]
@@ -90,11 +90,11 @@ def decoding(arena: Arena, batches: Batches) -> Figures:
     return {"seconds_an_article_by_batch": sweeps, "systems": systems, "ratios": ratios}
 
 
-def reinforcement(arena: Arena, batches: Batches) -> Figures:
+def reinforcement(launcher: Launcher, batches: Batches) -> Figures:
     """References, samples and greedy summaries all have the same length."""
     flags = f"--max-target-positions {WORDS} --criterion"
     criteria = {"cross-entropy": "cbsum_xe", "RL": "cbsum_rl"}
-    loops = {name: arena.fairseq_train(f"{flags} {c}", "even") for name, c in criteria.items()}
+    loops = {name: launcher.fairseq_train(f"{flags} {c}", "even") for name, c in criteria.items()}
     found = updates_in_turn(loops, len(batches))
     share = statistics.median(x["reward_seconds"] / x["seconds"] for x in found["RL"])
     return {
@@ -107,9 +107,9 @@ def reinforcement(arena: Arena, batches: Batches) -> Figures:
     }
 
 
-def long_sources(arena: Arena, batches: Batches) -> Figures:
+def long_sources(launcher: Launcher, batches: Batches) -> Figures:
     """Memory is what the updates add to a process that has loaded the model."""
-    contestants = {"400 words": arena.ours(2 / 3), "4,000 words": arena.ours(2 / 3, "long")}
+    contestants = {"400 words": launcher.ours(2 / 3), "4,000 words": launcher.ours(2 / 3, "long")}
     found = updates_in_turn(contestants, 3)
     short, long = (found[n][-1]["megabytes"] - c.ready["megabytes"] for n, c in contestants.items())
     return {
@@ -121,9 +121,9 @@ def long_sources(arena: Arena, batches: Batches) -> Figures:
     }
 
 
-def plain_reference(arena: Arena, batches: Batches) -> Figures:
+def plain_reference(launcher: Launcher, batches: Batches) -> Figures:
     """One timed batch, since it takes the reference so long."""
-    tuned, plain = arena.ours(0.0), arena.ours(0.0, plain=True)
+    tuned, plain = launcher.ours(0.0), launcher.ours(0.0, plain=True)
     found = updates_in_turn({"one decoder": tuned}, 2)
     found["plain reference"] = [plain.ask(job="update", batch=1)]
     ratio = _at_least(_ratio(found["plain reference"], found["one decoder"]), 1)
@@ -185,7 +185,7 @@ def _show(part: str, figures: Figures) -> None:
     sys.stdout.flush()
 
 
-PARTS: dict[str, Callable[[Arena, Batches], Figures]] = {
+PARTS: dict[str, Callable[[Launcher, Batches], Figures]] = {
     part.__name__: part
     for part in (training, inside_fairseq, decoding, reinforcement, long_sources, plain_reference)
 }
@@ -200,21 +200,20 @@ def main() -> int:
         "--only", nargs="+", choices=PARTS, help="some parts; they get another result file"
     )
     parser.add_argument("--bf16", action="store_true", help="a trial of --cbsum-bf16 against fp32")
-    parser.add_argument("--cuda-graphs", action="store_true", help="as --cbsum-cuda-graphs")
     args = parser.parse_args()
 
     parts = [
         name for name in args.only or PARTS if args.device == "cpu" or name != "plain_reference"
     ]
     peer = Path(os.environ.get("CBSUM_PEER_VENV", ROOT / ".venv-peer"))
-    switches = {f"cbsum_{name}": True for name in ("bf16", "cuda_graphs") if getattr(args, name)}
+    switches = {"cbsum_bf16": True} if args.bf16 else {}
     results = provenance() | {"device": args.device, "threads": args.threads}
     with TemporaryDirectory() as folder:
         batches = prepare(Path(folder), max(args.rounds, 2) + 1)
-        arena = Arena(Path(folder), args.device, args.threads, peer, switches)
+        launcher = Launcher(Path(folder), args.device, args.threads, peer, switches)
         for name in parts:
-            with arena.contest():
-                results[name] = PARTS[name](arena, batches)
+            with launcher.contest():
+                results[name] = PARTS[name](launcher, batches)
             _show(name, results[name])
             if not args.bf16:
                 write_result("-".join(["speed", args.device, *(args.only or ())]), results)

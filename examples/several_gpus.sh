@@ -4,8 +4,8 @@
 #   examples/several_gpus.sh DATA SAVE_DIR GPUS [FLAG...]
 #   NODES=2 NODE_RANK=0 MASTER=node0 examples/several_gpus.sh DATA SAVE_DIR GPUS   on each machine
 #
-# GPUS counts those of one machine. On one machine, `cbsum train DATA --recipe paper` does the same
-# by itself, with the later stages. Flags such as --cbsum-bf16 go to fairseq-train.
+# GPUS counts those of one machine. On one machine, `cbsum train --processes GPUS` does the same,
+# with the later stages. Flags such as --cbsum-bf16 go to fairseq-train.
 set -euo pipefail
 
 [ $# -ge 3 ] || { sed -n '2,8s/^# \{0,1\}//p' "${BASH_SOURCE[0]}" >&2 && exit 2; }

@@ -54,7 +54,6 @@ class ModelConfig:
     second_decoder: str = _setting("closed-book", "what --gamma weighs: closed-book or pointer")
     train_embedding: bool = _setting(False, "with --fixed-encoder: train a new shared embedding")
     cbsum_bf16: bool = _setting(False, "compute matrix products in bfloat16")
-    cbsum_cuda_graphs: bool = _setting(False, "on a GPU, use the fused kernels and CUDA graphs")
     has_closed_book: bool = _setting(True)
     frozen_encoder: bool = _setting(False)
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -74,7 +73,7 @@ class ModelConfig:
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any], **changes: Any) -> "ModelConfig":
-        """Take the fields from ``flags``, and the default for one that is missing or None."""
+        """Take each field from ``changes``, else from ``flags`` unless None, else its default."""
         given = {name: flags[name] for name in SETTINGS.keys() & set(flags)}
         given = {name: value for name, value in given.items() if value is not None}
         return cls(**given | changes)

@@ -32,6 +32,12 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where to run the model's tests: cpu or cuda")
 
 
+def pytest_configure(config):
+    # Triton reads this when it is imported, which torch may do.
+    if config.getoption("--device") == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
 @pytest.fixture(scope="session")
 def device(request):
     import torch

@@ -9,20 +9,18 @@ from typing import Any
 from fairseq.trainer import Trainer
 from fairseq_cli.train import cli_main
 
-from contest.channel import Channel, Message
-from contest.workload import BATCH
-from fairseq_cbsum.plugin import compat
-from record import ROOT
+from contest.connection import Connection, Message
 
+PLUGIN = Path(__file__).parents[2] / "fairseq_cbsum"
 RECIPE = (
-    f"--task cbsum --arch cbsum --coverage --weight-init scaled --batch-size {BATCH} --clip-norm 2 "
+    "--task cbsum --arch cbsum --coverage --weight-init scaled --clip-norm 2 "
     "--optimizer cbsum_adagrad --lr 0.15 --no-save --disable-validation --valid-subset train"
 )
 
 
 def main() -> None:
-    channel = Channel()
-    settings, train_step = channel.settings, Trainer.train_step
+    connection = Connection()
+    settings, train_step = connection.settings, Trainer.train_step
     findings: Message = {}
 
     def timed_rewards(self: Any, *arguments: Any) -> Any:
@@ -32,7 +30,7 @@ def main() -> None:
         return found
 
     def held_step(trainer: Any, samples: list[Any]) -> Any:
-        channel.turn(**findings)
+        connection.turn(**findings)
         trainer.criterion.rewards = timed_rewards.__get__(trainer.criterion)
         log = train_step(trainer, samples)
         findings["words"] = sum(sample["ntokens"] for sample in samples)
@@ -43,10 +41,8 @@ def main() -> None:
     flags = f"{RECIPE} {settings['flags']} --distributed-world-size 1".split()
     flags += ["--cpu"] * (settings["device"] == "cpu")
     data = str(Path(settings["folder"], settings["data"]))
-    flags += ["--user-dir", str(ROOT / "fairseq_cbsum"), "--save-dir", f"{data}-model"]
+    flags += ["--user-dir", str(PLUGIN), "--save-dir", f"{data}-model"]
     sys.argv = ["fairseq-train", data, *flags]
-    # The plugin was imported before this process was named as one of fairseq's commands.
-    compat.install()
     cli_main()
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from contest.channel import Channel, Message
+from contest.connection import Connection, Message
 from contest.workload import BATCH, WORDS
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.data.folder import DataFolder
@@ -90,9 +90,9 @@ class Ours:
 
 
 if __name__ == "__main__":
-    channel = Channel()
+    connection = Connection()
     # As fairseq's commands do with this plugin.
     reuse_freed_memory()
     torch.manual_seed(1)
-    ours = Ours(channel.settings)
-    channel.serve(lambda job, **arguments: getattr(ours, job)(**arguments))
+    ours = Ours(connection.settings)
+    connection.serve(lambda job, **arguments: getattr(ours, job)(**arguments))

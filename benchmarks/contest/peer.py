@@ -13,7 +13,7 @@ from onmt.inputters.dynamic_iterator import build_dynamic_dataset_iter
 from onmt.trainer import Trainer
 from onmt.utils.parse import ArgumentParser
 
-from contest.channel import Channel, Message
+from contest.connection import Connection, Message
 
 MODEL = (
     "-encoder_type brnn -decoder_type rnn -layers 1 -word_vec_size 128 -share_vocab "
@@ -23,12 +23,14 @@ MODEL = (
 )
 
 
-def run_training(channel: Channel, flags: str) -> None:
+def run_training(connection: Connection, flags: str) -> None:
     """A bucket of one batch keeps the corpus's batches as they are."""
-    settings = channel.settings
+    settings = connection.settings
     folder, batch = Path(settings["folder"]), settings["batch"]
     paths = {f"path_{side}": str(folder / f"peer.{side}") for side in ("src", "tgt")}
-    for path, texts in zip(paths.values(), zip(*channel.load("train"), strict=True), strict=True):
+    for path, texts in zip(
+        paths.values(), zip(*connection.load("train"), strict=True), strict=True
+    ):
         Path(path).write_text("".join(" ".join(words) + "\n" for words in texts))
     flags += f" {MODEL} -hidden_size {settings['width']} -batch_size {batch} -bucket_size {batch}"
     flags += f" -src_vocab_size {settings['vocabulary']} -tgt_vocab_size {settings['vocabulary']}"
@@ -39,24 +41,24 @@ def run_training(channel: Channel, flags: str) -> None:
     train.main()
 
 
-def serve_updates(channel: Channel) -> None:
+def serve_updates(connection: Connection) -> None:
     """Only the update is timed: its batch is ready when the clock starts."""
     update, findings = Trainer._gradient_accumulation, {}
 
     def held_update(trainer: Any, batches: list[Any], *arguments: Any) -> None:
-        channel.turn(**findings)
+        connection.turn(**findings)
         update(trainer, batches, *arguments)
         findings["words"] = int((batches[0]["tgt"][:, 1:] != trainer.train_loss.padding_idx).sum())
 
     Trainer._gradient_accumulation = held_update
-    run_training(channel, "-train_steps 1000 -save_checkpoint_steps 0")
+    run_training(connection, "-train_steps 1000 -save_checkpoint_steps 0")
 
 
-def serve_decoding(channel: Channel) -> None:
-    settings = channel.settings
+def serve_decoding(connection: Connection) -> None:
+    settings = connection.settings
     # Its first weights are saved as they are, since the time does not depend on them.
     Trainer._gradient_accumulation = lambda *_: None
-    run_training(channel, "-train_steps 1")
+    run_training(connection, "-train_steps 1")
     # Its loader does not find a copy model's generator where its saver puts it.
     path = Path(settings["folder"], f"peer-{settings['width']}_step_1.pt")
     saved = torch.load(path)
@@ -70,7 +72,7 @@ def serve_decoding(channel: Channel) -> None:
     ArgumentParser.validate_translate_opts(options)
     ArgumentParser._get_all_transform_translate(options)
     engine = InferenceEnginePY(options)
-    texts = [" ".join(article) for article, _ in channel.load("decode")]
+    texts = [" ".join(article) for article, _ in connection.load("decode")]
 
     def decode(job: str, articles: int) -> Message:
         options.batch_size = articles
@@ -85,9 +87,9 @@ def serve_decoding(channel: Channel) -> None:
         )
         return {"words": sum(len(best[0].split()) for best in engine._translate(batches)[1])}
 
-    channel.serve(decode)
+    connection.serve(decode)
 
 
 if __name__ == "__main__":
-    channel = Channel()
-    (serve_decoding if channel.settings["decodes"] else serve_updates)(channel)
+    connection = Connection()
+    (serve_decoding if connection.settings["decodes"] else serve_updates)(connection)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.nn.backend import accelerated
 from fairseq_cbsum.nn.decoding import Decoding
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.next_word import NextWord
@@ -54,54 +55,59 @@ class Constraints:
     def __init__(
         self, decoding: Decoding, encoded: Encoded, settings: SearchSettings, prefix: Tensor | None
     ) -> None:
-        self._decoding, self._settings, self._prefix = decoding, settings, prefix
+        self.decoding, self.settings, self.prefix = decoding, settings, prefix
         articles, slots = decoding.articles, decoding.slots
         limits = (settings.max_len_a * encoded.lengths.double() + settings.max_len_b).long()
         self.most_steps = int(settings.max_len_a * encoded.words.size(1) + settings.max_len_b) + 1
         # An empty article is the end symbol alone, and so is its summary.
-        self._limits = torch.where(encoded.words[:, 0] == EOS, 0, limits)[articles, None]
+        self.limits = torch.where(encoded.words[:, 0] == EOS, 0, limits)[articles, None]
         controls = [slots.columns(torch.full_like(articles, word)) for word in (EOS, UNK)]
         never = [torch.full_like(articles, word) for word in (BOS, PAD)]
-        self._controls = torch.stack([*never, *controls], dim=1)
-        self._runs = Runs(settings.splicing, slots) if settings.splicing else None
-        self._written = articles.new_empty(len(articles), 0)
+        self.controls = torch.stack([*never, *controls], dim=1)
+        self.runs = Runs(settings.splicing, slots) if settings.splicing else None
+        self.written = articles.new_empty(len(articles), 0)
 
     @property
     def end_column(self) -> Tensor:
         """[R, 1], the column of the end symbol."""
-        return self._controls[:, 2:3]
+        return self.controls[:, 2:3]
 
     def apply(self, allowed: NextWord) -> Choices:
         """``allowed`` is P_attn, which this changes."""
-        settings, slots, length = self._settings, self._decoding.slots, self._written.size(1)
-        if settings.temperature != 1:
-            allowed = allowed.with_temperature(settings.temperature)
-        forced, is_forced = self.end_column, self._limits <= length
-        if self._prefix is not None and length < self._prefix.size(1):
-            given = self._prefix[self._decoding.articles, length]
+        if self.settings.temperature != 1:
+            allowed = allowed.with_temperature(self.settings.temperature)
+        return Choices(allowed, *self.restrict(allowed))
+
+    @accelerated
+    def restrict(self, allowed: NextWord) -> tuple[Tensor, Tensor, Tensor]:
+        """Penalise and ban words, and return the other fields of ``Choices``."""
+        settings, slots, length = self.settings, self.decoding.slots, self.written.size(1)
+        forced, is_forced = self.end_column, self.limits <= length
+        if self.prefix is not None and length < self.prefix.size(1):
+            given = self.prefix[self.decoding.articles, length]
             follows = (given != PAD)[:, None] & ~is_forced
             forced = torch.where(follows, slots.columns(given)[:, None], forced)
             is_forced = is_forced | follows
         forced_log_prob = allowed.at(forced)
         if settings.unk_penalty:
-            allowed.penalise(self._controls[:, 3:], settings.unk_penalty)
-        if self._runs:
-            self._runs.penalise(allowed, slots, self.end_column)
-        banned = self._controls[:, : 3 if length < settings.min_len else 2]
+            allowed.penalise(self.controls[:, 3:], settings.unk_penalty)
+        if self.runs:
+            self.runs.penalise(allowed, slots, self.end_column)
+        banned = self.controls[:, : 3 if length < settings.min_len else 2]
         if 0 < settings.no_repeat_ngram_size <= length:
-            repeats = _repeating(self._written, settings.no_repeat_ngram_size)
+            repeats = _repeating(self.written, settings.no_repeat_ngram_size)
             banned = torch.cat([banned, repeats], dim=1)
         allowed.penalise(banned)
-        return Choices(allowed, is_forced, forced, forced_log_prob)
+        return is_forced, forced, forced_log_prob
 
     def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
         """As ``Strategy.advance``, once the decoding has been reordered."""
-        self._written = torch.cat([self._written[rows], columns[:, None]], dim=1)
+        self.written = torch.cat([self.written[rows], columns[:, None]], dim=1)
         if groups is not None:
-            self._limits, self._controls = self._limits[rows], self._controls[rows]
-        if self._runs:
-            slots = self._decoding.slots
-            self._runs.advance(rows, slots.words_of(columns[:, None]), slots)
+            self.limits, self.controls = self.limits[rows], self.controls[rows]
+        if self.runs:
+            slots = self.decoding.slots
+            self.runs.advance(rows, slots.words_of(columns[:, None]), slots)
 
 
 def _repeating(written: Tensor, n: int) -> Tensor:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.nn.backend import accelerated
 from fairseq_cbsum.nn.embedding import in_vocabulary
 from fairseq_cbsum.precision import LOG_ZERO
 from fairseq_cbsum.symbols import PAD
@@ -52,6 +53,7 @@ class CopySlots(NamedTuple):
         found, position = ((self.words == words[:, None]) & self.is_slot).max(dim=1)
         return torch.where(found, self.vocab_size + position, words)
 
+    @accelerated
     def words_of(self, columns: Tensor) -> Tensor:
         """The words in ``columns`` [R, M]."""
         copied = self.words.gather(1, (columns - self.vocab_size).clamp(min=0))

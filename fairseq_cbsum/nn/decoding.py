@@ -103,11 +103,10 @@ def decode(predictor: Predictor, strategy: Strategy, most_steps: int) -> Finishe
     at the end, so a step copies none of them.
     """
     slots, previous = predictor.slots, torch.full_like(predictor.slots.words[:, 0], BOS)
-    nodes = roots = torch.arange(len(previous), device=previous.device)
-    count, history = len(roots), []
+    kept, history = torch.arange(len(previous), device=previous.device), []
     for length in range(1, most_steps + 1):
         found = strategy.choose(predictor.next_word(previous))
-        history.append((nodes[found.rows], found.columns, found.log_probs, found.is_final))
+        history.append((kept, *found[:4]))
         kept, groups = found.kept, None
         if length % _steps_between_looks(kept) == 0:
             is_open = found.is_open.cpu()
@@ -118,7 +117,6 @@ def decode(predictor: Predictor, strategy: Strategy, most_steps: int) -> Finishe
                 kept = kept[groups]
         kept = kept.flatten()
         rows, columns = found.rows.take(kept), found.columns.take(kept)
-        nodes, count = count + kept, count + found.rows.numel()
         predictor.reorder(rows, groups)
         strategy.advance(rows, columns, groups)
         previous = predictor.slots.words_of(columns[:, None])[:, 0]
@@ -131,11 +129,17 @@ def _steps_between_looks(tensor: Tensor) -> int:
 
 
 def _trace_back(history: Sequence[Sequence[Tensor]], slots: CopySlots) -> Finished:
-    """The first nodes are the first rows, which point to themselves."""
+    """The first nodes are the first rows, which point to themselves. The candidates follow."""
     roots, steps = len(slots.words), len(history)
     fields = (torch.cat([x.flatten() for x in field]).cpu() for field in zip(*history, strict=True))
-    parents, columns, log_probs, is_final = (torch.nn.functional.pad(x, (roots, 0)) for x in fields)
-    parents[:roots] = torch.arange(roots)
+    kept, rows, *others = fields
+    columns, log_probs, is_final = (torch.nn.functional.pad(x, (roots, 0)) for x in others)
+    # A step's rows are among its `kept`, and those among the nodes of the step before.
+    counts = torch.tensor([[0, roots], *([len(step[0]), step[1].numel()] for step in history)])
+    starts = torch.nn.functional.pad(counts.cumsum(dim=0), (0, 0, 1, 0))
+    rows += starts[1:-1, 0].repeat_interleave(counts[1:, 1])
+    kept += starts[:-2, 1].repeat_interleave(counts[1:, 0])
+    parents = torch.cat([torch.arange(roots), kept[rows]])
     path = [is_final.nonzero()[:, 0]]
     for _ in range(steps):
         path.append(parents[path[-1]])

@@ -64,7 +64,7 @@ def cross_entropy(
         settings: Gamma and the other weights.
     """
     gamma, cut, smoothing = settings.gamma, settings.gradient_cut, settings.label_smoothing
-    lengths = targets.lengths[targets.row].to(encoded.h.dtype)
+    lengths = targets.lengths.to(encoded.h, non_blocking=True)[targets.row]
     weights = torch.ones_like(lengths) if settings.per_token else 1 / lengths
 
     with model.decoder.precision():

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence
 
 from fairseq_cbsum.nn.backend import accelerated
+from fairseq_cbsum.nn.targets import Packing
 from fairseq_cbsum.precision import precise, without_autocast
 
 
@@ -20,9 +21,10 @@ def run_lstm(
     # Many CPUs have no 16-bit LSTM. On a GPU autocast would mean fp16, even if bfloat16 is asked.
     weights = {name: precise(x) for name, x in lstm.named_parameters() if inputs.is_cpu}
     dtype, directions = [*weights.values(), *lstm.parameters()][0].dtype, 1 + lstm.bidirectional
-    packed = pack_padded_sequence(inputs.to(dtype), lengths.cpu(), True, enforce_sorted=False)
-    first = start and tuple(x.to(dtype).repeat(directions * lstm.num_layers, 1, 1) for x in start)
+    packing, copies = Packing.by_length(lengths, inputs.device), directions * lstm.num_layers
+    packed = PackedSequence(packing.pack(inputs).to(dtype), torch.tensor(packing.rows_at_step))
+    first = start and tuple(x[packing.order].to(dtype).repeat(copies, 1, 1) for x in start)
     with without_autocast(inputs):
-        states, (h, c) = functional_call(lstm, weights, (packed, first))
-    padded, _ = pad_packed_sequence(states, batch_first=True, total_length=inputs.size(1))
-    return padded, torch.cat([*h[-directions:]], dim=1), torch.cat([*c[-directions:]], dim=1)
+        states, last = functional_call(lstm, weights, (packed, first))
+    h, c = (torch.cat([*x[-directions:]], dim=1)[packing.order.argsort()] for x in last)
+    return packing.unpack(states.data, inputs.size(1)), h, c

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fairseq_cbsum.nn import softmax
-from fairseq_cbsum.nn.backend import is_stock
+from fairseq_cbsum.nn.backend import accelerated, is_stock
 from fairseq_cbsum.nn.copying import CopySlots
 from fairseq_cbsum.precision import LOG_ZERO
 from fairseq_cbsum.symbols import PAD
@@ -28,17 +28,19 @@ class NextWord:
     bounds: Tensor | None = None  # on blocks of the logits, which speed up ``top``
 
     @classmethod
+    @accelerated
     def mixed(
         cls,
         mix: Callable[[Tensor, Tensor, Tensor], Tensor],
-        vocabulary: tuple[Tensor, Tensor, Tensor | None],
+        vocabulary: softmax.Logits,
         attention: Tensor,
         gate_logit: Tensor,
         slots: CopySlots,
     ) -> "NextWord":
         """Apply a decoder's ``mix`` to the result of ``vocabulary_logits`` and the attention."""
         (logits, log_sum, bounds), is_known = vocabulary, slots.ids != PAD
-        log_sum, gate_logit = log_sum[:, None], gate_logit[:, None]
+        gate_logit = gate_logit[:, None]
+        log_sum = torch.zeros_like(gate_logit) if log_sum is None else log_sum[:, None]
         log_p_vocab = torch.where(is_known, logits.gather(1, slots.ids) - log_sum, LOG_ZERO)
         at_slots = mix(log_p_vocab, slots.log_attention(attention), gate_logit)
         not_copied = torch.full_like(log_sum, LOG_ZERO)
@@ -106,21 +108,16 @@ class NextWord:
         self.logits.scatter_add_(1, ids, change.masked_fill(is_slot, 0))
         self.slots.scatter_add_(1, positions, change.masked_fill(~is_slot, 0))
 
+    @accelerated
     def top(self, k: int) -> tuple[Tensor, Tensor]:
         """The log-probabilities and columns of each row's ``k`` best words, best first."""
-        vocab_size, length = self.logits.size(1), self.slots.size(1)
-        generated, ids = softmax.top(self.logits, min(k, vocab_size), self.bounds)
-        copied, positions = softmax.top(self.slots, min(k, length))
-        both = torch.cat([generated + self.shift, copied], dim=1)
-        log_probs, best = both.topk(min(k, both.size(1)))
-        return log_probs, torch.cat([ids, vocab_size + positions], dim=1).gather(1, best)
+        log_probs = self.dense()
+        return log_probs.topk(min(k, log_probs.size(1)))
 
+    @accelerated
     def draw(self) -> Tensor:
         """One column [R, 1] for each row, in proportion to its probability."""
-        generated, ids = softmax.draw(self.logits)
-        copied, positions = softmax.draw(self.slots)
-        _, source = softmax.draw(torch.cat([generated + self.shift, copied], dim=1))
-        return torch.where(source == 0, ids, self.logits.size(1) + positions)
+        return softmax.draw_column(self.dense())
 
     def _split(self, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         positions = columns - self.logits.size(1)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.backend import guarded
 from fairseq_cbsum.nn.copying import CopySlots, log_attention_on
 from fairseq_cbsum.nn.embedding import Part, in_vocabulary
 from fairseq_cbsum.nn.encoder import Encoded
@@ -67,7 +68,13 @@ class PointerDecoder(Part):
         return torch.tanh(features) @ self.v
 
     def attend(self, s: Tensor, coverage: Tensor, memory: Memory) -> tuple[Tensor, ...]:
-        """The context sum_i a_i h_i, a = softmax(e) and log a, for the states ``s`` of R rows."""
+        """The context sum_i a_i h_i, a = softmax(e) and log a, for R rows.
+
+        Args:
+            s: [R, 2 * decoder_dim], the decoder's state.
+            coverage: [R, S].
+            memory: The articles' keys, states and lengths.
+        """
         keys, states, lengths = (x[: len(s) // memory.group] for x in memory[:3])
         query, coverage = (x.unflatten(0, (len(keys), -1)) for x in (self.W_s(s), coverage))
         e = precise(self.scores(keys, query, coverage))
@@ -77,7 +84,7 @@ class PointerDecoder(Part):
         return tuple(precise(x).flatten(0, 1) for x in (a @ states, a, torch.log_softmax(e, dim=2)))
 
     def step(self, embedded: Tensor, state: State, memory: Memory) -> Step:
-        """Read the previous word's vector, ``embedded`` [R, embed_dim], and attend."""
+        """From ``state``, read the last word, ``embedded`` [R, embed_dim]; attend to ``memory``."""
         x = h = precise(self.input(torch.cat([embedded, state.context], dim=1)))
         layers = []
         for index, cell in enumerate([*self.lower, self.cell]):
@@ -118,7 +125,7 @@ class PointerDecoder(Part):
         return torch.logaddexp(generated, logsigmoid(-gate_logit) + log_p_copy)
 
     def start(self, encoded: Encoded) -> State:
-        """The state before the first word, with one row for each article."""
+        """The state before the first word, with one row for each ``encoded`` article."""
         h, c = (x[:, None].expand(-1, self.config.layers, -1) for x in (encoded.h, encoded.c))
         count, length, width = encoded.states.shape
         return State(h, c, h.new_zeros(count, width), h.new_zeros(count, length))
@@ -126,15 +133,23 @@ class PointerDecoder(Part):
     def unroll(
         self, embedded: Tensor, state: State, memory: Memory, rows_at_step: Sequence[int]
     ) -> Step:
-        """The steps of N words, ``embedded`` [N, embed_dim]. Rows leave from the end."""
+        """The steps of N words.
+
+        Args:
+            embedded: [N, embed_dim], the previous words, listed step by step.
+            state: The state before the first step.
+            memory: The articles' keys, states and lengths.
+            rows_at_step: How many rows have a word at each step. Rows leave from the end.
+        """
         steps = []
         for previous in embedded.split(list(rows_at_step)):
             steps.append(step := self.step(previous, state.reorder(slice(len(previous))), memory))
             state = State(step.h, step.c, step.context, self.coverage_after(step))
         return Step._make(torch.cat(field) for field in zip(*steps, strict=True))
 
+    @guarded
     def teacher_force(self, encoded: Encoded, targets: Targets) -> Step:
-        """The steps of all N words of ``targets``."""
+        """The steps of all N words of ``targets``, which summarize the ``encoded`` articles."""
         articles = targets.articles[targets.order]
         embedded = self.embedding(targets.pack(targets.previous_words()))
         unroll = recurrence(self, encoded, 1).select(articles)
@@ -146,7 +161,7 @@ class PointerDecoder(Part):
         return torch.full_like(words, PAD) if self.gate is None else words
 
     def next_word(self, step: Step, slots: CopySlots) -> NextWord:
-        """P_attn of every word, after ``step``."""
+        """P_attn of every word after ``step``, with the articles' words in their ``slots``."""
         vocabulary = vocabulary_logits(self.vocabulary, self.features(step))
         return NextWord.mixed(self.mix, vocabulary, step.attention, self.gate_logit(step), slots)
 
@@ -206,7 +221,7 @@ class PointerDecoder(Part):
         """
         previous = pad_right(prev_output_tokens)
         words = torch.nn.functional.pad(previous[:, 1:], (0, 1), value=EOS)
-        targets = Targets.of(words, lengths=torch.full_like(words[:, 0], words.size(1)))
+        targets = Targets.of(words, lengths=torch.full(words.shape[:1], words.size(1)))
         source = self.copyable(encoder_out.words)
         slots = CopySlots.of(source, self.config.vocab_size).reorder(targets.article_of_word())
         with self.precision():

@@ -17,6 +17,7 @@ class State(NamedTuple):
     context: Tensor  # [R, 2 * encoder_dim]
     coverage: Tensor  # [R, S]
 
+    @accelerated
     def reorder(self, rows: Tensor | slice) -> "State":
         return State(*(x[rows] for x in self))
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn import softmax
-from fairseq_cbsum.nn.constraints import Constraints, SearchSettings
+from fairseq_cbsum.nn.backend import accelerated, guarded
+from fairseq_cbsum.nn.constraints import Choices, Constraints, SearchSettings
 from fairseq_cbsum.nn.decoding import Candidates, Decoding, Finished, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.next_word import NextWord
@@ -47,6 +48,7 @@ def largest_batch(decoder: PointerDecoder, settings: SearchSettings, source_leng
     return limit // article
 
 
+@guarded
 @torch.no_grad()
 def beam_search(
     decoders: Ensemble,
@@ -64,10 +66,11 @@ def beam_search(
     articles = torch.arange(len(first), device=first.device)
     decoding = Decoding(decoders, encoded, articles, settings.beam)
     constraints = Constraints(decoding, encoded[0], settings, prefix)
-    beams = _Beams(constraints, first.new_zeros(len(first), 1), settings.beam)
+    beams = Beams(constraints, first.new_zeros(len(first), 1), settings.beam)
     return _best_first(decode(decoding, beams, constraints.most_steps), len(first), settings)
 
 
+@guarded
 @torch.no_grad()
 def sample(
     decoders: Ensemble,
@@ -107,37 +110,41 @@ def score(
     ]
 
 
-class _Beams:
+class Beams:
     def __init__(self, constraints: Constraints, zeros: Tensor, beam: int) -> None:
-        self._constraints, self._beam = constraints, beam
+        self.constraints, self.beam = constraints, beam
         # An article's rows are alike at first, so only one of them counts.
-        self._totals = torch.nn.functional.pad(zeros, (0, beam - 1), value=-math.inf)
-        self._wanted = torch.full_like(zeros, beam, dtype=torch.long)
+        self.totals = torch.nn.functional.pad(zeros, (0, beam - 1), value=-math.inf)
+        self.wanted = torch.full_like(zeros, beam, dtype=torch.long)
 
     def choose(self, p_attn: NextWord) -> Candidates:
-        beam, choices = self._beam, self._constraints.apply(p_attn)
+        return Candidates._make(self.select(self.constraints.apply(p_attn)))
+
+    @accelerated
+    def select(self, choices: Choices) -> tuple[Tensor, ...]:
+        beam = self.beam
         # One of a row's words may be its end, so beam + 1 of them leave enough to go on with.
         log_probs, columns = choices.enforce(*choices.allowed.top(beam + 1))
-        groups, width = torch.arange(len(self._totals), device=columns.device), columns.size(1)
-        candidates = (self._totals.view(-1, 1) + log_probs).view(len(groups), -1)
+        groups, width = torch.arange(len(self.totals), device=columns.device), columns.size(1)
+        candidates = (self.totals.view(-1, 1) + log_probs).view(len(groups), -1)
         totals, best = candidates.topk(min(2 * beam, candidates.size(1)))
         best = best.add_(groups[:, None], alpha=candidates.size(1))
         rows, columns, log_probs = best // width, columns.take(best), log_probs.take(best)
 
-        ends = columns == self._constraints.end_column.take(rows)
+        ends = columns == self.constraints.end_column.take(rows)
         is_final = ends & (totals > -math.inf)
         is_final[:, beam:] = False
-        is_final &= is_final.cumsum(dim=1) <= self._wanted
-        self._wanted = self._wanted - is_final.sum(dim=1, keepdim=True)
-        self._totals, kept = totals.masked_fill(ends, -math.inf).topk(beam)
-        is_open = (self._wanted[:, 0] > 0) & (self._totals[:, 0] > -math.inf)
+        is_final &= is_final.cumsum(dim=1) <= self.wanted
+        self.wanted = self.wanted - is_final.sum(dim=1, keepdim=True)
+        self.totals, kept = totals.masked_fill(ends, -math.inf).topk(beam)
+        is_open = (self.wanted[:, 0] > 0) & (self.totals[:, 0] > -math.inf)
         kept = kept.add_(groups[:, None], alpha=totals.size(1))
         return Candidates(rows, columns, log_probs, is_final, kept, is_open)
 
     def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
-        self._constraints.advance(rows, columns, groups)
+        self.constraints.advance(rows, columns, groups)
         if groups is not None:
-            self._totals, self._wanted = self._totals[groups], self._wanted[groups]
+            self.totals, self.wanted = self.totals[groups], self.wanted[groups]
 
 
 class _Sampling(Independent):
@@ -167,7 +174,7 @@ def _draw(allowed: NextWord, settings: SearchSettings) -> Tensor:
         log_probs = log_probs.masked_fill(probs.cumsum(dim=1) - probs >= settings.top_p, -math.inf)
     else:
         return allowed.draw()
-    return columns.gather(1, softmax.draw(log_probs)[1])
+    return columns.gather(1, softmax.draw_column(log_probs))
 
 
 def _hypotheses(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_cbsum.nn import softmax
+from fairseq_cbsum.nn.backend import guarded
 from fairseq_cbsum.nn.decoding import Decoding, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.next_word import NextWord
@@ -61,6 +62,7 @@ def without_dropout(*parts: nn.Module) -> Iterator[None]:
             layer.training = True
 
 
+@guarded
 @torch.no_grad()
 def roll_out(
     decoder: PointerDecoder, encoded: Encoded, estimator: Estimator, limit: int
@@ -86,7 +88,7 @@ class _SamplesAndGreedy(Independent):
         top_k, temperature = self._estimator.top_k, self._estimator.temperature
         log_probs, best = p_attn.top(top_k or 1)
         if top_k:
-            drawn = best.gather(1, softmax.draw(log_probs / temperature)[1])
+            drawn = best.gather(1, softmax.draw_column(log_probs / temperature))
         else:
             drawn = (p_attn if temperature == 1 else p_attn.with_temperature(temperature)).draw()
         columns = torch.where(self._is_greedy, best[:, :1], drawn)
@@ -118,9 +120,11 @@ def policy_loss(
         sampled = sampled - sampled[:, :1]
         baseline = (sampled.sum(dim=1, keepdim=True) - sampled) / (samples - 1)
     words, lengths = (x[:, :-1].flatten(0, 1) for x in rollouts)
-    targets = Targets.of(words, torch.arange(count).repeat_interleave(samples), lengths)
-    weights = ((baseline - sampled) / (T * samples)).flatten()[targets.row]
-    targets, weights = targets.to(device), weights.to(device, non_blocking=True)
+    owners = torch.arange(count * samples, device=device) // samples
+    targets = Targets.of(words.to(device, non_blocking=True), owners, lengths)
+    weights = (
+        ((baseline - sampled) / (T * samples)).flatten().to(device, non_blocking=True)[targets.row]
+    )
     with decoder.precision():
         log_probs = decoder.score(encoded, targets, weights).log_probs
     return (weights * log_probs).sum()

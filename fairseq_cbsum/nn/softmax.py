@@ -8,12 +8,14 @@ from torch import Tensor, nn
 from fairseq_cbsum.nn.backend import accelerated
 from fairseq_cbsum.precision import precise
 
+# A fast op need not normalise. It then adds each row's logsumexp [R], and bounds for ``top``.
+Logits = tuple[Tensor, Tensor | None, Tensor | None]
+
 
 @accelerated
-def vocabulary_logits(layer: nn.Module, features: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The logits [R, V], the [R] that normalises them, and any ``bounds`` for ``top``."""
-    log_probs = torch.log_softmax(precise(layer(features)), dim=1)
-    return log_probs, torch.zeros_like(log_probs[:, 0]), None
+def vocabulary_logits(layer: nn.Module, features: Tensor) -> Logits:
+    """log P_vocab, [R, V]."""
+    return torch.log_softmax(precise(layer(features)), dim=1), None, None
 
 
 @accelerated
@@ -47,13 +49,6 @@ def smooth(log_probs: Tensor, margin: Tensor, choices: Tensor | int, epsilon: fl
 
 
 @accelerated
-def top(values: Tensor, k: int, bounds: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Each row's ``k`` largest values and their columns, best first."""
-    return values.topk(k, dim=1)
-
-
-@accelerated
-def draw(log_weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's ``logsumexp``, and a column drawn in proportion to its weight; both [R, 1]."""
-    weights = torch.softmax(log_weights, dim=1).nan_to_num(1.0)
-    return log_weights.logsumexp(dim=1, keepdim=True), torch.multinomial(weights, 1)
+def draw_column(log_weights: Tensor) -> Tensor:
+    """[R, 1], a column of each row in proportion to its weight; any if there is no weight."""
+    return torch.multinomial(torch.softmax(log_weights, dim=1).nan_to_num(1.0), 1)

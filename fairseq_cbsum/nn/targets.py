@@ -1,6 +1,6 @@
-"""Padded batches of summaries, and the layout that leaves their padding out."""
+"""Padded batches of texts, and the layout that leaves their padding out."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -13,28 +13,59 @@ def pad_right(words: Tensor) -> Tensor:
     return words.gather(1, torch.argsort((words == PAD).to(torch.uint8), dim=1, stable=True))
 
 
-class Targets(NamedTuple):
-    """Summaries for teacher forcing, with their N real words listed step by step.
+@dataclass(frozen=True)
+class Packing:
+    """The N real words of M texts, listed position by position.
 
-    Within a step the longest summary comes first, so those that go on are always a prefix.
+    At each position the longest text comes first, so those that go on are always a prefix.
 
     Attributes:
-        words: [M, T], padded on the right.
-        lengths: [M].
-        articles: [M], the article that each one summarizes.
-        order: [M], the summaries from the longest to the shortest.
-        rows_at_step: How many summaries have a word at each position.
-        row: [N], the summary of each word.
-        position: [N], its position in that summary.
+        lengths: [M], on the CPU.
+        order: [M], the texts from the longest to the shortest.
+        rows_at_step: How many texts have a word at each position.
+        row: [N], the text of each word.
+        position: [N], its position in that text.
     """
 
-    words: Tensor
     lengths: Tensor
-    articles: Tensor
     order: Tensor
     rows_at_step: list[int]
     row: Tensor
     position: Tensor
+
+    @staticmethod
+    def by_length(lengths: Tensor, device: torch.device) -> "Packing":
+        """For texts of these ``lengths`` on ``device``. Only here is a GPU waited for."""
+        lengths = lengths.cpu()
+        order = lengths.argsort(descending=True, stable=True)
+        is_word = torch.arange(int(lengths.max()))[:, None] < lengths[order]
+        position, rank = is_word.nonzero(as_tuple=True)
+        order, row, position = (
+            x.to(device, non_blocking=True) for x in (order, order[rank], position)
+        )
+        return Packing(lengths, order, is_word.sum(dim=1).tolist(), row, position)
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """From ``padded`` [M, T, ...] to [N, ...]."""
+        return padded.flatten(0, 1).index_select(0, self.row * padded.size(1) + self.position)
+
+    def unpack(self, packed: Tensor, length: int | None = None) -> Tensor:
+        """From ``packed`` [N, ...] to [M, T, ...], with zeros as padding, up to any ``length``."""
+        size = len(self.lengths), length or len(self.rows_at_step), *packed.shape[1:]
+        return packed.new_zeros(size).index_put((self.row, self.position), packed)
+
+
+@dataclass(frozen=True)
+class Targets(Packing):
+    """Summaries for teacher forcing, with the ``Packing`` of their N real words.
+
+    Attributes:
+        words: [M, T], padded on the right.
+        articles: [M], the article that each one summarizes.
+    """
+
+    words: Tensor
+    articles: Tensor
 
     @classmethod
     def of(
@@ -51,21 +82,8 @@ class Targets(NamedTuple):
             words, lengths = pad_right(words), (words != PAD).sum(dim=1)
         if articles is None:
             articles = torch.arange(len(words), device=words.device)
-        # The only value that the host needs from the device.
-        rows_at_step = lengths.cpu().bincount().flip(0).cumsum(0).flip(0)[1:].tolist()
-        words, order = words[:, : len(rows_at_step)], lengths.argsort(descending=True, stable=True)
-        real = torch.arange(words.size(1), device=words.device)[:, None] < lengths[order]
-        places = (~real).flatten().to(torch.uint8).argsort(stable=True)[: sum(rows_at_step)]
-        row, position = order[places % len(words)], places // len(words)
-        return cls(words, lengths, articles, order, rows_at_step, row, position)
-
-    def to(self, device: torch.device) -> "Targets":
-        """The same on ``device``."""
-        moved = (
-            x.to(device, non_blocking=device.type != "cpu") if isinstance(x, Tensor) else x
-            for x in self
-        )
-        return Targets._make(moved)
+        packing = cls.by_length(lengths, words.device)
+        return cls(**vars(packing), words=words[:, : len(packing.rows_at_step)], articles=articles)
 
     def previous_words(self) -> Tensor:
         """[M, T], the decoders' input."""
@@ -74,12 +92,3 @@ class Targets(NamedTuple):
     def article_of_word(self) -> Tensor:
         """[N], the article that each word belongs to."""
         return self.articles[self.row]
-
-    def pack(self, padded: Tensor) -> Tensor:
-        """From ``padded`` [M, T, ...] to [N, ...]."""
-        return padded.flatten(0, 1).index_select(0, self.row * padded.size(1) + self.position)
-
-    def unpack(self, packed: Tensor) -> Tensor:
-        """From ``packed`` [N, ...] to [M, T, ...], with zeros as padding."""
-        padded = packed.new_zeros(*self.words.shape, *packed.shape[1:])
-        return padded.index_put((self.row, self.position), packed)

@@ -17,7 +17,7 @@ _LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 
 
 def limit() -> str:
-    """The user's choice: an instruction set, ``torch`` for no C, ``plain`` for no fast op."""
+    """The user's choice: an instruction set; or for no C ``torch``, ``plain`` or ``triton``."""
     return os.environ.get(_SWITCH, "")
 
 
@@ -25,7 +25,7 @@ def limit() -> str:
 def library() -> ctypes.CDLL | None:
     """The library, or None if it was not built or is switched off."""
     choice = limit()
-    if choice in ("torch", "plain"):
+    if choice in ("torch", "plain", "triton"):
         return None
     try:
         loaded = ctypes.CDLL(str(next(Path(__file__).parent.glob("_native*.so"))))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.ops.softmax import LayerGradients, Logits, softmax
+from fairseq_cbsum.ops.softmax import LayerGradients, softmax
 from fairseq_cbsum.precision import precise, product_dtype, without_autocast
 
 # About the most logits that exist at one time.
@@ -16,11 +16,6 @@ _ROUNDING = 2e-6
 
 # From the log-probabilities of some rows, and those rows, to a number or a tensor for each.
 OfRows = Callable[[Tensor, slice], Tensor]
-
-
-def vocabulary_logits(layer: nn.Linear, features: Tensor) -> Logits:
-    """``layer(features)`` with its normaliser, and without a gradient."""
-    return softmax(*_operands(layer, features), for_gradient=False).logits()
 
 
 def word_log_probs(

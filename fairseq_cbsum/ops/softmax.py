@@ -11,6 +11,7 @@ from fairseq_cbsum.precision import precise
 
 # The words whose weights and logits the C kernels keep in the cache at one time.
 BLOCK = 192
+_LIFT = 2.0**15
 
 
 @dataclass
@@ -25,14 +26,11 @@ class LayerGradients:
 class Logits(NamedTuple):
     logits: Tensor  # [R, V]
     log_sum: Tensor  # [R]; log-probabilities are the logits less this
-    bounds: Tensor | None = None  # [R, blocks], each block's largest, laid out as the logits are
+    bounds: Tensor  # [R, blocks], each block's largest, laid out as the logits are
 
 
 class Softmax(Protocol):
     log_sum: Tensor  # [R]; log-probabilities are the logits less this
-
-    def logits(self) -> Logits:
-        """Only if it was not made ``for_gradient``."""
 
     def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
         """Once only: add the layer's gradient of ``scale @ log_sum``, and return the features'."""
@@ -41,36 +39,36 @@ class Softmax(Protocol):
 def softmax(features: Tensor, weight: Tensor, bias: Tensor, for_gradient: bool) -> Softmax:
     """``features`` is [R, H], ``weight`` [V, H] and ``bias`` [V], all of one type."""
     if native.handles(features):
-        return _FusedSoftmax(features, weight, bias, for_gradient)
+        return FusedSoftmax(features, weight, bias, for_gradient)
     return _TorchSoftmax(features, weight, bias)
 
 
 class _TorchSoftmax:
     def __init__(self, features: Tensor, weight: Tensor, bias: Tensor) -> None:
         self._features, self._weight = features, weight
-        self._logits = precise(torch.addmm(bias, features, weight.t()))
-        self.log_sum = self._logits.logsumexp(dim=1)
-
-    def logits(self) -> Logits:
-        return Logits(self._logits, self.log_sum)
+        logits = torch.addmm(bias, features, weight.t())
+        self._log_probs = torch.log_softmax(logits, dim=1, dtype=precise(bias[:0]).dtype)
+        best, word = self._log_probs.max(dim=1, keepdim=True)
+        self.log_sum = (logits.gather(1, word) - best)[:, 0]
 
     def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
         if sums.is_empty:
             sums.weight.zero_(), sums.bias.zero_()
             sums.is_empty = False
-        probs = self._logits.sub_(self.log_sum[:, None]).exp_()
+        probs, dtype = self._log_probs.exp_(), self._weight.dtype
         sums.bias.addmv_(probs.t(), scale)
         # The scale goes into the narrow operands, which saves a pass over the wide one.
-        dtype = self._weight.dtype
-        probs, scaled = probs.to(dtype), (scale[:, None] * self._features).to(dtype)
+        scaled = (scale[:, None] * self._features).to(dtype)
         if dtype == sums.weight.dtype:
             sums.weight.addmm_(probs.t(), scaled)
-        else:
-            sums.weight += probs.t() @ scaled
-        return scale[:, None] * (probs @ self._weight)
+            return scale[:, None] * (probs @ self._weight)
+        # Most probabilities are below fp16's range. The products take the factor out again.
+        probs, unused = probs.mul_(_LIFT).to(dtype), scaled.new_empty(())
+        sums.weight += torch.addmm(unused, probs.t(), scaled, beta=0, alpha=1 / _LIFT)
+        return scale[:, None] * torch.addmm(unused, probs, self._weight, beta=0, alpha=1 / _LIFT)
 
 
-class _FusedSoftmax:
+class FusedSoftmax:
     def __init__(self, features: Tensor, weight: Tensor, bias: Tensor, for_gradient: bool) -> None:
         self._features, (words, width) = features, weight.shape
         packed = native.pack(features.t())
@@ -88,6 +86,7 @@ class _FusedSoftmax:
         self.log_sum = self._log_sum[: len(features)]
 
     def logits(self) -> Logits:
+        """Only if it was not made ``for_gradient``."""
         logits, bounds = (x.t()[: len(self._features)] for x in (self._table, self._largest))
         return Logits(logits[:, : self._words], self.log_sum, bounds)
 

@@ -15,6 +15,24 @@ _BLOCK = 128
 _MOST_BY_INSERTION = 32
 
 
+def top_of_both(
+    logits: Tensor, shift: Tensor, slots: Tensor, k: int, bounds: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """``cat([logits + shift, slots], dim=1).topk(k)``, without that copy."""
+    generated, ids = wide_topk(logits, min(k, logits.size(1)), bounds)
+    copied, positions = wide_topk(slots, min(k, slots.size(1)))
+    both = torch.cat([generated + shift, copied], dim=1)
+    log_probs, best = both.topk(min(k, both.size(1)))
+    return log_probs, torch.cat([ids, logits.size(1) + positions], dim=1).gather(1, best)
+
+
+def draw_from_both(logits: Tensor, shift: Tensor, slots: Tensor) -> Tensor:
+    """A column [R, 1] of ``cat([logits + shift, slots], dim=1)``, in proportion to its weight."""
+    (generated, ids), (copied, positions) = wide_draw(logits), wide_draw(slots)
+    _, source = wide_draw(torch.cat([generated + shift, copied], dim=1))
+    return torch.where(source == 0, ids, logits.size(1) + positions)
+
+
 def wide_topk(values: Tensor, k: int, bounds: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """``values.topk(k, dim=1)``, with any column for a value of -inf.
 

@@ -14,6 +14,7 @@ from fairseq_cbsum.plugin.flags import flag
 
 # The settings that are flags of the task too, so that fairseq-generate has them.
 TASK_SIZES = ("vocab_size", "max_source_positions", "max_target_positions")
+GPU_HELP = "on a GPU, use the fused Triton kernels and CUDA graphs"
 PARTS = ("encoder", "decoder", "closed_book")
 # Each architecture's values for flags that are left out, and its classes for the PARTS.
 ARCHITECTURES: dict[str, dict[str, Any]] = {"cbsum": {}}
@@ -36,6 +37,7 @@ ModelFlags: Any = dataclasses.make_dataclass(
         ),
         ("embed_path", _TEXT, flag("pretrained embeddings, as GloVe or word2vec text")),
         ("fixed_encoder", _TEXT, flag("take the encoder from this checkpoint, and freeze it")),
+        ("cbsum_cuda_graphs", bool, flag(GPU_HELP, False)),
         ("data_stamp", _TEXT, flag(argparse.SUPPRESS)),
     ],
     bases=(FairseqDataclass,),
@@ -75,7 +77,7 @@ def register_stock_architectures() -> None:
     # Both are widened until they have as many parameters without a closed-book decoder as the plain
     # model has with it. The wide one is the paper's pg-big; the big one keeps its embedding.
     big = {"cbsum": _widths(128, 444, 888, 444), "cbsum_small": _widths(64, 236, 118, 118)}
-    wide = {"cbsum": _widths(190, 380, 760, 380), "cbsum_small": _widths(102, 204, 102, 102)}
+    wide = {"cbsum": _widths(195, 390, 780, 390), "cbsum_small": _widths(101, 202, 101, 101)}
     for base in ("cbsum", "cbsum_small"):
         register_architecture(f"{base}_big", base, **big[base])
         register_architecture(f"{base}_wide", base, **wide[base])

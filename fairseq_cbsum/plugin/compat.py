@@ -17,12 +17,15 @@ from fairseq.distributed.utils import _TensorPlaceholder
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.models.bart import BARTModel
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from fairseq.optim.amp_optimizer import AMPOptimizer
 from omegaconf import AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.checkpoint import plain_data_types
 from fairseq_cbsum.ops.allocator import reuse_freed_memory
+from fairseq_cbsum.ops.clipping import scale_and_clip
 
 
 def on_import() -> None:
@@ -42,6 +45,8 @@ def install() -> None:
     _accept_bare_user_dir()
     _avoid_fused_encoder()
     _launch_without_gpus()
+    _unscale_once()
+    _clip_on_the_cpu()
 
 
 def whole_config(part: Any) -> Any:
@@ -129,6 +134,31 @@ def _launch_without_gpus() -> None:
     distributed._infer_torch_distributed_launch_init = on_any_machine
 
 
+def _unscale_once() -> None:
+    """With ``--amp``, clipping unscales the gradients for torch's optimizer. The step then names
+    fairseq's wrapper of it, which the scaler takes for another, and so unscales them again."""
+
+    def step(amp: Any) -> None:
+        amp.scaler.step(amp.optimizer)
+        amp.scaler.update()
+
+    AMPOptimizer.step = step
+
+
+def _clip_on_the_cpu() -> None:
+    """fairseq puts the gradients' norm on a GPU if there is one, and so fails with ``--cpu``."""
+    clip = utils.clip_grad_norm_
+
+    @functools.wraps(clip)
+    def on_their_device(params: Any, max_norm: float, *arguments: Any, **options: Any) -> Any:
+        params = [params] if torch.is_tensor(params) else list(params)
+        if torch.cuda.is_available() and all(x.is_cpu for x in params):
+            return scale_and_clip(params, 1.0, max_norm)
+        return clip(params, max_norm, *arguments, **options)
+
+    utils.clip_grad_norm_ = on_their_device
+
+
 def _allow_checkpoint_contents() -> None:
     """torch 2.6 and later load only listed types, and fairseq's checkpoints hold a few more.
 
@@ -153,8 +183,10 @@ def _shorten_user_errors(command: str) -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if isinstance(error, CbsumError):
-            print(f"{command}: error: {error}", file=sys.stderr)
+        # On several GPUs a worker's error arrives as the text of its traceback.
+        _, is_ours, cause = str(error).strip().rpartition(f"\n{CbsumError.__module__}.CbsumError: ")
+        if isinstance(error, CbsumError) or (is_ours and kind is ProcessRaisedException):
+            print(f"{command}: error: {cause}", file=sys.stderr)
         # The trainer replaces whatever stops a checkpoint from loading. Its message names the file.
         elif kind is Exception and isinstance(error.__context__, CbsumError):
             failure = str(error).rpartition(";")[0] or error

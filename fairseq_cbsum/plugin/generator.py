@@ -61,7 +61,8 @@ class Generator:
         # The summaries are read again for their attention, so that the search need not carry it.
         words = pad_sequence([x.words for best in found for x in best], True, PAD)
         owners = torch.tensor([article for article, best in enumerate(found) for _ in best])
-        read = iter(search.score(decoders, encoded, Targets.of(words, owners).to(source.device), 0))
+        targets = Targets.of(words.to(source.device), owners.to(source.device))
+        read = iter(search.score(decoders, encoded, targets, 0))
         return [[x._replace(attention=next(read).attention) for x in best] for best in found]
 
     def _describe(self, hypothesis: Hypothesis) -> dict[str, Any]:

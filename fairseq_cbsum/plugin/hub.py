@@ -53,7 +53,7 @@ class SummaryHub(GeneratorHubInterface):
             )
         else:
             targets = [*map(self.encode, summaries)]
-        kept = {name: options[name] for name in ("lenpen", "unnormalized") if name in options}
+        kept = {name: x for name, x in options.items() if name in ("lenpen", "unnormalized")}
         generator = self.task.build_generator(self.models, dict(kept, score_reference=True))
         pairs = SummaryDataset(TextList(articles), TextList(targets), self.task.max_lengths, False)
         size, scored = self.cfg.dataset.batch_size or 32, []

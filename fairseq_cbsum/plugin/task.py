@@ -19,8 +19,9 @@ from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.description import Lengths
+from fairseq_cbsum.nn import backend
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.architectures import setting_flag
+from fairseq_cbsum.plugin.architectures import GPU_HELP, setting_flag
 from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, log_means
 from fairseq_cbsum.plugin.dataset import Chained, MaxLengths, SummaryDataset, TextList
 from fairseq_cbsum.plugin.dictionary import InputTokenizer, OpenDictionary
@@ -45,6 +46,7 @@ class TaskFlags(FairseqDataclass):
     max_source_positions: Optional[int] = setting_flag("max_source_positions")
     max_target_positions: Optional[int] = setting_flag("max_target_positions")
     truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
+    cbsum_cuda_graphs: bool = flag(GPU_HELP, False)
     eval_rouge: bool = flag("decode the validation split, and log rouge1, rouge2 and rougeL", False)
     eval_rouge_args: str = flag('decoding options for --eval-rouge, such as {"beam": 1}', "{}")
 
@@ -99,6 +101,9 @@ class CbsumTask(FairseqTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         check_architecture(cfg)
+        # A checkpoint's own flag does not count, since it may be decoded on another machine.
+        if self.cfg.cbsum_cuda_graphs or (not from_checkpoint and cfg.cbsum_cuda_graphs):
+            backend.switch.is_wanted = True
         if from_checkpoint:
             self._setup.from_checkpoint(cfg)
             return super().build_model(cfg, from_checkpoint)

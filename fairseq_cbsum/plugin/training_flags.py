@@ -56,6 +56,11 @@ def check_training(config: Any) -> None:
         raise CbsumError("--sentence-avg does not work with --task cbsum; see --loss-average")
     if config.common.bf16 or config.common.tpu:
         raise CbsumError("fairseq's --bf16 and --tpu are for TPUs; use --cbsum-bf16")
+    if config.common.memory_efficient_fp16 and config.optimizer._name == "cbsum_adagrad":
+        raise CbsumError(
+            "--memory-efficient-fp16 keeps no 32-bit weights, which cbsum_adagrad's small steps "
+            "need; use --fp16, or --optimizer adam"
+        )
     metric = config.checkpoint.best_checkpoint_metric
     if metric in MEASURES and not config.task.eval_rouge:
         raise CbsumError(f"--best-checkpoint-metric {metric} needs --eval-rouge")
@@ -74,7 +79,7 @@ def check_training(config: Any) -> None:
 def _check_on_cpu(config: Any) -> None:
     if config.common.fp16 or config.common.amp:
         raise CbsumError("--fp16 and --amp need a GPU; on a CPU use --cbsum-bf16")
-    if getattr(config.model, "cbsum_cuda_graphs", False):
+    if config.model.cbsum_cuda_graphs or config.task.cbsum_cuda_graphs:
         raise CbsumError("--cbsum-cuda-graphs needs a GPU")
     processes = config.distributed_training
     if processes.distributed_world_size > 1 and processes.ddp_backend in ("pytorch_ddp", "c10d"):

@@ -145,6 +145,15 @@ def test_a_checkpoint_and_a_data_folder_of_format_2_give_the_summaries_of_their_
     assert decoded[0] == found[0].lower().replace(".", " .")
 
 
+@pytest.mark.parametrize("path", ["export-3/model", "format-3/checkpoint.pt"])
+def test_format_3_gives_the_summaries_of_its_release(path):
+    """The fixture is a tiny model of made-up news, with the dot-product example's decoder."""
+    expected = json.loads((FIXTURES / "export-3/summaries.json").read_text())
+    code = FIXTURES.parents[1] / "examples/extend/dot_product"
+    summarizer = Summarizer.from_pretrained(FIXTURES / path, user_dir=code)
+    assert summarizer.summarize(list(expected)) == list(expected.values())
+
+
 def test_a_checkpoint_of_format_1_finds_its_dictionary_or_asks_for_it(tmp_path):
     old = shutil.copytree(FIXTURES / "format-1", tmp_path / "old")
     expected = json.loads((old / "decoded.json").read_text())["texts"]

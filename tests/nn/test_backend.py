@@ -1,6 +1,7 @@
 """What someone changes runs as they wrote it, whichever fast ops there are."""
 
 import inspect
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from torch.nn.functional import logsigmoid
 
 import fairseq_cbsum
 from commands import program
-from fairseq_cbsum.nn import PointerDecoder, backend, lstm, recurrence, search, softmax
+from fairseq_cbsum.nn import PointerDecoder, search
+from fairseq_cbsum.nn.backend.stock import STOCK, checksum
 from fairseq_cbsum.nn.constraints import SearchSettings
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.ops import native
@@ -90,7 +92,7 @@ def test_a_layer_that_is_hooked_or_replaced_runs(kernels, device, monkeypatch, l
         setattr(
             model.decoder,
             layer,
-            nn.Sequential(getattr(model.decoder, layer), nn.Hardtanh(-9, -0.5)),
+            nn.Sequential(getattr(model.decoder, layer), nn.Softplus(-0.2)),
         )
     assert_changed_as_written(model, stock, monkeypatch)
 
@@ -119,12 +121,11 @@ def test_an_edit_of_the_source_takes_effect(tmp_path, old, new):
 
 def test_the_checksums_are_those_of_todays_source():
     """If you change one of these functions, change its fast op too, and then its checksum."""
-    owners = {"run_lstm": lstm, "recurrence": recurrence}
     found = {}
-    for name in backend.STOCK:
-        owner = PointerDecoder if "." in name else owners.get(name, softmax)
-        found[name] = backend.checksum(inspect.unwrap(getattr(owner, name.split(".")[-1])).__code__)
-    assert {x: hex(n) for x, n in found.items()} == {x: hex(n) for x, n in backend.STOCK.items()}
+    for name in STOCK:
+        function = pkgutil.resolve_name(f"fairseq_cbsum.nn.{name.replace('.', ':', 1)}")
+        found[name] = checksum(inspect.unwrap(function).__code__)
+    assert {x: hex(n) for x, n in found.items()} == {x: hex(n) for x, n in STOCK.items()}
 
 
 def test_the_stock_model_uses_every_kernel(monkeypatch):

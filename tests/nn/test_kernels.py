@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import reference
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.softmax import vocabulary_logits
 from fairseq_cbsum.ops import native, output
 from fairseq_cbsum.ops.clipping import scale_and_clip
 from fairseq_cbsum.ops.wide_rows import wide_draw, wide_topk
@@ -43,9 +44,7 @@ def test_wide_topk_is_topk(width, k, transposed, seed):
 def test_topk_by_bounds_is_topk_after_logits_were_lowered(kernels, words, rows, k, share):
     torch.manual_seed(words)
     with torch.no_grad():
-        values, _, bounds = output.vocabulary_logits(
-            torch.nn.Linear(3, words), torch.randn(rows, 3)
-        )
+        values, _, bounds = vocabulary_logits(torch.nn.Linear(3, words), torch.randn(rows, 3))
     values[(torch.rand(rows, words) < share) & (values > values.median() - share)] = -math.inf
     best, columns = wide_topk(values, min(k, words), bounds)
     assert torch.equal(best, values.topk(min(k, words)).values)

@@ -49,7 +49,7 @@ class Contestant:
         sys.exit(f"a contestant failed:\n{self._log.read_text()[-3000:]}")
 
 
-class Channel:
+class Connection:
     """The contestant's end. Whatever else the process prints goes to its log."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from contest.channel import Contestant, Message
+from contest.connection import Contestant, Message
 from contest.workload import BATCH, VOCABULARY, WORDS
 from record import ROOT
 
@@ -35,7 +35,7 @@ def peer_python(environment: Path) -> str:
 
 
 @dataclass
-class Arena:
+class Launcher:
     folder: Path
     device: str
     threads: int
@@ -48,7 +48,7 @@ class Arena:
         return self._start(sys.executable, "ours", settings)
 
     def fairseq_train(self, flags: str, data: str = "train") -> Contestant:
-        flags += "".join(f" --cbsum-{name.replace('_', '-')}" for name in self.model)
+        flags += f" --batch-size {BATCH}" + "".join(f" --{x.replace('_', '-')}" for x in self.model)
         return self._start(sys.executable, "fairseq_loop", {"flags": flags, "data": data})
 
     def peers(self, decodes: bool) -> dict[str, Contestant]:

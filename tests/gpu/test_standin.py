@@ -1,0 +1,25 @@
+"""The tests that need a GPU, on a CPU that poses as two. See `tests/standin/README.md`."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from commands import program
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "tests/gpu/test_training_on_gpu.py",
+        "tests/gpu/test_graphs.py",
+        "tests/nn -k 'not (baseline or avx or plain or source)'",
+    ],
+)
+def test_on_the_standin(standin, device, tests):
+    if device != "cpu":
+        pytest.skip("these tests run on the device itself")
+    command = f"{sys.executable} -m pytest -q -p no:cacheprovider --device cuda {tests}"
+    result = program(command, env=standin, cwd=Path(__file__).parents[2])
+    assert result.status == 0, result.out[-6000:]
+    assert " passed" in result.out
