@@ -1,6 +1,7 @@
 """Workarounds for fairseq, each with its reason. Unless it says so, every version needs it."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import os
@@ -11,7 +12,7 @@ from typing import Any
 
 import fairseq
 import torch
-from fairseq import checkpoint_utils, utils
+from fairseq import checkpoint_utils, models, utils
 from fairseq.distributed import utils as distributed
 from fairseq.distributed.utils import _TensorPlaceholder
 from fairseq.models import ARCH_MODEL_REGISTRY
@@ -45,6 +46,7 @@ def install() -> None:
     _accept_bare_user_dir()
     _avoid_fused_encoder()
     _launch_without_gpus()
+    _expect_unused_copies()
     _unscale_once()
     _clip_on_the_cpu()
 
@@ -118,6 +120,22 @@ def _avoid_fused_encoder() -> None:
         layer.can_use_fastpath = False
 
     TransformerEncoderLayerBase.__init__ = unfused
+
+
+def _expect_unused_copies() -> None:
+    """For that fused encoder, fairseq 0.12.2's layers have copies of their weights, which get no
+    gradient. torch's DistributedDataParallel stops at the second update unless it is told."""
+    wrap = models.DistributedFairseqModel
+
+    @functools.wraps(wrap)
+    def expecting(args: Any, model: Any, *arguments: Any, **options: Any) -> Any:
+        layers = (x for x in model.modules() if isinstance(x, TransformerEncoderLayerBase))
+        if any(hasattr(layer, "in_proj_weight") for layer in layers):
+            args = copy.copy(args)
+            args.find_unused_parameters = True
+        return wrap(args, model, *arguments, **options)
+
+    models.DistributedFairseqModel = expecting
 
 
 def _launch_without_gpus() -> None:

@@ -27,7 +27,7 @@ def run(data, tmp_path_factory):
     @functools.cache
     def trained_with(flags):
         folder = tmp_path_factory.mktemp("run")
-        log = train(data, folder, f"{COMMON} {flags}").succeeded().out
+        log = "".join(train(data, folder, f"{COMMON} {flags}").succeeded()[1:])
         assert ("kernels agree with the plain code" in log) == (GRAPHS in flags), log[-3000:]
         assert "kernels are off" not in log
         return folder

@@ -49,6 +49,11 @@ def other_mix(decoder, log_p_vocab, log_p_copy, gate_logit):
     return torch.logaddexp(logsigmoid(gate_logit) + log_p_vocab / 3, log_p_copy - 4)
 
 
+class Negated(nn.Linear):
+    def forward(self, inputs):
+        return -3 * super().forward(inputs)
+
+
 def change(how, name, function, monkeypatch, device):
     if how == "subclass":
         parts = {"decoder": type("Mine", (PointerDecoder,), {name: function})}
@@ -89,11 +94,7 @@ def test_a_layer_that_is_hooked_or_replaced_runs(kernels, device, monkeypatch, l
     if how == "hook":
         getattr(model.decoder, layer).register_forward_hook(lambda _, __, x: -3 * x)
     else:
-        setattr(
-            model.decoder,
-            layer,
-            nn.Sequential(getattr(model.decoder, layer), nn.Softplus(-0.2)),
-        )
+        getattr(model.decoder, layer).__class__ = Negated
     assert_changed_as_written(model, stock, monkeypatch)
 
 
