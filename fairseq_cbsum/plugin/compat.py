@@ -1,7 +1,6 @@
 """Workarounds for fairseq, each with its reason. Unless it says so, every version needs it."""
 
 import collections
-import copy
 import dataclasses
 import functools
 import os
@@ -129,10 +128,12 @@ def _expect_unused_copies() -> None:
 
     @functools.wraps(wrap)
     def expecting(args: Any, model: Any, *arguments: Any, **options: Any) -> Any:
-        layers = (x for x in model.modules() if isinstance(x, TransformerEncoderLayerBase))
-        if any(hasattr(layer, "in_proj_weight") for layer in layers):
-            args = copy.copy(args)
-            args.find_unused_parameters = True
+        model._ddp_params_and_buffers_to_ignore = [
+            name
+            for prefix, layer in model.named_modules()
+            if isinstance(layer, TransformerEncoderLayerBase)
+            for name, _ in layer.named_parameters(prefix, recurse=False)
+        ]
         return wrap(args, model, *arguments, **options)
 
     models.DistributedFairseqModel = expecting
