@@ -188,6 +188,9 @@ def generate(data, checkpoint, flags="", command="generate", **options):
 def load(checkpoint):
     import torch
 
+    from fairseq_cbsum.model.checkpoint import plain_data_types
+
+    torch.serialization.add_safe_globals(plain_data_types())
     path = Path(checkpoint)
     return torch.load(path / "checkpoint_last.pt" if path.is_dir() else path, weights_only=True)
 
