@@ -16,13 +16,6 @@ from fairseq_cbsum.ops import native
 from fairseq_cbsum.precision import precise, without_autocast
 
 
-class State(NamedTuple):
-    h: Tensor  # [R, L, H]
-    c: Tensor  # [R, L, H]
-    context: Tensor  # [R, C]
-    coverage: Tensor  # [R, S]
-
-
 class Steps(NamedTuple):
     x: Tensor  # [N, E]
     h: Tensor  # [N, L, H]
@@ -72,101 +65,77 @@ class FusedRecurrence:
     def __call__(
         self, embedded: Tensor, state: Sequence[Tensor], rows_at_step: Sequence[int]
     ) -> tuple[Tensor, ...]:
-        embedded, *first = (precise(x).contiguous() for x in (embedded, *state))
+        inputs = [precise(x).contiguous() for x in (embedded, *state)]
         if not torch.is_grad_enabled():
-            return _forward(self, rows_at_step, None, embedded, State(*first))[0]
+            return self.run(rows_at_step, None, *inputs)[:7]
         *memory, weights, biases = self.shared
         with without_autocast(embedded):
-            steps: tuple[Tensor, ...] = _Recurrence.apply(
-                self, rows_at_step, embedded, *first, *memory, *weights, *biases
-            )
-        return steps
+            return tuple(_Recurrence.apply(self, rows_at_step, *inputs, *memory, *weights, *biases))
+
+    def run(
+        self, rows_at_step: Sequence[int], parts: Tensor | None, embedded: Tensor, *state: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The fields of ``Steps``, then the gates and the queries."""
+        (layers, hidden), (_, length, width) = state[0].shape[1:], self.shared.keys.shape
+        sizes = [embedded.shape[1:], *(x.shape[1:] for x in state), (length,), (length,)]
+        sizes += [(layers, 4 * hidden), (width,)]
+        found = [embedded.new_empty(len(embedded), *size) for size in sizes]
+        fields = self.fields(rows_at_step, parts, [*state, *found])
+        native.call("decoder", *fields, embedded, *self.packed)
+        return tuple(found)
+
+    def fields(
+        self, rows_at_step: Sequence[int], parts: Tensor | None, tensors: Sequence[Tensor]
+    ) -> tuple[Tensor | int | None, ...]:
+        """The struct ``Recurrence``. ``tensors`` are the first state and the results of ``run``."""
+        (rows, layers, hidden), (keys, states, w_c, v, weights, _) = tensors[0].shape, self.shared
+        count = min(rows, torch.get_num_threads()) if parts is None else int(parts.max()) + 1
+        sizes = (rows, len(rows_at_step), count, layers, len(weights[0]), hidden, *keys.shape[1:])
+        starts = torch.tensor([0, *itertools.accumulate(rows_at_step)])
+        layout = (states.size(2), self.uses_coverage, starts, self.articles, parts)
+        return *sizes, *layout, keys, states, self.lengths, w_c, v, *tensors
 
 
 class _Recurrence(torch.autograd.Function):
+    """It takes the embedded words, the four tensors of the first state, and the shared ones."""
+
     @staticmethod
-    def forward(
-        ctx: Any, loop: FusedRecurrence, rows_at_step: list[int], embedded: Tensor, *rest: Tensor
-    ) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, loop: FusedRecurrence, rows_at_step: list[int], *inputs: Tensor) -> Any:
+        ctx.loop, ctx.rows_at_step = loop, rows_at_step
         # Whether each row has a word at each step, [T, R].
-        is_word = torch.arange(rows_at_step[0]) < torch.tensor(rows_at_step)[:, None]
-        parts = _share_out(loop.articles.flatten(), is_word.sum(dim=0))
-        steps, *inner = _forward(loop, rows_at_step, parts, embedded, State(*rest[:4]))
-        ctx.rows_at_step, ctx.uses_coverage = rows_at_step, loop.uses_coverage
-        ctx.save_for_backward(
-            is_word, parts, loop.lengths, loop.articles, embedded, *inner, *steps, *rest
-        )
-        return tuple(steps)
+        ctx.is_word = torch.arange(rows_at_step[0]) < torch.tensor(rows_at_step)[:, None]
+        ctx.parts = _share_out(loop.articles.flatten(), ctx.is_word.sum(dim=0))
+        found = loop.run(rows_at_step, ctx.parts, *inputs[:5])
+        ctx.save_for_backward(*inputs[:5], *found)
+        return found[:7]
 
     @staticmethod
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        is_word, parts, lengths, articles, embedded, gates, query, *saved = ctx.saved_tensors
-        steps, first, layers = Steps(*saved[:7]), State(*saved[7:11]), saved[15:]
-        shared = Shared(*saved[11:15], layers[: len(layers) // 2], ())  # type: ignore[call-arg]
-        loop = FusedRecurrence(shared, lengths, ctx.uses_coverage, (gates, gates), articles)
+        (embedded, *tensors), loop, is_word = ctx.saved_tensors, ctx.loop, ctx.is_word
+        first, steps, (gates, query) = tensors[:4], Steps(*tensors[4:11]), tensors[11:]
         d = Steps(*(x.clone(memory_format=torch.contiguous_format) for x in d_outputs))
         d_embedded, d_gates = torch.empty_like(embedded), torch.empty_like(gates)
-        d_query, d_keys, *d_first = map(torch.zeros_like, (query, shared.keys, *first))
-        d_w_c, d_v = query.new_zeros(2, int(parts.max()) + 1, query.size(1))
-        fields = _fields(loop, ctx.rows_at_step, parts, first, steps, gates, query)
+        d_query, d_keys, *d_first = map(torch.zeros_like, (query, loop.shared.keys, *first))
+        d_w_c, d_v = query.new_zeros(2, int(ctx.parts.max()) + 1, query.size(1))
+        fields, weights = loop.fields(ctx.rows_at_step, ctx.parts, tensors), loop.shared.weights
         outputs = (d_embedded, d_gates, d_query, *d_first, d_keys, d_w_c, d_v)
-        native.call("decoder_backward", *fields, _packed(shared.weights[::-1]), *d, *outputs)
+        native.call("decoder_backward", *fields, _packed(weights[::-1]), *d, *outputs)
 
-        def before(start: Tensor, later: Tensor) -> Tensor:
-            goes_on = torch.cat([is_word[1:], torch.zeros_like(is_word[:1])])[is_word]
-            return torch.cat([start, later[goes_on]])
-
-        below, earlier = [steps.x, *steps.h.unbind(1)], before(first.h, steps.h).unbind(1)
-        inputs = [
-            (embedded, before(first.context, steps.context)),
-            *zip(below, earlier, strict=False),
+        goes_on = torch.cat([is_word[1:], torch.zeros_like(is_word[:1])])[is_word]
+        h_before = torch.cat([first[0], steps.h[goes_on]])
+        layer_inputs = [
+            (embedded, torch.cat([first[2], steps.context[goes_on]])),
+            *zip([steps.x, *steps.h.unbind(1)], h_before.unbind(1), strict=False),
             (steps.c[:, -1], steps.h[:, -1]),
         ]
         d_sums = [d.x, *d_gates.unbind(1), d_query]
-        d_weights = [x.t() @ torch.cat(pair, dim=1) for x, pair in zip(d_sums, inputs, strict=True)]
-        d_states, owners = torch.empty_like(shared.states), articles.view(1, -1).expand_as(is_word)
-        by_article = (
-            owners[is_word].argsort().split(owners[is_word].bincount(None, len(lengths)).tolist())
-        )
-        for words, d_article in zip(by_article, d_states, strict=True):
-            torch.mm(steps.attention[words].t(), d.context[words], out=d_article)
+        d_weights = [x.t() @ torch.cat(y, dim=1) for x, y in zip(d_sums, layer_inputs, strict=True)]
+        owners = loop.articles.view(1, -1).expand_as(is_word)[is_word]
+        by_article = owners.argsort().split(owners.bincount(minlength=len(d_keys)).tolist())
+        d_states = torch.stack([steps.attention[x].t() @ d.context[x] for x in by_article])
         d_memory = (d_keys, d_states, d_w_c.sum(dim=0), d_v.sum(dim=0))
         d_biases = (x.sum(dim=0) for x in d_sums)
         return None, None, d_embedded, *d_first, *d_memory, *d_weights, *d_biases
-
-
-def _forward(
-    loop: FusedRecurrence,
-    rows_at_step: Sequence[int],
-    parts: Tensor | None,
-    embedded: Tensor,
-    first: State,
-) -> tuple[Steps, Tensor, Tensor]:
-    """The steps, their gates and their queries."""
-    like = (embedded, first.h, first.c, first.context, *[first.coverage] * 3)
-    steps = Steps(*(x.new_empty(len(embedded), *x.shape[1:]) for x in like))
-    gates = embedded.new_empty(len(embedded), first.h.size(1), 4 * first.h.size(2))
-    query = embedded.new_empty(len(embedded), len(loop.shared.v))
-    fields = _fields(loop, rows_at_step, parts, first, steps, gates, query)
-    native.call("decoder", *fields, embedded, *loop.packed)
-    return steps, gates, query
-
-
-def _fields(
-    loop: FusedRecurrence,
-    rows_at_step: Sequence[int],
-    parts: Tensor | None,
-    first: State,
-    steps: Steps,
-    *inner: Tensor,
-) -> tuple[Tensor | int | None, ...]:
-    """The struct ``Recurrence``."""
-    (rows, layers, hidden), (keys, states, w_c, v, *_) = first.h.shape, loop.shared
-    count = min(rows, torch.get_num_threads()) if parts is None else int(parts.max()) + 1
-    sizes = (rows, len(rows_at_step), count, layers, steps.x.size(1), hidden, *keys.shape[1:])
-    starts = torch.tensor([0, *itertools.accumulate(rows_at_step)])
-    layout = (states.size(2), loop.uses_coverage, starts, loop.articles, parts)
-    return *sizes, *layout, keys, states, loop.lengths, w_c, v, *first, *steps, *inner
 
 
 def _share_out(articles: Tensor, lengths: Tensor) -> Tensor:

@@ -2,11 +2,16 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq_cbsum.config import WIDTHS, ModelConfig, flag_name
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.model.exported import is_export
+from fairseq_cbsum.model.extensions import class_names
+from fairseq_cbsum.model.weights import load_weights, read_export_weights
+from fairseq_cbsum.nn import ClosedBookSummarizer
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +38,32 @@ def starting_checkpoint(options: Any) -> tuple[str | None, bool]:
     return options.finetune_from_model, False
 
 
-def check_continuation(
+class Start(NamedTuple):
+    """The checkpoint or export that a training starts from, and its model as far as it is known."""
+
+    path: str | None
+    keeps_optimizer: bool = False
+    config: ModelConfig | None = None
+    classes: Mapping[str, str] | None = None
+
+    def check(self, config: ModelConfig) -> None:
+        if self.path and self.config:
+            _check_continuation(self.config, self.path, config, self.keeps_optimizer)
+
+    def apply(self, summarizer: ClosedBookSummarizer) -> None:
+        """Load an export's weights. fairseq loads a checkpoint's, and finds none in a folder."""
+        own = class_names(summarizer)
+        for part in ("encoder", "decoder"):
+            if self.classes is not None and self.classes.get(part) != own.get(part):
+                logger.warning(
+                    f"{self.path} was trained with another class of {part} than this run's"
+                )
+        if self.path and is_export(self.path):
+            load_weights(summarizer, read_export_weights(Path(self.path)), Path(self.path))
+            logger.info(f"starting from the weights in {self.path}, in place of a checkpoint")
+
+
+def _check_continuation(
     saved: ModelConfig, checkpoint: str, config: ModelConfig, keeps_optimizer: bool
 ) -> None:
     """Refuse to go on training ``checkpoint`` as another model than it is."""

@@ -48,7 +48,7 @@ class CbsumModel(BaseFairseqModel):
     @classmethod
     def build_model(cls, flags: Any, task: Any) -> "CbsumModel":
         """Called by fairseq with the model's ``flags``, which the ``task`` has completed."""
-        if not getattr(flags, "data_stamp", None) or not hasattr(type(task), "max_lengths"):
+        if not hasattr(type(task), "max_lengths"):
             raise CbsumError(f"a model of --arch {flags._name} needs --task cbsum")
         architecture = ARCHITECTURES.get(flags._name, {})
         parts = {name: architecture[name] for name in PARTS if name in architecture}

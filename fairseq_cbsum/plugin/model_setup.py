@@ -11,11 +11,10 @@ from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model import exported
 from fairseq_cbsum.model.checkpoint import Checkpoint, Metadata, read_checkpoint
-from fairseq_cbsum.model.description import Lengths
+from fairseq_cbsum.model.description import Description, Lengths
 from fairseq_cbsum.model.extensions import class_names
-from fairseq_cbsum.model.weights import load_weights, read_export_weights
 from fairseq_cbsum.plugin.architectures import TASK_SIZES, complete, model_config
-from fairseq_cbsum.plugin.continuation import check_continuation, starting_checkpoint
+from fairseq_cbsum.plugin.continuation import Start, starting_checkpoint
 from fairseq_cbsum.plugin.fixed_encoder import take_fixed_encoder
 from fairseq_cbsum.plugin.flags import parse_share
 from fairseq_cbsum.plugin.pretrained import load_embeddings
@@ -50,53 +49,36 @@ class ModelSetup:
         ``run`` is the whole command's config.
         """
         self._take_task_sizes(flags, TASK_SIZES)
-        start, keeps_optimizer = starting_checkpoint(run.checkpoint)
-        origin, saved, classes = run.checkpoint.finetune_from_model, None, None
-        # fairseq finds no checkpoint in an export's folder, and leaves its weights as they are.
-        export = Path(origin) if origin and exported.is_export(origin) else None
-        if export:
-            saved, classes = self._follow_export(export, flags)
-        # Only the first process is sure to see the file; it sends it to the others.
-        is_seen = not run.distributed_training.distributed_rank or os.path.isfile(start or "")
-        if start and is_seen and not (export and start == origin):
-            earlier = self.check_checkpoint(start)["cfg"]["model"]
-            saved, classes = ModelConfig.from_flags(earlier), Metadata.of(earlier, start).classes
-
-        self._complete(
-            flags, saved, has_subwords=bool(run.bpe or self.words.subword_scheme(self.text))
-        )
+        start = self._starting_point(flags, run)
+        has_subwords = bool(run.bpe or self.words.subword_scheme(self.text))
+        self._complete(flags, start.config, has_subwords)
         flags.has_closed_book = parse_share("--gamma", getattr(run.criterion, "gamma", 0)) > 0
         config = self.config = model_config(flags)
-        if start and saved:
-            check_continuation(saved, start, config, keeps_optimizer)
-        logger.info(
-            f"vocabulary: {config.vocab_size:,} of {self.words.size():,} dictionary entries"
-        )
-        codes, words = self.text.bpe_codes if self.text else "", self.words.first(config.vocab_size)
-        self.state = {"vocabulary": words.dump(), "bpe_codes": codes}
-        fingerprint = words.fingerprint(config.vocab_size)
-        text = self.text.to_json() if self.text else None
-        metadata = Metadata(
-            fingerprint, str(self._dictionary), text, lengths, {}, {**config.options}
-        )
+        start.check(config)
+        size, words = config.vocab_size, self.words.first(config.vocab_size)
+        logger.info(f"vocabulary: {size:,} of {self.words.size():,} dictionary entries")
+        self.state = {
+            "vocabulary": words.dump(),
+            "bpe_codes": self.text.bpe_codes if self.text else "",
+        }
+        self.has_new_weights = start.path is None
+
         # This run's checkpoints hold the encoder, and must load without that file.
         fixed_encoder, flags.fixed_encoder = flags.fixed_encoder, None
+        model = build(flags)
+        text, classes = self.text.to_json() if self.text else None, class_names(model.summarizer)
+        origin = words.fingerprint(size), str(self._dictionary)
+        metadata = Metadata(*origin, text, lengths, classes, dict(config.options))
         flags.data_stamp = metadata.dump()
 
-        model = build(flags)
-        metadata.classes = class_names(model.summarizer)
-        flags.data_stamp, self.has_new_weights = metadata.dump(), start is None
-        for part in ("encoder", "decoder") if classes is not None else ():
-            if (classes or {}).get(part) != metadata.classes.get(part):
-                logger.warning(f"{start} was trained with another class of {part} than this run's")
-        if export and start == origin:
-            load_weights(model.summarizer, read_export_weights(export), export)
-            logger.info(f"starting from the weights in {export}, in place of a checkpoint")
-        if fixed_encoder and start:
-            logger.info(f"the fixed encoder is the one in {start}; {fixed_encoder} is not read")
+        start.apply(model.summarizer)
+        if fixed_encoder and start.path:
+            logger.info(
+                f"the fixed encoder is the one in {start.path}; {fixed_encoder} is not read"
+            )
         elif fixed_encoder:
             take_fixed_encoder(model.summarizer, fixed_encoder, metadata)
-        if flags.embed_path and not start:
+        if flags.embed_path and not start.path:
             load_embeddings(flags.embed_path, words, model.summarizer.embedding.weight)
         return model
 
@@ -130,7 +112,21 @@ class ModelSetup:
         elif not saved or saved.vocab_size != flags.vocab_size:
             flags.vocab_size = min(flags.vocab_size, self.words.training_size())
 
-    def _follow_export(self, folder: Path, flags: Any) -> tuple[ModelConfig, Mapping[str, str]]:
+    def _starting_point(self, flags: Any, run: Any) -> Start:
+        path, keeps_optimizer = starting_checkpoint(run.checkpoint)
+        origin = run.checkpoint.finetune_from_model
+        if origin and exported.is_export(origin):
+            description = self._follow_export(Path(origin), flags)
+            if path == origin:
+                return Start(path, False, description.config, description.classes)
+        # Only the first process is sure to see the file; it sends it to the others.
+        if not path or (run.distributed_training.distributed_rank and not os.path.isfile(path)):
+            return Start(path)
+        saved = self.check_checkpoint(path)["cfg"]["model"]
+        classes = Metadata.of(saved, path).classes
+        return Start(path, keeps_optimizer, ModelConfig.from_flags(saved), classes)
+
+    def _follow_export(self, folder: Path, flags: Any) -> Description:
         """Give the flags that were left out the export's values."""
         description = exported.read_description(folder)
         if self.words.first(description.config.vocab_size).words != description.vocabulary.words:
@@ -140,7 +136,7 @@ class ModelSetup:
             )
         for name in exported.EXPORTED_SETTINGS:
             flags[name] = flags[name] or getattr(description.config, name)
-        return description.config, description.classes
+        return description
 
     def _take_task_sizes(self, flags: Any, names: tuple[str, ...]) -> None:
         for name in names:

@@ -63,16 +63,18 @@ def guarded(function: Function) -> Function:
     @functools.wraps(function)
     def safely(decoder: Any, encoded: Any, *arguments: Any, **options: Any) -> Any:
         if (switch.is_wanted or native.limit() == "triton") and not switch.has_failed:
+            first = (decoder, encoded) if callable(decoder) else (decoder[0], encoded[0])
             try:
-                if switch.ops is None:
-                    first = (decoder, encoded) if callable(decoder) else (decoder[0], encoded[0])
-                    import_module(f"{__name__}.self_check").switch_on(switch, *first)
-                return function(decoder, encoded, *arguments, **options)
+                # Triton launches on the current device, which need not be the model's.
+                with torch.cuda.device_of(first[1].h):
+                    if switch.ops is None:
+                        import_module(f"{__name__}.self_check").switch_on(switch, *first)
+                    return function(decoder, encoded, *arguments, **options)
             except (CbsumError, torch.OutOfMemoryError):
                 raise
             except Exception as error:
                 switch.ops, switch.has_failed = None, True
-                cause = f"{type(error).__name__}: {str(error).strip().splitlines()[-1:]}"
+                cause = type(error).__name__ + ": " + str(error).strip().rpartition("\n")[2]
                 logger.warning(f"the GPU kernels are off, and plain torch runs instead ({cause})")
         return function(decoder, encoded, *arguments, **options)
 

@@ -49,8 +49,8 @@ class GpuRecurrence:
         with without_autocast(embedded):
             x = linear(precise(embedded), *self.from_word)
             if len(rows_at_step) == 1 and not torch.is_grad_enabled():
-                z, *rest = self._step(torch.cat([x, h[:, 0], c[:, 0]], dim=1), context, coverage)
-                x, hidden = z
+                z = torch.cat([x, h[:, 0], c[:, 0]], dim=1)
+                x, hidden, *rest = self._step(z, context, coverage)
             else:
                 first = torch.cat([h[:, 0], c[:, 0]], dim=1), context, coverage
                 x, hidden, *rest = _Loop.apply(
@@ -58,14 +58,14 @@ class GpuRecurrence:
                 )
         return x, *hidden[:, None].chunk(2, dim=2), *rest
 
-    def _step(self, z: Tensor, context: Tensor, coverage: Tensor) -> tuple[Any, ...]:
+    def _step(self, z: Tensor, context: Tensor, coverage: Tensor) -> tuple[Tensor, ...]:
         """One step of a search, which needs no workspace."""
         k, width = self.constants, len(self.constants.from_context)
         before = Before(z, context.contiguous(), coverage.contiguous())
         after, widths = Before._make(map(torch.empty_like, before)), (len(k.lstm), len(k.v))
         inner = Inner._make(z.new_empty(len(z), n) for n in (*widths, *[coverage.size(1)] * 3))
         step.forward(k, self.covers, before, inner, after)
-        return (z[:, :width], after.z[:, width:]), after.context, *inner[3:], coverage
+        return z[:, :width], after.z[:, width:], after.context, *inner[3:], coverage
 
 
 class _Loop(torch.autograd.Function):
@@ -92,13 +92,8 @@ class _Loop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         work, words, S, E = ctx.work, ctx.words, ctx.length, ctx.width
-        k, before, inner, d_before, d_inner = (
-            work.constants,
-            work.before,
-            work.inner,
-            work.d_before,
-            work.d_inner,
-        )
+        k, before, inner = work.constants, work.before, work.inner
+        d_before, d_inner = work.d_before, work.d_inner
         torch._foreach_zero_([*d_before, d_inner.attention, d_inner.log_attention])
         with without_autocast(words):
             for kept, given in zip(_outputs(ctx, d_before, d_inner), d_outputs, strict=True):

@@ -23,7 +23,9 @@ def mix(
     inputs = (x.contiguous() for x in (attention, gate_logit, *slots))
     kernels.mix[rows, cdiv(S, block)](
         *(log_p_vocab, *inputs, shift, mixed, log_p_vocab.size(1), S),
-        **{"PAD": PAD, "WHOLE": _whole(S), "POSITIONS": block},
+        PAD=PAD,
+        WHOLE=_whole(S),
+        POSITIONS=block,
     )
     return shift, mixed
 
@@ -52,7 +54,8 @@ def constrain(
             3 - may_end,
             float(unk_penalty),
         ),
-        **{"N": ngram, "WHOLE": _whole(length)},
+        N=ngram,
+        WHOLE=_whole(length),
     )
     return is_forced, end_log_prob
 
@@ -71,7 +74,10 @@ def select(
     kernels.select[groups,](
         *(*logits.topk(k), shift, slots, *forced, totals, wanted, *found),
         *(logits.size(1), S, forced[1].stride(0)),
-        **{"BEAM": beam, "K": k, "BEAMS": next_power_of_2(beam), "WHOLE": _whole(k + S)},
+        BEAM=beam,
+        K=k,
+        BEAMS=next_power_of_2(beam),
+        WHOLE=_whole(k + S),
     )
     return tuple(found)
 

@@ -34,6 +34,8 @@ def mix(
     tl.store(
         slots + own, tl.where(tl.load(is_slot + own, inside, 0) != 0, mixed, -float("inf")), inside
     )
+    # No thread may overwrite a word before all have read it.
+    tl.debug_barrier()
     tl.store(logits + row * V + word, -float("inf"), word != PAD)
     tl.store(shift + row, _log_sigmoid(gate), tl.program_id(1) == 0)
 

@@ -51,12 +51,8 @@ class Inner(NamedTuple):
 
 
 def forward(k: Constants, covers: bool, before: Before, inner: Inner, after: Before) -> None:
-    (rows, S), (E, C), A, H = (
-        before.coverage.shape,
-        k.from_context.shape,
-        len(k.v),
-        len(k.lstm) // 4,
-    )
+    (rows, S), (E, C) = before.coverage.shape, k.from_context.shape
+    A, H = len(k.v), len(k.lstm) // 4
     before.z[:, :E].addmm_(before.context, k.from_context.t())
     torch.addmm(k.lstm_bias, before.z[:, : E + H], k.lstm.t(), out=inner.gates)
     hidden = before.z[:, E:], after.z[:, E:]
@@ -64,12 +60,18 @@ def forward(k: Constants, covers: bool, before: Before, inner: Inner, after: Bef
     torch.addmm(k.W_s_bias, hidden[1], k.W_s.t(), out=inner.query)
     kernels.scores[rows, cdiv(S, SHORT)](
         *(k.keys, k.articles, k.lengths, k.w_c, k.v, inner.query, before.coverage, inner.e, S),
-        **{"A": A, "POSITIONS": SHORT, "FEATURES": LONG},
+        A=A,
+        POSITIONS=SHORT,
+        FEATURES=LONG,
     )
     kernels.attend[rows, cdiv(C, SHORT)](
         *(k.states, k.articles, k.lengths, inner.e, before.coverage, inner.attention),
         *(inner.log_attention, after.coverage, after.context, S),
-        **{"C": C, "COVERS": int(covers), "WHOLE": _whole(S), "POSITIONS": LONG, "FEATURES": SHORT},
+        C=C,
+        COVERS=int(covers),
+        WHOLE=_whole(S),
+        POSITIONS=LONG,
+        FEATURES=SHORT,
     )
 
 
@@ -86,27 +88,31 @@ def backward(
     ``d_parts`` [R, parts(A), S] and ``d_later`` [R, S] carry the coverage's, and start at zero.
     """
     (before, inner, after), (d_before, d_inner, d_after) = found, gradients
-    (rows, S), (E, C), A, H = (
-        before.coverage.shape,
-        k.from_context.shape,
-        len(k.v),
-        len(k.lstm) // 4,
-    )
+    (rows, S), (E, C) = before.coverage.shape, k.from_context.shape
+    A, H = len(k.v), len(k.lstm) // 4
     kernels.attend_backward[rows, cdiv(S, SHORT)](
         *(k.states, k.articles, k.lengths, d_after.context, d_inner.attention, d_after.coverage),
         *(d_parts, d_later, S),
-        **{"C": C, "COVERS": int(covers), "PARTS": parts(A), "POSITIONS": SHORT, "FEATURES": LONG},
+        C=C,
+        COVERS=int(covers),
+        PARTS=parts(A),
+        POSITIONS=SHORT,
+        FEATURES=LONG,
     )
     kernels.scores_backward[rows, parts(A)](
         *(k.keys, k.articles, k.lengths, k.w_c, k.v, inner.query, before.coverage, inner.attention),
         *(d_inner.attention, d_inner.log_attention, d_inner.e, d_inner.query, d_parts, S),
-        **{"A": A, "WHOLE": _whole(S), "POSITIONS": LONG, "FEATURES": SHORT},
+        A=A,
+        WHOLE=_whole(S),
+        POSITIONS=LONG,
+        FEATURES=SHORT,
     )
     d_after.z[:, E:].addmm_(d_inner.query, k.W_s)
     kernels.cell_backward[rows,](
         *(inner.gates, before.z[:, E:], after.z[:, E:]),
         *(d_inner.gates, d_before.z[:, E:], d_after.z[:, E:], E + 2 * H),
-        **{"H": H, "BLOCK": next_power_of_2(H)},
+        H=H,
+        BLOCK=next_power_of_2(H),
     )
     d_before.z[:, : E + H].addmm_(d_inner.gates, k.lstm)
     d_before.context.addmm_(d_before.z[:, :E], k.from_context)
@@ -118,7 +124,10 @@ def keys_backward(k: Constants, query: Tensor, coverage: Tensor, d_e: Tensor) ->
     d_keys, d_vectors = d_e.new_empty(rows, S, A), d_e.new_empty(rows, cdiv(S, SHORT), 2, A)
     kernels.keys_backward[rows, cdiv(S, SHORT), parts(A)](
         *(k.keys, k.articles, k.lengths, k.w_c, k.v, query, coverage, d_e, d_keys, d_vectors, S),
-        **{"A": A, "T": T, "POSITIONS": SHORT, "FEATURES": SHORT},
+        A=A,
+        T=T,
+        POSITIONS=SHORT,
+        FEATURES=SHORT,
     )
     return d_keys, *d_vectors.sum(dim=(0, 1))
 
