@@ -60,6 +60,7 @@ def test_a_fixed_encoder_that_does_not_fit_is_refused(data, trained, tmp_path):
     flags = f"--max-update 1 --fixed-encoder {trained}"
     assert "has --layers 1, but" in train(data, tmp_path, f"{flags} --layers 2").refusal()
     other = shutil.copytree(data, tmp_path / "other")
+    (other / "cbsum.json").unlink()  # Its checksums would show the change first.
     for file in other.glob("dict.*"):
         file.write_text("new 9\n" + file.read_text())
     assert "whose vocabulary is not" in train(other, tmp_path, flags).refusal()

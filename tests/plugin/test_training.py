@@ -126,6 +126,7 @@ def test_a_missing_or_damaged_folder_is_named(data, tmp_path):
 
 def test_a_checkpoint_is_refused_with_another_dictionary_of_the_same_size(data, trained, tmp_path):
     other = shutil.copytree(data, tmp_path / "other")
+    (other / "cbsum.json").unlink()  # Its checksums would show the change first.
     for file in other.glob("dict.*"):
         lines = file.read_text().splitlines(keepends=True)
         lines[5], lines[6] = lines[6], lines[5]
