@@ -9,8 +9,8 @@ from fairseq_cbsum.cli import reading
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, Options
+from fairseq_cbsum.io.order import Order, in_order
 from fairseq_cbsum.io.pairs import PairReader
-from fairseq_cbsum.io.reader import Order, in_order
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 from fairseq_cbsum.model.exported import NEWS_MODEL
 from fairseq_cbsum.text.characters import without_controls

@@ -22,8 +22,8 @@ from fairseq_cbsum.data.splitting import SPLITS, divide
 from fairseq_cbsum.data.store import Rows, Store
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.order import Order, in_order
 from fairseq_cbsum.io.pairs import Pair
-from fairseq_cbsum.io.reader import Order
 from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from fairseq_cbsum.text.tokenizer import looks_tokenized
@@ -114,7 +114,7 @@ class _Corpus:
         self.store, self.settings = store, options.settings
         self._options, self._progress = options, progress
         self._is_further = array("b")
-        self._files: dict[str, list[tuple[Order, int, int]]] = {}
+        self._files: dict[str, list[tuple[Order, range]]] = {}
         self._tokenized: Counter[str] = Counter()
 
     def add(self, split: str, pairs: Iterable[Pair]) -> None:
@@ -142,8 +142,7 @@ class _Corpus:
         rows: dict[str, Rows] = {}
         remarks: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
         for split, files in self._files.items():
-            spans = (range(start, end) for _, start, end in sorted(files))
-            rows[split] = np.fromiter(itertools.chain.from_iterable(spans), np.int64)
+            rows[split] = np.fromiter(itertools.chain.from_iterable(in_order(files)), np.int64)
             no_article, no_summary = is_empty[rows[split]].T
             # The other splits keep such pairs, to stay aligned with their files.
             fate = "dropped" if split == "train" else "kept"
@@ -178,7 +177,7 @@ class _Corpus:
                 remarks[split]["warning: {} articles also occur in training"] = leaks
         return {split: rows[split] for split in SPLITS if split in rows}, remarks
 
-    def _texts(self, pairs: Iterable[Pair], files: list[tuple[Order, int, int]]) -> Iterator[Texts]:
+    def _texts(self, pairs: Iterable[Pair], files: list[tuple[Order, range]]) -> Iterator[Texts]:
         """Notes in ``files`` which rows each file has."""
         for order, of_file in itertools.groupby(pairs, lambda pair: pair.order):
             start = len(self._is_further)
@@ -186,7 +185,7 @@ class _Corpus:
                 for number, summary in enumerate(pair.summaries or [""]):
                     self._is_further.append(number > 0)
                     yield pair.article, summary
-            files.append((order, start, len(self._is_further)))
+            files.append((order, range(start, len(self._is_further))))
 
     def _follow_corpus(self) -> None:
         """Raw text has to be made like the tokenised corpus that came first."""

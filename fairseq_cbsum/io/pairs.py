@@ -9,7 +9,8 @@ from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
 from fairseq_cbsum.io.formats import parallel, plain
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.options import ReadOptions as ReadOptions
-from fairseq_cbsum.io.reader import Order, PlainText, Reader, Records, in_order
+from fairseq_cbsum.io.order import Order, in_order
+from fairseq_cbsum.io.reader import PlainText, Reader, Records
 
 Wanted = Literal["required", "optional", "ignored"]
 Layout = Literal["plain", "field", "list"]

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import KNOWN_NAMES
@@ -21,16 +21,12 @@ from fairseq_cbsum.io.formats import (
 )
 from fairseq_cbsum.io.jsonl import Origin, Record, parse_records
 from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.order import Order, by_number
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 
 _Format = Literal[
     "story", "bin", "duc", "jsonl", "json", "table", "excel", "arrow", "text", "other"
 ]
-# A path's position among those given, and a file's path within it. This sorts files as a folder
-# would, whatever order an archive has them in.
-Order = tuple[int, tuple[str, ...]]
-
-_Item = TypeVar("_Item")
 
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_TEXTS = re.compile(r'\s*\[\s*"[^"\\\n]*(\\.[^"\\\n]*)*"\s*[,\]]')
@@ -86,7 +82,7 @@ class Reader:
                 continue
             if any(Path(path).glob("*.idx")) and any(Path(path).glob("dict.*.txt")):
                 raise CbsumError(f"{path}: is a data folder; give the file that it was made from")
-            found: set[str] = set()
+            found: list[str] = []
             skipped: list[str] = []
             for file in walk(path, self._options):
                 if file.within and arrow.is_dataset_metadata(file):
@@ -97,7 +93,7 @@ class Reader:
                 if file.within and not target and kind in ("text", "other"):
                     skipped.append(file.place)
                     continue
-                found.update(_SPLIT_NAME.findall("/".join(file.within).lower()) or [""])
+                found.append("/".join(file.within))
                 if kind == "duc":
                     collection = collection or duc.Collection()
                     collection.add(file)
@@ -109,8 +105,10 @@ class Reader:
                     yield PlainText(file, (position, file.within), target)
                 else:
                     yield Records(self._with_origin(file, kind), (position, file.within))
+            if len(splits := sorted({*_SPLIT_NAME.findall(" ".join(found).lower())})) > 1:
+                self.notes.add(f"its files named {' and '.join(splits)} were read as one", path)
             if skipped and not found:
-                skipped = yield from self._plain_files(path, position)
+                found, skipped = yield from self._plain_files(path, position)
             self._note(path, found, [place for place in skipped if Path(place) not in targets])
         if collection:
             yield self._joined(collection, len(paths))
@@ -175,17 +173,20 @@ class Reader:
     def _target(self, source: Path | None, given: Sequence[str]) -> Path | None:
         return parallel.find_target(source, given) if source and source.is_file() else None
 
-    def _plain_files(self, path: str, position: int) -> Generator[PlainText, None, list[str]]:
-        """Go through a folder or archive again. Returns the files that are not text."""
+    def _plain_files(
+        self, path: str, position: int
+    ) -> Generator[PlainText, None, tuple[list[str], list[str]]]:
+        """Go through a folder or archive again. Returns the files that are text, and the others."""
         if path == STANDARD_INPUT or Path(path).is_fifo():
             raise CbsumError(f"{path}: give an archive of plain text as a file, not through a pipe")
-        others = []
+        found, others = [], []
         for file in walk(path, self._options):
             if self._recognise(file) == "text":
+                found.append("/".join(file.within))
                 yield PlainText(file, (position, file.within))
             else:
                 others.append(file.place)
-        return others
+        return found, others
 
     def _joined(self, collection: duc.Collection, position: int) -> Records:
         if strays := collection.strays():
@@ -195,16 +196,10 @@ class Reader:
             )
         return Records(collection.records(), (position, ()))
 
-    def _note(self, path: str, split_names: set[str], skipped: list[str]) -> None:
+    def _note(self, path: str, found: list[str], skipped: list[str]) -> None:
         if skipped:
             self.notes.add(
                 f"{path}: skipped {len(skipped):,} files without records, such as {skipped[0]}"
             )
-        if len(splits := sorted(split_names - {""})) > 1:
-            self.notes.add(f"{path}: its files named {' and '.join(splits)} were read as one")
-
-
-def in_order(items: Iterable[tuple[Order, _Item]]) -> Iterator[_Item]:
-    """Sort what came from a folder or an archive by its files' names. The rest is not held up."""
-    for (_, is_within), some in itertools.groupby(items, lambda x: (x[0][0], bool(x[0][1]))):
-        yield from (item for _, item in (sorted(some, key=lambda x: x[0]) if is_within else some))
+        if by_number(names := sorted(found)) != names:
+            self.notes.add("read by its files' numbers (9 before 10), not alphabetically", path)

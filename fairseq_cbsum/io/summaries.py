@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from fairseq_cbsum.io.generate_output import (
 )
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import Line
-from fairseq_cbsum.io.options import Lists, Notes, ReadOptions
+from fairseq_cbsum.io.options import Lists, ReadOptions
+from fairseq_cbsum.io.order import Order, file_numbers, in_order
 from fairseq_cbsum.io.reader import PlainText, Reader, Records
-from fairseq_cbsum.io.summary_folder import file_numbers, files_by_id, read_summary_file
+from fairseq_cbsum.io.summary_folder import files_by_id, read_summary_file
 from fairseq_cbsum.io.texts import Texts
 
 # ROUGE-L takes quadratic time in the length of a summary, once for each reference.
@@ -151,7 +152,7 @@ def _from_records(
     files: Iterable[Records], examples: _Examples, field: Field, lists: Lists | None
 ) -> Texts:
     places: dict[str, str] = {}
-    origins: list[tuple[str, ...]] = []
+    orders: list[Order] = []
     listed = is_duc = False
     for file in files:
         for record in file.records:
@@ -166,29 +167,22 @@ def _from_records(
                 values = [article_text(record, key)]
 
             name = record_id(record)
-            if origins and (name is not None) != bool(places):
+            if orders and (name is not None) != bool(places):
                 raise CbsumError(f"{record.place}: some records have an id and some have none")
             if name in places:
                 raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
             if name is not None:
                 places[name] = record.place
             examples.add([record.as_text(key, value) for value in values], record.place)
-            origins.append(file.order[1])
+            orders.append(file.order)
     ids = list(places) or None
     texts = Texts(examples.path, "duc" if is_duc else "records", examples.all(), ids, listed)
-    return _in_order_of_files(texts, origins, examples.options.notes) if any(origins) else texts
-
-
-def _in_order_of_files(texts: Texts, origins: list[tuple[str, ...]], notes: Notes) -> Texts:
-    """Sort by the path, within a folder or archive, of each example's file."""
-    names = [name for name, _ in groupby(map("/".join, origins))]
-    numbers = dict(zip(names, file_numbers(names) or (), strict=False))
-    if len(numbers) == len(origins) > 1 and not texts.ids:
-        texts = replace(texts, ids=list(numbers.values()), numbered=True)
-    if numbers and sorted(numbers) != sorted(numbers, key=lambda name: int(numbers[name])):
-        notes.add("read by its files' numbers (9 before 10), not alphabetically", texts.path)
-    keys = [int(numbers["/".join(path)]) if numbers else path for path in origins]
-    return texts.select(sorted(range(len(origins)), key=keys.__getitem__))
+    if not any(within for _, within in orders):
+        return texts
+    numbers = file_numbers(["/".join(within) for _, within in orders])
+    if not ids and numbers and len(set(numbers)) == len(numbers) > 1:
+        texts = replace(texts, ids=numbers, numbered=True)
+    return texts.select(in_order(zip(orders, count())))
 
 
 def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:

@@ -1,7 +1,6 @@
 """Folders with one file a summary and one sentence a line, as pyrouge takes them."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
@@ -9,10 +8,10 @@ from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP
 from fairseq_cbsum.io.generate_output import is_generate_output
 from fairseq_cbsum.io.lines import as_one_record, read_lines
 from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.order import by_number
 
 _REFERENCE_LETTER = re.compile(r"(?<=[._-])[A-Z]([._-]|$)")
 _LAST_NUMBER = re.compile(r"(\d+)(?=\D*$)")
-_NUMBER = re.compile(r"(\d+)")
 _HTML_SENTENCE = re.compile(r'<a [^>]*name="\d+">\[\d+\]</a>\s+<a href="#\d+" id=\d+>(.*)</a>')
 
 
@@ -37,20 +36,7 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
     groups: dict[str, list[Path]] = {}
     for name, file in zip(ids, files, strict=True):
         groups.setdefault(name, []).append(file)
-    if numbers := file_numbers(list(groups)):
-        order = sorted(zip(map(int, numbers), groups, strict=True))
-        return {name: groups[name] for _, name in order}
-    return groups
-
-
-def file_numbers(names: Sequence[str]) -> list[str] | None:
-    """Each name's number, if the names differ in that one number alone."""
-    split = [_NUMBER.split(name) for name in names]
-    if len(set(map(len, split))) != 1:
-        return None
-    differing = [parts for parts in zip(*split, strict=True) if len(set(parts)) > 1]
-    is_number = len(differing) == 1 and all(x.isdecimal() and len(x) < 256 for x in differing[0])
-    return list(differing[0]) if is_number else None
+    return {name: groups[name] for name in by_number(list(groups))}
 
 
 def read_summary_file(file: Path, options: ReadOptions) -> str:

@@ -42,6 +42,12 @@ def test_one_output_each_in_order_and_an_empty_article_stays_empty(monkeypatch):
     ]
 
 
+def test_numbered_files_come_with_9_before_10(tmp_path):
+    folder = save(tmp_path, {f"in/{n}.txt": ARTICLE for n in (10, 9, 100)})
+    lines = cbsum(f"summarize --model {FIXED} --jsonl {folder}").succeeded().out.splitlines()
+    assert [json.loads(line)["id"] for line in lines] == ["9.txt", "10.txt", "100.txt"]
+
+
 def test_a_summary_that_reaches_the_limit_loses_its_unfinished_sentence():
     summarize = Summarizer.from_pretrained(FIXED).summarize
     whole = SUMMARY.format("Votubax", "Pitagix")
