@@ -18,7 +18,7 @@ from fairseq_cbsum.cli.comparisons import (
     parse_systems,
     print_comparison,
 )
-from fairseq_cbsum.cli.scoring_options import printed_warnings
+from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.metrics import Comparison, Settings
 from fairseq_cbsum.metrics.settings import add_reading_flags, add_resampling_flags
 

@@ -8,7 +8,7 @@ from fairseq_cbsum.cli.comparisons import (
     parse_systems,
     print_comparison,
 )
-from fairseq_cbsum.cli.scoring_options import printed_warnings
+from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.metrics import Settings, compare
 from fairseq_cbsum.metrics.scoring import COMPARE_RESAMPLES
 from fairseq_cbsum.metrics.settings import add_scoring_flags

@@ -2,9 +2,8 @@
 
 import argparse
 import shlex
-import sys
 
-from fairseq_cbsum.cli.scoring_options import printed_warnings
+from fairseq_cbsum.cli.messages import notify, printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import Experiment
 from fairseq_cbsum.text.terminal import printable
@@ -44,22 +43,18 @@ def run(args: argparse.Namespace) -> None:
         train_args=args.train_args,
     )
     if code := dict.fromkeys(name for job in experiment.jobs() for name in job.imports):
-        _notify(f"[plan] its jobs import and run this code: {shlex.join(code)}")
+        notify(f"[plan] its jobs import and run this code: {shlex.join(code)}")
     with printed_warnings(args):
         if args.list:
             _list(experiment)
             return
         if not args.tables:
-            experiment.run(args.job, _notify)
+            experiment.run(args.job, notify)
         if args.job is None:
             print(experiment.write_tables())
-            _notify(f"[done] tables.md, .tex and .json are in {experiment.results_folder}")
+            notify(f"[done] tables.md, .tex and .json are in {experiment.results_folder}")
             for page in experiment.write_reports(import_code=not args.tables):
-                _notify(f"[done] the report is {page}")
-
-
-def _notify(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+                notify(f"[done] the report is {page}")
 
 
 def _list(experiment: Experiment) -> None:

@@ -13,7 +13,7 @@ from fairseq_cbsum.cli.comparisons import (
     all_paths,
     parse_systems,
 )
-from fairseq_cbsum.cli.scoring_options import printed_warnings
+from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.metrics import Settings

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import get_args
 
-from fairseq_cbsum.cli.scoring_options import printed_warnings
+from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.metrics import Settings, score

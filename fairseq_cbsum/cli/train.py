@@ -2,8 +2,8 @@
 
 import argparse
 import shlex
-import sys
 
+from fairseq_cbsum.cli.messages import notify
 from fairseq_cbsum.recipes.options import TrainingOptions, add_training_options
 from fairseq_cbsum.recipes.run import Training
 from fairseq_cbsum.text.terminal import printable
@@ -19,21 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     training = Training(TrainingOptions.from_arguments(args, args.other_flags))
     for note in training.notes():
-        _notify(f"[recipe] {note}")
+        notify(note)
     if args.dry_run:
         for command in training.commands():
             _announce(command)
         return
-    training.run(_notify, _announce)
-    _notify("[done] to summarize your own text:")
-    _notify(shlex.join(training.summarize_command()))
-    if test := training.test_command():
-        _notify("[done] to decode and score the test split:")
-        _notify(shlex.join(test))
-
-
-def _notify(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+    training.run(notify, _announce)
+    for line in training.next_steps():
+        notify(line)
 
 
 def _announce(command: list[str]) -> None:

@@ -60,7 +60,7 @@ class Runner:
         self._log(self._layout.training_command(run))
         training = Training(self._layout.training_options(run))
         for note in training.notes():
-            self._notify(f"[recipe] {note}")
+            self._notify(note)
         training.run(self._notify)
 
     def _is_trained(self, run: Run) -> bool:

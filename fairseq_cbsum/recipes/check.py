@@ -11,15 +11,9 @@ from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 
+from fairseq_cbsum import plugin
 from fairseq_cbsum.config import RANGES, check_range, flag_name
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin import (
-    CbsumCrossEntropy,
-    CbsumModel,
-    CbsumReinforcement,
-    CbsumTask,
-    TaskFlags,
-)
 from fairseq_cbsum.plugin.criterion import loss_settings
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
 from fairseq_cbsum.plugin.rl_criterion import reinforcement_settings
@@ -44,7 +38,7 @@ def check_stages(data: str, stages: Sequence[Stage], rl_flags: Flags) -> list[St
             flags, unknown = _parse(options.get_training_parser(), data, stage.flags)
         if unknown:
             raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
-        if issubclass(CRITERION_REGISTRY[flags.criterion], CbsumReinforcement) != is_rl:
+        if issubclass(CRITERION_REGISTRY[flags.criterion], plugin.CbsumReinforcement) != is_rl:
             raise CbsumError(
                 f"--criterion {flags.criterion} does not suit the {stage.name} stage: that of RL "
                 'is a subclass of CbsumReinforcement, and is given as --rl-args="--criterion NAME"'
@@ -71,8 +65,8 @@ def check_decoding(data: str, given: Flags) -> None:
 
 def task_flags(stage: Stage) -> Flags:
     """The flags of a checked ``stage`` that set up the user's task, which decoding needs too."""
-    theirs = TASK_DATACLASS_REGISTRY.get(stage.flags["--task"][0], TaskFlags)
-    own = theirs.__dataclass_fields__.keys() - TaskFlags.__dataclass_fields__.keys()
+    theirs = TASK_DATACLASS_REGISTRY.get(stage.flags["--task"][0], plugin.TaskFlags)
+    own = theirs.__dataclass_fields__.keys() - plugin.TaskFlags.__dataclass_fields__.keys()
     names = {"--user-dir", "--task", *map(flag_name, own)}
     return {name: values for name, values in stage.flags.items() if name in names}
 
@@ -91,10 +85,10 @@ def _parse(
     parser.error = FlagParser().error  # type: ignore[method-assign]
     # Before their own flags are parsed, since fairseq's other models evaluate some of theirs.
     chosen, _ = parser.parse_known_args(words)
-    bases: dict[str, tuple[dict[str, type], type]] = {"task": (TASK_REGISTRY, CbsumTask)}
+    bases: dict[str, tuple[dict[str, type], type]] = {"task": (TASK_REGISTRY, plugin.CbsumTask)}
     if "arch" in chosen:
-        bases["arch"] = ARCH_MODEL_REGISTRY, CbsumModel
-        bases["criterion"] = CRITERION_REGISTRY, CbsumCrossEntropy
+        bases["arch"] = ARCH_MODEL_REGISTRY, plugin.CbsumModel
+        bases["criterion"] = CRITERION_REGISTRY, plugin.CbsumCrossEntropy
     for kind, (registry, base) in bases.items():
         if not issubclass(registry[name := getattr(chosen, kind)], base):
             raise CbsumError(f"--{kind} {name} is not {base.__name__} or a subclass of it")

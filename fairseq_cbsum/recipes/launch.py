@@ -6,6 +6,7 @@ import sysconfig
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 from subprocess import PIPE, STDOUT, Popen
 
 from fairseq_cbsum.errors import CbsumError
@@ -77,7 +78,7 @@ class Progress:
 
     def __init__(self, last_update: int) -> None:
         self._last_update = last_update
-        self._seconds, self._intervals = 0.0, 0
+        self._seconds_an_update: list[float] = []
 
     def describe(self, line: str) -> str | None:
         """What the log's next ``line`` has to tell the user, if anything."""
@@ -95,10 +96,9 @@ class Progress:
     def _time_left(self, done: int, updates_a_second: float) -> str:
         # An interval with a validation is far slower than the others, so all of them are averaged.
         if updates_a_second > 0:
-            self._seconds += 1 / updates_a_second
-            self._intervals += 1
-        if not self._intervals:
+            self._seconds_an_update.append(1 / updates_a_second)
+        if not self._seconds_an_update:
             return ""
-        minutes = (self._last_update - done) * self._seconds / self._intervals / 60
+        minutes = (self._last_update - done) * fmean(self._seconds_an_update) / 60
         left = f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.0f} h"
         return f", about {left} left"

@@ -2,11 +2,11 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.flags import MAX_PROCESSES, FlagParser, Flags, at_place, fairseq_flags
-from fairseq_cbsum.recipes.recipe import RECIPES, Updates
+from fairseq_cbsum.recipes.recipe import RECIPES
 
 MAX_BATCH = 16_384
 
@@ -25,7 +25,7 @@ class TrainingOptions:
     save_dir: str
     coverage: bool
     rl: bool
-    updates: Updates | None
+    updates: Sequence[int] | None
     batch_size: int | None
     processes: int | None
     update_freq: int
@@ -59,19 +59,8 @@ class TrainingOptions:
             raise CbsumError("give --no-closed-book or --gamma, not both")
         with at_place("--rl-args"):
             rl_flags = fairseq_flags(args.rl_args)
-        return cls(
-            args.data,
-            args.recipe,
-            args.save_dir,
-            coverage=not args.no_coverage,
-            rl=not args.no_rl,
-            updates=args.updates and Updates(*args.updates),
-            batch_size=args.batch_size,
-            processes=args.processes,
-            update_freq=args.update_freq,
-            flags=flags,
-            rl_flags=rl_flags,
-        )
+        values = vars(args) | {"flags": flags, "rl_flags": rl_flags}
+        return cls(**{field.name: values[field.name] for field in fields(cls)})
 
 
 def add_training_options(parser: argparse.ArgumentParser) -> None:
@@ -83,8 +72,8 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--recipe", required=True, choices=RECIPES)
     add("--save-dir", required=True, metavar="DIR", help="gets a folder for each stage")
     add("--no-closed-book", action="store_true", help="the same as --gamma 0")
-    add("--no-coverage", action="store_true", help="skip the coverage stage")
-    add("--no-rl", action="store_true", help="skip reinforcement learning")
+    add("--no-coverage", dest="coverage", action="store_false", help="skip the coverage stage")
+    add("--no-rl", dest="rl", action="store_false", help="skip reinforcement learning")
     add("--updates", nargs=3, type=int, metavar=("XE", "COVERAGE", "RL"), help="of each stage")
     add("--batch-size", type=int, metavar="N", help="articles an update, over all processes")
     add("--update-freq", type=int, default=1, metavar="N", help="take the batch in N parts")

@@ -6,51 +6,42 @@ import torch
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.flags import Flags, parse_flags
+from fairseq_cbsum.recipes.options import TrainingOptions
 
 # Below this, launching kernels sets a GPU's time, and a smaller share of the batch is no faster.
 LEAST_GPU_BATCH = 16
 
 
 class Processes(NamedTuple):
-    """How the recipe's batch is shared out."""
+    """The words that start ``fairseq-train``, its flags for the batch, and notes for the user."""
 
-    number: int
-    gpus: int  # of the machine, whether they are used or not
-    batch_size: int
-    update_freq: int
+    program: list[str]
+    flags: Flags
+    notes: list[str]
 
-    @classmethod
-    def choose(cls, batch: int, asked: int | None, update_freq: int, cpu: bool) -> "Processes":
-        """Share out ``batch`` among the ``asked`` number of processes, or the GPUs that help."""
-        gpus = 0 if cpu else torch.cuda.device_count()
-        useful = range(min(gpus, batch // (update_freq * LEAST_GPU_BATCH)), 0, -1)
-        count = asked or next((n for n in useful if batch % (n * update_freq) == 0), 1)
-        if gpus and count > gpus:
-            raise CbsumError(f"--processes is {count}, but there are {gpus} GPUs")
-        if batch % (count * update_freq):
-            raise CbsumError(
-                f"the batch of {batch} cannot be shared evenly by --processes {count} "
-                f"with --update-freq {update_freq}"
-            )
-        return cls(count, gpus, batch // (count * update_freq), update_freq)
 
-    def program(self) -> list[str]:
-        """The words that start ``fairseq-train`` in these processes."""
-        if self.number == 1 or self.gpus:
-            return ["fairseq-train"]
-        return [
-            "torchrun",
-            "--standalone",
-            f"--nproc-per-node={self.number}",
-            "--no-python",
-            "fairseq-train",
-        ]
-
-    def flags(self) -> Flags:
-        """The flags that tell ``fairseq-train`` of them."""
-        text = f"--batch-size {self.batch_size} --distributed-world-size {self.number}"
-        if self.update_freq > 1:
-            text += f" --update-freq {self.update_freq}"
-        if self.number > 1 and not self.gpus:
-            text += " --cpu --distributed-backend gloo --ddp-backend legacy_ddp"
-        return parse_flags(text)
+def share_batch(batch: int, options: TrainingOptions) -> Processes:
+    """Share out ``batch`` among the processes that ``options`` ask for, or the GPUs that help."""
+    gpus, parts = 0 if "--cpu" in options.flags else torch.cuda.device_count(), options.update_freq
+    useful = range(min(gpus, batch // (parts * LEAST_GPU_BATCH)), 0, -1)
+    count = options.processes or next((n for n in useful if batch % (n * parts) == 0), 1)
+    if gpus and count > gpus:
+        raise CbsumError(f"--processes is {count}, but there are {gpus} GPUs")
+    if batch % (count * parts):
+        raise CbsumError(
+            f"the batch of {batch} cannot be shared evenly by --processes {count} "
+            f"with --update-freq {parts}"
+        )
+    program, notes = "fairseq-train", []
+    flags = f"--batch-size {batch // (count * parts)} --distributed-world-size {count}"
+    if parts > 1:
+        flags += f" --update-freq {parts}"
+    if count > 1 and not gpus:
+        program = f"torchrun --standalone --nproc-per-node={count} --no-python {program}"
+        flags += " --cpu --distributed-backend gloo --ddp-backend legacy_ddp"
+    if count < gpus and not options.processes:
+        notes.append(
+            f"using {count} of {gpus} GPUs: each needs an equal share of the batch, and one of "
+            f"under {LEAST_GPU_BATCH} articles is no faster; see --batch-size and --processes"
+        )
+    return Processes(program.split(), parse_flags(flags), notes)

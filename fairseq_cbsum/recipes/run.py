@@ -3,6 +3,7 @@
 import fcntl
 import filecmp
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,7 +20,7 @@ from fairseq_cbsum.recipes.check import check_stages, task_flags
 from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce, Notify, run_fairseq
 from fairseq_cbsum.recipes.options import TrainingOptions
-from fairseq_cbsum.recipes.processes import LEAST_GPU_BATCH, Processes
+from fairseq_cbsum.recipes.processes import share_batch
 from fairseq_cbsum.recipes.recipe import RECIPES, export_flags
 from fairseq_cbsum.recipes.stage_folder import Checkpoint
 from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
@@ -50,9 +51,7 @@ class Training:
             subsets = first_value(given, f"--{split}-subset") or split
             self._folder.require_split(subsets.partition(",")[0])
         self._recipe = RECIPES[options.recipe](self._folder, options.batch_size)
-        self._processes = Processes.choose(
-            self._recipe.batch, options.processes, options.update_freq, "--cpu" in given
-        )
+        self._processes = share_batch(self._recipe.batch, options)
         self._export = first_value(given, "--finetune-from-model")
         self._of_export = {k: x for k, x in export_flags(self._export).items() if k not in given}
         self.stages = check_stages(self.data, plan_stages(self._recipe, options), options.rl_flags)
@@ -64,13 +63,9 @@ class Training:
         notes = [note for flag, note in self._recipe.notes.items() if flag not in replaced]
         if self._of_export:
             notes.append(f"the vocabulary and the layers' sizes are those of {self._export}")
-        count, gpus, *_ = self._processes
-        if count < gpus and not self._options.processes:
-            notes.append(
-                f"using {count} of {gpus} GPUs: each needs an equal share of the batch, and one of "
-                f"under {LEAST_GPU_BATCH} articles is no faster; see --batch-size and --processes"
-            )
-        return [*notes, f"updates with a batch of {self._recipe.batch}: {updates}"]
+        notes += self._processes.notes
+        notes.append(f"updates with a batch of {self._recipe.batch}: {updates}")
+        return [f"[recipe] {note}" for note in notes]
 
     def commands(self) -> Iterator[list[str]]:
         """The commands of a new run in which the first stage's last checkpoint is its best."""
@@ -83,20 +78,18 @@ class Training:
         """The flags that name the code and the task of ``stage``, for ``fairseq-generate``."""
         return task_flags(next(x for x in self.stages if x.name == stage))
 
-    def summarize_command(self) -> list[str]:
-        """The command that summarizes a file with the trained model."""
-        code = flag_words({k: x for k, x in self.stages[-1].flags.items() if k == "--user-dir"})
-        return ["cbsum", "summarize", "--model", str(self.save_dir / FINAL), *code, "FILE"]
-
-    def test_command(self) -> list[str] | None:
-        """The command that decodes and scores the test split, if there is one."""
-        if not self._folder.has_split("test"):
-            return None
-        sides = {k: x for k, x in self._options.flags.items() if k in _SOURCE + _TARGET}
-        flags = OWN_USER_DIR | self.decoding_flags(self.stages[-1].name) | sides
-        words = ["fairseq-generate", self.data, *flag_words(flags)]
-        words += ["--path", str(self.save_dir / FINAL), *self._recipe.decoding.split()]
-        return [*words, "--scoring", "rouge"]
+    def next_steps(self) -> Iterator[str]:
+        """Lines that tell how to use the trained model."""
+        model, flags = str(self.save_dir / FINAL), task_flags(self.stages[-1])
+        code = flag_words({k: x for k, x in flags.items() if k == "--user-dir"})
+        yield "[done] to summarize your own text:"
+        yield shlex.join(["cbsum", "summarize", "--model", model, *code, "FILE"])
+        if self._folder.has_split("test"):
+            sides = {k: x for k, x in self._options.flags.items() if k in _SOURCE + _TARGET}
+            words = ["fairseq-generate", self.data, *flag_words(OWN_USER_DIR | flags | sides)]
+            words += ["--path", model, *self._recipe.decoding.split(), "--scoring", "rouge"]
+            yield "[done] to decode and score the test split:"
+            yield shlex.join(words)
 
     def run(self, notify: Notify, announce: Announce = lambda command: None) -> None:
         """Bring each stage to its end, and link ``FINAL`` to the last one's result.
@@ -125,9 +118,7 @@ class Training:
             return
         paths = (self.save_dir / result for result in results if final.is_file())
         if not any(path.is_file() and filecmp.cmp(final, path, shallow=False) for path in paths):
-            raise CbsumError(
-                f"{final} was not made by `cbsum train`; move it away, or choose another --save-dir"
-            )
+            raise stage_folder.not_ours(final)
 
     def _run(self, stage: Stage, notify: Notify, announce: Announce) -> None:
         folder, settings = self.save_dir / stage.name, self._settings(stage)
@@ -137,14 +128,12 @@ class Training:
             last_update = stage.updates
             if stage.start and stage.keeps_optimizer:
                 last_update += Checkpoint.read(self.save_dir / stage.start).updates
-            folder.mkdir(exist_ok=True)
             stage_folder.write_record(folder, settings, finished=False)
             newest = stage_folder.recover(folder)
             # fairseq would add an update to a run that has had them all.
             if not newest or newest.updates < last_update:
                 announce(command := self._command(stage, last_update, resumes=bool(newest)))
-                log = folder / stage_folder.LOG
-                run_fairseq(command, stage.name, log, notify, last_update)
+                run_fairseq(command, stage.name, folder / stage_folder.LOG, notify, last_update)
             stage_folder.write_record(folder, settings, finished=True)
         if not (result := self.save_dir / STAGE_CHECKPOINTS[stage.name]).is_file():
             raise CbsumError(f"the {stage.name} stage left no {result}")
@@ -161,7 +150,7 @@ class Training:
         return training_fingerprint(utils.split_paths(self.data))
 
     def _command(self, stage: Stage, last_update: int, resumes: bool) -> list[str]:
-        flags = OWN_USER_DIR | self._processes.flags() | stage.flags | self._of_export
+        flags = OWN_USER_DIR | self._processes.flags | stage.flags | self._of_export
         flags["--max-update"] = [str(last_update)]
         if flags.get("--lr-scheduler") == ["polynomial_decay"]:
             flags.setdefault("--total-num-update", [str(last_update + stage.later_updates)])
@@ -173,7 +162,7 @@ class Training:
             # Resetting the meters also forgets the earlier stage's best loss.
             restore = {"--restore-file": start, "--reset-meters": []}
             flags |= restore if stage.keeps_optimizer else {"--finetune-from-model": start}
-        return [*self._processes.program(), self.data, *flag_words(flags)]
+        return [*self._processes.program, self.data, *flag_words(flags)]
 
 
 @contextmanager

@@ -24,7 +24,6 @@ _CURE = "choose another --save-dir, or delete that folder and those of later sta
 
 
 class _StageRecord(msgspec.Struct):
-    format_version: int
     finished: bool
     settings: Flags
 
@@ -78,9 +77,7 @@ def is_finished(folder: Path, settings: Flags) -> bool:
     for path in [*checkpoints, *folder.glob(LOG)]:
         # fairseq would write through a link.
         if not record or (path.is_symlink() and not record.finished):
-            raise CbsumError(
-                f"{path} was not made by `cbsum train`; move it away, or choose another --save-dir"
-            )
+            raise not_ours(path)
     if not record or not checkpoints:
         return False
     earlier = record.settings
@@ -98,6 +95,12 @@ def is_finished(folder: Path, settings: Flags) -> bool:
     return record.finished
 
 
+def not_ours(path: Path) -> CbsumError:
+    """The error for a file of the user's at ``path``, which training would replace."""
+    cure = "move it away, or choose another --save-dir"
+    return CbsumError(f"{path} was not made by `cbsum train`; {cure}")
+
+
 def has_ended(folder: Path) -> bool:
     """Whether the stage in ``folder`` ran to its end, with whatever settings."""
     record = _read_record(folder)
@@ -106,9 +109,10 @@ def has_ended(folder: Path) -> bool:
 
 def write_record(folder: Path, settings: Flags, finished: bool) -> None:
     """Note in ``folder`` the stage's ``settings``, and whether it has ``finished``."""
-    record = _StageRecord(FORMAT_VERSION, finished, settings)
+    record = {"format_version": FORMAT_VERSION, "finished": finished, "settings": settings}
+    folder.mkdir(exist_ok=True)
     with atomic_file(folder / _RECORD) as file:
-        print(json.dumps(msgspec.to_builtins(record)), file=file)
+        print(json.dumps(record), file=file)
 
 
 def _read_record(folder: Path) -> _StageRecord | None:

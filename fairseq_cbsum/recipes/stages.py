@@ -27,16 +27,9 @@ _MANAGED = {
     "--checkpoint-suffix": "the stages find their checkpoints by name",
 }
 # A rate that suits cross-entropy would wreck reinforcement learning.
-_OPTIMIZER = (
-    "--optimizer",
-    "--lr",
-    "--warmup",
-    "--initial-accumulator",
-    "--adam",
-    "--momentum",
-    "--end-learning-rate",
-    "--power",
-    "--total-num-update",
+_BEFORE_RL = (
+    *("--criterion", "--optimizer", "--initial-accumulator", "--adam", "--momentum"),
+    *("--lr", "--warmup", "--end-learning-rate", "--power", "--total-num-update"),
 )
 _FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
 
@@ -71,7 +64,7 @@ def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
     rl_given = _starting_with(given, ("--rl-",)) | options.rl_flags
     if rl_given and not options.rl:
         raise CbsumError(f"{next(iter(rl_given))} does nothing with --no-rl")
-    before_rl = _starting_with(given, ("--criterion", *_OPTIMIZER))
+    before_rl = _starting_with(given, _BEFORE_RL)
     first = _starting_with(given, _FIRST_STAGE_ONLY)
     common = {k: v for k, v in given.items() if k not in before_rl | first and k[:5] != "--rl-"}
     switch: Flags = {"--coverage": []} if options.coverage else {}

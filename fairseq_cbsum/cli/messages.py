@@ -1,4 +1,4 @@
-"""How the commands that score summaries print their warnings."""
+"""Progress, warnings and notes, which go to standard error."""
 
 import argparse
 import logging
@@ -9,6 +9,11 @@ from contextlib import contextmanager
 from fairseq_cbsum.text.terminal import printable
 
 
+def notify(line: str) -> None:
+    """Print a ``line`` of progress."""
+    print(printable(line), file=sys.stderr, flush=True)
+
+
 @contextmanager
 def printed_warnings(args: argparse.Namespace) -> Iterator[None]:
     """Print, once each, the warnings and notes that the block's scores and analyses log."""
@@ -17,9 +22,9 @@ def printed_warnings(args: argparse.Namespace) -> Iterator[None]:
     class Printer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             kind = f"cbsum {args.command}: warning" if record.levelno > logging.INFO else "note"
-            if (line := f"{kind}: {printable(record.getMessage())}") not in seen:
+            if (line := f"{kind}: {record.getMessage()}") not in seen:
                 seen.add(line)
-                print(line, file=sys.stderr)
+                notify(line)
 
     printer = Printer()
     loggers = [logging.getLogger(f"fairseq_cbsum.{name}") for name in ("metrics", "analysis")]
