@@ -1,11 +1,12 @@
 """What a model does while it writes a given summary, and what it writes with the book closed."""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.analysis.page import ATTENTION_STEPS
 from fairseq_cbsum.model.trained import TrainedModel
 from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
 from fairseq_cbsum.nn.copying import CopySlots
@@ -15,29 +16,37 @@ from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 
 MAX_INSPECTED_WORDS = 500
+# A page leaves out smaller weights, counted in ATTENTION_STEPS.
+_LEAST_ATTENTION = 2
 
 
-class Inspection(NamedTuple):
-    """The model read ``S`` words of ``article``. It followed the first ``T`` of ``summary``."""
+def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) -> dict[str, Any]:
+    """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it.
 
-    article: list[str]
-    summary: list[list[str]]  # its sentences
-    p_gen: Tensor  # [T]
-    probability: Tensor  # [T], P_attn of each word
-    attention: Tensor  # [T, S]
-    recalled: list[list[str]] | None  # the closed-book decoder's greedy summary
-
-
-def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) -> Inspection:
-    """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it."""
+    Returns:
+        For a report: the words of ``article`` that ``model`` reads, its steps, and the closed-book
+        decoder's own summary. ``tokenised`` tells whether ``summary`` is already split into words.
+    """
     splitter, config, recalled = model.splitter(), model.description.config, None
     source, words = splitter.article(article).words, splitter.summary(summary, tokenised)
     found = model.inspect_words(source[: config.max_source_positions], words[:MAX_INSPECTED_WORDS])
     if decoder := model.network.closed_book:
         ids = closed_book_summary(decoder, model.encode([article]), config.max_target_positions)
-        recalled = split_sentences([model.vocabulary.symbols[i] for i in ids])
-    steps = (x[:-1] for x in (found.p_gen, found.pointer_log_probs.exp(), found.attention))
-    return Inspection._make([source, split_sentences(words), *steps, recalled])
+        sentences = split_sentences([model.vocabulary.symbols[i] for i in ids])
+        recalled = "\n".join(map(" ".join, sentences))
+    steps, read = [], found.attention.size(1)
+    rows = (found.attention * ATTENTION_STEPS).round().long().tolist()
+    probabilities = found.pointer_log_probs.exp().tolist()
+    for p_gen, p, row in zip(found.p_gen.tolist(), probabilities, rows, strict=True):
+        weights = [[position, a] for position, a in enumerate(row) if a >= _LEAST_ATTENTION]
+        steps.append({"pGen": round(p_gen, 3), "p": round(p, 3), "attention": weights})
+    return {
+        "read": source[:read],
+        "unread": " ".join(source[read:]),
+        "sentences": split_sentences(words),
+        "steps": steps[:-1],  # the last one writes the end symbol
+        "recalled": recalled,
+    }
 
 
 def closed_book_summary(decoder: ClosedBookDecoder, encoded: Encoded, limit: int) -> list[int]:

@@ -15,6 +15,8 @@ from fairseq_cbsum.text.terminal import printable
 MAX_EXAMPLES = 1000
 MAX_SHOWN_CHARACTERS = 500_000
 MAX_PAGE_CHARACTERS = 100_000_000
+# A page holds attention in so many parts of 1.
+ATTENTION_STEPS = 10_000
 
 # Without "<" the data can neither close its element nor open a comment in it. The others are the
 # control characters that JSON allows.

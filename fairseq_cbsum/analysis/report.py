@@ -5,11 +5,11 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fairseq_cbsum.analysis import curves
 from fairseq_cbsum.analysis.measures import compare_abstraction, compare_repetition, paths_by_system
-from fairseq_cbsum.analysis.page import articles_to_show, render_page
+from fairseq_cbsum.analysis.page import ATTENTION_STEPS, articles_to_show, render_page
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.metrics.comparison import Comparison, Result
@@ -19,17 +19,10 @@ from fairseq_cbsum.metrics.scoring import compare_scores
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
 from fairseq_cbsum.text.boundaries import rule_for_style
 
-if TYPE_CHECKING:
-    from fairseq_cbsum.analysis.inspection import Inspection
-    from fairseq_cbsum.model.trained import TrainedModel
-
 logger = logging.getLogger(__name__)
 
 TITLE = "Summarization report"
 EXAMPLES = 20
-# A page holds attention in these parts of 1, and leaves out what rounds to none.
-_ATTENTION_STEPS = 10_000
-_LEAST_ATTENTION = 2
 
 
 @dataclass(frozen=True)
@@ -96,18 +89,23 @@ def make_report(
         names = ", ".join(map(repr, systems))
         raise CbsumError(f"--model {strays[0]}: expected NAME=CHECKPOINT, with one of {names}")
     trainings = curves.read_logs(paths_by_system(logs) if logs else {})
-    for log in trainings:
-        if log.not_finite:
-            logger.warning(
-                f"{log.name}: {log.not_finite} figures are not finite, and are not drawn"
-            )
+    for name, _, count in trainings:
+        if count:
+            logger.warning(f"{name}: {count} figures are not finite, and are not drawn")
 
     references = articles if references is None else references
     corpus = read_corpus(systems, settings, articles, references)
     evaluation = Evaluation(corpus, settings)
-    positions = _positions(corpus, examples, settings.seed)
-    loaded = {name: _load(path, device, user_dir) for name, path in models.items()}
-    shown = _examples(corpus, evaluation, loaded, positions)
+    shown = _examples(corpus, evaluation, _positions(corpus, examples, settings.seed))
+    for name, path in models.items():
+        from fairseq_cbsum.analysis.inspection import inspect
+        from fairseq_cbsum.model.trained import TrainedModel
+
+        model = TrainedModel.load(path, device, user_dir=user_dir)
+        tokenised = rule_for_style(corpus.systems[name][0].summaries()) == "stops"
+        for example in shown:
+            summary = example["systems"][list(systems).index(name)]
+            summary |= inspect(model, example["article"], summary["text"], tokenised)
     scores = compare_scores(evaluation, settings.resamples or RESAMPLES)
     comparisons = {
         "Against the references": scores,
@@ -119,17 +117,11 @@ def make_report(
         "tables": [_table(caption, comparison) for caption, comparison in comparisons.items()],
         "logs": [log.name for log in trainings],
         "charts": [chart for measure in curves.TITLES if (chart := _chart(measure, trainings))],
-        "attentionSteps": _ATTENTION_STEPS,
+        "attentionSteps": ATTENTION_STEPS,
         "examples": shown,
     }
     page = render_page("report", title, data, scripts=["charts", "examples"])
     return Report(page, *comparisons.values())
-
-
-def _load(path: FilePath, device: str, user_dir: FilePath | None) -> "TrainedModel":
-    from fairseq_cbsum.model.trained import TrainedModel
-
-    return TrainedModel.load(path, device, user_dir=user_dir)
 
 
 def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list[int]:
@@ -142,12 +134,7 @@ def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list
     return [known[name] for name in dict.fromkeys(examples)]
 
 
-def _examples(
-    corpus: Corpus,
-    evaluation: Evaluation,
-    models: Mapping[str, "TrainedModel"],
-    positions: Sequence[int],
-) -> list[dict[str, Any]]:
+def _examples(corpus: Corpus, evaluation: Evaluation, positions: list[int]) -> list[dict[str, Any]]:
     assert corpus.references is not None
     articles, references = articles_to_show(corpus, positions), corpus.references.in_sentences()
     examples: list[dict[str, Any]] = [
@@ -156,16 +143,10 @@ def _examples(
     ]
     for name, (run, *_) in corpus.systems.items():
         summaries, scored = run.summaries(), evaluation.rouge_input(evaluation.systems[name][0])
-        tokenised = rule_for_style(summaries) == "stops"
         for example, i in zip(examples, positions, strict=True):
             scores = evaluation.rouge.score(scored[0][i], scored[1][i])
             rouge = [round(100 * score.f, 1) for score in scores]
-            shown = {"name": name, "text": summaries[i], "rouge": rouge}
-            if model := models.get(name):
-                from fairseq_cbsum.analysis.inspection import inspect
-
-                shown |= _inside(inspect(model, example["article"], summaries[i], tokenised))
-            example["systems"].append(shown)
+            example["systems"].append({"name": name, "text": summaries[i], "rouge": rouge})
     return examples
 
 
@@ -192,20 +173,3 @@ def _chart(measure: str, logs: Sequence[curves.Log]) -> dict[str, Any] | None:
         if name == measure
     ]
     return {"title": curves.TITLES[measure], "lines": lines} if lines else None
-
-
-def _inside(found: "Inspection") -> dict[str, Any]:
-    steps = []
-    rows = (found.attention * _ATTENTION_STEPS).round().long().tolist()
-    for p_gen, p, row in zip(found.p_gen.tolist(), found.probability.tolist(), rows, strict=True):
-        weights = [[position, a] for position, a in enumerate(row) if a >= _LEAST_ATTENTION]
-        steps.append({"pGen": round(p_gen, 3), "p": round(p, 3), "attention": weights})
-    read = found.attention.size(1)
-    recalled = None if found.recalled is None else "\n".join(map(" ".join, found.recalled))
-    return {
-        "read": found.article[:read],
-        "unread": " ".join(found.article[read:]),
-        "sentences": found.summary,
-        "steps": steps,
-        "recalled": recalled,
-    }

@@ -6,13 +6,8 @@ from pathlib import Path
 from fairseq_cbsum.analysis import make_report
 from fairseq_cbsum.analysis.page import MAX_EXAMPLES
 from fairseq_cbsum.analysis.report import EXAMPLES, TITLE
-from fairseq_cbsum.cli.comparisons import (
-    SYSTEMS_HELP,
-    add_model_flags,
-    add_test_set_flags,
-    all_paths,
-    parse_systems,
-)
+from fairseq_cbsum.cli import comparisons
+from fairseq_cbsum.cli.comparisons import all_paths, parse_systems
 from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.destinations import check_output_path
@@ -22,8 +17,8 @@ from fairseq_cbsum.metrics.settings import add_scoring_flags, whole_number
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("systems", metavar="SYSTEM", nargs="+", help=SYSTEMS_HELP)
-    add_test_set_flags(parser)
+    add("systems", metavar="SYSTEM", nargs="+", help=comparisons.SYSTEMS_HELP)
+    comparisons.add_test_set_flags(parser)
     add("--output", metavar="FILE", required=True, help="the page")
     add(
         "--model",
@@ -39,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a log of fairseq-train, or the --save-dir of cbsum train; may be repeated",
     )
-    add_model_flags(parser)
+    comparisons.add_model_flags(parser)
     add("--title", default=TITLE, metavar="TEXT", help="the page's heading")
     add = parser.add_mutually_exclusive_group().add_argument
     add(
@@ -56,11 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     systems, logs = parse_systems(args.systems), parse_systems(args.log)
     models = _models(args.model, list(systems))
-    inputs = [
-        *all_paths(systems),
-        args.articles,
-        args.references or args.articles,
-    ]
+    inputs = [*all_paths(systems), args.articles, args.references or args.articles]
     # A folder of `cbsum train` may hold an earlier page beside its logs.
     for log in map(Path, all_paths(logs)):
         inputs += log.glob("**/train.log") if log.is_dir() else [log]

@@ -5,7 +5,7 @@ import functools
 import json
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,9 +50,14 @@ def read_record(path: Path) -> Record:
 def write_record(path: Path, key: str, commands: Sequence[str], rest: Mapping[str, Any]) -> None:
     """Write to ``path`` a record's ``key``, the ``commands`` that repeat it, and the ``rest``."""
     head = {"format_version": FORMAT_VERSION, "key": key, **provenance(), "commands": commands}
+    write_lines(path, [dump({**head, **rest})])
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write ``lines`` to ``path``, whole or not at all. Its folder is made if missing."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
-        print(dump({**head, **rest}), file=file)
+        file.writelines(f"{line}\n" for line in lines)
 
 
 def check_replaceable(path: Path, mark: str) -> None:

@@ -4,19 +4,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairseq_cbsum.experiment.records import FORMAT_VERSION, check_replaceable, dump, provenance
+from fairseq_cbsum.experiment import records
 from fairseq_cbsum.experiment.results import RESAMPLES, Figure, Results, SystemResult
-from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
 from fairseq_cbsum.metrics.scoring import TITLES
 from fairseq_cbsum.metrics.significance import with_interval
-from fairseq_cbsum.text.tables import (
-    Rows,
-    latex_table,
-    markdown_table,
-    markdown_text,
-    terminal_table,
-)
+from fairseq_cbsum.text.tables import latex_table, markdown_table, markdown_text, terminal_table
 from fairseq_cbsum.text.terminal import printable
 
 _TRAINING = {"updates": "updates", "validation_loss": "pointer decoder's validation loss"}
@@ -36,36 +29,30 @@ _NOTE = (
 
 class _Table(NamedTuple):
     title: str
-    rows: Rows
+    rows: list[list[str]]
     labels: int
 
 
 def write_tables(results: Results, folder: Path) -> str:
     """Write ``results`` to ``tables.*`` in ``folder``, and return the tables for a terminal."""
-    tables = [table for table in _tables(results) if table.rows[1:]]
     title, notes = results.title, [*results.notes, _NOTE]
     markdown = [f"# {markdown_text(title)}", *map(markdown_text, notes)]
-    latex = ["\n".join(f"% {printable(line)}" for line in (title, *notes))]
-    for name, rows, labels in tables:
-        markdown += [f"## {markdown_text(name)}", markdown_table(rows, labels)]
-        latex.append(f"% {name}\n{latex_table(rows, labels)}")
-    everything = {
-        **{"format_version": FORMAT_VERSION, "title": title, "notes": notes, **provenance()},
-        "training": [_as_json(*x) for x in results.training.items()],
-        "tests": {k: [_as_json(*x) for x in found.items()] for k, found in results.tests.items()},
-    }
-    for suffix in ("md", "tex", "json"):
-        check_replaceable(folder / f"tables.{suffix}", _NOTE[:50])
-    folder.mkdir(parents=True, exist_ok=True)
-    for suffix, parts in (("md", markdown), ("tex", latex), ("json", [dump(everything)])):
-        with atomic_file(folder / f"tables.{suffix}") as file:
-            print(*parts, sep="\n\n", file=file)
-    return "\n\n".join(
-        [
-            *(f"{x.title}\n{terminal_table(x.rows, x.labels)}" for x in tables),
-            *map(printable, notes),
-        ]
-    )
+    latex, terminal = ["\n".join(f"% {printable(line)}" for line in (title, *notes))], []
+    for name, rows, labels in _tables(results):
+        if rows[1:]:
+            markdown += [f"## {markdown_text(name)}", markdown_table(rows, labels)]
+            latex.append(f"% {name}\n{latex_table(rows, labels)}")
+            terminal.append(f"{name}\n{terminal_table(rows, labels)}")
+    head = {"format_version": records.FORMAT_VERSION, "title": title, "notes": notes}
+    training = [_as_json(*x) for x in results.training.items()]
+    tests = {name: [_as_json(*x) for x in found.items()] for name, found in results.tests.items()}
+    everything = head | records.provenance() | {"training": training, "tests": tests}
+    files = {"tables.md": markdown, "tables.tex": latex, "tables.json": [records.dump(everything)]}
+    for name in files:
+        records.check_replaceable(folder / name, _NOTE[:50])
+    for name, parts in files.items():
+        records.write_lines(folder / name, ["\n\n".join(parts)])
+    return "\n\n".join([*terminal, *map(printable, notes)])
 
 
 def _tables(everything: Results) -> Iterator[_Table]:

@@ -1,7 +1,5 @@
 """A split of a data folder as JSON Lines, for the steps that need whole articles."""
 
-import json
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +8,12 @@ from numpy.typing import NDArray
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.experiment.records import write_lines
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import read_articles
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 from fairseq_cbsum.text.subwords import join_subwords
+from fairseq_cbsum.text.terminal import json_line
 
 
 def write_texts(data: str, split: str, path: Path) -> None:
@@ -30,16 +29,11 @@ def write_texts(data: str, split: str, path: Path) -> None:
         return join_subwords(" ".join(words[i] for i in ids[:-1].tolist()), scheme)
 
     numbers = range(len(articles))
-    _write(path, ({"article": text(articles[i]), "summary": text(summaries[i])} for i in numbers))
+    pairs = ({"article": text(articles[i]), "summary": text(summaries[i])} for i in numbers)
+    write_lines(path, map(json_line, pairs))
 
 
 def write_lead(texts: str, count: int, path: Path) -> None:
     """Write the first ``count`` sentences of each article in the file ``texts`` to ``path``."""
     leads = lead_sentences(read_articles(texts, ReadOptions()), count)
-    _write(path, ({"summary": "\n".join(lead)} for lead in leads))
-
-
-def _write(path: Path, records: Iterable[dict[str, str]]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_file(path) as file:
-        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    write_lines(path, (json_line({"summary": "\n".join(lead)}) for lead in leads))
