@@ -55,7 +55,11 @@ def analyze_repetition(systems: Systems, settings: Settings = DEFAULTS) -> Compa
 
 
 def analyze_abstraction(
-    systems: Systems, articles: Source, settings: Settings = DEFAULTS
+    systems: Systems,
+    articles: Source,
+    settings: Settings = DEFAULTS,
+    *,
+    references: Source | None = None,
 ) -> Comparison:
     """Count novel n-grams and extracted fragments, as ``cbsum analyze abstraction`` does.
 
@@ -63,6 +67,8 @@ def analyze_abstraction(
         systems: As for ``fairseq_cbsum.metrics.compare``.
         articles: The test set's articles: a file, a list, or a dictionary by id.
         settings: The resampling, and the fields to read.
+        references: The references in the articles' order. Their ids tell which summary belongs to
+            which article, if the articles have none.
 
     Returns:
         Each system's measures, tested against the first system's.
@@ -70,7 +76,7 @@ def analyze_abstraction(
     Raises:
         CbsumError: If the texts cannot be read or paired.
     """
-    return compare_abstraction(read_checked(systems, settings, articles), settings)
+    return compare_abstraction(read_checked(systems, settings, articles, references), settings)
 
 
 def analyze_saliency(
@@ -201,10 +207,8 @@ def analyze_memory(
             logger.warning(f"{model.path} does not know {share:.0%} of the words of {path}")
         return memory.memory_statistics(of_articles.vectors, of_summaries.vectors)
 
-    files, load = (
-        paths_by_system(models),
-        partial(TrainedModel.load, device=device, user_dir=user_dir),
-    )
+    load = partial(TrainedModel.load, device=device, user_dir=user_dir)
+    files = paths_by_system(models)
     loaded = {name: [*map(load, paths)] for name, paths in files.items()}
     titles = memory.memory_titles(len(pairs))
     comparison = _compare(measure, loaded, titles, settings, "analysis:memory", f"state:{state}")

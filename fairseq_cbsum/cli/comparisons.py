@@ -11,6 +11,7 @@ from fairseq_cbsum.metrics import Comparison, Seeds
 from fairseq_cbsum.metrics.comparison import TableFormat
 
 SYSTEMS_HELP = "PATH, NAME=PATH, or NAME=PATH,PATH,... for several seeds; the first is the baseline"
+_REFERENCES_HELP = "the references (default: those in --articles)"
 
 
 def add_format_flags(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +21,11 @@ def add_format_flags(parser: argparse.ArgumentParser) -> None:
     add("--json", dest="format", action="store_const", const="json", help="same as --format json")
 
 
-def add_test_set_flags(parser: argparse.ArgumentParser, references: bool = True) -> None:
+def add_test_set_flags(parser: argparse.ArgumentParser, references: str = _REFERENCES_HELP) -> None:
     add = parser.add_argument
     add("--articles", metavar="FILE", required=True, help="the test set's articles")
     add("--article-field", metavar="NAME", help="the field with the article")
-    if references:
-        add("--references", metavar="FILE", help="the references (default: those in --articles)")
+    add("--references", metavar="FILE", help=references)
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +58,7 @@ def all_paths(systems: Mapping[str, Seeds]) -> list[str]:
 
 
 def print_comparison(args: argparse.Namespace, comparison: Comparison) -> None:
-    as_json = args.format == "json"
-    print(
-        json.dumps(comparison.to_dict(), indent=2) if as_json else comparison.to_table(args.format)
-    )
+    if args.format == "json":
+        print(json.dumps(comparison.to_dict(), indent=2))
+    else:
+        print(comparison.to_table(args.format))

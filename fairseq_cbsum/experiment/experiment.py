@@ -65,7 +65,7 @@ class Experiment:
     ) -> None:
         values = {name: str(value) for name, value in (variables or {}).items()}
         seeds = tuple(dict.fromkeys(seeds))
-        self._plan = Plan.read(os.fspath(plan), values, seeds, train_args)
+        self._plan = Plan(os.fspath(plan), values, seeds, train_args)
         self.results_folder = Path(results or Path(output, "results", self._plan.name))
         self._layout = Layout(self._plan, Path(output), self.results_folder)
         self._changes = [x for name in values for x in ("--set", f"{name}={values[name]}")]

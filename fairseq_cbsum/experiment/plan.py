@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fairseq_cbsum.analysis.flags import Analysis
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import plan_file
-from fairseq_cbsum.experiment.plan_file import Analysis, convert, named
+from fairseq_cbsum.experiment.plan_file import convert, named
 from fairseq_cbsum.recipes.flags import Flags, at_place, fairseq_flags, flag_words, parse_flags
 from fairseq_cbsum.recipes.options import TrainingOptions
 
@@ -66,62 +67,40 @@ class System:
         return (self.files is None or test.name in self.files) if test else bool(self.train)
 
 
-@dataclass(frozen=True)
 class Plan:
-    """A plan with its variables filled in, and each test set's and system's flags complete."""
+    """A plan with its variables filled in, and each test set's and system's flags complete.
 
-    path: str
-    title: str
-    data: str
-    systems: dict[str, System]
-    tests: dict[str, TestSet]
+    Args:
+        path: The TOML file.
+        variables: Values in place of some of the plan's variables.
+        seeds: Seeds in place of all of the plan's.
+        train_args: Flags of ``cbsum train`` that come after the plan's.
 
-    @property
-    def name(self) -> str:
-        """The file's name without its ending."""
-        return Path(self.path).stem
+    Raises:
+        CbsumError: Names the file, the key and what is wrong with it.
+    """
 
-    @classmethod
-    def read(
-        cls,
-        path: str,
-        variables: Mapping[str, str] | None = None,
-        seeds: Sequence[int] = (),
-        train_args: str = "",
-    ) -> "Plan":
-        """Read a plan's file.
-
-        Args:
-            path: The TOML file.
-            variables: Values in place of some of the plan's variables.
-            seeds: Seeds in place of all of the plan's.
-            train_args: Flags of ``cbsum train`` that come after the plan's.
-
-        Raises:
-            CbsumError: Names the file, the key and what is wrong with it.
-        """
-        with at_place("--train-args"):
-            train = parse_flags(train_args)
-        _check_flags(train, "train", "--train-args")
-        values = plan_file.read_toml(path)
-        with at_place(path):
-            reader = _Reader(values, variables or {}, _seeds(seeds, "--seeds"), train)
-        return cls(path, reader.title or Path(path).stem, reader.data, reader.systems, reader.tests)
-
-
-class _Reader:
     def __init__(
         self,
-        values: dict[str, Any],
+        path: str,
         variables: Mapping[str, str],
-        seeds: tuple[int, ...],
-        train: Flags,
+        seeds: Sequence[int] = (),
+        train_args: str = "",
     ) -> None:
+        self.path, self.name = path, Path(path).stem
+        with at_place("--train-args"):
+            self._given_train = parse_flags(train_args)
+        _check_flags(self._given_train, "train", "--train-args")
+        values = plan_file.read_toml(path)
+        with at_place(path):
+            self._given_seeds = _seeds(seeds, "--seeds")
+            self._read(values, variables)
+
+    def _read(self, values: dict[str, Any], variables: Mapping[str, str]) -> None:
         # The version comes first, since a later one may have other keys.
         self._top = top = convert({"format_version": 1} | values, plan_file.PlanTable)
         self._fill = plan_file.Variables(top.variables, variables)
-        self._given_seeds, self._given_train = seeds, train
-        self.title = self._fill.text(top.title, "title")
+        self.title = self._fill.text(top.title, "title") or self.name
         self.data = self._fill.path(top.data, "data")
         if not self.data:
             raise CbsumError("data is missing; name a folder of `cbsum preprocess`")

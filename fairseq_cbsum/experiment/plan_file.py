@@ -6,11 +6,12 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
+from fairseq_cbsum.analysis.flags import Analysis
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import as_one_record, read_lines
 from fairseq_cbsum.io.options import ReadOptions
@@ -30,7 +31,6 @@ MAX_SEEDS, MAX_TESTS, MAX_SYSTEMS, MAX_RECORDS = 100, 100, 1_000, 20_000
 # The time and memory that TOML's parser takes grow with the square of a dotted key's parts.
 _MAX_DOTS_A_LINE, _MAX_DOTS = 100, 50_000
 
-Analysis = Literal["memory", "saliency", "repetition", "abstraction"]
 ANALYSES: tuple[Analysis, ...] = get_args(Analysis)
 Text = Annotated[str, Meta(pattern="^[^\0]*$", max_length=MAX_TEXT)]
 Seeds = Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_SEED)], ...], Meta(max_length=MAX_SEEDS)]

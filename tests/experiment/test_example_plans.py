@@ -51,7 +51,7 @@ def test_it_gives_every_systems_figures_and_a_report(path, variables, folder):
     command = f"experiment {path} {settings} --seeds 1 --train-args='{BRIEF}' --output {folder}"
     assert "have not finished" not in cbsum(command).succeeded().out
 
-    plan = Plan.read(str(path), used)
+    plan = Plan(str(path), used)
     tables = json.loads((folder / "results" / path.stem / "tables.json").read_text())
     trained = [name for name, system in plan.systems.items() if system.train]
     assert [found["name"] for found in tables["training"]] == trained

@@ -189,7 +189,7 @@ def test_other_scoring_flags_need_no_model_and_the_output_may_move(moved):
 
 def test_files_that_flags_name_count_by_their_content_and_names(data, tmp_path, monkeypatch):
     def keys():
-        layout = Layout(plan := Plan.read("plan.toml", {"data": str(data)}), Path(), Path())
+        layout = Layout(plan := Plan("plan.toml", {"data": str(data)}), Path(), Path())
         run = Run(plan.systems["pg"], 1)
         assert plan.tests["test"].analysis_words("saliency") == [
             "--questions",

@@ -152,6 +152,9 @@ def test_summaries_with_ids_are_paired_by_id_or_else_with_a_warning(corpus):
     same, shuffled = Experiment("plan.toml").results().tests["test"].values()
     assert shuffled.figures == same.figures
     assert shuffled.figures["rougeL"].mean == 100
+    record = json.loads(next(Path("runs/results/plan/shuffled").iterdir()).read_text())
+    printed = cbsum(record["commands"][-1].removeprefix("cbsum ")).succeeded().out
+    assert json.loads(printed) == record["outputs"]["abstraction"]
 
     write_plan(systems=systems)
     assert "warning: The ids in shuffled are not used" in cbsum("experiment plan.toml").err
