@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.flags import MAX_PROCESSES, FlagParser, Flags, at_place, fairseq_flags
@@ -59,7 +60,7 @@ class TrainingOptions:
             raise CbsumError("give --no-closed-book or --gamma, not both")
         with at_place("--rl-args"):
             rl_flags = fairseq_flags(args.rl_args)
-        values = vars(args) | {"flags": flags, "rl_flags": rl_flags}
+        values: dict[str, Any] = vars(args) | {"flags": flags, "rl_flags": rl_flags}
         return cls(**{field.name: values[field.name] for field in fields(cls)})
 
 
