@@ -1,7 +1,9 @@
 """Chooses the subcommand, and turns errors into one line and an exit status."""
 
 import argparse
+import atexit
 import errno
+import gc
 import io
 import os
 import signal
@@ -32,6 +34,10 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``cbsum`` and return its exit status."""
+    if argv is None:
+        # Modules and texts stay until the process ends, so searching them for garbage is in vain.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     args = parse(sys.argv[1:] if argv is None else argv)
     return run_command(f"cbsum {args.command}", lambda: args.run(args))
 

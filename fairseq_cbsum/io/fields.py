@@ -161,12 +161,12 @@ def record_id(record: Record) -> str | None:
     key = record.find(*_IDS)
     if key is None or (value := record.fields[key]) is None:
         return None
+    if isinstance(value, int):
+        return str(value)
+    if not isinstance(value, (float, Decimal)):
+        return record.as_text(key, value).strip()
     # pandas writes whole numbers as floats once a column has had a gap.
-    if isinstance(value, float | Decimal):
-        if math.isnan(value):
-            return None
-        value = int(value) if float(value).is_integer() else value
-    return str(value) if isinstance(value, Number) else record.as_text(key, value).strip()
+    return None if math.isnan(value) else str(int(value) if float(value).is_integer() else value)
 
 
 def _look_up(record: Record, name: str) -> str | None:

@@ -98,7 +98,7 @@ class File:
         """Its lines, as ``read_lines`` gives them."""
         return decode_lines(self.stream, self.place, self.limit, self.options)
 
-    def pieces(self, size: int, newline: str = "") -> Iterator[Line]:
+    def pieces(self, size: int, newline: str = "") -> Iterator[tuple[int, str]]:
         """Its lines as they are, with their ends, in pieces of at most ``size`` characters."""
         return decode_pieces(self.stream, self.place, size, self.options, newline)
 

@@ -42,11 +42,9 @@ def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator
         yield from decode_lines(stream, str(path), options.max_record_size, options)
 
 
-def decode_lines(
-    stream: Stream, name: str, limit: int, options: ReadOptions | None = None
-) -> Iterator[Line]:
+def decode_lines(stream: Stream, name: str, limit: int, options: ReadOptions) -> Iterator[Line]:
     """``read_lines`` for the open file ``name``, with lines of up to ``limit`` characters."""
-    for number, text in decode_pieces(stream, name, limit + 3, options or ReadOptions()):
+    for number, text in decode_pieces(stream, name, limit + 3, options):
         text = text.rstrip("\r\n")
         if "\0" in text:
             raise CbsumError(f"{name}, line {number}: holds a NUL byte, so this is not a text file")
@@ -57,8 +55,8 @@ def decode_lines(
 
 def decode_pieces(
     stream: Stream, name: str, size: int, options: ReadOptions, newline: str = ""
-) -> Iterator[Line]:
-    """Yield the lines with LF as their ends, and long ones in pieces of ``size`` characters."""
+) -> Iterator[tuple[int, str]]:
+    """The numbered lines with LF as their ends, and long ones in pieces of ``size`` characters."""
     encoding, sample = _encoding(stream, options), head_text(stream, options)
     if not options.encoding and not encoding.startswith("utf-8"):
         _note_guess(encoding, name, options)
@@ -79,7 +77,7 @@ def decode_pieces(
                     code_page = code_page or _guess_code_page(raw, name, options)
                     text = raw.decode(code_page)
                 # Files joined with `cat` have a byte-order mark at the start of each part.
-                yield Line(number, text.removeprefix("\ufeff"))
+                yield number, text.removeprefix("\ufeff")
                 number += ended
     except UnicodeError:
         raise CbsumError(

@@ -158,13 +158,13 @@ def _from_records(
         for record in file.records:
             key = field.require(record)
             values = [record.fields[key]]
-            if examples.role == "reference" and _holds_references(record, key, lists):
-                values = record.fields[key]
-                # Of the formats whose fields have our own names, only DUC's has this one.
-                is_duc = key == "references" and record.origin is None
-            listed = listed or any(isinstance(value, list) and len(value) > 1 for value in values)
-            if examples.role == "article":
-                values = [article_text(record, key)]
+            if isinstance(values[0], list):
+                if examples.role == "reference" and _holds_references(record, key, lists):
+                    values = values[0]
+                    # Of the formats whose fields have our own names, only DUC's has this one.
+                    is_duc = key == "references" and record.origin is None
+                listed = listed or any(isinstance(x, list) and len(x) > 1 for x in values)
+                values = [article_text(record, key)] if examples.role == "article" else values
 
             name = record_id(record)
             if orders and (name is not None) != bool(places):
@@ -186,11 +186,8 @@ def _from_records(
 
 
 def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:
-    """Whether the field is a list of references, and not one reference."""
-    value = record.fields[key]
-    if not isinstance(value, list):
-        return False
-    nested = any(isinstance(item, list) for item in value)
+    """Whether the list in the field holds several references, and not the sentences of one."""
+    nested = any(isinstance(item, list) for item in record.fields[key])
     if kind := "references" if nested else lists or list_kind(record, key):
         return kind == "references"
     raise CbsumError(

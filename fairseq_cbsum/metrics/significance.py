@@ -71,8 +71,10 @@ def bootstrap(statistics: Statistics, resamples: int, seed: int) -> Array:
 
 def estimates(values: Array, resampled: Array) -> list[Estimate]:
     """Percentile intervals for ``values`` (measures,), from ``resampled`` (resamples, measures)."""
-    low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
-    return [Estimate(*map(float, triple)) for triple in zip(values, low, high, strict=True)]
+    # As np.percentile, whose imports take longer than resampling a small test set does.
+    shares = np.linspace(0, 1, len(resampled))
+    ends = (np.interp([0.025, 0.975], shares, np.sort(column)) for column in resampled.T)
+    return [Estimate(float(x), *both.tolist()) for x, both in zip(values, ends, strict=True)]
 
 
 def bootstrap_p_values(differences: Array, resampled: Array) -> Array:

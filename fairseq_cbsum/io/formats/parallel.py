@@ -9,8 +9,8 @@ from pathlib import Path
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import decode_lines
-from fairseq_cbsum.io.streams import COMPRESSION_SUFFIXES, open_stream, without_compression_suffix
+from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.streams import COMPRESSION_SUFFIXES, without_compression_suffix
 
 _TARGETS = {
     "source": ("target",),
@@ -52,24 +52,21 @@ def find_target(source: Path, given: Collection[str] = ()) -> Path | None:
 
 def read_parallel(source: File, target: Path) -> Iterator[Record]:
     """Blank lines at the end of both files are no records."""
-    with open_stream(target) as stream:
-        both = itertools.zip_longest(
-            source.lines(), decode_lines(stream, str(target), source.limit, source.options)
-        )
-        articles = summaries = done = 0
-        uneven = False
-        for number, (article, summary) in enumerate(both, 1):
-            articles, summaries = articles + bool(article), summaries + bool(summary)
-            if not any(line and line.text.strip() for line in (article, summary)):
-                continue
-            if not (article and summary):
-                uneven = True
-                continue
-            for blank in range(done + 1, number):
-                yield Record(f"{source.place}, line {blank}", {"article": "", "summary": ""})
-            fields = {"article": article.text, "summary": summary.text}
-            yield Record(f"{source.place}, line {number}", fields)
-            done = number
+    both = itertools.zip_longest(source.lines(), read_lines(target, source.options))
+    articles = summaries = done = 0
+    uneven = False
+    for number, (article, summary) in enumerate(both, 1):
+        articles, summaries = articles + bool(article), summaries + bool(summary)
+        if not any(line and line.text.strip() for line in (article, summary)):
+            continue
+        if not (article and summary):
+            uneven = True
+            continue
+        for blank in range(done + 1, number):
+            yield Record(f"{source.place}, line {blank}", {"article": "", "summary": ""})
+        fields = {"article": article.text, "summary": summary.text}
+        yield Record(f"{source.place}, line {number}", fields)
+        done = number
     if uneven:
         raise CbsumError(
             f"{source.place} has {articles} lines and {target} has {summaries}; "
