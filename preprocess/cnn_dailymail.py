@@ -16,6 +16,7 @@ from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.options import add_text_flags
 from fairseq_cbsum.io.pairs import Pair, PairReader, ReadOptions
 from fairseq_cbsum.text.sentences import is_ended
 
@@ -63,5 +64,5 @@ if __name__ == "__main__":
     parser.add_argument("--url-lists", type=Path, required=True, help="the folder of all_train.txt")
     parser.add_argument("--cased", action="store_true", help="keep capitals, unlike the papers")
     preprocess.add_folder_options(parser)
-    reading.add_text_options(parser)
+    add_text_flags(parser.add_argument)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

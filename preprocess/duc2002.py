@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.options import add_text_flags
 from fairseq_cbsum.io.pairs import Pair, PairReader
 
 
@@ -45,5 +46,5 @@ if __name__ == "__main__":
     parser.add_argument("documents", help="the folder or archive of the documents")
     parser.add_argument("summaries", help="the folder or archive of the assessors' perdocs files")
     preprocess.add_folder_options(parser)
-    reading.add_text_options(parser)
+    add_text_flags(parser.add_argument)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

@@ -12,6 +12,7 @@ from pathlib import Path
 from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.options import add_text_flags
 from fairseq_cbsum.io.pairs import PairReader
 
 NAMES = {"train": "train", "valid": "dev", "test": "test"}
@@ -43,5 +44,5 @@ if __name__ == "__main__":
     parser.add_argument("--test-only", action="store_true", help="for a model of another corpus")
     parser.set_defaults(article_field="text", summary_field="summary")
     preprocess.add_folder_options(parser)
-    reading.add_text_options(parser)
+    add_text_flags(parser.add_argument)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

@@ -11,7 +11,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.io.formats import arrow, delimited, excel
-from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS, Lists, ReadOptions, Unit
+from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS, Lists, ReadOptions, Unit, add_text_flags
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 from fairseq_cbsum.metrics.settings import whole_number as whole_number
 from fairseq_cbsum.text.terminal import printable
@@ -19,25 +19,10 @@ from fairseq_cbsum.text.terminal import printable
 _NOTES_SHOWN = 12
 
 
-def add_text_options(parser: argparse.ArgumentParser) -> None:
-    """Add ``--encoding`` and ``--delimiter``, which every command that reads text has."""
-    add = parser.add_argument
-    add(
-        "--encoding",
-        metavar="NAME",
-        help="of files that are not UTF-8, such as cp1250 (default: a guess, with a note)",
-    )
-    add(
-        "--delimiter",
-        metavar="CHAR",
-        help="what stands between a table's cells, such as ';' or tab (default: from its header)",
-    )
-
-
 def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:
     """Add the flags for reading articles, and those for their ``summaries`` if these are read."""
     add = parser.add_argument_group("reading", "The format is found from the file.").add_argument
-    add_text_options(parser)
+    add_text_flags(add)
     add(
         "--article-field",
         metavar="NAME",

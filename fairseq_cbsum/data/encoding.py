@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.text.batches import batches
 from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.tokenizer import Tokenizer
 
@@ -46,7 +47,7 @@ def encode(
 ) -> Iterator[Encoded]:
     """The chunks in order. Only a few are in memory at a time."""
     work = functools.partial(_encode_chunk, settings, pretokenized)
-    chunks = _chunks(pairs)
+    chunks = batches(pairs, _CHUNK_PAIRS, _CHUNK_CHARACTERS)
     first = list(itertools.islice(chunks, 2))
     if workers == 1 or len(first) < 2:
         yield from map(work, itertools.chain(first, chunks))
@@ -71,19 +72,6 @@ def encode(
 def available_cores() -> int:
     """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _chunks(pairs: Iterable[Texts]) -> Iterator[list[Texts]]:
-    chunk: list[Texts] = []
-    size = 0
-    for pair in pairs:
-        chunk.append(pair)
-        size += len(pair[0]) + len(pair[1])
-        if size >= _CHUNK_CHARACTERS or len(chunk) == _CHUNK_PAIRS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
 
 
 def _encode_chunk(settings: TextSettings, pretokenized: bool, pairs: list[Texts]) -> Encoded:

@@ -1,6 +1,7 @@
 """What the user says about their files, and what they are told about how those were read."""
 
-from collections.abc import Iterator
+import argparse
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -66,3 +67,9 @@ class ReadOptions:
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
+
+
+def add_text_flags(add: Callable[..., argparse.Action]) -> None:
+    """Add ``--encoding`` and ``--delimiter`` by the ``add_argument`` of a parser or a group."""
+    add("--encoding", metavar="NAME", help="of files that are not UTF-8 (default: a guess)")
+    add("--delimiter", metavar="CHAR", help="between a table's cells, such as ';' or tab")

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from itertools import compress, count, pairwise
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.metrics.ratios import ratio_statistics
-from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.metrics.significance import Statistics, ratio_statistics
 from fairseq_cbsum.metrics.tokens import ngrams, tokens
 
 # The search for fragments takes quadratic time in texts that repeat a few words over and over.

@@ -28,7 +28,7 @@ class Evaluation:
 
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         assert corpus.references is not None
-        self.ids, self.references, self.systems = corpus.ids, corpus.references, corpus.systems
+        self.references, self.systems = corpus.references, corpus.systems
         self.settings, self.rouge = settings, settings.rouge()
         self._sentences: Sentences = settings.preset or settings.sentences or "auto"
         if any(file.format == "fairseq" for file in corpus.files):
@@ -65,12 +65,14 @@ class Evaluation:
 
     def rouge_input(self, run: Texts) -> tuple[list[str], list[list[str]]]:
         """The run's summaries and their references, one sentence a line."""
-        return self._input(run, self._sentences)
+        return [text for (text,) in self._split(run)], self._split(self.references)
 
     def statistics(self, run: Texts, metric: str) -> Statistics:
         """ROUGE's measures are P, R and F of ROUGE-1, -2 and -L. All run from 0 to 100."""
         if metric != "rouge":
-            return meteor_statistics(*self._input(run, "lines"), exact=metric == "meteor-exact")
+            summaries = [text for (text,) in run.in_sentences("lines")]
+            references = self.references.in_sentences("lines")
+            return meteor_statistics(summaries, references, exact=metric == "meteor-exact")
         scores = self.rouge.score_many(*self.rouge_input(run))
         return Statistics(100 * np.array([(*one, *two, *lcs) for one, two, lcs in scores]))
 
@@ -88,20 +90,16 @@ class Evaluation:
         else:
             yield from input_checks.check_unknown_words(self.references, self.runs)
 
-    def _input(self, run: Texts, sentences: Sentences) -> tuple[list[str], list[list[str]]]:
-        return [text for (text,) in _split(run, sentences)], _split(self.references, sentences)
+    def _split(self, file: Texts) -> list[list[str]]:
+        if self._sentences == "files2rouge":
+            return [list(map(files2rouge.tool_sentences, texts)) for texts in file.examples]
+        return file.in_sentences(self._sentences)
 
     def _rule_name(self, file: Texts) -> str:
         if self._sentences != "auto":
             return self._sentences
         names = {is_tagged(text) for text in file.texts() if text}
         return "tags" if names == {True} else "tags+" * (True in names) + file.sentence_rule
-
-
-def _split(file: Texts, sentences: Sentences) -> list[list[str]]:
-    if sentences == "files2rouge":
-        return [list(map(files2rouge.tool_sentences, texts)) for texts in file.examples]
-    return file.in_sentences(sentences)
 
 
 def _masked(file: Texts, *, reference: bool) -> Texts:

@@ -16,11 +16,7 @@ _TOKEN_IDS = re.compile(r"\[?\d+(?:,? +(?:\d+|<<?unk>>?)){2,}\]?")
 
 def count_empty(file: Texts) -> int:
     """How many texts have no letter or digit."""
-    texts = (
-        " ".join(find_sentences(text, "lines")) if is_tagged(text) else text
-        for text in file.texts()
-    )
-    return sum(not _WORD_CHARACTER.search(text) for text in texts)
+    return sum(not _WORD_CHARACTER.search(text) for text in file.untagged())
 
 
 def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[str]:
@@ -46,7 +42,7 @@ def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[
     if (
         file.format == "text"
         and total > empty + 1
-        and all(_COLUMNS.match(text) for text in texts if text)
+        and all(map(_COLUMNS.match, filter(None, texts)))
     ):
         yield f"{file.path}: each line starts with an id or a score and a tab, which count as words"
     if auto_sentences and not file.listed and file.sentence_rule == "lines":

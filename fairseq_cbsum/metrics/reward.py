@@ -24,10 +24,9 @@ class _Function(NamedTuple):
     takes_article: bool
 
     def reward(self, summary: str, reference: str, article: str) -> float:
+        extra = {"article": article} if self.takes_article else {}
         try:
-            value = self.call(
-                summary, reference, **({"article": article} if self.takes_article else {})
-            )
+            value = self.call(summary, reference, **extra)
         except Exception as error:
             raise CbsumError(f"the reward {self.name} raised {error!r}") from error
         # A scalar of numpy or torch is as good as a number.
@@ -70,9 +69,8 @@ class RewardFormula:
     ) -> list[float]:
         """Each summary's reward. Texts have one sentence a line."""
         totals = [0.0] * len(summaries)
-        for i, scores in enumerate(
-            rouge.score_many(summaries, references) if self._measures else ()
-        ):
+        all_scores = rouge.score_many(summaries, references) if self._measures else []
+        for i, scores in enumerate(all_scores):
             totals[i] = sum(weight * getattr(scores, name).f for weight, name in self._measures)
         for i, texts in enumerate(zip(summaries, references, articles, strict=True)):
             totals[i] += sum(function.reward(*texts) for function in self._functions)

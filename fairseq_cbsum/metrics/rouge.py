@@ -1,7 +1,7 @@
 """ROUGE-1, ROUGE-2 and summary-level ROUGE-L, equal to those of the Perl script ROUGE-1.5.5."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Literal, NamedTuple, get_args
@@ -17,6 +17,7 @@ from fairseq_cbsum.metrics.words import (
     spaced_words,
     stems,
 )
+from fairseq_cbsum.text.batches import batches
 
 __all__ = ["Rouge", "RougeScores", "Score"]
 
@@ -44,12 +45,6 @@ class RougeScores(NamedTuple):
     rouge1: Score
     rouge2: Score
     rougeL: Score
-
-
-class _Text(NamedTuple):
-    sentences: list[list[str]]
-    words: list[str]
-    counts: Counter[Hashable]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +132,8 @@ class Rouge:
         groups = list(map(self._prepare_references, references))
         ours = (self._prepare(summary, reference=False) for summary in summaries)
         pairs = ((one, text) for one, texts in zip(ours, groups, strict=True) for text in texts)
-        overlaps = chain.from_iterable(map(self._batch_overlaps, _batches(pairs)))
+        parts = batches(pairs, _BATCH_PAIRS, _BATCH_CHARACTERS)
+        overlaps = chain.from_iterable(map(self._batch_overlaps, parts))
         return [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
 
     def _batch_overlaps(self, pairs: list[tuple[str, str]]) -> list[Sequence[_Overlap]]:
@@ -157,17 +153,25 @@ class Rouge:
         return first_words(text, self.max_words) if self.max_words else text
 
     def _overlaps(self, summary: str, reference: str) -> Sequence[_Overlap]:
-        texts = self._read(summary), self._read(reference)
-        return _unigram_overlap(*texts), _bigram_overlap(*texts), _lcs_overlap(*texts)
+        (ours, our_sentences), (theirs, their_sentences) = map(self._read, (summary, reference))
+        unigrams = Counter(ours) & Counter(theirs)
+        # Bigrams run across sentence boundaries, as in the script.
+        bigrams = Counter(pairwise(ours)) & Counter(pairwise(theirs))
+        lcs = unigrams & Counter(union_lcs(their_sentences, our_sentences))
+        return (
+            (unigrams.total(), len(ours), len(theirs)),
+            (bigrams.total(), max(len(ours) - 1, 0), max(len(theirs) - 1, 0)),
+            (lcs.total(), len(ours), sum(map(len, their_sentences))),
+        )
 
-    def _read(self, text: str) -> _Text:
+    def _read(self, text: str) -> tuple[list[str], list[list[str]]]:
+        """The words that count, and the sentences that ROUGE-L aligns, which may have more."""
         if self.max_bytes:
             counted = self._split(first_bytes(text, self.max_bytes))
             aligned = self._split(first_bytes(text, self.max_bytes, running_total=False))
         else:
             counted = aligned = self._split(text)
-        words = list(chain.from_iterable(counted))
-        return _Text(aligned, words, Counter(words))
+        return list(chain.from_iterable(counted)), aligned
 
     def _split(self, text: str) -> list[list[str]]:
         lines = spaced_words(text, self.unicode).split("\n")
@@ -184,18 +188,6 @@ class Rouge:
         return RougeScores(*map(_score, overlaps))
 
 
-def _batches(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
-    batch, size = [], 0
-    for summary, reference in pairs:
-        batch.append((summary, reference))
-        size += len(summary) + len(reference)
-        if len(batch) == _BATCH_PAIRS or size > _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
 def _score(overlap: _Overlap) -> Score:
     hits, summary_size, reference_size = overlap
     if not hits:
@@ -207,33 +199,3 @@ def _score(overlap: _Overlap) -> Score:
 def _best_recall(overlaps: Iterable[_Overlap], digits: int) -> _Overlap:
     """The first of equals wins."""
     return max(overlaps, key=lambda overlap: round(overlap[0] / max(overlap[2], 1), digits))
-
-
-def _unigram_overlap(summary: _Text, reference: _Text) -> _Overlap:
-    hits = _clipped_hits(summary.words, reference.counts)
-    return hits, len(summary.words), len(reference.words)
-
-
-def _bigram_overlap(summary: _Text, reference: _Text) -> _Overlap:
-    # Bigrams run across sentence boundaries, as in the script.
-    hits = _clipped_hits(pairwise(summary.words), Counter(pairwise(reference.words)))
-    return hits, max(len(summary.words) - 1, 0), max(len(reference.words) - 1, 0)
-
-
-def _lcs_overlap(summary: _Text, reference: _Text) -> _Overlap:
-    union = union_lcs(reference.sentences, summary.sentences)
-    aligned_size = sum(map(len, reference.sentences))
-    # Only under a byte limit do the aligned sentences hold words that are not counted.
-    cut = aligned_size != len(reference.words)
-    hits = _clipped_hits(union, summary.counts & reference.counts if cut else summary.counts)
-    return hits, len(summary.words), aligned_size
-
-
-def _clipped_hits(items: Iterable[Hashable], counts: Counter[Hashable]) -> int:
-    """How many of ``items`` are in ``counts``, if each may be used only as often as it is there."""
-    left = dict(counts)
-    hits = 0
-    for item in filter(left.get, items):
-        left[item] -= 1
-        hits += 1
-    return hits

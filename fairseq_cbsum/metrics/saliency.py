@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from fairseq_cbsum.metrics.ratios import ratio_statistics
-from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.metrics.significance import Statistics, ratio_statistics
 from fairseq_cbsum.metrics.tokens import tokens
 from fairseq_cbsum.metrics.words import spaced_words
 
@@ -21,15 +20,11 @@ def saliency_statistics(
 
     The last measure is the summaries' length, since a longer summary finds more.
     """
-    return ratio_statistics(
-        [
-            [
-                *((100 * count_found(phrases, summary), len(phrases)) for phrases in lists),
-                (len(tokens(summary)), 1),
-            ]
-            for summary, *lists in zip(summaries, *wanted, strict=True)
-        ]
-    )
+    examples = []
+    for summary, *lists in zip(summaries, *wanted, strict=True):
+        shares = [(100 * count_found(phrases, summary), len(phrases)) for phrases in lists]
+        examples.append([*shares, (len(tokens(summary)), 1)])
+    return ratio_statistics(examples)
 
 
 def count_found(phrases: Iterable[str], summary: str) -> int:

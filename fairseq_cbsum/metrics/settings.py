@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, NoReturn, get_args
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.options import Lists, ReadOptions
+from fairseq_cbsum.io.options import Lists, ReadOptions, add_text_flags
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.rouge import MultiReference, Rouge, RougeScores
 from fairseq_cbsum.metrics.words import Stemmer
@@ -180,10 +180,7 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add("--hypothesis-field", metavar="NAME", help="the field with a system's summary")
     add("--reference-field", metavar="NAME", help="the field with the reference")
     add("--reference-lists", choices=get_args(Lists), help="what a list in that field holds")
-    add(
-        "--encoding", metavar="NAME", help="such as cp1250 (default: UTF-8, or a guess with a note)"
-    )
-    add("--delimiter", metavar="CHAR", help="between a table's cells, such as ';' or tab")
+    add_text_flags(add)
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:

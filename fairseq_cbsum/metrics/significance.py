@@ -46,6 +46,19 @@ def with_interval(estimate: Estimate, sign: str = "") -> str:
     return f"{value} ({low}, {high})"
 
 
+def ratio_statistics(examples: Sequence[Sequence[tuple[float, float]]]) -> Statistics:
+    """From each example's numerator and denominator for each measure. 0 / 0 is 0.
+
+    An example whose denominator is 0 is thus left out of that measure, in every resample too.
+    """
+
+    def divide(means: Array) -> Array:
+        above, below = means[..., 0::2], means[..., 1::2]
+        return np.divide(above, below, out=np.zeros_like(above), where=below > 0)
+
+    return Statistics(np.array(examples, dtype=np.float64).reshape(len(examples), -1), divide)
+
+
 def side_by_side(parts: Sequence[Statistics]) -> Statistics:
     """Join the measures of several metrics or systems, so that one resampling serves them all."""
     edges = accumulate((part.rows.shape[1] for part in parts), initial=0)
