@@ -16,7 +16,8 @@ import statistics
 from pathlib import Path
 
 import real_news
-from fairseq_cbsum.io.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.pairs import read_pairs
 from fairseq_cbsum.model import exported
 from record import ROOT, write_result
 from steps import CORPUS, Figures, output, run, start
@@ -32,7 +33,7 @@ def measured(name: str, command: str) -> Figures:
 def describe(name: str, corpus: Path) -> Figures:
     """Of the summaries in NAME.log, whose articles are in ``corpus``."""
     summaries = [json.loads(line)["summary"] for line in output(name).splitlines()]
-    pairs = PairReader(ReadOptions()).read([str(corpus)], "ignored")
+    pairs = read_pairs([str(corpus)], "ignored", ReadOptions())
     in_one_piece = [
         letters(sentence) in article
         for summary, article in zip(summaries, (letters(x.article) for x in pairs), strict=True)

@@ -17,7 +17,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from fairseq_cbsum.data.encoding import available_cores
-from fairseq_cbsum.io.pairs import Pair, PairReader, ReadOptions
+from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.pairs import Pair, read_pairs
 from record import SHARED, provenance, write_result
 from scoring import CBSUM, Run, run
 
@@ -29,7 +30,7 @@ WORKERS = ["--workers", str(available_cores())]
 
 def news(count: int) -> Iterator[Pair]:
     shards = sorted(map(str, (SHARED / "data/cnndm").glob("train-*")))
-    return itertools.islice(PairReader(ReadOptions()).read(shards, "required"), count)
+    return itertools.islice(read_pairs(shards, "required", ReadOptions()), count)
 
 
 def write_parallel(prefix: Path, pairs: Iterable[Pair]) -> None:

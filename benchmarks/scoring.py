@@ -194,7 +194,7 @@ def main() -> int:
     args = parser.parse_args()
 
     texts = {
-        name: [record.text("summary") for record in islice(records(path), args.pairs)]
+        name: [record.fields["summary"] for record in islice(records(path), args.pairs)]
         for name, path in FILES.items()
     }
     results = provenance()

@@ -16,8 +16,8 @@ from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
-from fairseq_cbsum.io.options import add_text_flags
-from fairseq_cbsum.io.pairs import Pair, PairReader, ReadOptions
+from fairseq_cbsum.io.options import ReadOptions, add_text_flags
+from fairseq_cbsum.io.pairs import Pair, read_pairs
 from fairseq_cbsum.text.sentences import is_ended
 
 URL_LISTS = {"train": "all_train.txt", "valid": "all_val.txt", "test": "all_test.txt"}
@@ -32,7 +32,7 @@ def stories(paths: list[str], url_list: Path, options: ReadOptions) -> Iterator[
     """The listed stories, each with its place in the list. A story is named by its URL's SHA-1."""
     urls = [line.text.strip() for line in read_lines(url_list, options) if line.text.strip()]
     missing = {hashlib.sha1(url.encode()).hexdigest(): rank for rank, url in enumerate(urls)}
-    for story in PairReader(options).read(paths, "required"):
+    for story in read_pairs(paths, "required", options):
         if (rank := missing.pop(story.id or "", None)) is not None:
             summaries = tuple(map(mended, story.summaries))
             yield Pair(mended(story.article), summaries, story.id, (0, (f"{rank:09}",)))

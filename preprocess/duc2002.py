@@ -13,19 +13,19 @@ from collections.abc import Iterator
 from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.options import add_text_flags
-from fairseq_cbsum.io.pairs import Pair, PairReader
+from fairseq_cbsum.io.options import ReadOptions, add_text_flags
+from fairseq_cbsum.io.pairs import Pair, read_pairs
 
 
-def with_references(reader: PairReader, paths: list[str]) -> Iterator[Pair]:
+def with_references(options: ReadOptions, paths: list[str]) -> Iterator[Pair]:
     """Only these can be scored, and leaving out the others keeps them aligned with `summaries`."""
     left_out = 0
-    for pair in reader.read(paths, "required"):
+    for pair in read_pairs(paths, "required", options):
         left_out += not pair.summaries
         if pair.summaries:
             yield pair
     if left_out:
-        reader.notes.add(f"left out {left_out:,} documents that have no reference")
+        options.notes.add(f"left out {left_out:,} documents that have no reference")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -36,9 +36,7 @@ def run(args: argparse.Namespace) -> None:
     paths = [args.documents, args.summaries]
     reading.check_inputs(paths)
     options = reading.read_options(args)
-    preprocess.make_folder(
-        args, {"test": with_references(PairReader(options), paths)}, options, paths
-    )
+    preprocess.make_folder(args, {"test": with_references(options, paths)}, options, paths)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from fairseq_cbsum.cli import preprocess, reading
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.options import add_text_flags
-from fairseq_cbsum.io.pairs import PairReader
+from fairseq_cbsum.io.pairs import read_pairs
 
 NAMES = {"train": "train", "valid": "dev", "test": "test"}
 # The release has the first; the corpus's own scraper writes the last.
@@ -29,10 +29,9 @@ def find(folder: Path, name: str) -> str:
 
 def run(args: argparse.Namespace) -> None:
     options = reading.read_options(args)
-    reader = PairReader(options)
     names = {"test": "test"} if args.test_only else NAMES
     paths = {split: find(args.folder, name) for split, name in names.items()}
-    splits = {split: reader.read([path], "required") for split, path in paths.items()}
+    splits = {split: read_pairs([path], "required", options) for split, path in paths.items()}
     if args.test_only and not args.vocab:
         raise CbsumError("--test-only needs --vocab, the model that is to be tested")
     preprocess.make_folder(args, splits, options)

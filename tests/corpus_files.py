@@ -15,7 +15,8 @@ from backports import zstd
 from commands import cbsum
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.io.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.pairs import read_pairs
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
 
 # Each is an article and the sentences of its summary.
@@ -27,7 +28,7 @@ RECORDS = [
 
 
 def read(*paths, summaries="required", **options):
-    return list(PairReader(ReadOptions(**options)).read([*map(str, paths)], summaries))
+    return list(read_pairs([*map(str, paths)], summaries, ReadOptions(**options)))
 
 
 def texts(*paths, **options):

@@ -30,7 +30,7 @@ def prepare(folder: Path, batches: int) -> list[list[Pair]]:
     counts: Counter[str] = Counter()
     pairs: list[Pair] = []
     for record in itertools.islice(records, 4000):
-        article, summary = (record.text(name).split() for name in ("article", "summary"))
+        article, summary = (record.fields[name].split() for name in ("article", "summary"))
         counts.update(article + summary)
         if len(article) >= SOURCE:
             # One word is left for the end symbol.

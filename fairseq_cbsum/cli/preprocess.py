@@ -6,12 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_cbsum.cli import reading
-from fairseq_cbsum.cli.reading import whole_number
 from fairseq_cbsum.data.build import Built, FolderOptions
 from fairseq_cbsum.data.encoding import available_cores
 from fairseq_cbsum.data.splitting import SPLITS, parse_shares
-from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.pairs import Pair, PairReader
+from fairseq_cbsum.io.options import ReadOptions, whole_number
+from fairseq_cbsum.io.pairs import Pair, read_pairs
 from fairseq_cbsum.recipes.preprocess import choose_vocabulary, make_data_folder
 from fairseq_cbsum.text.settings import STYLES
 from fairseq_cbsum.text.terminal import printable
@@ -71,9 +70,8 @@ def run(args: argparse.Namespace) -> None:
     inputs = [path for some in paths.values() for path in some]
     reading.check_inputs(inputs)
     options = reading.read_options(args)
-    reader = PairReader(options)
     splits = {
-        split: reader.read(some, "optional" if split == "test" else "required")
+        split: read_pairs(some, "optional" if split == "test" else "required", options)
         for split, some in paths.items()
     }
     make_folder(args, splits, options, inputs)

@@ -12,8 +12,8 @@ from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.destinations import check_output_path
 from fairseq_cbsum.io.formats import arrow, delimited, excel
 from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS, Lists, ReadOptions, Unit, add_text_flags
+from fairseq_cbsum.io.options import whole_number as whole_number
 from fairseq_cbsum.io.streams import STANDARD_INPUT
-from fairseq_cbsum.metrics.settings import whole_number as whole_number
 from fairseq_cbsum.text.terminal import printable
 
 _NOTES_SHOWN = 12

@@ -2,15 +2,16 @@
 
 import argparse
 import sys
-from collections import deque
 from collections.abc import Iterator
+from itertools import tee
 
 from fairseq_cbsum.cli import reading
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, Options
+from fairseq_cbsum.io.options import whole_number
 from fairseq_cbsum.io.order import Order, in_order
-from fairseq_cbsum.io.pairs import PairReader
+from fairseq_cbsum.io.pairs import read_pairs
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 from fairseq_cbsum.model.exported import NEWS_MODEL
 from fairseq_cbsum.text.characters import without_controls
@@ -52,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     group = parser.add_argument_group("search", "Lengths count words and punctuation, or subwords.")
     for name, default in Options()._asdict().items():
-        flag, kind = "--" + name.replace("_", "-"), reading.whole_number(*RANGES[name])
+        flag, kind = "--" + name.replace("_", "-"), whole_number(*RANGES[name])
         group.add_argument(flag, type=kind, default=default, metavar="N", help=_HELP[name])
     reading.add_reading_options(parser, summaries=False)
 
@@ -80,21 +81,16 @@ def run(args: argparse.Namespace) -> None:
         )
     if STANDARD_INPUT in paths and sys.stdin.isatty():
         print("Type or paste the text, and end it with Ctrl-D.", file=sys.stderr)
-    reader = PairReader(reading.read_options(args))
-    waiting: deque[tuple[Order, str | None]] = deque()
-
-    def articles() -> Iterator[str]:
-        for pair in reader.read(paths, "ignored"):
-            waiting.append((pair.order, pair.id))
-            yield pair.article
+    read_options = reading.read_options(args)
+    options = Options(**{name: getattr(args, name) for name in Options._fields})
 
     def summaries() -> Iterator[tuple[Order, tuple[str | None, Summary]]]:
-        for summary in engine.run(articles(), options):
-            order, name = waiting.popleft()
+        ahead, pairs = tee(read_pairs(paths, "ignored", read_options))
+        for summary in engine.run((pair.article for pair in ahead), options):
+            pair = next(pairs)
             bar.update()
-            yield order, (name, summary)
+            yield pair.order, (pair.id, summary)
 
-    options = Options(**{name: getattr(args, name) for name in Options._fields})
     as_records = args.jsonl or (args.output or "").lower().endswith(".jsonl")
     total = cut = words = unknown = 0
     first_cut = ""
@@ -104,11 +100,8 @@ def run(args: argparse.Namespace) -> None:
     ):
         for own_id, summary in in_order(summaries()):
             name = own_id or str(total + 1)
-            record = {
-                "id": name,
-                "summary": "\n".join(summary.sentences),
-                "cut": summary.is_truncated,
-            }
+            text = "\n".join(summary.sentences)
+            record = {"id": name, "summary": text, "cut": summary.is_truncated}
             # A model's own words come from a file too.
             print(json_line(record) if as_records else without_controls(summary.text), file=stream)
             total, cut = total + 1, cut + summary.is_truncated
@@ -117,7 +110,7 @@ def run(args: argparse.Namespace) -> None:
         if not total:
             raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
 
-    reading.print_notes(reader.notes)
+    reading.print_notes(read_options.notes)
     if cut:
         limit = args.max_source_positions or engine.description.config.max_source_positions
         _warn(

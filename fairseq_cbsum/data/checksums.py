@@ -4,7 +4,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 
 BLOCK_BYTES = 1 << 20
 
@@ -17,11 +17,9 @@ def checksums_of(path: Path) -> list[int]:
 
 def check_file(path: Path, expected: list[int] | None) -> None:
     """Refuse the file at ``path`` unless it has the ``expected`` checksums, if there are any."""
-    try:
+    with file_errors(path):
         if expected is not None and checksums_of(path) != expected:
             raise _damaged(path)
-    except OSError as error:
-        raise CbsumError(f"{path}: {error.strerror}") from None
 
 
 class LazyCheck:

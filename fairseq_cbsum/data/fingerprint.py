@@ -4,22 +4,20 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import file_errors
 
 
 def fingerprint(paths: Iterable[Path]) -> str:
     """Of the files' content, and of the names and content of all files under the folders."""
     digest = hashlib.sha256()
     for path in paths:
-        try:
+        with file_errors(path):
             for name in filter(Path.is_file, sorted(path.rglob("*"))) if path.is_dir() else [path]:
                 if name != path:
                     digest.update(b"%a %d " % (str(name.relative_to(path)), name.stat().st_size))
                 with open(name, "rb") as file:
                     while block := file.read(1 << 20):
                         digest.update(block)
-        except OSError as error:
-            raise CbsumError(f"{error.filename}: {error.strerror}") from None
     return digest.hexdigest()
 
 

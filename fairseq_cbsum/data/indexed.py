@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fairseq_cbsum.data.checksums import LazyCheck, check_file
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 
 ID_TYPE = np.dtype("<i4")
 
@@ -49,10 +49,8 @@ class IndexedTexts:
         """``checksums`` are those of the folder's files by their names, if it has any."""
         self.prefix, self._checksums = prefix, checksums
         check_file(index_path(prefix), checksums.get(index_path(prefix).name))
-        try:
+        with file_errors(prefix):
             index, stored = index_path(prefix).read_bytes(), data_path(prefix).stat().st_size
-        except OSError as error:
-            raise CbsumError(f"{error.filename}: {error.strerror}") from None
         magic, version, code, count = _HEADER.unpack_from(index.ljust(_HEADER.size))
         if magic != _MAGIC or version != 1 or code not in _TYPES:
             raise CbsumError(

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.jsonl import ONLY_TEXT, Origin, Record
-from fairseq_cbsum.io.options import Lists as Lists
+from fairseq_cbsum.io.options import Lists
 from fairseq_cbsum.io.token_lists import Sentences, joined_tokens
 
 Role = Literal["article", "summary", "hypothesis", "reference"]

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.lines import Line, decode_lines, decode_pieces, head_text
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import (
@@ -117,10 +117,8 @@ def _walk(
             yield from _unpacked(File(path, within, on_disk, stream, options), 0)
     # A link may lead back to a folder above.
     elif (real := os.path.realpath(path)) not in above:
-        try:
+        with file_errors(path):
             names = sorted(os.listdir(path))
-        except OSError as error:
-            raise damaged(path, error) from error
         for name in names:
             if not LEFT_BY_THE_DESKTOP.fullmatch(name):
                 yield from _walk(os.path.join(path, name), (*within, name), options, above | {real})

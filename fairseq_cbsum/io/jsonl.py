@@ -46,15 +46,6 @@ class Record(NamedTuple):
                     return key
         return None
 
-    def text(self, *names: str) -> str:
-        """The text under the first of ``names``. A list of sentences is joined by newlines."""
-        key = self.find(*names)
-        if key is None:
-            wanted = " or ".join(f'"{name}"' for name in names)
-            present = ", ".join(f'"{key}"' for key in self.fields) or "none"
-            raise CbsumError(f"{self.place}: no field {wanted} (its fields: {present})")
-        return self.as_text(key, self.fields[key])
-
     def as_text(self, key: str, value: object) -> str:
         """``value``, which is field ``key`` or a part of it, as text in Unicode form NFC."""
         # pandas writes NaN for a missing text.

@@ -42,9 +42,11 @@ def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator
         yield from decode_lines(stream, str(path), options.max_record_size, options)
 
 
-def decode_lines(stream: Stream, name: str, limit: int, options: ReadOptions) -> Iterator[Line]:
+def decode_lines(
+    stream: Stream, name: str, limit: int, options: ReadOptions | None = None
+) -> Iterator[Line]:
     """``read_lines`` for the open file ``name``, with lines of up to ``limit`` characters."""
-    for number, text in decode_pieces(stream, name, limit + 3, options):
+    for number, text in decode_pieces(stream, name, limit + 3, options or ReadOptions()):
         text = text.rstrip("\r\n")
         if "\0" in text:
             raise CbsumError(f"{name}, line {number}: holds a NUL byte, so this is not a text file")

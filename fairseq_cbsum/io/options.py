@@ -69,6 +69,19 @@ class ReadOptions:
             raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
 
 
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    """An argparse type."""
+
+    def parse(text: str) -> int:
+        digits = text.replace("_", "")
+        if digits.isdecimal() and least <= int(digits) <= (most or int(digits)):
+            return int(digits)
+        span = f"from {least} to {most}" if most else f"of at least {least}"
+        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
+
+    return parse
+
+
 def add_text_flags(add: Callable[..., argparse.Action]) -> None:
     """Add ``--encoding`` and ``--delimiter`` by the ``add_argument`` of a parser or a group."""
     add("--encoding", metavar="NAME", help="of files that are not UTF-8 (default: a guess)")

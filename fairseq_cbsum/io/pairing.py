@@ -33,9 +33,9 @@ def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts], notes: Notes) -
             notes.add(f"put in the order of {first.path}, by the ids", file.path)
         elif _has_names(file) and (may_differ or not positions):
             notes.add(f"paired by position, since {files[0].path} does not have its ids", file.path)
-    if any(file.format != "fairseq" for file in files):
-        for file in files:
-            _check_no_gaps(file)
+    from_fairseq = [file for file in files if file.format == "fairseq"]
+    for file in from_fairseq if len(from_fairseq) < len(files) else ():
+        _check_no_gaps(file)
     return paired
 
 
@@ -98,8 +98,6 @@ def _unpadded(name: str) -> str:
 
 
 def _check_no_gaps(file: Texts) -> None:
-    if file.format != "fairseq":
-        return
     for position, name in enumerate(file.ids or ()):
         if name != str(position):
             raise CbsumError(

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 
 STANDARD_INPUT = "-"
 COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
@@ -58,11 +58,9 @@ class _WholeReads(io.RawIOBase):
 def open_stream(path: str | Path) -> Iterator[Stream]:
     """Open and decompress the file at ``path``, or standard input for ``-``."""
     with ExitStack() as stack:
-        try:
+        with file_errors(path):
             is_piped = path == STANDARD_INPUT
             raw = sys.stdin.buffer if is_piped else stack.enter_context(open(path, "rb"))
-        except OSError as error:
-            raise damaged(str(path), error) from error
         yield decompressed(raw, str(path))
 
 

@@ -17,7 +17,7 @@ from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import Line
 from fairseq_cbsum.io.options import Lists, ReadOptions
 from fairseq_cbsum.io.order import Order, file_numbers, in_order
-from fairseq_cbsum.io.reader import PlainText, Reader, Records
+from fairseq_cbsum.io.reader import PlainText, Records, read_parts
 from fairseq_cbsum.io.summary_folder import files_by_id, read_summary_file
 from fairseq_cbsum.io.texts import Texts
 
@@ -52,7 +52,7 @@ def read_summaries(
     if output := find_generate_output(path):
         options.notes.add(f"read {Path(output).name}", path)
     examples = _Examples(path, role, options)
-    parts = Reader([field], options).read([output or path])
+    parts = read_parts([output or path], options, [field])
     first = next(parts, None)
     if isinstance(first, PlainText) and not first.file.within:
         return _from_lines(first.file.lines(), examples)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP
 from fairseq_cbsum.io.generate_output import is_generate_output
 from fairseq_cbsum.io.lines import as_one_record, read_lines
@@ -22,12 +22,10 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
     references apart (``text.A.007.txt``), that number is the id. If not, the id is the name
     without that letter and the extension.
     """
-    try:
+    with file_errors(folder):
         files = sorted(
             file for file in Path(folder).iterdir() if not LEFT_BY_THE_DESKTOP.fullmatch(file.name)
         )
-    except OSError as error:
-        raise CbsumError(f"{folder}: {error.strerror}") from error
     stems = [file.name if file.suffix[1:].isdigit() else file.stem for file in files]
     ids = [_REFERENCE_LETTER.sub("", stem).rstrip("._-") for stem in stems]
     if len({_LAST_NUMBER.sub("#", name) for name in ids}) == 1:

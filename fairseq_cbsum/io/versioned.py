@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 
 Schema = TypeVar("Schema")
 
@@ -16,10 +16,8 @@ class _Versioned(msgspec.Struct):
 
 def read_versioned(path: Path, schema: type[Schema], newest: int) -> Schema:
     """The file at ``path`` as a ``schema``; see ``parse_versioned``."""
-    try:
+    with file_errors(path):
         return parse_versioned(path.read_bytes(), schema, newest, str(path))
-    except OSError as error:
-        raise CbsumError(f"{path}: {error.strerror}") from None
 
 
 def parse_versioned(content: bytes | str, schema: type[Schema], newest: int, place: str) -> Schema:

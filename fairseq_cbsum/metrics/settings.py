@@ -1,12 +1,13 @@
 """How texts are read, scored and resampled, as Python arguments and as flags."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, NoReturn, get_args
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.options import Lists, ReadOptions, add_text_flags
+from fairseq_cbsum.io.options import whole_number as whole_number
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.rouge import MultiReference, Rouge, RougeScores
 from fairseq_cbsum.metrics.words import Stemmer
@@ -181,19 +182,6 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add("--reference-field", metavar="NAME", help="the field with the reference")
     add("--reference-lists", choices=get_args(Lists), help="what a list in that field holds")
     add_text_flags(add)
-
-
-def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
-    """An argparse type."""
-
-    def parse(text: str) -> int:
-        digits = text.replace("_", "")
-        if digits.isdecimal() and least <= int(digits) <= (most or int(digits)):
-            return int(digits)
-        span = f"from {least} to {most}" if most else f"of at least {least}"
-        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
-
-    return parse
 
 
 DEFAULTS = Settings()

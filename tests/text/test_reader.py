@@ -15,7 +15,8 @@ from commands import cbsum
 from corpus_files import FORMATS, RECORDS, contents, preprocess, read, save, texts
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.io.formats import json_document
-from fairseq_cbsum.io.pairs import PairReader, ReadOptions
+from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.pairs import read_pairs
 
 
 @pytest.fixture(scope="module")
@@ -205,12 +206,14 @@ def test_duc_documents_get_all_their_references(tmp_path):
         "duc/sums/d1a/200": files.duc_reference("A B", "Of a set.").replace("PERDOC", "MULTI"),
         "duc/sums/d2b/perdocs": files.duc_reference("B", "Three.") + references,
     }
-    folder, reader = save(tmp_path, corpus), PairReader(ReadOptions())
-    assert [pair[:3] for pair in reader.read([f"{folder}/docs", f"{folder}/sums"], "required")] == [
+    folder, options = save(tmp_path, corpus), ReadOptions()
+    assert [
+        pair[:3] for pair in read_pairs([f"{folder}/docs", f"{folder}/sums"], "required", options)
+    ] == [
         ("Text.", ("Two lines.",), "A"),
         ("Lead.\n\nR&D rose & 1 < 2 fell.\n\nNext.\n\nLast.", ("One.", "Three."), "B"),
     ]
-    assert list(reader.notes) == [
+    assert list(options.notes) == [
         "left out the references of 1 documents that are missing, such as C"
     ]
 
@@ -230,19 +233,19 @@ WRAPPED = "The river rose after rain, and all the crews\nleft all homes in the t
     ],
 )
 def test_plain_text_is_read_by_its_shape_with_a_note_or_as_asked(tmp_path, text, articles):
-    path, reader = save(tmp_path, {"a.txt": text}), PairReader(ReadOptions())
-    assert [pair.article for pair in reader.read([str(path)], "ignored")] == articles
-    assert "--one-per" in next(iter(reader.notes))
+    path, options = save(tmp_path, {"a.txt": text}), ReadOptions()
+    assert [pair.article for pair in read_pairs([str(path)], "ignored", options)] == articles
+    assert "--one-per" in next(iter(options.notes))
     assert len(read(path, summaries="ignored", one_per="file")) == 1
     assert len(read(path, summaries="ignored", one_per="line")) == len(text.splitlines())
 
 
 def test_an_empty_file_is_not_passed_over_in_silence(tmp_path):
     save(tmp_path, {"a.txt": "A.\n", "b.txt": "", "c.csv": "text,summary\n"})
-    reader = PairReader(ReadOptions())
-    found = reader.read(sorted(map(str, tmp_path.iterdir())), "ignored")
+    options = ReadOptions()
+    found = read_pairs(sorted(map(str, tmp_path.iterdir())), "ignored", options)
     assert [(pair.id[-5:], pair.article) for pair in found] == [("a.txt", "A."), ("b.txt", "")]
-    assert list(reader.notes) == [f"{tmp_path}/c.csv: holds no record"]
+    assert list(options.notes) == [f"{tmp_path}/c.csv: holds no record"]
 
 
 def test_a_folder_of_plain_files_has_one_article_each(tmp_path):

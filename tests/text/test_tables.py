@@ -16,7 +16,7 @@ from commands import cbsum
 from corpus_files import read, save
 from fairseq_cbsum.io.formats.list_cells import parse_list
 from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.reader import Reader
+from fairseq_cbsum.io.reader import read_parts
 
 AWKWARD = st.sampled_from([*"ab =,;|\t\"'\n\r\\[]\u037e\u0301", "text", "id", "\r\n"])
 ANY = st.lists(AWKWARD | st.characters(exclude_categories=["Cs"])).map("".join)
@@ -26,7 +26,7 @@ LAST = ("The end.", "So it is.")
 
 
 def cells(path, options=None):
-    parts = Reader(options=options).read([str(path)])
+    parts = read_parts([str(path)], options or ReadOptions())
     return [list(record.fields.values()) for part in parts for record in part.records]
 
 

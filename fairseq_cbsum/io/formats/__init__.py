@@ -1,1 +1,1 @@
-"""One parser for each format. ``text.reader`` chooses among them."""
+"""One parser for each format. ``io.reader`` chooses among them."""

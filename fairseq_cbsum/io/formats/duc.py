@@ -9,6 +9,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import most_parts, too_large
+from fairseq_cbsum.io.options import Notes
 
 _START = re.compile(r"\s*(<[?!][^<>]*>\s*)*<(DOC|SUM)[\s>]", re.IGNORECASE)
 _BORDER = re.compile(r"<(?:/(DOC|SUM)\s*>|(DOC|SUM)(?=[\s>]|$))", re.IGNORECASE)
@@ -42,7 +43,8 @@ def looks_like_duc(head: str) -> bool:
 class Collection:
     """Joins documents and references, which come in different files, by their ids."""
 
-    def __init__(self) -> None:
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
         self._documents: dict[str, Record] = {}
         self._references: dict[str, dict[str, str]] = {}
         self._sort = False
@@ -59,21 +61,20 @@ class Collection:
             if name not in self._documents or element.place < self._documents[name].place:
                 self._documents[name] = Record(element.place, {"id": name, "article": text})
 
-    def strays(self) -> list[str]:
-        """The ids that references point to, but that no document has."""
-        return sorted(self._references.keys() - self._documents.keys()) if self._documents else []
-
     def records(self) -> Iterator[Record]:
         """Each document with its references, or the references alone if there is no document."""
         names = list(self._documents or self._references)
+        if strays := sorted(self._references.keys() - names):
+            self._notes.add(
+                f"left out the references of {len(strays):,} documents that are missing, "
+                f"such as {strays[0]}"
+            )
         for name in sorted(names) if self._sort or self._references else names:
             places = self._references.get(name, {})
-            place, fields, _ = self._documents.get(name) or Record(
-                min(places.values()), {"id": name}
-            )
+            record = self._documents.get(name) or Record(min(places.values()), {"id": name})
             if self._references:
-                fields = {**fields, "references": sorted(places)}
-            yield Record(place, fields)
+                record.fields["references"] = sorted(places)
+            yield record
 
     def _add_reference(self, element: _Element) -> None:
         start, _, content = element.content.partition(">")

@@ -31,6 +31,8 @@ def is_source_name(name: str) -> bool:
 
 def find_target(source: Path, given: Collection[str] = ()) -> Path | None:
     """The file of summaries beside ``source``. If there are several, one has to be ``given``."""
+    if not source.is_file():
+        return None
     name = without_compression_suffix(source.name)
     found = [
         target
