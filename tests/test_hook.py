@@ -49,5 +49,6 @@ def test_it_can_be_switched_off():
 
 
 def test_the_bare_user_dir_is_found_where_fairseq_is_not_beside_the_package(tmp_path):
-    shown = program("fairseq-generate --user-dir fairseq_cbsum --task cbsum --help", cwd=tmp_path)
-    assert "--eval-rouge" in shown.succeeded().out
+    command = "fairseq-generate nowhere --user-dir fairseq_cbsum --task cbsum --path model.pt"
+    # Only the plugin's task gives this line.
+    assert "nowhere: no such folder" in program(command, cwd=tmp_path).refusal()

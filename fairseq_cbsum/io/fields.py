@@ -29,6 +29,7 @@ _NAMES: dict[Role, list[tuple[str, ...]]] = {
     "hypothesis": [_HYPOTHESES, _SUMMARIES, _GENERATED],
 }
 _IDS = ("id", "paper_id")
+_ID_LIKE = re.compile(r"(?i:(^|[ _.-])(id|idx|index|g?uid|uuid))$|[a-z](Id|ID)$")
 KNOWN_NAMES = frozenset(
     {*_IDS, "title", "headline", "url", "date"}.union(*(x for y in _NAMES.values() for x in y))
 )
@@ -156,9 +157,15 @@ def article_text(record: Record, key: str) -> str:
     return record.as_text(key, value)
 
 
-def record_id(record: Record) -> str | None:
-    """The id of ``record`` as text, if it has one."""
-    key = record.find(*_IDS)
+def id_like_names(record: Record) -> list[str]:
+    """The fields of ``record`` that may hold ids under other names, such as ``gem_id``."""
+    simple = (name for name, x in record.fields.items() if isinstance(x, str | int))
+    return list(filter(_ID_LIKE.search, simple))
+
+
+def record_id(record: Record, *names: str) -> str | None:
+    """The id of ``record`` as text, if it has one in the usual fields or else in ``names``."""
+    key = record.find(*names or _IDS)
     if key is None or (value := record.fields[key]) is None:
         return None
     if isinstance(value, int):

@@ -1,6 +1,7 @@
 """Which summary belongs to which reference and article. Every command pairs through here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.options import Notes
@@ -17,7 +18,8 @@ def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts], notes: Notes) -
     Raises:
         CbsumError: If the files differ in their ids or lengths.
     """
-    files = [*test_set, *systems]
+    files = _with_other_ids([*test_set, *systems], notes)
+    test_set = files[: len(test_set)]
     first = next((file for file in files if _has_names(file)), files[0])
     # Beside a test set without ids, each system may have ids of its own making.
     may_differ = bool(test_set) and _has_names(first) and not any(map(_has_names, test_set))
@@ -45,6 +47,20 @@ def example_ids(files: Sequence[Texts]) -> list[str]:
         if file.ids:
             return file.ids
     return [str(number + 1) for number in range(len(files[0].examples))]
+
+
+def _with_other_ids(files: list[Texts], notes: Notes) -> list[Texts]:
+    """A field such as ``doc_id`` serves as the ids if files hold its values in different orders."""
+    for name in dict.fromkeys(name for file in files for name in file.other_ids):
+        first, *others = (file.other_ids[name] for file in files if name in file.other_ids)
+        are_ids = None not in first and len(set(first)) == len(first)
+        if are_ids and any(x != first and set(x) == set(first) for x in others):
+            notes.add(f'the examples are paired by the field "{name}"', files[0].path)
+            return [
+                replace(file, ids=[*map(str, ids)]) if (ids := file.other_ids.get(name)) else file
+                for file in files
+            ]
+    return files
 
 
 def _has_names(file: Texts) -> bool:

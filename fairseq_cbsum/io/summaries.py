@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.fields import Field, Role, article_text, list_kind, record_id
+from fairseq_cbsum.io.fields import Field, Role, article_text, id_like_names, list_kind, record_id
 from fairseq_cbsum.io.generate_output import (
     find_generate_output,
     is_generate_output,
@@ -153,6 +153,7 @@ def _from_records(
 ) -> Texts:
     places: dict[str, str] = {}
     orders: list[Order] = []
+    other_ids: dict[str, list[str | None]] = {}
     listed = is_duc = False
     for file in files:
         for record in file.records:
@@ -173,12 +174,16 @@ def _from_records(
                 raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
             if name is not None:
                 places[name] = record.place
+            elif not orders:
+                other_ids = {other: [] for other in id_like_names(record)}
+            for other, found in other_ids.items():
+                found.append(record_id(record, other))
             examples.add([record.as_text(key, value) for value in values], record.place)
             orders.append(file.order)
     ids = list(places) or None
     texts = Texts(examples.path, "duc" if is_duc else "records", examples.all(), ids, listed)
     if not any(within for _, within in orders):
-        return texts
+        return replace(texts, other_ids=other_ids)
     numbers = file_numbers(["/".join(within) for _, within in orders])
     if not ids and numbers and len(set(numbers)) == len(numbers) > 1:
         texts = replace(texts, ids=numbers, numbered=True)

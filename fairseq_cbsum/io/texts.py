@@ -1,7 +1,7 @@
 """The summaries or articles of one file, as the scores and analyses take them."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 from typing import Literal
@@ -17,6 +17,7 @@ class Texts:
         ids: The examples' own ids, if they have any. fairseq's are positions, from 0.
         listed: Whether the file gives its texts as lists of sentences.
         numbered: Whether the ids are only the numbers in the names of files of one record each.
+        other_ids: For records without ids, their fields with names such as ``doc_id``.
     """
 
     path: str
@@ -25,6 +26,7 @@ class Texts:
     ids: list[str] | None = None
     listed: bool = False
     numbered: bool = False
+    other_ids: Mapping[str, list[str | None]] = field(default_factory=dict)
 
     def texts(self) -> Iterator[str]:
         """All examples' texts in a row."""

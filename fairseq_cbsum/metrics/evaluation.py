@@ -84,6 +84,7 @@ class Evaluation:
                 unicode=self.rouge.unicode or not has_rouge,
                 auto_sentences=self._sentences == "auto" and has_rouge,
             )
+        yield from input_checks.check_brackets(self.references, self.runs)
         if self.settings.preset:
             for file in (*self.runs, self.references):
                 yield from input_checks.check_files2rouge_input(file)

@@ -10,6 +10,7 @@ from fairseq_cbsum.text.markup import count_escaped
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 _LETTER = re.compile(r"[^\W\d_]")
 _OTHER_LETTER = re.compile(r"[^\x00-\x7f\W\d]")
+_BRACKETS = ("-lrb-", "-LRB-")
 _COLUMNS = re.compile(r"\S*\d\t")
 _TOKEN_IDS = re.compile(r"\[?\d+(?:,? +(?:\d+|<<?unk>>?)){2,}\]?")
 
@@ -37,6 +38,10 @@ def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[
         )
     if sum(4 * text.count(" Ġ") > text.count(" ") for text in texts if "Ġ" in text) > total / 2:
         yield f"{file.path}: the texts seem to be pieces of GPT-2's BPE; decode them first"
+    if sum(text.startswith(("b'", 'b"')) for text in texts) > total / 2:
+        yield f"{file.path}: the texts seem to be Python's bytes, and their b counts as a word"
+    if sum("\\n" in text for text in texts) > total / 4:
+        yield f"{file.path}: many texts hold a backslash and an n, which is not read as a newline"
     if escaped := count_escaped(texts):
         yield f"{file.path}: {escaped} texts hold escapes such as &amp;, which count as words"
     if (
@@ -64,6 +69,18 @@ def check_unknown_words(references: Texts, systems: Sequence[Texts]) -> Iterator
                     f"{system.path} and {references.path} both hold <unk>, which matches as a "
                     "word here; in fairseq-generate's own output it never does"
                 )
+
+
+def check_brackets(references: Texts, systems: Sequence[Texts]) -> Iterator[str]:
+    """Whether only one side writes brackets as the Penn Treebank does, which makes them words."""
+
+    def has(file: Texts, *signs: str) -> bool:
+        return any(sign in text for text in file.texts() for sign in signs)
+
+    for system in systems:
+        for one, other in ((system, references), (references, system)):
+            if has(one, *_BRACKETS) and has(other, "(") and not has(other, *_BRACKETS):
+                yield f'{one.path} has -lrb-, which counts as a word, where {other.path} has "("'
 
 
 def check_files2rouge_input(file: Texts) -> Iterator[str]:

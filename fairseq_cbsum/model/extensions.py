@@ -22,7 +22,7 @@ STOCK_CLASSES = {
 def import_user_dir(path: str | os.PathLike[str]) -> None:
     """Import the folder ``path`` as fairseq imports its ``--user-dir``."""
     folder = Path(os.path.abspath(path))
-    if not folder.exists() and os.fspath(path) != "fairseq_cbsum":
+    if not folder.is_dir() and os.fspath(path) != "fairseq_cbsum":
         raise CbsumError(f"--user-dir {path}: no such folder")
     if folder.name not in sys.modules:
         sys.path.insert(0, str(folder.parent))

@@ -34,7 +34,7 @@ class Inspection(NamedTuple):
             can be copied.
         closed_book_log_probs: [T], log P_cbdec of each, or None without that decoder.
         p_gen: [T].
-        attention: [T, S].
+        attention: [T, S]. It has a gradient, but none can be taken for it.
         coverage: [T, S], the sum of the attention before each step.
         encoder_states: [S, 2 * encoder_dim], the h_i.
         h: [decoder_dim], the hidden state from which both decoders start.
@@ -130,6 +130,9 @@ class TrainedModel:
         """Like ``inspect``, for an ``article`` and a ``summary`` that are split into words."""
         (source, target), dictionary = self.batch([article, summary])
         encoded = self.network.encoder(source[None, : max(1, len(article))], None, dictionary)
+        # The decoders read these very tensors, so that a gradient can be taken for them.
+        states, h, c = (x[0] for x in encoded[2:])
+        encoded = encoded._replace(states=states[None], h=h[None], c=c[None])
         targets = Targets.of(torch.cat([target[: len(summary)], target.new_tensor([EOS])])[None])
         pointer, second = self.network.decoder.score(encoded, targets), self.network.closed_book
         attention = pointer.steps.attention[:, : len(article)]
@@ -141,13 +144,16 @@ class TrainedModel:
             pointer.p_gen,
             attention,
             torch.nn.functional.pad(attention.cumsum(dim=0), (0, 0, 1, -1)),
-            encoded.states[0, : len(article)],
-            encoded.h[0],
-            encoded.c[0],
+            states if article else states[:0],
+            h,
+            c,
         )
 
-    def encode(self, articles: Iterable[str]) -> Encoded:
-        """Run the encoder over a batch of raw ``articles``, each truncated as in training."""
+    def encode(self, articles: str | Iterable[str]) -> Encoded:
+        """Run the encoder over one or more raw ``articles``, each truncated as in training."""
+        articles = [articles] if isinstance(articles, str) else list(articles)
+        if not articles:
+            raise CbsumError("articles must hold at least one text")
         splitter, limit = self.splitter(), self.description.config.max_source_positions
         ids, dictionary = self.batch(splitter.article(text, limit).words for text in articles)
         encoded: Encoded = self.network.encoder(ids, None, dictionary)

@@ -44,12 +44,13 @@ def build(
         model: ClosedBookSummarizer = classes.pop("summarizer", ClosedBookSummarizer)(
             description.config, **classes
         )
-    load_weights(model, weights, place)
+    unwanted = tuple(f"{name}." for name in SECOND_DECODERS if getattr(model, name) is None)
+    load_weights(model, {x: y for x, y in weights.items() if not x.startswith(unwanted)}, place)
     return model
 
 
-def load_weights(model: nn.Module, weights: Mapping[str, Tensor], place: Path) -> None:
-    own, given = model.state_dict(), with_second_decoder_of(model, weights)
+def load_weights(model: nn.Module, given: Mapping[str, Tensor], place: Path) -> None:
+    own = model.state_dict()
     for name in sorted(own.keys() | given.keys()):
         if name not in own or name not in given or own[name].shape != given[name].shape:
             raise CbsumError(f"{place}: the weight {name} does not fit the model's settings")

@@ -51,7 +51,13 @@ class Encoded(NamedTuple):
 
 
 class Encoder(Part):
-    """A bidirectional LSTM and the bridge. For another encoder, override ``build`` and ``read``."""
+    """A bidirectional LSTM and the bridge. For another encoder, override ``build`` and ``read``.
+
+    Attributes:
+        dictionary: The spelling of each id, for calls that give none. fairseq's task sets it.
+    """
+
+    dictionary: Sequence[str] = ()
 
     def __init__(self, config: ModelConfig, embedding: nn.Module) -> None:
         super().__init__(config, embedding)
@@ -92,6 +98,6 @@ class Encoder(Part):
         words = pad_right(src_tokens)
         lengths = (words != PAD).sum(dim=1) if src_lengths is None else src_lengths
         with self.precision():
-            states, h, c = self.read(words, lengths, dictionary)
+            states, h, c = self.read(words, lengths, dictionary or self.dictionary)
             h, c = torch.relu(self.bridge_h(h)), torch.relu(self.bridge_c(c))
         return Encoded(words, lengths, states, precise(h), precise(c))

@@ -6,7 +6,12 @@ from collections.abc import Mapping
 from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
-from fairseq.models import ARCH_CONFIG_REGISTRY, register_model_architecture
+from fairseq.models import (
+    ARCH_CONFIG_REGISTRY,
+    ARCH_MODEL_NAME_REGISTRY,
+    MODEL_DATACLASS_REGISTRY,
+    register_model_architecture,
+)
 
 from fairseq_cbsum.config import SETTINGS, ModelConfig
 from fairseq_cbsum.errors import CbsumError
@@ -47,15 +52,16 @@ ModelFlags.__doc__ = "The model's flags. Those that a subclass adds go to ``Mode
 
 
 def register_architecture(
-    name: str, base: str = "cbsum", model: str = "cbsum", **changes: Any
+    name: str, base: str = "cbsum", model: str | None = None, **changes: Any
 ) -> None:
     """Make ``--arch NAME`` known to fairseq.
 
     Args:
         name: The new name.
         base: The architecture that it is like, such as ``cbsum_small``.
-        model: The name under which its subclass of ``CbsumModel`` is registered, if it has one.
-        **changes: Defaults for fields of ``ModelConfig``, and classes of your own as ``encoder``,
+        model: The name under which its subclass of ``CbsumModel`` is registered. By default
+            it is the model of ``base``.
+        **changes: Defaults for the model's flags, and classes of your own as ``encoder``,
             ``decoder`` and ``closed_book``.
 
     Raises:
@@ -63,10 +69,17 @@ def register_architecture(
     """
     if base not in ARCHITECTURES:
         raise CbsumError(f"base must be one of {', '.join(ARCHITECTURES)}, but is {base!r}")
-    if unknown := sorted(changes.keys() - {*SETTINGS, *PARTS}):
-        raise CbsumError(f"{unknown[0]} is neither a field of ModelConfig nor {' or '.join(PARTS)}")
-    # `complete` fills in the values. Hydra's defaults would come before an architecture function's.
-    register_model_architecture(model, name)(lambda flags: None)
+    model = model or ARCH_MODEL_NAME_REGISTRY[base]
+    known = getattr(MODEL_DATACLASS_REGISTRY.get(model), "__dataclass_fields__", {})
+    if unknown := sorted(changes.keys() - {*known, *PARTS}):
+        raise CbsumError(f"{unknown[0]} is neither a flag of {model} nor {' or '.join(PARTS)}")
+
+    @register_model_architecture(model, name)
+    def add_own_defaults(flags: argparse.Namespace) -> None:
+        """``complete`` fills in the settings, also under hydra, which never calls this."""
+        for option in ARCHITECTURES[name].keys() - {*SETTINGS, *PARTS}:
+            vars(flags).setdefault(option, ARCHITECTURES[name][option])
+
     ARCHITECTURES[name] = ARCHITECTURES[base] | changes
 
 

@@ -10,7 +10,7 @@ from fairseq_cbsum.config import WIDTHS, ModelConfig, flag_name
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.exported import is_export
 from fairseq_cbsum.model.extensions import class_names
-from fairseq_cbsum.model.weights import load_weights, read_export_weights
+from fairseq_cbsum.model.weights import load_weights, read_export_weights, with_second_decoder_of
 from fairseq_cbsum.nn import ClosedBookSummarizer
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,8 @@ class Start(NamedTuple):
                     f"{self.path} was trained with another class of {part} than this run's"
                 )
         if self.path and is_export(self.path):
-            load_weights(summarizer, read_export_weights(Path(self.path)), Path(self.path))
+            weights = with_second_decoder_of(summarizer, read_export_weights(Path(self.path)))
+            load_weights(summarizer, weights, Path(self.path))
             logger.info(f"starting from the weights in {self.path}, in place of a checkpoint")
 
 
@@ -83,6 +84,9 @@ def _check_continuation(
             "its optimizer's state does not fit this --gamma; start from it with "
             "--finetune-from-model and another --save-dir"
         )
+    for name, then in saved.options.items():
+        if (now := config.options.get(name, then)) != then:
+            logger.warning(f"{checkpoint} has {flag_name(name)} {then}, but this run has {now}")
     if saved.coverage and not config.coverage:
         logger.warning(f"{checkpoint} was trained with --coverage, and this run goes on without")
 

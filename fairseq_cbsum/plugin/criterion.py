@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Optional
 
 import torch
@@ -81,7 +80,7 @@ class CbsumCrossEntropy(FairseqCriterion):
         self, model: Any, sample: Mapping[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, float]]:
         targets = Targets.of(sample["truncated_target"])
-        losses = model(**sample["net_input"], objective=partial(self.losses, targets=targets))
+        losses = model(**sample["net_input"], objective=lambda x, y: self.losses(x, y, targets))
         loss = losses.total if model.training else losses.parts["pointer_loss"]
         return loss, losses.size, describe(sample, losses.size, loss=loss, **losses.parts)
 

@@ -50,7 +50,7 @@ class Generator:
     ) -> list[list[Hypothesis]]:
         """``given`` is the references to score, or the prefixes."""
         decoders, settings = [model.decoder for model in models], self.settings
-        encoded = [model.encoder(source, None, model.dictionary) for model in models]
+        encoded = [model.encoder(source) for model in models]
         if self._flags.score_reference and given is not None:
             scored = search.score(decoders, encoded, Targets.of(given), settings.length_penalty)
             return [[each] for each in scored]

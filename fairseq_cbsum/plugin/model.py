@@ -37,13 +37,11 @@ class CbsumModel(BaseFairseqModel):
 
     Attributes:
         summarizer: The model itself, in plain torch.
-        dictionary: The spelling of each id.
     """
 
     def __init__(self, summarizer: ClosedBookSummarizer) -> None:
         super().__init__()
         self.summarizer = summarizer
-        self.dictionary: list[str] = []
 
     @classmethod
     def build_model(cls, flags: Any, task: Any) -> "CbsumModel":
@@ -53,7 +51,7 @@ class CbsumModel(BaseFairseqModel):
         architecture = ARCHITECTURES.get(flags._name, {})
         parts = {name: architecture[name] for name in PARTS if name in architecture}
         model = cls(cls.build_summarizer(model_config(flags), **parts))
-        model.dictionary = task.source_dictionary.symbols
+        model.encoder.dictionary = task.source_dictionary.symbols
         return model
 
     @classmethod
@@ -118,7 +116,7 @@ class CbsumModel(BaseFairseqModel):
             objective: Return ``objective(summarizer, encoded)`` instead. A criterion's work has to
                 pass through here for the sake of distributed training.
         """
-        encoded = self.encoder(src_tokens, src_lengths, self.dictionary)
+        encoded = self.encoder(src_tokens, src_lengths)
         if objective is not None:
             return objective(self.summarizer, encoded)
         return self.decoder(prev_output_tokens, encoded)
@@ -141,7 +139,7 @@ class CbsumModel(BaseFairseqModel):
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
         """A run may add, drop or swap the second decoder when it starts from a checkpoint."""
         fitted = with_second_decoder_of(self.summarizer, state_dict, "summarizer.")
-        if fitted.keys() - state_dict.keys():
+        if any(x is not state_dict.get(key) for key, x in fitted.items()):
             logger.info("the checkpoint lacks this second decoder, so it starts from new weights")
         state_dict.clear()
         state_dict.update(fitted)

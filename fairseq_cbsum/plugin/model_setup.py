@@ -123,8 +123,9 @@ class ModelSetup:
         if not path or (run.distributed_training.distributed_rank and not os.path.isfile(path)):
             return Start(path)
         saved = self.check_checkpoint(path)["cfg"]["model"]
-        classes = Metadata.of(saved, path).classes
-        return Start(path, keeps_optimizer, ModelConfig.from_flags(saved), classes)
+        metadata = Metadata.of(saved, path)
+        config = ModelConfig.from_flags(saved, options=metadata.options)
+        return Start(path, keeps_optimizer, config, metadata.classes)
 
     def _follow_export(self, folder: Path, flags: Any) -> Description:
         """Give the flags that were left out the export's values."""

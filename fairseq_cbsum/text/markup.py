@@ -9,8 +9,8 @@ from typing import NamedTuple
 from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.subwords import join_subwords
 
-# PreSumm's, Pegasus's, and those of UniLM and ProphetNet. With an end tag, <q> is HTML.
-_SEPARATOR = re.compile(r"<[qn]>|\[X_SEP\]|<S_SEP>", re.IGNORECASE)
+# PreSumm's, Pegasus's, UniLM's, ProphetNet's and Multi-News's. With an end tag, <q> is HTML.
+_SEPARATOR = re.compile(r"<[qn]>|\[X_SEP\]|<S_SEP>|NEWLINE_CHAR", re.IGNORECASE)
 _END_TAG = re.compile(r"</[qn]>", re.IGNORECASE)
 _SPECIAL_TOKEN = re.compile(r"</?s>|<pad>")
 _ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|#39|#x27|#91|#93|#124);")

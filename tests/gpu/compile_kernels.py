@@ -42,5 +42,7 @@ with torch.no_grad():
 
 for name, source in sources.items():
     for capability in (80, 89, 90):
-        assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+        code = triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm
+        assert code["cubin"]
+        assert ".f64" not in code["ptx"], f"{name} has a constant that 32 bits cannot hold"
         print(name, f"sm_{capability}")

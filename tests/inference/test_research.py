@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import reference
-from commands import cbsum, program, read_records
+from commands import cbsum, load, program, read_records
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
 from tiny import assert_equal_enough
 
@@ -47,8 +47,21 @@ def test_an_inspection_has_gradients_on_request(trained):
     model = TrainedModel.load(trained)
     assert not model.inspect("", "").pointer_log_probs.requires_grad
     model.network.requires_grad_()
-    model.inspect("It rained in Ulm.", "Ulm").closed_book_log_probs.sum().backward()
+    found = model.inspect("It rained in Ulm.", "Ulm")
+    inputs = found.encoder_states, found.h
+    gradients = torch.autograd.grad(found.pointer_log_probs.sum(), inputs, retain_graph=True)
+    assert all(x.any() for x in gradients)
+    found.closed_book_log_probs.sum().backward()
     assert model.network.encoder.lstm.weight_hh_l0.grad.any()
+
+
+def test_one_text_is_one_article_and_a_second_decoder_has_to_fit(trained, tmp_path):
+    assert TrainedModel.load(trained).encode("It rained.").lengths.tolist() == [3]
+    state = load(trained)
+    del state["model"]["summarizer.closed_book.vocabulary.bias"]
+    torch.save(state, tmp_path / "other.pt")
+    with pytest.raises(CbsumError, match=r"closed_book\.vocabulary\.bias does not fit"):
+        TrainedModel.load(tmp_path / "other.pt")
 
 
 def test_a_summarizer_changes_nothing_in_a_program_that_uses_fairseq(trained, tmp_path):

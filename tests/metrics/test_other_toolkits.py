@@ -34,6 +34,7 @@ def here(tmp_path, monkeypatch):
         "{} .<n>{} .",
         "{}. <N> {}.",
         "{} [X_SEP] {}",
+        "{} NEWLINE_CHAR NEWLINE_CHAR {}",
         "<S> {} </S> <S> {} </S>",
         "<T>{}</T><T>{}</T>",
         "{} </s> {} </s>",
@@ -291,3 +292,22 @@ def test_systems_with_ids_beside_references_without(here):
     notes = cbsum(*command).err
     assert "first, own: paired by position, since clean does not have its ids" in notes
     assert "shuffled: put in the order of first" in notes
+
+
+@pytest.mark.parametrize("name", ["gem_id", "idx", "docId", "Article ID"])
+def test_ids_under_another_name_pair_the_records(here, name):
+    records = [{name: 7 * i, "topic_id": i % 2, "summary": text} for i, text in enumerate(TEXTS)]
+    write(here / "references.jsonl", *map(json.dumps, records))
+    write(here / "system.jsonl", *map(json.dumps, reversed(records)))
+    assert f1(as_json("score", "system.jsonl", "references.jsonl")) == PERFECT
+    assert f'paired by the field "{name}"' in cbsum("score", "system.jsonl", "references.jsonl").err
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [("a -lrb- b -rrb-", "has -lrb-"), ("b'a (b)'", "Python's bytes"), (r"a\n(b)", "a backslash")],
+)
+def test_marks_that_could_also_be_text_get_a_warning(here, text, warning):
+    write(here / "system", text), write(here / "references", "a (b)")
+    assert warning in cbsum("score", "system", "references").err
+    assert "warning" not in cbsum("score", "references", "references").err

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from commands import TINY, cbsum, generate, load, program, read_records, train
+from fairseq_cbsum import TrainedModel
 
 EXAMPLES = Path(__file__).parents[2] / "examples/extend"
 SUBCLASSES = """
@@ -31,6 +32,20 @@ class MyModel(plugin.CbsumModel):
     def __init__(self, summarizer):
         super().__init__(summarizer)
         self.register_buffer("seen", torch.zeros(1))
+
+
+@dataclass
+class OwnFlags(plugin.ModelFlags):
+    knob: int = plugin.flag("a flag of one's own", 1)
+
+
+@register_model("with_knob", dataclass=OwnFlags)
+class WithKnob(plugin.CbsumModel):
+    pass
+
+
+plugin.register_architecture("knob_small", "cbsum_small", "with_knob", knob=2)
+plugin.register_architecture("knob_derived", "knob_small", layers=2)
 
 
 @register_model("forgetful_model")
@@ -185,6 +200,15 @@ def test_subclasses_and_an_architecture_of_fairseqs_kind(data, corpus, mine, tmp
     found = cbsum(f"summarize --model {checkpoint} {corpus}/test.jsonl --max-len 3").succeeded()
     assert len(found.out.splitlines()) == len(read_records(corpus / "test.jsonl"))
     assert "dataclass=ModelFlags" in train(data, tmp_path / "x", mine, "--arch forgetful").refusal()
+
+
+def test_a_flag_of_ones_own_is_inherited_stored_and_compared(data, mine, tmp_path):
+    model, flags = TINY.replace("cbsum_small", "knob_derived"), f"{mine} --max-update 1"
+    train(data, tmp_path, flags, model).succeeded()
+    assert TrainedModel.load(tmp_path).description.config.options == {"knob": 2}
+    cbsum(f"export {tmp_path} {tmp_path}/m").succeeded()
+    run = train(data, tmp_path / "n", f"{flags} --knob 3 --finetune-from-model {tmp_path}/m", model)
+    assert "has --knob 2, but this run has 3" in run.succeeded().out
 
 
 def test_a_criterion_written_as_for_any_fairseq_model(data, mine, tmp_path):

@@ -178,7 +178,7 @@ def test_the_hub_refuses_what_it_cannot_do(hub, trained):
     with pytest.raises(CbsumError, match="max_len is not"):
         hub.translate(ARTICLE, max_len=4)
     with pytest.raises(CbsumError, match="--score-reference needs"):
-        hub.score(ARTICLE)
+        hub.translate(["It rained."], score_reference=True)
     with pytest.raises(CbsumError, match="holds no dictionary"):
         CbsumModel.from_pretrained(trained.parent)
 

@@ -29,7 +29,7 @@ def mix(
         on_word += tl.sum(tl.where(same, a[None, :], 0.0), 1)
     gate, word = tl.load(gate_logit + row), tl.load(ids + own, inside, PAD)
     generated = _log_sigmoid(gate) + tl.load(logits + row * V + word, word != PAD, -1e30)
-    copied = _log_sigmoid(-gate) + tl.log(tl.maximum(on_word, 1.17549435e-38))
+    copied = _log_sigmoid(-gate) + tl.log(tl.maximum(on_word, 1.1754944e-38))
     mixed = tl.maximum(generated, copied) + tl.log(1 + tl.exp(-tl.abs(generated - copied)))
     tl.store(
         slots + own, tl.where(tl.load(is_slot + own, inside, 0) != 0, mixed, -float("inf")), inside
