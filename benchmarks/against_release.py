@@ -2,11 +2,12 @@
 
     python benchmarks/against_release.py --release COMMIT
 
-It needs the CNN/Daily Mail pairs, and builds the release in a temporary folder. The two take turns,
+It needs the CNN/Daily Mail pairs, as speed.py does, and builds the release in a temporary folder. The two take turns,
 and a ratio is the median over the turns. Run it on an otherwise idle machine.
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
@@ -167,8 +168,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--release", required=True, metavar="COMMIT")
     parser.add_argument("--rounds", type=int, default=9, help="timed turns of each side")
-    parser.add_argument("--only", nargs="+", choices=PARTS, help="these parts, and no result file")
-    args, results = parser.parse_args(), provenance()
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="the others keep their results")
+    args, file = parser.parse_args(), ROOT / "benchmarks/results/against_release.json"
+    origin = provenance()
     with TemporaryDirectory() as temporary:
         folder, release = Path(temporary), Path(temporary, "release")
         subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, release], check=True)
@@ -180,10 +182,10 @@ def main() -> None:
         sides.run("release", f"{pairs} --destdir data")
         sides.run("release", f"{pairs} --destdir news --vocab {release}/fairseq_cbsum/news_model")
         for name in args.only or PARTS:
-            results[name] = PARTS[name](sides)
-            print(name, *(f"  {x}: {y}" for x, y in results[name].items()), sep="\n", flush=True)
-    if not args.only:
-        write_result("against_release", results)
+            figures = PARTS[name](sides)
+            print(name, *(f"  {x}: {y}" for x, y in figures.items()), sep="\n", flush=True)
+            earlier = json.loads(file.read_text()) if file.exists() else {}
+            write_result(file.stem, earlier | {name: origin | figures})
 
 
 if __name__ == "__main__":
