@@ -44,11 +44,8 @@ def check_file(file: Texts, *, unicode: bool, auto_sentences: bool) -> Iterator[
         yield f"{file.path}: many texts hold a backslash and an n, which is not read as a newline"
     if escaped := count_escaped(texts):
         yield f"{file.path}: {escaped} texts hold escapes such as &amp;, which count as words"
-    if (
-        file.format == "text"
-        and total > empty + 1
-        and all(map(_COLUMNS.match, filter(None, texts)))
-    ):
+    has_lines = file.format == "text" and total > empty + 1
+    if has_lines and all(_COLUMNS.match(text) for text in texts if text):
         yield f"{file.path}: each line starts with an id or a score and a tab, which count as words"
     if auto_sentences and not file.listed and file.sentence_rule == "lines":
         whole = [text for text in texts if "\n" not in text and not is_tagged(text)]

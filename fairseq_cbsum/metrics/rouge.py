@@ -1,10 +1,10 @@
 """ROUGE-1, ROUGE-2 and summary-level ROUGE-L, equal to those of the Perl script ROUGE-1.5.5."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.batch import count_overlaps
@@ -26,7 +26,7 @@ MultiReference = Literal["average", "best"]
 _Overlap = Sequence[int]
 
 # A batch ends at this many pairs or characters, which bounds its memory.
-_BATCH_PAIRS, _BATCH_CHARACTERS = 500, 1_000_000
+_BATCH_PAIRS, _BATCH_CHARACTERS = 2000, 1_000_000
 # The script picks the best reference by recall, which it rounds first for ROUGE-1 and ROUGE-2.
 _RECALL_DIGITS = (5, 5, 17)
 
@@ -154,14 +154,15 @@ class Rouge:
 
     def _overlaps(self, summary: str, reference: str) -> Sequence[_Overlap]:
         (ours, our_sentences), (theirs, their_sentences) = map(self._read, (summary, reference))
-        unigrams = Counter(ours) & Counter(theirs)
         # Bigrams run across sentence boundaries, as in the script.
-        bigrams = Counter(pairwise(ours)) & Counter(pairwise(theirs))
-        lcs = unigrams & Counter(union_lcs(their_sentences, our_sentences))
+        bigrams = _clipped_hits(pairwise(ours), Counter(pairwise(theirs)))
+        # Only under a byte limit do the aligned sentences hold words that are not counted.
+        counted = Counter(ours) & Counter(theirs) if self.max_bytes else Counter(ours)
+        lcs = _clipped_hits(union_lcs(their_sentences, our_sentences), counted)
         return (
-            (unigrams.total(), len(ours), len(theirs)),
-            (bigrams.total(), max(len(ours) - 1, 0), max(len(theirs) - 1, 0)),
-            (lcs.total(), len(ours), sum(map(len, their_sentences))),
+            (_clipped_hits(theirs, counted), len(ours), len(theirs)),
+            (bigrams, max(len(ours) - 1, 0), max(len(theirs) - 1, 0)),
+            (lcs, len(ours), sum(map(len, their_sentences))),
         )
 
     def _read(self, text: str) -> tuple[list[str], list[list[str]]]:
@@ -194,6 +195,15 @@ def _score(overlap: _Overlap) -> Score:
         return Score(0.0, 0.0, 0.0)
     p, r = round(hits / summary_size, 5), round(hits / reference_size, 5)
     return Score(p, r, round(2 * p * r / (p + r), 5) if p + r else 0.0)
+
+
+def _clipped_hits(items: Iterable[Hashable], counts: Counter[Any]) -> int:
+    """How many of ``items`` are in ``counts``, if each may be used only as often as it is there."""
+    left, hits = dict(counts), 0
+    for item in filter(left.get, items):
+        left[item] -= 1
+        hits += 1
+    return hits
 
 
 def _best_recall(overlaps: Iterable[_Overlap], digits: int) -> _Overlap:
