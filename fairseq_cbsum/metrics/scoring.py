@@ -25,7 +25,6 @@ from fairseq_cbsum.metrics.significance import (
     side_by_side,
     with_interval,
 )
-from fairseq_cbsum.text.tables import terminal_table
 from fairseq_cbsum.text.terminal import printable
 
 Engine = Literal["builtin", "perl", "files2rouge"]
@@ -84,11 +83,11 @@ class SystemScores:
                 rows.append([title, cells[measure], "", ""])
             elif f"{measure}_f" in cells:
                 rows.append([title, *(cells[f"{measure}_{part}"] for part in "fpr")])
-        return (
-            f"{terminal_table(rows, labels=1)}\n\n"
-            f"pairs: {len(self.ids)}, empty summaries: {self.empty}; 95% intervals in brackets\n"
-            f"signature: {self.signature}"
-        )
+        # These cells are all ASCII, and loading tabulate takes a tenth of a small test set's time.
+        first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = ["  ".join([x[0].ljust(first), *map(str.rjust, x[1:], others)]) for x in rows]
+        counts = f"pairs: {len(self.ids)}, empty summaries: {self.empty}; 95% intervals in brackets"
+        return "\n".join([*map(str.rstrip, lines), "", counts, f"signature: {self.signature}"])
 
     def save_per_example(self, path: FilePath) -> None:
         """Write one row for each example.
