@@ -2,8 +2,8 @@
 
     python benchmarks/against_release.py --release COMMIT
 
-It needs the CNN/Daily Mail pairs, as speed.py does, and builds the release in a temporary folder. The two take turns,
-and a ratio is the median over the turns. Run it on an otherwise idle machine.
+It needs the CNN/Daily Mail pairs, as speed.py does, and builds the release in a temporary folder.
+The two take turns, and a ratio is the median over the turns. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -48,9 +48,8 @@ class Sides:
             f"{name}={x}" for name, x in {"PYTHONPATH": self.roots[side], **variables}.items()
         ]
         words = ["env", *settings, sys.executable, "-m", *command.split()]
-        return subprocess.run(
-            words, cwd=self.folder, check=True, capture_output=True, text=True
-        ).stdout
+        done = subprocess.run(words, cwd=self.folder, capture_output=True, text=True)
+        return sys.exit(f"{command} failed:\n{done.stderr}") if done.returncode else done.stdout
 
     def in_turn(self, measure: Callable[[str, int], float]) -> Figures:
         """Seconds from ``measure(side, round)``. The first round warms up."""
@@ -74,7 +73,8 @@ def weights(sides: Sides) -> Figures:
         command += (
             f" {flags} --max-update 20 --disable-validation --num-workers 0 --save-dir {folder}"
         )
-        sides.run(side, f"{command} --no-epoch-checkpoints --no-save-optimizer-state", **variables)
+        command += " --valid-subset train --no-epoch-checkpoints --no-save-optimizer-state"
+        sides.run(side, command, **variables)
         return dict(torch.load(sides.folder / folder / "checkpoint_last.pt")["model"])
 
     def share(found: dict[str, torch.Tensor], expected: dict[str, torch.Tensor]) -> float:

@@ -96,7 +96,10 @@ def speed(folder: Path, args: argparse.Namespace) -> Figures:
     command = "preprocess --train random.jsonl --pretokenized --vocab words.txt --destdir random"
     run(f"fairseq_cbsum {command}", cwd=folder, check=True)
 
-    small = "--batch-size 2 --max-source-positions 20 --max-target-positions 5" * args.small
+    # Triton's interpreter needs narrow layers and short articles. Neither changes a count.
+    is_standin = "standin" in sys.modules
+    small = "--encoder-dim 16 --attention-dim 32 --max-source-positions 32 " * is_standin
+    small += "--batch-size 2 --max-source-positions 20 --max-target-positions 5" * args.small
     search = {
         "job": "decode",
         "articles": 1 if args.small else args.articles,
@@ -116,7 +119,10 @@ def speed(folder: Path, args: argparse.Namespace) -> Figures:
                 "data": str(folder / "random"),
                 "plugin": str(plugin),
             }
-            settings |= {"flags": f"{PAPER} --criterion {criterion} {flag} {small}", "threads": 2}
+            settings |= {
+                "flags": f"{PAPER} --criterion {criterion} {flag} {small}",
+                "threads": 1 if is_standin else 2,
+            }
             settings["device"] = args.device
             with closing(Contestant(sys.executable, "stock_api", settings, {})) as contestant:
                 for name, request in jobs.items():
@@ -124,7 +130,7 @@ def speed(folder: Path, args: argparse.Namespace) -> Figures:
                     _, *answers = (contestant.ask(**request) for _ in range(1 + args.rounds))
                     seconds = statistics.median(answer["seconds"] for answer in answers)
                     figures[name][system] = answers[-1] | {"seconds": round(seconds, 5)}
-    is_real = args.device == "cuda" and "standin" not in sys.modules and not args.small
+    is_real = args.device == "cuda" and not is_standin and not args.small
     for name, target in TARGETS.items() if is_real else ():
         ratio = figures[name]["plain"]["seconds"] / figures[name]["graphs"]["seconds"]
         figures[name] |= {

@@ -60,11 +60,10 @@ def _counts(before: Message | None = None) -> Message:
 
 
 def _suit_the_standin() -> None:
-    """Launches are counted without graphs. Larger tiles change no count, and speed up Triton's
-    interpreter."""
-    from fairseq_cbsum.ops.gpu import step, workspace
+    """Launches are counted without graphs."""
+    from fairseq_cbsum.ops.gpu import workspace
 
-    workspace.MOST_KEPT, step.SHORT, step.LONG = 0, 512, 512
+    workspace.MOST_KEPT, workspace._SOURCE_MULTIPLE = 0, 32
 
 
 if __name__ == "__main__":

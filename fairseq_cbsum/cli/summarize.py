@@ -92,8 +92,8 @@ def run(args: argparse.Namespace) -> None:
             yield pair.order, (pair.id, summary)
 
     as_records = args.jsonl or (args.output or "").lower().endswith(".jsonl")
-    total = cut = words = unknown = 0
-    first_cut = ""
+    total = truncated = words = unknown = 0
+    first_truncated = ""
     with (
         reading.open_output(args.output) as stream,
         reading.progress_bar("articles", hidden=stream.isatty()) as bar,
@@ -104,18 +104,18 @@ def run(args: argparse.Namespace) -> None:
             record = {"id": name, "summary": text, "cut": summary.is_truncated}
             # A model's own words come from a file too.
             print(json_line(record) if as_records else without_controls(summary.text), file=stream)
-            total, cut = total + 1, cut + summary.is_truncated
+            total, truncated = total + 1, truncated + summary.is_truncated
             words, unknown = words + summary.read, unknown + summary.unknown
-            first_cut = first_cut or (name if summary.is_truncated else "")
+            first_truncated = first_truncated or (name if summary.is_truncated else "")
         if not total:
             raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
 
     reading.print_notes(read_options.notes)
-    if cut:
+    if truncated:
         limit = args.max_source_positions or engine.description.config.max_source_positions
         _warn(
-            f"{cut:,} of {total:,} articles were cut to their first {limit:,} words, the first "
-            f"being {first_cut!r}; --max-source-positions reads more",
+            f"{truncated:,} of {total:,} articles were cut to their first {limit:,} words, "
+            f"the first being {first_truncated!r}; --max-source-positions reads more",
         )
     if words >= _ENOUGH_WORDS and unknown > SUSPICIOUS_UNKNOWN * words:
         _warn(

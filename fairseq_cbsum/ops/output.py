@@ -10,7 +10,7 @@ from fairseq_cbsum.ops.softmax import LayerGradients, softmax
 from fairseq_cbsum.precision import precise, product_dtype, without_autocast
 
 # About the most logits that exist at one time.
-_CHUNK = 16_000_000
+_CHUNK, _GPU_CHUNK = 16_000_000, 32_000_000
 # Gradients that differ by less than this share of the largest differ only by rounding.
 _ROUNDING = 2e-6
 
@@ -92,7 +92,7 @@ def _sweep(
         d_log_probs, d_features = torch.empty_like(log_probs), torch.empty_like(chosen_rows)
         d_weight, d_bias = (torch.empty_like(x, dtype=log_probs.dtype) for x in (weight, bias))
         sums = LayerGradients(d_weight, d_bias)
-    for rows in _chunks(len(words), len(weight)):
+    for rows in _chunks(len(words), len(weight), _CHUNK if words.is_cpu else _GPU_CHUNK):
         chunk = softmax(features[rows], weight, bias, for_gradient=bool(slope))
         log_probs[rows] -= chunk.log_sum
         if slope:
@@ -120,8 +120,8 @@ def _operands(layer: nn.Linear, features: Tensor) -> tuple[Tensor, Tensor, Tenso
     return features.to(dtype).contiguous(), layer.weight.to(dtype), layer.bias.to(dtype)
 
 
-def _chunks(count: int, width: int) -> list[slice]:
+def _chunks(count: int, width: int, most: int) -> list[slice]:
     """Rows in chunks of nearly equal size, which are multiples of any vector's width."""
-    chunks = -(-count * width // _CHUNK)
+    chunks = -(-count * width // most)
     size = -(-count // (32 * chunks)) * 32
     return [slice(start, start + size) for start in range(0, count, size)]

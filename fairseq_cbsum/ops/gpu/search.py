@@ -24,7 +24,7 @@ def mix(
     kernels.mix[rows, cdiv(S, block)](
         *(log_p_vocab, *inputs, shift, mixed, log_p_vocab.size(1), S),
         PAD=PAD,
-        WHOLE=_whole(S),
+        WHOLE=step.whole(S),
         POSITIONS=block,
     )
     return shift, mixed
@@ -55,7 +55,7 @@ def constrain(
             float(unk_penalty),
         ),
         N=ngram,
-        WHOLE=_whole(length),
+        WHOLE=step.whole(length),
     )
     return is_forced, end_log_prob
 
@@ -66,7 +66,7 @@ def select(
     """The fields of ``Candidates``, unless there are too many. It changes the last two inputs."""
     (logits, shift, slots), (groups, beam) = p_attn, totals.shape
     k, S = min(beam + 1, logits.size(1)), slots.size(1)
-    if next_power_of_2(beam) * _whole(k + S) > MOST_CANDIDATES:
+    if next_power_of_2(beam) * step.whole(k + S) > MOST_CANDIDATES:
         return None
     kinds = (torch.long, torch.long, torch.float32, torch.bool)
     found = [totals.new_empty(groups, 2 * beam, dtype=kind) for kind in kinds]
@@ -77,7 +77,7 @@ def select(
         BEAM=beam,
         K=k,
         BEAMS=next_power_of_2(beam),
-        WHOLE=_whole(k + S),
+        WHOLE=step.whole(k + S),
     )
     return tuple(found)
 
@@ -99,7 +99,3 @@ def words_of(article: Tensor, columns: Tensor, vocab_size: int) -> Tensor:
         article.contiguous(), columns.contiguous(), words, *sizes, BLOCK=step.LONG
     )
     return words
-
-
-def _whole(length: int) -> int:
-    return max(step.LONG, int(next_power_of_2(length)))

@@ -1,7 +1,8 @@
-"""One step of a one-layer pointer decoder as six launches, and six more for its backward pass.
+"""One step of a one-layer pointer decoder as five launches, and five more for its backward pass.
 
-A step's ``z`` [R, E + 2H] is its input x beside the h and c that it starts from. So the LSTM's
-product reads x and h, and the attention's reads h and c, without a copy. cuBLAS does the products.
+A state ``z`` [R, C + 2H] is the context, h and c side by side. So the LSTM's product reads the
+context and h, and the attention's reads h and c, without a copy. cuBLAS does these products. The
+input layer is folded into the LSTM's, whose result is the gates' sums beside x.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from triton import cdiv, next_power_of_2
 
 from fairseq_cbsum.ops.gpu import step_kernels as kernels
 
-# The sides of a program's tile. A kernel's grid cuts the short one, and its loop the long one.
+# The sides of a program's tile. A kernel's grid steps by the short one, and its loop by the long.
 SHORT, LONG = 32, 128
 
 
@@ -23,99 +24,75 @@ class Constants(NamedTuple):
     states: Tensor  # [B, S, C]
     w_c: Tensor  # [A]
     v: Tensor  # [A]
-    from_context: Tensor  # [E, C], the input layer's columns for the context
-    lstm: Tensor  # [4H, E + H]
-    lstm_bias: Tensor  # [4H]
+    recurrent: Tensor  # [4H + E, C + H]
     W_s: Tensor  # [A, 2H], for h and then c
     W_s_bias: Tensor  # [A]
     lengths: Tensor  # [B]
     articles: Tensor  # [R]
 
 
-class Before(NamedTuple):
-    """What a step finds. x lacks the context's share."""
-
+class State(NamedTuple):
     z: Tensor
-    context: Tensor
     coverage: Tensor
 
 
 class Inner(NamedTuple):
-    """What a step computes besides what the next one finds."""
+    """What a step computes besides its state. ``sums`` start as the previous word's share."""
 
-    gates: Tensor
+    sums: Tensor  # [R, 4H + E]
     query: Tensor
     e: Tensor
     attention: Tensor
     log_attention: Tensor
 
 
-def forward(k: Constants, covers: bool, before: Before, inner: Inner, after: Before) -> None:
-    (rows, S), (E, C) = before.coverage.shape, k.from_context.shape
-    A, H = len(k.v), len(k.lstm) // 4
-    before.z[:, :E].addmm_(before.context, k.from_context.t())
-    torch.addmm(k.lstm_bias, before.z[:, : E + H], k.lstm.t(), out=inner.gates)
-    hidden = before.z[:, E:], after.z[:, E:]
-    kernels.cell[rows,](inner.gates, *hidden, E + 2 * H, H=H, BLOCK=next_power_of_2(H))
+def forward(k: Constants, covers: bool, before: State, inner: Inner, after: State) -> None:
+    (rows, S), C, A, H = before.coverage.shape, k.states.size(2), len(k.v), k.W_s.size(1) // 2
+    inner.sums.addmm_(before.z[:, : C + H], k.recurrent.t())
+    hidden, strides = (before.z[:, C:], after.z[:, C:]), (len(k.recurrent), C + 2 * H)
+    kernels.cell[rows,](inner.sums, *hidden, *strides, H=H, BLOCK=next_power_of_2(H))
     torch.addmm(k.W_s_bias, hidden[1], k.W_s.t(), out=inner.query)
     kernels.scores[rows, cdiv(S, SHORT)](
-        *(k.keys, k.articles, k.lengths, k.w_c, k.v, inner.query, before.coverage, inner.e, S),
-        A=A,
-        POSITIONS=SHORT,
-        FEATURES=LONG,
-    )
+        k.keys, k.articles, k.lengths, k.w_c, k.v, inner.query, before.coverage, inner.e, S,
+        A=A, POSITIONS=SHORT, FEATURES=LONG,
+    )  # fmt: skip
     kernels.attend[rows, cdiv(C, SHORT)](
-        *(k.states, k.articles, k.lengths, inner.e, before.coverage, inner.attention),
-        *(inner.log_attention, after.coverage, after.context, S),
-        C=C,
-        COVERS=int(covers),
-        WHOLE=_whole(S),
-        POSITIONS=LONG,
-        FEATURES=SHORT,
-    )
+        k.states, k.articles, k.lengths, inner.e, before.coverage, inner.attention,
+        inner.log_attention, after.coverage, after.z, C + 2 * H, S,
+        C=C, COVERS=int(covers), WHOLE=whole(S), POSITIONS=LONG, FEATURES=SHORT,
+    )  # fmt: skip
 
 
 def backward(
     k: Constants,
     covers: bool,
-    found: tuple[Before, Inner, Before],
-    gradients: tuple[Before, Inner, Before],
+    found: tuple[State, Inner, State],
+    gradients: tuple[State, Inner, State],
     d_parts: Tensor,
     d_later: Tensor,
 ) -> None:
-    """Add to the gradients of ``z`` and the context before the step, and set the inner ones.
+    """Add to the gradient of ``z`` before the step, and set the inner ones.
 
     ``d_parts`` [R, parts(A), S] and ``d_later`` [R, S] carry the coverage's, and start at zero.
     """
     (before, inner, after), (d_before, d_inner, d_after) = found, gradients
-    (rows, S), (E, C) = before.coverage.shape, k.from_context.shape
-    A, H = len(k.v), len(k.lstm) // 4
+    (rows, S), C, A, H = before.coverage.shape, k.states.size(2), len(k.v), k.W_s.size(1) // 2
     kernels.attend_backward[rows, cdiv(S, SHORT)](
-        *(k.states, k.articles, k.lengths, d_after.context, d_inner.attention, d_after.coverage),
-        *(d_parts, d_later, S),
-        C=C,
-        COVERS=int(covers),
-        PARTS=parts(A),
-        POSITIONS=SHORT,
-        FEATURES=LONG,
-    )
+        k.states, k.articles, k.lengths, d_after.z, d_inner.attention, d_after.coverage,
+        d_parts, d_later, C + 2 * H, S,
+        C=C, COVERS=int(covers), PARTS=parts(A), POSITIONS=SHORT, FEATURES=LONG,
+    )  # fmt: skip
     kernels.scores_backward[rows, parts(A)](
-        *(k.keys, k.articles, k.lengths, k.w_c, k.v, inner.query, before.coverage, inner.attention),
-        *(d_inner.attention, d_inner.log_attention, d_inner.e, d_inner.query, d_parts, S),
-        A=A,
-        WHOLE=_whole(S),
-        POSITIONS=LONG,
-        FEATURES=SHORT,
-    )
-    d_after.z[:, E:].addmm_(d_inner.query, k.W_s)
+        k.keys, k.articles, k.lengths, k.w_c, k.v, inner.query, before.coverage, inner.attention,
+        d_inner.attention, d_inner.log_attention, d_inner.e, d_inner.query, d_parts, S,
+        A=A, WHOLE=whole(S), POSITIONS=LONG, FEATURES=SHORT,
+    )  # fmt: skip
+    d_after.z[:, C:].addmm_(d_inner.query, k.W_s)
     kernels.cell_backward[rows,](
-        *(inner.gates, before.z[:, E:], after.z[:, E:]),
-        *(d_inner.gates, d_before.z[:, E:], d_after.z[:, E:], E + 2 * H),
-        H=H,
-        BLOCK=next_power_of_2(H),
-    )
-    d_before.z[:, : E + H].addmm_(d_inner.gates, k.lstm)
-    d_before.context.addmm_(d_before.z[:, :E], k.from_context)
+        inner.sums, before.z[:, C:], after.z[:, C:], d_inner.sums, d_before.z[:, C:],
+        d_after.z[:, C:], len(k.recurrent), C + 2 * H, H=H, BLOCK=next_power_of_2(H),
+    )  # fmt: skip
+    d_before.z[:, : C + H].addmm_(d_inner.sums, k.recurrent)
 
 
 def keys_backward(k: Constants, query: Tensor, coverage: Tensor, d_e: Tensor) -> tuple[Tensor, ...]:
@@ -123,12 +100,9 @@ def keys_backward(k: Constants, query: Tensor, coverage: Tensor, d_e: Tensor) ->
     (T, rows, S), A = d_e.shape, len(k.v)
     d_keys, d_vectors = d_e.new_empty(rows, S, A), d_e.new_empty(rows, cdiv(S, SHORT), 2, A)
     kernels.keys_backward[rows, cdiv(S, SHORT), parts(A)](
-        *(k.keys, k.articles, k.lengths, k.w_c, k.v, query, coverage, d_e, d_keys, d_vectors, S),
-        A=A,
-        T=T,
-        POSITIONS=SHORT,
-        FEATURES=SHORT,
-    )
+        k.keys, k.articles, k.lengths, k.w_c, k.v, query, coverage, d_e, d_keys, d_vectors, S,
+        A=A, T=T, POSITIONS=SHORT, FEATURES=SHORT,
+    )  # fmt: skip
     return d_keys, *d_vectors.sum(dim=(0, 1))
 
 
@@ -136,5 +110,6 @@ def parts(width: int) -> int:
     return int(cdiv(width, SHORT))
 
 
-def _whole(length: int) -> int:
+def whole(length: int) -> int:
+    """The width of a vector that holds ``length`` numbers."""
     return max(LONG, int(next_power_of_2(length)))

@@ -20,10 +20,10 @@ def tanh(x):
 
 
 @triton.jit
-def cell(gates, before, after, stride, H: tl.constexpr, BLOCK: tl.constexpr):
+def cell(gates, before, after, gates_stride, stride, H: tl.constexpr, BLOCK: tl.constexpr):
     """Turns the sums ``gates`` [R, 4H] into the gates. The states' rows are h, then c."""
     row, j = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
-    z, inside = gates + row * 4 * H + j, j < H
+    z, inside = gates + row * gates_stride + j, j < H
     take = tl.sigmoid(tl.load(z, inside, 0.0))
     keep = tl.sigmoid(tl.load(z + H, inside, 0.0))
     new = tanh(tl.load(z + 2 * H, inside, 0.0))
@@ -39,11 +39,12 @@ def cell(gates, before, after, stride, H: tl.constexpr, BLOCK: tl.constexpr):
 
 @triton.jit
 def cell_backward(
-    gates, before, after, d_gates, d_before, d_after, stride, H: tl.constexpr, BLOCK: tl.constexpr
-):
+    gates, before, after, d_gates, d_before, d_after, gates_stride, stride,
+    H: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
     """Sets ``d_gates``, and adds to the c of ``d_before``."""
     row, j = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
-    z, own, inside = row * 4 * H + j, row * stride + j, j < H
+    z, own, inside = row * gates_stride + j, row * stride + j, j < H
     take = tl.load(gates + z, inside, 0.0)
     keep = tl.load(gates + z + H, inside, 0.0)
     new = tl.load(gates + z + 2 * H, inside, 0.0)
@@ -89,7 +90,8 @@ def scores(
 
 @triton.jit
 def attend(
-    states, articles, lengths, e, coverage, attention, log_attention, next_coverage, context, S,
+    states, articles, lengths, e, coverage, attention, log_attention, next_coverage, context,
+    stride, S,
     C: tl.constexpr, COVERS: tl.constexpr, WHOLE: tl.constexpr, POSITIONS: tl.constexpr,
     FEATURES: tl.constexpr,
 ):  # fmt: skip
@@ -115,12 +117,12 @@ def attend(
         summed += weight[:, None] * tl.load(
             states + places, (i < length)[:, None] & (j < C)[None, :], 0.0
         )
-    tl.store(context + row * C + j, tl.sum(summed, 0) / total, j < C)
+    tl.store(context + row * stride + j, tl.sum(summed, 0) / total, j < C)
 
 
 @triton.jit
 def attend_backward(
-    states, articles, lengths, d_context, d_attention, d_next_coverage, d_parts, d_later, S,
+    states, articles, lengths, d_context, d_attention, d_next_coverage, d_parts, d_later, stride, S,
     C: tl.constexpr, COVERS: tl.constexpr, PARTS: tl.constexpr, POSITIONS: tl.constexpr,
     FEATURES: tl.constexpr,
 ):  # fmt: skip
@@ -141,7 +143,7 @@ def attend_backward(
         j = start + tl.arange(0, FEATURES)
         places = (article * S + i[:, None]) * C + j[None, :]
         tile = tl.load(states + places, (i < length)[:, None] & (j < C)[None, :], 0.0)
-        total += tile * tl.load(d_context + row * C + j, j < C, 0.0)[None, :]
+        total += tile * tl.load(d_context + row * stride + j, j < C, 0.0)[None, :]
     d_a = tl.load(d_attention + own, inside, 0.0) + tl.sum(total, 1) + later * COVERS
     tl.store(d_attention + own, d_a, inside)
 

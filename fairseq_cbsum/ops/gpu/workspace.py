@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairseq_cbsum.ops.gpu import step
-from fairseq_cbsum.ops.gpu.step import Before, Constants, Inner
+from fairseq_cbsum.ops.gpu.step import Constants, Inner, State
 
 # A workspace keeps its memory. Further shapes get one that runs without graphs, and is freed.
 MOST_KEPT = 16
@@ -33,7 +33,7 @@ class Shape(NamedTuple):
 
 
 class Workspace:
-    """Each tensor of ``before`` has an entry for each step and one more, and ``inner`` for each.
+    """Each tensor of ``states`` has an entry for each step and one more, and ``inner`` for each.
 
     Finished summaries stay in the loop. Nothing reads their results, so their gradients are zero.
     """
@@ -46,15 +46,14 @@ class Workspace:
         self._holder: weakref.ref[object] | None = None
         k = [zeros(*sizes) for sizes in shape.constants]
         self.constants = Constants._make([*k[:-2], k[-2].long() + 1, k[-1].long()])
-        (_, S, A), (E, C), H = k[0].shape, k[4].shape, len(k[5]) // 4
+        (_, S, A), C, (sums, _), (_, hidden) = k[0].shape, k[1].size(2), k[4].shape, k[5].shape
         steps, rows = shape.steps, shape.rows
-        self.before, self.d_before = (
-            Before._make(zeros(steps + 1, rows, width) for width in (E + 2 * H, C, S))
+        self.states, self.d_states = (
+            State._make(zeros(steps + 1, rows, width) for width in (C + hidden, S))
             for _ in range(2)
         )
         self.inner, self.d_inner = (
-            Inner._make(zeros(steps, rows, width) for width in (4 * H, A, S, S, S))
-            for _ in range(2)
+            Inner._make(zeros(steps, rows, width) for width in (sums, A, S, S, S)) for _ in range(2)
         )
         self.d_parts, self.d_later = zeros(rows, step.parts(A), S), zeros(rows, S)
         self.forward: Callable[[], None] = self._forward
@@ -77,12 +76,12 @@ class Workspace:
 
     def _forward(self) -> None:
         for index in range(self.shape.steps):
-            step.forward(self.constants, self.shape.covers, *_at(index, self.before, self.inner))
+            step.forward(self.constants, self.shape.covers, *_at(index, self.states, self.inner))
 
     def _backward(self) -> None:
         self.d_parts.zero_(), self.d_later.zero_()
         for index in reversed(range(self.shape.steps)):
-            found, d = _at(index, self.before, self.inner), _at(index, self.d_before, self.d_inner)
+            found, d = _at(index, self.states, self.inner), _at(index, self.d_states, self.d_inner)
             step.backward(self.constants, self.shape.covers, found, d, self.d_parts, self.d_later)
 
 
@@ -94,8 +93,8 @@ def forget() -> None:
     _kept.clear()
 
 
-def _at(index: int, before: Before, inner: Inner) -> tuple[Before, Inner, Before]:
-    now, then = (Before._make(x[i] for x in before) for i in (index, index + 1))
+def _at(index: int, states: State, inner: Inner) -> tuple[State, Inner, State]:
+    now, then = (State._make(x[i] for x in states) for i in (index, index + 1))
     return now, Inner._make(x[index] for x in inner), then
 
 
