@@ -6,12 +6,13 @@ from typing import Any
 
 from fairseq_cbsum.analysis import make_report
 from fairseq_cbsum.analysis.flags import Analysis, add_analysis_flags, analyze
+from fairseq_cbsum.errors import FlagParser
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.records import check_replaceable
 from fairseq_cbsum.experiment.texts import write_texts
 from fairseq_cbsum.metrics import RougeScores, Seeds, Settings, score
-from fairseq_cbsum.recipes.flags import FlagParser, first_value, flag_words
+from fairseq_cbsum.recipes.flags import first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce
 
 # The files of the test set that each analysis reads.

@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Literal, NoReturn, get_args
+from typing import Literal, get_args
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.io.options import Lists, ReadOptions, add_text_flags
 from fairseq_cbsum.io.options import whole_number as whole_number
 from fairseq_cbsum.metrics import files2rouge
@@ -103,7 +103,7 @@ class Settings:
             CbsumError: If a flag or a value is wrong.
         """
         if not isinstance(flags, argparse.Namespace):
-            parser = _RaisingParser(add_help=False)
+            parser = FlagParser()
             add_scoring_flags(parser)
             flags = parser.parse_args(flags)
         names = vars(flags).keys() & {field.name for field in fields(cls)}
@@ -118,11 +118,6 @@ class Settings:
         if self.preset:
             return Rouge(stemmer=files2rouge.STEMMER)
         return Rouge(**{name: x for name in _OF_ROUGE if (x := getattr(self, name)) is not None})
-
-
-class _RaisingParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise CbsumError(message)
 
 
 def add_scoring_flags(parser: argparse.ArgumentParser, resamples: int = RESAMPLES) -> None:

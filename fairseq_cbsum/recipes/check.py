@@ -13,11 +13,11 @@ from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 
 from fairseq_cbsum import plugin
 from fairseq_cbsum.config import RANGES, check_range, flag_name
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.plugin.criterion import loss_settings
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
 from fairseq_cbsum.plugin.rl_criterion import reinforcement_settings
-from fairseq_cbsum.recipes.flags import FlagParser, Flags, first_value, flag_words
+from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
 from fairseq_cbsum.recipes.stages import Stage
 
 

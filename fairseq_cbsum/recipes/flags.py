@@ -1,12 +1,10 @@
 """A command's flags as a dictionary, so that later ones replace earlier ones."""
 
-import argparse
 import ast
 import re
 import shlex
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
 
 from fairseq_cbsum.errors import CbsumError
 
@@ -94,13 +92,3 @@ def at_place(place: str) -> Iterator[None]:
         yield
     except CbsumError as error:
         raise CbsumError(f"{place}: {error}") from None
-
-
-class FlagParser(argparse.ArgumentParser):
-    """Parses flags that come from a file or a program: it raises where argparse would exit."""
-
-    def __init__(self) -> None:
-        super().__init__(add_help=False)
-
-    def error(self, message: str) -> NoReturn:
-        raise CbsumError(message)

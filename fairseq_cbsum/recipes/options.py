@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.recipes.flags import MAX_PROCESSES, FlagParser, Flags, at_place, fairseq_flags
+from fairseq_cbsum.errors import CbsumError, FlagParser
+from fairseq_cbsum.recipes.flags import MAX_PROCESSES, Flags, at_place, fairseq_flags
 from fairseq_cbsum.recipes.recipe import RECIPES
 
 MAX_BATCH = 16_384
