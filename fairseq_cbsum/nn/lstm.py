@@ -24,7 +24,13 @@ def run_lstm(
     packing, copies = Packing.by_length(lengths, inputs.device), directions * lstm.num_layers
     packed = PackedSequence(packing.pack(inputs).to(dtype), torch.tensor(packing.rows_at_step))
     first = start and tuple(x[packing.order].to(dtype).repeat(copies, 1, 1) for x in start)
-    with without_autocast(inputs):
-        states, last = functional_call(lstm, weights, (packed, first))
+    # cuDNN has a backward pass only in training mode. Without dropout the modes are the same.
+    was_training = lstm.training
+    lstm.train(was_training or (torch.is_grad_enabled() and not lstm.dropout))
+    try:
+        with without_autocast(inputs):
+            states, last = functional_call(lstm, weights, (packed, first))
+    finally:
+        lstm.train(was_training)
     h, c = (torch.cat([*x[-directions:]], dim=1)[packing.order.argsort()] for x in last)
     return packing.unpack(states.data, inputs.size(1)), h, c

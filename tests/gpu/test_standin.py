@@ -8,6 +8,7 @@ import pytest
 from commands import program
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     "tests",
     [

@@ -15,7 +15,7 @@ from fairseq_cbsum.ops.recurrence import Shared
 
 # The checksum of each function's source text, as it is when the fast ops equal it.
 STOCK = {
-    "lstm.run_lstm": 0xCBCCC1CD,
+    "lstm.run_lstm": 0x088AF583,
     "recurrence.recurrence": 0x3436116F,
     "recurrence.State.reorder": 0x2500CBC7,
     "softmax.vocabulary_logits": 0x33106616,
