@@ -13,6 +13,13 @@ from fairseq_cbsum.ops.gpu.step import Constants, Inner, State
 # A workspace keeps its memory. Further shapes get one that runs without graphs, and is freed.
 MOST_KEPT = 16
 _SOURCE_MULTIPLE, _TARGET_MULTIPLE = 100, 20
+_SHORT = 8
+
+
+def _round_up(length: int, multiple: int) -> int:
+    """A text as short as a headline would otherwise be mostly padding."""
+    rounded = -(-length // multiple) * multiple
+    return min(rounded, _SHORT) if length <= _SHORT else rounded
 
 
 class Shape(NamedTuple):
@@ -24,9 +31,9 @@ class Shape(NamedTuple):
 
     @classmethod
     def rounded(cls, k: Constants, covers: bool, steps: int) -> "Shape":
-        length = -(-k.keys.size(1) // _SOURCE_MULTIPLE) * _SOURCE_MULTIPLE
+        length = _round_up(k.keys.size(1), _SOURCE_MULTIPLE)
         memory = tuple((len(x), length, x.size(2)) for x in k[:2])
-        steps = -(-steps // _TARGET_MULTIPLE) * _TARGET_MULTIPLE
+        steps = _round_up(steps, _TARGET_MULTIPLE)
         return cls(
             k.v.device, covers, steps, len(k.articles), memory + tuple(x.shape for x in k[2:])
         )
