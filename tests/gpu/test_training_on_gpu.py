@@ -19,7 +19,8 @@ two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two G
 
 def flat(state):
     weights = {**state["model"], **(state["criterion"] or {})}
-    return torch.cat([x.flatten().double() for x in weights.values()])
+    # fairseq's Transformer saves a buffer of this name that it never fills.
+    return torch.cat([x.flatten().double() for k, x in weights.items() if "_float_tensor" not in k])
 
 
 @pytest.fixture(scope="module")
