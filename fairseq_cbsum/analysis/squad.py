@@ -6,9 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import as_one_record, decode_lines
+from fairseq_cbsum.io.lines import read_text as read_text
 from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.streams import open_stream
 from fairseq_cbsum.metrics.tokens import tokens
 
 MAX_CHARACTERS = 200_000_000
@@ -43,14 +42,6 @@ class _Article(msgspec.Struct):
 
 class _Squad(msgspec.Struct):
     data: list[_Article]
-
-
-def read_text(path: str, limit: int, options: ReadOptions | None = None) -> str:
-    """A whole file of up to ``limit`` characters, which may all be on one line."""
-    with open_stream(path) as stream:
-        return "\n".join(
-            as_one_record(decode_lines(stream, path, limit, options=options), path, limit)
-        )
 
 
 def read_squad(path: str, options: ReadOptions | None = None) -> list[list[Paragraph]]:

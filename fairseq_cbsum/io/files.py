@@ -7,24 +7,16 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from fairseq_cbsum.errors import CbsumError, file_errors
-from fairseq_cbsum.io.lines import Line, decode_lines, decode_pieces, head_text
+from fairseq_cbsum.io.lines import TextFile
 from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.streams import (
-    DAMAGE,
-    STANDARD_INPUT,
-    Stream,
-    damaged,
-    decompressed,
-    open_stream,
-    without_compression_suffix,
-)
+from fairseq_cbsum.io.streams import DAMAGE, STANDARD_INPUT, damaged, decompressed, open_stream
 
 LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
+COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 _DEEPEST_ARCHIVE = 3
 _MOST_HELD = 500_000_000
 _OFFICE_SUFFIXES = (".xlsx", ".xlsm", ".docx", ".ods", ".odt")
@@ -32,26 +24,16 @@ _OFFICE_MEMBERS = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/")
 
 
 @dataclass(frozen=True)
-class File:
+class File(TextFile):
     """An open file. It can be read once, and only until the next one is asked for.
 
     Attributes:
-        place: Its name in messages.
         within: Its path inside the folder or archive that was given; empty if it was itself.
         path: Where it is on disk, if it is.
-        options: How it is to be read.
     """
 
-    place: str
     within: tuple[str, ...]
-    path: Path | None
-    stream: Stream
-    options: ReadOptions
-
-    @property
-    def limit(self) -> int:
-        """The most characters that one of its records may have."""
-        return self.options.max_record_size
+    path: Path | None = None
 
     @property
     def name(self) -> str:
@@ -67,11 +49,6 @@ class File:
     def suffix(self) -> str:
         """The ending of that name, in lower case."""
         return os.path.splitext(self.name)[1].lower()
-
-    @cached_property
-    def head(self) -> str:
-        """The start of its text."""
-        return head_text(self.stream, self.options)
 
     def seekable(self) -> IO[bytes]:
         """Its bytes in any order. A compressed, packed or piped file has to be held in memory."""
@@ -94,13 +71,10 @@ class File:
         content.seek(0)
         return content
 
-    def lines(self) -> Iterator[Line]:
-        """Its lines, as ``read_lines`` gives them."""
-        return decode_lines(self.stream, self.place, self.limit, self.options)
 
-    def pieces(self, size: int, newline: str = "") -> Iterator[tuple[int, str]]:
-        """Its lines as they are, with their ends, in pieces of at most ``size`` characters."""
-        return decode_pieces(self.stream, self.place, size, self.options, newline)
+def without_compression_suffix(name: str) -> str:
+    """``a.csv`` for the ``name`` ``a.csv.gz``."""
+    return name.rpartition(".")[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name
 
 
 def walk(path: str, options: ReadOptions) -> Iterator[File]:
@@ -114,7 +88,7 @@ def _walk(
     if path == STANDARD_INPUT or not os.path.isdir(path):
         on_disk = Path(path) if path != STANDARD_INPUT and os.path.isfile(path) else None
         with open_stream(path) as stream:
-            yield from _unpacked(File(path, within, on_disk, stream, options), 0)
+            yield from _unpacked(File(path, stream, options, within, on_disk), 0)
     # A link may lead back to a folder above.
     elif (real := os.path.realpath(path)) not in above:
         with file_errors(path):
@@ -138,10 +112,8 @@ def _unpacked(file: File, depth: int) -> Iterator[File]:
         parts = PurePosixPath(name).parts
         if not any(part != ".." and LEFT_BY_THE_DESKTOP.fullmatch(part) for part in parts):
             place = f"{file.place}: {name}"
-            member = File(
-                place, file.within + parts, None, decompressed(source, place), file.options
-            )
-            yield from _unpacked(member, depth + 1)
+            stream = decompressed(source, place)
+            yield from _unpacked(File(place, stream, file.options, file.within + parts), depth + 1)
 
 
 class _StrictHeader(tarfile.TarInfo):

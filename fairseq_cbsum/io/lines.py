@@ -4,6 +4,8 @@ import codecs
 import io
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +15,89 @@ from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import DAMAGE, Stream, damaged, open_stream
 from fairseq_cbsum.text.characters import normalized
 
+_GUESS = "not UTF-8; the encoding {} is a guess, which --encoding settles"
+
 
 class Line(NamedTuple):
     """One line without its line end. ``number`` counts from 1."""
 
     number: int
     text: str
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """An open file, which messages call ``place``. It can be read once."""
+
+    place: str
+    stream: Stream
+    options: ReadOptions
+
+    @property
+    def limit(self) -> int:
+        """The most characters that one of its records may have."""
+        return self.options.max_record_size
+
+    @cached_property
+    def head(self) -> str:
+        """The start of its text, to recognise its format by."""
+        return self.stream.head.decode(self._encoding(), "ignore").removeprefix("\ufeff")
+
+    def lines(self) -> Iterator[Line]:
+        """Its lines, as ``read_lines`` gives them."""
+        place, limit = self.place, self.limit
+        for number, text in self.pieces(limit + 3):
+            text = text.rstrip("\r\n")
+            if "\0" in text:
+                raise CbsumError(f"{place}, line {number}: holds a NUL byte, so it is no text file")
+            if len(text) > limit:
+                raise too_large(f"{place}, line {number}", limit)
+            yield Line(number, normalized(text))
+
+    def whole(self) -> list[str]:
+        """The texts of all its lines, which together are one record."""
+        return list(as_one_record(self.lines(), self.place, self.limit))
+
+    def pieces(self, size: int, newline: str = "") -> Iterator[tuple[int, str]]:
+        """Its numbered lines with LF as their ends, and long ones in pieces of ``size``."""
+        encoding, given, notes = self._encoding(), self.options.encoding, self.options.notes
+        if not given and not encoding.startswith("utf-8"):
+            notes.add(_GUESS.format(encoding), self.place)
+        elif given not in (None, encoding):
+            notes.add("read as UTF-8", self.place)
+        newline = newline or ("\r" if "\r" in self.head[:-1] and "\n" not in self.head else "\n")
+        number, has_cp1252 = 1, False
+        try:
+            with io.TextIOWrapper(self.stream, encoding, "surrogateescape", newline) as decoded:
+                while text := decoded.readline(size):
+                    ended = text.endswith(newline)
+                    if ended and newline == "\r":
+                        text = text[:-1] + "\n"
+                    try:
+                        text.encode()
+                    except UnicodeEncodeError:
+                        raw = text.encode(errors="surrogateescape")
+                        if given or not (has_cp1252 or _may_be_cp1252(raw)):
+                            raise
+                        notes.add(_GUESS.format("cp1252"), self.place)
+                        text, has_cp1252 = raw.decode("cp1252"), True
+                    # Files joined with `cat` have a byte-order mark at the start of each part.
+                    yield number, text.removeprefix("\ufeff")
+                    number += ended
+        except UnicodeError:
+            raise CbsumError(
+                f"{self.place}, line {number}: the text is not {given or 'UTF-8'}; "
+                "name its encoding with --encoding, such as cp1251 or gb18030"
+            ) from None
+        except DAMAGE as error:
+            raise damaged(f"{self.place}, line {number}", error) from error
+
+    def _encoding(self) -> str:
+        # One command may read a table in a code page beside summaries in UTF-8.
+        if self.options.encoding and not _is_surely_utf8(self.stream.head):
+            return self.options.encoding
+        # The json module tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte-order mark.
+        return json.detect_encoding(self.stream.head)
 
 
 def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator[Line]:
@@ -37,62 +116,14 @@ def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator
     Raises:
         CbsumError: If the file is missing, damaged or not text, or a line is too long.
     """
-    options = options or ReadOptions()
     with open_stream(path) as stream:
-        yield from decode_lines(stream, str(path), options.max_record_size, options)
+        yield from TextFile(str(path), stream, options or ReadOptions()).lines()
 
 
-def decode_lines(
-    stream: Stream, name: str, limit: int, options: ReadOptions | None = None
-) -> Iterator[Line]:
-    """``read_lines`` for the open file ``name``, with lines of up to ``limit`` characters."""
-    for number, text in decode_pieces(stream, name, limit + 3, options or ReadOptions()):
-        text = text.rstrip("\r\n")
-        if "\0" in text:
-            raise CbsumError(f"{name}, line {number}: holds a NUL byte, so this is not a text file")
-        if len(text) > limit:
-            raise too_large(f"{name}, line {number}", limit)
-        yield Line(number, normalized(text))
-
-
-def decode_pieces(
-    stream: Stream, name: str, size: int, options: ReadOptions, newline: str = ""
-) -> Iterator[tuple[int, str]]:
-    """The numbered lines with LF as their ends, and long ones in pieces of ``size`` characters."""
-    encoding, sample = _encoding(stream, options), head_text(stream, options)
-    if not options.encoding and not encoding.startswith("utf-8"):
-        _note_guess(encoding, name, options)
-    elif options.encoding not in (None, encoding):
-        options.notes.add("read as UTF-8", name)
-    newline = newline or ("\r" if "\r" in sample[:-1] and "\n" not in sample else "\n")
-    number, code_page = 1, None
-    try:
-        with io.TextIOWrapper(stream, encoding, "surrogateescape", newline) as decoded:
-            while text := decoded.readline(size):
-                ended = text.endswith(newline)
-                if ended and newline == "\r":
-                    text = text[:-1] + "\n"
-                try:
-                    text.encode()
-                except UnicodeEncodeError:
-                    raw = text.encode(errors="surrogateescape")
-                    code_page = code_page or _guess_code_page(raw, name, options)
-                    text = raw.decode(code_page)
-                # Files joined with `cat` have a byte-order mark at the start of each part.
-                yield number, text.removeprefix("\ufeff")
-                number += ended
-    except UnicodeError:
-        raise CbsumError(
-            f"{name}, line {number}: the text is not {options.encoding or 'UTF-8'}; "
-            "name its encoding with --encoding, such as cp1251 or gb18030"
-        ) from None
-    except DAMAGE as error:
-        raise damaged(f"{name}, line {number}", error) from error
-
-
-def head_text(stream: Stream, options: ReadOptions) -> str:
-    """The start of the text, to recognise its format by."""
-    return stream.head.decode(_encoding(stream, options), "ignore").removeprefix("\ufeff")
+def read_text(path: str | Path, limit: int, options: ReadOptions | None = None) -> str:
+    """All that ``read_lines`` gives, if that is at most ``limit`` characters."""
+    options = replace(options or ReadOptions(), max_record_size=limit)
+    return "\n".join(as_one_record(read_lines(path, options), str(path), limit))
 
 
 def as_one_record(lines: Iterable[Line], place: str, limit: int) -> Iterator[str]:
@@ -116,14 +147,6 @@ def too_large(place: str, limit: int, unit: str = "characters") -> CbsumError:
     return CbsumError(f"{place}: longer than the limit of {limit:,} {unit} for one record")
 
 
-def _encoding(stream: Stream, options: ReadOptions) -> str:
-    # One command may read a table in a code page beside summaries in UTF-8.
-    if options.encoding and not _is_surely_utf8(stream.head):
-        return options.encoding
-    # The json module tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte-order mark.
-    return json.detect_encoding(stream.head)
-
-
 def _is_surely_utf8(head: bytes) -> bool:
     try:
         return not codecs.utf_8_decode(head)[0].isascii()
@@ -131,18 +154,8 @@ def _is_surely_utf8(head: bytes) -> bool:
         return False
 
 
-def _guess_code_page(raw: bytes, name: str, options: ReadOptions) -> str:
+def _may_be_cp1252(raw: bytes) -> bool:
     from charset_normalizer import from_bytes
 
     # Given a free choice, it takes a quarter of short Western lines for another code page.
-    match = from_bytes(raw, cp_isolation=["cp1252"], threshold=1.1).best()
-    if match is None or options.encoding:
-        raise UnicodeError
-    _note_guess(match.encoding, name, options)
-    return match.encoding
-
-
-def _note_guess(encoding: str, name: str, options: ReadOptions) -> None:
-    options.notes.add(
-        f"not UTF-8; the encoding {encoding} is a guess, which --encoding settles", name
-    )
+    return bool(from_bytes(raw, cp_isolation=["cp1252"], threshold=1.1))

@@ -13,7 +13,6 @@ from typing import Any
 from fairseq_cbsum.errors import CbsumError, file_errors
 
 STANDARD_INPUT = "-"
-COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 DAMAGE = (OSError, EOFError, UnicodeError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 _HEAD_BYTES = 1 << 16
@@ -81,8 +80,3 @@ def damaged(place: str, error: Exception) -> CbsumError:
         return CbsumError(f"{place}: {error.strerror}")
     cause = str(error).partition("\n")[0][:200]
     return CbsumError(f"{place}: the file is cut short or damaged ({cause})")
-
-
-def without_compression_suffix(name: str) -> str:
-    """``a.csv`` for the ``name`` ``a.csv.gz``."""
-    return name.rpartition(".")[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name

@@ -6,7 +6,7 @@ from pathlib import Path
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP
 from fairseq_cbsum.io.generate_output import is_generate_output
-from fairseq_cbsum.io.lines import as_one_record, read_lines
+from fairseq_cbsum.io.lines import read_text
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.order import by_number
 
@@ -39,7 +39,7 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
 
 def read_summary_file(file: Path, options: ReadOptions) -> str:
     """The file's sentences, one a line, also if pyrouge has converted it to HTML."""
-    lines = list(as_one_record(read_lines(file, options), str(file), options.max_record_size))
+    lines = read_text(file, options.max_record_size, options).split("\n")
     if any(map(is_generate_output, lines)):
         raise CbsumError(f"{file}: is the output of fairseq; give this file, and not its folder")
     converted = [match[1] for line in lines if (match := _HTML_SENTENCE.match(line))]

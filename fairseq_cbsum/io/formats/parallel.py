@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.files import COMPRESSION_SUFFIXES, File, without_compression_suffix
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import read_lines
-from fairseq_cbsum.io.streams import COMPRESSION_SUFFIXES, without_compression_suffix
 
 _TARGETS = {
     "source": ("target",),
