@@ -1,13 +1,43 @@
 """The error that users can mend themselves."""
 
 import argparse
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 
 class CbsumError(Exception):
     """Bad input or settings. The message names the file or flag, the place and the cause."""
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a ``value`` of the setting ``name`` that is not among its ``choices``."""
+    if value not in choices:
+        raise CbsumError(f"{name} must be one of {', '.join(map(str, choices))}, but is {value!r}")
+
+
+def check_bounds(name: str, value: float | None, least: float, most: float = math.inf) -> None:
+    """Refuse a ``value`` of the setting ``name`` that is given, and is out of range or infinite."""
+    if value is not None and not (least <= value <= most and value < math.inf):
+        span = f"at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise CbsumError(f"{name} must be {span}, but is {value}")
+
+
+def check_limit(place: object, size: int, limit: int, unit: str, cure: str = "") -> None:
+    """Refuse more than ``limit`` of a ``unit``, such as "references", at ``place``."""
+    if size > limit:
+        problem = f"{place}: {size:,} {unit} are over the limit of {limit:,}"
+        raise CbsumError(f"{problem}; {cure}" if cure else problem)
+
+
+@contextmanager
+def at_place(place: str) -> Iterator[None]:
+    """Start the message of an error in the block with ``place``."""
+    try:
+        yield
+    except CbsumError as error:
+        raise CbsumError(f"{place}: {error}") from None
 
 
 @contextmanager

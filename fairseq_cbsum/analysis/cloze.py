@@ -3,10 +3,10 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.lines import Line, read_lines
 from fairseq_cbsum.io.options import ReadOptions
 
@@ -32,11 +32,11 @@ def read_answers(
     # Folders may overlap.
     files = {os.path.realpath(path): path for folder in folders for path in _files(folder)}
     for path in files.values():
-        lines = _filled_lines(path, options)
+        lines = (Line(n, text.strip()) for n, text in read_lines(path, options) if text.strip())
         if (url := next(lines, None)) is None:
             raise CbsumError(f"{path}: is empty")
         if (found := answers.get(story_name(url.text))) is not None:
-            found.append(_answer(path, list(islice(lines, MAX_QUESTION_LINES))))
+            found.append(_answer(path, list(islice(lines, MAX_QUESTION_LINES + 1))))
     if not any(answers.values()):
         raise CbsumError(
             f"none of the {len(files):,} questions is about any example, such as {stories[0]!r}; "
@@ -63,15 +63,9 @@ def _files(folder: str) -> list[str]:
     return files
 
 
-def _filled_lines(path: str, options: ReadOptions | None) -> Iterator[Line]:
-    lines = read_lines(path, options)
-    return (Line(number, text.strip()) for number, text in lines if text.strip())
-
-
 def _answer(path: str, lines: list[Line]) -> str:
     """After the URL come the article, the question, the answer and the entities' names."""
-    if len(lines) == MAX_QUESTION_LINES:
-        raise CbsumError(f"{path}: longer than the limit of {MAX_QUESTION_LINES:,} lines")
+    check_limit(path, len(lines), MAX_QUESTION_LINES, "or more lines")
     question = next((i for i, line in enumerate(lines[:-1]) if "@placeholder" in line.text), None)
     if question is None:
         raise CbsumError(f"{path}: has no question with @placeholder and an answer after it")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.lines import read_text as read_text
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.metrics.tokens import tokens
@@ -51,11 +51,7 @@ def read_squad(path: str, options: ReadOptions | None = None) -> list[list[Parag
     except (msgspec.DecodeError, RecursionError) as error:
         raise CbsumError(f"{path}: not JSON in SQuAD's format ({error})") from None
     size = sum(len(x.context) for article in squad.data for x in article.paragraphs)
-    if size > MAX_CONTEXT_CHARACTERS:
-        raise CbsumError(
-            f"{path}: its paragraphs have {size:,} characters, which is over the limit of "
-            f"{MAX_CONTEXT_CHARACTERS:,}"
-        )
+    check_limit(path, size, MAX_CONTEXT_CHARACTERS, "characters in paragraphs")
     articles = []
     for i, article in enumerate(squad.data):
         paragraphs = [
@@ -69,12 +65,8 @@ def read_squad(path: str, options: ReadOptions | None = None) -> list[list[Parag
 
 def _paragraph(paragraph: _Context, place: str) -> Paragraph:
     context = unicodedata.normalize("NFC", paragraph.context)
-    if len(context) > MAX_PARAGRAPH_CHARACTERS:
-        raise CbsumError(
-            f"{place}: longer than the limit of {MAX_PARAGRAPH_CHARACTERS:,} characters"
-        )
-    if sum(len(question.answers) for question in paragraph.qas) > MAX_PARAGRAPH_ANSWERS:
-        raise CbsumError(f"{place}: has more than the limit of {MAX_PARAGRAPH_ANSWERS:,} answers")
+    check_limit(place, len(context), MAX_PARAGRAPH_CHARACTERS, "characters")
+    check_limit(place, sum(len(x.answers) for x in paragraph.qas), MAX_PARAGRAPH_ANSWERS, "answers")
     words = tokens(context)
     marked: set[int] = set()
     for i, question in enumerate(paragraph.qas):

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.lines import read_lines
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
@@ -20,9 +20,8 @@ _SUBWORD_SHARE = 0.1
 def read_exactly(path: Path) -> str:
     """The UTF-8 file at ``path``. Ids rest on its spelling, which ``read_lines`` may normalise."""
     try:
-        return path.read_bytes().decode("utf-8-sig")
-    except OSError as error:
-        raise CbsumError(f"{path}: {error.strerror}") from None
+        with file_errors(path):
+            return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise CbsumError(f"{path}, byte {error.start}: must be UTF-8") from None
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.lines import Line
 
 MAX_IDS = 500_000
@@ -12,6 +12,7 @@ MAX_CHARACTERS = 1_000_000_000
 
 _RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")
 _SIGN_OF_FAIRSEQ = re.compile(r"[STHD]-\d+\t|\d{4}-[\d:, -]+\| INFO \| fairseq")
+_TWO_RUNS = "the file holds more than one run"
 
 
 def is_generate_output(line: str) -> bool:
@@ -19,7 +20,7 @@ def is_generate_output(line: str) -> bool:
     return bool(_SIGN_OF_FAIRSEQ.match(line))
 
 
-def find_generate_output(folder: str) -> str | None:
+def find_output(folder: str) -> str | None:
     """The file that ``--results-path`` has put into ``folder``, if it is such a folder."""
     names = sorted(map(str, Path(folder).glob("generate-*.txt*")))
     if len(names) > 1:
@@ -34,40 +35,34 @@ def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) ->
     """
     found: dict[str, dict[int, Line]] = {kind: {} for kind in "STHD"}
     best: dict[tuple[str, int], float] = {}
-    apart: dict[int, CbsumError] = {}
+    apart: dict[int, str] = {}
     previous, size = None, 0
     for number, text in lines:
         if not (match := _RESULT.match(text)):
             continue
-        kind, example = match[1], int(match[2])
+        kind, example, place = match[1], int(match[2]), f"{path}, line {number}"
         text = text[match.end() :] if kind != "S" else ""
         earlier = found[kind].get(example)
         if earlier and (kind in "ST" or example != previous):
-            error = CbsumError(
-                f"{path}, line {number}: {kind}-{example} is also on line {earlier.number}; "
-                "the file holds more than one run"
-            )
+            twice = f"{place}: {kind}-{example} is also on line {earlier.number}; {_TWO_RUNS}"
             if kind in "ST":
-                raise error
-            apart.setdefault(example, error)
+                raise CbsumError(twice)
+            apart.setdefault(example, twice)
         previous = example
         if kind in "HD":
-            score, text = _split_score(text, f"{path}, line {number}")
+            score, text = _split_score(text, place)
             if earlier and not score > best[kind, example]:
                 continue
             best[kind, example] = score
         found[kind][example] = Line(number, text)
-        if (size := size + len(text)) > MAX_CHARACTERS or len(found[kind]) > MAX_IDS:
-            raise CbsumError(
-                f"{path}, line {number}: over the limit of {MAX_IDS:,} examples or "
-                f"{MAX_CHARACTERS:,} characters for one output of fairseq"
-            )
+        check_limit(place, len(found[kind]), MAX_IDS, "examples in one output of fairseq")
+        check_limit(place, size := size + len(text), MAX_CHARACTERS, "characters in one output")
 
     # --nbest prints an example's hypotheses together. If they are apart, only a single S- or T-
     # line shows that the file was sorted, and is not two runs.
-    for example, error in apart.items():
+    for example, twice in apart.items():
         if example not in found["S"] and example not in found["T"]:
-            raise error
+            raise CbsumError(twice)
     wanted = "T-" if targets else "H- or D-"
     chosen = found["T"] if targets else found["H"] | found["D"]
     if not chosen:

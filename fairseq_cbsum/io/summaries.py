@@ -6,13 +6,9 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.fields import Field, Role, article_text, id_like_names, list_kind, record_id
-from fairseq_cbsum.io.generate_output import (
-    find_generate_output,
-    is_generate_output,
-    parse_generate_output,
-)
+from fairseq_cbsum.io.generate_output import find_output, is_generate_output, parse_generate_output
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import Line
 from fairseq_cbsum.io.options import Lists, ReadOptions
@@ -49,7 +45,7 @@ def read_summaries(
         CbsumError: If the file is empty, ambiguous, damaged or over a limit.
     """
     options = options or ReadOptions()
-    if output := find_generate_output(path):
+    if output := find_output(path):
         options.notes.add(f"read {Path(output).name}", path)
     examples = _Examples(path, role, options)
     parts = read_parts([output or path], options, [field])
@@ -84,26 +80,15 @@ class _Examples:
     def __init__(self, path: str, role: Role, options: ReadOptions) -> None:
         self.path, self.role, self.options = path, role, options
         self.found: list[list[str]] = []
-        self._kind = "articles" if role == "article" else "summaries"
-        self._room = MAX_CHARACTERS[self._kind]
+        self._kind, self._size = "articles" if role == "article" else "summaries", 0
 
     def add(self, texts: list[str], place: str) -> None:
-        for text in texts:
-            self._room -= len(text)
-            if len(text) > MAX_SUMMARY_CHARACTERS and self.role != "article":
-                raise CbsumError(
-                    f"{place}: a summary of {len(text):,} characters is over the limit of "
-                    f"{MAX_SUMMARY_CHARACTERS:,}"
-                )
-        if len(texts) > MAX_REFERENCES:
-            raise CbsumError(
-                f"{place}: {len(texts):,} references are over the limit of {MAX_REFERENCES:,}"
-            )
-        if self._room < 0 or len(self.found) == MAX_EXAMPLES:
-            raise CbsumError(
-                f"{place}: over the limit of {MAX_EXAMPLES:,} examples or "
-                f"{MAX_CHARACTERS[self._kind]:,} characters for one file of {self._kind}"
-            )
+        self._size += sum(map(len, texts))
+        for text in texts if self.role != "article" else ():
+            check_limit(place, len(text), MAX_SUMMARY_CHARACTERS, "characters in a summary")
+        check_limit(place, len(texts), MAX_REFERENCES, "references")
+        check_limit(place, len(self.found) + 1, MAX_EXAMPLES, "examples in one file")
+        check_limit(place, self._size, MAX_CHARACTERS[self._kind], f"characters of {self._kind}")
         texts = list(map(_without_blanks, texts))
         if len(texts) > 1 and not all(texts):
             self.options.notes.add("left out empty references beside real ones", self.path)

@@ -7,7 +7,7 @@ Strategies", NAACL 2018.
 from collections.abc import Sequence
 from itertools import compress, count, pairwise
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.metrics.significance import Statistics, ratio_statistics
 from fairseq_cbsum.metrics.tokens import ngrams, tokens
 
@@ -26,10 +26,8 @@ def abstraction_statistics(articles: Sequence[str], summaries: Sequence[str]) ->
     """The measures of ``TITLES``: means over the summaries that are long enough to have them."""
     examples = []
     for number, (article, summary) in enumerate(zip(articles, summaries, strict=True), 1):
-        try:
+        with at_place(f"example {number}"):
             examples.append(_measures(tokens(article), tokens(summary)))
-        except CbsumError as error:
-            raise CbsumError(f"example {number}: {error}") from None
     return ratio_statistics(examples)
 
 

@@ -12,12 +12,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.metrics.installed import package_file, run_program
 from fairseq_cbsum.metrics.significance import Array, Statistics
 
 # The program's search for an alignment takes cubic time in how often a word is repeated.
-MAX_CANDIDATE_MATCHES = 200_000
+MAX_MATCHES = 200_000
 
 _WORD = re.compile(r"\w+|\S")
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
@@ -34,11 +34,8 @@ def meteor_statistics(
     pairs = []
     for number, (summary, texts) in enumerate(zip(summaries, references, strict=True), 1):
         pairs += [(summary, text) for text in texts]
-        if (most := max(_candidate_matches(summary, x) for x in texts)) > MAX_CANDIDATE_MATCHES:
-            raise CbsumError(
-                f"example {number}: the summary and its reference have {most:,} pairs of equal "
-                f"words, which is over METEOR's limit of {MAX_CANDIDATE_MATCHES:,}"
-            )
+        most = max(_candidate_matches(summary, text) for text in texts)
+        check_limit(f"METEOR, example {number}", most, MAX_MATCHES, "pairs of equal words")
     rows = _weigh(_count_matches(pairs, exact))
     groups = np.split(rows, np.cumsum([len(texts) for texts in references[:-1]], dtype=int))
     return Statistics(np.array([group[_score(group).argmax()] for group in groups]), _score)

@@ -44,10 +44,10 @@ def test_a_batch_may_end_among_one_summarys_references(monkeypatch):
 @pytest.mark.parametrize(
     ("limit", "value", "command", "message"),
     [
-        ((summaries, "MAX_EXAMPLES"), 2, "score h r", "h, line 3: over the limit of 2 examples"),
-        ((summaries, "MAX_CHARACTERS"), {"summaries": 25}, "score h r", "or 25 characters"),
-        ((generate_output, "MAX_IDS"), 2, "score out r", "out, line 3: over the limit of 2"),
-        ((generate_output, "MAX_CHARACTERS"), 1, "score out r", "out, line 2: over the limit"),
+        ((summaries, "MAX_EXAMPLES"), 2, "score h r", "h, line 3: 3 examples in one file are"),
+        ((summaries, "MAX_CHARACTERS"), {"summaries": 25}, "score h r", "over the limit of 25"),
+        ((generate_output, "MAX_IDS"), 2, "score out r", "out, line 3: 3 examples in one"),
+        ((generate_output, "MAX_CHARACTERS"), 1, "score out r", "out, line 2: 2 characters in one"),
         ((abstraction, "MAX_COMPARISONS"), 2, COMMANDS[3], "h, example 1: the article and"),
         ((page, "MAX_PAGE_CHARACTERS"), 50, COMMANDS[4], "lower --examples"),
     ],
@@ -79,9 +79,9 @@ def test_squads_limits(here, monkeypatch):
     paragraph = {"context": "a b", "qas": [{"answers": [{"text": "a", "answer_start": 0}]}] * 1001}
     write(here / "squad", json.dumps({"data": [{"paragraphs": [paragraph]}]}))
     command = "analyze", "saliency", "h", "--references=r", "--squad=squad"
-    assert "limit of 1,000 answers" in refusal(*command)
+    assert "1,001 answers are over the limit of 1,000" in refusal(*command)
     monkeypatch.setattr(squad, "MAX_CONTEXT_CHARACTERS", 2)
-    assert "its paragraphs have 3 characters" in refusal(*command)
+    assert "3 characters in paragraphs are over the limit of 2" in refusal(*command)
 
 
 @given(*[st.lists(st.sampled_from("abc"), max_size=14)] * 2)

@@ -167,7 +167,7 @@ def test_different_ids_are_refused_with_names_and_counts(here):
         ([{"summary": 3}], 'line 1: "summary" must be text'),
         ([{"summary": "a"}, '{"summary": "cut'], "line 2, column 13: not valid JSON"),
         ([{"summary": "a"}, '["a"]'], "expected a JSON object"),
-        (["a", "word " * 20_000], "line 2: a summary of 100,000 characters is over the limit"),
+        (["a", "word " * 20_000], "line 2: 100,000 characters in a summary are over the limit"),
         ([LOG], "has no H- or D- lines"),
         (["H-0\t-1\ta", "S-1\tb"], "example 1 has no H- or D- line"),
         (["H-0\ta b"], "line 1: expected a score"),

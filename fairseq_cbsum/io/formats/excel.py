@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.formats import table
 from fairseq_cbsum.io.jsonl import Record
@@ -31,11 +31,8 @@ def read_excel(file: File, known: Collection[str]) -> Iterator[Record]:
         ) from None
     with file.seekable() as source:
         with _named_errors(file.place):
-            if sum(part.file_size for part in zipfile.ZipFile(source).infolist()) > _MOST_BYTES:
-                raise CbsumError(
-                    f"{file.place}: unpacks to over the limit of {_MOST_BYTES:,} bytes; "
-                    "save it as CSV"
-                )
+            size = sum(part.file_size for part in zipfile.ZipFile(source).infolist())
+            check_limit(file.place, size, _MOST_BYTES, "unpacked bytes", "save it as CSV")
             values = load_workbook(source, read_only=True, data_only=True, keep_links=False)
             typed = load_workbook(source, read_only=True, keep_links=False)
         with closing(values), closing(typed):
