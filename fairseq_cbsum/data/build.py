@@ -1,10 +1,8 @@
 """Making a data folder: one pass over the text, and then quick ones over its ids."""
 
 import itertools
-import shutil
 import tempfile
 from array import array
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +17,7 @@ from fairseq_cbsum.data.indexed import data_path, write_index
 from fairseq_cbsum.data.numbering import Numbering
 from fairseq_cbsum.data.report import SplitReport, Unknown
 from fairseq_cbsum.data.splitting import SPLITS, divide
-from fairseq_cbsum.data.store import Rows, Store
+from fairseq_cbsum.data.store import Block, Rows, Store
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.order import Order, in_order
@@ -31,6 +29,8 @@ from fairseq_cbsum.text.tokenizer import looks_tokenized
 # The vocabularies of cbsum_small and of cbsum.
 _USUAL_SIZES = (10_000, 50_000)
 _ARTICLES_THAT_TELL = 32
+_TOKENIZED = "{} were already tokenised, and are taken as they are"
+_LEFT_OUT = "left out {} further references; `cbsum score` takes all from the file"
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,10 @@ def build_folder(
 ) -> Built:
     """Fill the empty ``folder``. ``progress`` is told of each further number of pairs."""
     with tempfile.TemporaryFile(dir=folder) as scratch, tempfile.TemporaryFile(dir=folder) as text:
-        corpus, kept = _Corpus(Store(scratch), options, progress), PairStore(text)
+        corpus, kept = _Corpus(Store(scratch), options), PairStore(text)
         for split, pairs in splits.items():
-            corpus.add(split, map(kept.add, pairs) if options.write_held_out else pairs)
-        store, settings = corpus.store, corpus.settings
-        rows, remarks = corpus.select()
+            corpus.add(split, map(kept.add, pairs) if options.write_held_out else pairs, progress)
+        store, settings, rows = corpus.store, corpus.settings, corpus.select()
         for split in (options.shares or {}).keys() - {"train"} if options.write_held_out else ():
             kept.write(layout.held_out_path(folder, split), rows[split])
 
@@ -94,30 +93,30 @@ def build_folder(
         if settings.bpe_codes:
             sizes = {dictionary.training_size()}
         reports = {}
-        for split in rows:
-            reports[split] = _write_split(
-                folder, split, store, rows[split], numbering, sorted(sizes)
-            )
-            reports[split].remarks = remarks[split]
-    dictionary.write(layout.dictionary_path(folder, layout.SOURCE))
-    shutil.copy(*(layout.dictionary_path(folder, side) for side in (layout.SOURCE, layout.TARGET)))
+        for split, some in rows.items():
+            unknown = [Unknown(size) for size in sorted(sizes)]
+            blocks = map(numbering.renumber, store.blocks(some))
+            lengths = _write_split(folder, split, blocks, unknown)
+            reports[split] = SplitReport(lengths, unknown, corpus.remarks[split])
+    for side in (layout.SOURCE, layout.TARGET):
+        dictionary.write(layout.dictionary_path(folder, side))
     layout.write_manifest(folder, settings)
     return Built(reports, dictionary, settings)
 
 
 class _Corpus:
-    """The pairs as they are read. An article with several summaries has a row for each."""
+    """The pairs as they are read. An article with several summaries has a row for each.
 
-    def __init__(
-        self, store: Store, options: FolderOptions, progress: Callable[[int], object]
-    ) -> None:
-        self.store, self.settings = store, options.settings
-        self._options, self._progress = options, progress
+    ``remarks`` counts, for each split, the pairs that each remark of its report is about.
+    """
+
+    def __init__(self, store: Store, options: FolderOptions) -> None:
+        self.store, self.settings, self._options = store, options.settings, options
         self._is_further = array("b")
         self._files: dict[str, list[tuple[Order, range]]] = {}
-        self._tokenized: Counter[str] = Counter()
+        self.remarks = {split: {_TOKENIZED: 0} for split in SPLITS}
 
-    def add(self, split: str, pairs: Iterable[Pair]) -> None:
+    def add(self, split: str, pairs: Iterable[Pair], progress: Callable[[int], object]) -> None:
         options, store = self._options, self.store
         files = self._files.setdefault(split, [])
         for _, of_path in itertools.groupby(pairs, lambda pair: pair.order[0]):
@@ -129,28 +128,24 @@ class _Corpus:
             before = len(store)
             for chunk in encode(texts, self.settings, pretokenized, options.workers):
                 store.add(chunk)
-                self._progress(len(chunk.sizes))
+                progress(len(chunk.sizes))
             if pretokenized and options.pretokenized is None:
-                self._tokenized[split] += len(store) - before
+                self.remarks[split][_TOKENIZED] += len(store) - before
             if pretokenized and not before:
                 self._follow_corpus()
 
-    def select(self) -> tuple[dict[str, Rows], dict[str, Counter[str]]]:
-        """Each split's rows, and what there is to say about those that were read."""
+    def select(self) -> dict[str, Rows]:
+        """Each split's rows."""
         is_empty, fingerprints = self.store.sizes == 1, self.store.fingerprints
         is_further = np.array(self._is_further, dtype=bool)
         rows: dict[str, Rows] = {}
-        remarks: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
         for split, files in self._files.items():
             rows[split] = np.fromiter(itertools.chain.from_iterable(in_order(files)), np.int64)
             no_article, no_summary = is_empty[rows[split]].T
             # The other splits keep such pairs, to stay aligned with their files.
-            fate = "dropped" if split == "train" else "kept"
-            remarks[split]["{} were already tokenised, and are taken as they are"] = (
-                self._tokenized[split]
-            )
-            remarks[split][f"{fate} {{}} with no article"] = int(no_article.sum())
-            remarks[split][f"{fate} {{}} with no summary"] = int((no_summary & ~no_article).sum())
+            fate, remarks = "dropped" if split == "train" else "kept", self.remarks[split]
+            remarks[f"{fate} {{}} with no article"] = int(no_article.sum())
+            remarks[f"{fate} {{}} with no summary"] = int((no_summary & ~no_article).sum())
             if split == "train":
                 rows[split] = rows[split][~(no_article | no_summary)]
             if not len(rows[split]) or no_article.all():
@@ -164,18 +159,16 @@ class _Corpus:
         training = fingerprints[rows["train"]] if "train" in rows else fingerprints[:0]
         for split, some in rows.items():
             further, articles = is_further[some], fingerprints[some[~is_further[some]]]
+            remarks, count = self.remarks[split], int(further.sum())
             if split == "train":
-                remarks[split]["{} are further summaries of an article"] = int(further.sum())
+                remarks["{} are further summaries of an article"] = count
                 repeats = len(articles) - len(np.unique(articles))
-                remarks[split]["kept {} that repeat an earlier article"] = repeats
+                remarks["kept {} that repeat an earlier article"] = repeats
             else:
-                rows[split] = some[~further]
-                remarks[split][
-                    "left out {} further references; `cbsum score` takes all from the file"
-                ] = int(further.sum())
-                leaks = int(np.isin(articles, training).sum())
-                remarks[split]["warning: {} articles also occur in training"] = leaks
-        return {split: rows[split] for split in SPLITS if split in rows}, remarks
+                rows[split], leaks = some[~further], int(np.isin(articles, training).sum())
+                remarks[_LEFT_OUT] = count
+                remarks["warning: {} articles also occur in training"] = leaks
+        return {split: rows[split] for split in SPLITS if split in rows}
 
     def _texts(self, pairs: Iterable[Pair], files: list[tuple[Order, range]]) -> Iterator[Texts]:
         """Notes in ``files`` which rows each file has."""
@@ -202,16 +195,13 @@ def _look_tokenized(pairs: list[Pair]) -> bool:
     return sum(votes) > 0.75 * len(votes)
 
 
-def _write_split(
-    folder: Path, split: str, store: Store, rows: Rows, numbering: Numbering, vocab_sizes: list[int]
-) -> SplitReport:
-    unknown = [Unknown(size) for size in vocab_sizes]
-    articles, summaries = (
-        layout.split_prefix(folder, split, side) for side in (layout.SOURCE, layout.TARGET)
-    )
+def _write_split(folder: Path, split: str, blocks: Iterable[Block], unknown: list[Unknown]) -> Rows:
+    """Count the ``unknown`` words on the way, and return the texts' lengths [pairs, 2]."""
+    articles = layout.split_prefix(folder, split, layout.SOURCE)
+    summaries = layout.split_prefix(folder, split, layout.TARGET)
     parts = []
     with open(data_path(articles), "wb") as first, open(data_path(summaries), "wb") as second:
-        for block in map(numbering.renumber, store.blocks(rows)):
+        for block in blocks:
             of_summary = np.repeat(np.arange(block.sizes.size) % 2 == 1, block.sizes.ravel())
             first.write(block.ids[~of_summary].tobytes())
             second.write(block.ids[of_summary].tobytes())
@@ -224,4 +214,4 @@ def _write_split(
         write_index(summaries, sizes[:, 1])
     else:
         data_path(summaries).unlink()
-    return SplitReport(sizes - 1, unknown)
+    return sizes - 1

@@ -1,8 +1,7 @@
 """What ``cbsum preprocess`` says about the folder that it has made."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +39,7 @@ class SplitReport:
 
     lengths: NDArray[np.int64]
     unknown: list[Unknown]
-    remarks: Counter[str] = field(default_factory=Counter)
+    remarks: dict[str, int]
 
     def describe(self, name: str, unit: str) -> Iterator[str]:
         """``unit`` is what the lengths count, in the plural."""

@@ -8,7 +8,7 @@ import shutil
 import stat
 import uuid
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -27,12 +27,9 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     as they are.
     """
     descriptor = _open_descriptor(path)
-    if descriptor is None and (os.path.isfile(path) or not os.path.exists(path)):
-        with atomic_path(path) as draft, open(draft, "w", encoding="utf-8", newline="\n") as stream:
-            yield stream
-        return
-    with _named_errors(path):
-        target = path if descriptor is None else os.dup(descriptor)
+    is_file = descriptor is None and (os.path.isfile(path) or not os.path.exists(path))
+    with _named_errors(path), atomic_path(path) if is_file else nullcontext(path) as draft:
+        target = draft if descriptor is None else os.dup(descriptor)
         with open(target, "w", encoding="utf-8", newline="\n") as stream:
             yield stream
 
@@ -137,13 +134,11 @@ def _move_in(
     aside.mkdir()
     moves = [(target / name, aside / name) for name in old]
     moves += [(draft / name, target / name) for name in new]
-    done = 0
     try:
         for source, destination in moves:
-            done += 1
             source.rename(destination)
     except BaseException:
-        for source, destination in reversed(moves[:done]):
+        for source, destination in reversed(moves):
             if not os.path.lexists(source):
                 destination.rename(source)
         aside.rmdir()
