@@ -1,19 +1,20 @@
-"""Plain text, which is either one article a line or one article in all."""
+"""A file without fields, which is either one article a line or one article in all."""
 
 import re
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
+from fairseq_cbsum.io.documents import document_kind, read_document
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.formats.parallel import is_source_name
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import as_one_record
 from fairseq_cbsum.io.options import Unit
 from fairseq_cbsum.text.sentences import is_ended
+from fairseq_cbsum.text.wrapping import WIDEST_WRAP, is_wrapped, unwrapped
 
 _LONGEST_PARAGRAPH = 1500
-_WIDEST_WRAP = 130
 _LINE_END = re.compile(r"\r*\n|\r")
 
 
@@ -21,7 +22,7 @@ def choose_unit(file: File) -> tuple[Unit, bool]:
     """What one article is in ``file``, and whether that is a guess."""
     if is_source_name(file.name):
         return "line", False
-    if file.within:
+    if file.within or document_kind(file):
         return "file", False
     head = file.head
     lines = [line.strip() for line in _LINE_END.split(head.strip())]
@@ -33,30 +34,26 @@ def choose_unit(file: File) -> tuple[Unit, bool]:
         return "file", False
     if len(lines) == 1:
         return "line", False
-    return "file" if _is_wrapped(lines) or _has_paragraphs(lines) else "line", True
+    return "file" if is_wrapped(lines) or _has_paragraphs(lines) else "line", True
 
 
 def read_plain(file: File, unit: Unit) -> Iterator[Record]:
     """A record for each ``unit`` of ``file``. Wrapped lines of one article are joined."""
-    if unit == "line":
+    kind = document_kind(file)
+    if unit == "line" and kind not in ("pdf", "word"):
         for number, text in file.lines():
             yield Record(f"{file.place}, line {number}", {"article": text})
-        return
-    lines = [line.strip() for line in as_one_record(file.lines(), file.place, file.limit)]
-    text = "\n".join(lines).strip()
-    if _is_wrapped(lines):
-        text = re.sub(r"(?<!\n)\n(?!\n)", " ", text)
-    yield Record(file.place, {"id": file.id, "article": text})
+    else:
+        text = read_document(file, kind) if kind else _whole_text(file)
+        yield Record(file.place, {"id": file.id, "article": text})
 
 
-def _is_wrapped(lines: list[str]) -> bool:
-    """Whether most line ends fall inside a sentence, at about the same width."""
-    width = max((len(line) for line in lines if len(line) <= _WIDEST_WRAP), default=0)
-    breaks = [first for first, second in pairwise(lines) if first and second]
-    # An address or a row of a table is not wrapped. Beside one, the other lines must be fuller.
-    shortest = width / 2 if all(len(line) <= width for line in lines) else width * 3 / 4
-    inside = sum(max(30, shortest) < len(line) <= width and not is_ended(line) for line in breaks)
-    return inside > len(breaks) / 2 and any(map(is_ended, lines))
+def _whole_text(file: File) -> str:
+    typed = list(as_one_record(file.lines(), file.place, file.limit))
+    lines = [line.strip() for line in typed]
+    if is_wrapped(lines):
+        return unwrapped("\n".join(typed))
+    return "\n".join(lines).strip()
 
 
 def _has_paragraphs(lines: list[str]) -> bool:
@@ -64,7 +61,7 @@ def _has_paragraphs(lines: list[str]) -> bool:
     gaps = [not second for first, second in pairwise(lines) if first]
     title, *body = filter(None, lines)
     # The last line may be cut by the end of the sample.
-    stands_out = len(body) > 1 and len(title) <= _WIDEST_WRAP and all(map(is_ended, body[:-1]))
+    stands_out = len(body) > 1 and len(title) <= WIDEST_WRAP and all(map(is_ended, body[:-1]))
     has_title = (gaps[0] or stands_out) and not is_ended(title) and any(map(is_ended, body))
     spaced = sum(gaps) > max(1, len(gaps) / 2)
     return (has_title or spaced) and median(len(x) for x in lines if x) < _LONGEST_PARAGRAPH

@@ -1,0 +1,65 @@
+"""What the sender of an e-mail wrote, through Python's ``email`` and mail-parser-reply."""
+
+import email.policy
+import re
+from email.message import EmailMessage
+from itertools import dropwhile
+
+from mailparser_reply import EmailReplyParser
+
+from fairseq_cbsum.io.files import File
+from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.text.sentences import is_ended
+from fairseq_cbsum.text.wrapping import unwrapped
+
+# Those in which a line such as "On Monday, Ann wrote:" is recognised.
+_LANGUAGES = ["en", "de", "es", "fr", "it", "nl"]
+_FORWARDED = re.compile(r"\s*fwd?:", re.IGNORECASE)
+_QUOTED_LINE = re.compile(r"^[ \t]*>.*\n?", re.MULTILINE)
+_LONGEST_GREETING, _LONGEST_SIGNATURE = 40, 8
+
+
+def read(file: File) -> str:
+    """The newest message, or all that is forwarded, without its greeting and signature."""
+    with file.seekable() as source:
+        message = email.message_from_binary_file(source, policy=email.policy.default)  # type: ignore[arg-type]
+    text = _body(message, file)
+    if len(text) > file.limit:
+        raise too_large(file.place, file.limit)
+    replies = EmailReplyParser(languages=_LANGUAGES).read(text).replies
+    own = [x for reply in replies if (x := _letter(_QUOTED_LINE.sub("", reply.body)))]
+    return "\n\n".join(own if _FORWARDED.match(message["subject"] or "") else own[:1])
+
+
+def _body(message: EmailMessage, file: File) -> str:
+    part = message.get_body(("plain", "html"))
+    if part is None:
+        return ""
+    text: str = part.get_content() if part.get_content_charset() else _undeclared(part, file)
+    if part.get_content_subtype() == "plain":
+        return text
+    # trafilatura takes half a second to load.
+    from fairseq_cbsum.io.documents import html, paragraphs
+
+    is_saved_page = file.suffix in (".mht", ".mhtml")
+    return (html.main_text if is_saved_page else paragraphs.paragraphs)(text).replace("\n", "\n\n")
+
+
+def _undeclared(part: EmailMessage, file: File) -> str:
+    """The standard says ASCII for a part that names no charset, but programs write UTF-8."""
+    return bytes(part.get_payload(decode=True)).decode(file.options.encoding or "utf-8")  # type: ignore[arg-type]
+
+
+def _letter(text: str) -> str:
+    lines = unwrapped(text).split("\n")
+    # A signature starts with a line such as "Talk soon," and has no sentence.
+    for start in range(max(1, len(lines) - _LONGEST_SIGNATURE), len(lines)):
+        rest = lines[start:]
+        if _is_greeting(rest[0]) and not any(is_ended(x) and len(x.split()) > 5 for x in rest):
+            lines = lines[:start]
+            break
+    return "\n".join(dropwhile(_is_greeting, lines)).strip()
+
+
+def _is_greeting(line: str) -> bool:
+    return line.endswith(",") and len(line) <= _LONGEST_GREETING
