@@ -71,6 +71,12 @@ def unwrapped(text: str) -> str:
     return _CITATION.sub("", joined)
 
 
+def with_title(title: str, text: str) -> str:
+    """``text`` below its ``title``, unless it has that, or the title could pass for a sentence."""
+    title, first = " ".join(title.split()), text.partition("\n")[0]
+    return text if not title or first in title or is_ended(title) else f"{title}\n\n{text}"
+
+
 def _width(lines: Sequence[str]) -> int:
     """The length of a full line."""
     widths = sorted(len(line) for line in lines if 0 < len(line) <= WIDEST_WRAP) or [WIDEST_WRAP]

@@ -6,6 +6,7 @@ import trafilatura
 from fairseq_cbsum.io.documents.paragraphs import paragraphs
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.text.wrapping import with_title
 
 # trafilatura's own HTML would turn the code within a sentence into a block.
 _TAGS = {"head": "h2", "item": "li", "quote": "blockquote", "row": "tr", "cell": "td", "lb": "br"}
@@ -22,11 +23,14 @@ def read(file: File) -> str:
 
 def main_text(page: str | bytes) -> str:
     """The same for a ``page`` in memory."""
-    article = trafilatura.bare_extraction(page, include_comments=False)
+    tree = trafilatura.load_html(page)
+    title = "" if tree is None else tree.findtext(".//title", "")
+    article = trafilatura.bare_extraction(tree, include_comments=False)
     if not isinstance(article, trafilatura.settings.Document):
         return ""
     for code in article.body.xpath(_CODE_BLOCKS):
         code.tag = "pre"
     for element in article.body.iter(*_TAGS):
         element.tag = _TAGS[element.tag]
-    return paragraphs(lxml.etree.tostring(article.body, encoding="unicode", method="html"))
+    body = lxml.etree.tostring(article.body, encoding="unicode", method="html")
+    return with_title(title, paragraphs(body))

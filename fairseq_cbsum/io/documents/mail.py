@@ -10,7 +10,7 @@ from mailparser_reply import EmailReplyParser
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
 from fairseq_cbsum.text.sentences import is_ended
-from fairseq_cbsum.text.wrapping import unwrapped
+from fairseq_cbsum.text.wrapping import unwrapped, with_title
 
 # Those in which a line such as "On Monday, Ann wrote:" is recognised.
 _LANGUAGES = ["en", "de", "es", "fr", "it", "nl"]
@@ -28,7 +28,8 @@ def read(file: File) -> str:
         raise too_large(file.place, file.limit)
     replies = EmailReplyParser(languages=_LANGUAGES).read(text).replies
     own = [x for reply in replies if (x := _letter(_QUOTED_LINE.sub("", reply.body)))]
-    return "\n\n".join(own if _FORWARDED.match(message["subject"] or "") else own[:1])
+    subject = message["subject"] or ""
+    return with_title(subject, "\n\n".join(own if _FORWARDED.match(subject) else own[:1]))
 
 
 def _body(message: EmailMessage, file: File) -> str:
