@@ -13,6 +13,8 @@ RANGES = dict.fromkeys(WIDTHS, (1, 16_384)) | {
     "max_source_positions": (1, 100_000),
     "max_target_positions": (1, 10_000),
     "layers": (1, 64),
+    "selector_dim": (1, 16_384),
+    "selector_positions": (1, 10_000),
 }
 _CHOICES = {
     "weight_init": ("paper", "scaled", "tiny"),
@@ -57,12 +59,21 @@ class ModelConfig:
     has_closed_book: bool = _setting(True)
     frozen_encoder: bool = _setting(False)
     options: Mapping[str, Any] = field(default_factory=dict)
+    selector: bool = _setting(False, "add a selector, which scores sentences and words")
+    selector_dim: int = _setting(64, "width of the selector's layers")
+    selector_positions: int = _setting(600, "the selector reads this many words at a time")
+    selector_noise: float = _setting(0.0, "share of its articles that start with foreign text")
+    selector_only: bool = _setting(False, "train the selector, and leave the rest as it is")
 
     def __post_init__(self) -> None:
         for name in RANGES:
             check_range(name, getattr(self, name))
         if not 0 <= self.dropout < 1:
             raise CbsumError(f"--dropout must be at least 0 and below 1, but is {self.dropout}")
+        if not 0 <= self.selector_noise <= 1:
+            raise CbsumError(f"--selector-noise must be from 0 to 1, but is {self.selector_noise}")
+        if (self.selector_only or self.selector_noise) and not self.selector:
+            raise CbsumError("--selector-only and --selector-noise need --selector")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise CbsumError(

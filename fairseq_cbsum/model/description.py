@@ -11,7 +11,7 @@ from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.text.settings import TextSettings
 
-MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS = 100, 10_000
+MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS, MAX_SENTENCES = 100, 10_000, 1_000
 
 
 class Lengths(NamedTuple):
@@ -38,6 +38,8 @@ class Description:
         lengths: Of a summary, unless the user asks for others.
         splice_penalty: The default of ``Summarizer.summarize``'s option.
         classes: ``module:Class`` for each part that is an extension's. They are never imported.
+        whole_sentences: Whether a summary is whole sentences of the article, unless the user says.
+        num_sentences: How many such a summary has, unless the user says.
     """
 
     config: ModelConfig
@@ -46,3 +48,5 @@ class Description:
     lengths: Lengths
     splice_penalty: int = 0
     classes: Mapping[str, str] = field(default_factory=dict)
+    whole_sentences: bool = False
+    num_sentences: int = 3

@@ -11,6 +11,7 @@ from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.versioned import read_versioned
 from fairseq_cbsum.model.description import (
+    MAX_SENTENCES,
     MAX_SPLICE_PENALTY,
     MAX_SUMMARY_WORDS,
     Description,
@@ -19,7 +20,8 @@ from fairseq_cbsum.model.description import (
 from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import check_codes
 
-# Version 2 adds the splice penalty. Version 3 adds checksums, and an extension's classes.
+# Version 2 adds the splice penalty. Version 3 adds checksums, an extension's classes, the selector
+# and the defaults for whole sentences.
 FORMAT_VERSION = 3
 MANIFEST, VOCABULARY, WEIGHTS = "model.json", "vocabulary.txt", "model.safetensors"
 BPE_CODES = "bpe.codes"
@@ -30,7 +32,8 @@ NEWS_MODEL = Path(__file__).parents[1] / "news_model"
 _LENGTHS = ("max_source_positions", "max_target_positions")
 _REQUIRED = ("vocab_size", *_LENGTHS, *WIDTHS, "no_pointer", "coverage")
 # The settings that matter once a model is trained.
-EXPORTED_SETTINGS = (*_REQUIRED, "layers", "frozen_encoder", "train_embedding")
+_SELECTOR = ("selector", "selector_dim", "selector_positions")
+EXPORTED_SETTINGS = (*_REQUIRED, "layers", "frozen_encoder", "train_embedding", *_SELECTOR)
 
 
 class _Manifest(msgspec.Struct):
@@ -41,6 +44,8 @@ class _Manifest(msgspec.Struct):
     min_len: Annotated[int, msgspec.Meta(ge=0, le=MAX_SUMMARY_WORDS)]
     max_len: Annotated[int, msgspec.Meta(ge=1, le=MAX_SUMMARY_WORDS)]
     splice_penalty: Annotated[int, msgspec.Meta(ge=0, le=MAX_SPLICE_PENALTY)] = 0
+    whole_sentences: bool = False
+    num_sentences: Annotated[int, msgspec.Meta(ge=1, le=MAX_SENTENCES)] = 3
     classes: dict[str, str] = {}
     sha256: dict[str, str] = {}
 
@@ -70,6 +75,8 @@ def write_export(folder: Path, description: Description, weights: bytes) -> None
         words.fingerprint(config.vocab_size),
         *description.lengths,
         description.splice_penalty,
+        description.whole_sentences,
+        description.num_sentences,
         dict(description.classes),
     )
     manifest.sha256 = {name: _sha256(x) for name, x in files.items() if x}
@@ -99,7 +106,16 @@ def read_description(folder: Path) -> Description:
     if words.size() != size or words.fingerprint(size) != manifest.vocabulary_fingerprint:
         raise CbsumError(f"{folder / VOCABULARY}: not the vocabulary that {file} was made with")
     lengths = Lengths(manifest.min_len, manifest.max_len)
-    return Description(config, words, text, lengths, manifest.splice_penalty, manifest.classes)
+    return Description(
+        config,
+        words,
+        text,
+        lengths,
+        manifest.splice_penalty,
+        manifest.classes,
+        manifest.whole_sentences,
+        manifest.num_sentences,
+    )
 
 
 def read_weights_file(folder: Path) -> bytes:

@@ -9,13 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn import ClosedBookDecoder, ClosedBookSummarizer, Encoder, PointerDecoder
+from fairseq_cbsum.nn import (
+    ClosedBookDecoder,
+    ClosedBookSummarizer,
+    Encoder,
+    PointerDecoder,
+    Selector,
+)
 
 STOCK_CLASSES = {
     "summarizer": ClosedBookSummarizer,
     "encoder": Encoder,
     "decoder": PointerDecoder,
     "closed_book": ClosedBookDecoder,
+    "selector": Selector,
 }
 
 

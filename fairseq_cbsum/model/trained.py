@@ -109,7 +109,7 @@ class TrainedModel:
         if not second_decoder:
             config = replace(config, has_closed_book=False)
             classes.pop("closed_book", None)
-        config = replace(config, cbsum_bf16=False)
+        config = replace(config, cbsum_bf16=False, selector_only=False)
         description = replace(description, config=config, classes=classes)
         network = build(description, weights, source)
         return cls(network.eval().requires_grad_(False).to(target), description, source)

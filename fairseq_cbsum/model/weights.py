@@ -11,7 +11,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model import exported
 from fairseq_cbsum.model.description import Description
 from fairseq_cbsum.model.extensions import find_classes
-from fairseq_cbsum.nn.model import SECOND_DECODERS, ClosedBookSummarizer
+from fairseq_cbsum.nn.model import OPTIONAL_PARTS, SECOND_DECODERS, ClosedBookSummarizer
 
 # For each size, a weight and a dimension that show it.
 _SHOWN_BY = {
@@ -21,6 +21,7 @@ _SHOWN_BY = {
     "attention_dim": ("decoder.W_s.weight", 0),
     "output_dim": ("decoder.vocabulary.weight", 1),
 }
+_SELECTOR_SHOWN_BY = {"selector_dim": ("selector.state.weight", 0)}
 
 
 def read_export_weights(folder: Path) -> dict[str, Tensor]:
@@ -35,7 +36,8 @@ def build(
 ) -> ClosedBookSummarizer:
     """The model that ``description`` describes. Wrong sizes are refused before they take memory."""
     classes = find_classes(description.classes, place)
-    for size, (name, dimension) in () if classes else _SHOWN_BY.items():
+    shown_by = _SHOWN_BY | (_SELECTOR_SHOWN_BY if description.config.selector else {})
+    for size, (name, dimension) in () if classes else shown_by.items():
         wanted = getattr(description.config, size)
         if name not in weights or weights[name].shape[dimension : dimension + 1] != (wanted,):
             raise CbsumError(f"{place}: the weight {name} does not fit its {size} of {wanted}")
@@ -59,17 +61,17 @@ def load_weights(model: nn.Module, given: Mapping[str, Tensor], place: Path) -> 
     model.load_state_dict(given)
 
 
-def with_second_decoder_of(
+def with_optional_parts_of(
     model: nn.Module, weights: Mapping[str, Tensor], prefix: str = ""
 ) -> dict[str, Tensor]:
-    """``weights`` with ``model``'s second decoder, or lack of one, unless both have the same.
+    """``weights`` with ``model``'s second decoder and selector, unless both have the same.
 
-    It serves only in training, so a run may add, drop or swap it. Names start with ``prefix``.
+    A run may add, drop or swap these parts. Names start with ``prefix``.
     """
     own, fitted = model.state_dict(prefix=prefix), dict(weights)
-    for decoder in SECOND_DECODERS:
+    for part in OPTIONAL_PARTS:
         ours, theirs = (
-            {x for x in side if x.startswith(f"{prefix}{decoder}.")} for side in (own, weights)
+            {x for x in side if x.startswith(f"{prefix}{part}.")} for side in (own, weights)
         )
         if ours != theirs:
             fitted = {name: x for name, x in fitted.items() if name not in theirs}

@@ -11,6 +11,7 @@ from fairseq_cbsum.nn.encoder import Encoded, Encoder, EncoderStates
 from fairseq_cbsum.nn.losses import Losses, LossSettings, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
+from fairseq_cbsum.nn.selector import Selector, SelectorScores
 from fairseq_cbsum.nn.targets import Targets
 
 __all__ = [
@@ -23,6 +24,8 @@ __all__ = [
     "Losses",
     "ModelConfig",
     "PointerDecoder",
+    "Selector",
+    "SelectorScores",
     "Targets",
     "cross_entropy",
 ]

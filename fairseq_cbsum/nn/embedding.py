@@ -38,7 +38,7 @@ class Embedding(nn.Embedding):
 
 
 class Part(nn.Module):
-    """The encoder or a decoder. ``build`` makes its layers.
+    """The encoder, a decoder or the selector. ``build`` makes its layers.
 
     Attributes:
         config: The model's settings.

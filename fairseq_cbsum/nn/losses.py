@@ -1,14 +1,17 @@
-"""The gamma-mixed cross-entropy loss, with the coverage loss."""
+"""The gamma-mixed cross-entropy loss, with the coverage loss and the selector's."""
 
 from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.oracle import Selection
 from fairseq_cbsum.nn.targets import Targets
+from fairseq_cbsum.symbols import PAD
 
 # Where the closed-book loss may be kept from sending its gradient: the paper's cuts 1 and 2.
 GRADIENT_CUTS = ("encoder", "embedding")
@@ -23,6 +26,7 @@ class LossSettings(NamedTuple):
         per_token: Whether every word of a batch has the same weight, and not every summary.
         gradient_cut: ``encoder`` or ``embedding``, which the second decoder then does not train.
         label_smoothing: The share of each word's target that goes to all other words.
+        selector_weight: The weight of the selector's loss.
     """
 
     gamma: float = 2 / 3
@@ -30,6 +34,7 @@ class LossSettings(NamedTuple):
     per_token: bool = False
     gradient_cut: str | None = None
     label_smoothing: float = 0.0
+    selector_weight: float = 1.0
 
 
 class Losses(NamedTuple):
@@ -39,7 +44,7 @@ class Losses(NamedTuple):
         total: L_XE. It alone has label smoothing.
         size: The number of summaries, or of words with ``per_token``.
         parts: ``pointer_loss`` and ``p_gen``, and as far as the model has them
-            ``closed_book_loss``, ``second_pointer_loss`` and ``coverage_loss``.
+            ``closed_book_loss``, ``second_pointer_loss``, ``coverage_loss`` and ``selector_loss``.
     """
 
     total: Tensor
@@ -52,6 +57,22 @@ def coverage_loss(attention: Tensor, coverage: Tensor) -> Tensor:
     return torch.minimum(attention, coverage).sum(dim=1)
 
 
+def selector_loss(model: ClosedBookSummarizer, labels: Selection) -> Tensor:
+    """Each article's mean binary cross-entropy of its sentences plus that of its words, summed."""
+    if model.selector is None:
+        raise ValueError("there are labels for a selector, but the model has none")
+    scores = model.selector.score(model.encoder, labels.words, labels.sentence)
+    numbers = torch.arange(labels.is_chosen.size(1), device=labels.words.device)
+    is_sentence = numbers <= labels.sentence.amax(dim=1, keepdim=True)
+
+    def summed_means(logits: Tensor, wanted: Tensor, is_real: Tensor) -> Tensor:
+        weights = is_real / is_real.sum(dim=1, keepdim=True)
+        return binary_cross_entropy_with_logits(logits, wanted.to(logits), weights, reduction="sum")
+
+    of_words = summed_means(scores.words, labels.is_in_summary, labels.words != PAD)
+    return summed_means(scores.sentences, labels.is_chosen, is_sentence) + of_words
+
+
 def cross_entropy(
     model: ClosedBookSummarizer, encoded: Encoded, targets: Targets, settings: LossSettings
 ) -> Losses:
@@ -60,7 +81,8 @@ def cross_entropy(
     Args:
         model: The summarizer. It needs a second decoder if gamma is above 0.
         encoded: The articles, from ``model.encoder``.
-        targets: The summaries, each with its end symbol unless it was truncated.
+        targets: The summaries, each with its end symbol unless it was truncated. If they have a
+            ``selection``, the selector's loss is added.
         settings: Gamma and the other weights.
     """
     gamma, cut, smoothing = settings.gamma, settings.gradient_cut, settings.label_smoothing
@@ -91,4 +113,8 @@ def cross_entropy(
 
     sums = {name: (weights * x).sum() for name, x in (parts | {"p_gen": pointer.p_gen}).items()}
     size = len(weights) if settings.per_token else len(targets.words)
-    return Losses((weights * loss).sum(), size, sums)
+    total = (weights * loss).sum()
+    if targets.selection is not None:
+        sums["selector_loss"] = selector_loss(model, targets.selection) * size / len(targets.words)
+        total = total + settings.selector_weight * sums["selector_loss"]
+    return Losses(total, size, sums)

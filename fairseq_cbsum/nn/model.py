@@ -1,4 +1,4 @@
-"""The summarizer: an embedding, an encoder and two decoders."""
+"""The summarizer: an embedding, an encoder, two decoders and a selector."""
 
 from dataclasses import replace
 
@@ -10,9 +10,12 @@ from fairseq_cbsum.nn.embedding import Embedding
 from fairseq_cbsum.nn.encoder import Encoder
 from fairseq_cbsum.nn.init import initialise
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
+from fairseq_cbsum.nn.selector import Selector
 
 # The attributes for a second decoder, which serves only in training.
 SECOND_DECODERS = ("closed_book", "second_pointer")
+# The parts that a model may lack, and that a training may add to it or drop.
+OPTIONAL_PARTS = (*SECOND_DECODERS, "selector")
 
 
 class ClosedBookSummarizer(nn.Module):
@@ -23,6 +26,7 @@ class ClosedBookSummarizer(nn.Module):
         encoder: The class of the encoder.
         decoder: The class of the pointer decoder.
         closed_book: The class of the closed-book decoder, which is built if ``config`` asks.
+        selector: The class of the selector, which is built if ``config`` asks.
     """
 
     def __init__(
@@ -31,6 +35,7 @@ class ClosedBookSummarizer(nn.Module):
         encoder: type[Encoder] = Encoder,
         decoder: type[PointerDecoder] = PointerDecoder,
         closed_book: type[ClosedBookDecoder] = ClosedBookDecoder,
+        selector: type[Selector] = Selector,
     ) -> None:
         super().__init__()
         self.config = config
@@ -58,3 +63,7 @@ class ClosedBookSummarizer(nn.Module):
         if config.frozen_encoder and not config.train_embedding:
             self.frozen_embedding = Embedding(config.vocab_size, config.embed_dim, dropout=0.0)
             self.encoder.share(self.frozen_embedding.requires_grad_(False))
+
+        if config.selector_only:
+            self.requires_grad_(False)
+        self.selector = selector(config, self.embedding) if config.selector else None

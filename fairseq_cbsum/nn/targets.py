@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.nn.oracle import Selection
 from fairseq_cbsum.symbols import BOS, PAD
 
 
@@ -62,14 +63,20 @@ class Targets(Packing):
     Attributes:
         words: [M, T], padded on the right.
         articles: [M], the article that each one summarizes.
+        selection: The selector's input and labels, if it is to be trained.
     """
 
     words: Tensor
     articles: Tensor
+    selection: Selection | None = None
 
     @classmethod
     def of(
-        cls, words: Tensor, articles: Tensor | None = None, lengths: Tensor | None = None
+        cls,
+        words: Tensor,
+        articles: Tensor | None = None,
+        lengths: Tensor | None = None,
+        selection: Selection | None = None,
     ) -> "Targets":
         """Lay out a batch.
 
@@ -77,13 +84,15 @@ class Targets(Packing):
             words: [M, T], padded on either side.
             articles: [M]. By default summary i belongs to article i.
             lengths: [M]. If given, each row's first entries are its words, whatever they are.
+            selection: The selector's input and labels.
         """
         if lengths is None:
             words, lengths = pad_right(words), (words != PAD).sum(dim=1)
         if articles is None:
             articles = torch.arange(len(words), device=words.device)
         packing = cls.by_length(lengths, words.device)
-        return cls(**vars(packing), words=words[:, : len(packing.rows_at_step)], articles=articles)
+        words = words[:, : len(packing.rows_at_step)]
+        return cls(**vars(packing), words=words, articles=articles, selection=selection)
 
     def previous_words(self) -> Tensor:
         """[M, T], the decoders' input."""

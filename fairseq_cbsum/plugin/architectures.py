@@ -20,7 +20,7 @@ from fairseq_cbsum.plugin.flags import flag
 # The settings that are flags of the task too, so that fairseq-generate has them.
 TASK_SIZES = ("vocab_size", "max_source_positions", "max_target_positions")
 GPU_HELP = "on a GPU, use the fused Triton kernels and CUDA graphs"
-PARTS = ("encoder", "decoder", "closed_book")
+PARTS = ("encoder", "decoder", "closed_book", "selector")
 # Each architecture's values for flags that are left out, and its classes for the PARTS.
 ARCHITECTURES: dict[str, dict[str, Any]] = {"cbsum": {}}
 
@@ -62,7 +62,7 @@ def register_architecture(
         model: The name under which its subclass of ``CbsumModel`` is registered. By default
             it is the model of ``base``.
         **changes: Defaults for the model's flags, and classes of your own as ``encoder``,
-            ``decoder`` and ``closed_book``.
+            ``decoder``, ``closed_book`` and ``selector``. ``selector=True`` adds the stock one.
 
     Raises:
         CbsumError: If ``base`` or a keyword is not known.

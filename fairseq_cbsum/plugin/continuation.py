@@ -10,7 +10,7 @@ from fairseq_cbsum.config import WIDTHS, ModelConfig, flag_name
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.exported import is_export
 from fairseq_cbsum.model.extensions import class_names
-from fairseq_cbsum.model.weights import load_weights, read_export_weights, with_second_decoder_of
+from fairseq_cbsum.model.weights import load_weights, read_export_weights, with_optional_parts_of
 from fairseq_cbsum.nn import ClosedBookSummarizer
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Start(NamedTuple):
                     f"{self.path} was trained with another class of {part} than this run's"
                 )
         if self.path and is_export(self.path):
-            weights = with_second_decoder_of(summarizer, read_export_weights(Path(self.path)))
+            weights = with_optional_parts_of(summarizer, read_export_weights(Path(self.path)))
             load_weights(summarizer, weights, Path(self.path))
             logger.info(f"starting from the weights in {self.path}, in place of a checkpoint")
 
@@ -72,7 +72,9 @@ def _check_continuation(
         has, cure = ("a", "give") if saved.frozen_encoder else ("no", "leave out")
         raise CbsumError(f"{checkpoint} has {has} fixed encoder; {cure} --fixed-encoder")
     second = ["second_decoder"] if keeps_optimizer and config.has_closed_book else []
-    names = ("vocab_size", *WIDTHS, "no_pointer", "layers", "train_embedding", *second)
+    selector = ["selector", "selector_only"] if keeps_optimizer else []
+    selector += ["selector_dim"] if saved.selector and config.selector else []
+    names = ("vocab_size", *WIDTHS, "no_pointer", "layers", "train_embedding", *second, *selector)
     if difference := first_difference(saved, config, names):
         raise CbsumError(
             f"{checkpoint} {difference}; give the flags that it was trained with, or another "

@@ -13,7 +13,14 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Targets
-from fairseq_cbsum.nn.losses import GRADIENT_CUTS, Losses, LossSettings, cross_entropy
+from fairseq_cbsum.nn.losses import (
+    GRADIENT_CUTS,
+    Losses,
+    LossSettings,
+    cross_entropy,
+    selector_loss,
+)
+from fairseq_cbsum.nn.oracle import Selection
 from fairseq_cbsum.plugin.flags import flag, parse_share
 
 GAMMA_HELP = "share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3"
@@ -29,11 +36,14 @@ class CrossEntropyFlags(FairseqDataclass):
     loss_average: str = flag("summary: each summary counts alike; token: each word", "summary")
     gradient_cut: Optional[str] = flag("keep the closed-book gradient from: encoder or embedding")
     label_smoothing: float = flag("share of each word's target that goes to all others", 0.0)
+    selector_weight: float = flag("weight of the selector's loss, with --selector", 1.0)
 
 
 def loss_settings(flags: Any) -> LossSettings:
-    if not 0 <= flags.coverage_weight < math.inf:
-        raise CbsumError(f"--coverage-weight must be 0 or more, but is {flags.coverage_weight}")
+    selector_weight = getattr(flags, "selector_weight", 1.0)
+    for name, weight in (("coverage", flags.coverage_weight), ("selector", selector_weight)):
+        if not 0 <= weight < math.inf:
+            raise CbsumError(f"--{name}-weight must be 0 or more, but is {weight}")
     if flags.loss_average not in ("summary", "token"):
         raise CbsumError(f"--loss-average must be summary or token, but is {flags.loss_average}")
     gamma = parse_share("--gamma", flags.gamma)
@@ -44,14 +54,16 @@ def loss_settings(flags: Any) -> LossSettings:
         raise CbsumError("--gradient-cut does nothing with --gamma 0")
     if not 0 <= smoothing < 1:
         raise CbsumError(f"--label-smoothing must be at least 0 and below 1, but is {smoothing}")
-    return LossSettings(gamma, flags.coverage_weight, flags.loss_average == "token", cut, smoothing)
+    per_token = flags.loss_average == "token"
+    return LossSettings(gamma, flags.coverage_weight, per_token, cut, smoothing, selector_weight)
 
 
 @register_criterion("cbsum_xe", dataclass=CrossEntropyFlags)
 class CbsumCrossEntropy(FairseqCriterion):
     """``--criterion cbsum_xe``. Register a subclass with ``dataclass=CrossEntropyFlags``.
 
-    Losses are logged in nats. In validation ``loss`` is the pointer decoder's alone.
+    Losses are logged in nats. In validation ``loss`` is the pointer decoder's alone, or with
+    ``--selector-only`` the selector's.
 
     Args:
         cfg: The criterion's flags.
@@ -74,14 +86,22 @@ class CbsumCrossEntropy(FairseqCriterion):
             encoded: The articles.
             targets: The summaries.
         """
+        if summarizer.config.selector_only and targets.selection:
+            loss = selector_loss(summarizer, targets.selection)
+            return Losses(loss, len(targets.words), {"selector_loss": loss})
         return cross_entropy(summarizer, encoded, targets, self.settings)
+
+    def targets(self, sample: Mapping[str, Any]) -> Targets:
+        """What ``losses`` is to train on, from fairseq's batch ``sample``."""
+        labels = sample.get("selection")
+        return Targets.of(sample["truncated_target"], selection=labels and Selection(**labels))
 
     def forward(
         self, model: Any, sample: Mapping[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, float]]:
-        targets = Targets.of(sample["truncated_target"])
+        targets = self.targets(sample)
         losses = model(**sample["net_input"], objective=lambda x, y: self.losses(x, y, targets))
-        loss = losses.total if model.training else losses.parts["pointer_loss"]
+        loss = losses.total if model.training else losses.parts.get("pointer_loss", losses.total)
         return loss, losses.size, describe(sample, losses.size, loss=loss, **losses.parts)
 
     @classmethod

@@ -9,10 +9,13 @@ from fairseq.data import FairseqDataset
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.oracle import SentenceEnds, selection
 from fairseq_cbsum.plugin.compat import with_last_batch
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 
 Ids = NDArray[np.int64]
+_MOST_FOREIGN_SENTENCES = 10
 
 
 class Texts(Protocol):
@@ -129,6 +132,40 @@ class SummaryDataset(FairseqDataset):
 
     def size(self, index: int) -> int:
         return self.num_tokens(index)
+
+
+class SelectorDataset(SummaryDataset):
+    """Its batches also have a ``selection``: the fields of ``Selection``, for the selector."""
+
+    def __init__(self, *arguments: Any, config: ModelConfig, ends: SentenceEnds) -> None:
+        super().__init__(*arguments)
+        self._config, self._ends, self._epoch = config, ends, 1
+        self._selector_sizes = np.clip(self.articles.sizes - 1, 1, config.selector_positions)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    def collater(self, examples: Sequence[Example]) -> dict[str, Any]:
+        batch = super().collater(examples)
+        if summaries := [e.reference[:-1] for e in examples if e.reference is not None]:
+            articles = [self._for_selector(example.id) for example in examples]
+            batch["selection"] = selection(articles, summaries, self._ends)._asdict()
+        return batch
+
+    def ordered_indices(self) -> Ids:
+        indices = super().ordered_indices()
+        return indices[np.argsort(self._selector_sizes[indices], kind="stable")]
+
+    def _for_selector(self, index: int) -> Ids:
+        """With noise, the last sentences of another article come first, as boilerplate would."""
+        words = self.articles[index][: self._selector_sizes[index]]
+        random = np.random.default_rng([self.seed, self._epoch, index])
+        if self._training and random.random() < self._config.selector_noise:
+            other = self.articles[random.choice(self.used)][:-1]
+            sentence = self._ends.number(other)
+            noise = other[sentence >= sentence[-1] - random.integers(_MOST_FOREIGN_SENTENCES)]
+            words = np.concatenate([noise[-len(words) // 2 :], words])
+        return words[: self._config.selector_positions]
 
 
 def _padded(texts: Sequence[Ids]) -> Tensor:

@@ -14,7 +14,7 @@ from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.checkpoint import Checkpoint, Metadata, read_checkpoint
 from fairseq_cbsum.model.extensions import find_classes, import_user_dir, missing_module
-from fairseq_cbsum.model.weights import with_second_decoder_of
+from fairseq_cbsum.model.weights import with_optional_parts_of
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoder, PointerDecoder
 from fairseq_cbsum.nn.copying import CopySlots
 from fairseq_cbsum.plugin import compat
@@ -49,7 +49,7 @@ class CbsumModel(BaseFairseqModel):
         if not hasattr(type(task), "max_lengths"):
             raise CbsumError(f"a model of --arch {flags._name} needs --task cbsum")
         architecture = ARCHITECTURES.get(flags._name, {})
-        parts = {name: architecture[name] for name in PARTS if name in architecture}
+        parts = {name: x for name in PARTS if callable(x := architecture.get(name))}
         model = cls(cls.build_summarizer(model_config(flags), **parts))
         model.encoder.dictionary = task.source_dictionary.symbols
         return model
@@ -137,10 +137,11 @@ class CbsumModel(BaseFairseqModel):
         return found.masked_fill(words == PAD, PAD)
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
-        """A run may add, drop or swap the second decoder when it starts from a checkpoint."""
-        fitted = with_second_decoder_of(self.summarizer, state_dict, "summarizer.")
-        if any(x is not state_dict.get(key) for key, x in fitted.items()):
-            logger.info("the checkpoint lacks this second decoder, so it starts from new weights")
+        """A run may add, drop or swap the second decoder and the selector of its checkpoint."""
+        fitted = with_optional_parts_of(self.summarizer, state_dict, "summarizer.")
+        new = [key for key, x in fitted.items() if x is not state_dict.get(key)]
+        for part in {"selector" if ".selector." in key else "second decoder" for key in new}:
+            logger.info(f"the checkpoint lacks this {part}, so it starts from new weights")
         state_dict.clear()
         state_dict.update(fitted)
 

@@ -52,7 +52,12 @@ class ModelSetup:
         start = self._starting_point(flags, run)
         has_subwords = bool(run.bpe or self.words.subword_scheme(self.text))
         self._complete(flags, start.config, has_subwords)
-        flags.has_closed_book = parse_share("--gamma", getattr(run.criterion, "gamma", 0)) > 0
+        gamma = parse_share("--gamma", getattr(run.criterion, "gamma", 0))
+        flags.has_closed_book = gamma > 0 and not flags.selector_only
+        if flags.selector_only and not start.path:
+            raise CbsumError("--selector-only needs a trained model, as --finetune-from-model")
+        if flags.selector_only and hasattr(run.criterion, "rl_lambda"):
+            raise CbsumError("--selector-only needs --criterion cbsum_xe")
         config = self.config = model_config(flags)
         start.check(config)
         size, words = config.vocab_size, self.words.first(config.vocab_size)

@@ -20,10 +20,17 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.description import Lengths
 from fairseq_cbsum.nn import backend
+from fairseq_cbsum.nn.oracle import SentenceEnds
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.architectures import GPU_HELP, setting_flag
 from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, log_means
-from fairseq_cbsum.plugin.dataset import Chained, MaxLengths, SummaryDataset, TextList
+from fairseq_cbsum.plugin.dataset import (
+    Chained,
+    MaxLengths,
+    SelectorDataset,
+    SummaryDataset,
+    TextList,
+)
 from fairseq_cbsum.plugin.dictionary import InputTokenizer, OpenDictionary
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.generator import Generator
@@ -133,7 +140,11 @@ class CbsumTask(FairseqTask):
         names = [split, *itertools.takewhile(folder.has_split, numbered)]
         shards = [folder.open_split(name) for name in names]
         summaries = [shard.summaries for shard in shards if shard.summaries is not None]
-        dataset = SummaryDataset(
+        kind: Any = SummaryDataset
+        if self._model_config.selector:
+            ends = SentenceEnds.of(self._dictionary.indices)
+            kind = partial(SelectorDataset, config=self._model_config, ends=ends)
+        dataset = kind(
             Chained([shard.articles for shard in shards]),
             Chained(summaries) if len(summaries) == len(shards) else None,
             self.max_lengths,

@@ -1,0 +1,113 @@
+"""The selector: which sentences and words of an article belong in its summary."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.embedding import Part, in_vocabulary
+from fairseq_cbsum.nn.encoder import Encoder
+from fairseq_cbsum.nn.lstm import run_lstm
+from fairseq_cbsum.precision import precise
+from fairseq_cbsum.symbols import EOS, PAD
+
+# Larger counts, positions and lengths share the last embedding.
+_MOST_COUNTED, _MOST_POSITIONS, _MOST_WORDS = 10, 40, 60
+
+
+class SelectorScores(NamedTuple):
+    """Logits. Their values at padding do not matter.
+
+    Attributes:
+        sentences: [B, the most sentences], that each sentence belongs in the summary.
+        words: [B, S], that each word does.
+    """
+
+    sentences: Tensor
+    words: Tensor
+
+
+class Selector(Part):
+    """Scores an article's sentences and words. For another one, override ``build`` and ``forward``.
+
+    A word is its encoder state, an embedding of the selector's own, and how often it and its
+    bigram occur. A sentence is the mean of its words after a convolution, with its position and
+    length. A bidirectional LSTM over the sentences scores them.
+    """
+
+    def build(self, config: ModelConfig) -> None:
+        """Make the layers, with the sizes in ``config``."""
+        width = config.selector_dim
+        self.state = nn.Linear(2 * config.encoder_dim, width)
+        self.word = nn.Embedding(config.vocab_size, width)
+        self.word_count = nn.Embedding(2 * _MOST_COUNTED, width)
+        self.bigram_count = nn.Embedding(2 * _MOST_COUNTED, width)
+        self.convolution = nn.Linear(3 * width, width)
+        self.position = nn.Embedding(_MOST_POSITIONS, width)
+        self.length = nn.Embedding(_MOST_WORDS, width)
+        self.lstm = nn.LSTM(width, width, bidirectional=True)
+        self.sentence_score = nn.Linear(3 * width, 2)
+        self.word_score = nn.Linear(width, 1)
+        for layer in self.children():
+            if isinstance(layer, nn.Embedding):
+                nn.init.normal_(layer.weight, std=0.03)
+
+    def forward(self, states: Tensor, words: Tensor, sentence: Tensor) -> SelectorScores:
+        """Score some articles.
+
+        Args:
+            states: [B, S, 2 * encoder_dim], the encoder's.
+            words: [B, S], padded on the right.
+            sentence: [B, S], the sentence of each word, from 0.
+        """
+        bigrams = pad(words, (1, -1), value=PAD) * 2**32 + words
+        x = self.state(states) + self.word(in_vocabulary(words, self.config.vocab_size))
+        x = x + self.word_count(_occurrences(words)) + self.bigram_count(_occurrences(bigrams))
+        x = torch.relu(x) * (words != PAD)[:, :, None]
+        neighbours = [pad(x, (0, 0, 1, -1)), x, pad(x, (0, 0, -1, 1))]
+        x = x + torch.relu(self.convolution(torch.cat(neighbours, dim=2)))
+
+        numbers = torch.arange(int(sentence.max()) + 1, device=words.device)
+        has_word = (sentence[:, None] == numbers[:, None]) & (words != PAD)[:, None]
+        lengths = has_word.sum(dim=2)
+        y = has_word.to(x.dtype) @ x / lengths.clamp(min=1)[:, :, None]
+        y = y + self.position(numbers.clamp(max=_MOST_POSITIONS - 1))
+        y = y + self.length(lengths.clamp(max=_MOST_WORDS - 1))
+        in_context = run_lstm(self.lstm, y, (lengths > 0).sum(dim=1))[0]
+        own, for_words = precise(self.sentence_score(torch.cat([y, in_context], dim=2))).unbind(2)
+        word_logits = precise(self.word_score(x))[:, :, 0] + for_words.gather(1, sentence)
+        return SelectorScores(own, word_logits)
+
+    def score(
+        self, encoder: Encoder, words: Tensor, sentence: Tensor, dictionary: Sequence[str] = ()
+    ) -> SelectorScores:
+        """Let the encoder read articles of any length, ``max_source_positions`` words at a time.
+
+        Args:
+            encoder: The shared encoder.
+            words: [B, S], padded on the right, with at least one word in each row.
+            sentence: [B, S], the sentence of each word, from 0.
+            dictionary: Goes to the encoder.
+        """
+        size = min(self.config.max_source_positions, words.size(1))
+        windows = pad(words, (0, -words.size(1) % size), value=PAD).view(-1, size)
+        # A window past its article's end holds the end symbol alone, as an empty text does.
+        windows[:, 0].masked_fill_(windows[:, 0] == PAD, EOS)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.config.selector_only):
+            states = encoder(windows, None, dictionary).states
+        with self.precision():
+            states = states.reshape(len(words), -1, states.size(2))[:, : words.size(1)]
+            scores: SelectorScores = self(states, words, sentence)
+        return scores
+
+
+def _occurrences(keys: Tensor) -> Tensor:
+    """One number for how often its row has each of the ``keys`` [B, S], and if it is the first."""
+    ordered, order = keys.sort(dim=1, stable=True)
+    start, end = (torch.searchsorted(ordered, ordered, right=x) for x in (False, True))
+    is_first = start == torch.arange(keys.size(1), device=keys.device)
+    found = 2 * ((end - start).clamp(max=_MOST_COUNTED) - 1) + is_first
+    return torch.empty_like(found).scatter_(1, order, found)
