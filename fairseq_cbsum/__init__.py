@@ -13,15 +13,25 @@ from fairseq_cbsum.errors import CbsumError
 if TYPE_CHECKING:
     from fairseq_cbsum.export import export_model
     from fairseq_cbsum.inference.summarizer import Summarizer
+    from fairseq_cbsum.inference.summary import Summary
     from fairseq_cbsum.model.trained import TrainedModel
     from fairseq_cbsum.plugin.model import CbsumModel
 
 __version__ = "0.1.0"
-__all__ = ["CbsumError", "CbsumModel", "Summarizer", "TrainedModel", "__version__", "export_model"]
+__all__ = [
+    "CbsumError",
+    "CbsumModel",
+    "Summarizer",
+    "Summary",
+    "TrainedModel",
+    "__version__",
+    "export_model",
+]
 
 _LAZY = {
     "CbsumModel": "fairseq_cbsum.plugin.model",
     "Summarizer": "fairseq_cbsum.inference.summarizer",
+    "Summary": "fairseq_cbsum.inference.summary",
     "TrainedModel": "fairseq_cbsum.model.trained",
     "export_model": "fairseq_cbsum.export",
 }

@@ -8,7 +8,7 @@ from itertools import tee
 from fairseq_cbsum.cli import reading
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.inference.options import RANGES, Options
+from fairseq_cbsum.inference.options import RANGES, SWITCHES, Options
 from fairseq_cbsum.io.options import whole_number
 from fairseq_cbsum.io.order import Order, in_order
 from fairseq_cbsum.io.pairs import read_pairs
@@ -20,13 +20,19 @@ from fairseq_cbsum.text.terminal import json_line
 _HELP = {
     "min_len": "the shortest summary (default: from the training data)",
     "max_len": "the longest summary (default: from the training data)",
-    "beam": "the width of the search (default: %(default)s)",
+    "beam": "the width of the search (default: 4)",
     "no_repeat_ngram_size": "write no run of N words twice; 0 allows it (default: 3, or 6 for "
     "subwords and characters)",
     "max_source_positions": "how much of an article is read (default: as much as in training)",
     "batch_size": "articles at a time (default: %(default)s)",
     "splice_penalty": "the cost of each word at which a summary leaves the article's "
     "sentences; more keeps them whole (default: the model's own, 0 for one that you train)",
+    "whole_sentences": "take sentences of the article word for word, or let the pointer decoder "
+    "write (default: the model's own, unless a flag of the search is given)",
+    "num_sentences": "the most sentences (default: 3 whole ones, or as many as the pointer writes)",
+    "max_words": "the most words, as they stand between spaces",
+    "guided": "the pointer decoder reads the selector's best sentences, and not the first",
+    "copy_threshold": "it copies no word that the selector scores below N percent",
 }
 _ENOUGH_WORDS = 10
 
@@ -53,8 +59,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     group = parser.add_argument_group("search", "Lengths count words and punctuation, or subwords.")
     for name, default in Options()._asdict().items():
-        flag, kind = "--" + name.replace("_", "-"), whole_number(*RANGES[name])
-        group.add_argument(flag, type=kind, default=default, metavar="N", help=_HELP[name])
+        flag, text = "--" + name.replace("_", "-"), _HELP[name]
+        if name in SWITCHES:
+            action = argparse.BooleanOptionalAction if default is None else "store_true"
+            group.add_argument(flag, action=action, help=text)
+        else:
+            kind = whole_number(*RANGES[name])
+            group.add_argument(flag, type=kind, default=default, metavar="N", help=text)
     reading.add_reading_options(parser, summaries=False)
 
 

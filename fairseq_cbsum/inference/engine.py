@@ -1,132 +1,106 @@
-"""From raw articles through batches and the search to readable sentences."""
+"""From raw articles to summaries, by the pointer decoder or of whole sentences."""
 
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import torch
+import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.inference.choice import choose
+from fairseq_cbsum.inference.document import Document, read_document
+from fairseq_cbsum.inference.extraction import Logits, extract, selector_logits
 from fairseq_cbsum.inference.options import Options
-from fairseq_cbsum.model.text import Article
+from fairseq_cbsum.inference.pointer import Pointer
+from fairseq_cbsum.inference.summary import Summary
+from fairseq_cbsum.model.description import MAX_SENTENCES
+from fairseq_cbsum.model.text import Article, Splitter
 from fairseq_cbsum.model.trained import TrainedModel
-from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.constraints import SearchSettings
-from fairseq_cbsum.nn.splices import Splicing
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, UNK
-from fairseq_cbsum.text.detokenizer import Detokenizer
-from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS
 
-# Articles are sorted by length within this many batches.
-_BATCHES_AHEAD = 8
-# The most frequent words are taken not to be names.
-_COMMON_SHARE, _MOST_COMMON = 0.1, 1_000
-_UNSPACED_LANGUAGES = ("zh", "ja", "yue", "th", "lo", "km", "my")
-# A sentence may start after the quote that closes another, or after a dateline: "(CNN) --".
-_OTHER_BREAKS = ("''", "-rrb-", "-RRB-", "--", "&quot;", *"?!)\"'”’»—")
+__all__ = ["Engine", "Summary"]
 
-
-class Summary(NamedTuple):
-    """``read`` words of the article were read, and ``unknown`` of them are not the model's."""
-
-    text: str
-    sentences: list[str]
-    is_truncated: bool
-    read: int
-    unknown: int
+# Articles are sorted by length within this many batches, or this many characters.
+_BATCHES_AHEAD, _CHARACTERS_AHEAD = 8, 2_000_000
 
 
 class Engine:
     """The work behind ``Summarizer`` and ``cbsum summarize``. It never changes once it is made."""
 
     def __init__(self, model: TrainedModel) -> None:
-        self._model, self._ids, self.description = model, model.vocabulary.ids, model.description
-        words = self.description.vocabulary.words
-        self._common = frozenset(
-            words[: min(_MOST_COMMON, max(50, int(_COMMON_SHARE * len(words))))]
-        )
+        self._model, self.description = model, model.description
+
+    def takes_whole_sentences(self, options: Options) -> bool:
+        """Unless ``options`` name a mode, any of the search's asks for the pointer decoder."""
+        if options.whole_sentences is None:
+            is_searching = options.of_the_search() or options.max_source_positions
+            return self.description.whole_sentences and not is_searching
+        return options.whole_sentences
 
     def run(self, texts: Iterable[str], options: Options) -> Iterator[Summary]:
         """The summaries in the order of ``texts``, which are read a few batches ahead."""
-        settings, splitter = self._search_settings(options), self._model.splitter()
-        limit = options.max_source_positions or self.description.config.max_source_positions
-        articles = (splitter.article(text, limit) for text in texts)
-        size = min(
-            options.batch_size, search.largest_batch(self._model.network.decoder, settings, limit)
-        )
-        while some := list(itertools.islice(articles, _BATCHES_AHEAD * size)):
-            found: dict[int, list[str]] = {}
-            lengths = [len(article.words) for article in some]
-            order = sorted(filter(lengths.__getitem__, range(len(some))), key=lengths.__getitem__)
-            # A short article cannot fill the training data's usual length without inventing.
-            halves = [max(1, n // 2) if options.min_len is None else math.inf for n in lengths]
-            shortest = [int(min(settings.min_len, half)) for half in halves]
-            for least, alike in itertools.groupby(order, shortest.__getitem__):
-                while batch := list(itertools.islice(alike, size)):
-                    words = self._search([some[i] for i in batch], replace(settings, min_len=least))
-                    found.update(zip(batch, words, strict=True))
-            for index, article in enumerate(some):
-                yield self._write(article, found.get(index, []), settings.max_len_b)
-
-    def _search_settings(self, options: Options) -> SearchSettings:
         options.check()
-        usual, text = self.description.lengths, self.description.text
-        min_len, max_len = options.min_len, options.max_len
-        if max_len is None:
-            max_len = usual.most if min_len is None else max(usual.most, min_len + 20)
-        if min_len is None:
-            min_len = min(usual.least, max(1, max_len // 2)) if options.max_len else usual.least
-        ngram = options.no_repeat_ngram_size
-        if ngram is None:
-            ngram = 6 if text.bpe_codes or text.lang in _UNSPACED_LANGUAGES else 3
-        return SearchSettings(
-            beam=options.beam,
-            min_len=min_len,
-            max_len_b=max_len,
-            unk_penalty=math.inf,
-            no_repeat_ngram_size=ngram,
-            splicing=self._splicing(options.splice_penalty),
-        )
+        summarize = self._mode(options, self._model.splitter())
+        for some in _groups(texts, _BATCHES_AHEAD * options.batch_size):
+            yield from summarize(some)
 
-    def _splicing(self, penalty: int | None) -> Splicing | None:
-        if penalty is None:
-            penalty = self.description.splice_penalty
-        if not penalty:
-            return None
-        if self.description.config.no_pointer:
-            raise CbsumError("a splice penalty needs a model that copies, and this has no pointer")
-        stops, breaks = (
-            tuple(self._ids[word] for word in words if word in self._ids)
-            for words in (FULL_STOPS, _OTHER_BREAKS)
-        )
-        return Splicing(float(penalty), stops, breaks)
+    def _mode(self, options: Options, splitter: Splitter) -> Callable[[list[str]], list[Summary]]:
+        model, selector = self._model, self._model.network.selector
+        is_whole, of_the_search = self.takes_whole_sentences(options), options.of_the_search()
+        if selector is None and (options.guided or options.copy_threshold):
+            name = "guided" if options.guided else "copy_threshold"
+            raise CbsumError(f"{name} needs a model with a selector, and this has none")
+        if selector and is_whole and of_the_search:
+            raise CbsumError(
+                f"{of_the_search[0]} is for the pointer decoder, which has no part in choosing "
+                "whole sentences; their length is set by num_sentences and max_words"
+            )
 
-    @torch.no_grad()
-    def _search(self, articles: Sequence[Article], settings: SearchSettings) -> list[list[str]]:
-        ids, dictionary = self._model.batch(self._source(x, settings.splicing) for x in articles)
-        network = self._model.network
-        encoded = network.encoder(ids, None, dictionary)
-        found = search.beam_search([network.decoder], [encoded], settings)
-        return [[dictionary[i] for i in best.words[:-1].tolist()] for best, *_ in found]
+        def scored(texts: list[str], limit: int | None) -> Iterable[tuple[Document, Logits]]:
+            documents = [read_document(text, splitter, limit) for text in texts]
+            if selector is None:
+                return zip(documents, _pointer_logits(pointer, documents), strict=True)
+            logits = selector_logits(model, selector, documents, options.batch_size)
+            return zip(documents, logits, strict=True)
 
-    def _source(self, article: Article, splicing: Splicing | None) -> list[str]:
-        """Without a full stop at its end, an article's last sentence has no end but a splice."""
-        last = article.words[-1]
-        is_ended = article.is_truncated or (last in FULL_STOPS and last in self._ids)
-        return article.words + [FULL_STOP] * bool(
-            splicing and FULL_STOP in self._ids and not is_ended
-        )
+        if not (selector and is_whole):
+            pointer = Pointer(model, options)
+        if is_whole:
+            limit = options.max_source_positions if selector else pointer.limit
+            return lambda texts: [extract(model, *x, options) for x in scored(texts, limit)]
+        if options.guided:
+            return lambda texts: pointer.summaries(
+                [_best_part(*x, splitter, pointer.limit) for x in scored(texts, None)]
+            )
+        return lambda texts: pointer.summaries([splitter.article(x, pointer.limit) for x in texts])
 
-    def _write(self, article: Article, written: list[str], max_len: int) -> Summary:
-        words = self._model.subwords.join(written)
-        # Some corpora have "<unk>" as a word of their text, which a model then learns.
-        if all(token.word != CONTROL_SYMBOLS[UNK] for token in article.tokens):
-            words = [word for word in words if word != CONTROL_SYMBOLS[UNK]]
-        detokenizer = Detokenizer(self.description.text, article.tokens, self._common)
-        is_cut_off = len(written) == max_len and FULL_STOPS.isdisjoint(words[-1:])
-        sentences = detokenizer.sentences(words, is_cut_off) if words else []
-        unknown = sum(word not in self._ids for word in article.words)
-        text = detokenizer.join(sentences)
-        return Summary(text, sentences, article.is_truncated, len(article.words), unknown)
+
+def _groups(texts: Iterable[str], most: int) -> Iterator[list[str]]:
+    group, size = [], 0
+    for text in texts:
+        group.append(text)
+        size += len(text)
+        if len(group) == most or size > _CHARACTERS_AHEAD:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _best_part(document: Document, logits: Logits, splitter: Splitter, limit: int) -> Article:
+    """The best sentences that have ``limit`` words between them, in the document's order."""
+    sentences = document.sentences
+    sizes = [min(len(sentence.words), limit) for sentence in sentences]
+    chosen = sorted(choose(sentences, logits, min(limit, MAX_SENTENCES), sizes, limit))
+    return splitter.article("\n".join(sentences[index].text for index in chosen), limit)
+
+
+def _pointer_logits(pointer: Pointer, documents: Sequence[Document]) -> list[Logits]:
+    """A sentence's score is the mean attention that the pointer's own summary gives its words."""
+    words = [[*itertools.chain(*(x.words for x in each.sentences))] for each in documents]
+    articles = [Article([], x[: pointer.limit], len(x) > pointer.limit) for x in words]
+    found = []
+    for document, coverage in zip(documents, pointer.coverage(articles), strict=True):
+        ends = itertools.accumulate((len(x.words) for x in document.sentences), initial=0)
+        means = np.array([coverage[a:b].sum() / (b - a) for a, b in itertools.pairwise(ends)])
+        means = means.astype(np.float64).clip(0.001, 0.999)
+        found.append(np.log(means / (1 - means)))
+    return found

@@ -1,10 +1,10 @@
-"""What a user can choose about the search."""
+"""What a user can choose about a summary."""
 
 from numbers import Integral
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.model.description import MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
+from fairseq_cbsum.model.description import MAX_SENTENCES, MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
 
 RANGES = {
     "min_len": (0, MAX_SUMMARY_WORDS),
@@ -14,7 +14,20 @@ RANGES = {
     "max_source_positions": (1, 100_000),
     "batch_size": (1, 10_000),
     "splice_penalty": (0, MAX_SPLICE_PENALTY),
+    "num_sentences": (1, MAX_SENTENCES),
+    "max_words": (1, MAX_SUMMARY_WORDS),
+    "copy_threshold": (0, 100),
 }
+SWITCHES = ("whole_sentences", "guided")
+_OF_THE_SEARCH = (
+    "min_len",
+    "max_len",
+    "beam",
+    "no_repeat_ngram_size",
+    "splice_penalty",
+    "guided",
+    "copy_threshold",
+)
 
 
 class Options(NamedTuple):
@@ -22,19 +35,33 @@ class Options(NamedTuple):
 
     min_len: int | None = None
     max_len: int | None = None
-    beam: int = 4
+    beam: int | None = None
     no_repeat_ngram_size: int | None = None
     max_source_positions: int | None = None
     batch_size: int = 32
     splice_penalty: int | None = None
+    whole_sentences: bool | None = None
+    num_sentences: int | None = None
+    max_words: int | None = None
+    guided: bool = False
+    copy_threshold: int | None = None
 
     def check(self) -> None:
         for name, value in self._asdict().items():
+            if value is None and self._field_defaults[name] is None:
+                continue
+            if name in SWITCHES:
+                if value not in (True, False):
+                    raise CbsumError(f"{name} must be True or False, not {value!r}")
+                continue
             least, most = RANGES[name]
-            is_default = value is None and self._field_defaults[name] is None
-            if not is_default and not (isinstance(value, Integral) and least <= int(value) <= most):
+            if not (isinstance(value, Integral) and least <= int(value) <= most):
                 raise CbsumError(
                     f"{name} must be a whole number from {least} to {most}, not {value!r}"
                 )
         if self.min_len is not None and self.max_len is not None and self.min_len > self.max_len:
             raise CbsumError(f"min_len {self.min_len} is more than max_len {self.max_len}")
+
+    def of_the_search(self) -> list[str]:
+        """The names of the given options that only the pointer decoder's search has."""
+        return [x for x in _OF_THE_SEARCH if getattr(self, x) is not self._field_defaults[x]]

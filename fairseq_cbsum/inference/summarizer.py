@@ -4,13 +4,14 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterable
-from typing import overload
+from typing import Any, overload
 
 import torch
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.engine import Engine
 from fairseq_cbsum.inference.options import Options
+from fairseq_cbsum.inference.summary import Summary, language_warning
 from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, too_large
 from fairseq_cbsum.model.exported import NEWS_MODEL
 from fairseq_cbsum.model.trained import TrainedModel
@@ -47,75 +48,73 @@ class Summarizer:
         return cls(TrainedModel.load(path, device, user_dir=user_dir, second_decoder=False))
 
     @overload
-    def summarize(  # type: ignore[overload-overlap]
-        self,
-        texts: str,
-        *,
-        min_len: int | None = ...,
-        max_len: int | None = ...,
-        beam: int = ...,
-        no_repeat_ngram_size: int | None = ...,
-        max_source_positions: int | None = ...,
-        batch_size: int = ...,
-        splice_penalty: int | None = ...,
-    ) -> str: ...
+    def summarize(self, texts: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
 
     @overload
-    def summarize(
-        self,
-        texts: Iterable[str],
-        *,
-        min_len: int | None = ...,
-        max_len: int | None = ...,
-        beam: int = ...,
-        no_repeat_ngram_size: int | None = ...,
-        max_source_positions: int | None = ...,
-        batch_size: int = ...,
-        splice_penalty: int | None = ...,
-    ) -> list[str]: ...
+    def summarize(self, texts: Iterable[str], **options: Any) -> list[str]: ...
 
     def summarize(
         self,
         texts: str | Iterable[str],
         *,
+        whole_sentences: bool | None = None,
+        num_sentences: int | None = None,
+        max_words: int | None = None,
+        batch_size: int = 32,
+        max_source_positions: int | None = None,
         min_len: int | None = None,
         max_len: int | None = None,
-        beam: int = 4,
+        beam: int | None = None,
         no_repeat_ngram_size: int | None = None,
-        max_source_positions: int | None = None,
-        batch_size: int = 32,
         splice_penalty: int | None = None,
+        guided: bool = False,
+        copy_threshold: int | None = None,
     ) -> str | list[str]:
         """One text's summary, or a list with the summary of each text. An empty text stays empty.
 
-        Lengths count the model's words: punctuation too, and subwords if it has such. A
-        ``UserWarning`` says when an article was truncated.
+        To give ``max_source_positions`` or a later argument is to ask for the pointer decoder,
+        unless ``whole_sentences`` is given. Those count the model's words: punctuation too, and
+        subwords if it has such. A ``UserWarning`` says when an article was truncated, or has many
+        unknown words.
 
         Args:
             texts: Articles, as they are typed.
+            whole_sentences: Take sentences of the article, word for word, or else let the pointer
+                decoder write. The default is the model's own, which is off for one that you train.
+            num_sentences: The most sentences. By default there are 3 whole sentences, or as many
+                as ``max_words`` holds, or as many as the pointer decoder writes.
+            max_words: The most words, as they stand between spaces.
+            batch_size: How many articles are summarized at a time.
+            max_source_positions: How much of an article is read. By default a selector reads all,
+                and the pointer decoder as much as in training.
             min_len: The shortest summary. By default it comes from the training data, but is at
                 most half of the article.
             max_len: The longest summary. By default it comes from the training data.
-            beam: The width of the search.
+            beam: The width of the search. The default is 4.
             no_repeat_ngram_size: No run of this many words is written twice; 0 allows any. The
                 default is 3, or 6 for subwords and characters.
-            max_source_positions: How much of an article is read. By default as much as in training.
-            batch_size: How many articles are summarized at a time.
             splice_penalty: The cost, in nats, of each word at which a summary leaves the article's
                 sentences. By default it is the model's own, which is 0 for one that you train.
+            guided: The pointer decoder reads the selector's best sentences, and not the first.
+            copy_threshold: It copies no word that the selector scores below this many percent.
 
         Raises:
             CbsumError: If an option is out of range, or an item is not text or is too long.
         """
-        options = Options(
-            min_len,
-            max_len,
-            beam,
-            no_repeat_ngram_size,
-            max_source_positions,
-            batch_size,
-            splice_penalty,
-        )
+        given = locals()
+        found = self._run(texts, Options(**{name: given[name] for name in Options._fields}))
+        return found[0].text if isinstance(texts, str) else [summary.text for summary in found]
+
+    def summaries(self, texts: str | Iterable[str], **options: Any) -> list[Summary]:
+        """A record for each text, with the summary's sentences, their spans and their scores.
+
+        Args:
+            texts: One article or several, as they are typed.
+            **options: The keyword arguments of ``summarize``.
+        """
+        return self._run(texts, Options(**options))
+
+    def _run(self, texts: str | Iterable[str], options: Options) -> list[Summary]:
         every = [texts] if isinstance(texts, str | bytes) else texts
         if not isinstance(every, Iterable) or (
             hasattr(every, "keys") and not hasattr(every, "dtype")
@@ -123,18 +122,17 @@ class Summarizer:
             raise CbsumError(
                 f"texts must be a text or a list of texts, not a {type(texts).__name__}"
             )
-        found, is_truncated = [], False
-        for summary in self._engine.run(itertools.starmap(_checked, enumerate(every)), options):
-            found.append(summary.text)
-            is_truncated |= summary.is_truncated
-        if is_truncated:
+        found = list(self._engine.run(itertools.starmap(_checked, enumerate(every)), options))
+        if any(summary.is_truncated for summary in found):
             # The text is the same for every call, so that Python shows and remembers it once.
             warnings.warn(
                 "an article is longer than the model reads, so only its start was summarized; "
                 "max_source_positions sets how much",
-                stacklevel=2,
+                stacklevel=3,
             )
-        return found[0] if isinstance(texts, str) else found
+        if message := language_warning(sum(x.read for x in found), sum(x.unknown for x in found)):
+            warnings.warn(message, stacklevel=3)
+        return found
 
 
 def _checked(index: int, text: object) -> str:

@@ -27,7 +27,8 @@ class Splitter:
     """Splits raw text as the training data was split. It caches words, so make one for each job."""
 
     def __init__(self, settings: TextSettings, subwords: Subwords) -> None:
-        self._settings, self._tokenizer = settings, Tokenizer(settings)
+        self.settings, self._tokenizer = settings, Tokenizer(settings)
+        self._as_it_is, self._as_raw = (Tokenizer(settings, x) for x in (True, False))
         self._split = functools.lru_cache(10_000)(subwords.split)
 
     def article(self, text: str, limit: int | None = None) -> Article:
@@ -40,12 +41,20 @@ class Splitter:
                 return Article(tokens, words[:limit], True)
         return Article(tokens, words, False)
 
+    def is_tokenized(self, text: str) -> bool:
+        """Whether ``text`` is only to be split at its spaces."""
+        return self._tokenizer.is_tokenized(text)
+
+    def words(self, text: str, is_tokenized: bool) -> list[str]:
+        """The model's words for a part of a text that ``is_tokenized`` or not."""
+        words = (self._as_it_is if is_tokenized else self._as_raw).words(text)
+        return (
+            [x for word in words for x in self._split(word)] if self.settings.bpe_codes else words
+        )
+
     def summary(self, text: str, tokenised: bool = False) -> list[str]:
         """A summary that is ``tokenised``, as fairseq prints it, is taken word for word."""
-        if tokenised:
-            words = Tokenizer(self._settings, pretokenized=True).words(text)
-        else:
-            words = self._tokenizer.summary_words(text)
+        words = self._as_it_is.words(text) if tokenised else self._tokenizer.summary_words(text)
         if tokenised and f"{JOINER} " in text:
             return words
         return [piece for word in words for piece in self._split(word)]

@@ -1,0 +1,100 @@
+"""Summaries of whole sentences: the selector's scores of a document, and the record of a choice."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_cbsum.inference.choice import choose
+from fairseq_cbsum.inference.document import Document, Sentence
+from fairseq_cbsum.inference.options import Options
+from fairseq_cbsum.inference.summary import Summary
+from fairseq_cbsum.model.description import MAX_SENTENCES
+from fairseq_cbsum.model.trained import TrainedModel
+from fairseq_cbsum.nn import Selector
+from fairseq_cbsum.text.characters import without_controls
+from fairseq_cbsum.text.spans import on_one_line, word_ends
+
+Logits = NDArray[np.float64]
+
+# The selector takes each passage for an opening, so the odds of a later one are divided: those of
+# the second by about 3, and of none by more than about 9.
+_LATER_PASSAGE, _MOST_PASSAGES_COUNTED = -1.6, 4
+# A text without punctuation is one sentence, which is cut after this many words.
+_LONGEST_SENTENCE = 200
+
+
+@torch.no_grad()
+def selector_logits(
+    model: TrainedModel, selector: Selector, documents: Sequence[Document], batch_size: int
+) -> list[Logits]:
+    """Of each document's sentences. Time and memory grow in proportion to its length."""
+    size, logits = (
+        selector.config.selector_positions,
+        [np.zeros(len(x.sentences)) for x in documents],
+    )
+    passages = [
+        (each[part], [x.words[:size] for x in document.sentences[part]], number)
+        for each, document in zip(logits, documents, strict=True)
+        for number, part in enumerate(_passages(document.sentences, size), 1)
+    ]
+    passages.sort(key=lambda passage: sum(map(len, passage[1])))
+    for start in range(0, len(passages), batch_size):
+        batch = passages[start : start + batch_size]
+        ids, dictionary = model.batch([*itertools.chain(*words)] for _, words, _ in batch)
+        lengths = (torch.tensor([*map(len, words)]) for _, words, _ in batch)
+        sentence = pad_sequence([*map(torch.repeat_interleave, lengths)], True).to(ids.device)
+        scores = selector.score(model.network.encoder, ids, sentence, dictionary).sentences.cpu()
+        for (place, _, number), row in zip(batch, scores.numpy(), strict=True):
+            prior = _LATER_PASSAGE * math.log(min(number, _MOST_PASSAGES_COUNTED))
+            place[:] = row[: len(place)] + prior
+    return logits
+
+
+def _passages(sentences: Sequence[Sentence], size: int) -> Iterator[slice]:
+    """Runs of whole sentences, each of at most ``size`` words unless it is one sentence."""
+    start = words = 0
+    for index, sentence in enumerate(sentences):
+        if words and words + len(sentence.words) > size:
+            yield slice(start, index)
+            start, words = index, 0
+        words += len(sentence.words)
+    if sentences:
+        yield slice(start, None)
+
+
+def extract(model: TrainedModel, document: Document, logits: Logits, options: Options) -> Summary:
+    """The best sentences that ``options`` allow. If none is short enough, the best is cut."""
+    text, sentences, is_truncated = document
+    count = options.num_sentences or (
+        MAX_SENTENCES if options.max_words else model.description.num_sentences
+    )
+    longest = options.max_words or _LONGEST_SENTENCE
+    sizes = [len(word_ends(sentence.text)) for sentence in sentences]
+    chosen = sorted(choose(sentences, logits, count, sizes, options.max_words or math.inf))
+    is_cut_short = False
+    if options.max_words and (options.num_sentences or not chosen):
+        unlimited = choose(sentences, logits, options.num_sentences or 1, sizes)
+        is_cut_short, chosen = len(chosen) < len(unlimited), chosen or unlimited[:1]
+    spans = []
+    for index in chosen:
+        start, end = sentences[index].span
+        if sizes[index] > longest:
+            is_cut_short, end = True, start + word_ends(text[start:end])[longest - 1]
+        spans.append((start, end))
+    lines = [on_one_line(text[start:end]) for start, end in spans]
+    words = [word for sentence in sentences for word in sentence.words]
+    return Summary(
+        without_controls(" ".join(lines)),
+        lines,
+        is_truncated,
+        len(words),
+        sum(word not in model.vocabulary.ids for word in words),
+        is_cut_short,
+        spans,
+        torch.from_numpy(logits[chosen]).sigmoid().tolist(),
+    )

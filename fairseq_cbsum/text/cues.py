@@ -1,0 +1,107 @@
+"""What a sentence's wording says of its worth out of context. The rules know only English.
+
+A weight is in nats, and is added to the logit of the sentence's score.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fairseq_cbsum.text.prose import any_of, has_end
+
+_KINDS = (
+    "paper|article|post|blog post|report|study|work|document|proposal|rfc|pep|memo|guide|handbook|"
+    "manual|tutorial|chapter|book|essay|review|survey|release|specification|standard|policy|notice|"
+    "letter|testimony|statement|project|package|library|module|tool"
+)
+_TIMES = "year|month|week|weekend|morning|afternoon|evening|season|spring|summer|fall|autumn|winter"
+_THIS = (
+    rf"(?:this(?! (?:{_KINDS}|{_TIMES})\b)|these(?! days)|those(?! who| with| in| of)"
+    "|such(?! as| that))"
+)
+_PRONOUN = "(?:he|she|they|him|his|her|them|their)"
+_START = r"^\W*(?:(?:and|but|so|yet|now|then|however|instead|also|still) ?,? )?"
+_FRONTED = (
+    "in|on|at|by|for|with|after|before|when|while|as|since|during|although|though|if|once|despite|"
+    r"according|from|last|earlier|later|now|today|\w+ing|\w+ed|\w+ly"
+)
+# The sentence means nothing, or something else, without the one before it.
+_DANGLING = any_of(
+    rf"{_START}(?:{_PRONOUN}|it|its|that|{_THIS}|the latter|both|neither)\b",
+    rf"{_START}(?:{_FRONTED})\b[^,]{{0,80}}, (?:he|she|they|his|her|their|{_THIS})\b",
+    rf"{_START}(?:{_FRONTED})\b(?: \S+){{0,2}} (?:{_PRONOUN}|{_THIS})\b",
+    r"""[,"”'’] ?(?:he|she|they) (?:\w+ed|said|says|told|wrote|adds)\b""",
+    r"^\W*(?!an? |the )(?:\w+ ){2,3}him\b",
+)
+# It leans on the one before it.
+_LEANING = any_of(
+    r"^\W*(?:and|but|or|so|yet|then|however|instead|also|still|thus|therefore|hence|meanwhile|"
+    r"moreover|furthermore|besides|additionally|similarly|likewise|nevertheless|nonetheless|otherwise|"
+    r"indeed|rather|finally|first(?=,| ,)|second(?:ly)?|third|next(?=,| ,)|here|"
+    r"another|others?|specifically|consequently|accordingly|for (?:example|instance)|"
+    r"in (?:addition|contrast|fact|particular|other words|turn)|as a result|on the other hand)\b",
+    rf"^(?:\S+ ){{0,12}}{_THIS} ",
+)
+_WEIGHTS = [
+    # The author says what the document does or finds.
+    (
+        1.5,
+        any_of(
+            rf"^(?:in )?(?:this|the present|our) (?:{_KINDS})\b",
+            r"\b(?:we|i) (?:\w+ )?(?:propose|present|introduce|show|conclude|recommend|announce)\b",
+            r"\b(?:we|i) ?(?:are|am|['’]re|['’]m) (?:\w+ )?(?:to )?"
+            r"(?:announc|propos|introduc|releas|writ)",
+            r"\b(?:purpose|goal|aim|objective) of (?:this|our|my)\b",
+            r"^(?:tl;dr|summary|abstract|held|conclusions?|in (?:summary|conclusion|short))\b",
+        ),
+    ),
+    # It points to what a summary lacks.
+    (
+        -1.5,
+        re.compile(r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)"),
+    ),
+    (-1.5, re.compile(r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:thanks|thank you|let ?['’]s)\b")),
+    (-0.7, re.compile(r"""\?[\s"'”’]*\Z""")),
+]
+_UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED, _EACH_WORD_TOO_MANY = -2.5, -1.0, -3.0, -1.0, -0.04
+_LEANS, _UNINTRODUCED, _USUAL_LONGEST = -1.5, -0.7, 50
+_QUOTE = re.compile(r"""["“”]|``|''""")
+_NAME = re.compile(r"[A-Z][a-z]+(?:[ -](?:[A-Z]\. )?[A-Z][a-z]+)*")
+
+
+class Need(NamedTuple):
+    """A sentence has this ``weight`` more while the ``earlier`` one is not in the summary."""
+
+    earlier: int
+    weight: float
+
+
+def weight(sentence: str) -> float:
+    """For the wording of ``sentence``, whatever else the summary holds."""
+    lower = sentence.lower()
+    found = sum(weight for weight, pattern in _WEIGHTS if pattern.search(lower))
+    found += _UNENDED * (not has_end(sentence))
+    found += _LOWER_CASE * (sentence[0].islower() and lower != sentence)
+    found += _OPEN_QUOTE * (len(_QUOTE.findall(sentence)) % 2)
+    found += _QUOTED * bool(_QUOTE.match(sentence))
+    return found + _EACH_WORD_TOO_MANY * max(0, sentence.count(" ") - _USUAL_LONGEST)
+
+
+def needs(sentences: Sequence[str]) -> list[list[Need]]:
+    """What each of a document's ``sentences`` refers back to."""
+    found: list[list[Need]] = []
+    introduced: dict[str, int] = {}
+    for index, sentence in enumerate(sentences):
+        found.append([])
+        if index and _DANGLING.search(sentence.lower()):
+            found[-1].append(Need(index - 1, -math.inf))
+        elif index and _LEANING.search(sentence.lower()):
+            found[-1].append(Need(index - 1, _LEANS))
+        # A surname alone leans on the sentence that gives the whole name.
+        for name in dict.fromkeys(_NAME.findall(sentence)):
+            if " " in name:
+                introduced.setdefault(name.rpartition(" ")[2], index)
+            elif introduced.setdefault(name, -1) not in (-1, index):
+                found[-1].append(Need(introduced[name], _UNINTRODUCED))
+    return found
