@@ -64,7 +64,7 @@ class File(TextFile):
                 if content.tell() > _MOST_HELD:
                     raise CbsumError(
                         f"{self.place}: over the limit of {_MOST_HELD:,} bytes for a compressed, "
-                        "packed or piped table; unpack it"
+                        "packed or piped table or document; unpack it"
                     )
         except DAMAGE as error:
             raise damaged(self.place, error) from error
@@ -95,7 +95,9 @@ def _walk(
             names = sorted(os.listdir(path))
         for name in names:
             if not LEFT_BY_THE_DESKTOP.fullmatch(name):
-                yield from _walk(os.path.join(path, name), (*within, name), options, above | {real})
+                with options.passing_over(is_within=True):
+                    inner = os.path.join(path, name)
+                    yield from _walk(inner, (*within, name), options, above | {real})
 
 
 def _unpacked(file: File, depth: int) -> Iterator[File]:

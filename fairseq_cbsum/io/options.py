@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -45,6 +46,8 @@ class ReadOptions:
         summary_lists: What a list in the summary's field holds.
         one_per: What one article is in plain text.
         notes: Collects each choice that reading makes, such as an encoding or a field.
+        unreadable: If it is given, it collects the errors of the files in a folder or an archive,
+            and the other files are still read.
     """
 
     encoding: str | None = None
@@ -55,6 +58,7 @@ class ReadOptions:
     summary_lists: Lists | None = None
     one_per: Unit | None = None
     notes: Notes = field(default_factory=Notes, compare=False, repr=False)
+    unreadable: Notes | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         try:
@@ -67,6 +71,16 @@ class ReadOptions:
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
+
+    @contextmanager
+    def passing_over(self, is_within: bool) -> Iterator[None]:
+        """Collect the block's error, if that is asked for and its file ``is_within`` a folder."""
+        try:
+            yield
+        except CbsumError as error:
+            if self.unreadable is None or not is_within:
+                raise
+            self.unreadable.add(str(error))
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:

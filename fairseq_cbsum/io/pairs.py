@@ -10,7 +10,7 @@ from fairseq_cbsum.io.formats import parallel, plain
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.order import Order, in_order
-from fairseq_cbsum.io.reader import PlainText, read_parts
+from fairseq_cbsum.io.reader import PlainText, Records, read_parts
 
 Wanted = Literal["required", "optional", "ignored"]
 Layout = Literal["plain", "field", "list"]
@@ -50,17 +50,22 @@ def read_pairs(paths: Sequence[str], summaries: Wanted, options: ReadOptions) ->
     """
     given = options.article_field, options.summary_field
     for part in read_parts(paths, options, given, pair_files=True):
-        is_plain = isinstance(part, PlainText)
-        records = _plain_records(part, summaries) if isinstance(part, PlainText) else part.records
-        article_field = Field("article", None if is_plain else options.article_field)
-        summary_field = Field("summary", None if is_plain else options.summary_field)
-        for record in records:
-            key = article_field.require(record)
-            article, value = _untagged(article_text(record, key)), record.fields[key]
-            is_list = isinstance(value, list) and len(value) > 1
-            layout: Layout = "plain" if is_plain else "list" if is_list else "field"
-            texts = _summaries(record, summary_field, summaries, options)
-            yield Pair(article, texts, record_id(record), part.order, layout)
+        with options.passing_over(is_within=bool(part.order[1])):
+            yield from _pairs(part, summaries, options)
+
+
+def _pairs(part: Records | PlainText, summaries: Wanted, options: ReadOptions) -> Iterator[Pair]:
+    is_plain = isinstance(part, PlainText)
+    records = _plain_records(part, summaries) if isinstance(part, PlainText) else part.records
+    article_field = Field("article", None if is_plain else options.article_field)
+    summary_field = Field("summary", None if is_plain else options.summary_field)
+    for record in records:
+        key = article_field.require(record)
+        article, value = _untagged(article_text(record, key)), record.fields[key]
+        is_list = isinstance(value, list) and len(value) > 1
+        layout: Layout = "plain" if is_plain else "list" if is_list else "field"
+        texts = _summaries(record, summary_field, summaries, options)
+        yield Pair(article, texts, record_id(record), part.order, layout)
 
 
 def read_articles(path: str, options: ReadOptions) -> list[Pair]:

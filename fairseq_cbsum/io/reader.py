@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.documents import document_kind
 from fairseq_cbsum.io.fields import KNOWN_NAMES
 from fairseq_cbsum.io.files import File, walk
 from fairseq_cbsum.io.formats import (
@@ -43,9 +44,10 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_TEXTS = re.compile(r'\s*\[\s*"[^"\\\n]*(\\.[^"\\\n]*)*"\s*[,\]]')
 _JSON_DOCUMENT = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
 _STORY_MARK = re.compile(rf"[\r\n]{story.MARK}[ \t]*[\r\n]")
-_OTHER_STARTS = (b"%PDF-", b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
+_OTHER_STARTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 _TEXT_SUFFIXES = (".txt", *delimited.SUFFIXES)
 _SAMPLE_RECORDS = 20
+_READ_ME = re.compile(r"(?:^|[/ ])(?:readme|licen[cs]e|copying|notice)[^/]*$", re.IGNORECASE)
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|val|dev|test)(?:id|idation)?(?![a-z])")
 
 
@@ -73,7 +75,8 @@ def read_parts(
     """Open one file after another. Each has to be read before the next is asked for.
 
     The plain files in a folder or archive count only if it holds nothing with fields, since
-    they are otherwise its notes and lists.
+    they are otherwise its notes and lists. With ``options.unreadable`` they also count if they
+    are at least as many as the files with fields.
 
     Args:
         paths: Files, folders and archives, or ``-`` for standard input.
@@ -116,8 +119,11 @@ def read_parts(
                 yield Records(_records(file, kind, given), (position, file.within))
         if len(splits := sorted({*_SPLIT_NAME.findall(" ".join(found).lower())})) > 1:
             notes.add(f"its files named {' and '.join(splits)} were read as one", path)
-        for file in _walk_again(path, options) if skipped and not found else ():
-            if _recognise(file, given) == "text":
+        own = sum(Path(place) not in targets and not _READ_ME.search(place) for place in skipped)
+        are_articles = not found or (options.unreadable is not None and own >= len(found))
+        for file in _walk_again(path, options) if skipped and are_articles else ():
+            is_left = file.place in skipped and (not file.path or file.path not in targets)
+            if is_left and _recognise(file, given) == "text":
                 skipped.pop(file.place, None)
                 found.append("/".join(file.within))
                 yield PlainText(file, (position, file.within))
@@ -145,6 +151,8 @@ def _recognise(file: File, given: set[str]) -> _Format:
         return "bin"
     if suffix == ".story":
         return "story"
+    if document_kind(file):
+        return "text"
     text = file.head
     if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
         return "json" if suffix == ".json" or _JSON_DOCUMENT.match(text) else "jsonl"
@@ -166,7 +174,7 @@ def _recognise(file: File, given: set[str]) -> _Format:
 def _records(file: File, kind: _Format, given: set[str]) -> Iterator[Record]:
     if kind == "other":
         raise CbsumError(
-            f"{file.place}: PDF and office documents are not read; save it as text or CSV"
+            f"{file.place}: this kind of document is not read; save it as .docx, PDF, text or CSV"
         )
     records, notes = _PARSERS[kind](file, KNOWN_NAMES | given), file.options.notes
     sample = list(itertools.islice(records, _SAMPLE_RECORDS))

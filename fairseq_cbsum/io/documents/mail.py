@@ -3,20 +3,24 @@
 import email.policy
 import re
 from email.message import EmailMessage
-from itertools import dropwhile
 
 from mailparser_reply import EmailReplyParser
 
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.sentences import is_ended
 from fairseq_cbsum.text.wrapping import unwrapped, with_title
 
 # Those in which a line such as "On Monday, Ann wrote:" is recognised.
 _LANGUAGES = ["en", "de", "es", "fr", "it", "nl"]
 _FORWARDED = re.compile(r"\s*fwd?:", re.IGNORECASE)
 _QUOTED_LINE = re.compile(r"^[ \t]*>.*\n?", re.MULTILINE)
-_LONGEST_GREETING, _LONGEST_SIGNATURE = 40, 8
+_OVERLONG = re.compile(r"(.{1000}.{0,99}?\w) (?=[a-z])")
+_GREETING = re.compile(r"\A.{1,40},\n+")
+# After a sentence: a line such as "Talk soon," or "--", and then one as short as a name.
+_SIGNATURE = re.compile(
+    r"(?<=[^,\n])\n+(?:--|[^\W\d_a-z].{1,24},|Regards|Thanks!?|Cheers|Best)"
+    r"(?:\n+(?:\S+ ){0,4}\S*[^,:\s](?=\n|\Z)|\Z)"
+)
 
 
 def read(file: File) -> str:
@@ -26,8 +30,10 @@ def read(file: File) -> str:
     text = _body(message, file)
     if len(text) > file.limit:
         raise too_large(file.place, file.limit)
+    # The parser's time is quadratic in the length of a line, and of a run of blank ones.
+    text = _OVERLONG.sub("\\1\n", re.sub(r"\n\s*\n", "\n\n", text))
     replies = EmailReplyParser(languages=_LANGUAGES).read(text).replies
-    own = [x for reply in replies if (x := _letter(_QUOTED_LINE.sub("", reply.body)))]
+    own = [x for reply in replies if (x := _letter(reply.full_body))]
     subject = message["subject"] or ""
     return with_title(subject, "\n\n".join(own if _FORWARDED.match(subject) else own[:1]))
 
@@ -52,15 +58,6 @@ def _undeclared(part: EmailMessage, file: File) -> str:
 
 
 def _letter(text: str) -> str:
-    lines = unwrapped(text).split("\n")
-    # A signature starts with a line such as "Talk soon," and has no sentence.
-    for start in range(max(1, len(lines) - _LONGEST_SIGNATURE), len(lines)):
-        rest = lines[start:]
-        if _is_greeting(rest[0]) and not any(is_ended(x) and len(x.split()) > 5 for x in rest):
-            lines = lines[:start]
-            break
-    return "\n".join(dropwhile(_is_greeting, lines)).strip()
-
-
-def _is_greeting(line: str) -> bool:
-    return line.endswith(",") and len(line) <= _LONGEST_GREETING
+    """The library's own rule would cut a mail at any line that starts with "Thanks,"."""
+    letter = _GREETING.sub("", unwrapped(_QUOTED_LINE.sub("", text)))
+    return _SIGNATURE.split(letter, maxsplit=1)[0].strip()

@@ -9,7 +9,6 @@ from fairseq_cbsum.io.documents import document_kind, read_document
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.formats.parallel import is_source_name
 from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import as_one_record
 from fairseq_cbsum.io.options import Unit
 from fairseq_cbsum.text.sentences import is_ended
 from fairseq_cbsum.text.wrapping import WIDEST_WRAP, is_wrapped, unwrapped
@@ -49,7 +48,7 @@ def read_plain(file: File, unit: Unit) -> Iterator[Record]:
 
 
 def _whole_text(file: File) -> str:
-    typed = list(as_one_record(file.lines(), file.place, file.limit))
+    typed = file.whole()
     lines = [line.strip() for line in typed]
     if is_wrapped(lines):
         return unwrapped("\n".join(typed))
