@@ -41,6 +41,12 @@ class Rollouts(NamedTuple):
         rows = zip(self.words.flatten(0, 1).tolist(), self.lengths.flatten().tolist(), strict=True)
         return [words[:length] for words, length in rows]
 
+    def rewards(self, reward: Reward, dtype: torch.dtype = torch.float32) -> Tensor:
+        """[B, K + 1], what ``reward`` gives each summary."""
+        count, each = self.lengths.shape
+        owners = [article for article in range(count) for _ in range(each)]
+        return torch.tensor(reward(owners, self.texts()), dtype=dtype).view(count, each)
+
 
 class SelfCritical(NamedTuple):
     loss: Tensor  # L_RL, summed over the articles
@@ -101,6 +107,22 @@ class _SamplesAndGreedy(Independent):
             self._is_greedy, self._end_column = self._is_greedy[rows], self._end_column[rows]
 
 
+def sample_weights(rollouts: Rollouts, rewards: Tensor, estimator: Estimator) -> Tensor:
+    """[B * K], the factor of each sample's log-probability in the loss of any model.
+
+    L_RL = (1/T) sum_t (r(greedy) - r(sample)) log P_attn(sample_t), the mean over K samples.
+    T is the sample's length, or else the greedy summary's, which no sample can influence.
+    """
+    T = rollouts.lengths[:, -1:] if estimator.by_greedy_length else rollouts.lengths[:, :-1]
+    sampled, baseline = rewards[:, :-1], rewards[:, -1:]
+    samples = sampled.size(1)
+    if estimator.against_samples:
+        # Summing differences from one sample makes equal rewards cancel exactly.
+        sampled = sampled - sampled[:, :1]
+        baseline = (sampled.sum(dim=1, keepdim=True) - sampled) / (samples - 1)
+    return ((baseline - sampled) / (T * samples)).flatten()
+
+
 def policy_loss(
     decoder: PointerDecoder,
     encoded: Encoded,
@@ -108,23 +130,13 @@ def policy_loss(
     rewards: Tensor,
     estimator: Estimator,
 ) -> Tensor:
-    """L_RL = (1/T) sum_t (r(greedy) - r(sample)) log P_attn(sample_t), the mean over K samples.
-
-    T is the sample's length, or else the greedy summary's, which no sample can influence.
-    """
+    """L_RL of the pointer decoder, summed over the articles."""
     (count, samples), device = rewards[:, :-1].shape, encoded.words.device
-    T = rollouts.lengths[:, -1:] if estimator.by_greedy_length else rollouts.lengths[:, :-1]
-    sampled, baseline = rewards[:, :-1], rewards[:, -1:]
-    if estimator.against_samples:
-        # Summing differences from one sample makes equal rewards cancel exactly.
-        sampled = sampled - sampled[:, :1]
-        baseline = (sampled.sum(dim=1, keepdim=True) - sampled) / (samples - 1)
     words, lengths = (x[:, :-1].flatten(0, 1) for x in rollouts)
     owners = torch.arange(count * samples, device=device) // samples
     targets = Targets.of(words.to(device, non_blocking=True), owners, lengths)
-    weights = (
-        ((baseline - sampled) / (T * samples)).flatten().to(device, non_blocking=True)[targets.row]
-    )
+    weights = sample_weights(rollouts, rewards, estimator)
+    weights = weights.to(device, non_blocking=True)[targets.row]
     with decoder.precision():
         log_probs = decoder.score(encoded, targets, weights).log_probs
     return (weights * log_probs).sum()
@@ -136,8 +148,6 @@ def self_critical(
     """Roll out the pointer decoder, without dropout, for at most ``limit`` words."""
     with without_dropout(decoder, decoder.embedding):
         rollouts = roll_out(decoder, encoded, estimator, limit)
-        owners = [i for i in range(len(encoded.words)) for _ in range(estimator.samples + 1)]
-        rewards = torch.tensor(reward(owners, rollouts.texts()), dtype=encoded.h.dtype)
-        rewards = rewards.view_as(rollouts.lengths)
+        rewards = rollouts.rewards(reward, encoded.h.dtype)
         loss = policy_loss(decoder, encoded, rollouts, rewards, estimator)
         return SelfCritical(loss, rewards, rollouts)

@@ -6,7 +6,8 @@ from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, CrossEntropyFlags
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.model import CbsumModel
 from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement, ReinforcementFlags
-from fairseq_cbsum.plugin.stock import criterion as stock_criterion  # noqa: F401
+from fairseq_cbsum.plugin.stock import encoders
+from fairseq_cbsum.plugin.stock import rl_criterion as stock_criteria  # noqa: F401
 from fairseq_cbsum.plugin.task import CbsumTask, TaskFlags
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "register_architecture",
 ]
 
+encoders.offer_pointer_generator()
 compat.on_import()

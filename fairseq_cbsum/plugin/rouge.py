@@ -22,6 +22,8 @@ from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import join_subwords
 
 MEASURES = RougeScores._fields
+EVAL_HELP = "decode the validation split, and log rouge1, rouge2 and rougeL"
+EVAL_ARGS_HELP = 'decoding options for --eval-rouge, such as {"beam": 1}'
 
 
 class Evaluator:
@@ -50,20 +52,45 @@ class Evaluator:
     def score(self, summaries: Sequence[str], references: Sequence[str]) -> list[RougeScores]:
         return self.rouge.score_many([*map(self.text, summaries)], [*map(self.text, references)])
 
+    def sums(self, summaries: Sequence[str], references: Sequence[str]) -> dict[str, float]:
+        """Each measure's F1, from 0 to 100, summed for fairseq's log."""
+        scores = self.score(summaries, references)
+        return {name: 100 * sum(getattr(s, name).f for s in scores) for name in MEASURES}
+
 
 def subword_joiner(words: WordList, text: TextSettings | None) -> Callable[[str], str]:
     return partial(join_subwords, scheme=words.subword_scheme(text))
 
 
-def validation_generator(options: str) -> Generator:
-    """The search of ``--eval-rouge``: beam 4 and at most 120 words, unless ``options`` differ."""
+def validation_search(options: str) -> dict[str, Any]:
+    """The flags of ``--eval-rouge``: beam 4 and at most 120 words, unless ``options`` differ."""
     try:
         chosen = {"beam": 4, "max_len_b": 120, **json.loads(options)}
-        return Generator(chosen)
+        Generator(chosen)
     except (ValueError, TypeError):
         raise CbsumError(
             f'--eval-rouge-args must be a JSON object such as {{"beam": 4}}, but is {options}'
         ) from None
+    return chosen
+
+
+def validation_generator(options: str) -> Generator:
+    return Generator(validation_search(options))
+
+
+def check_best_metric(checkpoint: Any, flags: Any) -> None:
+    """``flags`` are those of the task or criterion that has ``--eval-rouge``."""
+    metric = checkpoint.best_checkpoint_metric
+    if metric in MEASURES and not flags.eval_rouge:
+        raise CbsumError(f"--best-checkpoint-metric {metric} needs --eval-rouge")
+    if flags.eval_rouge_args != "{}" and not flags.eval_rouge:
+        raise CbsumError("--eval-rouge-args needs --eval-rouge")
+    higher_is_better = metric in MEASURES or metric.endswith("_reward")
+    if higher_is_better and not checkpoint.maximize_best_checkpoint_metric:
+        raise CbsumError(
+            f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric, "
+            "or the worst checkpoint would be kept"
+        )
 
 
 @dataclass

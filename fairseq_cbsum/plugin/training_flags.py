@@ -12,28 +12,28 @@ from fairseq_cbsum.plugin.architectures import ARCHITECTURES
 from fairseq_cbsum.plugin.compat import require_dataclass
 from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, loss_settings
 from fairseq_cbsum.plugin.model import CbsumModel
-from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement
-from fairseq_cbsum.plugin.rouge import MEASURES
+from fairseq_cbsum.plugin.reinforcement import Reinforcement, warn_of_random_start
+from fairseq_cbsum.plugin.rouge import check_best_metric
+from fairseq_cbsum.plugin.stock.encoders import is_stock
 
 logger = logging.getLogger(__name__)
 
 
 def check_architecture(flags: Any) -> None:
     if not issubclass(ARCH_MODEL_REGISTRY.get(flags._name, object), CbsumModel):
+        cure = (
+            "; for it give --task cbsum_stock, with --criterion closed_book in place of cbsum_xe "
+            "or closed_book_rl in place of cbsum_rl"
+        ) * is_stock(flags._name)
         raise CbsumError(
-            f"--task cbsum needs --arch {' or '.join(ARCHITECTURES)}, not {flags._name}"
+            f"--task cbsum needs --arch {' or '.join(ARCHITECTURES)}, not {flags._name}{cure}"
         )
     require_dataclass(flags, "model", "ModelFlags")
 
 
 def warn_of_start(config: Any, has_new_weights: bool) -> None:
-    if has_new_weights and issubclass(
-        CRITERION_REGISTRY[config.criterion._name], CbsumReinforcement
-    ):
-        logger.warning(
-            "reinforcement learning starts from random weights, where it learns next to "
-            "nothing; give a cross-entropy checkpoint with --finetune-from-model"
-        )
+    if has_new_weights and issubclass(CRITERION_REGISTRY[config.criterion._name], Reinforcement):
+        warn_of_random_start()
     if config.optimizer._name == "adagrad":
         logger.warning(
             "fairseq's --optimizer adagrad starts its sums at 0, so its first step moves every "
@@ -61,17 +61,7 @@ def check_training(config: Any) -> None:
             "--memory-efficient-fp16 keeps no 32-bit weights, which cbsum_adagrad's small steps "
             "need; use --fp16, or --optimizer adam"
         )
-    metric = config.checkpoint.best_checkpoint_metric
-    if metric in MEASURES and not config.task.eval_rouge:
-        raise CbsumError(f"--best-checkpoint-metric {metric} needs --eval-rouge")
-    if config.task.eval_rouge_args != "{}" and not config.task.eval_rouge:
-        raise CbsumError("--eval-rouge-args needs --eval-rouge")
-    higher_is_better = metric in MEASURES or metric.endswith("_reward")
-    if higher_is_better and not config.checkpoint.maximize_best_checkpoint_metric:
-        raise CbsumError(
-            f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric, "
-            "or the worst checkpoint would be kept"
-        )
+    check_best_metric(config.checkpoint, config.task)
     if config.common.cpu or not torch.cuda.is_available():
         _check_on_cpu(config)
 

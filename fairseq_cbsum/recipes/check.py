@@ -14,9 +14,13 @@ from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 from fairseq_cbsum import plugin
 from fairseq_cbsum.config import RANGES, check_range, flag_name
 from fairseq_cbsum.errors import CbsumError, FlagParser
+from fairseq_cbsum.model.checkpoint import is_ours, load_safely
 from fairseq_cbsum.plugin.criterion import loss_settings
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
-from fairseq_cbsum.plugin.rl_criterion import reinforcement_settings
+from fairseq_cbsum.plugin.reinforcement import Reinforcement, reinforcement_settings
+from fairseq_cbsum.plugin.stock.criterion import ClosedBookCriterion, closed_book_share
+from fairseq_cbsum.plugin.stock.encoders import is_stock, require_stock
+from fairseq_cbsum.plugin.stock.metadata import TASK
 from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
 from fairseq_cbsum.recipes.stages import Stage
 
@@ -38,17 +42,18 @@ def check_stages(data: str, stages: Sequence[Stage], rl_flags: Flags) -> list[St
             flags, unknown = _parse(options.get_training_parser(), data, stage.flags)
         if unknown:
             raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
-        if issubclass(CRITERION_REGISTRY[flags.criterion], plugin.CbsumReinforcement) != is_rl:
+        if issubclass(CRITERION_REGISTRY[flags.criterion], Reinforcement) != is_rl:
+            kind = "closed_book_rl" if flags.task == TASK else "a subclass of CbsumReinforcement"
             raise CbsumError(
                 f"--criterion {flags.criterion} does not suit the {stage.name} stage: that of RL "
-                'is a subclass of CbsumReinforcement, and is given as --rl-args="--criterion NAME"'
+                f'is {kind}, and is given as --rl-args="--criterion NAME"'
             )
         if "gamma" not in flags:
             raise CbsumError(f"register {flags.criterion} with dataclass=CrossEntropyFlags")
         for name in RANGES:
             if (size := getattr(flags, name, None)) is not None:
                 check_range(name, size)
-        loss_settings(flags)
+        (closed_book_share if flags.task == TASK else loss_settings)(flags)
         if is_rl:
             reinforcement_settings(flags)
         checked.append(stage)
@@ -60,7 +65,21 @@ def check_decoding(data: str, given: Flags) -> None:
     flags, unknown = _parse(options.get_generation_parser(), data, {"--task": ["cbsum"]} | given)
     if unknown:
         raise CbsumError(f"fairseq-generate has no flag {unknown[0]}")
-    search_settings(generation_flags(flags))
+    if flags.task != TASK:
+        search_settings(generation_flags(flags))
+
+
+def checkpoint_task(path: str) -> Flags:
+    """The task with which ``fairseq-generate`` decodes the checkpoint at ``path``."""
+    return {"--task": ["cbsum" if is_ours(load_safely(path)) else TASK]}
+
+
+def embedding_width(data: str, given: Flags) -> int:
+    """That of the stock model that the ``given`` flags make for training on ``data``."""
+    needed = {"--task": [TASK], "--criterion": ["closed_book"]}
+    width = _parse(options.get_training_parser(), data, needed | given)[0].encoder_embed_dim
+    check_range("encoder_embed_dim", width, like="embed_dim")
+    return int(width)
 
 
 def task_flags(stage: Stage) -> Flags:
@@ -82,9 +101,28 @@ def _parse(
     except ImportError as error:
         raise CbsumError(f"--user-dir {folder}: {error}") from None
     words = [data, *flag_words(given)]
+    # This also registers fairseq's pointer-generator, so it comes before any parsing.
+    has_stock_model = is_stock(first_value(given, "--arch", "-a") or "")
     parser.error = FlagParser().error  # type: ignore[method-assign]
     # Before their own flags are parsed, since fairseq's other models evaluate some of theirs.
     chosen, _ = parser.parse_known_args(words)
+    _check_classes(chosen, has_stock_model)
+    flags, unknown = options.parse_args_and_arch(parser, words, parse_known=True)
+    return flags, unknown
+
+
+def _check_classes(chosen: argparse.Namespace, has_stock_model: bool) -> None:
+    if chosen.task == TASK:
+        if "arch" in chosen:
+            require_stock(chosen.arch, f"--task {TASK}", "--task cbsum")
+            if not issubclass(CRITERION_REGISTRY[chosen.criterion], ClosedBookCriterion):
+                raise CbsumError(
+                    f"--criterion {chosen.criterion} does not suit --arch {chosen.arch}, which "
+                    "is trained with closed_book, and in RL with closed_book_rl"
+                )
+        return
+    if has_stock_model:
+        raise CbsumError(f"--arch {chosen.arch} needs --task {TASK}, not {chosen.task}")
     bases: dict[str, tuple[dict[str, type], type]] = {"task": (TASK_REGISTRY, plugin.CbsumTask)}
     if "arch" in chosen:
         bases["arch"] = ARCH_MODEL_REGISTRY, plugin.CbsumModel
@@ -92,5 +130,3 @@ def _parse(
     for kind, (registry, base) in bases.items():
         if not issubclass(registry[name := getattr(chosen, kind)], base):
             raise CbsumError(f"--{kind} {name} is not {base.__name__} or a subclass of it")
-    flags, unknown = options.parse_args_and_arch(parser, words, parse_known=True)
-    return flags, unknown

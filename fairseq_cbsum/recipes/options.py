@@ -6,10 +6,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError, FlagParser
-from fairseq_cbsum.recipes.flags import MAX_PROCESSES, Flags, at_place, fairseq_flags
+from fairseq_cbsum.recipes.flags import MAX_PROCESSES, Flags, at_place, fairseq_flags, first_value
 from fairseq_cbsum.recipes.recipe import RECIPES
 
 MAX_BATCH = 16_384
+STOCK_TASK = "cbsum_stock"
+_STOCK_ARCHITECTURES = ("transformer", "bart", "mbart", "lstm")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class TrainingOptions:
         if self.updates and any(n < least for n, least in zip(self.updates, runs, strict=True)):
             raise CbsumError("--updates must be at least 1 for each stage that runs")
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether the model is one of fairseq's own, which has no coverage stage."""
+        return _is_stock(self.flags)
+
     @classmethod
     def parse(cls, words: Sequence[str]) -> "TrainingOptions":
         """The options that ``words``, the arguments of ``cbsum train``, stand for."""
@@ -61,7 +68,14 @@ class TrainingOptions:
         with at_place("--rl-args"):
             rl_flags = fairseq_flags(args.rl_args)
         values: dict[str, Any] = vars(args) | {"flags": flags, "rl_flags": rl_flags}
+        values["coverage"] &= not _is_stock(flags)
         return cls(**{field.name: values[field.name] for field in fields(cls)})
+
+
+def _is_stock(flags: Flags) -> bool:
+    """An architecture of the user's own may have any name, so beside their code the task tells."""
+    is_named = (first_value(flags, "--arch", "-a") or "").startswith(_STOCK_ARCHITECTURES)
+    return first_value(flags, "--task") == STOCK_TASK or (is_named and "--user-dir" not in flags)
 
 
 def add_training_options(parser: argparse.ArgumentParser) -> None:

@@ -24,6 +24,7 @@ from fairseq_cbsum.recipes.processes import share_batch
 from fairseq_cbsum.recipes.recipe import RECIPES, export_flags
 from fairseq_cbsum.recipes.stage_folder import Checkpoint
 from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
+from fairseq_cbsum.recipes.stock import for_stock_model, refuse_stock_start
 
 USER_DIR = str(Path(__file__).parents[1])
 OWN_USER_DIR = {"--user-dir": [USER_DIR]}
@@ -51,6 +52,10 @@ class Training:
             subsets = first_value(given, f"--{split}-subset") or split
             self._folder.require_split(subsets.partition(",")[0])
         self._recipe = RECIPES[options.recipe](self._folder, options.batch_size)
+        if options.is_stock:
+            self._recipe = for_stock_model(self._recipe, self._folder, options)
+        else:
+            refuse_stock_start(given)
         self._processes = share_batch(self._recipe.batch, options)
         self._export = first_value(given, "--finetune-from-model")
         self._of_export = {k: x for k, x in export_flags(self._export).items() if k not in given}

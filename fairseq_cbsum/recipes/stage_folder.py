@@ -11,7 +11,7 @@ import msgspec
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file, atomic_path
 from fairseq_cbsum.io.versioned import read_versioned
-from fairseq_cbsum.model.checkpoint import read_checkpoint
+from fairseq_cbsum.model.checkpoint import load_safely
 from fairseq_cbsum.recipes.flags import Flags
 from fairseq_cbsum.recipes.stages import BEST, FREE_FLAGS, LAST
 
@@ -38,7 +38,9 @@ class Checkpoint(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         """The checkpoint at ``path``. Its weights are not read."""
-        state = read_checkpoint(str(path))
+        state = load_safely(str(path))
+        if not isinstance(state, dict) or not {"extra_state", "optimizer_history"} <= state.keys():
+            raise CbsumError(f"{path}: not a checkpoint of fairseq")
         extra = state["extra_state"]
         is_best = extra.get("val_loss") is not None and extra.get("val_loss") == extra.get("best")
         return cls(path, state["optimizer_history"][-1]["num_updates"], is_best)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.recipes.flags import Flags, parse_flags
-from fairseq_cbsum.recipes.options import TrainingOptions
+from fairseq_cbsum.recipes.options import STOCK_TASK, TrainingOptions
 from fairseq_cbsum.recipes.recipe import Recipe
 
 BEST, LAST = "checkpoint_best.pt", "checkpoint_last.pt"
@@ -32,6 +32,8 @@ _BEFORE_RL = (
     *("--lr", "--warmup", "--end-learning-rate", "--power", "--total-num-update"),
 )
 _FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
+# The task, and the criteria of cross-entropy and RL.
+_OURS, _STOCK = ("cbsum", "cbsum_xe", "cbsum_rl"), (STOCK_TASK, "closed_book", "closed_book_rl")
 
 
 class Stage(NamedTuple):
@@ -68,10 +70,11 @@ def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
     first = _starting_with(given, _FIRST_STAGE_ONLY)
     common = {k: v for k, v in given.items() if k not in before_rl | first and k[:5] != "--rl-"}
     switch: Flags = {"--coverage": []} if options.coverage else {}
+    task, by_xe, by_rl = _STOCK if options.is_stock else _OURS
 
     def flags(criterion: str, own: str, updates: int) -> Flags:
         return parse_flags(
-            f"{recipe.model} --task cbsum --criterion {criterion} {own} "
+            f"{recipe.model} --task {task} --criterion {criterion} {own} "
             f"--save-interval-updates {min(2_000, max(1, updates // 5))} "
             f"--log-interval {min(100, max(1, updates // 20))} --log-format json --num-workers 0 "
             "--keep-interval-updates 2 --no-epoch-checkpoints --required-batch-size-multiple 1"
@@ -80,16 +83,16 @@ def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
     xe, extra, rl = options.updates or recipe.updates
     # Without coverage its updates go to the first stage, so that the two systems compare.
     xe, extra = (xe, extra) if options.coverage else (xe + extra, 0)
-    plain = flags("cbsum_xe", recipe.optimizer, xe) | common | before_rl | first
+    plain = flags(by_xe, recipe.optimizer, xe) | common | before_rl | first
     stages = [Stage("xe", plain, xe, later_updates=extra)]
     start = STAGE_CHECKPOINTS["xe"]
     if options.coverage:
-        covered = flags("cbsum_xe", recipe.optimizer, extra) | switch | common | before_rl
+        covered = flags(by_xe, recipe.optimizer, extra) | switch | common | before_rl
         stages.append(Stage("coverage", covered, extra, start, keeps_optimizer=True))
         start = f"coverage/{BEST if recipe.rl_starts_from_best else LAST}"
     if options.rl:
         by_reward = "--best-checkpoint-metric greedy_reward --maximize-best-checkpoint-metric"
-        own = flags("cbsum_rl", f"{recipe.rl} {by_reward}", rl) | switch
+        own = flags(by_rl, f"{recipe.rl} {by_reward}", rl) | switch
         stages.append(Stage("rl", own | common | rl_given, rl, start))
     return stages
 

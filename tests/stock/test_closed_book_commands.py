@@ -4,32 +4,11 @@ import argparse
 
 import pytest
 import torch
-from stock_models import MODELS
+from stock_models import ADDED, COMMON, MODELS, load, train, weights
 
 from commands import TINY, USER_DIR, cbsum, fairseq, in_two_processes
 
-COMMON = (
-    "--optimizer adam --lr 1e-2 --batch-size 8 --log-format json --log-interval 1 --num-workers 0 "
-    "--no-epoch-checkpoints --label-smoothing 0.1 --criterion label_smoothed_cross_entropy"
-)
-ADDED = f"--user-dir {USER_DIR} --criterion closed_book --closed-book-dim 12"
 BLEU = """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 14}'"""
-
-
-def train(data, folder, flags, family="transformer", run=fairseq):
-    return run("train", f"{data} {MODELS[family]} {COMMON} --save-dir {folder} {flags}")
-
-
-def load(folder):
-    from fairseq_cbsum.model.checkpoint import load_safely
-
-    return load_safely(str(folder / "checkpoint_last.pt"))
-
-
-def weights(folder, part="model"):
-    """Without those that a Transformer of fairseq keeps but never trains, or even fills."""
-    unused = ("_float_tensor", "_weight", "_bias")
-    return {name: x for name, x in load(folder)[part].items() if not name.endswith(unused)}
 
 
 @pytest.fixture(scope="module", params=MODELS)

@@ -1,44 +1,21 @@
 """The loss of `--criterion closed_book`, and where its gradient goes."""
 
-import functools
-import shlex
 
 import pytest
 import torch
-from fairseq import options, tasks
 from fairseq.criterions.label_smoothed_cross_entropy import (
     LabelSmoothedCrossEntropyCriterion,
     label_smoothed_nll_loss,
 )
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from hypothesis import given
 from hypothesis import strategies as st
-from stock_models import MODELS
+from stock_models import EVERY_MODEL, batch, built
 
-import fairseq_cbsum.plugin  # noqa: F401
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.bridged import BridgedDecoder, mean_state
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import PAD
 from tiny import assert_equal_enough, make_texts, padded
-
-
-@functools.cache
-def built(data, family):
-    """A task, model and criterion without dropout, as fairseq-train makes them."""
-    flags = f"{data} {MODELS[family]} --criterion closed_book --closed-book-dim 9 --gamma 1/4"
-    args = options.parse_args_and_arch(options.get_training_parser(), shlex.split(flags))
-    cfg = convert_namespace_to_omegaconf(args)
-    task = tasks.setup_task(cfg.task)
-    task.load_dataset("valid")
-    model, criterion = task.build_model(cfg.model), task.build_criterion(cfg.criterion)
-    model.eval().training = True
-    return task, model, criterion
-
-
-def batch(task, rows):
-    pairs = task.dataset("valid")
-    return pairs.collater([pairs[row] for row in rows])
 
 
 @given(
@@ -75,7 +52,7 @@ def test_the_mean_ignores_whatever_the_padding_holds():
     assert mean_state(states, is_word).tolist() == [[1.5], [5.0]]
 
 
-@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize("family", EVERY_MODEL)
 def test_gamma_mixes_the_losses_and_padding_changes_neither(stock_data, family):
     task, model, criterion = built(stock_data, family)
     sample = batch(task, range(4))
@@ -88,7 +65,7 @@ def test_gamma_mixes_the_losses_and_padding_changes_neither(stock_data, family):
     assert log["closed_book_loss"].item() == pytest.approx(sum(alone).item(), rel=1e-5)
 
 
-@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize("family", EVERY_MODEL)
 def test_the_closed_book_loss_reaches_the_encoder_through_one_vector(
     stock_data, family, monkeypatch
 ):
@@ -114,7 +91,7 @@ def test_the_closed_book_loss_reaches_the_encoder_through_one_vector(
         assert reached() == {embedding}
 
 
-@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize("family", EVERY_MODEL)
 def test_autocast_gives_nearly_the_same_loss_and_finite_gradients(stock_data, family):
     task, model, criterion = built(stock_data, family)
     sample = batch(task, range(4))

@@ -1,1 +1,1 @@
-"""Closed-book training for fairseq's own Transformer, BART and LSTM models."""
+"""fairseq's own Transformer, BART and LSTM models: their criteria, task, search and files."""

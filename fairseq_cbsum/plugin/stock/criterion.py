@@ -22,13 +22,22 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.bridged import BridgedDecoder
 from fairseq_cbsum.nn.targets import Targets, pad_right
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.criterion import GAMMA_HELP, total
+from fairseq_cbsum.plugin.criterion import GAMMA_HELP, log_means, total
 from fairseq_cbsum.plugin.flags import flag, parse_share
-from fairseq_cbsum.plugin.stock.encoders import Family, family_of
+from fairseq_cbsum.plugin.rouge import (
+    EVAL_ARGS_HELP,
+    EVAL_HELP,
+    MEASURES,
+    check_best_metric,
+    validation_search,
+)
+from fairseq_cbsum.plugin.stock.encoders import family_of, require_stock
+from fairseq_cbsum.plugin.stock.search import beam_search
+from fairseq_cbsum.plugin.stock.task import CbsumStockTask, StockWording
+from fairseq_cbsum.plugin.stock.wording import Wording
 
 logger = logging.getLogger(__name__)
 
-NAME = "closed_book"
 _STOCK_FLAGS = ("sentence_avg", "label_smoothing", "ignore_prefix_size", "report_accuracy")
 
 
@@ -36,47 +45,72 @@ _STOCK_FLAGS = ("sentence_avg", "label_smoothing", "ignore_prefix_size", "report
 class ClosedBookFlags(LabelSmoothedCrossEntropyCriterionConfig):
     gamma: str = flag(GAMMA_HELP, "2/3")
     closed_book_dim: int = flag("width of the closed-book decoder's LSTM", 256)
+    eval_rouge: bool = flag(EVAL_HELP, False)
+    eval_rouge_args: str = flag(EVAL_ARGS_HELP, "{}")
 
 
-@register_criterion(NAME, dataclass=ClosedBookFlags)
+def closed_book_share(flags: Any) -> float:
+    """Gamma, once the criterion's ``flags`` have been checked."""
+    check_range("closed_book_dim", flags.closed_book_dim, like="decoder_dim")
+    validation_search(flags.eval_rouge_args)
+    return parse_share("--gamma", flags.gamma)
+
+
+@register_criterion("closed_book", dataclass=ClosedBookFlags)
 class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
     """In validation it is ``label_smoothed_cross_entropy``, so that runs compare."""
 
-    def __init__(self, task: Any, gamma: float, dim: int, family: Family, **stock: Any) -> None:
-        super().__init__(task, **stock)
-        self.gamma, self._family = gamma, family
-        sizes = ModelConfig(
-            len(task.target_dictionary), embed_dim=family.embed_dim, decoder_dim=dim
-        )
-        # Checkpoints know it by this name.
-        self.recall = BridgedDecoder(family.memory_dim, sizes)
+    # The criterion that does the same for this package's own models.
+    OWN_CRITERION = "cbsum_xe"
 
-    @classmethod
-    def build_criterion(cls, cfg: ClosedBookFlags, task: Any) -> Any:
-        """Gamma 0 gives the stock criterion, so such a run goes on from a stock run's optimizer."""
-        gamma, config = parse_share("--gamma", cfg.gamma), compat.whole_config(cfg)
-        check_range("closed_book_dim", cfg.closed_book_dim, like="decoder_dim")
+    def __init__(self, cfg: ClosedBookFlags, task: Any) -> None:
+        super().__init__(task, **{name: getattr(cfg, name) for name in _STOCK_FLAGS})
         compat.install()
+        self.gamma, config = closed_book_share(cfg), compat.whole_config(cfg)
+        names = (f"--criterion {name}" for name in (cfg._name, self.OWN_CRITERION))
+        require_stock(config.model._name, *names)
+        self._family = family = family_of(config.model)
+        # A user's own task may log ROUGE by itself.
+        if type(task).__module__.partition(".")[0] in ("fairseq", "fairseq_cbsum"):
+            check_best_metric(config.checkpoint, cfg)
+        self._search = validation_search(cfg.eval_rouge_args) if cfg.eval_rouge else None
+        self._wording = (StockWording if isinstance(task, CbsumStockTask) else Wording)(
+            task, config
+        )
+        self._prefix_size = max(self.ignore_prefix_size, self._wording.prefix_size)
         if config.ema.store_ema:
             compat.accept_checkpoints_without_ema()
-        family, stock = family_of(config.model), {name: getattr(cfg, name) for name in _STOCK_FLAGS}
-        if not gamma:
-            return LabelSmoothedCrossEntropyCriterion(task, **stock)
+        if not self.gamma:
+            return
         if config.distributed_training.ddp_backend == "fully_sharded":
             raise CbsumError(
                 "--ddp-backend fully_sharded hides the embedding that the closed-book decoder "
                 "shares; choose another"
             )
         compat.accept_checkpoints_without_criterion()
-        return cls(task, gamma, cfg.closed_book_dim, family, **stock)
+        size = len(self._wording.lexicon.target_dictionary)
+        sizes = ModelConfig(size, embed_dim=family.embed_dim, decoder_dim=cfg.closed_book_dim)
+        # Checkpoints know it by this name.
+        self.recall = BridgedDecoder(family.memory_dim, sizes)
+
+    @classmethod
+    def build_criterion(cls, cfg: ClosedBookFlags, task: Any) -> Any:
+        """fairseq goes on with an optimizer's state only under a class of the same name. With
+        gamma 0 that is the stock criterion's, so that such a run goes on from a stock run."""
+        if cls is ClosedBookCriterion and not closed_book_share(cfg):
+            return type(LabelSmoothedCrossEntropyCriterion.__name__, (cls,), {})(cfg, task)
+        return cls(cfg, task)
 
     def forward(
         self, model: Any, sample: Mapping[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
+        _stop_renormalising(model)
         outputs: list[Any] = []
         with model.encoder.register_forward_hook(lambda *call: outputs.append(call[-1])):
             own, size, log = super().forward(model, sample, reduce)
         if not model.training:
+            return own, size, log | self._rouge(model, sample)
+        if not self.gamma:
             return own, size, log
         inputs, decoder = sample["net_input"], model.decoder
         memory = self._family.memory(outputs[0], inputs["src_tokens"] != self.padding_idx)
@@ -88,6 +122,14 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
         loss = (1 - self.gamma) * own - self.gamma * (counts * scores.smoothed).sum()
         nll = -(counts * scores.log_probs.detach()).sum()
         return loss, size, log | {"loss": loss.detach(), "closed_book_loss": nll}
+
+    def _rouge(self, model: Any, sample: Mapping[str, Any]) -> dict[str, float]:
+        if not self._search:
+            return {}
+        wording, prefix = self._wording, pad_right(sample["target"])[:, : self._prefix_size]
+        found = beam_search(wording.lexicon, model, sample, self._search, prefix)
+        summaries = wording.summaries(sample, range(len(found)), found)
+        return wording.evaluator.sums(summaries, wording.references(sample))
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor] | None, strict: bool = True) -> Any:
         if not state_dict:
@@ -108,3 +150,12 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
             words = total(logging_outputs, "ntokens")
             bits = total(logging_outputs, "closed_book_loss") / words / math.log(2)
             metrics.log_scalar("closed_book_loss", bits, words, round=3)
+        log_means(logging_outputs, MEASURES, "nsentences")
+
+
+def _stop_renormalising(model: Any) -> None:
+    """fairseq's pointer-generator limits its embeddings' norm to infinity. That changes no value,
+    but counts as writing to them, so the backward pass would refuse a second use of them."""
+    for embedding in (model.encoder.embed_tokens, model.decoder.embed_tokens):
+        if getattr(embedding, "max_norm", None) == math.inf:
+            embedding.max_norm = None

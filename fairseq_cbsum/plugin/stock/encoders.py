@@ -1,9 +1,12 @@
 """For each family of fairseq's models: its sizes, and the one vector that its encoder gives."""
 
+import os
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
+from fairseq import utils
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.models.lstm import LSTMModel
 from fairseq.models.transformer import TransformerModelBase
@@ -11,6 +14,7 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.bridged import mean_state
+from fairseq_cbsum.plugin.compat import whole_config
 
 
 class Family(NamedTuple):
@@ -20,20 +24,54 @@ class Family(NamedTuple):
     memory: Callable[[Any, Tensor], Tensor]
 
 
+def is_stock(architecture: str) -> bool:
+    """Whether ``architecture`` is one of fairseq's own families, or a subclass of one."""
+    if architecture.startswith("transformer_pointer_generator"):
+        register_pointer_generator()
+    kind = ARCH_MODEL_REGISTRY.get(architecture, object)
+    return issubclass(kind, LSTMModel | TransformerModelBase)
+
+
+def register_pointer_generator() -> None:
+    """fairseq has it among its examples, and takes only one ``--user-dir``."""
+    if "transformer_pointer_generator" not in ARCH_MODEL_REGISTRY:
+        import_module("fairseq.examples.pointer_generator.pointer_generator_src")
+
+
+def offer_pointer_generator() -> None:
+    """Only if this package is the ``--user-dir``. Another may be about to register a copy of it."""
+    folders = getattr(utils.import_user_module, "memo", ())
+    if any(os.path.basename(folder) == "fairseq_cbsum" for folder in folders):
+        register_pointer_generator()
+
+
+def require_stock(architecture: str, flag: str, own_flag: str) -> None:
+    """``flag`` needs a stock model. ``own_flag`` does the same for one of ours."""
+    if not is_stock(architecture):
+        cure = f"; give {own_flag}" if architecture.startswith("cbsum") else ""
+        raise CbsumError(
+            f"{flag} is for the encoder-decoder architectures transformer*, bart* and lstm*, "
+            f"but --arch is {architecture}{cure}"
+        )
+
+
+def refuse_stock_model(flags: Any, cure: str) -> None:
+    """For a criterion of our own models with these ``flags``. ``cure`` is that of stock ones."""
+    model = getattr(whole_config(flags), "model", None)
+    if model is not None and is_stock(model._name):
+        raise CbsumError(
+            f"--criterion {flags._name} is for the cbsum architectures; for --arch {model._name} "
+            f"give --criterion {cure}"
+        )
+
+
 def family_of(flags: Any) -> Family:
-    """``flags`` are those of a model that has been built."""
-    kind = ARCH_MODEL_REGISTRY.get(flags._name, object)
-    if issubclass(kind, LSTMModel):
+    """``flags`` are those of a stock model that has been built."""
+    if issubclass(ARCH_MODEL_REGISTRY[flags._name], LSTMModel):
         directions = 2 if flags.encoder_bidirectional else 1
         width = 2 * directions * flags.encoder_hidden_size
         return Family(width, flags.decoder_embed_dim, _final_state)
-    if issubclass(kind, TransformerModelBase):
-        return Family(flags.encoder_embed_dim, flags.decoder_embed_dim, _mean_output)
-    cure = "; give --criterion cbsum_xe" if flags._name.startswith("cbsum") else ""
-    raise CbsumError(
-        "--criterion closed_book is for the encoder-decoder architectures transformer*, bart* "
-        f"and lstm*, but --arch is {flags._name}{cure}"
-    )
+    return Family(flags.encoder_embed_dim, flags.decoder_embed_dim, _mean_output)
 
 
 def _final_state(output: Any, is_word: Tensor) -> Tensor:

@@ -5,14 +5,18 @@ import enum
 from collections.abc import Mapping
 from typing import Any
 
+from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.stock.criterion import NAME
+from fairseq_cbsum.plugin.stock.rl_criterion import ClosedBookReinforcementFlags
 
 _STOCK_CRITERION = "label_smoothed_cross_entropy"
-_OWN_FLAGS = ("gamma", "closed_book_dim")
+_OWN_FLAGS = (
+    ClosedBookReinforcementFlags.__dataclass_fields__.keys()
+    - LabelSmoothedCrossEntropyCriterionConfig.__dataclass_fields__.keys()
+)
 
 
 def plain_checkpoint(state: Mapping[str, Any], path: str) -> dict[str, Any]:
@@ -33,7 +37,7 @@ def plain_checkpoint(state: Mapping[str, Any], path: str) -> dict[str, Any]:
     )
     config = checkpoint["cfg"]
     compat.suit_plain_fairseq(config["model"])
-    was_closed_book = config["criterion"]["_name"] == NAME
+    was_closed_book = config["criterion"]["_name"] in ("closed_book", "closed_book_rl")
     # The flags of a model, task or optimizer without a dataclass are a copy of all the command's.
     for section in filter(lambda part: isinstance(part, dict), config.values()):
         if _is_our_folder(section.get("user_dir")):

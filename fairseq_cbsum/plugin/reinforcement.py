@@ -1,0 +1,151 @@
+"""What ``cbsum_rl`` and ``closed_book_rl`` share: flags, rewards, the log and warnings."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fairseq.dataclass import FairseqDataclass
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.repetition import repeated_share
+from fairseq_cbsum.metrics.reward import RewardFormula
+from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical
+from fairseq_cbsum.plugin.criterion import Logs, log_means, total
+from fairseq_cbsum.plugin.flags import flag, parse_share
+from fairseq_cbsum.plugin.rl_watch import CollapseWatch
+from fairseq_cbsum.plugin.rouge import Evaluator
+from fairseq_cbsum.symbols import EOS
+
+logger = logging.getLogger(__name__)
+
+_OF_ROLLOUTS = [
+    f"{kind}_{name}" for name in ("reward", "length", "repetition") for kind in ("sample", "greedy")
+]
+
+
+@dataclass
+class PolicyFlags(FairseqDataclass):
+    rl_lambda: str = flag("share of the self-critical loss, from 0 to 1", "0.9984")
+    rl_reward: str = flag("rouge-l, rouge-1, rouge-2, module:function, or a*X+b*Y", "rouge-l")
+    rl_samples: int = flag("samples for each article", 1)
+    rl_length: str = flag("whose length divides the loss: sample or greedy", "sample")
+    rl_baseline: str = flag("what a sample has to beat: greedy, or the other samples", "greedy")
+    rl_top_k: int = flag("draw each word from the K likeliest; 0 for all", 0)
+    rl_temperature: float = flag("draw from P_attn to the power of 1 / this", 1.0)
+
+
+class ReinforcementSettings(NamedTuple):
+    share: float
+    estimator: Estimator
+    formula: RewardFormula
+
+
+def reinforcement_settings(flags: Any) -> ReinforcementSettings:
+    if flags.rl_samples < 1:
+        raise CbsumError(f"--rl-samples must be at least 1, but is {flags.rl_samples}")
+    if flags.rl_length not in ("sample", "greedy"):
+        raise CbsumError(f"--rl-length must be sample or greedy, but is {flags.rl_length}")
+    if flags.rl_baseline not in ("greedy", "samples"):
+        raise CbsumError(f"--rl-baseline must be greedy or samples, but is {flags.rl_baseline}")
+    if flags.rl_baseline == "samples" and flags.rl_samples < 2:
+        raise CbsumError(
+            "--rl-baseline samples, which the small recipe sets, needs --rl-samples 2 or more; "
+            "for one sample, give --rl-baseline greedy"
+        )
+    if flags.rl_top_k < 0 or flags.rl_top_k == 1:
+        raise CbsumError(f"--rl-top-k must be 0 or at least 2, but is {flags.rl_top_k}")
+    if not 0 < flags.rl_temperature < math.inf:
+        raise CbsumError(f"--rl-temperature must be above 0, but is {flags.rl_temperature}")
+    estimator = Estimator(
+        samples=flags.rl_samples,
+        by_greedy_length=flags.rl_length == "greedy",
+        against_samples=flags.rl_baseline == "samples",
+        top_k=flags.rl_top_k,
+        temperature=flags.rl_temperature,
+    )
+    share, formula = parse_share("--rl-lambda", flags.rl_lambda), RewardFormula(flags.rl_reward)
+    return ReinforcementSettings(share, estimator, formula)
+
+
+def warn_of_random_start() -> None:
+    logger.warning(
+        "reinforcement learning starts from random weights, where it learns next to "
+        "nothing; give a cross-entropy checkpoint with --finetune-from-model"
+    )
+
+
+class Reinforcement:
+    """The part of a criterion of self-critical training that does not depend on the model."""
+
+    training: bool
+
+    def _set_up(self, flags: Any) -> None:
+        self.share, self.estimator, self.formula = reinforcement_settings(flags)
+        self._watch = CollapseWatch(flags.rl_reward)
+        self._failure: CbsumError | None = None
+
+    def _estimator_for(self, model: Any) -> Estimator:
+        """Validation goes by the greedy summary, and more samples would only make it slow."""
+        if model.training:
+            return self.estimator
+        return self.estimator._replace(samples=1, against_samples=False)
+
+    def _rewards_of_lines(
+        self,
+        evaluator: Evaluator,
+        owners: Sequence[int],
+        summaries: Sequence[str],
+        references: Sequence[str],
+        articles: Callable[[], Sequence[str]],
+    ) -> list[float]:
+        """Texts are lines of fairseq's tokens. The articles are long, so they come on request."""
+        wanted = [*map(evaluator.text, references)]
+        sources = [""] * len(wanted)
+        if self.formula.needs_articles:
+            sources = [*map(evaluator.text, articles())]
+        try:
+            return self.formula.rewards(
+                evaluator.rouge,
+                [*map(evaluator.text, summaries)],
+                [wanted[owner] for owner in owners],
+                [sources[owner] for owner in owners],
+            )
+        except CbsumError as error:
+            # `check` raises it in all processes at once.
+            self._failure = error
+            return [0.0] * len(summaries)
+
+    def _describe(self, sample: Mapping[str, Any], rl: SelfCritical) -> dict[str, float]:
+        failures = int(self._failure is not None)
+        sums = {"reference_length": sample["ntokens"], "reward_failures": failures}
+        return _describe_rollouts(rl) | sums
+
+    def check(self, logging_outputs: Logs) -> None:
+        # The sums are those of all processes, so all decide alike and none hangs.
+        if total(logging_outputs, "reward_failures"):
+            elsewhere = f"the reward {self.formula.formula} failed in another process"
+            raise self._failure or CbsumError(elsewhere)
+        if self.training and "rl_loss" in logging_outputs[0]:
+            self._watch.observe({name: total(logging_outputs, name) for name in logging_outputs[0]})
+
+
+def log_rollouts(logging_outputs: Logs) -> None:
+    log_means(logging_outputs, _OF_ROLLOUTS, "nsentences")
+
+
+def _describe_rollouts(rl: SelfCritical) -> dict[str, float]:
+    """Sums over the articles, of the greedy summary and of the mean sample."""
+    texts = [[word for word in text if word != EOS] for text in rl.rollouts.texts()]
+    measures = {
+        "reward": rl.rewards,
+        "length": rl.rewards.new_tensor([len(text) for text in texts]),
+        "repetition": rl.rewards.new_tensor([repeated_share(text, 3) for text in texts]),
+    }
+    sums = {"rewarded": float(rl.rewards.count_nonzero())}
+    for name, values in measures.items():
+        by_article = values.view_as(rl.rewards)
+        sums[f"sample_{name}"] = by_article[:, :-1].mean(dim=1).sum().item()
+        sums[f"greedy_{name}"] = by_article[:, -1].sum().item()
+    return sums
