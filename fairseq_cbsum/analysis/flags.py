@@ -21,8 +21,8 @@ def add_analysis_flags(parser: argparse.ArgumentParser, kind: Analysis) -> None:
             "--state",
             choices=get_args(measures.State),
             default="lstm",
-            help="the LSTM's last state (default), its cell state alone as in the paper, or the "
-            "decoders' first state",
+            help="the LSTM's last state or a Transformer's mean output (default), the cell state "
+            "alone as in the paper, or the decoders' first state",
         )
     if kind == "saliency":
         add("--references", metavar="FILE", help="the references, and the examples' ids")

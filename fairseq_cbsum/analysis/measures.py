@@ -169,7 +169,7 @@ def analyze_memory(
         references: Its references, if the file of the articles does not hold them.
         settings: The resampling, and the fields to read.
         state: "lstm" is the LSTM's last h and c, "cell" its c alone as in the paper, and "bridge"
-            the decoders' first state.
+            the decoders' first state. Of a Transformer, "lstm" is the mean of its encoder's output.
         device: Where the models run, such as "cpu" or "cuda:1".
         user_dir: A folder of Python code to import first, for models with parts of your own.
 
@@ -196,9 +196,9 @@ def analyze_memory(
         logger.warning(f"{left_out} examples have no article or no reference, and are left out")
 
     from fairseq_cbsum.analysis.encoder_states import final_states
-    from fairseq_cbsum.model.trained import TrainedModel
+    from fairseq_cbsum.inference.loading import AnyModel, load_model
 
-    def measure(model: TrainedModel) -> Statistics:
+    def measure(model: AnyModel) -> Statistics:
         read = partial(final_states, model, state=state)
         splitter, limit = model.splitter(), model.description.config.max_source_positions
         of_articles = read([splitter.article(text, limit).words for text, _ in pairs])
@@ -207,7 +207,7 @@ def analyze_memory(
             logger.warning(f"{model.path} does not know {share:.0%} of the words of {path}")
         return memory.memory_statistics(of_articles.vectors, of_summaries.vectors)
 
-    load = partial(TrainedModel.load, device=device, user_dir=user_dir)
+    load = partial(load_model, device=device, user_dir=user_dir)
     files = paths_by_system(models)
     loaded = {name: [*map(load, paths)] for name, paths in files.items()}
     titles = memory.memory_titles(len(pairs))
