@@ -30,6 +30,7 @@ class SearchSettings:
     top_k: int = 0
     top_p: float = 0.0
     splicing: Splicing | None = None
+    exact: bool = False  # whether beam search has to score even unlikely words in 32 bits
 
 
 class Choices(NamedTuple):

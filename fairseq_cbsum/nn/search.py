@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn import softmax
-from fairseq_cbsum.nn.backend import accelerated, guarded
+from fairseq_cbsum.nn.backend import accelerated, approximately, guarded
 from fairseq_cbsum.nn.constraints import Choices, Constraints, SearchSettings
 from fairseq_cbsum.nn.decoding import Candidates, Decoding, Finished, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
@@ -67,7 +67,10 @@ def beam_search(
     decoding = Decoding(decoders, encoded, articles, settings.beam)
     constraints = Constraints(decoding, encoded[0], settings, prefix)
     beams = Beams(constraints, first.new_zeros(len(first), 1), settings.beam)
-    return _best_first(decode(decoding, beams, constraints.most_steps), len(first), settings)
+    # A prefix or a temperature can make an unlikely word matter.
+    with approximately(not settings.exact and prefix is None and settings.temperature == 1):
+        finished = decode(decoding, beams, constraints.most_steps)
+    return _best_first(finished, len(first), settings)
 
 
 @guarded

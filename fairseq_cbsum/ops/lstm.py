@@ -17,11 +17,12 @@ def fused_lstm(
     ``inputs`` is [B, S, E], padded on the right. Every direction starts from ``h`` and ``c``.
     """
     directions: Any = lstm.all_weights
+    options = native.kind_for(directions[0][0]), torch.is_grad_enabled()
     with without_autocast(inputs):
         weight = torch.stack([torch.cat(direction[:2], dim=1) for direction in directions])
         bias = torch.stack([direction[2] + direction[3] for direction in directions])
         tensors = (precise(x).contiguous() for x in (inputs, h, c, weight, bias))
-        states, h, c = _Lstm.apply(*tensors, lengths.contiguous(), torch.is_grad_enabled())
+        states, h, c = _Lstm.apply(*tensors, lengths.contiguous(), *options)
     return states, h, c
 
 
@@ -43,6 +44,7 @@ class _Lstm(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor,
         lengths: Tensor,
+        kind: int,
         differentiate: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         (batch, length, inputs), directions, hidden = x.shape, len(weight), h.size(1)
@@ -53,9 +55,9 @@ class _Lstm(torch.autograd.Function):
             read = _by_position(lengths, directions, length, inputs + hidden)
         states = _by_position(lengths, 1, length, directions * hidden)[0]
         last_h, last_c = (x.new_empty(batch, directions * hidden) for _ in range(2))
-        ctx.sizes = (directions, groups, batch, length, inputs, hidden)
+        ctx.sizes = (kind, directions, groups, batch, length, inputs, hidden)
         sequences = (lengths, lengths.argsort(descending=True, stable=True), h, c, gates, cells)
-        packed = native.pack(weight.transpose(1, 2))
+        packed = native.pack(weight.mT, kind)
         native.call("lstm", *ctx.sizes, *sequences, x, packed, bias, read, states, last_h, last_c)
         ctx.save_for_backward(weight, read, *sequences)
         return states, last_h, last_c
@@ -63,16 +65,16 @@ class _Lstm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_states: Tensor, *d_last: Tensor) -> tuple[Tensor | None, ...]:
         weight, read, *sequences = ctx.saved_tensors
-        directions, _, batch, length, inputs, hidden = ctx.sizes
+        kind, directions, _, batch, length, inputs, hidden = ctx.sizes
         d_h, d_c = (d.clone(memory_format=torch.contiguous_format) for d in d_last)
         d_gates, d_x = (
             _by_position(sequences[0], directions, length, width) for width in (4 * hidden, inputs)
         )
         gradients = (d_states.contiguous(), d_h, d_c, d_gates, d_x)
-        native.call("lstm_backward", *ctx.sizes, *sequences, native.pack(weight), *gradients)
+        native.call("lstm_backward", *ctx.sizes, *sequences, native.pack(weight, kind), *gradients)
         d_gates = d_gates.flatten(1, 2)
         # Faster than one batched product.
         pairs = zip(read.flatten(1, 2), d_gates, strict=True)
-        d_weight = torch.stack([d.t() @ seen for seen, d in pairs])
+        d_weight = torch.stack([native.weight_gradient(d, seen, kind) for seen, d in pairs])
         d_h, d_c = (d.view(batch, directions, hidden).sum(dim=1) for d in (d_h, d_c))
-        return d_x.sum(dim=0), d_h, d_c, d_weight, d_gates.sum(dim=1), None, None
+        return d_x.sum(dim=0), d_h, d_c, d_weight, d_gates.sum(dim=1), None, None, None

@@ -10,7 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.precision import product_dtype
+
 logger = logging.getLogger(__name__)
+
+# The kinds of numbers in a product, by how many fill a unit of 32 bits. HALVES are bfloat16.
+FLOATS, HALVES, BYTES = 1, 2, 4
+# The words that the output layer's kernels take at a time.
+BLOCK = 192
 
 _SWITCH = "FAIRSEQ_CBSUM_KERNELS"
 _LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
@@ -53,12 +60,40 @@ def panel() -> int:
     return int(_kernel("panel")())
 
 
-def pack(matrix: Tensor) -> Tensor:
-    """From [..., k, n] to [..., panels, k, panel], the right operand of the kernels' products."""
-    columns = panel()
-    if missing := -matrix.size(-1) % columns:
-        matrix = torch.nn.functional.pad(matrix, (0, missing))
+def multiplies(kind: int) -> bool:
+    """Whether the kernels can multiply this kind of numbers here."""
+    return library() is not None and bool(_kernel("kinds")() & kind)
+
+
+def kind_for(weight: Tensor) -> int:
+    """The kind of numbers in which products with ``weight`` are computed just now."""
+    return HALVES if product_dtype(weight) == torch.bfloat16 and multiplies(HALVES) else FLOATS
+
+
+def in_units(rows: Tensor, kind: int) -> Tensor:
+    """``rows`` [..., k] of floats, or of bytes for ``BYTES``, as [..., k / kind] units."""
+    if kind == FLOATS:
+        return rows
+    rows = rows.bfloat16() if kind == HALVES else rows
+    return padded(rows, kind).contiguous().view(torch.float32)
+
+
+def pack(matrix: Tensor, kind: int = FLOATS) -> Tensor:
+    """From [..., k, n] to [..., panels, k / kind, panel], the right operand of a product."""
+    matrix = padded(in_units(matrix.mT, kind).mT, columns := panel())
     return torch.unflatten(matrix, -1, (-1, columns)).transpose(-2, -3).contiguous()
+
+
+def weight_gradient(d_outputs: Tensor, inputs: Tensor, kind: int) -> Tensor:
+    """A linear layer's, from the ``inputs`` [N, I] and the outputs' gradient [N, O]."""
+    dtype = torch.bfloat16 if kind == HALVES else torch.float32
+    return (d_outputs.to(dtype).t() @ inputs.to(dtype)).float()
+
+
+def padded(tensor: Tensor, multiple: int, fill: float = 0) -> Tensor:
+    """``tensor`` with its last dimension filled up to a ``multiple``."""
+    missing = -tensor.size(-1) % multiple
+    return torch.nn.functional.pad(tensor, (0, missing), value=fill) if missing else tensor
 
 
 def handles(*tensors: Tensor) -> bool:

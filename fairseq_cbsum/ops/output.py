@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.ops.softmax import LayerGradients, softmax
+from fairseq_cbsum.ops import native
+from fairseq_cbsum.ops.softmax import LayerGradients, OutputLayer
 from fairseq_cbsum.precision import precise, product_dtype, without_autocast
 
 # About the most logits that exist at one time.
 _CHUNK, _GPU_CHUNK = 16_000_000, 32_000_000
+# Of these, most are skipped and never stored.
+_SPARSE_CHUNK = 80_000_000
 # Gradients that differ by less than this share of the largest differ only by rounding.
 _ROUNDING = 2e-6
 
@@ -19,7 +22,12 @@ OfRows = Callable[[Tensor, slice], Tensor]
 
 
 def word_log_probs(
-    layer: nn.Linear, features: Tensor, words: Tensor, loss: OfRows | None = None
+    layer: nn.Linear,
+    features: Tensor,
+    words: Tensor,
+    loss: OfRows | None = None,
+    *,
+    skips_small_gradients: bool = False,
 ) -> Tensor:
     """``log_softmax(layer(features))`` at ``words``; ``features`` is [N, H] and ``words`` [N].
 
@@ -33,12 +41,17 @@ def word_log_probs(
             log_probs = log_probs.detach().requires_grad_()
             return torch.autograd.grad(loss(log_probs, rows), log_probs)[0]
 
-    operands = _operands(layer, features)
+    # The C kernels take floats, and round them where they multiply in bfloat16.
+    is_fused = native.handles(layer.weight)
+    dtype = layer.weight.dtype if is_fused else product_dtype(layer.weight)
+    operands = features.to(dtype).contiguous(), layer.weight.to(dtype), layer.bias.to(dtype)
+    skips = skips_small_gradients and is_fused and native.multiplies(native.BYTES)
+    options = native.kind_for(layer.weight), skips
     # To check the forecast a GPU would have to be waited for, and fp16 needs the loss's scale.
-    can_foretell = features.is_cpu and operands[0].dtype != torch.float16
+    can_foretell = features.is_cpu and dtype != torch.float16
     foretells = loss is not None and can_foretell and torch.is_grad_enabled()
     with without_autocast(features):
-        log_probs: Tensor = _LogProbs.apply(*operands, words, slope if foretells else None)
+        log_probs: Tensor = _LogProbs.apply(*operands, words, slope if foretells else None, options)
     return log_probs
 
 
@@ -63,9 +76,13 @@ class _LogProbs(torch.autograd.Function):
         bias: Tensor,
         words: Tensor,
         slope: OfRows | None,
+        options: tuple[int, bool],
     ) -> Tensor:
         ctx.save_for_backward(features, weight, bias, words)
-        log_probs, ctx.foretold = _sweep(features, weight, bias, words, slope)
+        ctx.options = options
+        log_probs, ctx.foretold = _sweep(
+            features, OutputLayer(weight, bias, *options), words, slope
+        )
         return log_probs
 
     @staticmethod
@@ -76,24 +93,27 @@ class _LogProbs(torch.autograd.Function):
         if factor is None:
             del found
             features, weight, bias, words = ctx.saved_tensors
-            _, found = _sweep(features, weight, bias, words, lambda _, rows: d_log_probs[rows])
+            layer = OutputLayer(weight, bias, *ctx.options)
+            _, found = _sweep(features, layer, words, lambda _, rows: d_log_probs[rows])
         elif factor != 1:
             torch._foreach_mul_(found.inputs, factor)
-        return *found.inputs, None, None
+        return *found.inputs, None, None, None
 
 
 def _sweep(
-    features: Tensor, weight: Tensor, bias: Tensor, words: Tensor, slope: OfRows | None
+    features: Tensor, layer: OutputLayer, words: Tensor, slope: OfRows | None
 ) -> tuple[Tensor, Any]:
     """The log-probabilities, and the ``_Gradients`` if ``slope`` gives theirs."""
+    weight, bias = layer.weight, layer.bias
     chosen_rows = precise(weight[words])
     log_probs = (chosen_rows * features).sum(dim=1) + bias[words]
     if slope:
         d_log_probs, d_features = torch.empty_like(log_probs), torch.empty_like(chosen_rows)
         d_weight, d_bias = (torch.empty_like(x, dtype=log_probs.dtype) for x in (weight, bias))
         sums = LayerGradients(d_weight, d_bias)
-    for rows in _chunks(len(words), len(weight), _CHUNK if words.is_cpu else _GPU_CHUNK):
-        chunk = softmax(features[rows], weight, bias, for_gradient=bool(slope))
+    most = _SPARSE_CHUNK if layer.skips_small_gradients else _CHUNK if words.is_cpu else _GPU_CHUNK
+    for rows in _chunks(len(words), len(weight), most):
+        chunk = layer.softmax(features[rows], for_gradient=bool(slope))
         log_probs[rows] -= chunk.log_sum
         if slope:
             d_log_probs[rows] = slope(log_probs[rows], rows)
@@ -113,11 +133,6 @@ def _ratio(actual: Tensor, expected: Tensor) -> float | None:
     ratio = float(actual[largest] / expected[largest]) if expected[largest] else 1.0
     fits = (actual - ratio * expected).abs().max() <= _ROUNDING * actual[largest].abs()
     return ratio if fits else None
-
-
-def _operands(layer: nn.Linear, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    dtype = product_dtype(layer.weight)
-    return features.to(dtype).contiguous(), layer.weight.to(dtype), layer.bias.to(dtype)
 
 
 def _chunks(count: int, width: int, most: int) -> list[slice]:

@@ -44,6 +44,7 @@ class FusedRecurrence:
     shared: Shared
     lengths: Tensor  # [B]
     uses_coverage: bool
+    kind: int
     packed: tuple[Tensor, Tensor]  # all weights and all biases, as the kernel reads them
     articles: Tensor  # [G, K], the article of each row
 
@@ -53,11 +54,12 @@ class FusedRecurrence:
     ) -> "FusedRecurrence":
         keys, states, w_c, v = (precise(x).contiguous() for x in shared[:4])
         weights, biases = ([*map(precise, tensors)] for tensors in shared[4:])
+        kind = native.kind_for(weights[0])
         with torch.no_grad():
-            packed = _packed([weight.t() for weight in weights]), torch.cat(biases)
+            packed = _packed([weight.t() for weight in weights], kind), torch.cat(biases)
         articles = torch.arange(len(lengths))[:, None].repeat(1, group)
         shared = Shared(keys, states, w_c, v, weights, biases)
-        return cls(shared, lengths.contiguous(), uses_coverage, packed, articles)
+        return cls(shared, lengths.contiguous(), uses_coverage, kind, packed, articles)
 
     def select(self, groups: Tensor) -> "FusedRecurrence":
         return replace(self, articles=self.articles[groups])
@@ -93,7 +95,7 @@ class FusedRecurrence:
         sizes = (rows, len(rows_at_step), count, layers, len(weights[0]), hidden, *keys.shape[1:])
         starts = torch.tensor([0, *itertools.accumulate(rows_at_step)])
         layout = (states.size(2), self.uses_coverage, starts, self.articles, parts)
-        return *sizes, *layout, keys, states, self.lengths, w_c, v, *tensors
+        return self.kind, *sizes, *layout, keys, states, self.lengths, w_c, v, *tensors
 
 
 class _Recurrence(torch.autograd.Function):
@@ -119,7 +121,7 @@ class _Recurrence(torch.autograd.Function):
         d_w_c, d_v = query.new_zeros(2, int(ctx.parts.max()) + 1, query.size(1))
         fields, weights = loop.fields(ctx.rows_at_step, ctx.parts, tensors), loop.shared.weights
         outputs = (d_embedded, d_gates, d_query, *d_first, d_keys, d_w_c, d_v)
-        native.call("decoder_backward", *fields, _packed(weights[::-1]), *d, *outputs)
+        native.call("decoder_backward", *fields, _packed(weights[::-1], loop.kind), *d, *outputs)
 
         goes_on = torch.cat([is_word[1:], torch.zeros_like(is_word[:1])])[is_word]
         h_before = torch.cat([first[0], steps.h[goes_on]])
@@ -129,7 +131,10 @@ class _Recurrence(torch.autograd.Function):
             (steps.c[:, -1], steps.h[:, -1]),
         ]
         d_sums = [d.x, *d_gates.unbind(1), d_query]
-        d_weights = [x.t() @ torch.cat(y, dim=1) for x, y in zip(d_sums, layer_inputs, strict=True)]
+        d_weights = [
+            native.weight_gradient(x, torch.cat(y, dim=1), loop.kind)
+            for x, y in zip(d_sums, layer_inputs, strict=True)
+        ]
         owners = loop.articles.view(1, -1).expand_as(is_word)[is_word]
         by_article = owners.argsort().split(owners.bincount(minlength=len(d_keys)).tolist())
         d_states = torch.stack([steps.attention[x].t() @ d.context[x] for x in by_article])
@@ -148,5 +153,5 @@ def _share_out(articles: Tensor, lengths: Tensor) -> Tensor:
     return torch.tensor(thread)[articles]
 
 
-def _packed(matrices: Sequence[Tensor]) -> Tensor:
-    return torch.cat([native.pack(matrix).flatten() for matrix in matrices])
+def _packed(matrices: Sequence[Tensor], kind: int) -> Tensor:
+    return torch.cat([native.pack(matrix, kind).flatten() for matrix in matrices])

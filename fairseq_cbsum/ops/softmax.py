@@ -1,17 +1,20 @@
 """The softmax of a wide linear layer for some rows, and its gradients: by torch, or in C."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from fairseq_cbsum.ops import native
+from fairseq_cbsum.ops.logits import BlockSums
+from fairseq_cbsum.ops.screen import Screen
 from fairseq_cbsum.precision import precise
 
-# The words whose weights and logits the C kernels keep in the cache at one time.
-BLOCK = 192
 _LIFT = 2.0**15
+# A tile's gradient is always taken if the norm of its rows' probabilities reaches this.
+_SMALL = 1 / 8
 
 
 @dataclass
@@ -23,12 +26,6 @@ class LayerGradients:
     is_empty: bool = True
 
 
-class Logits(NamedTuple):
-    logits: Tensor  # [R, V]
-    log_sum: Tensor  # [R]; log-probabilities are the logits less this
-    bounds: Tensor  # [R, blocks], each block's largest, laid out as the logits are
-
-
 class Softmax(Protocol):
     log_sum: Tensor  # [R]; log-probabilities are the logits less this
 
@@ -36,11 +33,28 @@ class Softmax(Protocol):
         """Once only: add the layer's gradient of ``scale @ log_sum``, and return the features'."""
 
 
-def softmax(features: Tensor, weight: Tensor, bias: Tensor, for_gradient: bool) -> Softmax:
-    """``features`` is [R, H], ``weight`` [V, H] and ``bias`` [V], all of one type."""
-    if native.handles(features):
-        return FusedSoftmax(features, weight, bias, for_gradient)
-    return _TorchSoftmax(features, weight, bias)
+@dataclass
+class OutputLayer:
+    """A layer's tensors for one pass over a batch. ``weight`` is [V, H] and ``bias`` [V]."""
+
+    weight: Tensor
+    bias: Tensor
+    kind: int  # of the C kernels' products
+    skips_small_gradients: bool
+
+    def softmax(self, features: Tensor, for_gradient: bool) -> Softmax:
+        """``features`` is [R, H], of the weight's type."""
+        if native.handles(features):
+            return _FusedSoftmax(features, self, for_gradient)
+        return _TorchSoftmax(features, self.weight, self.bias)
+
+    @cached_property
+    def units(self) -> Tensor:
+        return native.in_units(self.weight, self.kind)
+
+    @cached_property
+    def screen(self) -> Screen:
+        return Screen(self.weight, self.bias)
 
 
 class _TorchSoftmax:
@@ -68,36 +82,71 @@ class _TorchSoftmax:
         return scale[:, None] * torch.addmm(unused, probs, self._weight, beta=0, alpha=1 / _LIFT)
 
 
-class FusedSoftmax:
-    def __init__(self, features: Tensor, weight: Tensor, bias: Tensor, for_gradient: bool) -> None:
-        self._features, (words, width) = features, weight.shape
-        packed = native.pack(features.t())
-        panels, _, panel = packed.shape
-        blocks, rows = -(-words // BLOCK), panels * panel
-        self._table = features.new_empty(blocks * BLOCK, rows)
-        # The backward pass wants each panel's words side by side; the search wants a plain matrix.
-        strides = (BLOCK * panel, panel) if for_gradient else (panel, rows)
-        table = (self._table, BLOCK * rows, *strides)
-        self._vocabulary = (weight, words, width, BLOCK, panels, *table)
-        self._words = words
-        self._largest, total = features.new_empty(2, blocks, rows)
-        native.call("logits", *self._vocabulary, bias, packed, for_gradient, self._largest, total)
-        self._log_sum = (self._largest + total.log_()).logsumexp(dim=0)
+class _FusedSoftmax:
+    """It works on *tiles*, each a block of words for a panel of rows.
+
+    To skip small gradients, a screen first estimates how much probability each tile has. A tile
+    with little is kept only by chance, and then counts that much more. So the gradient stays
+    unbiased. If small tiles were always skipped, nothing would hold rare words' probability down.
+    """
+
+    def __init__(self, features: Tensor, layer: OutputLayer, for_gradient: bool) -> None:
+        self._features, self._layer, panel = features, layer, native.panel()
+        (words, width), panels = layer.weight.shape, -(-len(features) // panel)
+        self._tiles = self._table = None
+        if for_gradient and layer.skips_small_gradients:
+            self._sums, weight, kind = (
+                layer.screen.block_sums(features, panels * panel),
+                layer.weight,
+                native.FLOATS,
+            )
+            probs = (self._sums.largest - self._sums.log_sum()).exp_().mul_(self._sums.sum)
+            probs[:, len(features) :] = 0
+            self._chance = probs.view(-1, panels, panel).norm(dim=2).div_(_SMALL).clamp_(1e-9, 1)
+        else:
+            self._sums, weight, kind = (
+                BlockSums.empty(words, panels * panel),
+                layer.units,
+                layer.kind,
+            )
+            self._chance = features.new_ones(len(self._sums.sum), panels)
+        if for_gradient:
+            is_kept = _draw(self._chance) if layer.skips_small_gradients else self._chance > 0
+            self._tiles = is_kept.flatten().cumsum(dim=0).mul_(is_kept.flatten()).sub_(1)
+            self._table = features.new_empty(int(is_kept.sum()), native.BLOCK, panel)
+        self._layout = (words, width, panels, self._tiles, self._table)
+        inputs = (layer.bias, native.pack(features.t(), kind), panels * panel)
+        native.call("logits", weight, kind, *self._layout, *inputs, *self._sums)
+        self._log_sum = self._sums.log_sum()
         self.log_sum = self._log_sum[: len(features)]
 
-    def logits(self) -> Logits:
-        """Only if it was not made ``for_gradient``."""
-        logits, bounds = (x.t()[: len(self._features)] for x in (self._table, self._largest))
-        return Logits(logits[:, : self._words], self.log_sum, bounds)
-
     def backward(self, scale: Tensor, sums: LayerGradients) -> Tensor:
-        (count, width), rows = self._features.shape, len(self._log_sum)
-        scale = torch.nn.functional.pad(scale, (0, rows - count))
-        scales = (self._largest - self._log_sum).exp_().mul_(scale)
-        packed = native.pack(torch.nn.functional.pad(self._features, (0, 0, 0, rows - count)))
-        parts, panel = min(torch.get_num_threads(), len(scales)), native.panel()
-        d_features: Tensor = scales.new_zeros(parts, rows // panel, width, panel)
+        (count, width), (blocks, panels), kind = (
+            self._features.shape,
+            self._chance.shape,
+            self._layer.kind,
+        )
+        panel, parts = native.panel(), min(torch.get_num_threads(), blocks)
+        scales = (self._sums.largest - self._log_sum).exp_().mul_(native.padded(scale, panel))
+        scales.view(blocks, panels, panel).div_(self._chance[:, :, None])
+        packed = native.pack(native.padded(self._features.t(), panel).t(), kind)
+        d_features: Tensor = scales.new_zeros(parts, panels, width, panel)
         outputs = (not sums.is_empty, sums.weight, sums.bias, d_features)
-        native.call("logits_backward", *self._vocabulary, scales, packed, parts, *outputs)
+        native.call(
+            "logits_backward",
+            self._layer.weight,
+            kind,
+            *self._layout,
+            scales,
+            packed,
+            parts,
+            *outputs,
+        )
         sums.is_empty = False
-        return d_features.sum(dim=0).transpose(1, 2).reshape(rows, width)[:count]
+        return d_features.sum(dim=0).transpose(1, 2).reshape(-1, width)[:count]
+
+
+def _draw(chance: Tensor) -> Tensor:
+    """Systematic sampling down each column, so that the number of tiles drawn hardly varies."""
+    ends = chance.double().cumsum(dim=0) + torch.rand(chance.size(1), dtype=torch.float64)
+    return (ends.floor() > (ends - chance).floor()) | (chance == 1)

@@ -1,6 +1,7 @@
 """The search, as the generator that fairseq's commands and its hub call."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,9 +18,9 @@ from fairseq_cbsum.symbols import EOS, PAD
 class Generator:
     eos = EOS
 
-    def __init__(self, args: Any) -> None:
+    def __init__(self, args: Any, exact: bool = False) -> None:
         self._flags = generation_flags(args)
-        self.settings = search_settings(self._flags)
+        self.settings = replace(search_settings(self._flags), exact=exact)
 
     @torch.no_grad()
     def generate(

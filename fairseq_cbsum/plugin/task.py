@@ -54,6 +54,10 @@ class TaskFlags(FairseqDataclass):
     max_target_positions: Optional[int] = setting_flag("max_target_positions")
     truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
     cbsum_cuda_graphs: bool = flag(GPU_HELP, False)
+    skip_small_gradients: bool = flag(
+        "on a CPU, only sample the gradients of unlikely words", False
+    )
+    exact_search: bool = flag("on a CPU, do not screen a large vocabulary in 8 bits", False)
     eval_rouge: bool = flag("decode the validation split, and log rouge1, rouge2 and rougeL", False)
     eval_rouge_args: str = flag('decoding options for --eval-rouge, such as {"beam": 1}', "{}")
 
@@ -187,7 +191,7 @@ class CbsumTask(FairseqTask):
     def build_generator(self, models: Any, args: Any, **options: Any) -> Generator:
         if options.get("prefix_allowed_tokens_fn") or options.get("seq_gen_cls"):
             raise CbsumError("prefix_allowed_tokens_fn and seq_gen_cls do not work with cbsum")
-        return Generator(args)
+        return Generator(args, self.cfg.exact_search)
 
     def build_tokenizer(self, args: Any) -> Any:
         chosen = super().build_tokenizer(args)
@@ -196,6 +200,10 @@ class CbsumTask(FairseqTask):
             has_own_bpe = self._config is not None and self._config.bpe
             return InputTokenizer(self._setup.text, subwords=not has_own_bpe)
         return chosen
+
+    def train_step(self, *arguments: Any, **options: Any) -> Any:
+        with backend.approximately(self.cfg.skip_small_gradients):
+            return super().train_step(*arguments, **options)
 
     def valid_step(self, sample: Mapping[str, Any], model: Any, criterion: Any) -> Any:
         loss, size, log = super().valid_step(sample, model, criterion)

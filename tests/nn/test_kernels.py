@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 import reference
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.next_word import NextWord
 from fairseq_cbsum.nn.softmax import vocabulary_logits
 from fairseq_cbsum.ops import native, output
 from fairseq_cbsum.ops.clipping import scale_and_clip
-from fairseq_cbsum.ops.wide_rows import wide_draw, wide_topk
+from fairseq_cbsum.ops.wide_rows import wide_draw
 from tiny import (
     SIZES,
     VOCAB,
@@ -28,27 +29,17 @@ from tiny import (
 )
 
 
-@given(st.integers(1, 6000), st.integers(1, 9), st.booleans(), st.integers(0, 99))
-def test_wide_topk_is_topk(width, k, transposed, seed):
-    values = torch.randn(3, width, generator=torch.Generator().manual_seed(seed))
-    values[0, -1] = 9
-    values[1, 1:] = -math.inf
-    values = values.t().contiguous().t() if transposed else values
-    best, columns = wide_topk(values, min(k, width))
-    assert torch.equal(best, values.topk(min(k, width)).values)
-    assert torch.equal(values.gather(1, columns)[best.isfinite()], best[best.isfinite()])
-
-
 @settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(1, 2000), st.integers(1, 40), st.integers(1, 40), st.floats(0, 1))
-def test_topk_by_bounds_is_topk_after_logits_were_lowered(kernels, words, rows, k, share):
+def test_top_is_topk_after_logits_were_lowered(kernels, words, rows, k, share):
     torch.manual_seed(words)
     with torch.no_grad():
         values, _, bounds = vocabulary_logits(torch.nn.Linear(3, words), torch.randn(rows, 3))
     values[(torch.rand(rows, words) < share) & (values > values.median() - share)] = -math.inf
-    best, columns = wide_topk(values, min(k, words), bounds)
-    assert torch.equal(best, values.topk(min(k, words)).values)
-    assert torch.equal(values.gather(1, columns)[best.isfinite()], best[best.isfinite()])
+    p_attn = NextWord(values, torch.randn(rows, 1), torch.randn(rows, 5), bounds)
+    (best, columns), dense = p_attn.top(k), p_attn.dense()
+    assert torch.equal(best, dense.topk(min(k, words + 5)).values)
+    assert torch.equal(dense.gather(1, columns)[best.isfinite()], best[best.isfinite()])
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -5,18 +5,39 @@ Each function stands in for the plain one of its name, or returns None if it can
 
 import functools
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn.backend.stock import is_exactly, stock_recurrence
-from fairseq_cbsum.ops import native, output, softmax, wide_rows
+from fairseq_cbsum.nn.backend.stock import is_exactly, is_stock, stock_recurrence
+from fairseq_cbsum.ops import logits, native, output, search, wide_rows
 from fairseq_cbsum.ops.lstm import fused_lstm
 from fairseq_cbsum.ops.recurrence import FusedRecurrence
+from fairseq_cbsum.ops.screen import Screen
 from fairseq_cbsum.precision import precise
 
 _say_once = functools.cache(logging.getLogger(__name__).info)
+# A search is not screened for a layer with fewer weights, where that would not pay.
+SMALLEST_SCREENED = 2_000_000
+# Within `approximately`, the screens that have been made, by layer.
+_screens: ContextVar[dict[nn.Module, Screen] | None] = ContextVar("screens", default=None)
+
+
+@contextmanager
+def approximately(wanted: bool) -> Iterator[None]:
+    """Within this, output layers may skip small gradients and screen a search's words.
+
+    Their weights must not change meanwhile.
+    """
+    before = _screens.set({} if wanted else None)
+    try:
+        yield
+    finally:
+        _screens.reset(before)
 
 
 def run_lstm(
@@ -39,7 +60,11 @@ def recurrence(decoder: Any, encoded: Any, group: int) -> FusedRecurrence | None
 
 
 def word_log_probs(layer: Any, *arguments: Any) -> Tensor | None:
-    return output.word_log_probs(layer, *arguments) if is_exactly(nn.Linear, layer) else None
+    if not is_exactly(nn.Linear, layer):
+        return None
+    return output.word_log_probs(
+        layer, *arguments, skips_small_gradients=_screens.get() is not None
+    )
 
 
 def logit_margin(layer: Any, *arguments: Any) -> Tensor | None:
@@ -47,14 +72,73 @@ def logit_margin(layer: Any, *arguments: Any) -> Tensor | None:
 
 
 def vocabulary_logits(layer: Any, features: Tensor) -> Any:
-    if is_exactly(nn.Linear, layer) and native.handles(features) and not torch.is_grad_enabled():
-        return softmax.FusedSoftmax(features, layer.weight, layer.bias, False).logits()
-    return None
+    if torch.is_grad_enabled() or not (
+        is_exactly(nn.Linear, layer) and native.handles(layer.weight)
+    ):
+        return None
+    screens, features = _screens.get(), precise(features)
+    if (
+        screens is None
+        or layer.weight.numel() < SMALLEST_SCREENED
+        or not native.multiplies(native.BYTES)
+    ):
+        return logits.logits(features, layer.weight, layer.bias)
+    if layer not in screens:
+        screens[layer] = Screen(layer.weight, layer.bias)
+    return screens[layer].logits(features)
+
+
+def mixed(
+    cls: Any, mix: Any, vocabulary: Any, attention: Tensor, gate_logit: Tensor, slots: Any
+) -> Any:
+    values, log_sum, bounds = vocabulary
+    if log_sum is None or not (is_stock(mix) and is_stock(slots.log_attention)):
+        return None
+    p_attn = cls(
+        values, values.new_empty(len(values), 1), values.new_empty(attention.shape), bounds
+    )
+    inputs = (x.contiguous() for x in (attention, gate_logit, *slots[1:4]))
+    search.mix(p_attn, log_sum, *inputs)
+    return p_attn
+
+
+def _in_kernels(p_attn: Any) -> bool:
+    is_simple = p_attn.slots.is_contiguous() and not p_attn.logits.requires_grad
+    return is_simple and native.handles(p_attn.logits, p_attn.slots)
+
+
+def restrict(constraints: Any, p_attn: Any) -> Any:
+    settings, written = constraints.settings, constraints.written
+    is_simple = constraints.prefix is None and not constraints.runs and settings.unk_penalty >= 0
+    if not (is_simple and _in_kernels(p_attn)):
+        return None
+    rules = (
+        written.size(1) >= settings.min_len,
+        settings.unk_penalty,
+        settings.no_repeat_ngram_size,
+    )
+    is_forced, end_log_prob = search.constrain(
+        p_attn, constraints.controls, constraints.limits, written, *rules
+    )
+    return is_forced, constraints.end_column, end_log_prob
+
+
+def select(beams: Any, choices: Any) -> Any:
+    (p_attn, is_forced, _, end_log_prob), constraints = choices, beams.constraints
+    is_simple = constraints.prefix is None and beams.beam < search.MOST_CANDIDATES
+    if not (is_simple and _in_kernels(p_attn)):
+        return None
+    return search.select(
+        p_attn, is_forced, end_log_prob, constraints.controls, beams.totals, beams.wanted
+    )
 
 
 def top(p_attn: Any, k: int) -> Any:
-    parts = p_attn.logits, p_attn.shift, p_attn.slots
-    return wide_rows.top_of_both(*parts, k, p_attn.bounds) if parts[0].is_cpu else None
+    return search.top(p_attn, k) if k <= search.MOST_CANDIDATES and _in_kernels(p_attn) else None
+
+
+def reorder(state: Any, rows: Tensor | slice) -> Any:
+    return state._make(x.index_select(0, rows) for x in state) if isinstance(rows, Tensor) else None
 
 
 def draw(p_attn: Any) -> Tensor | None:

@@ -2,23 +2,34 @@
 #ifndef CBSUM_CALLS_H
 #define CBSUM_CALLS_H
 
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #ifdef __x86_64__
 #include <immintrin.h>
+#if __GNUC__ >= 11 || __clang_major__ >= 10
+#define HAS_AVX512_DOTS
+#endif
 #endif
 
 typedef int64_t i64;
 _Static_assert(sizeof(void *) == sizeof(i64), "the kernels need a 64-bit platform");
 
-/* A "packed" [k, n] matrix is stored as [ceil(n / panel), k, panel], filled up with zeros. */
+#define INLINE static inline __attribute__((always_inline))
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+
+/* The kinds of numbers in a product, by how many of them fill a "unit" of 32 bits: floats,
+ * bfloat16, and bytes, which are signed on the left and unsigned on the right. */
+enum { FLOATS = 1, HALVES = 2, BYTES = 4 };
+
+/* A "packed" [k, n] matrix is stored as [ceil(n / panel), k in units, panel], filled up with zeros. */
 
 /* The pointer decoder's recurrence. Its rows are sorted from the longest to the shortest. A tensor
  * with an entry for each word lists those of step 0, then those of step 1, and so on. */
 typedef struct {
-    i64 rows, steps, parts, layers, embed, hidden, length, width, state_width, uses_coverage;
+    i64 kind, rows, steps, parts, layers, embed, hidden, length, width, state_width, uses_coverage;
     const i64 *starts;  /* [steps + 1], the first word of each step */
     const i64 *article; /* [rows] */
     const i64 *part;    /* [rows], the task that takes each; NULL shares out runs of rows */
@@ -53,21 +64,27 @@ typedef struct {
     float *d_keys, *d_w_c, *d_v;
 } DecoderBackward;
 
+/* The words whose weights and logits stay in the cache at one time. */
+#define BLOCK 192
+INLINE i64 blocks_of(i64 words) { return (words + BLOCK - 1) / BLOCK; }
+
+/* A "tile" is a block of words for a panel of rows. */
 typedef struct {
-    const float *weight; /* [words, width] */
-    i64 words, width, block, panels;
-    /* The entry of word w of a block and row r of a panel is at
-     * block * block_stride + panel * panel_stride + w * word_stride + r. */
+    const float *weight; /* [words, width]; floats for the backward pass, and else of `kind` */
+    i64 kind, words, width, panels;
+    /* [blocks, panels], each tile's number in the table, in rising order; -1 skips the tile */
+    const i64 *tiles;
+    /* With `tiles`, exp(logit - largest) as [tiles, BLOCK, panel]. Else NULL, or the logits as
+     * [words, count]. */
     float *table;
-    i64 block_stride, panel_stride, word_stride;
 } Vocabulary;
 
 typedef struct {
     Vocabulary vocabulary;
     const float *bias;
     const float *features; /* packed [width, rows] */
-    i64 keep_exponentials; /* whether the table gets exp(logit - largest), or the logits */
-    float *largest, *sum;  /* [blocks, panels * panel], over each block's words */
+    i64 count;             /* the rows, filled up to whole vectors, or with `tiles` to whole panels */
+    float *largest, *sum;  /* [blocks, count], over each block's words */
 } Logits;
 
 typedef struct {
@@ -76,19 +93,74 @@ typedef struct {
     const float *features; /* packed [panels * panel, width] */
     i64 parts, accumulate; /* whether d_weight and d_bias are added to, or set */
     float *d_weight, *d_bias;
-    float *d_features; /* `parts` times packed [width, rows], zero on entry */
+    float *d_features; /* `parts` times packed [width, rows] in floats, zero on entry */
 } LogitsBackward;
 
+/* A word's weights less the centre are about its scale times its bytes, which have an offset. */
 typedef struct {
-    const float *values; /* [words, stride], of which the first `rows` columns count */
-    const float *bounds; /* [blocks, stride] */
-    i64 words, block, stride, rows, k;
-    float *best; /* [rows, k] */
+    const float *weight, *centre; /* [words, width] and [width] */
+    i64 words, width;
+    float *bytes, *scale; /* packed [width, words], and [words], both filled up to whole blocks */
+} Quantized;
+
+typedef struct {
+    Quantized layer;
+    const float *bias, *features; /* filled up to whole blocks with -inf, and [rows, width] */
+    i64 rows, count;
+    float *room;          /* [rows, 3 + width in units] */
+    float *largest, *sum; /* [blocks, count] */
+    /* NULL, or the logits as [rows, blocks * BLOCK] and their logsumexp, rescored */
+    float *table, *log_sum;
+} Screen;
+
+/* The calls of a search have the names and shapes of nn's NextWord, Constraints and Beams. */
+typedef struct {
+    i64 rows, words, length, row_stride, word_stride;
+    float *logits, *shift, *slots;
+    const float *bounds; /* [blocks, bound_stride], or NULL */
+    i64 bound_stride;
+} NextWord;
+
+typedef struct {
+    NextWord p_attn;
+    const float *log_sum, *attention, *gate_logit;
+    const i64 *first;
+    const uint8_t *is_slot;
+    const i64 *ids;
+} Mix;
+
+typedef struct {
+    NextWord p_attn;
+    const i64 *controls, *limits, *written;
+    i64 length, may_end, ngram;
+    const float *unk_penalty;
+    uint8_t *is_forced;
+    float *end_log_prob;
+} Constrain;
+
+typedef struct {
+    NextWord p_attn;
+    i64 k;
+    float *best;
     i64 *columns;
 } Top;
 
 typedef struct {
-    i64 directions, groups, batch, length, inputs, hidden;
+    NextWord p_attn;
+    const uint8_t *is_forced;
+    const float *end_log_prob;
+    const i64 *controls;
+    i64 beam;
+    float *totals;
+    i64 *wanted, *rows, *columns;
+    float *log_probs;
+    uint8_t *is_final;
+    i64 *kept;
+    uint8_t *is_open;
+} Select;
+
+typedef struct {
+    i64 kind, directions, groups, batch, length, inputs, hidden;
     const i64 *lengths, *order; /* `order` lists the rows from the longest to the shortest */
     const float *h, *c;         /* [batch, hidden], the first state of each direction */
     /* [directions, batch, length, ...]: kept for the backward pass, or else NULL */
@@ -119,7 +191,8 @@ typedef int (*Task)(const void *call, i64 index);
 
 typedef struct {
     int panel;
-    Task decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward, top;
+    Task decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward;
+    Task quantize, quantize_row, screen, rescore;
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

@@ -2,7 +2,7 @@
  * for each other. In the backward pass it needs all rows of its articles, whose keys they share. */
 
 typedef struct {
-    i64 count, *rows;
+    i64 kind, count, *rows;
     Row *views;
     float *in, *out, *scores; /* room for one layer's inputs and outputs, and for one attention */
 } Part;
@@ -11,7 +11,7 @@ typedef struct {
 static Part part_of(const Recurrence *r, i64 index) {
 #define OWNS(row) ((r->part ? r->part[row] : (row) * r->parts / r->rows) == index)
     const i64 widest = r->embed + r->state_width + r->width + 4 * r->hidden;
-    Part p = {0};
+    Part p = {r->kind};
     for (i64 row = 0; row < r->rows; row++) p.count += OWNS(row);
     p.rows = malloc(p.count * (sizeof(i64) + sizeof(Row) + 2 * widest * sizeof(float)) +
                     r->length * sizeof(float));
@@ -50,8 +50,8 @@ INLINE Row view_of(const Recurrence *r, i64 row, i64 at) {
 
 /* out = in times the next matrix of `weight`. */
 INLINE void through(const float **weight, Part p, i64 n, i64 inputs, i64 outputs) {
-    product(n, inputs, outputs, p.in, *weight, p.out, outputs);
-    *weight += packed_size(inputs, outputs);
+    product(p.kind, n, inputs, outputs, p.in, *weight, p.out);
+    *weight += packed_size(p.kind, inputs, outputs);
 }
 
 static int decoder(const void *arguments, i64 index) {

@@ -9,9 +9,10 @@
 
 #include "decoder.h"
 #include "lstm.h"
-#include "top.h"
+#include "screen.h"
 #include "vocabulary.h"
 
 const Kernels KERNELS = {
-    PANEL, decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward, top,
+    PANEL, decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward,
+    quantize, quantize_row, screen, rescore,
 };

@@ -28,7 +28,7 @@ static int lstm(const void *arguments, i64 task) {
     const Sequences *s = &call->sequences;
     const Group g = group_of(s, task);
     const i64 E = s->inputs, H = s->hidden, D = s->directions, saved = s->batch * s->length;
-    const float *weight = call->weight + g.direction * packed_size(E + H, 4 * H);
+    const float *weight = call->weight + g.direction * packed_size(s->kind, E + H, 4 * H);
     const float *bias = call->bias + g.direction * 4 * H;
     float *read = malloc(g.rows * (E + 5 * H) * sizeof(float)); /* [x, h] of each row */
     if (!read) return 1;
@@ -47,7 +47,7 @@ static int lstm(const void *arguments, i64 task) {
                 memcpy(call->read + (g.direction * saved + at) * (E + H), read + k * (E + H),
                        (E + H) * sizeof(float));
         }
-        product(n, E + H, 4 * H, read, weight, sums, 4 * H);
+        product(s->kind, n, E + H, 4 * H, read, weight, sums);
         for (i64 k = 0; k < n; k++) {
             const i64 row = g.order[k * g.stride], at = place(s, g, row, step);
             float *z = sums + k * 4 * H, *h = read + k * (E + H) + E;
@@ -73,7 +73,7 @@ static int lstm_backward(const void *arguments, i64 task) {
     const Group g = group_of(s, task);
     const i64 E = s->inputs, H = s->hidden, D = s->directions;
     const i64 saved = g.direction * s->batch * s->length;
-    const float *weight = call->weight + g.direction * packed_size(4 * H, E + H);
+    const float *weight = call->weight + g.direction * packed_size(s->kind, 4 * H, E + H);
     float *d_sums = malloc(g.rows * (E + 5 * H) * sizeof(float));
     if (!d_sums) return 1;
     float *d_read = d_sums + g.rows * 4 * H;
@@ -90,7 +90,7 @@ static int lstm_backward(const void *arguments, i64 task) {
             cell_backward(H, z, before, c, d_h, call->d_c + (row * D + g.direction) * H, d_z);
             memcpy(call->d_gates + (saved + at) * 4 * H, d_z, 4 * H * sizeof(float));
         }
-        product(n, 4 * H, E + H, d_sums, weight, d_read, E + H);
+        product(s->kind, n, 4 * H, E + H, d_sums, weight, d_read);
         for (i64 k = 0; k < n; k++) {
             const i64 row = g.order[k * g.stride];
             const float *d = d_read + k * (E + H);

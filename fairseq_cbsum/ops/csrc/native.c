@@ -2,6 +2,7 @@
  * The library uses neither Python's nor torch's API. */
 
 #include "calls.h"
+#include "search.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -21,6 +22,16 @@ EXPORT void cbsum_configure(void *gomp_parallel, int most_lanes) {
 }
 
 EXPORT int cbsum_panel(void) { return kernels->panel; }
+
+/* The sum of the kinds of numbers that the chosen kernels can multiply on this CPU. */
+EXPORT int cbsum_kinds(void) {
+#ifdef HAS_AVX512_DOTS
+    if (kernels == &avx512_kernels)
+        return FLOATS + HALVES * !!__builtin_cpu_supports("avx512bf16") +
+               BYTES * !!__builtin_cpu_supports("avx512vnni");
+#endif
+    return kernels->panel == 16 ? FLOATS + BYTES : FLOATS;
+}
 
 typedef struct {
     Task task;
@@ -52,15 +63,23 @@ static int run(Task task, const void *call, i64 count, int threads) {
     return job.failed;
 }
 
-#define ENTRY(name, Call, count) \
-    EXPORT int cbsum_##name(const Call *call, int threads) { \
-        return run(kernels->name, call, count, threads);     \
-    }
+#define ENTRY(name, Call, task, count) \
+    EXPORT int cbsum_##name(const Call *call, int threads) { return run(task, call, count, threads); }
 
-ENTRY(decoder, Decoder, call->recurrence.parts)
-ENTRY(decoder_backward, DecoderBackward, call->recurrence.parts)
-ENTRY(logits, Logits, (call->vocabulary.words - 1) / call->vocabulary.block + 1)
-ENTRY(logits_backward, LogitsBackward, call->parts)
-ENTRY(lstm, Lstm, call->sequences.directions * call->sequences.groups)
-ENTRY(lstm_backward, LstmBackward, call->sequences.directions * call->sequences.groups)
-ENTRY(top, Top, call->rows)
+ENTRY(decoder, Decoder, kernels->decoder, call->recurrence.parts)
+ENTRY(decoder_backward, DecoderBackward, kernels->decoder_backward, call->recurrence.parts)
+ENTRY(logits, Logits, kernels->logits, blocks_of(call->vocabulary.words))
+ENTRY(logits_backward, LogitsBackward, kernels->logits_backward, call->parts)
+ENTRY(lstm, Lstm, kernels->lstm, call->sequences.directions * call->sequences.groups)
+ENTRY(lstm_backward, LstmBackward, kernels->lstm_backward, call->sequences.directions * call->sequences.groups)
+ENTRY(quantize, Quantized, kernels->quantize, blocks_of(call->words))
+ENTRY(mix, Mix, mix, call->p_attn.rows)
+ENTRY(constrain, Constrain, constrain, 1)
+ENTRY(top, Top, top, call->p_attn.rows)
+ENTRY(select_beams, Select, select_beams, call->p_attn.rows / call->beam)
+
+EXPORT int cbsum_screen(const Screen *call, int threads) {
+    return run(kernels->quantize_row, call, call->rows, 1) ||
+           run(kernels->screen, call, blocks_of(call->layer.words), threads) ||
+           (call->table && run(kernels->rescore, call, call->rows, threads));
+}

@@ -1,5 +1,5 @@
 /* The core of every matrix product here: a tile of up to TILE x PANEL sums, kept in registers.
- * The left operand is read in place, one float at a time; the right one is packed. */
+ * The left operand is read in place, one unit at a time; the right one is packed. */
 
 #define TILE 6
 #define PANEL (2 * LANES)
@@ -16,61 +16,100 @@
         default: { enum { name = 6 }; __VA_ARGS__ }          \
     }
 
-/* a(i, k) is at a[i * row + k * step]. k may run through several spans, `span` floats apart. */
+/* Unit k of row i is at a[i * row + k * step]. k may run through several spans, `span` units
+ * apart. A span whose entry in `tiles` is negative is only in the right operand, and is skipped. */
 typedef struct {
     const float *a;
     i64 row, step, depth, spans, span;
+    const i64 *tiles;
 } Left;
 
-INLINE void tile_of(int rows, Left left, const float *b, float *c, i64 c_row, i64 columns,
-                    int accumulate) {
+/* The sums of BYTES are Integers. */
+INLINE Vector multiply_add(int kind, Vector sum, const float *a, Vector b) {
+    uint32_t unit;
+    memcpy(&unit, a, sizeof unit);
+    const Vector each = (Vector)(unit + (Bits){0});
+#ifdef DOT_HALVES
+    if (kind == HALVES) DOT_HALVES(sum, each, b);
+#endif
+#ifdef DOT_BYTES
+    if (kind == BYTES) DOT_BYTES(sum, each, b);
+#endif
+    return kind == FLOATS ? sum + splat(*a) * b : ((void)each, sum);
+}
+
+INLINE void tile_of(int kind, int rows, Left left, const float *b, float *c, i64 c_row, int accumulate) {
     Vector low[TILE] = {0}, high[TILE] = {0};
-    for (i64 s = 0; s < left.spans; s++) {
-        const float *a = left.a + s * left.span;
-        _Pragma("GCC unroll 4")
-        for (i64 k = 0; k < left.depth; k++, a += left.step, b += PANEL) {
-            const Vector b_low = load(b, LANES), b_high = load(b + LANES, LANES);
+    for (i64 s = 0; s < left.spans; s++, b += left.depth * PANEL) {
+        if (left.tiles && left.tiles[s] < 0) continue;
+        const float *a = left.a;
+        _Pragma("GCC unroll 2")
+        for (i64 k = 0; k < left.depth; k++, a += left.step) {
+            const Vector b_low = load(b + k * PANEL, LANES), b_high = load(b + k * PANEL + LANES, LANES);
+            /* A few rows use the weights up faster than the CPU would fetch them by itself. */
+            if (kind == BYTES) __builtin_prefetch(b + (k + 64) * PANEL), __builtin_prefetch(b + (k + 64) * PANEL + LANES);
             EACH_ROW(i, rows) {
-                const Vector x = splat(a[i * left.row]);
-                low[i] += x * b_low;
-                high[i] += x * b_high;
+                low[i] = multiply_add(kind, low[i], a + i * left.row, b_low);
+                high[i] = multiply_add(kind, high[i], a + i * left.row, b_high);
             }
         }
+        left.a += left.span;
     }
-    float edge[TILE][PANEL];
-    float *to = columns < PANEL ? edge[0] : c;
-    const i64 to_row = columns < PANEL ? PANEL : c_row;
     EACH_ROW(i, rows) {
-        if (accumulate && columns >= PANEL) {
-            low[i] += load(to + i * to_row, LANES);
-            high[i] += load(to + i * to_row + LANES, LANES);
+        if (accumulate) {
+            low[i] += load(c + i * c_row, LANES);
+            high[i] += load(c + i * c_row + LANES, LANES);
         }
-        store(to + i * to_row, LANES, low[i]);
-        store(to + i * to_row + LANES, LANES, high[i]);
+        store(c + i * c_row, LANES, low[i]);
+        store(c + i * c_row + LANES, LANES, high[i]);
     }
-    for (int i = 0; columns < PANEL && i < rows; i++)
-        for (i64 j = 0; j < columns; j++)
-            c[i * c_row + j] = edge[i][j] + (accumulate ? c[i * c_row + j] : 0);
 }
 
 /* c[i, j] (+)= sum over k of a(i, k) * b[k, j], for i < min(rows, TILE), j < min(columns, PANEL) */
-static __attribute__((noinline)) void tile(i64 rows, Left left, const float *b, float *c,
+static __attribute__((noinline)) void tile(i64 kind, i64 rows, Left left, const float *b, float *c,
                                            i64 c_row, i64 columns, int accumulate) {
-    WITH_ROWS(fixed, rows, tile_of(fixed, left, b, c, c_row, columns, accumulate);)
+    if (columns < PANEL) {
+        float edge[TILE][PANEL];
+        tile(kind, rows, left, b, edge[0], PANEL, PANEL, 0);
+        for (i64 i = 0; i < least(rows, TILE); i++) (accumulate ? add : copy)(c + i * c_row, edge[i], columns);
+        return;
+    }
+#define OF_KIND(name) \
+    if (kind == name) WITH_ROWS(fixed, rows, tile_of(name, fixed, left, b, c, c_row, accumulate);)
+    OF_KIND(FLOATS)
+#ifdef DOT_HALVES
+    OF_KIND(HALVES)
+#endif
+#ifdef DOT_BYTES
+    OF_KIND(BYTES)
+#endif
 }
 
-INLINE i64 packed_size(i64 depth, i64 columns) {
-    return (columns + PANEL - 1) / PANEL * PANEL * depth;
+/* How many units hold `count` numbers. */
+INLINE i64 units(i64 kind, i64 count) { return (count + kind - 1) / kind; }
+
+INLINE i64 packed_size(i64 kind, i64 depth, i64 columns) {
+    return (columns + PANEL - 1) / PANEL * PANEL * units(kind, depth);
 }
 
-/* c = a b, for a few dense rows of a and a packed b. Each panel of b is read from memory once. */
-static void product(i64 rows, i64 depth, i64 columns, const float *a, const float *b, float *c,
-                    i64 c_row) {
-    const i64 tiles = (rows + TILE - 1) / TILE;
+/* Rounds n floats to bfloat16, in place. */
+INLINE void to_halves(float *row, i64 n) {
+    typedef uint16_t Halves __attribute__((vector_size(LANES * sizeof(uint16_t))));
+    EACH_VECTOR(j, m, n, {
+        const Halves halves = __builtin_convertvector(half_of(load(row + j, m)), Halves);
+        memcpy(row + j / 2, &halves, units(HALVES, m) * sizeof(float));
+    });
+}
+
+/* c = a b, for a few dense rows of a and a packed b. Each panel of b is read from memory once.
+ * With HALVES it spoils a. */
+static void product(i64 kind, i64 rows, i64 depth, i64 columns, float *a, const float *b, float *c) {
+    const i64 tiles = (rows + TILE - 1) / TILE, count = units(kind, depth);
+    for (i64 i = 0; kind == HALVES && i < rows; i++) to_halves(a + i * depth, depth);
     for (i64 j = 0; j < columns; j += PANEL)
         for (i64 t = 0; t < tiles; t++) {
             const i64 i = rows * t / tiles, end = rows * (t + 1) / tiles;
-            const Left left = {a + i * depth, depth, 1, depth, 1, 0};
-            tile(end - i, left, b + j * depth, c + i * c_row + j, c_row, columns - j, 0);
+            const Left left = {a + i * depth, depth, 1, count, 1};
+            tile(kind, end - i, left, b + j * count, c + i * columns + j, columns, columns - j, 0);
         }
 }

@@ -1,9 +1,8 @@
 /* Vectors of LANES floats, in the compiler's portable notation, and their elementary functions. */
 
-#define INLINE static inline __attribute__((always_inline))
-
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef uint32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
+typedef int32_t Integers __attribute__((vector_size(LANES * sizeof(float))));
 
 /* Runs the body for j = 0, LANES, ... below n. `m` entries are left, at most LANES. */
 #define EACH_VECTOR(j, m, n, ...)                                  \
@@ -19,42 +18,36 @@ typedef uint32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
         }                                                          \
     } while (0)
 
-INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+#define EACH_LINE(k, n) for (i64 k = 0; k < (n); k += 16) /* of the cache, in n floats */
+
 INLINE Vector splat(float x) { return x - (Vector){0}; }
 
 /* The first m floats; the other lanes hold `fill`. */
 INLINE Vector load_or(const float *from, i64 m, float fill) {
-    Vector x;
-    if (m >= LANES) {
-        memcpy(&x, from, sizeof x);
-        return x;
-    }
-    float lanes[LANES];
-    for (int i = 0; i < LANES; i++) lanes[i] = i < m ? from[i] : fill;
-    memcpy(&x, lanes, sizeof x);
+    Vector x = splat(fill);
+#ifdef LOAD_SOME
+    if (m < LANES) return LOAD_SOME(x, m, from);
+#endif
+    memcpy(&x, from, m * sizeof(float));
     return x;
 }
 
 INLINE Vector load(const float *from, i64 m) { return load_or(from, m, 0); }
 
 INLINE void store(float *to, i64 m, Vector x) {
-    if (m >= LANES) {
-        memcpy(to, &x, sizeof x);
-        return;
-    }
-    float lanes[LANES];
-    memcpy(lanes, &x, sizeof x);
-    for (int i = 0; i < LANES; i++)
-        if (i < m) to[i] = lanes[i];
+#ifdef STORE_SOME
+    if (m < LANES) return STORE_SOME(to, m, x);
+#endif
+    memcpy(to, &x, m * sizeof(float));
 }
 
 INLINE void add_to(float *to, i64 m, Vector x) { store(to, m, load(to, m) + x); }
 
-INLINE void add(float *to, const float *from, i64 n) {
+static void add(float *to, const float *from, i64 n) {
     EACH_VECTOR(j, m, n, add_to(to + j, m, load(from + j, m)););
 }
 
-INLINE void copy(float *to, const float *from, i64 n) { memcpy(to, from, n * sizeof(float)); }
+static void copy(float *to, const float *from, i64 n) { memcpy(to, from, n * sizeof(float)); }
 
 INLINE float sum_lanes(Vector x) {
     typedef float Quad __attribute__((vector_size(16)));
@@ -64,6 +57,9 @@ INLINE float sum_lanes(Vector x) {
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
+/* The nearest bfloat16, in the low bits of each lane. */
+INLINE Bits half_of(Vector x) { return ((Bits)x + 0x7fff + ((Bits)x >> 16 & 1)) >> 16; }
+
 /* Both give b if it is NaN. */
 #ifndef VECTOR_MAX
 INLINE Vector choose(Bits mask, Vector a, Vector b) {
@@ -72,6 +68,15 @@ INLINE Vector choose(Bits mask, Vector a, Vector b) {
 #define VECTOR_MAX(a, b) choose((Bits)((a) > (b)), a, b)
 #define VECTOR_MIN(a, b) choose((Bits)((a) < (b)), a, b)
 #endif
+
+INLINE float largest_lane(Vector x) {
+#ifdef LARGEST_LANE
+    return LARGEST_LANE(x);
+#endif
+    float largest = x[0];
+    for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
+    return largest;
+}
 
 /* A minimax rational function on [-7.9, 7.9], beyond which tanh is within 3e-7 of 1. */
 INLINE Vector tanh_of(Vector x) {

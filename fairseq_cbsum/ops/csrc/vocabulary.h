@@ -1,110 +1,127 @@
-/* The output layer with its softmax, a block of words at a time, while the block is in the cache.
+/* The output layer with its softmax, a tile at a time, while the tile is in the cache.
  * A vector's lanes are rows of the batch, so the large weight matrix is never packed, and maxima
  * and sums over words need no work across lanes. */
 
-#define CACHE_LINE 16 /* floats */
+/* Sets the largest of each lane's `words` logits, and the sum of exp(logit - largest). */
+INLINE void summarise(const float *logits, i64 words, float *powers, float *largest, float *sum) {
+    Vector most[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)}, total = {0};
+    for (i64 w = 0; w < words; w += 4)
+        for (i64 i = 0; i < 4; i++)
+            most[i] = VECTOR_MAX(most[i], load(logits + least(w + i, words - 1) * PANEL, LANES));
+    for (i64 i = 1; i < 4; i++) most[0] = VECTOR_MAX(most[0], most[i]);
+    for (i64 w = 0; w < words; w++) {
+        const Vector power = exp_of(load(logits + w * PANEL, LANES) - most[0]);
+        if (powers) store(powers + w * PANEL, LANES, power);
+        total += power;
+    }
+    store(largest, LANES, most[0]), store(sum, LANES, total);
+}
 
 /* One task for each block. */
 static int logits(const void *arguments, i64 block) {
     const Logits *call = arguments;
     const Vocabulary v = call->vocabulary;
-    const i64 first = block * v.block, words = least(v.block, v.words - first);
-    const float *bias = call->bias + first;
-    float *table = v.table + block * v.block_stride;
+    const i64 first = block * BLOCK, words = least(BLOCK, v.words - first);
+    const i64 depth = units(v.kind, v.width);
+    const float *weight = v.weight + first * depth, *bias = call->bias + first;
+    float sums[BLOCK * PANEL] __attribute__((aligned(64)));
 
-    const i64 share = (TILE * v.width + v.panels - 1) / v.panels;
-    for (i64 w = 0; w < words; w += TILE) {
-        const Left left = {v.weight + (first + w) * v.width, v.width, 1, v.width, 1, 0};
-        for (i64 p = 0; p < v.panels; p++) {
-            float *to = table + p * v.panel_stride + w * v.word_stride;
-            for (i64 k = 0; k < share; k += CACHE_LINE)
-                __builtin_prefetch(left.a + TILE * v.width + p * share + k, 0, 2);
-            for (i64 i = 0; i < TILE; i++)
-                for (i64 k = 0; k < PANEL; k += CACHE_LINE)
-                    __builtin_prefetch(to + i * v.word_stride + k, 1);
-            tile(words - w, left, call->features + p * v.width * PANEL, to, v.word_stride, PANEL, 0);
+    for (i64 p = 0, is_cached = 0; p < v.panels; p++) {
+        const i64 place = v.tiles ? v.tiles[block * v.panels + p] : 0;
+        if (place < 0) continue;
+        for (i64 w = 0; w < words; w += TILE) {
+            if (!is_cached) EACH_LINE(k, TILE * depth) __builtin_prefetch(weight + (w + 2 * TILE) * depth + k);
+            const Left left = {weight + w * depth, depth, 1, depth, 1};
+            tile(v.kind, words - w, left, call->features + p * depth * PANEL, sums + w * PANEL, PANEL, PANEL, 0);
         }
-    }
+        is_cached = 1;
 
-    for (i64 row = 0; row < v.panels * PANEL; row += LANES) {
-        float *column = table + row / PANEL * v.panel_stride + row % PANEL;
-        Vector largest = splat(-INFINITY), sum = {0};
-        for (i64 w = 0; w < words; w++)
-            largest = VECTOR_MAX(largest, load(column + w * v.word_stride, LANES) + bias[w]);
-        for (i64 w = 0; w < words; w++) {
-            const Vector logit = load(column + w * v.word_stride, LANES) + bias[w];
-            const Vector power = exp_of(logit - largest);
-            store(column + w * v.word_stride, LANES, call->keep_exponentials ? power : logit);
-            sum += power;
+        for (i64 row = p * PANEL; row < least((p + 1) * PANEL, call->count); row += LANES) {
+            float *column = sums + row % PANEL;
+            for (i64 w = 0; w < words; w++) {
+                const Vector logit = load(column + w * PANEL, LANES) + bias[w];
+                store(column + w * PANEL, LANES, logit);
+                if (v.table && !v.tiles) store(v.table + (first + w) * call->count + row, LANES, logit);
+            }
+            summarise(column, words, v.tiles ? v.table + place * BLOCK * PANEL + row % PANEL : NULL,
+                      call->largest + block * call->count + row, call->sum + block * call->count + row);
         }
-        store(call->largest + block * v.panels * PANEL + row, LANES, largest);
-        store(call->sum + block * v.panels * PANEL + row, LANES, sum);
     }
     return 0;
 }
 
-/* Turns a block's table into the logits' gradient, whose sums are the bias's. */
-static void scale_block(const LogitsBackward *call, i64 block, i64 words, float *sums) {
-    const Vocabulary v = call->vocabulary;
-    memset(sums, 0, words * LANES * sizeof(float));
-    for (i64 p = 0; p < v.panels; p++) {
-        const float *scale = call->scale + (block * v.panels + p) * PANEL;
-        const Vector low = load(scale, LANES), high = load(scale + LANES, LANES);
-        float *entry = v.table + block * v.block_stride + p * v.panel_stride;
-        for (i64 w = 0; w < words; w++, entry += PANEL) {
-            const Vector a = low * load(entry, LANES), b = high * load(entry + LANES, LANES);
-            store(entry, LANES, a), store(entry + LANES, LANES, b);
-            add_to(sums + w * LANES, LANES, a + b);
-        }
+/* Turns a tile into the logits' gradient, and adds its rows to the bias's `sums`. */
+INLINE void scale_tile(float *entry, i64 words, const float *scale, float *sums) {
+    const Vector low = load(scale, LANES), high = load(scale + LANES, LANES);
+    for (i64 w = 0; w < words; w++, entry += PANEL) {
+        const Vector a = low * load(entry, LANES), b = high * load(entry + LANES, LANES);
+        store(entry, LANES, a), store(entry + LANES, LANES, b);
+        add_to(sums + w * LANES, LANES, a + b);
     }
-    float *d_bias = call->d_bias + block * v.block;
-    for (i64 w = 0; w < words; w++)
-        d_bias[w] = sum_lanes(load(sums + w * LANES, LANES)) + (call->accumulate ? d_bias[w] : 0);
 }
 
-/* One task for each part of the blocks, with its own sum for the features' gradient.
- * The table's word_stride is PANEL. */
+/* The units that hold row w of a [words, n] matrix, or for HALVES rows 2w and 2w + 1. */
+INLINE const float *units_of_row(i64 kind, const float *matrix, i64 words, i64 n, i64 w, float *room) {
+    if (kind == FLOATS) return matrix + w * n;
+    EACH_VECTOR(j, m, n, {
+        const Vector odd = 2 * w + 1 < words ? load(matrix + (2 * w + 1) * n + j, m) : splat(0);
+        store(room + j, m, (Vector)(half_of(load(matrix + 2 * w * n + j, m)) | half_of(odd) << 16));
+    });
+    return room;
+}
+
+/* One task for each part of the blocks, with its own sum for the features' gradient. */
 static int logits_backward(const void *arguments, i64 part) {
     const LogitsBackward *call = arguments;
     const Vocabulary v = call->vocabulary;
-    const i64 blocks = (v.words + v.block - 1) / v.block, rows = v.panels * PANEL;
-    float *sums = malloc(v.block * (LANES + v.width + TILE) * sizeof(float));
+    const i64 rows = v.panels * PANEL, size = BLOCK * PANEL;
+    float *sums = malloc((BLOCK * (LANES + PANEL + v.width + TILE) + v.width) * sizeof(float));
     if (!sums) return 1;
-    float *columns = sums + v.block * LANES; /* the block's weights as [width / TILE, words, TILE] */
+    float *room = sums + BLOCK * LANES, *columns = room + size + v.width; /* [width / TILE, depth, TILE] */
     float *d_features = call->d_features + part * rows * v.width;
 
-    for (i64 block = part; block < blocks; block += call->parts) {
-        const i64 first = block * v.block, words = least(v.block, v.words - first);
-        const float *table = v.table + block * v.block_stride;
-        const float *weight = v.weight + first * v.width;
-        scale_block(call, block, words, sums);
-
-        for (i64 j = 0; j < v.width; j += PANEL)
-            for (i64 w = 0; w < words; w += TILE) {
-                float *to = call->d_weight + (first + w) * v.width + j;
-                for (i64 i = 0; i < TILE; i++)
-                    for (i64 k = 0; k < PANEL; k += CACHE_LINE) {
-                        __builtin_prefetch(to + i * v.width + k, 1);
-                        __builtin_prefetch(weight + (w + i) * v.width + j + k, 0, 2);
-                    }
-                const Left left = {table + w * PANEL, PANEL, 1, PANEL, v.panels, v.panel_stride};
-                tile(words - w, left, call->features + j * rows, to, v.width, v.width - j,
-                     call->accumulate);
+    for (i64 first = part * BLOCK; first < v.words; first += call->parts * BLOCK) {
+        const i64 words = least(BLOCK, v.words - first), depth = units(v.kind, words);
+        const i64 *tiles = v.tiles + first / BLOCK * v.panels;
+        float *first_tile = NULL, *d_weight = call->d_weight + first * v.width;
+        memset(sums, 0, words * LANES * sizeof(float));
+        for (i64 p = 0; p < v.panels; p++) {
+            if (tiles[p] < 0) continue;
+            float *entry = v.table + tiles[p] * size;
+            for (i64 w = 0; !first_tile && w < depth; w++) {
+                const float *row = units_of_row(v.kind, v.weight + first * v.width, words, v.width, w, room);
+                i64 j = 0;
+                for (; j + TILE <= v.width; j += TILE)
+                    memcpy(columns + j * depth + w * TILE, row + j, TILE * sizeof(float));
+                for (i64 i = 0; j + i < v.width; i++) columns[j * depth + w * TILE + i] = row[j + i];
             }
+            if (!first_tile) first_tile = entry;
+            scale_tile(entry, words, call->scale + first / BLOCK * rows + p * PANEL, sums);
+            for (i64 w = 0; v.kind == HALVES && w < depth; w++)
+                units_of_row(HALVES, entry, words, PANEL, w, room + w * PANEL);
+            for (i64 j = 0; j < v.width; j += TILE) {
+                const Left left = {columns + j * depth, 1, TILE, depth, 1};
+                float *to = d_features + (p * v.width + j) * PANEL;
+                EACH_LINE(k, TILE * PANEL) __builtin_prefetch(to + k, 1);
+                tile(v.kind, v.width - j, left, v.kind == HALVES ? room : entry, to, PANEL, PANEL, 1);
+            }
+            for (i64 w = 0; v.kind == HALVES && w < words; w++) to_halves(entry + w * PANEL, PANEL);
+        }
+        if (!first_tile && call->accumulate) continue;
 
         for (i64 w = 0; w < words; w++) {
-            i64 j = 0;
-            for (; j + TILE <= v.width; j += TILE)
-                memcpy(columns + j * words + w * TILE, weight + w * v.width + j, TILE * sizeof(float));
-            for (i64 i = 0; j + i < v.width; i++)
-                columns[j * words + w * TILE + i] = weight[w * v.width + j + i];
+            float *d_bias = call->d_bias + first + w;
+            *d_bias = sum_lanes(load(sums + w * LANES, LANES)) + (call->accumulate ? *d_bias : 0);
         }
-        for (i64 p = 0; p < v.panels; p++)
-            for (i64 j = 0; j < v.width; j += TILE) {
-                const Left left = {columns + j * words, 1, TILE, words, 1, 0};
-                float *to = d_features + (p * v.width + j) * PANEL;
-                for (i64 k = 0; k < TILE * PANEL; k += CACHE_LINE) __builtin_prefetch(to + k, 1);
-                tile(v.width - j, left, table + p * v.panel_stride, to, PANEL, PANEL, 1);
+        if (!first_tile) memset(d_weight, 0, words * v.width * sizeof(float));
+        for (i64 j = 0; first_tile && j < v.width; j += PANEL)
+            for (i64 w = 0; w < words; w += TILE) {
+                float *to = d_weight + w * v.width + j;
+                for (i64 i = 0; i < TILE; i++)
+                    EACH_LINE(k, PANEL) __builtin_prefetch(to + (TILE + i) * v.width + k, 1);
+                const Left left = {first_tile + w * PANEL, PANEL, 1, units(v.kind, PANEL), v.panels, size, tiles};
+                tile(v.kind, words - w, left, call->features + j * units(v.kind, rows), to, v.width,
+                     v.width - j, call->accumulate);
             }
     }
     free(sums);
