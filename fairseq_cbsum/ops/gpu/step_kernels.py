@@ -170,7 +170,7 @@ def scores_backward(
         d_score = tl.load(d_attention + at, i < length, 0.0) - total
         d_score *= tl.load(attention + at, i < length, 0.0)
         d_score += tl.load(d_log_attention + at, i < length, 0.0)
-        tl.store(d_e + at, d_score, (i < S) & (part == 0))
+        tl.store(d_e + at, d_score, i < tl.where(part == 0, S, 0))
         t = _tanh_tile(keys, query, coverage, w_c, i, j, length, A)
         d_features = d_score[:, None] * v_j * (1 - t * t)
         summed += d_features
