@@ -136,7 +136,8 @@ def test_the_stock_model_uses_every_kernel(monkeypatch):
     monkeypatch.setattr(native, "call", lambda name, *rest: called.add(name) or call(name, *rest))
     outcome(copying_model(layers=2))
     forward = {"lstm", "decoder", "logits"}
-    assert called == {*forward, *(f"{name}_backward" for name in forward), "top"}
+    search = {"mix", "constrain", "select_beams"}
+    assert called == {*forward, *(f"{name}_backward" for name in forward), *search}
 
 
 def test_a_loss_of_ones_own_gets_its_gradient_also_twice(kernels):

@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 import torch
