@@ -1,15 +1,14 @@
 """Runs fairseq's real commands, each in a process of its own.
 
-The processes are forked from one that has already imported fairseq, which saves seconds each.
-That one has not imported this package, so `--user-dir` does its real work.
+The processes are forked from one that `warm.py` has prepared, which saves seconds each.
 """
 
 import contextlib
-import copy
+import functools
 import gc
 import importlib
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import re
 import shlex
@@ -21,6 +20,7 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
+from unittest import mock
 
 USER_DIR = Path(__file__).resolve().parents[1] / "fairseq_cbsum"
 PLUGIN = f"--user-dir {shlex.quote(str(USER_DIR))} --task cbsum"
@@ -34,9 +34,7 @@ TRAINING = (
 )
 
 _GLOO = "--cpu --distributed-backend gloo --distributed-world-size 2 --ddp-backend legacy_ddp"
-_COMMANDS = ["train", "generate", "interactive", "preprocess", "validate"]
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch._dynamo", *(f"fairseq_cli.{x}" for x in _COMMANDS)])
 
 
 class Result(NamedTuple):
@@ -74,19 +72,18 @@ class Result(NamedTuple):
         return [rows[0][-1] for rows in self.rows(kind).values()]
 
 
-def _copy_metadata(metadata, memo):
-    twin = object.__new__(type(metadata))
-    for name, value in vars(metadata).items():
-        vars(twin)[name] = copy.deepcopy(value, memo) if name == "resolver_cache" else value
-    twin.flags = dict(metadata.flags)
-    return twin
+@functools.cache
+def start_server():
+    # Before Python 3.12 the server is not told this process's path.
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]))
+    _CONTEXT.set_forkserver_preload(["commands", "warm"])
+    with mock.patch.dict(os.environ, PYTHONPATH=path):
+        multiprocessing.forkserver.ensure_running()
 
 
 def _run_in_child(name, arguments, files, folder, environment):
-    from omegaconf.base import Metadata
-
-    # Half of a short command's time would go to hydra's generic copies, and to the collector.
-    Metadata.__deepcopy__ = _copy_metadata
+    assert "warm" in sys.modules, "the server could not import warm.py"
+    # The collector would search all that the server has imported.
     gc.freeze()
     for descriptor, file in enumerate(files):
         os.dup2(os.open(file, os.O_RDWR | os.O_APPEND * bool(descriptor)), descriptor)
@@ -103,6 +100,7 @@ def _run_in_child(name, arguments, files, folder, environment):
 
 def fairseq(name, arguments, stdin="", cwd=None, environments=({},)):
     """One process for each of the `environments`, all at once and with the same output."""
+    start_server()
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, stream) for stream in ("in", "out", "err")]
         for file, text in zip(files, (stdin, "", ""), strict=True):
@@ -121,12 +119,12 @@ def fairseq(name, arguments, stdin="", cwd=None, environments=({},)):
         return Result(status, *(file.read_text(encoding="utf-8") for file in files[1:]))
 
 
-def in_two_processes(name, arguments, **options):
+def in_two_processes(name, arguments, flags=_GLOO, **options):
     """With the variables that torchrun sets."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     ranks = [shared | {"WORLD_SIZE": "2", "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
-    return fairseq(name, f"{arguments} {_GLOO}", environments=ranks, **options)
+    return fairseq(name, f"{arguments} {flags}", environments=ranks, **options)
 
 
 def under_torchrun(name, arguments, **options):

@@ -9,17 +9,11 @@ from commands import program
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize(
-    "tests",
-    [
-        "tests/gpu/test_training_on_gpu.py",
-        "tests/gpu/test_graphs.py",
-        "tests/nn -k 'not (baseline or avx or plain or source)'",
-    ],
-)
-def test_on_the_standin(standin, device, tests):
+def test_on_the_standin(standin, device):
     if device != "cpu":
         pytest.skip("these tests run on the device itself")
+    tests = "tests/gpu/test_training_on_gpu.py tests/gpu/test_graphs.py tests/nn"
+    tests += " -k 'gpu or not (baseline or avx or plain or source)'"
     command = f"{sys.executable} -m pytest -q -p no:cacheprovider --device cuda {tests}"
     result = program(command, env=standin, cwd=Path(__file__).parents[2])
     assert result.status == 0, result.out[-6000:]

@@ -5,16 +5,19 @@ import functools
 import pytest
 import torch
 
-from commands import TRAINING, cbsum, fairseq, generate, load, train
+from commands import TRAINING, cbsum, fairseq, generate, in_two_processes, load, train
 from parallel_text import preprocess, write_parallel
 
 pytestmark = pytest.mark.usefixtures("needs_gpu")
-SHORT = "--max-source-positions 12 --max-target-positions 6 --batch-size 2 --disable-validation"
+# Texts of up to 8 words are padded to 8, and longer ones to 20 steps in Triton's slow interpreter.
+SHORT = "--max-source-positions 7 --max-target-positions 6 --batch-size 2 --disable-validation"
 COMMON = f"{SHORT} --coverage --dropout 0 --clip-norm 2 --max-update 2 --distributed-world-size 1"
 ADAGRAD = "--optimizer cbsum_adagrad --lr 0.5"
 GRAPHS = "--cbsum-cuda-graphs"
 TWO = "--distributed-world-size 2"
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+# fairseq starts its own workers afresh, which takes ten seconds. These are forked.
+as_by_torchrun = functools.partial(in_two_processes, flags=TWO)
 
 
 def flat(state):
@@ -26,9 +29,9 @@ def flat(state):
 @pytest.fixture(scope="module")
 def run(data, tmp_path_factory):
     @functools.cache
-    def trained_with(flags):
+    def trained_with(flags, run=fairseq):
         folder = tmp_path_factory.mktemp("run")
-        log = "".join(train(data, folder, f"{COMMON} {flags}").succeeded()[1:])
+        log = "".join(train(data, folder, f"{COMMON} {flags}", run=run).succeeded()[1:])
         assert ("kernels agree with the plain code" in log) == (GRAPHS in flags), log[-3000:]
         assert "kernels are off" not in log
         return folder
@@ -62,10 +65,12 @@ def test_adam_in_16_bits(run, precision):
 
 
 @two_gpus
-@pytest.mark.parametrize("path", ["", GRAPHS], ids=["plain", "graphs"])
-def test_two_gpus(run, path):
+@pytest.mark.parametrize(
+    ("path", "start"), [("", fairseq), (GRAPHS, as_by_torchrun)], ids=["plain", "graphs"]
+)
+def test_two_gpus(run, path, start):
     expected = run(f"{ADAGRAD} --update-freq 2 --cpu")
-    assert_same_change(run(f"{ADAGRAD} {TWO} {path}"), expected, run("--cpu --lr 0"), 3e-3)
+    assert_same_change(run(f"{ADAGRAD} {TWO} {path}", start), expected, run("--cpu --lr 0"), 3e-3)
 
 
 @two_gpus
@@ -75,7 +80,8 @@ def test_a_stock_model_on_two_gpus(corpus, tmp_path):
     flags = f"{preprocess(tmp_path)} {TRAINING} {model} --criterion closed_book --closed-book-dim 8"
     flags += f" --user-dir {cbsum('user-dir').out.strip()} --max-update 2 --disable-validation"
     one = "--cpu --distributed-world-size 1 --update-freq 2"
-    for name, more in {"found": TWO, "expected": one, "start": f"{one} --lr 0"}.items():
+    as_by_torchrun("train", f"{flags} --save-dir {tmp_path}/found").succeeded()
+    for name, more in {"expected": one, "start": f"{one} --lr 0"}.items():
         fairseq("train", f"{flags} {more} --save-dir {tmp_path / name}").succeeded()
     assert_same_change(*(tmp_path / x for x in ("found", "expected", "start")), 0.01)
 
