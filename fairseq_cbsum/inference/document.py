@@ -1,5 +1,6 @@
 """A document as the sentences that a summary may take from it."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -8,22 +9,25 @@ from typing import NamedTuple
 
 from fairseq_cbsum.model.text import Splitter
 from fairseq_cbsum.text import cues
-from fairseq_cbsum.text.prose import has_end, is_prose, lead_in
-from fairseq_cbsum.text.spans import Span, on_one_line, sentence_spans
+from fairseq_cbsum.text.prose import dateline_length, has_end, is_aside, is_prose
+from fairseq_cbsum.text.spans import Span, on_one_line, paragraphs
 
 _SUMMARY_HEADING = re.compile(
     r"[\W\d]*(?:abstract|(?:executive )?summary|overview|synopsis|purpose|tl;dr"
     r"|key (?:points|findings)|conclusions?|summary and conclusions?)\W*",
     re.IGNORECASE,
 )
-_TITLE_WORDS = range(2, 25)
+# The most sentences of a caption or a notice, words of a heading, and lines of a title.
+_LONGEST_ASIDE, _LONGEST_HEADING, _TITLE_LINES = 5, 25, 4
+# A title whose words are together less rare than this counts for less.
+_LEAST_RARITY = 6.0
 # In nats: for the sentences under a heading such as "Abstract", and for having the title's words.
 _UNDER_SUMMARY_HEADING, _SENTENCES_UNDER, _LIKE_TITLE = 1.0, 3, 2.0
 _STEM = re.compile(r"(\w{3,5})\w*")
 
 
 class Sentence(NamedTuple):
-    """``words`` are the model's. ``weight`` is what the sentence's wording and place add."""
+    """``words`` are the model's. ``weight`` is what the sentence's wording and place add, in nats."""
 
     span: Span
     text: str
@@ -41,21 +45,27 @@ class Document(NamedTuple):
 
 def read_document(text: str, splitter: Splitter, limit: int | None = None) -> Document:
     """The prose of ``text``, or all of it if it has none, until there are ``limit`` words."""
-    is_tokenized, spans = splitter.is_tokenized(text), []
-    for start, end in sentence_spans(text, splitter.settings.lang, is_tokenized):
-        spans.append(Span(start + lead_in(text[start:end]), end))
-    texts = [on_one_line(text[start:end]) for start, end in spans]
-    repeats = Counter(texts)
-    wanted = [*map(is_prose, texts)]
-    weights = _weights_of_place(texts, wanted)
-    takes_all, sentences, read = not any(wanted), list[Sentence](), 0
+    is_tokenized, spans, wanted = splitter.is_tokenized(text), list[Span](), list[bool]()
+    texts: list[str] = []
+    for paragraph in paragraphs(text, splitter.settings.lang, is_tokenized):
+        own = [Span(a + dateline_length(text[a:b]), b) for a, b in paragraph]
+        lines = [on_one_line(text[start:end]) for start, end in own]
+        is_skipped = len(lines) <= _LONGEST_ASIDE and is_aside(" ".join(lines))
+        spans += own
+        texts += lines
+        wanted += [not is_skipped and is_prose(line) for line in lines]
+    wanted = _without_headings(texts, wanted)
+    weights, repeats = _weights_of_place(texts, wanted), Counter(texts)
+    wanted, sentences, read = wanted if any(wanted) else [True] * len(texts), list[Sentence](), 0
     for span, line, is_wanted, weight in zip(spans, texts, wanted, weights, strict=True):
-        if (is_wanted or takes_all) and (words := splitter.words(line, is_tokenized)):
+        # A caption is never taken, but it tells the model what matters.
+        is_read = is_wanted or (sentences and has_end(line))
+        if is_read and (words := splitter.words(line, is_tokenized)):
             if limit and read >= limit:
                 return Document(text, sentences, True)
             # What a document says again and again is a running head or a formula.
             weight += cues.weight(line) - math.log(max(1, repeats[line] - 1))
-            sentences.append(Sentence(span, line, words, weight))
+            sentences.append(Sentence(span, line, words, weight if is_wanted else -math.inf))
             read += len(words)
     return Document(text, sentences, False)
 
@@ -65,18 +75,29 @@ def stems(text: str) -> set[str]:
     return set(_STEM.findall(text.lower()))
 
 
-def _weights_of_place(texts: Sequence[str], is_wanted: Sequence[bool]) -> list[float]:
+def _without_headings(texts: Sequence[str], is_wanted: Sequence[bool]) -> list[bool]:
+    """A short line that has no final stop is a heading, unless most of the text is like that."""
+    sizes = [len(text) * wanted for text, wanted in zip(texts, is_wanted, strict=True)]
+    is_heading = [not has_end(x) and x.count(" ") < _LONGEST_HEADING for x in texts]
+    if 2 * sum(itertools.compress(sizes, is_heading)) > sum(sizes):
+        return list(is_wanted)
+    return [wanted and not heading for wanted, heading in zip(is_wanted, is_heading, strict=True)]
+
+
+def _weights_of_place(texts: Sequence[str], is_wanted: list[bool]) -> list[float]:
+    """For standing under a heading such as "Abstract", and for having the title's words."""
     weights = [0.0] * len(texts)
     for index, text in enumerate(texts):
         if not is_wanted[index] and _SUMMARY_HEADING.fullmatch(text):
             for under in range(index + 1, min(index + 1 + _SENTENCES_UNDER, len(texts))):
                 weights[under] = _UNDER_SUMMARY_HEADING
-    if texts and not has_end(texts[0]) and len(texts[0].split()) in _TITLE_WORDS:
-        own = [*map(stems, texts)]
-        # A rare word of the title says more than a common one.
-        title = {x: math.log((len(own) + 1) / sum(x in each for each in own)) for x in own[0]}
-        for index in range(1, len(texts)) if title else ():
-            shared = sum(rarity for x, rarity in title.items() if x in own[index])
-            weights[index] += _LIKE_TITLE * shared / sum(title.values())
-        weights[0] -= _LIKE_TITLE
+    start = is_wanted.index(True) if any(is_wanted) else 0
+    if title := stems(" ".join(x for x in texts[:start][:_TITLE_LINES] if not has_end(x))):
+        shared = [title & stems(text) for text in texts[start:]]
+        # A word that few sentences have says more than one that many have.
+        counts = Counter(itertools.chain(*shared))
+        rarity = {stem: math.log((len(shared) + 1) / count) for stem, count in counts.items()}
+        total = max(sum(rarity.values()), _LEAST_RARITY)
+        for index, own in enumerate(shared, start):
+            weights[index] += _LIKE_TITLE * math.fsum(map(rarity.__getitem__, own)) / total
     return weights

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.inference.choice import choose
+from fairseq_cbsum.inference.choice import choose, merits_of
 from fairseq_cbsum.inference.document import Document, read_document
 from fairseq_cbsum.inference.extraction import Logits, extract, selector_logits
 from fairseq_cbsum.inference.options import Options
@@ -68,7 +68,7 @@ class Engine:
             return lambda texts: [extract(model, *x, options) for x in scored(texts, limit)]
         if options.guided:
             return lambda texts: pointer.summaries(
-                [_best_part(*x, splitter, pointer.limit) for x in scored(texts, None)]
+                [splitter.article(_best_part(model, *x, pointer.limit), pointer.limit) for x in scored(texts, None)]
             )
         return lambda texts: pointer.summaries([splitter.article(x, pointer.limit) for x in texts])
 
@@ -85,12 +85,13 @@ def _groups(texts: Iterable[str], most: int) -> Iterator[list[str]]:
         yield group
 
 
-def _best_part(document: Document, logits: Logits, splitter: Splitter, limit: int) -> Article:
+def _best_part(model: TrainedModel, document: Document, logits: Logits, limit: int) -> str:
     """The best sentences that have ``limit`` words between them, in the document's order."""
     sentences = document.sentences
     sizes = [min(len(sentence.words), limit) for sentence in sentences]
-    chosen = sorted(choose(sentences, logits, min(limit, MAX_SENTENCES), sizes, limit))
-    return splitter.article("\n".join(sentences[index].text for index in chosen), limit)
+    merits = merits_of(sentences, logits, model.vocabulary.ids)
+    chosen = sorted(choose(sentences, merits, min(limit, MAX_SENTENCES), sizes, limit))
+    return "\n".join(sentences[index].text for index in chosen)
 
 
 def _pointer_logits(pointer: Pointer, documents: Sequence[Document]) -> list[Logits]:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.inference.choice import choose
+from fairseq_cbsum.inference.choice import choose, merits_of
 from fairseq_cbsum.inference.document import Document, Sentence
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.summary import Summary
@@ -75,10 +75,11 @@ def extract(model: TrainedModel, document: Document, logits: Logits, options: Op
     )
     longest = options.max_words or _LONGEST_SENTENCE
     sizes = [len(word_ends(sentence.text)) for sentence in sentences]
-    chosen = sorted(choose(sentences, logits, count, sizes, options.max_words or math.inf))
+    merits = merits_of(sentences, logits, model.vocabulary.ids)
+    chosen = sorted(choose(sentences, merits, count, sizes, options.max_words or math.inf))
     is_cut_short = False
     if options.max_words and (options.num_sentences or not chosen):
-        unlimited = choose(sentences, logits, options.num_sentences or 1, sizes)
+        unlimited = choose(sentences, merits, options.num_sentences or 1, sizes)
         is_cut_short, chosen = len(chosen) < len(unlimited), chosen or unlimited[:1]
     spans = []
     for index in chosen:

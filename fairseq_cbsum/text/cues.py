@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fairseq_cbsum.text.prose import any_of, has_end
+from fairseq_cbsum.text.spans import word_ends
 
 _KINDS = (
     "paper|article|post|blog post|report|study|work|document|proposal|rfc|pep|memo|guide|handbook|"
     "manual|tutorial|chapter|book|essay|review|survey|release|specification|standard|policy|notice|"
-    "letter|testimony|statement|project|package|library|module|tool"
+    "rule|letter|testimony|statement|project|package|library|module|tool"
 )
 _TIMES = "year|month|week|weekend|morning|afternoon|evening|season|spring|summer|fall|autumn|winter"
 _THIS = (
@@ -41,14 +42,17 @@ _LEANING = any_of(
     r"indeed|rather|finally|first(?=,| ,)|second(?:ly)?|third|next(?=,| ,)|here|"
     r"another|others?|specifically|consequently|accordingly|for (?:example|instance)|"
     r"in (?:addition|contrast|fact|particular|other words|turn)|as a result|on the other hand)\b",
-    rf"^(?:\S+ ){{0,12}}{_THIS} ",
+    r"^\W*(?:most|many|some|all|each|several|few) (?:of them|were|are|have|had|\w+ed)\b",
+    r"^\W*(?:unfortunately|fortunately|in (?:any|either|both) cases?|technically|actually)\b",
+    r"^\W*(?:the (?:two|three|four|pair|other|rest|same|first|second)|if (?:so|not))\b",
+    rf"^(?:\S+ ){{0,12}}(?:{_THIS}|(?:on|in|at|of|for|from|to) that) ",
 )
 _WEIGHTS = [
     # The author says what the document does or finds.
     (
         1.5,
         any_of(
-            rf"^(?:in )?(?:this|the present|our) (?:{_KINDS})\b",
+            rf"^(?:\w+, )?(?:in )?(?:this|the present|our) (?:proposed )?(?:{_KINDS})\b",
             r"\b(?:we|i) (?:\w+ )?(?:propose|present|introduce|show|conclude|recommend|announce)\b",
             r"\b(?:we|i) ?(?:are|am|['’]re|['’]m) (?:\w+ )?(?:to )?"
             r"(?:announc|propos|introduc|releas|writ)",
@@ -64,8 +68,9 @@ _WEIGHTS = [
     (-1.5, re.compile(r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:thanks|thank you|let ?['’]s)\b")),
     (-0.7, re.compile(r"""\?[\s"'”’]*\Z""")),
 ]
-_UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED, _EACH_WORD_TOO_MANY = -2.5, -1.0, -3.0, -1.0, -0.04
-_LEANS, _UNINTRODUCED, _USUAL_LONGEST = -1.5, -0.7, 50
+_UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0
+_LEANS, _UNINTRODUCED = -1.5, -0.7
+_USUAL_SHORTEST, _USUAL_LONGEST, _EACH_WORD_TOO_FEW, _EACH_WORD_TOO_MANY = 14, 50, -0.15, -0.04
 _QUOTE = re.compile(r"""["“”]|``|''""")
 _NAME = re.compile(r"[A-Z][a-z]+(?:[ -](?:[A-Z]\. )?[A-Z][a-z]+)*")
 
@@ -85,7 +90,9 @@ def weight(sentence: str) -> float:
     found += _LOWER_CASE * (sentence[0].islower() and lower != sentence)
     found += _OPEN_QUOTE * (len(_QUOTE.findall(sentence)) % 2)
     found += _QUOTED * bool(_QUOTE.match(sentence))
-    return found + _EACH_WORD_TOO_MANY * max(0, sentence.count(" ") - _USUAL_LONGEST)
+    size = len(word_ends(sentence))
+    found += _EACH_WORD_TOO_FEW * max(0, _USUAL_SHORTEST - size)
+    return found + _EACH_WORD_TOO_MANY * max(0, size - _USUAL_LONGEST)
 
 
 def needs(sentences: Sequence[str]) -> list[list[Need]]:

@@ -6,7 +6,6 @@ The rules of form hold for any language. Those that name words know only English
 import re
 
 from fairseq_cbsum.text.sentences import FULL_STOPS
-from fairseq_cbsum.text.spans import LIST_MARK
 
 
 def any_of(*patterns: str, flags: int = 0) -> re.Pattern[str]:
@@ -14,9 +13,8 @@ def any_of(*patterns: str, flags: int = 0) -> re.Pattern[str]:
 
 
 _AGENCY, _OPENING = r"\( ?[\w.&]+(?: [\w.]+){0,2} ?\)", r"""(?=[A-Z\d"“'‘])"""
-_LEAD_IN = any_of(
-    LIST_MARK.pattern,
-    # Datelines: "Paris, France (AP) --", "London (CNN)The", "(Reuters) The", "OLYMPIA, Wash. --"
+_DATELINE = any_of(
+    # "Paris, France (AP) --", "London (CNN)The", "(Reuters) The", "OLYMPIA, Wash. --"
     rf"(?:[^\s()]+ ){{0,5}}{_AGENCY} ?(?:--+|[—–-](?=\s))\s*",
     rf"(?:[A-Z][\w.,'-]* ){{0,4}}{_AGENCY}{_OPENING}",
     rf"{_AGENCY}\s+{_OPENING}|\( cnn \) ",
@@ -27,9 +25,14 @@ _END = re.compile(
 )
 _MARKUP = any_of(r"```|^[#>|]|^\[.{1,40}\]:|</\w+>|[{};]\Z| \| |\.{5}|(?:\. ){5}|[-=_*]{5}")
 _ADDRESS = re.compile(r"https?://\S+|www\.\S+|\S@\w\S*")
+_LABEL = any_of(
+    r"(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\divx][\w.-]{0,5}? ?[:.—–-](?!\d)",
+    r"(?:photo(?:graph)?|image|picture|video|caption|credit|source|above|below|left|right)s? ?:",
+    r"(?:(?:editor ?['’]s )?note|disclaimer|disclosure|correction) ?:",
+    r"(?:read(?: more)?|related(?: \w+)?|see also|watch|more|opinion) ?:",
+    flags=re.IGNORECASE,
+)
 _CAPTION = any_of(
-    r"^(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\dIVX][\w.-]*? ?[:.—–-](?!\d)",
-    r"^(?:photo(?:graph)?|image|picture|video|caption|credit|source|above|below|left|right)s? ?:",
     r"\bpictured\b|\b(?:file|undated|handout) (?:photo|picture|image)|\bgetty images\b",
     r"\( ?(?:far |top |bottom |second |from )*(?:left|right|cent(?:re|er)|above|below|inset) ?\)",
     r", (?:far )?(?:left|right|cent(?:re|er)) ?,|\b(?:seen|shown) (?:here|above)\b",
@@ -39,7 +42,6 @@ _BOILERPLATE = any_of(
     r"^(?:by|posted (?:by|on|in)|written by|published|(?:last )?updated|filed under) ?[:.]",
     r"^(?:posted|published|(?:last )?(?:updated|edited|modified)|retrieved|archived) "
     r"(?:on|by|at|in|from|\d)",
-    r"^(?:editor ?['’]s )?note ?:|^(?:read(?: more)?|related|see also|watch|more|disclaimer) ?:",
     r"©|^copyright\b|\ball rights reserved|\bcontributed to this (?:report|story|article)",
     r"\b(?:click|tap) (?:here|on)|\bscroll down\b|\b(?:we use|site uses) cookies|^sent from my\b",
     r"^(?:please )?(?:subscribe|sign up|follow (?:us|me|@)|share this|contact us|see )|unsubscribe",
@@ -51,15 +53,20 @@ _FEWEST_WORDS, _FEWEST_UNSPACED, _FEWEST_UNENDED = 4, 8, 8
 _LEAST_LETTERS, _MOST_CAPITALISED = 0.6, 0.75
 
 
-def lead_in(sentence: str) -> int:
-    """The length of the bullet or the dateline that ``sentence`` starts with, or 0."""
-    match = _LEAD_IN.match(sentence)
+def dateline_length(sentence: str) -> int:
+    """The length of the dateline that ``sentence`` starts with, or 0."""
+    match = _DATELINE.match(sentence)
     return match.end() if match and match.end() < len(sentence) else 0
 
 
 def has_end(sentence: str) -> bool:
     """Whether ``sentence`` ends with its punctuation, but for quotes and marks of footnotes."""
     return bool(_END.search(sentence[-60:]))
+
+
+def is_aside(text: str) -> bool:
+    """Whether ``text`` starts with the label of a caption, a notice or a link."""
+    return bool(_LABEL.match(text))
 
 
 def is_prose(sentence: str) -> bool:
@@ -80,6 +87,7 @@ def is_prose(sentence: str) -> bool:
         (capitalised > _MOST_CAPITALISED * len(words) and not sentence.isupper())
         or (sentence.isupper() and not has_end(sentence))
         or _MARKUP.search(sentence)
+        or is_aside(sentence)
         or _BYLINE.match(sentence)
         or _CAPTION.search(lower)
         or _BOILERPLATE.search(lower)

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from fairseq_cbsum.text.sentences import is_ended, split_prose
+from fairseq_cbsum.text.wrapping import WIDEST_WRAP, is_wrapped
 
 _BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 _LINE = re.compile(rf"\S(?:[^{_BREAKS}]*\S)?")
@@ -14,11 +16,12 @@ _TOKENISED_SENTENCE = re.compile(
     r"\S.*?(?: (?:[.。]+(?: ''| [)”’])*|[?!](?! ''| [)'”’]))(?!\S)|\Z)", re.S
 )
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff][^\w\s]*|[^\s\u3040-\u30ff\u3400-\u9fff]+")
-LIST_MARK = re.compile(r"(?:[-*+•◦▪‣·]|\d{1,2}[.)]|\((?:\d{1,2}|[a-z]|[ivx]+)\))\s+")
+_LIST_MARK = re.compile(r"(?:[-*+•◦▪‣·]|\d{1,2}[.)]|\((?:\d{1,2}|[a-z]|[ivx]+)\))\s+")
 _OPEN_END = re.compile(r"(?:,| (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is))\Z")
-# Text is wrapped at a width in this range. A line is full if the next word would take it near that.
-_WIDTHS, _FULL, _LINES_AROUND = range(30, 140), 0.85, 3
-_LONGEST_GREETING = 4
+# A line is full if the next word would take it to this share of the width.
+_FULL = 0.85
+# The width is that of the lines this near.
+_LINES_AROUND = 3
 
 
 class Span(NamedTuple):
@@ -28,33 +31,21 @@ class Span(NamedTuple):
     end: int
 
 
-def sentence_spans(text: str, lang: str = "en", is_tokenized: bool = False) -> Iterator[Span]:
-    """The sentences of ``text``, with all that is no white space. A heading counts as one."""
-    for start, end in paragraph_spans(text):
+def paragraphs(text: str, lang: str = "en", is_tokenized: bool = False) -> Iterator[list[Span]]:
+    """Each paragraph's sentences. They leave out only white space and the marks of lists."""
+    for start, end in _unwrapped(text):
+        if mark := _LIST_MARK.match(text, start, end):
+            start = mark.end()
         if is_tokenized:
-            yield from (Span(*x.span()) for x in _TOKENISED_SENTENCE.finditer(text, start, end))
+            yield [Span(*x.span()) for x in _TOKENISED_SENTENCE.finditer(text, start, end)]
             continue
-        paragraph, position = _SURROGATE.sub("\ufffd", text[start:end]), 0
+        paragraph, position, spans = _SURROGATE.sub("\ufffd", text[start:end]), 0, []
         for sentence in split_prose(paragraph, lang):
             first = position = paragraph.index(sentence[0], position)
             for chunk in sentence.split():
                 position = paragraph.index(chunk, position) + len(chunk)
-            yield Span(start + first, start + position)
-
-
-def paragraph_spans(text: str) -> Iterator[Span]:
-    """The lines of ``text``, of which those that were wrapped are joined."""
-    lines, first = list(_LINE.finditer(text)), 0
-    lengths = [len(line[0]) for line in lines]
-    for index, line in enumerate(lines):
-        if index + 1 < len(lines):
-            after = lines[index + 1]
-            has_gap = len(_BREAK.findall(text, line.end(), after.start())) > 1
-            width = max(lengths[max(0, index - _LINES_AROUND) : index + _LINES_AROUND + 1])
-            if _goes_on(line[0], after[0], has_gap, width):
-                continue
-        yield Span(lines[first].start(), line.end())
-        first = index + 1
+            spans.append(Span(start + first, start + position))
+        yield spans
 
 
 def on_one_line(text: str) -> str:
@@ -67,16 +58,25 @@ def word_ends(text: str) -> list[int]:
     return [word.end() for word in _WORD.finditer(text)]
 
 
-def _goes_on(line: str, after: str, has_gap: bool, width: int) -> bool:
-    """Whether ``after`` continues ``line``, among lines of up to ``width`` characters."""
-    is_short = len(line.split(None, _LONGEST_GREETING)) <= _LONGEST_GREETING
-    if LIST_MARK.match(after) or (is_short and line[-1] in ",:"):
-        return False
-    in_sentence = after[0].islower() and not is_ended(line) and line[-1] != ":"
-    if has_gap:
-        # A page or a column may end inside a sentence.
-        return in_sentence and not is_short and (line[-1].isalpha() or line[-1] in ",-")
-    is_full = len(line) + 1 + len(after.split(None, 1)[0]) > _FULL * width and width in _WIDTHS
-    if line[-1] == ":":
-        return is_full and not after[0].isupper()
-    return in_sentence or is_full or bool(_OPEN_END.search(line[-6:]))
+def _unwrapped(text: str) -> Iterator[Span]:
+    """The lines of ``text``, of which those that were wrapped are joined."""
+    lines, first = list(_LINE.finditer(text)), 0
+    lengths = [len(line[0]) for line in lines]
+    is_hard_wrapped = is_wrapped([line.strip() for line in text.splitlines()])
+    for index, (line, after) in enumerate(pairwise(lines)):
+        width = max(lengths[max(0, index - _LINES_AROUND) : index + _LINES_AROUND + 1])
+        # The words on both sides of the break show that the sentence goes on.
+        in_sentence = not is_ended(line[0]) and bool(after[0][0].islower() or _OPEN_END.search(line[0][-6:]))
+        if _LIST_MARK.match(after[0]) or line[0][-1] == ":":
+            goes_on = False
+        elif len(_BREAK.findall(text, line.end(), after.start())) > 1:
+            goes_on = is_hard_wrapped and in_sentence and first < index
+        else:
+            is_full = lengths[index] + 1 + len(after[0].split(None, 1)[0]) > _FULL * width
+            is_long = 2 * lengths[index] > min(width, WIDEST_WRAP)
+            goes_on = (in_sentence and is_long) or (is_hard_wrapped and is_full)
+        if not goes_on:
+            yield Span(lines[first].start(), line.end())
+            first = index + 1
+    if lines:
+        yield Span(lines[first].start(), lines[-1].end())
