@@ -1,15 +1,12 @@
 """Exporting: a checkpoint's model, without what only training needs."""
 
-import io
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_folder, atomic_path, check_destination
-from fairseq_cbsum.io.destinations import check_output_path
+from fairseq_cbsum.io.atomic import atomic_folder, check_destination
 from fairseq_cbsum.model import checkpoint, exported
 from fairseq_cbsum.model.trained import FilePath, TrainedModel
 
@@ -28,6 +25,7 @@ def export_model(
     overwrite: bool = False,
     ema: bool = False,
     user_dir: FilePath | None = None,
+    transformers: bool = False,
 ) -> Export:
     """Write a model without its second decoder and its optimizer's state: ``cbsum export``.
 
@@ -37,16 +35,22 @@ def export_model(
         overwrite: Replace an earlier export.
         ema: Take the averaged weights that ``--store-ema`` keeps.
         user_dir: A folder of Python code to import first, for a model with parts of your own.
+        transformers: Write a BART that ``cbsum import-bart`` read as a folder for ``transformers``.
 
     Raises:
         CbsumError: If the model cannot be read, or the destination holds something else.
     """
-    source, state = Path(path).expanduser(), None
+    source = Path(path).expanduser()
+    state: Any = None
     if source.name not in exported.FILES and not exported.is_export(source):
         source = checkpoint.find_checkpoint(source)
         state = checkpoint.load_safely(str(source))
     if _is_fairseqs(state) and not checkpoint.is_ours(state):
-        return Export(source, _export_stock(state, source, os.fspath(destination), overwrite, ema))
+        checkpoint.check_sums(source)
+        state["model"] = checkpoint.model_state(state, source, ema)
+        return Export(source, _export_stock(state, source, destination, overwrite, transformers))
+    if transformers:
+        raise CbsumError(f"{source} is not a BART, so it cannot be written for transformers")
     check_destination(Path(destination), "cbsum export", exported.FILES, overwrite)
     model = TrainedModel.load(source, user_dir=user_dir, ema=ema, second_decoder=False)
     with atomic_folder(destination, exported.FILES) as folder:
@@ -59,19 +63,12 @@ def _is_fairseqs(state: Any) -> bool:
     return isinstance(state, dict) and entries <= state.keys() and isinstance(state["cfg"], dict)
 
 
-def _export_stock(state: Any, source: Path, name: str, overwrite: bool, ema: bool) -> int:
-    from fairseq_cbsum.plugin.stock.export import plain_checkpoint
+def _export_stock(
+    state: Any, source: Path, destination: FilePath, overwrite: bool, transformers: bool
+) -> int:
+    from fairseq_cbsum.plugin.stock import bart, export, files
 
-    destination = Path(name)
-    if name.endswith("/") or (destination.exists() and not destination.is_file()):
-        raise CbsumError(f"{destination} is no file; name one, such as {destination / 'model.pt'}")
-    check_output_path(name, inputs=[str(source)])
-    if destination.exists() and not overwrite:
-        raise CbsumError(f"{destination} exists; give --overwrite to replace it")
-    checkpoint.check_sums(source)
-    state["model"] = checkpoint.model_state(state, source, ema)
-    # torch would turn a full disk into an error that does not say so.
-    content = io.BytesIO()
-    torch.save(plain_checkpoint(state, str(source)), content)
-    with atomic_path(destination) as draft:
-        return draft.write_bytes(content.getbuffer())
+    if transformers:
+        return bart.export_bart(state, source, Path(destination), overwrite)
+    make = partial(export.plain_checkpoint, state, str(source))
+    return files.write_checkpoint(make, os.fspath(destination), str(source), overwrite)

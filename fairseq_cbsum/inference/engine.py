@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.choice import choose, merits_of
 from fairseq_cbsum.inference.document import Document, read_document
 from fairseq_cbsum.inference.extraction import Logits, extract, selector_logits
+from fairseq_cbsum.inference.loading import AnyModel
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.pointer import Pointer
+from fairseq_cbsum.inference.stock import StockWriter
 from fairseq_cbsum.inference.summary import Summary
 from fairseq_cbsum.model.description import MAX_SENTENCES
 from fairseq_cbsum.model.text import Article, Splitter
@@ -25,8 +28,10 @@ _BATCHES_AHEAD, _CHARACTERS_AHEAD = 8, 2_000_000
 class Engine:
     """The work behind ``Summarizer`` and ``cbsum summarize``. It never changes once it is made."""
 
-    def __init__(self, model: TrainedModel) -> None:
-        self._model, self.description = model, model.description
+    def __init__(self, model: AnyModel) -> None:
+        # A stock model has all that is asked of one without a selector, but for the search.
+        self._model, self.description = cast(TrainedModel, model), model.description
+        self._writer = Pointer if isinstance(model, TrainedModel) else StockWriter
 
     def takes_whole_sentences(self, options: Options) -> bool:
         """Unless ``options`` name a mode, any of the search's asks for the pointer decoder."""
@@ -43,7 +48,7 @@ class Engine:
             yield from summarize(some)
 
     def _mode(self, options: Options, splitter: Splitter) -> Callable[[list[str]], list[Summary]]:
-        model, selector = self._model, self._model.network.selector
+        model, selector = self._model, getattr(self._model.network, "selector", None)
         is_whole, of_the_search = self.takes_whole_sentences(options), options.of_the_search()
         if selector is None and (options.guided or options.copy_threshold):
             name = "guided" if options.guided else "copy_threshold"
@@ -62,7 +67,7 @@ class Engine:
             return zip(documents, logits, strict=True)
 
         if not (selector and is_whole):
-            pointer = Pointer(model, options)
+            pointer = self._writer(model, options)
         if is_whole:
             limit = options.max_source_positions if selector else pointer.limit
             return lambda texts: [extract(model, *x, options) for x in scored(texts, limit)]

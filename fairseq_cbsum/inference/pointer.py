@@ -42,8 +42,7 @@ class Pointer:
         self._description = model.description
         self._settings = self._search_settings()
         self.limit = options.max_source_positions or model.description.config.max_source_positions
-        most = search.largest_batch(model.network.decoder, self._settings, self.limit)
-        self.batch_size = min(options.batch_size, most)
+        self.batch_size = min(options.batch_size, self._largest_batch())
 
     def summaries(self, articles: Sequence[Article]) -> list[Summary]:
         found, words = {}, self._description.vocabulary.words
@@ -66,6 +65,9 @@ class Pointer:
             for index, each in zip(batch, attention, strict=True):
                 found[index] = each.sum(dim=0).clamp(max=1).numpy()
         return [found.get(index, np.zeros(0, np.float32)) for index in range(len(articles))]
+
+    def _largest_batch(self) -> int:
+        return search.largest_batch(self._model.network.decoder, self._settings, self.limit)
 
     def _batches(self, articles: Sequence[Article]) -> list[tuple[list[int], SearchSettings]]:
         """The articles that have words, sorted by length."""
@@ -149,8 +151,7 @@ class Pointer:
         if all(token.word != CONTROL_SYMBOLS[UNK] for token in article.tokens):
             words = [word for word in words if word != CONTROL_SYMBOLS[UNK]]
         detokenizer = Detokenizer(self._description.text, article.tokens, common)
-        is_cut_off = len(written) == self._settings.max_len_b and FULL_STOPS.isdisjoint(words[-1:])
-        every = detokenizer.sentences(words, is_cut_off) if words else []
+        every, is_cut_off = self._sentences(detokenizer, words, written)
         count = self._options.num_sentences
         sentences = _within(every[:count], self._options.max_words)
         is_cut_short = sentences != every[:count] or (
@@ -159,6 +160,13 @@ class Pointer:
         unknown = sum(word not in self._ids for word in article.words)
         text, read = detokenizer.join(sentences), len(article.words)
         return Summary(text, sentences, article.is_truncated, read, unknown, is_cut_short)
+
+    def _sentences(
+        self, detokenizer: Detokenizer, words: list[str], written: list[str]
+    ) -> tuple[list[str], bool]:
+        """The readable sentences of ``words``, and whether the search's limit cut off the last."""
+        is_cut_off = len(written) == self._settings.max_len_b and FULL_STOPS.isdisjoint(words[-1:])
+        return detokenizer.sentences(words, is_cut_off) if words else [], is_cut_off
 
 
 def _within(sentences: list[str], max_words: int | None) -> list[str]:

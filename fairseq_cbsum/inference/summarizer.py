@@ -10,11 +10,11 @@ import torch
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.engine import Engine
+from fairseq_cbsum.inference.loading import AnyModel, load_model
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.summary import Summary, language_warning
 from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, too_large
 from fairseq_cbsum.model.exported import NEWS_MODEL
-from fairseq_cbsum.model.trained import TrainedModel
 
 
 class Summarizer:
@@ -24,7 +24,7 @@ class Summarizer:
         model: A model that is already loaded. ``from_pretrained`` loads one.
     """
 
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: AnyModel) -> None:
         self._engine = Engine(model)
 
     @classmethod
@@ -37,6 +37,8 @@ class Summarizer:
     ) -> "Summarizer":
         """Load an exported model, a checkpoint, or the ``--save-dir`` of a finished training.
 
+        A checkpoint may also be that of fairseq's own Transformer, BART or LSTM.
+
         Args:
             path: By default the small model of English news that comes with the package.
             device: Such as ``"cpu"`` or ``"cuda:1"``. By default it is a GPU if there is one.
@@ -45,7 +47,7 @@ class Summarizer:
         Raises:
             CbsumError: If the model is missing or damaged, or needs code that is not imported.
         """
-        return cls(TrainedModel.load(path, device, user_dir=user_dir, second_decoder=False))
+        return cls(load_model(path, device, user_dir))
 
     @overload
     def summarize(self, texts: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]

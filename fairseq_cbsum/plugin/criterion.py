@@ -22,6 +22,7 @@ from fairseq_cbsum.nn.losses import (
 )
 from fairseq_cbsum.nn.oracle import Selection
 from fairseq_cbsum.plugin.flags import flag, parse_share
+from fairseq_cbsum.plugin.stock.encoders import refuse_stock_model
 
 GAMMA_HELP = "share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3"
 Logs = Sequence[Mapping[str, Any]]
@@ -71,6 +72,7 @@ class CbsumCrossEntropy(FairseqCriterion):
     """
 
     def __init__(self, cfg: CrossEntropyFlags, task: Any) -> None:
+        refuse_stock_model(cfg, "closed_book")
         super().__init__(task)
         self.cfg, self.settings = cfg, loss_settings(cfg)
 

@@ -26,9 +26,11 @@ logger = logging.getLogger(__name__)
 class ModelSetup:
     """``config`` is that of the model that was built last, and ``state`` the task's for fairseq."""
 
-    def __init__(self, task_flags: Any, dictionary: Path, text: TextSettings | None) -> None:
+    def __init__(
+        self, task_flags: Any, dictionary: Path, words: WordList, text: TextSettings | None
+    ) -> None:
         self._task_flags, self._dictionary = task_flags, dictionary
-        self.words, self.text = WordList.read(dictionary), text
+        self.words, self.text = words, text
         self.config: ModelConfig | None = None
         self.state: Mapping[str, str] = {}
         self.has_new_weights = False
