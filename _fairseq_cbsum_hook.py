@@ -1,4 +1,4 @@
-"""Two things that have to happen before fairseq reads ``--user-dir``.
+"""Three things that have to happen before fairseq reads ``--user-dir``.
 
 The bare name ``--user-dir fairseq_cbsum`` is found by fairseq only if both packages lie in one
 folder, which is not so for a source checkout of either. So it is replaced by the package's path.
@@ -7,6 +7,9 @@ Official fairseq 0.12.2 and hydra 1.0 cannot be imported on Python 3.11, which r
 dataclass instances as defaults of dataclass fields because they are unhashable. Such a default in
 one of their own classes is made hashable for the moment of that check. Other packages' dataclasses
 are checked as ever, and no installed file is edited.
+
+While fairseq is imported it asks for tensorboardX, which only its text-to-speech task needs there.
+That line is left out of the log.
 
 A ``.pth`` file calls ``install`` at start-up. Nothing happens until one of those two packages, or
 their omegaconf, is imported. ``FAIRSEQ_CBSUM_NO_HOOK=1`` switches the hook off.
@@ -34,6 +37,7 @@ class _Watcher:
             _patch_dataclasses()
         if name == "fairseq":
             _locate_user_dir()
+            _hide_advice()
 
 
 def install() -> None:
@@ -55,6 +59,13 @@ def _locate_user_dir() -> None:
             spec = find_spec(name)
             if spec and spec.origin:
                 arguments[index] = flag + equals + os.path.dirname(spec.origin)
+
+
+def _hide_advice() -> None:
+    import logging
+
+    logger = logging.getLogger("fairseq.tasks.text_to_speech")
+    logger.addFilter(lambda record: "install tensorboardX" not in str(record.msg))
 
 
 def _needs_cure() -> bool:

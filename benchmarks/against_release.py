@@ -2,37 +2,42 @@
 
     python benchmarks/against_release.py --release COMMIT
 
-It needs the CNN/Daily Mail pairs, as speed.py does, and builds the release in a temporary folder.
-The two take turns, and a ratio is the median over the turns. Run it on an otherwise idle machine.
+It needs the CNN/Daily Mail pairs, and first trains two models in its --work folder. The contestants
+take turns, and a ratio is the median over the turns. Run it on an otherwise idle machine.
 """
 
 import argparse
-import json
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from contest.connection import Contestant
-from record import ROOT, SHARED, provenance, write_result
+from contest.turns import Figures, in_turn, times_as_fast, times_as_long
+from record import ROOT, run_parts
+from workspace import ADAGRAD, CORPUS, FAST, PAPER, Workspace
 
-CORPUS = SHARED / "data/cnndm"
-ADAGRAD = "--optimizer cbsum_adagrad --lr 0.15 --clip-norm 2"
-PAPER = f"--arch cbsum --coverage --criterion cbsum_xe {ADAGRAD} --batch-size 16"
 SMALL = f"--arch cbsum_small --coverage --criterion cbsum_xe {ADAGRAD} --batch-size 32"
 RL = (
     f"{SMALL} --criterion cbsum_rl --rl-lambda 0.98 --rl-length greedy --rl-samples 4 "
     "--rl-baseline samples --rl-top-k 8 --rl-temperature 0.35"
 )
-Figures = dict[str, Any]
+# Each contestant's side and flags. The release's one flag for speed may or may not pay.
+ENTRIES = {
+    "release": ("release", ""),
+    "release, bf16": ("release", "--cbsum-bf16"),
+    "checkout, exact": ("checkout", "--exact-search"),
+    "checkout, fp32": ("checkout", "--skip-small-gradients"),
+    "checkout, fast": ("checkout", FAST),
+}
 
 
 @dataclass
@@ -40,23 +45,22 @@ class Sides:
     """The two checkouts by name, and the folder that their commands run in."""
 
     roots: dict[str, Path]
-    folder: Path
+    work: Workspace
     rounds: int
 
     def run(self, side: str, command: str, **variables: str) -> str:
-        settings = [
-            f"{name}={x}" for name, x in {"PYTHONPATH": self.roots[side], **variables}.items()
-        ]
-        words = ["env", *settings, sys.executable, "-m", *command.split()]
-        done = subprocess.run(words, cwd=self.folder, capture_output=True, text=True)
-        return sys.exit(f"{command} failed:\n{done.stderr}") if done.returncode else done.stdout
+        return self.work.run(command, self.roots[side], **variables)
 
-    def in_turn(self, measure: Callable[[str, int], float]) -> Figures:
-        """Seconds from ``measure(side, round)``. The first round warms up."""
-        _, *turns = ({x: measure(x, turn) for x in self.roots} for turn in range(self.rounds + 1))
-        seconds = {x: round(statistics.median(turn[x] for turn in turns), 4) for x in self.roots}
-        ratio = statistics.median(turn["release"] / turn["checkout"] for turn in turns)
-        return {"seconds": seconds, "times_as_fast": round(ratio, 2)}
+    def contestant(
+        self, side: str, flags: str, weights: Path, **variables: str
+    ) -> closing[Contestant]:
+        root = self.roots[side]
+        return closing(
+            self.work.contestant(flags, weights, self.work.data(), root=root, **variables)
+        )
+
+    def small_weights(self) -> Path:
+        return self.work.small_model() / "checkpoint_last.pt"
 
 
 def weights(sides: Sides) -> Figures:
@@ -67,15 +71,14 @@ def weights(sides: Sides) -> Figures:
 
     def trained(side: str, flags: str, **variables: str) -> dict[str, torch.Tensor]:
         folder = f"model-{time.monotonic_ns()}"
-        command = (
-            f"fairseq_cli.train data --user-dir {sides.roots[side]}/fairseq_cbsum --task cbsum"
-        )
+        command = f"fairseq_cli.train {sides.work.data()} --task cbsum"
+        command += f" --user-dir {sides.roots[side]}/fairseq_cbsum"
         command += (
             f" {flags} --max-update 20 --disable-validation --num-workers 0 --save-dir {folder}"
         )
         command += " --valid-subset train --no-epoch-checkpoints --no-save-optimizer-state"
         sides.run(side, command, **variables)
-        return dict(torch.load(sides.folder / folder / "checkpoint_last.pt")["model"])
+        return dict(torch.load(sides.work.folder / folder / "checkpoint_last.pt")["model"])
 
     def share(found: dict[str, torch.Tensor], expected: dict[str, torch.Tensor]) -> float:
         assert list(found) == list(expected)
@@ -96,96 +99,127 @@ def weights(sides: Sides) -> Figures:
 
 
 def summaries(sides: Sides) -> Figures:
-    """The shipped model, through whole runs of ``cbsum summarize``."""
-    found = {}
+    """The model that came with the release, through whole runs of ``cbsum summarize``."""
+    model = f"--model {sides.roots['release']}/fairseq_cbsum/news_model"
+    command = f"fairseq_cbsum summarize {model} {CORPUS}/valid.jsonl.xz"
+    expected, found = (sides.run(side, command).splitlines() for side in sides.roots)
+    return {
+        "articles": len(expected),
+        "same": sum(a == b for a, b in zip(expected, found, strict=True)),
+    }
 
-    def measure(side: str, file: str) -> float:
+
+def start_up(sides: Sides) -> Figures:
+    """The whole process that summarizes one article with each side's own model."""
+
+    def measure(name: str, _: int) -> float:
         start = time.perf_counter()
-        found[side] = sides.run(side, f"fairseq_cbsum summarize {file}").splitlines()
+        if name in sides.roots:
+            sides.run(name, f"fairseq_cbsum summarize {ROOT}/examples/article.txt")
+        else:
+            subprocess.run([sys.executable, "-c", name], check=True)
         return time.perf_counter() - start
 
-    figures = {
-        "one article": sides.in_turn(lambda x, _: measure(x, f"{ROOT}/examples/article.txt"))
-    }
-    seconds = {side: round(measure(side, f"{CORPUS}/valid.jsonl.xz"), 1) for side in sides.roots}
-    same = sum(a == b for a, b in zip(*found.values(), strict=True))
-    return figures | {
-        "validation set": {"seconds": seconds, "articles": len(found["release"]), "same": same}
-    }
+    return times_as_long(in_turn(["import torch", *sides.roots], measure, sides.rounds))
 
 
-def speed(sides: Sides) -> Figures:
-    """The small model starts from the shipped one. The paper's has untrained weights."""
-    start = "--max-target-positions 100 --finetune-from-model"
-    searches = {"32 articles": 32, "one article": 1}
+def paper(sides: Sides) -> Figures:
+    return _contest(sides, PAPER, sides.work.paper_model(), decodes=True)
+
+
+def small(sides: Sides) -> Figures:
+    return _contest(sides, SMALL, sides.small_weights(), decodes=True)
+
+
+def small_rl(sides: Sides) -> Figures:
+    return _contest(sides, RL, sides.small_weights(), decodes=False)
+
+
+def _contest(sides: Sides, flags: str, weights: Path, decodes: bool) -> Figures:
+    jobs = {"update": lambda turn: {"job": "update", "batch": turn}}
+    for count in (32, 1) if decodes else ():
+        search = {"job": "decode", "articles": count, "words": 60}
+        jobs[f"beam 4, {count} at a time"] = lambda turn, x=search: (
+            x | {"first": turn * x["articles"]}
+        )
+    with ExitStack() as running:
+        contestants = {
+            name: running.enter_context(sides.contestant(side, f"{flags} {own}", weights))
+            for name, (side, own) in ENTRIES.items()
+        }
+        figures, megabytes = {}, {}
+        for job, request in jobs.items():
+
+            def ask(name: str, turn: int, request: Any = request) -> float:
+                answer = contestants[name].ask(**request(turn))
+                megabytes[name] = round(answer["megabytes"])
+                return float(answer["seconds"])
+
+            seconds = in_turn(contestants, ask, sides.rounds)
+            fastest = min("release", "release, bf16", key=lambda x: statistics.median(seconds[x]))
+            figures[job] = times_as_fast(seconds, fastest) | {"peak_megabytes": dict(megabytes)}
+    return figures
+
+
+def busy(sides: Sides) -> Figures:
+    """The small model's updates with the default threads, against one on an idle machine."""
     figures = {}
-    for name, (data, flags, decoded) in {
-        "paper": ("data", f"{PAPER} --weight-init scaled", searches),
-        "paper, one decoder": ("data", f"{PAPER} --weight-init scaled --gamma 0", {}),
-        "small": ("news", f"{SMALL} --lr 0.01 {start}", searches),
-        "small RL": ("news", f"{RL} --lr 0.01 {start}", {}),
-    }.items():
-        with ExitStack() as running:
-            contestants = {}
-            for side, root in sides.roots.items():
-                own = flags.replace(start, f"{start} {root}/fairseq_cbsum/news_model")
-                settings = {
-                    "folder": str(sides.folder),
-                    "data": str(sides.folder / data),
-                    "flags": own,
-                }
-                settings |= {"plugin": f"{root}/fairseq_cbsum", "device": "cpu", "threads": 2}
-                contestant = Contestant(
-                    sys.executable, "stock_api", settings, {"PYTHONPATH": str(root)}
-                )
-                contestants[side] = running.enter_context(closing(contestant))
-            figures |= _turns(sides, name, contestants, decoded)
+    for name in ("release", "checkout, fast"):
+        side, flags = ENTRIES[name]
+        setup = side, f"{SMALL} {flags}", sides.small_weights()
+        with (
+            sides.contestant(*setup, OMP_NUM_THREADS="1") as single,
+            sides.contestant(*setup) as default,
+            sides.contestant(*setup) as other,
+        ):
+            cases = {
+                "one thread": (single, nullcontext),
+                "idle": (default, nullcontext),
+                "beside a spinning process": (default, _spinning),
+                "beside a second training": (default, partial(_training, other)),
+            }
+            figures[name] = times_as_long(
+                in_turn(cases, partial(_under_load, cases), sides.rounds // 2 + 1)
+            )
     return figures
 
 
-def _turns(
-    sides: Sides, name: str, contestants: dict[str, Contestant], decoded: dict[str, int]
-) -> Figures:
-    megabytes = {}
-
-    def ask(side: str, **request: Any) -> float:
-        answer = contestants[side].ask(**request)
-        megabytes[side] = round(answer["megabytes"])
-        return float(answer["seconds"])
-
-    updates = sides.in_turn(lambda side, turn: ask(side, job="update", batch=turn))
-    figures = {f"{name}: update": updates | {"peak_megabytes": dict(megabytes)}}
-    for label, count in decoded.items():
-        request = {"job": "decode", "articles": count, "words": 60}
-        figures[f"{name}: beam 4, {label}"] = sides.in_turn(lambda x, _, r=request: ask(x, **r))
-    return figures
+def _under_load(cases: dict[str, Any], case: str, turn: int) -> float:
+    """The mean of three updates, after two in which the contestant gets used to the load."""
+    contestant, load = cases[case]
+    with load():
+        seconds = [contestant.ask(job="update", batch=5 * turn + i)["seconds"] for i in range(5)]
+    return float(statistics.mean(seconds[2:]))
 
 
-PARTS = {part.__name__: part for part in (speed, summaries, weights)}
+@contextmanager
+def _spinning() -> Iterator[None]:
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+@contextmanager
+def _training(contestant: Contestant) -> Iterator[None]:
+    contestant.send(job="train_on")
+    yield
+    contestant.ask(job="stop")
+    contestant.answer()
 
 
 def main() -> None:
+    parts = [paper, small, small_rl, busy, start_up, summaries, weights]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--release", required=True, metavar="COMMIT")
-    parser.add_argument("--rounds", type=int, default=9, help="timed turns of each side")
-    parser.add_argument("--only", nargs="+", choices=PARTS, help="the others keep their results")
-    args, file = parser.parse_args(), ROOT / "benchmarks/results/against_release.json"
-    origin = provenance()
-    with TemporaryDirectory() as temporary:
-        folder, release = Path(temporary), Path(temporary, "release")
-        subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, release], check=True)
-        subprocess.run(["git", "checkout", "-q", args.release], cwd=release, check=True)
-        build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
-        subprocess.run(build, cwd=release, check=True, capture_output=True)
-        sides = Sides({"release": release, "checkout": ROOT}, folder, args.rounds)
-        pairs = f"fairseq_cbsum preprocess --pretokenized --train {CORPUS}/train-00.jsonl.xz"
-        sides.run("release", f"{pairs} --destdir data")
-        sides.run("release", f"{pairs} --destdir news --vocab {release}/fairseq_cbsum/news_model")
-        for name in args.only or PARTS:
-            figures = PARTS[name](sides)
-            print(name, *(f"  {x}: {y}" for x, y in figures.items()), sep="\n", flush=True)
-            earlier = json.loads(file.read_text()) if file.exists() else {}
-            write_result(file.stem, earlier | {name: origin | figures})
+    parser.add_argument("--work", default=Workspace.folder, help="keeps the data and the models")
+    parser.add_argument("--rounds", type=int, default=7, help="timed turns of each contestant")
+    parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in parts])
+    args = parser.parse_args()
+    work = Workspace(args.work)
+    sides = Sides({"release": work.release(args.release), "checkout": ROOT}, work, args.rounds)
+    run_parts("against_release", parts, args.only, sides)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import platform
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -35,3 +36,18 @@ def write_result(name: str, results: dict[str, Any]) -> None:
     (ROOT / "benchmarks/results").mkdir(exist_ok=True)
     with atomic_file(ROOT / f"benchmarks/results/{name}.json") as stream:
         print(json.dumps(results, indent=2), file=stream)
+
+
+def run_parts(
+    name: str,
+    parts: Sequence[Callable[..., dict[str, Any]]],
+    only: Sequence[str] | None,
+    *given: Any,
+) -> None:
+    """Call the ``parts``, or ``only`` some. The others keep their figures in the result file."""
+    origin, file = provenance(), ROOT / f"benchmarks/results/{name}.json"
+    for part in (part for part in parts if not only or part.__name__ in only):
+        figures = part(*given)
+        print(part.__name__, *(f"  {x}: {y}" for x, y in figures.items()), sep="\n", flush=True)
+        earlier = json.loads(file.read_text()) if file.exists() else {}
+        write_result(name, earlier | {part.__name__: origin | figures})

@@ -1,1 +1,1 @@
-"""The parts of `benchmarks/speed.py`. Each contestant runs in a process of its own."""
+"""The parts of the benchmarks of speed. Each contestant runs in a process of its own."""

@@ -33,17 +33,20 @@ class Contestant:
                 env={**os.environ, **environment},
                 text=True,
             )
-        self.ready = self._answer()
+        self.ready = self.answer()
 
     def ask(self, **request: Any) -> Message:
+        self.send(**request)
+        return self.answer()
+
+    def send(self, **request: Any) -> None:
         print(json.dumps(request), file=self._process.stdin, flush=True)
-        return self._answer()
 
     def close(self) -> None:
         self._process.kill()
         self._process.communicate()
 
-    def _answer(self) -> Message:
+    def answer(self) -> Message:
         if self._process.stdout and (line := self._process.stdout.readline()):
             return dict(json.loads(line))
         sys.exit(f"a contestant failed:\n{self._log.read_text()[-3000:]}")
@@ -57,9 +60,6 @@ class Connection:
         self._out = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
         self._started = 0.0
-
-    def load(self, name: str) -> Any:
-        return json.loads(Path(self.settings["folder"], f"{name}.json").read_text())
 
     def turn(self, **findings: Any) -> Message:
         """Answer the last request with its time and ``findings``, and wait for the next."""

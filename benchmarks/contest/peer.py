@@ -1,6 +1,7 @@
 """OpenNMT-py's copy-attention LSTM, through its own training and translation code."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,20 +24,23 @@ MODEL = (
 )
 
 
+def texts(settings: Message, field: str) -> list[str]:
+    with open(f"{settings['data']}.jsonl") as lines:
+        return [json.loads(line)[field] for line in lines]
+
+
 def run_training(connection: Connection, flags: str) -> None:
     """A bucket of one batch keeps the corpus's batches as they are."""
     settings = connection.settings
     folder, batch = Path(settings["folder"]), settings["batch"]
     paths = {f"path_{side}": str(folder / f"peer.{side}") for side in ("src", "tgt")}
-    for path, texts in zip(
-        paths.values(), zip(*connection.load("train"), strict=True), strict=True
-    ):
-        Path(path).write_text("".join(" ".join(words) + "\n" for words in texts))
+    for path, field in zip(paths.values(), ("article", "summary"), strict=True):
+        Path(path).write_text("".join(f"{text}\n" for text in texts(settings, field)))
     flags += f" {MODEL} -hidden_size {settings['width']} -batch_size {batch} -bucket_size {batch}"
     flags += f" -src_vocab_size {settings['vocabulary']} -tgt_vocab_size {settings['vocabulary']}"
     flags += " -gpu_ranks 0" * (settings["device"] == "cuda")
     sys.argv = ["onmt_train", *flags.split(), "-data", json.dumps({"corpus": paths})]
-    sys.argv += ["-src_vocab", str(folder / "dictionary.txt")]
+    sys.argv += ["-src_vocab", str(folder / "data/dict.article.txt")]
     sys.argv += ["-save_model", str(folder / f"peer-{settings['width']}")]
     train.main()
 
@@ -72,9 +76,8 @@ def serve_decoding(connection: Connection) -> None:
     ArgumentParser.validate_translate_opts(options)
     ArgumentParser._get_all_transform_translate(options)
     engine = InferenceEnginePY(options)
-    texts = [" ".join(article) for article, _ in connection.load("decode")]
 
-    def decode(job: str, articles: int) -> Message:
+    def decode(articles: int, **_: Any) -> Message:
         options.batch_size = articles
         batches = build_dynamic_dataset_iter(
             options,
@@ -82,7 +85,7 @@ def serve_decoding(connection: Connection) -> None:
             engine.vocabs,
             copy=True,
             task=CorpusTask.INFER,
-            src=texts[:articles],
+            src=texts(settings, "article")[:articles],
             device_id=engine.device_id,
         )
         return {"words": sum(len(best[0].split()) for best in engine._translate(batches)[1])}
@@ -92,4 +95,7 @@ def serve_decoding(connection: Connection) -> None:
 
 if __name__ == "__main__":
     connection = Connection()
+    # The peer gets the allocator's settings that the plugin gives to fairseq's commands.
+    allocator = Path(__file__).parents[2] / "fairseq_cbsum/ops/allocator.py"
+    runpy.run_path(str(allocator))["reuse_freed_memory"]()
     (serve_decoding if connection.settings["decodes"] else serve_updates)(connection)

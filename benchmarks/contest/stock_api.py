@@ -3,6 +3,7 @@
 The settings name the plugin's folder, a data folder, and the flags of ``fairseq-train``.
 """
 
+import select
 import sys
 from typing import Any
 
@@ -29,8 +30,10 @@ class StockApi:
         self._trainer = Trainer(
             config, self._task, model, self._task.build_criterion(config.criterion)
         )
-        if start := config.checkpoint.finetune_from_model:
-            self._trainer.load_checkpoint(start, True, True, reset_meters=True)
+        if path := settings.get("weights"):
+            # A release cannot read a later version's checkpoint, so only the weights are taken.
+            trained = torch.load(path, weights_only=False)["model"]
+            model.load_state_dict({name: trained[name] for name in model.state_dict()})
         if "standin" in sys.modules and "--cbsum-cuda-graphs" in sys.argv:
             _suit_the_standin()
 
@@ -38,15 +41,23 @@ class StockApi:
         sample = self._sample(batch * self._batch, self._batch)
         before = _counts()
         self._trainer.train_step([sample])
-        return _counts(before)
+        return _counts(before) | {"words": sample["ntokens"]}
 
-    def decode(self, articles: int, words: int) -> Message:
-        model, sample = self._trainer.get_model().eval(), self._sample(0, articles)
+    def train_on(self) -> None:
+        """Until the next request comes."""
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            self.update(0)
+
+    def stop(self) -> None:
+        """A request that only ends ``train_on``."""
+
+    def decode(self, articles: int, words: int, first: int = 0) -> Message:
+        model, sample = self._trainer.get_model().eval(), self._sample(first, articles)
         sample = utils.apply_to_sample(lambda x: x.to(self._trainer.device), sample)
         search = {"beam": 4, "min_len": words, "max_len_b": words, "no_repeat_ngram_size": 3}
         before = _counts()
-        self._task.build_generator([model], search).generate([model], sample)
-        return _counts(before)
+        found = self._task.build_generator([model], search).generate([model], sample)
+        return _counts(before) | {"words": sum(len(best[0]["tokens"]) - 1 for best in found)}
 
     def _sample(self, first: int, count: int) -> Any:
         pairs = self._task.dataset("train")
@@ -68,6 +79,7 @@ def _suit_the_standin() -> None:
 
 if __name__ == "__main__":
     connection = Connection()
-    torch.set_num_threads(connection.settings["threads"])
+    if threads := connection.settings.get("threads"):
+        torch.set_num_threads(threads)
     contestant = StockApi(connection.settings)
     connection.serve(lambda job, **arguments: getattr(contestant, job)(**arguments))

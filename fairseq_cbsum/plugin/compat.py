@@ -22,6 +22,7 @@ from omegaconf import AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
 from torch.multiprocessing.spawn import ProcessRaisedException
 
+from fairseq_cbsum import cores
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.checkpoint import plain_data_types
 from fairseq_cbsum.ops.allocator import reuse_freed_memory
@@ -36,6 +37,7 @@ def on_import() -> None:
     if command.startswith("fairseq-"):
         _shorten_user_errors(command)
         reuse_freed_memory()
+        cores.share()
 
 
 @functools.cache

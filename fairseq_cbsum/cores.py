@@ -1,0 +1,74 @@
+"""Sharing the cores with other programs. This holds for a whole process, so only commands use it.
+
+torch's threads spin while they wait for each other. That is fastest on an idle machine, but on a
+busy one a spinning thread takes the core from the thread that it is waiting for.
+"""
+
+import ctypes
+import functools
+import math
+import os
+from pathlib import Path
+from threading import Event, Thread
+from time import monotonic, process_time, sleep
+
+import torch
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+# The cores count as shared if other programs leave this much less than one for each thread.
+_SHORTFALL = 0.3
+# The quota and the period, under cgroup 2 and cgroup 1.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+
+
+@functools.cache
+def share() -> None:
+    """Keep to the container's quota, and stop the spinning whenever other programs need the cores.
+
+    The number of threads then stays as it is, so results do not depend on the machine's load.
+    """
+    if "OMP_NUM_THREADS" not in os.environ and (most := quota()) < torch.get_num_threads():
+        torch.set_num_threads(math.ceil(most))
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    is_chosen = not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}.isdisjoint(os.environ)
+    if parallel and not is_chosen and torch.get_num_threads() > 1 and os.path.exists("/proc/stat"):
+        Thread(target=_watch, args=(parallel, torch.get_num_threads()), daemon=True).start()
+
+
+def quota(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
+    """How many cores' time this container may use; inf without a limit."""
+    for names in _QUOTA_FILES:
+        if (cgroup / names[0]).exists():
+            limit, period = " ".join((cgroup / name).read_text() for name in names).split()
+            return math.inf if limit in ("max", "-1") else int(limit) / int(period)
+    return math.inf
+
+
+def _watch(parallel: "ctypes._NamedFuncPointer", threads: int) -> None:
+    """libgomp hardly spins while it has more threads than cores, and has no other switch for that
+    once it is loaded. So an idle team of threads is kept for as long as the machine is busy."""
+
+    def keep_idle_team(until: Event) -> None:
+        parallel(ctypes.CDLL(None).getpid, None, len(os.sched_getaffinity(0)) + 1, 0)
+        until.wait()
+
+    is_idle, before = Event(), _seconds()
+    is_idle.set()
+    while True:
+        sleep(_SECONDS_BETWEEN_LOOKS)
+        now = _seconds()
+        free_cores, before = (now[1] - before[1]) / (now[0] - before[0]), now
+        if free_cores > threads - _SHORTFALL:
+            is_idle.set()
+        elif is_idle.is_set():
+            is_idle = Event()
+            Thread(target=keep_idle_team, args=(is_idle,), daemon=True).start()
+
+
+def _seconds() -> tuple[float, float]:
+    """The clock, and the time that our cores have been idle or have worked for this process."""
+    ours = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    rows = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+    # The columns for idling, and for waiting for a disk.
+    ticks = sum(int(row[4]) + int(row[5]) for row in rows if row[0] in ours)
+    return monotonic(), ticks / os.sysconf("SC_CLK_TCK") + process_time()
