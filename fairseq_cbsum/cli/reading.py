@@ -45,6 +45,28 @@ def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> Non
     )
 
 
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that choose a trained model."""
+    add = parser.add_argument
+    add(
+        "--model",
+        metavar="PATH",
+        help="an exported model, a checkpoint, or a training's --save-dir (default: the small "
+        "model of English news that comes with the package)",
+    )
+    add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def model_path(args: argparse.Namespace) -> str:
+    """The model that those flags choose."""
+    from fairseq_cbsum.model.exported import NEWS_MODEL
+
+    if args.model == "":
+        raise CbsumError("--model is empty; leave it out for the model that comes with the package")
+    return args.model or str(NEWS_MODEL)
+
+
 def read_options(args: argparse.Namespace) -> ReadOptions:
     """The flags about reading that the command has, with no notes yet."""
     names = ReadOptions.__dataclass_fields__.keys() - {"notes"}

@@ -2,7 +2,7 @@
 
 import email.policy
 import re
-from email.message import EmailMessage
+from email.message import MIMEPart
 
 from mailparser_reply import EmailReplyParser
 
@@ -26,7 +26,7 @@ _SIGNATURE = re.compile(
 def read(file: File) -> str:
     """The newest message, or all that is forwarded, without its greeting and signature."""
     with file.seekable() as source:
-        message = email.message_from_binary_file(source, policy=email.policy.default)  # type: ignore[arg-type]
+        message = email.message_from_binary_file(source, policy=email.policy.default)
     text = _body(message, file)
     if len(text) > file.limit:
         raise too_large(file.place, file.limit)
@@ -38,7 +38,7 @@ def read(file: File) -> str:
     return with_title(subject, "\n\n".join(own if _FORWARDED.match(subject) else own[:1]))
 
 
-def _body(message: EmailMessage, file: File) -> str:
+def _body(message: MIMEPart, file: File) -> str:
     part = message.get_body(("plain", "html"))
     if part is None:
         return ""
@@ -52,9 +52,9 @@ def _body(message: EmailMessage, file: File) -> str:
     return (html.main_text if is_saved_page else paragraphs.paragraphs)(text).replace("\n", "\n\n")
 
 
-def _undeclared(part: EmailMessage, file: File) -> str:
+def _undeclared(part: MIMEPart, file: File) -> str:
     """The standard says ASCII for a part that names no charset, but programs write UTF-8."""
-    return bytes(part.get_payload(decode=True)).decode(file.options.encoding or "utf-8")  # type: ignore[arg-type]
+    return bytes(part.get_payload(decode=True)).decode(file.options.encoding or "utf-8")
 
 
 def _letter(text: str) -> str:

@@ -1,0 +1,93 @@
+"""`cbsum summarize` on folders and on streams, and the spans in its records."""
+
+import io
+import json
+import sys
+
+import pytest
+
+import document_files as saved
+from commands import cbsum, read_records
+from corpus_files import save
+
+FIRST, SECOND = saved.PARAGRAPHS
+ONE = "--whole-sentences --num-sentences 1"
+
+
+class Pipe(io.RawIOBase):
+    """Gives one line at a time, and notes how many lines had reached the output's file by then."""
+
+    def __init__(self, lines):
+        self.lines, self.answered = list(lines), []
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        with open(f"/proc/self/fd/{sys.stdout.fileno()}") as output:
+            self.answered.append(len(output.readlines()))
+        line = self.lines.pop(0) if self.lines else b""
+        buffer[: len(line)] = line
+        return len(line)
+
+
+def stream(monkeypatch, lines, flags=""):
+    pipe = Pipe(line if isinstance(line, bytes) else f"{line}\n".encode() for line in lines)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(pipe)))
+    return cbsum(f"summarize --stream {flags}"), pipe.answered
+
+
+def test_a_stream_answers_each_line_before_it_reads_the_next(monkeypatch):
+    lines = [SECOND, "", json.dumps({"id": "x", "text": f"A title\n\n{SECOND}"}), SECOND]
+    result, answered = stream(monkeypatch, lines, ONE)
+    assert result.succeeded().out.splitlines() == [SECOND, "", SECOND, SECOND]
+    assert answered == [0, 1, 2, 3, 4]
+
+
+def test_a_streams_bad_line_is_answered_too_and_the_rest_goes_on(monkeypatch):
+    lines = [
+        b"caf\xe9\n",
+        '{"text": ',
+        '{"a": "b"}',
+        "long " * 200,
+        f'{{"id": 7, "text": "{SECOND}"}}',
+    ]
+    result, _ = stream(monkeypatch, lines, f"{ONE} --jsonl --max-record-size 300")
+    *bad, good = map(json.loads, result.out.splitlines())
+    causes = ["--encoding", "not valid JSON", 'no field "article"', "limit of 300"]
+    for number, (record, cause) in enumerate(zip(bad, causes, strict=True), 1):
+        assert record["summary"] == ""
+        assert f"line {number}" in record["error"]
+        assert cause in record["error"]
+    assert (good["id"], good["summary"]) == ("7", SECOND)
+    assert "4 lines could not be read" in result.refusal()
+
+
+@pytest.mark.parametrize("flags", ["a.txt", "--output a.txt", "--one-per file"])
+def test_a_stream_takes_no_file(flags):
+    assert "--stream answers each line" in cbsum(f"summarize --stream {flags}").refusal()
+
+
+def test_a_folder_gets_a_record_a_file_whose_spans_are_in_its_text(tmp_path):
+    files = {"a.html": saved.html(), "b.pdf": b"%PDF-", "c.eml": saved.mail(), "d.pdf": saved.pdf()}
+    folder, output = save(tmp_path, {f"in/{k}": x for k, x in files.items()}), tmp_path / "out"
+    result = cbsum(f"summarize {folder} --whole-sentences --with-text --output {output}")
+    assert "b.pdf: cannot be read as a PDF" in result.err
+    assert "1 file could not be read" in result.refusal()
+    records = read_records(output)
+    assert [record["id"] for record in records] == ["a.html", "c.eml", "d.pdf"]
+    for record in records:
+        sentences = [record["text"][start:end] for start, end in record["spans"]]
+        assert sentences == record["summary"].split("\n")
+        assert len(record["scores"]) == len(sentences) > 1
+        assert all(sentence in f"{FIRST} {SECOND}" for sentence in sentences)
+
+
+def test_a_summary_that_is_cut_short_says_so(tmp_path):
+    path = save(tmp_path, {"a.txt": SECOND})
+    for most, is_cut in ((5, True), (50, False)):
+        result = cbsum(f"summarize {path} --whole-sentences --jsonl --max-words {most}")
+        record = json.loads(result.out)
+        assert record["summary"].split() == SECOND.split()[:most]
+        assert record["cut_short"] == ("cut 1 of 1 summaries short" in result.err) == is_cut
+        assert "text" not in record
