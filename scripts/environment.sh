@@ -5,6 +5,7 @@
 # CBSUM_PYTHON chooses the interpreter, and CBSUM_VENV another place for the environment.
 
 venv=${CBSUM_VENV:-$root/.venv}
+extras=${extras:-documents}
 
 if [ ! -x "$venv/bin/pip" ]; then
   python=
@@ -25,12 +26,12 @@ export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
 
 # Install again whenever the checkout has moved, or anything that is built from has changed.
 stamp=$(cd "$root" && { pwd; cat setup.py pyproject.toml scripts/constraints.txt fairseq_cbsum/ops/csrc/*; } | cksum)
-if [ "$(cat "$venv/installed-${extras:-plain}" 2>/dev/null)" != "$stamp" ] ||
+if [ "$(cat "$venv/installed-$extras" 2>/dev/null)" != "$stamp" ] ||
   ! ls "$root"/fairseq_cbsum.egg-info >/dev/null 2>&1; then
   echo "Installing into $venv; the first time this takes a few minutes." >&2
   # Later versions of pip refuse the metadata of the omegaconf that fairseq 0.12.2 needs.
   python -m pip install --quiet "pip<24.1"
   python -m pip install --quiet --constraint "$root/scripts/constraints.txt" \
-    --editable "$root${extras:+[$extras]}"
-  echo "$stamp" >"$venv/installed-${extras:-plain}"
+    --editable "${root}[$extras]"
+  echo "$stamp" >"$venv/installed-$extras"
 fi
