@@ -19,8 +19,10 @@ from fairseq_cbsum.text.terminal import printable
 COMMANDS = {
     "preprocess": "make a data folder for fairseq-train from articles and summaries",
     "train": "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
-    "summarize": "summarize your own articles with a trained model",
+    "summarize": "summarize articles, web pages, e-mails, PDFs and Word files",
+    "adapt": "fine-tune a model on a few hundred pairs, and say whether to use it",
     "export": "write a checkpoint's model without what only training needs",
+    "import-bart": "write a BART of transformers as a checkpoint of fairseq",
     "score": "score summaries against references with ROUGE and METEOR",
     "compare": "test whether systems differ from a baseline by more than chance",
     "baseline": "make summaries without a model, such as the first sentences",
@@ -37,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Modules and texts stay until the process ends, so searching them for garbage is in vain.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        # Triton, which torch's optimizers load, would report its frozen objects as leaks.
+        atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     args = parse(sys.argv[1:] if argv is None else argv)
     return run_command(f"cbsum {args.command}", lambda: args.run(args))
 

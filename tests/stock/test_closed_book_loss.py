@@ -1,6 +1,5 @@
 """The loss of `--criterion closed_book`, and where its gradient goes."""
 
-
 import pytest
 import torch
 from fairseq.criterions.label_smoothed_cross_entropy import (

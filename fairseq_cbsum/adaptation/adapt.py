@@ -1,0 +1,62 @@
+"""The steps of ``cbsum adapt``."""
+
+from pathlib import Path
+
+from fairseq_cbsum.adaptation.corpus import Splits
+from fairseq_cbsum.adaptation.fine_tuning import Notify, fine_tune
+from fairseq_cbsum.adaptation.outcome import Outcome
+from fairseq_cbsum.adaptation.resizing import examples, resized
+from fairseq_cbsum.adaptation.systems import (
+    Evaluator,
+    in_both_modes,
+    of_each_length,
+    of_each_search,
+    scoring_settings,
+    with_defaults,
+)
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import atomic_folder
+from fairseq_cbsum.model import exported
+from fairseq_cbsum.model.trained import TrainedModel
+
+
+def adapt(base: TrainedModel, splits: Splits, save_dir: Path, seed: int, notify: Notify) -> Outcome:
+    """Fine-tune a copy of ``base``, export it, and compare it with what needs no training.
+
+    Every length, and the mode, is chosen on the validation pairs. The test pairs only judge.
+    """
+    # The folder comes first, so that one that cannot be written costs no training.
+    with atomic_folder(save_dir, exported.FILES) as folder:
+        settings = scoring_settings(splits.train)
+        fit, test = Evaluator(splits.valid, settings), Evaluator(splits.test, settings)
+        model = _adapted(base, splits, fit, seed, notify)
+        notify("comparing on the test pairs")
+        lead = fit.best(of_each_length(None, splits.train)).system
+        systems = {
+            "adapted": in_both_modes(model),
+            "unadapted": in_both_modes(base),
+            "lead": [lead],
+        }
+        trials = {name: [*map(test.run, each)] for name, each in systems.items()}
+        model.write(folder)
+    return Outcome(trials, splits, save_dir, base.path)
+
+
+def _adapted(
+    base: TrainedModel, splits: Splits, fit: Evaluator, seed: int, notify: Notify
+) -> TrainedModel:
+    train, valid = examples(base, splits.train), examples(base, splits.valid)
+    if not (train and valid):
+        raise CbsumError("the articles or the summaries have no words")
+    model = resized(base, train)
+    fine_tune(model, train, valid, seed, notify)
+
+    notify("fitting the lengths")
+    pointer = fit.best(of_each_search(model, [len(x.summary) for x in train]))
+    whole = fit.best(of_each_length(model, splits.train))
+    return with_defaults(
+        pointer.system.model or model,
+        # The pointer can misquote, so whole sentences have the benefit of the doubt.
+        whole_sentences=not pointer.surely_beats(whole),
+        num_sentences=whole.system.options.num_sentences,
+    )

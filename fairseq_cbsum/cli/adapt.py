@@ -1,0 +1,46 @@
+"""``cbsum adapt``: from a few hundred pairs to a model, and advice on whether to use it."""
+
+import argparse
+from pathlib import Path
+
+from fairseq_cbsum.adaptation.corpus import read_splits
+from fairseq_cbsum.cli import reading
+from fairseq_cbsum.cli.messages import notify, printed_warnings
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import check_destination
+from fairseq_cbsum.io.options import whole_number
+from fairseq_cbsum.model import exported
+from fairseq_cbsum.text.terminal import json_line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="articles with their summaries, in any format")
+    add("--save-dir", required=True, metavar="DIR", help="the folder for the new model")
+    add("--overwrite", action="store_true", help="replace an earlier model in that folder")
+    add("--json", action="store_true", help="print JSON in place of the examples and the table")
+    add("--seed", type=whole_number(0, 2**63), default=1, metavar="N", help="(default: 1)")
+    reading.add_model_options(parser)
+    reading.add_reading_options(parser, summaries=True)
+
+
+def run(args: argparse.Namespace) -> None:
+    if not args.save_dir:
+        raise CbsumError("--save-dir is empty")
+    path, save_dir = reading.model_path(args), Path(args.save_dir)
+    reading.check_inputs(args.files)
+    check_destination(save_dir, "cbsum adapt", exported.FILES, args.overwrite)
+    options = reading.read_options(args)
+    splits = read_splits(args.files, options)
+    reading.print_notes(options.notes)
+    notify("{:,} pairs to train on, {:,} to validate and {:,} to test".format(*map(len, splits)))
+    # Importing torch takes seconds, which a mistake in the flags or the files should not cost.
+    from fairseq_cbsum.adaptation.adapt import adapt
+    from fairseq_cbsum.model.trained import TrainedModel
+
+    base = TrainedModel.load(path, args.device, user_dir=args.user_dir, second_decoder=False)
+    with printed_warnings(args):
+        outcome = adapt(base, splits, save_dir, args.seed, notify)
+    for warning in outcome.warnings():
+        notify(f"cbsum adapt: warning: {warning}")
+    print(json_line(outcome.to_dict()) if args.json else outcome.to_text())
