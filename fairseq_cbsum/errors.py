@@ -11,10 +11,11 @@ class CbsumError(Exception):
     """Bad input or settings. The message names the file or flag, the place and the cause."""
 
 
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse a ``value`` of the setting ``name`` that is not among its ``choices``."""
     if value not in choices:
-        raise CbsumError(f"{name} must be one of {', '.join(map(str, choices))}, but is {value!r}")
+        allowed = " or ".join(choices) if len(choices) < 3 else f"one of {', '.join(choices)}"
+        raise CbsumError(f"{name} must be {allowed}, but is {value!r}")
 
 
 def check_bounds(name: str, value: float | None, least: float, most: float = math.inf) -> None:

@@ -85,6 +85,8 @@ def _run_in_child(name, arguments, files, folder, environment):
     assert "warm" in sys.modules, "the server could not import warm.py"
     # The collector would search all that the server has imported.
     gc.freeze()
+    # As in a command that starts afresh, or a data loader's worker would start another server.
+    multiprocessing.set_start_method("fork", force=True)
     for descriptor, file in enumerate(files):
         os.dup2(os.open(file, os.O_RDWR | os.O_APPEND * bool(descriptor)), descriptor)
     sys.stdin = os.fdopen(0, encoding="utf-8")
