@@ -28,6 +28,12 @@ def add_test_set_flags(parser: argparse.ArgumentParser, references: str = _REFER
     add("--references", metavar="FILE", help=references)
 
 
+def add_article_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--articles", metavar="FILE", help="for a metric of your own that takes the article")
+    add("--article-field", metavar="NAME", help="the field with the article")
+
+
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", default="cpu", help="where the models run, such as cuda:1 (default: cpu)")

@@ -1,9 +1,10 @@
-"""``cbsum score``: ROUGE and METEOR of one system."""
+"""``cbsum score``: ROUGE, METEOR and users' own metrics of one system."""
 
 import argparse
 import json
 from typing import get_args
 
+from fairseq_cbsum.cli.comparisons import add_article_flags
 from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.destinations import check_output_path
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="builtin",
         help="the program that computes ROUGE (default: builtin)",
     )
+    add_article_flags(parser)
     add_scoring_flags(parser)
 
 
@@ -36,10 +38,14 @@ def run(args: argparse.Namespace) -> None:
     if args.per_example:
         if args.engine == "files2rouge":
             raise CbsumError("files2rouge prints only averages; use --preset files2rouge")
-        check_output_path(args.per_example, inputs=[args.hypotheses, args.references])
+        check_output_path(
+            args.per_example, [args.hypotheses, args.references, args.articles or args.references]
+        )
     settings = Settings.from_flags(args)
     with printed_warnings(args):
-        scores = score(args.hypotheses, args.references, settings, engine=args.engine)
+        scores = score(
+            args.hypotheses, args.references, settings, engine=args.engine, articles=args.articles
+        )
     if args.per_example:
         scores.save_per_example(args.per_example)
     print(json.dumps(scores.to_dict(), indent=2) if args.json else scores.to_table())

@@ -8,8 +8,18 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics.score_table import (
+    Entry,
+    decimals,
+    describe_bold,
+    describe_chance,
+    describe_marks,
+    describe_seeds,
+    score_column,
+)
 from fairseq_cbsum.metrics.significance import (
     Estimate,
+    SeedChance,
     Statistics,
     bootstrap,
     bootstrap_p_values,
@@ -18,7 +28,8 @@ from fairseq_cbsum.metrics.significance import (
     side_by_side,
     with_interval,
 )
-from fairseq_cbsum.text.tables import latex_table, markdown_table, terminal_table
+from fairseq_cbsum.text.latex import latex_file, latex_table
+from fairseq_cbsum.text.tables import Rows, markdown_table, terminal_table
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +39,6 @@ TableFormat = Literal["table", "markdown", "latex"]
 MAX_RESAMPLED_SCORES = 50_000_000
 
 _FEW_PAIRS = 50
-# Each format's table, and how it prints a note and the signature.
-_FORMATS = {
-    "table": (terminal_table, "{}", "signature: {}"),
-    "markdown": (markdown_table, "{}\n", "Signature: `{}`"),
-    "latex": (latex_table, "% {}", "% signature: {}"),
-}
 
 
 class _FromFile(Protocol):
@@ -74,6 +79,11 @@ class Result(NamedTuple):
         """The sample standard deviation over the seeds, if there are several."""
         return float(np.std(self.runs, ddof=1)) if len(self.runs) > 1 else None
 
+    def entry(self) -> Entry:
+        """Its part of a table of scores."""
+        p = self.difference.p_randomization if self.difference else None
+        return Entry(self.score.value, self.deviation, p)
+
     def to_dict(self) -> dict[str, Any]:
         """Its part of a command's JSON."""
         score, *interval = (round(number, 4) for number in self.score)
@@ -98,6 +108,8 @@ class Comparison:
         signature: Every setting that can change a result, to quote beside it.
         details: What else an analysis found, such as its tagger's precision.
         notes: The same in words, for the foot of a table.
+        resample_seeds: Whether the intervals and tests count the chance of the seeds.
+        lower_is_better: The user's own metrics of which the lowest score is the best.
     """
 
     results: dict[str, dict[str, Result]]
@@ -108,6 +120,8 @@ class Comparison:
     signature: str
     details: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    resample_seeds: bool = False
+    lower_is_better: Sequence[str] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON object that the command prints with ``--json``."""
@@ -122,26 +136,53 @@ class Comparison:
         """The text that the command prints.
 
         Args:
-            format: "table" for a terminal, "markdown" or "latex".
+            format: "table" for a terminal, "markdown", or "latex", which starts with a table for a
+                paper.
         """
-        table, note, signature = _FORMATS[format]
-        foot = [*map(note.format, self.notes), signature.format(self.signature)]
-        return "\n".join([table(self._rows(), 2), "", *foot])
+        rows = self._rows()
+        if format == "markdown":
+            return "\n\n".join(
+                [markdown_table(rows, 2), *self.notes, f"Signature: `{self.signature}`"]
+            )
+        foot = [*self.notes, f"signature: {self.signature}"]
+        if format == "table":
+            return "\n".join([terminal_table(rows, 2), "", *foot])
+        details = f"Scores with their 95% intervals. {describe_chance(self.resample_seeds)}"
+        return latex_file(foot, [self._paper_table(), latex_table(rows, 2, details)])
+
+    def _paper_table(self) -> str:
+        columns = {}
+        for measure in self.titles:
+            entries = {name: found[measure].entry() for name, found in self.results.items()}
+            columns[measure] = score_column(measure, entries, self.lower_is_better)
+        rows: Rows = [
+            ["system", *self.titles.values()],
+            *([name, *(column[name] for column in columns.values())] for name in self.results),
+        ]
+        seeds = describe_seeds({name: len(files) for name, files in self.files.items()})
+        caption = [f"Scores on {self.pairs:,} examples.", seeds, describe_bold(rows)]
+        if len(self.results) > 1:
+            caption.append(describe_marks(next(iter(self.results)), self.resample_seeds))
+        return latex_table(rows, 1, " ".join(filter(None, caption)), self.signature)
 
     def _rows(self) -> list[list[str]]:
         """The header and a row for each measure and system, without the columns that stay empty."""
-        decimals = len(str(self.resamples - 1))
+        digits = len(str(self.resamples - 1))
         header = ["measure", "system", "score (95% CI)", "SD over seeds", "difference (95% CI)"]
         rows = [[*header, "p bootstrap", "p randomization"]]
         for measure, title in self.titles.items():
+            places = decimals(measure, (x[measure].score.value for x in self.results.values()))
             for name, found in self.results.items():
                 result = found[measure]
-                spread = "" if result.deviation is None else f"{result.deviation:.2f}"
+                spread = "" if result.deviation is None else f"{result.deviation:.{places}f}"
                 tests = ["", "", ""]
                 if result.difference:
                     gain, *p_values = result.difference
-                    tests = [with_interval(gain, "+"), *(f"{p:.{decimals}f}" for p in p_values)]
-                rows.append([title, name, with_interval(result.score), spread, *tests])
+                    tests = [
+                        with_interval(gain, "+", places),
+                        *(f"{p:.{digits}f}" for p in p_values),
+                    ]
+                rows.append([title, name, with_interval(result.score, "", places), spread, *tests])
         columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
         return [list(row) for row in zip(*columns, strict=True)]
 
@@ -153,6 +194,7 @@ def compare_by(
     resamples: int,
     seed: int,
     signature: str,
+    resample_seeds: bool = False,
 ) -> Comparison:
     """Compare each system's runs by their ``statistics``, which give the measures in ``titles``."""
     if len(systems) * len(titles) * resamples > MAX_RESAMPLED_SCORES:
@@ -166,14 +208,20 @@ def compare_by(
         logger.warning(f"with only {pairs} pairs the bootstrap is too bold; go by randomization")
     results = {
         name: dict(zip(titles, found, strict=True))
-        for name, found in zip(systems, compare_runs(groups, resamples, seed), strict=True)
+        for name, found in zip(
+            systems, compare_runs(groups, resamples, seed, resample_seeds), strict=True
+        )
     }
     files = {name: [str(run.path) for run in runs] for name, runs in systems.items()}
-    return Comparison(results, titles, files, pairs, resamples, signature)
+    if resample_seeds:
+        signature = signature.replace("|resamples:", "|resampled:examples+seeds|resamples:")
+        if single := [name for name, runs in systems.items() if len(runs) == 1]:
+            logger.info(f"one run tells nothing of the chance of the seeds: {', '.join(single)}")
+    return Comparison(results, titles, files, pairs, resamples, signature, {}, (), resample_seeds)
 
 
 def compare_runs(
-    groups: Sequence[Sequence[Statistics]], resamples: int, seed: int
+    groups: Sequence[Sequence[Statistics]], resamples: int, seed: int, resample_seeds: bool = False
 ) -> list[list[Result]]:
     """Test each group against the first. A group's runs are averaged example by example."""
     systems = [
@@ -181,16 +229,22 @@ def compare_runs(
         for runs in groups
     ]
     resampled = np.split(bootstrap(side_by_side(systems), resamples, seed), len(systems), axis=1)
+    by_run = [np.array([run.corpus_scores() for run in runs]) for runs in groups]
+    counted = by_run if resample_seeds else [runs[:1] for runs in by_run]
     results = []
-    for runs, system, samples in zip(groups, systems, resampled, strict=True):
+    for i, (system, samples) in enumerate(zip(systems, resampled, strict=True)):
         scores = system.corpus_scores()
         differences: Sequence[Difference | None] = [None] * len(scores)
-        if system is not systems[0]:
+        if i:
             gains, resampled_gains = scores - systems[0].corpus_scores(), samples - resampled[0]
+            chance = SeedChance.draw([counted[0], counted[i]], resampled_gains, seed)
+            resampled_gains = chance.widen(resampled_gains, gains)
             by_bootstrap = bootstrap_p_values(gains, resampled_gains).tolist()
-            by_swaps = randomization_p_values(systems[0], system, resamples, seed).tolist()
+            by_swaps = randomization_p_values(systems[0], system, resamples, seed, chance).tolist()
             intervals = estimates(gains, resampled_gains)
             differences = list(map(Difference, intervals, by_bootstrap, by_swaps))
-        own_scores = np.column_stack([run.corpus_scores() for run in runs]).tolist()
-        results.append(list(map(Result, estimates(scores, samples), own_scores, differences)))
+        samples = SeedChance.draw([counted[i]], samples, seed).widen(samples, scores)
+        results.append(
+            list(map(Result, estimates(scores, samples), by_run[i].T.tolist(), differences))
+        )
     return results

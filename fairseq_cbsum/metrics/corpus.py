@@ -46,12 +46,17 @@ Systems: TypeAlias = Mapping[str, Source | Seeds]
 
 @dataclass(frozen=True)
 class Corpus:
-    """Texts with the same example at the same position. Those not asked for are None."""
+    """Texts with the same example at the same position. Those not asked for are None.
+
+    Attributes:
+        kept: The examples' positions in their files, if the settings leave out blank texts.
+    """
 
     ids: list[str]
     articles: Texts | None
     references: Texts | None
     systems: dict[str, list[Texts]]
+    kept: Sequence[int] = ()
 
     @property
     def runs(self) -> list[Texts]:
@@ -91,10 +96,16 @@ def read_corpus(
         reference_file = None if references is None else read(references, "reference", "references")
         test_set = [file for file in (reference_file, article_file) if file]
         paired = pair_up(test_set, [*chain(*groups.values())], options.notes)
+    ids, kept = example_ids(paired), []
+    if settings.ignore_empty_reference or settings.ignore_empty_summary:
+        needed = paired[:1] if reference_file and settings.ignore_empty_reference else []
+        needed += paired[len(test_set) :] if settings.ignore_empty_summary else []
+        kept = _not_blank(needed, len(ids))
+        ids, paired = [ids[i] for i in kept], [file.select(kept) for file in paired]
     rest = iter(paired)
     reference_file, article_file = reference_file and next(rest), article_file and next(rest)
     groups = {name: [next(rest) for _ in runs] for name, runs in groups.items()}
-    return Corpus(example_ids(paired), article_file, reference_file, groups)
+    return Corpus(ids, article_file, reference_file, groups, kept)
 
 
 @contextmanager
@@ -128,6 +139,18 @@ def _read(source: Source, role: Role, name: str, settings: Settings, options: Re
     for note in notes:
         options.notes.add(note, file.path)
     return file.with_texts(texts) if notes else file
+
+
+def _not_blank(files: Sequence[Texts], size: int) -> list[int]:
+    kept = list(range(size))
+    for file in files:
+        left = [i for i in kept if any(map(str.strip, file.examples[i]))]
+        if not left:
+            raise CbsumError(f"{file.path}: no example is left once those with blank texts are out")
+        if len(left) < len(kept):
+            logger.info(f"{file.path}: left out {len(kept) - len(left):,} examples that are blank")
+        kept = left
+    return kept
 
 
 def _check_articles(file: Texts, with_references: bool) -> None:

@@ -1,8 +1,10 @@
-"""A corpus made ready for ROUGE and METEOR."""
+"""A corpus made ready for ROUGE, METEOR and users' own metrics."""
 
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -11,16 +13,17 @@ from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import files2rouge, input_checks
-from fairseq_cbsum.metrics.corpus import Corpus
+from fairseq_cbsum.metrics.corpus import Corpus, Source, Systems, read_corpus
+from fairseq_cbsum.metrics.functions import UserFunction
 from fairseq_cbsum.metrics.meteor import meteor_statistics
-from fairseq_cbsum.metrics.settings import Settings
+from fairseq_cbsum.metrics.settings import METRICS, Settings
 from fairseq_cbsum.metrics.significance import Statistics
 from fairseq_cbsum.metrics.words import mask_unknown
 from fairseq_cbsum.text.boundaries import Rule, is_tagged
 
 logger = logging.getLogger(__name__)
 
-Sentences = Rule | Literal["auto", "files2rouge"]
+Sentences = Rule | Literal["auto", "files2rouge", "eos"]
 
 
 class Evaluation:
@@ -30,7 +33,9 @@ class Evaluation:
         assert corpus.references is not None
         self.references, self.systems = corpus.references, corpus.systems
         self.settings, self.rouge = settings, settings.rouge()
-        self._sentences: Sentences = settings.preset or settings.sentences or "auto"
+        self.corpus, self.functions = corpus, own_metrics(settings)
+        rule: Sentences = "eos" if settings.eos else settings.sentences or "auto"
+        self._sentences: Sentences = settings.preset or rule
         if any(file.format == "fairseq" for file in corpus.files):
             # Masking here makes the rule hold for the outside programs too.
             self.rouge = replace(self.rouge, match_unknown=False)
@@ -49,6 +54,20 @@ class Evaluation:
         for warning in dict.fromkeys(self._warnings(corpus)):
             logger.warning(warning)
 
+    @classmethod
+    def read(
+        cls, systems: Systems, references: Source, articles: Source | None, settings: Settings
+    ) -> "Evaluation":
+        """Read the texts. ``articles`` are read only if a metric takes them."""
+        readers = [
+            name for name, function in own_metrics(settings).items() if function.takes_article
+        ]
+        if readers and articles is None:
+            raise CbsumError(f"the metric {readers[0]} takes the article; give --articles FILE")
+        return cls(
+            read_corpus(systems, settings, articles if readers else None, references), settings
+        )
+
     def signature(self, *extras: str) -> str:
         """The settings, what was found in the files, and ``extras``."""
         parts, metrics = [], self.settings.metrics
@@ -56,7 +75,11 @@ class Evaluation:
             systems = ",".join(dict.fromkeys(map(self._rule_name, self.runs)))
             rules = f"{systems}/{self._rule_name(self.references)}"
             parts += [self.rouge.signature, f"sentences:{rules}"]
-        parts += [f"{name}:1.5-en-norm" for name in metrics if name != "rouge"]
+            parts += [f"eos:{self.settings.eos}"] if self.settings.eos else []
+        parts += [f"{name}:1.5-en-norm" for name in metrics if name in METRICS[1:]]
+        parts += [f"metric:{name}" for name in self.functions]
+        sides = [x for x in ("reference", "summary") if vars(self.settings)[f"ignore_empty_{x}"]]
+        parts += [f"ignore-empty:{'+'.join(sides)}"] if sides else []
         if "rouge" not in metrics and not self.rouge.match_unknown:
             parts.append("unk:no-match")
         fewest, most = min(map(len, self.references.examples)), self._most_references
@@ -68,13 +91,32 @@ class Evaluation:
         return [text for (text,) in self._split(run)], self._split(self.references)
 
     def statistics(self, run: Texts, metric: str) -> Statistics:
-        """ROUGE's measures are P, R and F of ROUGE-1, -2 and -L. All run from 0 to 100."""
+        """ROUGE has P, R and F of each of its measures. All but a user's run from 0 to 100."""
+        if metric in self.functions:
+            return self._own_statistics(run, self.functions[metric])
         if metric != "rouge":
             summaries = [text for (text,) in run.in_sentences("lines")]
             references = self.references.in_sentences("lines")
             return meteor_statistics(summaries, references, exact=metric == "meteor-exact")
-        scores = self.rouge.score_many(*self.rouge_input(run))
-        return Statistics(100 * np.array([(*one, *two, *lcs) for one, two, lcs in scores]))
+        texts, most = self.rouge_input(run), self.settings.max_ngram or 2
+        scores = np.array([(*one, *two, *lcs) for one, two, lcs in self.rouge.score_many(*texts)])
+        pairs = list(zip(*texts, strict=True))
+        longer = ([self.rouge.score_ngrams(*pair, n) for pair in pairs] for n in range(3, most + 1))
+        columns = [scores[:, : 3 * min(most, 2)], *map(np.array, longer), scores[:, 6:]]
+        return Statistics(100 * np.hstack(columns))
+
+    def _own_statistics(self, run: Texts, function: UserFunction) -> Statistics:
+        """With several references, a summary takes its best value."""
+        split = Texts.in_sentences if self.settings.preset else self._split
+        summaries, references, ids = split(run), split(self.references), self.corpus.ids
+        articles = self.corpus.articles.untagged() if self.corpus.articles else [""] * len(ids)
+        examples = zip(summaries, references, articles, ids, strict=True)
+        pairs = [(ours, x, *rest) for (ours,), theirs, *rest in examples for x in theirs]
+        values, best = (
+            iter(function(*zip(*pairs, strict=True))),
+            min if function.lower_is_better else max,
+        )
+        return Statistics(np.array([[best(islice(values, len(theirs)))] for theirs in references]))
 
     def _warnings(self, corpus: Corpus) -> Iterator[str]:
         has_rouge = "rouge" in self.settings.metrics
@@ -84,6 +126,10 @@ class Evaluation:
                 unicode=self.rouge.unicode or not has_rouge,
                 auto_sentences=self._sentences == "auto" and has_rouge,
             )
+        if self._sentences == "eos":
+            for file in (*self.runs, self.references):
+                if not any("\n" in text for texts in self._split(file) for text in texts):
+                    yield f"{file.path}: --eos {self.settings.eos} divides none of its texts"
         yield from input_checks.check_brackets(self.references, self.runs)
         if self.settings.preset:
             for file in (*self.runs, self.references):
@@ -92,8 +138,14 @@ class Evaluation:
             yield from input_checks.check_unknown_words(self.references, self.runs)
 
     def _split(self, file: Texts) -> list[list[str]]:
+        eos = self.settings.eos
         if self._sentences == "files2rouge":
-            return [list(map(files2rouge.tool_sentences, texts)) for texts in file.examples]
+            return [[files2rouge.tool_sentences(x, eos) for x in texts] for texts in file.examples]
+        if self._sentences == "eos":
+            token = re.compile(rf" ?(?<!\S){re.escape(eos or '')}(?!\S) ?")
+            return [
+                [token.sub("\n", x).strip() for x in texts] for texts in file.in_sentences("lines")
+            ]
         return file.in_sentences(self._sentences)
 
     def _rule_name(self, file: Texts) -> str:
@@ -101,6 +153,11 @@ class Evaluation:
             return self._sentences
         names = {is_tagged(text) for text in file.texts() if text}
         return "tags" if names == {True} else "tags+" * (True in names) + file.sentence_rule
+
+
+def own_metrics(settings: Settings) -> dict[str, UserFunction]:
+    """Import the user's functions among the metrics of ``settings``."""
+    return {name: UserFunction(name, "metric") for name in settings.metrics if name not in METRICS}
 
 
 def _masked(file: Texts, *, reference: bool) -> Texts:

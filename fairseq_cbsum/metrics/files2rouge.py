@@ -1,7 +1,7 @@
 """What files2rouge does with two files, and a way to run the tool itself."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
@@ -28,24 +28,28 @@ def as_line(text: str) -> str:
     return re.sub("[\r\n]", " ", text).strip()
 
 
-def tool_sentences(text: str) -> str:
+def tool_sentences(text: str, eos: str | None = None) -> str:
     """The sentences that reach the script, one a line.
 
-    The tool breaks after every space-and-full-stop. It then wraps each sentence in HTML without
+    The tool breaks after every space-and-``eos``. It then wraps each sentence in HTML without
     escaping it, and the script reads a sentence only as far as the first "<".
     """
-    return "\n".join(sentence.partition("<")[0] for sentence in as_line(text).split(" ."))
+    end = f" {eos or '.'}"
+    sentences = as_line(text).replace(end, f"{end}\n").split("\n")
+    return "\n".join(sentence.partition("<")[0] for sentence in sentences)
 
 
-def tool_averages(scores: Array) -> list[Estimate]:
+def tool_averages(scores: Array, lines: Sequence[int] = ()) -> list[Estimate]:
     """The averages and intervals that the tool prints for ``scores`` (examples, measures).
 
     They come from the script's bootstrap, which seeds Perl's generator, drand48, with 0, 1, 2...
-    On a small test set the mean of those resamples is visibly off the plain mean.
+    On a small test set the mean of those resamples is visibly off the plain mean. It depends on the
+    examples' ``lines``, from 0, if some were left out.
     """
     size = len(scores)
+    lines = lines or range(size)
     # pyrouge numbers the examples by file name, and the script sorts those numbers as text.
-    by_name = sorted(range(size), key=lambda line: f"s.{line}.txt")
+    by_name = sorted(range(size), key=lambda example: f"s.{lines[example]}.txt")
     scores = scores[[by_name[task] for task in sorted(range(size), key=lambda t: f"{t + 1}.1")]]
     state = np.arange(_RESAMPLES, dtype=np.uint64) << np.uint64(16) | np.uint64(0x330E)
     totals = np.zeros((_RESAMPLES, scores.shape[1]))
@@ -60,12 +64,29 @@ def tool_averages(scores: Array) -> list[Estimate]:
     ]
 
 
-def run_tool(summaries: Sequence[str], references: Sequence[str]) -> list[Estimate]:
-    """The nine averages that the ``files2rouge`` command prints, from 0 to 100."""
+def run_tool(
+    summaries: Iterable[str],
+    references: Iterable[str],
+    lines: Sequence[int],
+    *,
+    eos: str | None,
+    max_ngram: int,
+    stemming: bool,
+) -> list[Estimate]:
+    """The averages that the ``files2rouge`` command prints, from 0 to 100.
+
+    The texts are put on these ``lines``, from 0, and the tool ignores the empty ones between them.
+    """
+    size = lines[-1] + 1
+    # Older versions of the tool lack these flags.
+    flags = [f"--eos={eos}"] * bool(eos) + [f"--rouge_n={max_ngram}"] * (max_ngram != 2)
+    flags += ["--no_stemming"] * (not stemming) + ["--ignore_empty_reference"] * (len(lines) < size)
     with TemporaryDirectory(prefix="cbsum-") as name:
         for file, texts in (("references.txt", references), ("summaries.txt", summaries)):
             # The tool stops at an empty line. A full stop scores 0 and is counted.
-            lines = "".join(f"{as_line(text) or '.'}\n" for text in texts)
-            Path(name, file).write_text(lines, encoding="utf-8")
-        command = ["files2rouge", "references.txt", "summaries.txt"]
-        return read_averages(run_program(command, Path(name), advice=_ADVICE), "files2rouge")
+            found = {line: as_line(text) or "." for line, text in zip(lines, texts, strict=True)}
+            content = "".join(f"{found.get(line, '')}\n" for line in range(size))
+            Path(name, file).write_text(content, encoding="utf-8")
+        command = ["files2rouge", "references.txt", "summaries.txt", *flags]
+        report = run_program(command, Path(name), advice=_ADVICE)
+    return read_averages(report, "files2rouge", max_ngram)

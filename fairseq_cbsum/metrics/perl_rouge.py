@@ -25,8 +25,8 @@ _BUILD_DATABASE = (
     'tie(%db, "DB_File", "WordNet-2.0.exc.db") or die $!; '
     "while (<>) { ($form, $base) = split; $db{$form} = $base } untie %db"
 )
-_AVERAGE = re.compile(r"ROUGE-([12L]) Average_([PRF]): ([\d.]+) \(\S+ ([\d.]+) - ([\d.]+)\)")
-_EXAMPLE = re.compile(r"ROUGE-([12L]) Eval (\d+)\.\S+ R:([\d.]+) P:([\d.]+) F:([\d.]+)")
+_AVERAGE = re.compile(r"ROUGE-([1-9L]) Average_([PRF]): ([\d.]+) \(\S+ ([\d.]+) - ([\d.]+)\)")
+_EXAMPLE = re.compile(r"ROUGE-([1-9L]) Eval (\d+)\.\S+ R:([\d.]+) P:([\d.]+) F:([\d.]+)")
 
 
 def check_lengths(path: str, texts: Iterable[str]) -> None:
@@ -39,18 +39,23 @@ def check_lengths(path: str, texts: Iterable[str]) -> None:
 
 
 def run_script(
-    rouge: Rouge, summaries: Sequence[str], references: Sequence[Sequence[str]], resamples: int
+    rouge: Rouge,
+    summaries: Sequence[str],
+    references: Sequence[Sequence[str]],
+    resamples: int,
+    max_ngram: int = 2,
 ) -> tuple[list[Estimate], Array]:
-    """The script's nine averages, and each example's nine scores, from 0 to 100."""
+    """The script's averages, and each example's scores, in the order of ``read_averages``."""
     with TemporaryDirectory(prefix="cbsum-") as name:
-        command = prepare_script(rouge, summaries, references, resamples, Path(name))
+        command = prepare_script(rouge, summaries, references, resamples, Path(name), max_ngram)
         report = run_program([*command[:-1], "-d", command[-1]], Path(name), advice=_ADVICE)
-    scores = np.full((len(summaries), 3, 3), np.nan)
+    measures = _measures(max_ngram)
+    scores = np.full((len(summaries), len(measures), 3), np.nan)
     for measure, number, r, p, f in _EXAMPLE.findall(report):
-        scores[int(number) - 1, "12L".index(measure)] = float(p), float(r), float(f)
+        scores[int(number) - 1, measures.index(measure)] = float(p), float(r), float(f)
     if np.isnan(scores).any():
         raise CbsumError("ROUGE-1.5.5.pl did not score every summary")
-    return read_averages(report, "ROUGE-1.5.5.pl"), 100 * scores.reshape(-1, 9)
+    return read_averages(report, "ROUGE-1.5.5.pl", max_ngram), 100 * scores.reshape(len(scores), -1)
 
 
 def prepare_script(
@@ -59,6 +64,7 @@ def prepare_script(
     references: Sequence[Sequence[str]],
     resamples: int,
     folder: Path,
+    max_ngram: int = 2,
 ) -> list[str]:
     """Fill ``folder`` with the script's input, and return the command to run there."""
     exceptions = wordnet_exceptions() if rouge.stemmer == "wordnet" else {}
@@ -74,7 +80,7 @@ def prepare_script(
         listing.append(" ".join(names) + "\n")
     (folder / "pairs").write_text("".join(listing))
 
-    options = f"-e . -z SPL -c 95 -r {resamples} -n 2".split()
+    options = f"-e . -z SPL -c 95 -r {resamples} -n {max_ngram}".split()
     options += ["-f", "B" if rouge.multi_reference == "best" else "A"]
     options += [] if rouge.stemmer == "none" else ["-m"]
     options += ["-l", str(rouge.max_words)] if rouge.max_words else []
@@ -82,12 +88,17 @@ def prepare_script(
     return ["perl", str(rouge_home() / "ROUGE-1.5.5.pl"), *options, "pairs"]
 
 
-def read_averages(report: str, program: str) -> list[Estimate]:
-    """P, R and F of ROUGE-1, -2 and -L in the script's report, from 0 to 100."""
+def read_averages(report: str, program: str, max_ngram: int) -> list[Estimate]:
+    """P, R and F of each ROUGE-N and then of ROUGE-L in the script's report, from 0 to 100."""
     found = {
         measure + part: Estimate(*(100 * float(number) for number in numbers))
         for measure, part, *numbers in _AVERAGE.findall(report)
     }
-    if len(found) != 9:
+    wanted = [measure + part for measure in _measures(max_ngram) for part in "PRF"]
+    if found.keys() != set(wanted):
         raise CbsumError(f"{program} printed no ROUGE report, but: {report.strip()[-200:]!r}")
-    return [found[measure + part] for measure in "12L" for part in "PRF"]
+    return [found[name] for name in wanted]
+
+
+def _measures(max_ngram: int) -> str:
+    return "123456789"[:max_ngram] + "L"

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.batch import count_overlaps
 from fairseq_cbsum.metrics.lcs import union_lcs
+from fairseq_cbsum.metrics.tokens import ngrams
 from fairseq_cbsum.metrics.words import (
     Stemmer,
     first_bytes,
@@ -136,6 +137,24 @@ class Rouge:
         overlaps = chain.from_iterable(map(self._batch_overlaps, parts))
         return [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
 
+    def score_ngrams(self, summary: str, references: str | Sequence[str], n: int) -> Score:
+        """ROUGE-N of one summary, for any N.
+
+        Args:
+            summary: As for ``score``.
+            references: As for ``score``.
+            n: The number of words in an n-gram.
+
+        Raises:
+            CbsumError: If there is no reference, or ``n`` is less than 1.
+        """
+        if n < 1:
+            raise CbsumError(f"n must be at least 1, but is {n}")
+        texts = self._prepare(summary, reference=False), *self._prepare_references(references)
+        ours, *theirs = (Counter(ngrams(self._read(text)[0], n)) for text in texts)
+        overlaps = [((ours & found).total(), ours.total(), found.total()) for found in theirs]
+        return _score(self._over_references(overlaps, _RECALL_DIGITS[0]))
+
     def _batch_overlaps(self, pairs: list[tuple[str, str]]) -> list[Sequence[_Overlap]]:
         summaries, references = zip(*pairs, strict=True)
         counted = count_overlaps(summaries, references, self.stemmer, self.unicode)
@@ -179,14 +198,16 @@ class Rouge:
         return [list(stems(line.split(), self.stemmer)) for line in lines]
 
     def _combine(self, by_reference: Sequence[Sequence[_Overlap]]) -> RougeScores:
-        by_measure = zip(*by_reference, strict=True)
-        if len(by_reference) == 1:
-            overlaps: Iterable[_Overlap] = by_reference[0]
-        elif self.multi_reference == "best":
-            overlaps = map(_best_recall, by_measure, _RECALL_DIGITS)
-        else:
-            overlaps = (list(map(sum, zip(*found, strict=True))) for found in by_measure)
+        overlaps: Iterable[_Overlap] = by_reference[0]
+        if len(by_reference) > 1:
+            overlaps = map(self._over_references, zip(*by_reference, strict=True), _RECALL_DIGITS)
         return RougeScores(*map(_score, overlaps))
+
+    def _over_references(self, overlaps: Sequence[_Overlap], digits: int) -> _Overlap:
+        if self.multi_reference == "average":
+            return list(map(sum, zip(*overlaps, strict=True)))
+        # The first of equals wins.
+        return max(overlaps, key=lambda overlap: round(overlap[0] / max(overlap[2], 1), digits))
 
 
 def _score(overlap: _Overlap) -> Score:
@@ -204,8 +225,3 @@ def _clipped_hits(items: Iterable[Hashable], counts: Counter[Any]) -> int:
         left[item] -= 1
         hits += 1
     return hits
-
-
-def _best_recall(overlaps: Iterable[_Overlap], digits: int) -> _Overlap:
-    """The first of equals wins."""
-    return max(overlaps, key=lambda overlap: round(overlap[0] / max(overlap[2], 1), digits))

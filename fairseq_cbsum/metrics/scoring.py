@@ -1,7 +1,8 @@
-"""``score`` and ``compare``: ROUGE and METEOR of one system, and of several side by side."""
+"""``score`` and ``compare``: the scores of one system, and of several side by side."""
 
 import csv
 import json
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -11,11 +12,12 @@ from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.comparison import Comparison, compare_by
-from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus
+from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems
 from fairseq_cbsum.metrics.evaluation import Evaluation
 from fairseq_cbsum.metrics.input_checks import count_empty
 from fairseq_cbsum.metrics.perl_rouge import check_lengths, run_script
-from fairseq_cbsum.metrics.settings import DEFAULTS, MEASURES, RESAMPLES, Settings
+from fairseq_cbsum.metrics.score_table import decimals, is_own
+from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings, measure_titles
 from fairseq_cbsum.metrics.significance import (
     Array,
     Estimate,
@@ -30,19 +32,14 @@ from fairseq_cbsum.text.terminal import printable
 Engine = Literal["builtin", "perl", "files2rouge"]
 
 COMPARE_RESAMPLES = 10_000
-TITLES = {
-    "rouge1": "ROUGE-1",
-    "rouge2": "ROUGE-2",
-    "rougeL": "ROUGE-L",
-    "meteor": "METEOR",
-    "meteor_exact": "METEOR exact",
-}
-_ROUGE_COLUMNS = [f"{measure}_{part}" for measure in MEASURES["rouge"] for part in "prf"]
+_ROUGE_PART = re.compile(r"^(rouge\w)_([prf])$")
 
 
 @dataclass(frozen=True)
 class SystemScores:
     """One system's scores, from 0 to 100, under names such as "rouge1_f", "rougeL_r" and "meteor".
+
+    A metric of your own is under its "module:function", and keeps its scale.
 
     Attributes:
         scores: Each corpus score as its ``value``, with the ``low`` and ``high`` ends of its 95%
@@ -64,26 +61,29 @@ class SystemScores:
         scores: dict[str, Any] = {}
         intervals: dict[str, Any] = {}
         for name, estimate in self.scores.items():
-            value, *interval = (round(number, 4) for number in estimate)
-            if name in TITLES:
-                scores[name], intervals[name] = value, interval
+            value, *interval = (round(number, 8 if is_own(name) else 4) for number in estimate)
+            if part := _ROUGE_PART.fullmatch(name):
+                scores.setdefault(part[1], {})[part[2]] = value
+                intervals.setdefault(part[1], {})[part[2]] = interval
             else:
-                measure, part = name.split("_")
-                scores.setdefault(measure, {})[part] = value
-                intervals.setdefault(measure, {})[part] = interval
+                scores[name], intervals[name] = value, interval
         counts = {"pairs": len(self.ids), "empty": self.empty}
         return {**scores, "intervals": intervals, "signature": self.signature, **counts}
 
     def to_table(self) -> str:
         """The text that ``cbsum score`` prints."""
-        cells = {name: with_interval(estimate) for name, estimate in self.scores.items()}
+        cells = {
+            name: with_interval(x, "", decimals(name, [x.value])) for name, x in self.scores.items()
+        }
         rows = [["", "F1", "precision", "recall"] if "rouge1_f" in cells else ["", "score", "", ""]]
-        for measure, title in TITLES.items():
+        for measure, title in measure_titles(
+            [_ROUGE_PART.sub(r"\1", name) for name in cells]
+        ).items():
             if measure in cells:
                 rows.append([title, cells[measure], "", ""])
-            elif f"{measure}_f" in cells:
+            else:
                 rows.append([title, *(cells[f"{measure}_{part}"] for part in "fpr")])
-        # These cells are all ASCII, and loading tabulate takes a tenth of a small test set's time.
+        # Loading tabulate takes a tenth of a small test set's time.
         first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = ["  ".join([x[0].ljust(first), *map(str.rjust, x[1:], others)]) for x in rows]
         counts = f"pairs: {len(self.ids)}, empty summaries: {self.empty}; 95% intervals in brackets"
@@ -97,10 +97,11 @@ class SystemScores:
         """
         suffix, columns = Path(path).suffix.lower(), list(self.per_example)
         rows = zip(self.ids, *(x.tolist() for x in self.per_example.values()), strict=True)
+        places = [6 if is_own(name) else 3 for name in columns]
         with atomic_file(Path(path)) as stream:
             if suffix in (".jsonl", ".json"):
                 for name, *row in rows:
-                    numbers = dict(zip(columns, (round(x, 3) for x in row), strict=True))
+                    numbers = dict(zip(columns, map(round, row, places), strict=True))
                     print(json.dumps({"id": name, **numbers}), file=stream)
                 return
             delimiter = "," if suffix == ".csv" else "\t"
@@ -109,7 +110,7 @@ class SystemScores:
             for name, *row in rows:
                 # A spreadsheet would run a cell that starts like a formula.
                 guard = "'" if name.lstrip().startswith(("=", "+", "-", "@")) else ""
-                writer.writerow([guard + printable(name), *(f"{x:.3f}" for x in row)])
+                writer.writerow([guard + printable(name), *map("{:.{}f}".format, row, places)])
 
 
 def score(
@@ -118,6 +119,7 @@ def score(
     settings: Settings = DEFAULTS,
     *,
     engine: Engine = "builtin",
+    articles: Source | None = None,
 ) -> SystemScores:
     """Score one system, as ``cbsum score`` does. Warnings about the input go to ``logging``.
 
@@ -127,6 +129,7 @@ def score(
         references: The same. An example's item may be a list of several references.
         settings: The metrics and their settings.
         engine: The program that computes ROUGE: "builtin", "perl" or "files2rouge".
+        articles: The articles, for a metric of your own that takes them.
 
     Returns:
         The corpus scores with their intervals, and each example's scores.
@@ -140,20 +143,21 @@ def score(
         raise CbsumError(f"--engine {engine} has no Unicode mode; leave out one of the two")
     if engine == "files2rouge":
         settings = replace(settings, preset="files2rouge")
-    corpus = read_corpus({"hypotheses": hypotheses}, settings, references=references)
-    evaluation = Evaluation(corpus, settings)
+        if settings.max_words or settings.max_bytes or settings.stemmer == "wordnet":
+            raise CbsumError("--engine files2rouge has no length limit or WordNet; use --preset")
+    evaluation = Evaluation.read({"hypotheses": hypotheses}, references, articles, settings)
     (run,), resamples = evaluation.runs, settings.resamples or RESAMPLES
 
     scores: dict[str, Estimate] = {}
     per_example: dict[str, Array] = {}
     notes: dict[str, object] = {}
     for metric in settings.metrics:
+        columns = settings.measures(metric)
         if metric == "rouge":
-            columns = _ROUGE_COLUMNS
+            columns = [f"{measure}_{part}" for measure in columns for part in "prf"]
             averages, statistics = _rouge(evaluation, run, engine, resamples)
             notes.update(engine=engine, mean="resampled" if averages else "plain")
         else:
-            columns = list(MEASURES[metric])
             averages, statistics = [], evaluation.statistics(run, metric)
         if statistics:
             per_example.update(zip(columns, statistics.to_scores(statistics.rows).T, strict=True))
@@ -165,10 +169,16 @@ def score(
                 notes.update(resamples=resamples)
         scores.update(zip(columns, averages, strict=True))
     signature = evaluation.signature(*(f"{name}:{value}" for name, value in notes.items()))
-    return SystemScores(scores, per_example, corpus.ids, count_empty(run), signature)
+    return SystemScores(scores, per_example, evaluation.corpus.ids, count_empty(run), signature)
 
 
-def compare(systems: Systems, references: Source, settings: Settings = DEFAULTS) -> Comparison:
+def compare(
+    systems: Systems,
+    references: Source,
+    settings: Settings = DEFAULTS,
+    *,
+    articles: Source | None = None,
+) -> Comparison:
     """Test whether systems differ from a baseline by more than chance, as ``cbsum compare`` does.
 
     Args:
@@ -176,20 +186,22 @@ def compare(systems: Systems, references: Source, settings: Settings = DEFAULTS)
             ``Seeds`` of them. The first is the baseline.
         references: As for ``score``.
         settings: The metrics, their settings and the number of resamples.
+        articles: As for ``score``.
 
     Returns:
-        Each system's F1 of each ROUGE and its METEOR, with their differences from the baseline's.
+        Each system's F1 of each ROUGE and its other scores, with their gains over the baseline.
 
     Raises:
         CbsumError: If the texts cannot be read or paired.
     """
-    evaluation = Evaluation(read_corpus(systems, settings, references=references), settings)
+    evaluation = Evaluation.read(systems, references, articles, settings)
     return compare_scores(evaluation, settings.resamples or COMPARE_RESAMPLES)
 
 
 def compare_scores(evaluation: Evaluation, resamples: int) -> Comparison:
     """The same for texts that are already read."""
-    metrics, seed = evaluation.settings.metrics, evaluation.settings.seed
+    settings = evaluation.settings
+    metrics, seed = settings.metrics, settings.seed
 
     def statistics(run: Texts) -> Statistics:
         parts = {metric: evaluation.statistics(run, metric) for metric in metrics}
@@ -197,9 +209,13 @@ def compare_scores(evaluation: Evaluation, resamples: int) -> Comparison:
             parts["rouge"] = Statistics(parts["rouge"].rows[:, 2::3])
         return side_by_side(list(parts.values()))
 
-    titles = {name: TITLES[name] for metric in metrics for name in MEASURES[metric]}
+    titles = measure_titles([name for metric in metrics for name in settings.measures(metric)])
     signature = evaluation.signature(f"resamples:{resamples}", f"seed:{seed}")
-    return compare_by(statistics, evaluation.systems, titles, resamples, seed, signature)
+    comparison = compare_by(
+        statistics, evaluation.systems, titles, resamples, seed, signature, settings.resample_seeds
+    )
+    lower = [name for name, function in evaluation.functions.items() if function.lower_is_better]
+    return replace(comparison, lower_is_better=lower)
 
 
 def _rouge(
@@ -208,12 +224,19 @@ def _rouge(
     """The averages that an original program prints, if one is meant, and each example's scores."""
     for file in (run, evaluation.references) if engine != "builtin" else ():
         check_lengths(file.path, file.texts())
+    settings, lines = evaluation.settings, evaluation.corpus.kept or range(len(run.examples))
+    max_ngram = settings.max_ngram or 2
     if engine == "files2rouge":
-        return files2rouge.run_tool(list(run.texts()), list(evaluation.references.texts())), None
+        texts, stemming = (run.texts(), evaluation.references.texts()), settings.stemmer != "none"
+        return files2rouge.run_tool(
+            *texts, lines, eos=settings.eos, max_ngram=max_ngram, stemming=stemming
+        ), None
     if engine == "perl":
-        averages, rows = run_script(evaluation.rouge, *evaluation.rouge_input(run), resamples)
+        averages, rows = run_script(
+            evaluation.rouge, *evaluation.rouge_input(run), resamples, max_ngram
+        )
     else:
         averages, rows = [], evaluation.statistics(run, "rouge").rows
-    if evaluation.settings.preset:
-        averages = files2rouge.tool_averages(rows)
+    if settings.preset:
+        averages = files2rouge.tool_averages(rows, lines)
     return averages, Statistics(rows)

@@ -1,23 +1,30 @@
 """How texts are read, scored and resampled, as Python arguments and as flags."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
 from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.io.options import Lists, ReadOptions, add_text_flags
 from fairseq_cbsum.io.options import whole_number as whole_number
-from fairseq_cbsum.metrics import files2rouge
-from fairseq_cbsum.metrics.rouge import MultiReference, Rouge, RougeScores
+from fairseq_cbsum.metrics import files2rouge, functions
+from fairseq_cbsum.metrics.rouge import MultiReference, Rouge
 from fairseq_cbsum.metrics.words import Stemmer
 from fairseq_cbsum.text.boundaries import Rule
 
-MEASURES = {"rouge": RougeScores._fields, "meteor": ("meteor",), "meteor-exact": ("meteor_exact",)}
+METRICS = ("rouge", "meteor", "meteor-exact")
+MAX_NGRAM = 9
+TITLES = {
+    **{f"rouge{n}": f"ROUGE-{n}" for n in (*range(1, MAX_NGRAM + 1), "L")},
+    "meteor": "METEOR",
+    "meteor_exact": "METEOR exact",
+}
 RESAMPLES = 1000
 MIN_RESAMPLES, MAX_RESAMPLES = 100, 1_000_000
 
 _OF_ROUGE = ("stemmer", "unicode", "multi_reference", "max_words", "max_bytes")
+_NOT_IN_FILES2ROUGE = ("unicode", "multi_reference", "sentences")
 _CHOICES = {
     "preset": ("files2rouge",),
     "sentences": ("auto", *get_args(Rule)),
@@ -29,18 +36,23 @@ _CHOICES = {
 class Settings:
     """The flags of ``cbsum score``, under the same names. None stands for the default.
 
-    The analyses use only ``resamples``, ``seed`` and the settings for reading.
+    The analyses use only the settings for resampling and for reading.
 
     Args:
-        metrics: Any of "rouge", "meteor" and "meteor-exact".
-        preset: "files2rouge" takes that tool's settings of ROUGE.
+        metrics: Any of "rouge", "meteor" and "meteor-exact", and of your own "module:function".
+        preset: "files2rouge" reads, stems and averages as that tool does.
         sentences: Where sentences end: "auto", "lines", "stops" or "prose".
+        eos: The token that ends a sentence, in place of those rules.
+        max_ngram: The largest N of ROUGE-N, from 1 to 9. The default is 2.
+        ignore_empty_reference: Leave out the examples whose reference is blank.
+        ignore_empty_summary: Leave out the examples for which any system's summary is blank.
         stemmer: As in ``Rouge``.
         unicode: As in ``Rouge``.
         multi_reference: As in ``Rouge``.
         max_words: As in ``Rouge``.
         max_bytes: As in ``Rouge``.
         resamples: How often the test set is resampled: 1,000 times, or 10,000 in ``compare``.
+        resample_seeds: Let intervals and tests count the chance of a system's ``Seeds`` too.
         seed: The seed of all random draws.
         article_field: The field or column with the article.
         hypothesis_field: The field or column with a system's summary.
@@ -56,12 +68,17 @@ class Settings:
     metrics: Sequence[str] = ("rouge",)
     preset: Literal["files2rouge"] | None = None
     sentences: Rule | Literal["auto"] | None = None
+    eos: str | None = None
+    max_ngram: int | None = None
+    ignore_empty_reference: bool = False
+    ignore_empty_summary: bool = False
     stemmer: Stemmer | None = None
     unicode: bool = False
     multi_reference: MultiReference | None = None
     max_words: int | None = None
     max_bytes: int | None = None
     resamples: int | None = None
+    resample_seeds: bool = False
     seed: int = 1
     article_field: str | None = None
     hypothesis_field: str | None = None
@@ -72,10 +89,14 @@ class Settings:
 
     def __post_init__(self) -> None:
         names = self.metrics.split(",") if isinstance(self.metrics, str) else self.metrics
-        wanted = {name.strip().lower() for name in names} or {""}
-        if unknown := wanted - MEASURES.keys():
-            raise CbsumError(f"--metrics: {min(unknown)!r} is not one of {', '.join(MEASURES)}")
-        object.__setattr__(self, "metrics", tuple(name for name in MEASURES if name in wanted))
+        wanted = [name.strip() if ":" in name else name.strip().lower() for name in names] or [""]
+        own = dict.fromkeys(filter(functions.NAME.fullmatch, wanted))
+        if unknown := set(wanted) - {*METRICS, *own}:
+            raise CbsumError(
+                f"--metrics: {min(unknown)!r} is not one of {', '.join(METRICS)}, "
+                "nor of the form module:function"
+            )
+        object.__setattr__(self, "metrics", (*(name for name in METRICS if name in wanted), *own))
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise CbsumError(f"{name} must be one of {choices}, but is {value!r}")
@@ -84,13 +105,24 @@ class Settings:
             raise CbsumError(f"resamples must be {span}, but is {self.resamples}")
         if self.seed < 0:
             raise CbsumError(f"seed must be at least 0, but is {self.seed}")
-        given = [name.replace("_", "-") for name in (*_OF_ROUGE, "sentences") if vars(self)[name]]
-        if given and (self.preset or "rouge" not in self.metrics):
-            reason = "files2rouge's settings are fixed" if self.preset else "--metrics has no rouge"
-            raise CbsumError(f"--{given[0]} is a setting of ROUGE, but {reason}")
+        self._check_rouge()
         # These check their own settings.
         self.rouge()
         self.read_options()
+
+    def _check_rouge(self) -> None:
+        if self.max_ngram is not None and not 1 <= self.max_ngram <= MAX_NGRAM:
+            raise CbsumError(f"max_ngram must be from 1 to {MAX_NGRAM}, but is {self.max_ngram}")
+        if self.eos is not None and not (self.eos.isprintable() and self.eos.split() == [self.eos]):
+            raise CbsumError(f"--eos must be one token without spaces, but is {self.eos!r}")
+        if self.eos and self.sentences:
+            raise CbsumError("give --eos or --sentences, not both")
+        for name in (*_OF_ROUGE, "sentences", "eos", "max_ngram"):
+            flag = f"--{name.replace('_', '-')}"
+            if vars(self)[name] and "rouge" not in self.metrics:
+                raise CbsumError(f"{flag} is a setting of ROUGE, but --metrics has no rouge")
+            if vars(self)[name] and self.preset and name in _NOT_IN_FILES2ROUGE:
+                raise CbsumError(f"{flag} is a setting of ROUGE that files2rouge does not have")
 
     @classmethod
     def from_flags(cls, flags: Sequence[str] | argparse.Namespace) -> "Settings":
@@ -115,9 +147,24 @@ class Settings:
 
     def rouge(self) -> Rouge:
         """The scorer with these settings."""
+        given = {name: x for name in _OF_ROUGE if (x := getattr(self, name)) is not None}
         if self.preset:
-            return Rouge(stemmer=files2rouge.STEMMER)
-        return Rouge(**{name: x for name in _OF_ROUGE if (x := getattr(self, name)) is not None})
+            given.setdefault("stemmer", files2rouge.STEMMER)
+        return Rouge(**given)
+
+    def measures(self, metric: str) -> list[str]:
+        """The names of the scores that ``metric``, which is one of ``metrics``, gives."""
+        if metric == "rouge":
+            return [f"rouge{n}" for n in (*range(1, (self.max_ngram or 2) + 1), "L")]
+        return [metric.replace("-", "_")]
+
+
+def measure_titles(measures: Collection[str]) -> dict[str, str]:
+    """The headings of those ``measures`` that are scores. A user's is the function's name."""
+    own = {name: name.partition(":")[2] for name in measures if functions.NAME.fullmatch(name)}
+    if len(set(own.values())) < len(own):
+        own = {name: name for name in own}
+    return {name: title for name, title in TITLES.items() if name in measures} | own
 
 
 def add_scoring_flags(parser: argparse.ArgumentParser, resamples: int = RESAMPLES) -> None:
@@ -126,18 +173,29 @@ def add_scoring_flags(parser: argparse.ArgumentParser, resamples: int = RESAMPLE
         "--metrics",
         default="rouge",
         metavar="LIST",
-        help=f"any of {', '.join(MEASURES)}, with commas (default: rouge)",
+        help=f"any of {', '.join(METRICS)} and your own module:function, with commas "
+        "(default: rouge)",
     )
+    for side in ("reference", "summary"):
+        about = f"leave out each example with a blank {side}, which would score 0"
+        parser.add_argument(f"--ignore-empty-{side}", action="store_true", help=about)
     add_resampling_flags(parser, resamples)
 
     rouge = parser.add_argument_group("ROUGE", "The defaults give the published figures.")
     add = rouge.add_argument
-    add("--preset", choices=_CHOICES["preset"], help="take that tool's settings in place of these")
+    add("--preset", choices=_CHOICES["preset"], help="read, stem and average as that tool does")
     add(
         "--sentences",
         choices=_CHOICES["sentences"],
         help="where sentences end: at newlines only, also after a full stop that stands alone, "
         "or also as in untokenised prose (default: auto, chosen for each file)",
+    )
+    add("--eos", metavar="TOKEN", help="ends a sentence, in place of --sentences")
+    add(
+        "--max-ngram",
+        type=whole_number(1, MAX_NGRAM),
+        metavar="N",
+        help="give ROUGE-1 to ROUGE-N (default: 2)",
     )
     add(
         "--stemmer",
@@ -157,13 +215,18 @@ def add_scoring_flags(parser: argparse.ArgumentParser, resamples: int = RESAMPLE
 
 
 def add_resampling_flags(parser: argparse.ArgumentParser, resamples: int = RESAMPLES) -> None:
-    """Add ``--resamples``, whose help names ``resamples`` as the default, and ``--seed``."""
+    """Add the flags for resampling. Their help names ``resamples`` as the default."""
     add = parser.add_argument
     add(
         "--resamples",
         type=whole_number(MIN_RESAMPLES, MAX_RESAMPLES),
         metavar="N",
         help=f"resamples of the test set (default: {resamples})",
+    )
+    add(
+        "--resample-seeds",
+        action="store_true",
+        help="for systems with several runs: count the chance of the seeds in intervals and tests",
     )
     add(
         "--seed", type=whole_number(0), default=1, metavar="N", help="for random draws (default: 1)"

@@ -40,9 +40,42 @@ class Estimate(NamedTuple):
     high: float
 
 
-def with_interval(estimate: Estimate, sign: str = "") -> str:
+class SeedChance(NamedTuple):
+    """The chance of the seeds, as random draws (resamples, measures). Make one with ``draw``."""
+
+    shifts: Array | float = 0.0
+    scales: Array | float = 1.0
+
+    @classmethod
+    def draw(cls, systems: Sequence[Array], resampled: Array, seed: int) -> "SeedChance":
+        """For one system's score or the difference of two, from their scores (runs, measures).
+
+        A mean over seeds has the variance s^2 / runs, which adds to that of the ``resampled`` test
+        sets. A few runs tell s^2 only roughly, so the sum is spread as in Student's t, with Welch
+        and Satterthwaite's degrees of freedom. Resampling the runs themselves would be far too
+        bold: it never leaves their range.
+        """
+        repeated = [runs for runs in systems if len(runs) > 1]
+        if not repeated:
+            return cls()
+        variances = np.array([runs.var(axis=0, ddof=1) / len(runs) for runs in repeated])
+        shares = variances / (variances.sum(axis=0) + resampled.var(axis=0) + _TIE**2)
+        freedom = 1 / (np.array([1 / (len(runs) - 1) for runs in repeated]) @ shares**2 + _TIE)
+        generator = np.random.Generator(np.random.SFC64([seed, 2]))
+        shifts = generator.normal(0, np.sqrt(variances.sum(axis=0)), resampled.shape)
+        return cls(shifts, np.sqrt(freedom / generator.chisquare(freedom, resampled.shape)))
+
+    def widen(self, resampled: Array, center: Array | float = 0.0) -> Array:
+        """Add this chance to scores that were ``resampled`` round ``center``."""
+        return center + (resampled - center + self.shifts) * self.scales
+
+
+SAME_SEEDS = SeedChance()
+
+
+def with_interval(estimate: Estimate, sign: str = "", decimals: int = 2) -> str:
     """Such as "39.53 (39.31, 39.75)". With the ``sign`` "+", positive numbers show theirs."""
-    value, low, high = (f"{number:{sign}.2f}" for number in estimate)
+    value, low, high = (f"{number:{sign}.{decimals}f}" for number in estimate)
     return f"{value} ({low}, {high})"
 
 
@@ -95,21 +128,22 @@ def bootstrap_p_values(differences: Array, resampled: Array) -> Array:
     return _p_values(_as_extreme(resampled - differences, differences), len(resampled))
 
 
-def randomization_p_values(first: Statistics, second: Statistics, trials: int, seed: int) -> Array:
+def randomization_p_values(
+    first: Statistics, second: Statistics, trials: int, seed: int, chance: SeedChance = SAME_SEEDS
+) -> Array:
     """Two-sided p-values, from swapping the systems' results on a random half of the examples."""
     size = len(first.rows)
     generator = np.random.SFC64([seed, 1])
     first_means, second_means = first.rows.mean(axis=0), second.rows.mean(axis=0)
     differences = second.corpus_scores() - first.corpus_scores()
     gaps = (second.rows - first.rows) / size
-    extreme = np.zeros_like(differences)
+    null = []
     for swaps in _blocks(trials, size):
         coins = generator.random_raw((len(swaps), (size + 63) // 64)).view(np.uint8)
         swaps[:] = np.unpackbits(coins, axis=1, count=size)
         moved = swaps @ gaps
-        shuffled = second.to_scores(second_means - moved) - first.to_scores(first_means + moved)
-        extreme += _as_extreme(shuffled, differences)
-    return _p_values(extreme, trials)
+        null.append(second.to_scores(second_means - moved) - first.to_scores(first_means + moved))
+    return _p_values(_as_extreme(chance.widen(np.concatenate(null)), differences), trials)
 
 
 def _draw_examples(generator: np.random.SFC64, size: int) -> NDArray[np.int64]:

@@ -120,7 +120,13 @@ def test_the_preset_gives_files2rouges_digits(shared, news):
 
 def test_the_presets_sentences():
     text = "a b . c ... d. e < f . g\nh ."
-    assert files2rouge.tool_sentences(text).split("\n") == ["a b", " c", ".. d. e ", " g h", ""]
+    assert files2rouge.tool_sentences(text).split("\n") == [
+        "a b .",
+        " c .",
+        ".. d. e ",
+        " g h .",
+        "",
+    ]
 
 
 @needs_perl
@@ -160,6 +166,16 @@ for tens, measure in enumerate("12L", 1):
     scores = as_json("score", write(tmp_path / "h", "h", ""), references, "--engine=files2rouge")
     assert scores["rouge2"] == {"p": 22, "r": 21, "f": 23}
     assert scores["intervals"]["rougeL"]["f"] == [5, 50]
+
+
+def test_the_files2rouge_engine_gets_the_tools_own_flags(tmp_path, monkeypatch):
+    fake_files2rouge(
+        tmp_path, monkeypatch, "sys.exit(repr([open(sys.argv[2]).read(), *sys.argv[3:]]))"
+    )
+    files = write(tmp_path / "h", "a", "", "c"), write(tmp_path / "r", *"abc")
+    flags = "--engine=files2rouge --eos=X --max-ngram=3 --stemmer=none --ignore-empty-summary"
+    passed = ["a\n\nc\n", "--eos=X", "--rouge_n=3", "--no_stemming", "--ignore_empty_reference"]
+    assert repr(passed) in refusal("score", *files, *flags.split())
 
 
 @pytest.mark.parametrize(

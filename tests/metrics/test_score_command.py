@@ -149,7 +149,7 @@ def test_nothing_is_overwritten_or_half_written(pair, tmp_path):
         ("--resamples=2000000", "from 100 to 1000000"),
         ("--max-words=0", "at least 1"),
         ("--seed=-1", "at least 0"),
-        ("--preset=files2rouge --stemmer=none", "settings are fixed"),
+        ("--preset=files2rouge --unicode", "files2rouge does not have"),
         ("--metrics=meteor --max-words=5", "has no rouge"),
         ("--engine=perl --unicode", "no Unicode mode"),
         ("--engine=files2rouge --per-example=each", "only averages"),

@@ -112,7 +112,8 @@ def test_names_stay_text_in_every_table(systems):
     markdown = re.sub(" +", " ", table("markdown"))
     assert r"| ROUGE-1 | a\_b\|\<i\>\&50%\\\\x1b\\n | 75.00 (75.00, 75.00) |" in markdown
     assert r"a\_b\textbar{}\textless{}i\textgreater{}\&50\%\textbackslash{}" in table("latex")
-    rows = [line for line in table("latex").splitlines() if line.endswith("\\\\")]
+    details = table("latex").rpartition("toprule")[2]
+    rows = [line for line in details.splitlines() if line.endswith("\\\\")]
     assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5] * 7
     assert re.search(
         r"\\x1b\\n +75.00 \(75.00, 75.00\) +\+50.00 .* 0.0001 +0.0001\n", table("table")

@@ -1,0 +1,106 @@
+"""Tables for a paper. They need only ``booktabs``, and compile whatever text they hold."""
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterable
+
+from fairseq_cbsum.text.tables import Cell, Rows
+from fairseq_cbsum.text.terminal import printable
+
+_HEADER_WIDTH = 12
+_GREEK = r"""alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma
+tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega
+pm times leq geq neq approx rightarrow infty"""
+_SYMBOLS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ±×≤≥≠≈→∞", _GREEK.split(), strict=True))
+_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # After a row's closing backslashes, [ or * would be read as their argument.
+    **{character: f"{{{character}}}" for character in "[]*`"},
+    **{character: f"$\\{name}$" for character, name in _SYMBOLS.items()},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "−": "$-$",
+}
+# What pdfLaTeX's standard fonts have, beside ASCII.
+_IN_THE_FONTS = (
+    "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
+    "ĂăĆćČčĎďĚěĞğİıŁłŃńŇňŐőŒœŘřŚśŞşŠšŤťŮůŰűŹźŻżŽž–—‘’“”†‡…§°"
+)
+_NOT_IN_THE_FONTS = re.compile(f"[^ -~{_IN_THE_FONTS}]+")
+# \@nodocument is \relax only inside a document.
+_OPENING = r"""% \input this into a document with \usepackage{booktabs}, or compile it by itself.
+\expandafter\ifx\csname @nodocument\endcsname\relax \def\cbsumend{}\else
+  \documentclass{article}\usepackage{booktabs}\addtolength\textwidth{4cm}\hoffset=-2cm
+  \begin{document}\def\cbsumend{\end{document}}
+\fi"""
+
+
+def latex_text(text: str) -> str:
+    """``text`` as LaTeX prints it. pdfLaTeX prints the code of a character that its fonts lack."""
+
+    def by_engine(match: re.Match[str]) -> str:
+        codes = " ".join(f"U+{ord(character):04X}" for character in match[0])
+        return rf"\ifdefined\Umathcode {match[0]}\else {{[{codes}]}}\fi{{}}"
+
+    plain = unicodedata.normalize("NFC", printable(text)).translate(str.maketrans(_ESCAPES))
+    return _NOT_IN_THE_FONTS.sub(by_engine, re.sub("-(?=-)", "-{}", plain))
+
+
+def latex_table(rows: Rows, labels: int, caption: str, signature: str = "") -> str:
+    """A floating table. The first of the ``rows`` is the header, and ``labels`` columns are text.
+
+    The ``caption`` is plain text, and is followed by the ``signature`` if there is one.
+    """
+    header, *body = rows
+    # A score's mark and deviation have a column of their own, so that the scores line up.
+    doubled = [any(isinstance(cell, Cell) for cell in column) for column in zip(*rows, strict=True)]
+    columns = ["l" if i < labels else "r@{}l" if x else "r" for i, x in enumerate(doubled)]
+    lines = [[*map(_heading, header, columns)], *([*map(_cell, row, columns)] for row in body)]
+    first, *others = (" & ".join(line) + r" \\" for line in lines)
+    text = latex_text(caption)
+    if signature:
+        breakable = latex_text(signature).replace(r"\textbar{}", r"\textbar\allowbreak{}")
+        text += rf" Signature: \texttt{{{breakable}}}"
+    return "\n".join(
+        [
+            r"\begin{table}[htbp]",
+            r"\centering\small\sloppy",
+            rf"\begin{{tabular}}{{{' '.join(columns)}}}",
+            *(r"\toprule", first, r"\midrule", *others, r"\bottomrule"),
+            r"\end{tabular}",
+            rf"\caption{{{text}}}",
+            r"\end{table}",
+        ]
+    )
+
+
+def latex_file(comments: Iterable[str], tables: Iterable[str]) -> str:
+    """A file that starts with ``comments``, and holds ``tables`` of ``latex_table``."""
+    head = "\n".join([*(f"% {printable(line)}" for line in comments), _OPENING])
+    return "\n\n".join([head, *tables, r"\cbsumend"])
+
+
+def _heading(title: str | Cell, column: str) -> str:
+    lines = textwrap.wrap(str(title), _HEADER_WIDTH, break_long_words=False, break_on_hyphens=False)
+    text = r"\\".join(map(latex_text, lines))
+    if len(lines) > 1:
+        text = rf"\begin{{tabular}}[b]{{@{{}}{column[0]}@{{}}}}{text}\end{{tabular}}"
+    return text if len(column) == 1 else rf"\multicolumn{{2}}{{c}}{{{text}}}"
+
+
+def _cell(cell: str | Cell, column: str) -> str:
+    if isinstance(cell, str):
+        return latex_text(cell) if column == "l" else _number(cell) + " &" * (len(column) > 1)
+    score = rf"\textbf{{{_number(cell.score)}}}" if cell.is_best else _number(cell.score)
+    scripts = cell.mark and f"^{{{cell.mark}}}"
+    scripts += cell.deviation and rf"_{{\,\pm {cell.deviation}}}"
+    return f"{score} & {scripts and f'${{}}{scripts}$'}"
+
+
+def _number(text: str) -> str:
+    return latex_text(text).replace("-", "$-$")

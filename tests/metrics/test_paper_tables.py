@@ -1,0 +1,92 @@
+"""Tables for a paper, and the chance of the seeds in their tests."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from scoring_helpers import as_json, cbsum, write
+
+from fairseq_cbsum.metrics.comparison import compare_runs
+from fairseq_cbsum.metrics.score_table import Entry, score_column
+from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.text.latex import latex_file, latex_table
+from fairseq_cbsum.text.tables import Cell
+from papers import needs_pdflatex, printed
+
+
+@pytest.fixture
+def systems(tmp_path, monkeypatch):
+    """Files named by how many of each reference's four words they get right."""
+    monkeypatch.chdir(tmp_path)
+    for right in range(1, 5):
+        write(tmp_path / str(right), *[" ".join("abcd"[:right].ljust(4, "x"))] * 60)
+
+
+def test_the_table_has_rules_the_best_in_bold_marks_and_a_caption(systems):
+    latex = cbsum("compare", 4, "pg-2=2", "ours=3,4", "same=2", "--format=latex").out
+    table = latex.split(r"\begin{table}")[1]
+    header, base, ours, same = (x.split(" & ") for x in table.splitlines() if x.endswith(r"\\"))
+    assert header[:2] == ["system", r"\multicolumn{2}{c}{ROUGE-1}"]
+    assert base[:3] == ["pg-2", "50.00", ""] == ["pg-2", *same[1:3]]
+    assert ours[1:3] == [r"\textbf{87.50}", r"${}^{**}_{\,\pm 17.68}$"]
+    assert re.findall(r"\\(\w+)rule", table) == ["top", "mid", "bottom"]
+    assert "2 seeds for ours; one run for pg-2, same" in table
+    signature = re.search(r"\\texttt\{(.*)\}\}", table)[1].replace(r"\textbar\allowbreak{}", "|")
+    assert signature == as_json("compare", 4, 2)["signature"]
+
+
+@pytest.mark.parametrize(
+    ("measure", "best"),
+    [("rougeL", "bc"), ("repeated_3grams", "a"), ("density", ""), ("m:up", "bc"), ("m:down", "a")],
+)
+def test_the_best_depends_on_the_measure_and_equals_tie(measure, best):
+    entries = {"a": Entry(10, None, None), "b": Entry(20.001, 1, 0.049), "c": Entry(20, 1, 0.05)}
+    cells = score_column(measure, entries, lower_is_better={"m:down"})
+    assert "".join(name for name, cell in cells.items() if cell.is_best) == best
+    assert [cell.mark for cell in cells.values()] == ["", "*", ""]
+
+
+@needs_pdflatex
+@pytest.mark.parametrize("alone", [False, True])
+def test_any_name_compiles(alone):
+    names = [chr(code) for code in (*range(0x180), *range(0x391, 0x3CA), *range(0x2010, 0x2030))]
+    names += ["[a] *b", r"\input{x} ^^M", "γ ≥ ½", "模型 🙂", "e\u0301", "!` a--b"]
+    rows = [["".join(names[i : i + 20]), Cell("-1.00", "0.50", "*")] for i in range(0, 500, 20)]
+    narrow = [["a_b of 100%", "x-1 & y"], ["", rows[0][1]]]
+    tables = latex_table(rows, 1, ""), latex_table(narrow, 1, " ".join(names[-6:]), "a|b_c")
+    text = printed(latex_file(names, tables), alone)
+    assert "x-1 & y" in text
+    assert "−1.00" in text
+    assert r"[a] *b \input{x}" in text
+    assert "γ ≥ [U+00BD] [U+6A21 U+578B]" in text
+
+
+def runs(rng, difficulty, seeds, spread):
+    shifts = rng.normal(0, spread, seeds)
+    return [Statistics(difficulty + shift + rng.normal(0, 3, difficulty.shape)) for shift in shifts]
+
+
+def test_systems_that_differ_only_by_their_seeds_are_told_apart_one_time_in_twenty():
+    rng, found = np.random.default_rng(0), {False: [], True: []}
+    for seed in range(400):
+        difficulty = rng.normal(40, 10, (100, 1))
+        groups = [runs(rng, difficulty, seeds=3, spread=1.5) for _ in "ab"]
+        for counted, outcomes in found.items():
+            (_, low, high), *p_values = compare_runs(groups, 199, seed, counted)[1][0].difference
+            outcomes.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
+    assert np.mean(found[False], axis=0).min() > 0.4
+    # The standard error of each rate is 0.011.
+    assert np.mean(found[True], axis=0) == pytest.approx([0.05] * 3, abs=0.03)
+
+
+def test_without_any_chance_of_the_examples_the_interval_is_students(systems):
+    flags = "--resample-seeds", "--resamples=100000"
+    found = as_json("compare", 4, "base=2", "ours=1,3,4", *flags)
+    ours, error = found["systems"][1]["rouge1"], np.std([25, 75, 100], ddof=1) / math.sqrt(3)
+    # The 97.5th percentile of t with two degrees of freedom, and that distribution's tails.
+    assert np.ptp(ours["interval"]) / 2 == pytest.approx(4.303 * error, rel=0.03)
+    t = ours["difference"] / error
+    assert ours["p_bootstrap"] == pytest.approx(1 - t / math.sqrt(2 + t * t), abs=0.01)
+    assert found["systems"][0]["rouge1"]["interval"] == [50, 50]
+    assert "resampled:examples+seeds" in found["signature"]
