@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.metrics.comparison import Comparison, Result
 from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Seeds, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.evaluation import Evaluation
+from fairseq_cbsum.metrics.score_table import decimals, describe_chance, significance_mark
 from fairseq_cbsum.metrics.scoring import compare_scores
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
 from fairseq_cbsum.text.boundaries import rule_for_style
@@ -113,7 +115,8 @@ def make_report(
         "Abstraction": compare_abstraction(corpus, settings),
     }
     data = {
-        "note": f"{scores.pairs:,} examples. Signature: {scores.signature}",
+        "note": f"{describe_chance(settings.resample_seeds)} {scores.pairs:,} examples. "
+        f"Signature: {scores.signature}",
         "tables": [_table(caption, comparison) for caption, comparison in comparisons.items()],
         "logs": [log.name for log in trainings],
         "charts": [chart for measure in curves.TITLES if (chart := _chart(measure, trainings))],
@@ -151,16 +154,19 @@ def _examples(corpus: Corpus, evaluation: Evaluation, positions: list[int]) -> l
 
 
 def _table(caption: str, comparison: Comparison) -> dict[str, Any]:
-    def cell(result: Result) -> dict[str, Any]:
-        gain = result.difference
-        test = gain and {"gain": gain.estimate.value, "p": gain.p_randomization}
-        return {"score": result.score, "sd": result.deviation, "test": test}
+    def cell(measure: str, result: Result) -> dict[str, Any]:
+        test = None
+        if result.difference:
+            gain, _, p = result.difference
+            test = {"gain": gain.value, "p": p, "mark": significance_mark(p)}
+        places = decimals(measure, (found[measure].score.value for found in results.values()))
+        return {"score": result.score, "sd": result.deviation, "test": test, "decimals": places}
 
     results = comparison.results
     return {
         "caption": caption,
         "columns": list(comparison.titles.values()),
-        "rows": [[name, *map(cell, found.values())] for name, found in results.items()],
+        "rows": [[name, *starmap(cell, found.items())] for name, found in results.items()],
     }
 
 

@@ -2,8 +2,8 @@
 // A word that was attended to more than once is underlined, with some room for diffuse attention.
 const TWICE = 1.5;
 
-// The example in view: its systems with models, the one whose reading of the article is shown,
-// the spans of that reading, and the summary word that a click has kept.
+// The example in view: its number, its systems with models, the one whose reading of the article
+// is shown, the spans of that reading, and the summary word that a click has kept.
 let view = null;
 
 function tint(node, colour, strength) {
@@ -80,6 +80,13 @@ function bringIntoView(span) {
   }
 }
 
+// Scrolls the page. In a narrow window the article stays at the top, and covers what is under it.
+function reveal(node) {
+  node.scrollIntoView({ block: "nearest" });
+  const [cover, box] = [byId("reading"), node].map((x) => x.getBoundingClientRect());
+  if (box.left < cover.right && box.top < cover.bottom) window.scrollBy(0, box.top - cover.bottom - 8);
+}
+
 function wordSpan(system, text, index) {
   const step = system.steps[index];
   if (!step) return text;
@@ -102,6 +109,9 @@ function inspectedSummary(system) {
   const block = element("div", { class: "text", tabindex: 0, "aria-label": system.name }, sentences);
   view.words.set(system, block.querySelectorAll(".word"));
   block.addEventListener("pointerleave", () => view.kept || light(system));
+  block.addEventListener("keyup", (event) => {
+    if (event.key === "Tab") reveal(block.querySelector(".word") ?? block);
+  });
   block.addEventListener("keydown", (event) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!move || event.altKey || event.metaKey) return;
@@ -111,6 +121,7 @@ function inspectedSummary(system) {
     const index = Math.min(Math.max(from + move, 0), system.steps.length - 1);
     view.kept = view.words.get(system)[index];
     light(system, index);
+    if (view.kept) reveal(view.kept);
   });
   return block;
 }
@@ -122,11 +133,11 @@ function summaryCard(title, remark, block, kind) {
 
 function showExample(number) {
   const example = data.examples[number];
-  if (!example) return;
+  if (!example || number === view?.number) return;
   byId("chooser").selectedIndex = number;
   byId("previous").disabled = number === 0;
   byId("next").disabled = number === data.examples.length - 1;
-  view = { words: new Map(), reader: null, spans: [], kept: null };
+  view = { number, words: new Map(), reader: null, spans: [], kept: null };
   const inspected = example.systems.filter((system) => system.steps);
   const summaries = example.systems.map((system) => {
     const block = system.steps ? inspectedSummary(system) : textBlock(system.text);
@@ -146,13 +157,29 @@ function showExample(number) {
   byId("article").scrollTop = 0;
 }
 
+// The address names the example, so that Back, a reload and a copied link all lead to it.
+function openExample(number) {
+  if (!data.examples[number]) return;
+  showExample(number);
+  history.pushState(number, "", `#${new URLSearchParams({ example: data.examples[number].id })}`);
+}
+
+function followAddress() {
+  const wanted = new URLSearchParams(location.hash.slice(1)).get("example");
+  const named = data.examples.findIndex(({ id }) => id === wanted);
+  // The address of a section names no example, so its entry in the history remembers one.
+  showExample(named >= 0 ? named : (history.state ?? view?.number ?? 0));
+  history.replaceState(view?.number, "");
+}
+
 function showExamples() {
   byId("examples").hidden = byId("to-examples").hidden = !data.examples.length;
   const chooser = byId("chooser");
   data.examples.forEach(({ id }, index) => {
     chooser.append(element("option", {}, [`${index + 1} of ${data.examples.length}: ${id}`]));
   });
-  const move = (by) => () => showExample(chooser.selectedIndex + by);
+  const move = (by) => () => openExample(chooser.selectedIndex + by);
+  window.addEventListener("popstate", followAddress);
   chooser.addEventListener("change", move(0));
   byId("previous").addEventListener("click", move(-1));
   byId("next").addEventListener("click", move(1));
@@ -167,5 +194,6 @@ function showExamples() {
       light(view.reader);
     },
   });
-  showExample(0);
+  followAddress();
+  if (location.hash.startsWith("#example=")) byId("examples").scrollIntoView();
 }

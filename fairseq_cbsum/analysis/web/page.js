@@ -41,3 +41,6 @@ function onKeys(actions) {
     action(event);
   });
 }
+
+// A clicked button would keep the focus, and Space, pressed to scroll, would click it again.
+document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());

@@ -1,13 +1,15 @@
 
-function scoreCell({ score: [value, low, high], sd, test }) {
-  const remarks = [`${low.toFixed(2)} to ${high.toFixed(2)}`];
-  if (sd !== null) remarks.push(`SD over seeds ${sd.toFixed(2)}`);
+function scoreCell({ score: [value, low, high], sd, test, decimals }) {
+  const shown = (number) => number.toFixed(decimals).replace("-", "−");
+  const remarks = [`${shown(low)} to ${shown(high)}`];
+  if (sd !== null) remarks.push(`SD over seeds ${shown(sd)}`);
   if (test) {
     const p = test.p < 0.001 ? "p < 0.001" : `p = ${test.p.toFixed(3)}`;
-    remarks.push(`${test.gain < 0 ? "−" : "+"}${Math.abs(test.gain).toFixed(2)}, ${p}`);
+    remarks.push(`${test.gain < 0 ? "" : "+"}${shown(test.gain)}, ${p}`);
   }
   const lines = remarks.map((remark) => element("div", { class: "faint" }, [remark]));
-  return element("td", {}, [element("div", {}, [value.toFixed(2)]), ...lines]);
+  const mark = test?.mark ? { class: "significant", title: "differs significantly" } : {};
+  return element("td", {}, [element("div", mark, [shown(value), test?.mark ?? ""]), ...lines]);
 }
 
 function scoreTable({ caption, columns, rows }) {
@@ -20,7 +22,7 @@ function scoreTable({ caption, columns, rows }) {
     element("thead", {}, [element("tr", {}, header)]),
     element("tbody", {}, body),
   ]);
-  return element("div", { class: "card" }, [table]);
+  return element("div", { class: "card", tabindex: 0 }, [table]);
 }
 
 byId("title").textContent = document.title;
