@@ -6,6 +6,8 @@ import shlex
 from fairseq_cbsum.cli.messages import notify, printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import Experiment
+from fairseq_cbsum.io.options import whole_number
+from fairseq_cbsum.recipes.flags import MAX_PROCESSES
 from fairseq_cbsum.text.terminal import printable
 
 
@@ -21,6 +23,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         default="",
         help='for every cbsum train, after the plan\'s: --train-args="--updates 5 5 5"',
+    )
+    add("--resample-seeds", action="store_true", help="count the seeds' chance in the tests too")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add(
+        "--parallel",
+        metavar="N",
+        type=whole_number(1, MAX_PROCESSES),
+        default=1,
+        help="run N jobs at a time, which share out the cores and GPUs",
+    )
+    add(
+        "--slurm",
+        metavar="OPTION=VALUE",
+        nargs="*",
+        help="submit the jobs with these options of sbatch, such as partition=gpu, and wait",
     )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--list", action="store_true", help="check the plan, and print its jobs")
@@ -41,6 +58,7 @@ def run(args: argparse.Namespace) -> None:
         variables=variables,
         seeds=args.seeds,
         train_args=args.train_args,
+        resample_seeds=args.resample_seeds,
     )
     if code := dict.fromkeys(name for job in experiment.jobs() for name in job.imports):
         notify(f"[plan] its jobs import and run this code: {shlex.join(code)}")
@@ -49,7 +67,9 @@ def run(args: argparse.Namespace) -> None:
             _list(experiment)
             return
         if not args.tables:
-            experiment.run(args.job, notify)
+            options = (option.partition("=")[::2] for option in args.slurm or ())
+            slurm = None if args.slurm is None else dict(options)
+            experiment.run(args.job, notify, parallel=args.parallel, slurm=slurm)
         if args.job is None:
             print(experiment.write_tables())
             notify(f"[done] tables.md, .tex and .json are in {experiment.results_folder}")
@@ -62,4 +82,10 @@ def _list(experiment: Experiment) -> None:
     for job in experiment.jobs():
         notes = [f"after {job.after}"] if job.after else []
         notes += [f"imports {printable(shlex.join(job.imports))}"] if job.imports else []
-        print(job.number, "finished" if job.finished else "to do", job.name, *notes, sep="\t")
+        print(
+            job.number,
+            "finished" if job.finished else "to do",
+            printable(job.name),
+            *notes,
+            sep="\t",
+        )

@@ -1,20 +1,25 @@
 """Faults of a plan are refused at once, and not after the days that earlier jobs may take."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from fairseq_cbsum.analysis.squad import read_squad
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.evaluation import analysis_flags
-from fairseq_cbsum.experiment.jobs import Job, Layout
+from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.plan import Plan, TestSet
+from fairseq_cbsum.experiment.summarize_flags import check_summarize_flags, unused
 from fairseq_cbsum.io.options import Notes
 from fairseq_cbsum.io.pairing import pair_up
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.corpus import read_corpus
-from fairseq_cbsum.recipes.flags import at_place, flag_words
+from fairseq_cbsum.metrics.evaluation import own_metrics
+from fairseq_cbsum.model.exported import read_description
+from fairseq_cbsum.recipes.flags import at_place
 
 # A model's vocabulary is not known before its training, but no recipe chooses a smaller one.
 _LEAST_VOCABULARY = 50
@@ -29,29 +34,68 @@ def check_plan(layout: Layout, jobs: Sequence[Job], import_code: bool) -> None:
         import_code: Whether the plan's code may be imported. If not, the flags that depend on
             that code are not checked.
     """
-    from fairseq_cbsum.recipes.check import check_decoding
-    from fairseq_cbsum.recipes.run import Training
-
     plan = layout.plan
     for name, test in plan.tests.items():
         with at_place(f"{plan.path}: tests.{name}"):
             for kind in test.analyses:
                 analysis_flags(kind, test)
             _check_files(plan, test)
-    unfinished = {run.system.name: run for job in jobs for run, _ in layout.missing(job)}
-    for name, run in unfinished.items():
-        if not run.system.train or (run.system.imports and not import_code):
+    unfinished = [missing for job in jobs for missing in layout.missing(job)]
+    for name in {test.name for _, test in unfinished if test and import_code}:
+        with at_place(f"{plan.path}: tests.{name}"):
+            own_metrics(plan.tests[name].settings)
+    # A trained system's seeds have the same flags, but existing models are all different.
+    for run in {(x.system.name, x.system.models and x.seed): x for x, _ in unfinished}.values():
+        system = run.system
+        if system.has_model and (import_code or not (system.imports or system.decoding_imports)):
+            _check_decoding(
+                layout, run, [x for x in plan.tests.values() if import_code or not x.imports]
+            )
+
+
+def _check_decoding(layout: Layout, run: Run, tests: Sequence[TestSet]) -> None:
+    from fairseq_cbsum.experiment.decoding import task_flags
+    from fairseq_cbsum.recipes.check import check_decoding
+
+    path, system = layout.plan.path, run.system
+    with at_place(place := f"{path}: systems.{system.name}"):
+        words = _vocabulary(layout.checkpoint(run)) if system.models else []
+        flags = task_flags(layout, run) if system.summarize is None else {}
+    for test in tests:
+        if system.summarize is not None:
+            with at_place(place):
+                check_summarize_flags(system.decoding(test))
             continue
-        with at_place(f"{plan.path}: systems.{name}"):
-            flags = Training(layout.training_options(run)).decoding_flags(run.system.stage)
-        for test in plan.tests.values():
-            if import_code or not test.imports:
-                with at_place(f"{plan.path}: tests.{test.name}"):
-                    check_decoding(test.data, flags | test.decode)
+        with at_place(f"{place}.decode" if system.decode else f"{path}: tests.{test.name}"):
+            check_decoding(test.data, flags | system.decoding(test))
+        if WordList.read(DataFolder(test.data).dictionary).words[: len(words)] != words:
+            raise CbsumError(
+                f"{place}: {layout.checkpoint(run)} has another vocabulary than {test.data}; with "
+                '`summarize = ""` it reads the articles as text'
+            )
 
 
-def unmatched_ids(plan: Plan) -> list[str]:
-    """A warning for each of the ``plan``'s files of summaries whose ids match nothing."""
+def _vocabulary(model: Path) -> list[str]:
+    """The words of a ``model`` of ours. Reading them shows that the file is one."""
+    from fairseq_cbsum.model.checkpoint import describe, is_ours, load_safely
+
+    if model.is_dir():
+        return read_description(model).vocabulary.words
+    state = load_safely(str(model))
+    return describe(state, model).vocabulary.words if is_ours(state) else []
+
+
+def plan_warnings(plan: Plan) -> list[str]:
+    """What is in the ``plan``, but has no effect."""
+    warnings = _unmatched_ids(plan)
+    for name, system in plan.systems.items():
+        flags = (flag for test in plan.tests.values() for flag in unused(test.decode))
+        if system.summarize is not None and (left := ", ".join(dict.fromkeys(flags))):
+            warnings.append(f"{name} is decoded by cbsum summarize, and so without {left}.")
+    return warnings
+
+
+def _unmatched_ids(plan: Plan) -> list[str]:
     warnings = []
     for test in plan.tests.values():
         references, files = _read_files(plan, test)
@@ -70,9 +114,9 @@ def _has_ids(file: Texts) -> bool:
 
 
 def _read_files(plan: Plan, test: TestSet) -> tuple[Texts | None, list[Texts]]:
-    settings = Settings.from_flags(flag_words(test.score))
-    paths = (system.files.get(test.name) for system in plan.systems.values() if system.files)
-    files = [read_corpus({path: path}, settings).runs[0] for path in paths if path]
+    settings = replace(test.settings, ignore_empty_reference=False)
+    paths = (path for x in plan.systems.values() for path in (x.files or {}).get(test.name, ()))
+    files = [read_corpus({path: path}, settings).runs[0] for path in paths]
     if not test.references:
         return None, files
     return read_corpus(None, settings, references=test.references).references, files
@@ -89,7 +133,8 @@ def _check_files(plan: Plan, test: TestSet) -> None:
             f"make it with `cbsum preprocess --vocab {plan.data}`"
         )
     references, files = _read_files(plan, test)
-    for file in filter(None, (references, *files)):
+    raw = read_corpus(None, Settings(), articles=test.articles).articles if test.articles else None
+    for file in filter(None, (references, raw, *files)):
         # Blank lines may end a text file.
         if len(file.examples) < len(articles) or any(map(any, file.examples[len(articles) :])):
             raise CbsumError(

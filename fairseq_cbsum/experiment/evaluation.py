@@ -1,6 +1,7 @@
 """Scores, analyses and the report for the summaries of a test set."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from fairseq_cbsum.errors import FlagParser
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.records import check_replaceable
-from fairseq_cbsum.experiment.texts import write_texts
-from fairseq_cbsum.metrics import RougeScores, Seeds, Settings, score
+from fairseq_cbsum.experiment.texts import texts_file
+from fairseq_cbsum.metrics import Seeds, score
+from fairseq_cbsum.metrics.evaluation import own_metrics
 from fairseq_cbsum.recipes.flags import first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce
 
@@ -29,26 +31,38 @@ def evaluate(layout: Layout, run: Run, test: TestSet, announce: Announce) -> dic
     summaries, words = str(layout.summaries(run, test)), flag_words(test.score)
     articles = texts_file(layout, test)
     references = test.references or articles
+    functions = own_metrics(test.settings)
+    words += ["--articles", articles] * any(x.takes_article for x in functions.values())
     announce(["cbsum", "score", summaries, references, *words, "--json"])
-    scores = score(summaries, references, Settings.from_flags(words))
-    outputs = {"score": scores.to_dict()}
-    figures = {x: outputs["score"][x]["f"] for x in RougeScores._fields if x in outputs["score"]}
-    per_example = {
-        name: [round(x, 2) for x in scores.per_example[f"{name}_f"].tolist()] for name in figures
-    }
-    figures |= {x: value for x, value in outputs["score"].items() if x.startswith("meteor")}
+    scores = score(summaries, references, test.settings, articles=articles)
+    outputs = {"score": (printed := scores.to_dict())}
+    figures, per_example = {}, {}
+    for metric in test.settings.metrics:
+        for name in test.settings.measures(metric):
+            figures[name] = printed[name]["f"] if metric == "rouge" else printed[name]
+            if metric == "rouge":
+                per_example[name] = [round(x, 2) for x in scores.per_example[f"{name}_f"].tolist()]
+            elif metric in functions:
+                per_example[name] = [float(f"{x:.6g}") for x in scores.per_example[name]]
     for kind in test.analyses:
-        if kind == "memory" and not run.system.train:
+        if kind == "memory" and not run.system.has_model:
             continue
         path = str(layout.checkpoint(run)) if kind == "memory" else summaries
         inputs = {name: articles if name == "articles" else references for name in _INPUTS[kind]}
         files = flag_words({f"--{name}": [file] for name, file in inputs.items()})
         announce(["cbsum", "analyze", kind, path, *files, *test.analysis_words(kind), "--json"])
         flags = analysis_flags(kind, test, **inputs)
+        flags.user_dir = _user_dir(layout, run)
         outputs[kind] = analyze(kind, {path: Seeds(path)}, flags).to_dict()
         (found,) = outputs[kind]["systems"]
         figures |= {name: x["score"] for name, x in found.items() if isinstance(x, dict)}
-    return {"figures": figures, "outputs": outputs, "per_example": per_example}
+    lower = [name for name, function in functions.items() if function.lower_is_better]
+    return {
+        "figures": figures,
+        "lower_is_better": lower,
+        "outputs": outputs,
+        "per_example": per_example,
+    }
 
 
 def analysis_flags(kind: Analysis, test: TestSet, **inputs: str) -> argparse.Namespace:
@@ -58,30 +72,28 @@ def analysis_flags(kind: Analysis, test: TestSet, **inputs: str) -> argparse.Nam
     return parser.parse_args(test.analysis_words(kind))
 
 
-def write_report(layout: Layout, test: TestSet, import_code: bool) -> Path | None:
+def write_report(
+    layout: Layout, test: TestSet, import_code: bool, resample_seeds: bool
+) -> Path | None:
     """Write the page of the systems in ``layout`` whose summaries for ``test`` are at hand.
 
-    A model with a ``--user-dir`` is looked into only with ``import_code``.
+    A model with a ``--user-dir`` is looked into only with ``import_code``. The intervals count
+    the chance of the seeds with ``resample_seeds``.
     """
     systems, models, logs = {}, {}, {}
     for name, system in layout.plan.systems.items():
         runs = runs_of(system) if system.has_record(test) else []
         if runs := [run for run in runs if layout.summaries(run, test).exists()]:
             systems[name] = Seeds(*(layout.summaries(run, test) for run in runs))
-            if system.train and (checkpoint := layout.checkpoint(runs[0])).exists():
-                logs[name] = checkpoint.parent
-                options = layout.training_options(runs[0])
-                code = first_value(options.rl_flags | options.flags, "--user-dir")
-                if code and import_code:
-                    from fairseq_cbsum.model.extensions import import_user_dir
-
-                    import_user_dir(code)
-                if import_code or not code:
+            if system.has_model and (checkpoint := layout.checkpoint(runs[0])).exists():
+                logs |= {name: checkpoint.parent} if system.train else {}
+                code = _user_dir(layout, runs[0])
+                if (import_code or not code) and _can_inspect(checkpoint, code):
                     models[name] = checkpoint
     if not systems:
         return None
-    # METEOR is slow, and already in the tables.
-    settings = Settings.from_flags([*flag_words(test.score), "--metrics", "rouge"])
+    # The other metrics may be slow, and are already in the tables.
+    settings = replace(test.settings, metrics=("rouge",), resample_seeds=resample_seeds)
     title, files = f"{layout.plan.title}: {test.name}", (texts_file(layout, test), test.references)
     report = make_report(systems, *files, settings, models=models, logs=logs, title=title)
     page = layout.work / "reports" / f"{layout.plan.name}-{test.name}.html"
@@ -91,8 +103,19 @@ def write_report(layout: Layout, test: TestSet, import_code: bool) -> Path | Non
     return page
 
 
-def texts_file(layout: Layout, test: TestSet) -> str:
-    """The file in ``layout`` with the articles and summaries of ``test``. It is made if missing."""
-    if not (path := layout.texts(test)).exists():
-        write_texts(test.data, test.split, path)
-    return str(path)
+def _user_dir(layout: Layout, run: Run) -> str | None:
+    flags = run.system.decode | (run.system.summarize or {})
+    if run.system.train:
+        options = layout.training_options(run)
+        flags = options.rl_flags | options.flags
+    return first_value(flags, "--user-dir")
+
+
+def _can_inspect(model: Path, user_dir: str | None) -> bool:
+    """Whether the ``model`` is a pointer-generator of ours. Its ``user_dir`` is imported."""
+    from fairseq_cbsum.model.checkpoint import is_ours, load_safely
+    from fairseq_cbsum.model.extensions import import_user_dir
+
+    if user_dir:
+        import_user_dir(user_dir)
+    return model.is_dir() or is_ours(load_safely(str(model)))

@@ -2,30 +2,32 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import tables
-from fairseq_cbsum.experiment.check import check_plan, unmatched_ids
+from fairseq_cbsum.experiment.check import check_plan, plan_warnings
 from fairseq_cbsum.experiment.evaluation import write_report
-from fairseq_cbsum.experiment.jobs import Layout
-from fairseq_cbsum.experiment.plan import Plan
-from fairseq_cbsum.experiment.results import Results, gather
+from fairseq_cbsum.experiment.jobs import Job, Layout
+from fairseq_cbsum.experiment.plan import Plan, TestSet
+from fairseq_cbsum.experiment.results import Gathered, Results, gather
 from fairseq_cbsum.metrics.corpus import FilePath
 from fairseq_cbsum.recipes.launch import Notify
 
 
 class JobStatus(NamedTuple):
-    """One training with one seed and all that follows from it, or all systems without training.
+    """One model with all that follows from it, or all the systems that need no model.
 
     Attributes:
         number: Its number, from 1.
         name: Its systems and its seed.
         finished: Whether all of its records are there, for today's settings and data.
         after: The job whose encoder it takes, if it takes one.
-        imports: The ``--user-dir`` folders and the reward modules that running it imports.
+        imports: The ``--user-dir`` folders and the modules of rewards and metrics that
+            running it imports.
     """
 
     number: int
@@ -45,6 +47,7 @@ class Experiment:
         variables: Values in place of some of the plan's variables.
         seeds: Seeds in place of all of the plan's.
         train_args: Flags of ``cbsum train`` that come after the plan's.
+        resample_seeds: Let the intervals and tests of all test sets count the chance of the seeds.
 
     Attributes:
         results_folder: Where the records and tables are.
@@ -62,11 +65,13 @@ class Experiment:
         variables: Mapping[str, FilePath] | None = None,
         seeds: Sequence[int] = (),
         train_args: str = "",
+        resample_seeds: bool = False,
     ) -> None:
         values = {name: str(value) for name, value in (variables or {}).items()}
         seeds = tuple(dict.fromkeys(seeds))
         self._plan = Plan(os.fspath(plan), values, seeds, train_args)
         self.results_folder = Path(results or Path(output, "results", self._plan.name))
+        self._resample_seeds = resample_seeds
         self._layout = Layout(self._plan, Path(output), self.results_folder)
         self._changes = [x for name in values for x in ("--set", f"{name}={values[name]}")]
         self._changes += ["--seeds", *map(str, seeds)] if seeds else []
@@ -74,11 +79,13 @@ class Experiment:
 
     def jobs(self) -> list[JobStatus]:
         """List the jobs, in the order in which they run."""
-        decoding = [name for test in self._plan.tests.values() for name in test.imports]
-        jobs = []
+        tests, jobs = self._plan.tests.values(), []
         for job in self._layout.jobs():
-            system, finished = job.runs[0].system, not self._layout.missing(job)
-            imports = tuple(dict.fromkeys([*system.imports, *decoding])) if system.train else ()
+            systems, finished = [run.system for run in job.runs], not self._layout.missing(job)
+            code = [name for x in systems for name in (*x.imports, *x.decoding_imports)]
+            code += [name for test in tests for name in test.imports if systems[0].has_model]
+            code += [name for test in tests for name in test.metric_modules]
+            imports = tuple(dict.fromkeys(code))
             jobs.append(JobStatus(job.number, job.name, finished, job.after, imports))
         return jobs
 
@@ -92,12 +99,22 @@ class Experiment:
         """
         check_plan(self._layout, self._layout.jobs(), import_code=False)
 
-    def run(self, job: int | None = None, notify: Notify = lambda line: None) -> None:
+    def run(
+        self,
+        job: int | None = None,
+        notify: Notify = lambda line: None,
+        *,
+        parallel: int = 1,
+        slurm: Mapping[str, str | int] | None = None,
+    ) -> None:
         """Check the plan, and then train, decode, score and analyse all that is not finished.
 
         Args:
             job: The number of the only job to run.
             notify: Is given each line of progress; ``print`` will do.
+            parallel: How many jobs run at a time. They share out this machine's cores and GPUs.
+            slurm: Submit the jobs to Slurm with these long options of ``sbatch``, such as
+                ``{"partition": "gpu", "gpus-per-node": 1}``, and wait for them.
 
         Raises:
             CbsumError: If the plan has a fault or a job fails. A later call resumes the work.
@@ -107,12 +124,41 @@ class Experiment:
         jobs = self._layout.jobs()
         if job is not None and not 1 <= job <= len(jobs):
             raise CbsumError(f"--job is {job}, but {self._plan.path} has {len(jobs)} jobs")
+        if parallel < 1 or (parallel > 1 and slurm is not None):
+            raise CbsumError("--parallel must be at least 1, and cannot be given with --slurm")
         chosen = [x for x in jobs if job in (None, x.number)]
         check_plan(self._layout, chosen, import_code=True)
-        for warning in unmatched_ids(self._plan):
+        for warning in plan_warnings(self._plan):
             notify(f"[plan] warning: {warning}")
+        apart = [
+            x for x in chosen if self._layout.missing(x) and (parallel > 1 or slurm is not None)
+        ]
         for each in chosen:
-            Runner(self._layout, notify).run(each, alone=job is not None)
+            if each not in apart:
+                Runner(self._layout, notify).run(each, alone=job is not None)
+        if apart:
+            self._run_apart(apart, parallel, slurm, notify)
+
+    def _run_apart(
+        self, jobs: list[Job], parallel: int, slurm: Mapping[str, str | int] | None, notify: Notify
+    ) -> None:
+        """Each in a process of its own."""
+        if slurm is None:
+            from fairseq_cbsum.experiment.parallel import run_side_by_side
+
+            failed = run_side_by_side(jobs, self._command, parallel, notify)
+        else:
+            from fairseq_cbsum.experiment.slurm import run_on_slurm
+
+            failed = run_on_slurm(jobs, self._command, slurm, self._layout.work / "slurm", notify)
+        if failed:
+            causes = (f"job {number} failed: {cause}" for number, cause in sorted(failed.items()))
+            raise CbsumError("\n".join(causes))
+
+    def _command(self, job: Job) -> list[str]:
+        folders = [f"--output={self._layout.work}", f"--results={self.results_folder}"]
+        flags = [*folders, *self._changes, "--job", str(job.number)]
+        return [sys.executable, "-m", "fairseq_cbsum", "experiment", *flags, "--", self._plan.path]
 
     def results(self) -> Results:
         """Read the figures of all finished jobs, and test each system against its baseline.
@@ -120,12 +166,21 @@ class Experiment:
         Raises:
             CbsumError: If a record is damaged.
         """
+        notes, training, tests = self._gather()
+        by_test = {name: found.systems for name, found in tests.items()}
+        return Results(self._plan.title, notes, training.systems, by_test)
+
+    def _gather(self) -> tuple[list[str], Gathered, dict[str, Gathered]]:
         notes = [f"The plan was changed by {shlex.join(self._changes)}."] if self._changes else []
         if waiting := [str(job.number) for job in self.jobs() if not job.finished]:
             notes.append(f"These jobs have not finished: {', '.join(waiting)}.")
-        notes += unmatched_ids(self._plan)
-        tests = {name: gather(self._layout, test) for name, test in self._plan.tests.items()}
-        return Results(self._plan.title, notes, gather(self._layout, None), tests)
+        tests = {
+            k: gather(self._layout, x, self._counts_seeds(x)) for k, x in self._plan.tests.items()
+        }
+        return notes + plan_warnings(self._plan), gather(self._layout, None), tests
+
+    def _counts_seeds(self, test: TestSet) -> bool:
+        return self._resample_seeds or test.settings.resample_seeds
 
     def write_tables(self) -> str:
         """Write ``tables.md``, ``tables.tex`` and ``tables.json`` into the results' folder.
@@ -136,7 +191,7 @@ class Experiment:
         Raises:
             CbsumError: If one of those files is there, and was not written by this method.
         """
-        return tables.write_tables(self.results(), self.results_folder)
+        return tables.write_tables(self._plan.title, *self._gather(), self.results_folder)
 
     def write_reports(self, import_code: bool = False) -> list[Path]:
         """Write an HTML report for each test set whose summaries are at hand.
@@ -147,5 +202,8 @@ class Experiment:
         Returns:
             The pages.
         """
-        pages = (write_report(self._layout, x, import_code) for x in self._plan.tests.values())
+        pages = (
+            write_report(self._layout, x, import_code, self._counts_seeds(x))
+            for x in self._plan.tests.values()
+        )
         return [page for page in pages if page]

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from fairseq_cbsum.data.fingerprint import fingerprint, training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.plan import FILE_FLAGS, Plan, System, TestSet
+from fairseq_cbsum.experiment.plan_file import PLAIN_NAME
 from fairseq_cbsum.experiment.records import Record, read_record
+from fairseq_cbsum.model.exported import is_export
 from fairseq_cbsum.recipes.flags import Flags, flag_words
 from fairseq_cbsum.recipes.options import TrainingOptions
 from fairseq_cbsum.recipes.stages import FREE_FLAGS, STAGE_CHECKPOINTS
@@ -21,7 +24,7 @@ _FREE = (*FREE_FLAGS, "--processes")
 
 
 class Run(NamedTuple):
-    """A system with one of its seeds, or with None if it is not trained."""
+    """A system with one of its seeds, or with None if it has none."""
 
     system: System
     seed: int | None
@@ -29,7 +32,14 @@ class Run(NamedTuple):
     @property
     def folder(self) -> Path:
         """Where its records and summaries go, below the folders for those."""
-        return Path(self.system.name, "" if self.seed is None else f"seed-{self.seed}")
+        name = self.system.name
+        if not PLAIN_NAME.fullmatch(name) or name.startswith("tables.") or len(name.encode()) > 200:
+            name = "-".join([*re.findall(r"\w+", name[:40]), _key(name)[:6]])
+        return Path(name, "" if self.seed is None else f"seed-{self.seed}")
+
+    def own(self, paths: Sequence[str]) -> Path:
+        """Its one among the ``paths`` of its system's runs."""
+        return Path(paths[0 if self.seed is None else self.system.seeds.index(self.seed)])
 
 
 def runs_of(system: System) -> list[Run]:
@@ -39,7 +49,7 @@ def runs_of(system: System) -> list[Run]:
 
 @dataclass
 class Job:
-    """The runs that one training serves, or else all those that need none."""
+    """The runs that one model serves, or else all those that need none."""
 
     number: int
     runs: list[Run] = field(default_factory=list)
@@ -48,9 +58,9 @@ class Job:
     @property
     def name(self) -> str:
         """Its systems and its seed."""
-        seed = self.runs[0].seed
-        names = ", ".join(run.system.name for run in self.runs)
-        return names if seed is None else f"{names} (seed {seed})"
+        system, seed = self.runs[0]
+        names = ", ".join(dict.fromkeys(run.system.name for run in self.runs))
+        return f"{names} (seed {seed})" if system.has_model and seed is not None else names
 
 
 class Layout:
@@ -70,8 +80,11 @@ class Layout:
         jobs: dict[str | None, Job] = {}
         runs = [run for system in self.plan.systems.values() for run in runs_of(system)]
         # Seed by seed, so that the first jobs already give whole tables.
-        for run in sorted(runs, key=lambda run: -1 if run.seed is None else run.seed):
-            key = None if run.seed is None else self._training_key(run)
+        for run in sorted(
+            runs, key=lambda run: (run.system.has_model, bool(run.system.train), run.seed or 0)
+        ):
+            key = self._model_key(run) if run.system.models else None
+            key = self._training_key(run) if run.system.train else key
             job = jobs.setdefault(key, Job(len(jobs) + 1))
             job.runs.append(run)
             if (first := job.runs[0].system).imports != run.system.imports:
@@ -119,13 +132,19 @@ class Layout:
         return self.work / "models" / f"seed-{run.seed}-{self._training_key(run)[:10]}"
 
     def checkpoint(self, run: Run) -> Path:
-        """The model of ``run``."""
-        return self._save_dir(run) / STAGE_CHECKPOINTS[run.system.stage]
+        """The model of ``run``. It may be the folder of an export."""
+        if not run.system.models:
+            return self._save_dir(run) / STAGE_CHECKPOINTS[run.system.stage]
+        if is_export(path := run.own(run.system.models)) or path.is_file():
+            return path
+        from fairseq_cbsum.model.checkpoint import find_checkpoint
+
+        return find_checkpoint(path)
 
     def summaries(self, run: Run, test: TestSet) -> Path:
         """The file with the summaries of ``run`` for ``test``."""
         if run.system.files:
-            return Path(run.system.files[test.name])
+            return run.own(run.system.files[test.name])
         name = f"{test.name}-{self._summaries_key(run, test)[:10]}.txt"
         return _without_spaces(self.work / "summaries", run.folder / name)
 
@@ -148,7 +167,9 @@ class Layout:
         summaries = self._summaries_key(run, test)
         # Records without flags for the memory test keep the keys that they always had.
         memory = [test.memory] if test.memory else []
-        return _key(summaries, references, test.score, test.analyses, saliency, *memory)
+        # This flag concerns only the tests, which are made anew with the tables.
+        score = {name: x for name, x in test.score.items() if name != "--resample-seeds"}
+        return _key(summaries, references, score, test.analyses, saliency, *memory)
 
     def _training_key(self, run: Run) -> str:
         if (name := (run.system.name, run.seed)) not in self._training_keys:
@@ -162,13 +183,19 @@ class Layout:
         return flags | {x: [self._fingerprint(*flags[x])] for x in FILE_FLAGS if x in flags}
 
     def _model_key(self, run: Run) -> str:
+        if run.system.models:
+            return str(self._fingerprint(self.checkpoint(run)))
         return _key(self._training_key(run), run.system.stage)
 
     def _summaries_key(self, run: Run, test: TestSet) -> str:
         system, texts = run.system, self._texts_key(test)
-        if system.train:
-            return _key(texts, self._model_key(run), test.decode)
-        return _key(texts, system.lead, system.files and self._fingerprint(system.files[test.name]))
+        if system.summarize is not None:
+            texts = _key(texts, test.articles and self._fingerprint(test.articles))
+        if system.has_model:
+            return _key(texts, self._model_key(run), system.decoding(test))
+        return _key(
+            texts, system.lead, system.files and self._fingerprint(self.summaries(run, test))
+        )
 
     def _texts_key(self, test: TestSet) -> str:
         folder = DataFolder(test.data)

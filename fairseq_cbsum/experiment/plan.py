@@ -8,15 +8,17 @@ from typing import Any
 
 from fairseq_cbsum.analysis.flags import Analysis
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.experiment import plan_file
+from fairseq_cbsum.experiment import plan_file, summarize_flags
 from fairseq_cbsum.experiment.plan_file import convert, named
+from fairseq_cbsum.metrics.settings import METRICS, Settings
+from fairseq_cbsum.model.exported import FILES, is_export
 from fairseq_cbsum.recipes.flags import Flags, at_place, fairseq_flags, flag_words, parse_flags
 from fairseq_cbsum.recipes.options import TrainingOptions
 
 _SET_BY_THE_EXPERIMENT = {
     "train": ("--seed", "--save-dir", "--dry-run", "--fixed-encoder"),
     "decode": ("--path", "--gen-subset", "--results-path", "--quiet", "--task"),
-    "score": ("--per-example", "--engine", "--json"),
+    "score": ("--per-example", "--engine", "--json", "--articles"),
 }
 # The flags whose files decide a result by their content.
 FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
@@ -32,13 +34,20 @@ class TestSet:
     name: str
     data: str
     split: str
+    articles: str | None
     references: str | None
     decode: Flags
     score: Flags
+    settings: Settings  # what `score` stands for
     analyses: tuple[Analysis, ...]
     saliency: Flags
     memory: Flags
     imports: tuple[str, ...]  # the code that decoding would import
+
+    @property
+    def metric_modules(self) -> list[str]:
+        """The code that scoring would import."""
+        return [name.partition(":")[0] for name in self.settings.metrics if name not in METRICS]
 
     def analysis_words(self, kind: Analysis) -> list[str]:
         """The flags of ``cbsum analyze kind``: its own, and those for reading among ``score``."""
@@ -50,7 +59,7 @@ class TestSet:
 
 @dataclass(frozen=True)
 class System:
-    """Either trained, with ``train`` flags, or the ``lead`` sentences, or given as ``files``."""
+    """Trained with ``train`` flags, or existing ``models``, given ``files`` or the ``lead``."""
 
     name: str
     baseline: str | None
@@ -59,12 +68,28 @@ class System:
     fixed_encoder: str | None = None
     seeds: tuple[int, ...] = ()
     lead: int | None = None
-    files: Mapping[str, str] | None = None  # by test set
+    files: Mapping[str, tuple[str, ...]] | None = None  # by test set, one for each seed
+    models: tuple[str, ...] = ()  # one for each seed
+    decode: Flags = field(default_factory=dict)
+    summarize: Flags | None = None  # its flags, if `cbsum summarize` decodes in place of fairseq
     imports: tuple[str, ...] = ()  # the code that training would import
+    decoding_imports: tuple[str, ...] = ()
+
+    @property
+    def has_model(self) -> bool:
+        """Whether its summaries have to be decoded."""
+        return bool(self.train or self.models)
 
     def has_record(self, test: TestSet | None) -> bool:
         """Whether the system gets a result on ``test``, or for None one of its training."""
         return (self.files is None or test.name in self.files) if test else bool(self.train)
+
+    def decoding(self, test: TestSet) -> Flags:
+        """The flags of the command that decodes ``test``."""
+        flags = test.decode | self.decode
+        if self.summarize is None:
+            return flags
+        return summarize_flags.with_decoding(self.summarize, flags)
 
 
 class Plan:
@@ -98,7 +123,8 @@ class Plan:
 
     def _read(self, values: dict[str, Any], variables: Mapping[str, str]) -> None:
         # The version comes first, since a later one may have other keys.
-        self._top = top = convert({"format_version": 1} | values, plan_file.PlanTable)
+        values = {"format_version": plan_file.FORMAT_VERSION} | values
+        self._top = top = convert(values, plan_file.PlanTable)
         self._fill = plan_file.Variables(top.variables, variables)
         self.title = self._fill.text(top.title, "title") or self.name
         self.data = self._fill.path(top.data, "data")
@@ -134,19 +160,27 @@ class Plan:
         if split.startswith("-") or "/" in split:
             raise CbsumError(f"{place}split must be the name of a split, but is {split}")
         decode = self._shared["decode"] | self._flags(table, "decode", place)
-        with at_place(f"{place}decode"):
-            _refuse_outside_files(passed := fairseq_flags(flag_words(decode)))
+        score = self._shared["score"] | self._flags(table, "score", place)
+        with at_place(place.rstrip(".")):
+            settings = Settings.from_flags(flag_words(score))
+        if settings.ignore_empty_summary:
+            raise CbsumError(
+                f"{place}score cannot have --ignore-empty-summary, since the systems would be "
+                "scored on different examples; give their summaries to `cbsum compare` for that"
+            )
         return TestSet(
             name=name,
             data=self._fill.path(table.data, f"{place}data") or self.data,
             split=split,
+            articles=self._fill.path(table.articles, f"{place}articles") or None,
             references=self._fill.path(table.references, f"{place}references") or None,
             decode=decode,
-            score=self._shared["score"] | self._flags(table, "score", place),
+            score=score,
+            settings=settings,
             analyses=tuple(kind for kind in plan_file.ANALYSES if kind in table.analyses),
             saliency=self._flags(table, "saliency", place),
             memory=self._flags(table, "memory", place),
-            imports=_imports(passed),
+            imports=_decoding_imports(decode, f"{place}decode"),
         )
 
     def _system(self, name: str, values: dict[str, Any], place: str) -> System:
@@ -154,15 +188,51 @@ class Plan:
             lead = convert(values, plan_file.LeadTable, place)
             return System(name, self._baseline(lead.baseline, place), lead=lead.lead)
         if "files" in values:
-            given = convert(values, plan_file.FilesTable, place)
-            files = {k: self._fill.path(x, f"{place}files.{k}") for k, x in given.files.items()}
-            files = {test: path for test, path in files.items() if path}
-            if not files or given.files.keys() - self.tests.keys():
-                problem = "has a key that is " if files.keys() & self.tests.keys() else "names "
-                tests = ", ".join(self.tests)
-                raise CbsumError(f"{place}files {problem}none of the test sets ({tests})")
-            return System(name, self._baseline(given.baseline, place), files=files)
+            return self._given(name, convert(values, plan_file.FilesTable, place), place)
+        if "model" in values:
+            return self._existing(name, convert(values, plan_file.ModelTable, place), place)
         return self._trained(name, convert(values, plan_file.TrainedTable, place), place)
+
+    def _given(self, name: str, table: plan_file.FilesTable, place: str) -> System:
+        files = {k: self._fill.paths(x, f"{place}files.{k}") for k, x in table.files.items()}
+        files = {test: paths for test, paths in files.items() if paths}
+        if not files or table.files.keys() - self.tests.keys():
+            problem = "has a key that is " if files.keys() & self.tests.keys() else "names "
+            raise CbsumError(
+                f"{place}files {problem}none of the test sets ({', '.join(self.tests)})"
+            )
+        runs, *others = {len(paths) for paths in files.values()}
+        if others:
+            raise CbsumError(f"{place}files must have as many paths for each test set")
+        seeds = _run_seeds(table.seeds, runs, place)
+        return System(name, self._baseline(table.baseline, place), seeds=seeds, files=files)
+
+    def _existing(self, name: str, table: plan_file.ModelTable, place: str) -> System:
+        paths = self._fill.paths(table.model, f"{place}model")
+        models = tuple(str(Path(x).parent) if Path(x).name in FILES else x for x in paths)
+        if not models:
+            raise CbsumError(f"{place}model is empty; name a checkpoint or an export")
+        decode, summarize = self._flags(table, "decode", place), None
+        imports = _decoding_imports(decode, f"{place}decode")
+        if table.summarize is not None or any(map(is_export, models)):
+            summarize = self._fill.flags(table.summarize or "", f"{place}summarize")
+            with at_place(f"{place}summarize"):
+                summarize_flags.check_summarize_flags(summarize)
+            for flag in summarize_flags.unused(decode):
+                raise CbsumError(
+                    f"{place}decode has {flag}, but `cbsum summarize` decodes this model; "
+                    "give that command's flags as `summarize`"
+                )
+            imports += _imports(parse_flags(flag_words(summarize)))
+        return System(
+            name,
+            self._baseline(table.baseline, place),
+            seeds=_run_seeds(table.seeds, len(models), place),
+            models=models,
+            decode=decode,
+            summarize=summarize,
+            decoding_imports=imports,
+        )
 
     def _trained(self, name: str, table: plan_file.TrainedTable, place: str) -> System:
         flags = self._shared["train"] | self._flags(table, "train", place) | self._given_train
@@ -180,19 +250,35 @@ class Plan:
         planned = _seeds(table.seeds, f"{place}seeds") or _seeds(self._top.seeds, "seeds") or (1,)
         seeds = self._given_seeds or planned
         source = self._earlier(table.fixed_encoder, f"{place}fixed_encoder")
-        if source and (lacking := set(seeds) - set(self.systems[source].seeds)):
+        trained = self.systems[source].seeds if source and self.systems[source].train else ()
+        if source and (lacking := set(seeds) - set(trained)):
             raise CbsumError(
                 f"{place}fixed_encoder {source} is not trained with seed {min(lacking)}"
             )
         baseline = self._baseline(table.baseline, place)
-        imports = _imports(options.flags, options.rl_flags)
-        return System(name, baseline, flags, stage, source, seeds, imports=imports)
+        imports, decode = (
+            _imports(options.flags, options.rl_flags),
+            self._flags(table, "decode", place),
+        )
+        return System(
+            name,
+            baseline,
+            flags,
+            stage,
+            source,
+            seeds,
+            decode=decode,
+            imports=imports,
+            decoding_imports=_decoding_imports(decode, f"{place}decode"),
+        )
 
     def _baseline(self, value: str, place: str) -> str | None:
         return self._earlier(value, f"{place}baseline") or next(iter(self.systems), None)
 
     def _earlier(self, value: str, key: str) -> str | None:
-        if (name := self._fill.text(value, key)) and name not in self.systems:
+        # A name may hold a dollar sign.
+        name = value if value in self.systems else self._fill.text(value, key)
+        if name and name not in self.systems:
             raise CbsumError(f"{key} must name a system above this one, but is {name}")
         return name or None
 
@@ -209,6 +295,19 @@ def _check_flags(flags: Flags, kind: str, key: str) -> None:
 def _refuse_outside_files(*groups: Flags) -> None:
     for flag in (flag for flags in groups for flag in flags if flag in _WRITING_FLAGS):
         raise CbsumError(f"a plan cannot have {flag}, since its jobs write only files of their own")
+
+
+def _decoding_imports(decode: Flags, key: str) -> tuple[str, ...]:
+    with at_place(key):
+        _refuse_outside_files(passed := fairseq_flags(flag_words(decode)))
+    return _imports(passed)
+
+
+def _run_seeds(given: Sequence[int], runs: int, place: str) -> tuple[int, ...]:
+    """The seeds of existing ``runs``: those ``given``, or else the numbers of several."""
+    if given and len(given) != runs:
+        raise CbsumError(f"{place}seeds has {len(given)} seeds for {runs} paths")
+    return _seeds(given, f"{place}seeds") or tuple(range(1, runs + 1) if runs > 1 else ())
 
 
 def _imports(*groups: Flags) -> tuple[str, ...]:

@@ -25,8 +25,10 @@ else:
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+# Version 2 adds existing models, several files for a system, and a system's flags for decoding.
+FORMAT_VERSION = 2
 MAX_CHARACTERS, MAX_TEXT, MAX_SEED = 1_000_000, 10_000, 2**31 - 1
+MAX_NAME = 200
 MAX_SEEDS, MAX_TESTS, MAX_SYSTEMS, MAX_RECORDS = 100, 100, 1_000, 20_000
 # The time and memory that TOML's parser takes grow with the square of a dotted key's parts.
 _MAX_DOTS_A_LINE, _MAX_DOTS = 100, 50_000
@@ -34,28 +36,31 @@ _MAX_DOTS_A_LINE, _MAX_DOTS = 100, 50_000
 ANALYSES: tuple[Analysis, ...] = get_args(Analysis)
 Text = Annotated[str, Meta(pattern="^[^\0]*$", max_length=MAX_TEXT)]
 Seeds = Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_SEED)], ...], Meta(max_length=MAX_SEEDS)]
+Runs = Text | Annotated[tuple[Text, ...], Meta(min_length=1, max_length=MAX_SEEDS)]
 Tables = dict[str, dict[str, Any]]
 Schema = TypeVar("Schema", bound=Struct)
 
 # What each key has to be, in words for an error. All others are text.
 _RULES = {
-    "format_version": f"{FORMAT_VERSION}, or else it needs a newer fairseq-cbsum",
+    "format_version": f"at most {FORMAT_VERSION}, or else it needs a newer fairseq-cbsum",
     "seeds": f"a list of up to {MAX_SEEDS} whole numbers from 0",
     "analyses": f"a list with any of {', '.join(ANALYSES)}",
     "lead": "a whole number from 1",
-    **dict.fromkeys(("variables", "files"), f"a table of texts of up to {MAX_TEXT:,} characters"),
+    "variables": f"a table of texts of up to {MAX_TEXT:,} characters",
+    "model": f"a path, or a list of 1 to {MAX_SEEDS} paths",
+    "files": f"a table with a path, or a list of 1 to {MAX_SEEDS} paths, for each test set",
     "tests": f"a table of up to {MAX_TESTS} tables",
     "systems": f"a table of up to {MAX_SYSTEMS:,} tables",
 }
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
-# A name is also that of a folder, and stands before "=" in commands.
-_NAME = re.compile(r"\w[\w +.-]{0,63}(?<! )")
+# Such a name can be part of a file's.
+PLAIN_NAME = re.compile(r"\w[\w +.-]{0,63}(?<! )")
 
 
 class PlanTable(Struct):
     """The top of the file. Test sets and systems are converted one by one, to name them."""
 
-    format_version: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)] = 1
+    format_version: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     title: Text = ""
     data: Text = ""
     seeds: Seeds = ()
@@ -72,6 +77,7 @@ class TestTable(Struct):
 
     data: Text = ""
     split: Text = ""
+    articles: Text = ""
     references: Text = ""
     decode: Text = ""
     score: Text = ""
@@ -85,9 +91,20 @@ class TrainedTable(Struct):
 
     baseline: Text = ""
     train: Text = ""
+    decode: Text = ""
     seeds: Seeds = ()
     stage: Text = ""
     fixed_encoder: Text = ""
+
+
+class ModelTable(Struct):
+    """``[systems.NAME]`` of a system whose checkpoints or exports exist."""
+
+    model: Runs
+    baseline: Text = ""
+    decode: Text = ""
+    summarize: Text | None = None
+    seeds: Seeds = ()
 
 
 class LeadTable(Struct):
@@ -100,8 +117,9 @@ class LeadTable(Struct):
 class FilesTable(Struct):
     """``[systems.NAME]`` of a system whose summaries are given, by test set."""
 
-    files: dict[str, Text]
+    files: dict[str, Runs]
     baseline: Text = ""
+    seeds: Seeds = ()
 
 
 def read_toml(path: str) -> dict[str, Any]:
@@ -141,8 +159,11 @@ def convert(values: dict[str, Any], schema: type[Schema], place: str = "") -> Sc
 def named(tables: Tables, kind: str) -> Iterator[tuple[str, dict[str, Any], str]]:
     """The name, the values and the place of each of the ``tables`` ``[kind.NAME]``."""
     for name, values in tables.items():
-        if not _NAME.fullmatch(name):
-            rule = "a name has up to 64 letters, digits, spaces, +, - and ."
+        if kind == "tests" and not PLAIN_NAME.fullmatch(name):
+            rule = "the name of a test set has up to 64 letters, digits, spaces, +, - and ."
+            raise CbsumError(f"{kind}.{name[:70]!r} cannot be used: {rule}")
+        if not name.strip() or len(name) > MAX_NAME:
+            rule = f"a name is not blank, and has up to {MAX_NAME} characters"
             raise CbsumError(f"{kind}.{name[:70]!r} cannot be used: {rule}")
         yield name, values, f"{kind}.{name}."
 
@@ -194,6 +215,14 @@ class Variables:
         if path:
             check_path(path, f"{key} is")
         return path
+
+    def paths(self, value: str | tuple[str, ...], key: str) -> tuple[str, ...]:
+        """One path or a list of them, without those that are empty."""
+        found = (self.path(path, key) for path in ([value] if isinstance(value, str) else value))
+        paths = tuple(filter(None, found))
+        if len(set(map(os.path.realpath, paths))) < len(paths):
+            raise CbsumError(f"{key} names a file twice, which would count as two seeds")
+        return paths
 
     def flags(self, value: str, key: str) -> Flags:
         """``value`` as flags. It is split into words before variables are filled in."""

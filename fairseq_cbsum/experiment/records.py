@@ -9,15 +9,32 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.versioned import read_versioned
+from fairseq_cbsum.metrics.functions import MAX_VALUE
 
-FORMAT_VERSION = 1
+# Version 2 adds users' own metrics, whose values may have any scale.
+FORMAT_VERSION = 2
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\deE.,\s]+\]")
+
+Value = Annotated[float, Meta(ge=-MAX_VALUE, le=MAX_VALUE)]
+
+
+class Scores(Struct):
+    """What ``cbsum score --json`` printed."""
+
+    signature: str = ""
+    pairs: int = 0
+
+
+class Outputs(Struct):
+    """What the commands of a record printed."""
+
+    score: Scores = field(default_factory=Scores)
 
 
 class Points(Struct):
@@ -32,13 +49,16 @@ class Record(Struct):
 
     Attributes:
         key: Stands for the settings and the data.
-        per_example: On a test set, each example's ROUGE.
+        per_example: On a test set, each example's ROUGE and the user's own metrics.
+        lower_is_better: Those of the latter of which the lowest value is the best.
         curves: Of a training, the logged measures by split.
     """
 
-    figures: dict[str, Annotated[float, Meta(ge=-1e15, le=1e15)]]
+    figures: dict[str, Value]
     key: str = ""
-    per_example: dict[str, list[Annotated[float, Meta(ge=0, le=100)]]] = {}
+    per_example: dict[str, list[Value]] = {}
+    lower_is_better: list[str] = []
+    outputs: Outputs = field(default_factory=Outputs)
     curves: dict[str, dict[str, Points]] = {}
 
 

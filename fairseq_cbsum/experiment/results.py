@@ -35,11 +35,11 @@ class SystemResult(NamedTuple):
     """What was measured of one system, on one test set or in its training.
 
     Attributes:
-        seeds: The seeds that have finished. It is empty for a system that is not trained.
+        seeds: The seeds that have finished. It is empty for a system without seeds.
         figures: Each measure, under its name in ``tables.json``, such as ``rougeL``.
         baseline: The system that it is tested against.
-        differences: For each kind of ROUGE, the gain over the baseline with its interval and
-            p-values. It is empty if the baseline has no result.
+        differences: For each kind of ROUGE and each metric of your own, the gain over the
+            baseline with its interval and p-values. It is empty if the baseline has no result.
     """
 
     seeds: list[int]
@@ -64,8 +64,21 @@ class Results(NamedTuple):
     tests: dict[str, dict[str, SystemResult]]
 
 
-def gather(layout: Layout, test: TestSet | None) -> dict[str, SystemResult]:
-    """The systems in ``layout`` that have results on ``test``, or of their training."""
+class Gathered(NamedTuple):
+    """The ``systems`` of one table, and what its caption says of how they were scored."""
+
+    systems: dict[str, SystemResult]
+    resample_seeds: bool
+    lower_is_better: set[str]
+    signature: str
+    pairs: int
+
+
+def gather(layout: Layout, test: TestSet | None, resample_seeds: bool = False) -> Gathered:
+    """The systems in ``layout`` that have results on ``test``, or of their training.
+
+    With ``resample_seeds`` the tests count the chance of the seeds.
+    """
     found: dict[str, dict[int | None, Record]] = {}
     for name, system in layout.plan.systems.items():
         for run in runs_of(system) if system.has_record(test) else ():
@@ -82,17 +95,38 @@ def gather(layout: Layout, test: TestSet | None) -> dict[str, SystemResult]:
         differences = {}
         if test and baseline in found:
             with at_place(f"{layout.results}: the records of {baseline} and {name} on {test.name}"):
-                differences = _differences(list(found[baseline].values()), records)
+                differences = _differences(list(found[baseline].values()), records, resample_seeds)
         seeds = [seed for seed in by_seed if seed is not None]
         results[name] = SystemResult(seeds, figures, baseline, differences)
-    return results
+    records = [record for by_seed in found.values() for record in by_seed.values()]
+    lower = {name for record in records for name in record.lower_is_better}
+    scores = [record.outputs.score for record in records]
+    signature = _signature([x.signature for x in scores], resample_seeds)
+    return Gathered(
+        results, resample_seeds, lower, signature, max((x.pairs for x in scores), default=0)
+    )
+
+
+def _signature(signatures: Sequence[str], resample_seeds: bool) -> str:
+    """One for all runs. Where they differ, as in their sentences, it lists each value."""
+    values: dict[str, dict[str, None]] = {}
+    for part in filter(None, "|".join(signatures).split("|")):
+        name, _, value = part.partition(":")
+        values.setdefault(name, {})[value] = None
+    fields = {name: ",".join(found) for name, found in values.items()}
+    # Those of the runs are for their own intervals, which the tables do not show.
+    fields |= {"resamples": str(RESAMPLES), "seed": "1"}
+    fields |= {"resampled": "examples+seeds"} if resample_seeds else {}
+    return "|".join(f"{name}:{value}" for name, value in fields.items())
 
 
 def _figure(runs: list[float]) -> Figure:
     return Figure(statistics.fmean(runs), statistics.stdev(runs) if runs[1:] else None, runs)
 
 
-def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[str, Difference]:
+def _differences(
+    baseline: Sequence[Record], system: Sequence[Record], resample_seeds: bool
+) -> dict[str, Difference]:
     """The tests of ``cbsum compare``, from the examples' scores."""
     if not (measures := list(system[0].per_example)):
         return {}
@@ -103,5 +137,5 @@ def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[s
         [Statistics(np.column_stack([x.per_example[name] for name in measures])) for x in runs]
         for runs in (baseline, system)
     ]
-    _, results = compare_runs(groups, RESAMPLES, seed=1)
+    _, results = compare_runs(groups, RESAMPLES, 1, resample_seeds)
     return {name: x.difference for name, x in zip(measures, results, strict=True) if x.difference}

@@ -1,21 +1,18 @@
 """Carrying out a job. Its records name the commands with which a user would do the same."""
 
-import os
 import shlex
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum.analysis.curves import read_log
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.experiment.evaluation import evaluate, texts_file
+from fairseq_cbsum.experiment.decoding import decode, decoding_command
+from fairseq_cbsum.experiment.evaluation import evaluate
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.records import write_record
-from fairseq_cbsum.experiment.texts import write_lead
-from fairseq_cbsum.recipes.flags import flag_words
-from fairseq_cbsum.recipes.launch import Notify, run_fairseq
-from fairseq_cbsum.recipes.run import OWN_USER_DIR, USER_DIR, Training
+from fairseq_cbsum.experiment.texts import texts_file, write_lead
+from fairseq_cbsum.recipes.launch import Notify
+from fairseq_cbsum.recipes.run import USER_DIR, Training
 from fairseq_cbsum.recipes.stage_folder import LOG, Checkpoint, has_ended
 
 
@@ -80,15 +77,18 @@ class Runner:
         )
 
     def _describe_training(self, run: Run) -> dict[str, Any]:
-        """The pointer decoder's validation loss at the run's checkpoint, and the stage's curves."""
+        """The validation loss at the run's checkpoint, and the stage's curves."""
         path, updates, _ = Checkpoint.read(self._layout.checkpoint(run))
         curves: dict[str, dict[str, Any]] = {}
         figures = {"updates": float(updates)}
+        logged, figure = "pointer_loss", "validation_loss"
+        if self._layout.training_options(run).is_stock:
+            logged, figure = "nll_loss", "validation_bits"
         for measure, split, stretches in read_log("", str(path.parent / LOG)).curves:
             points = dict(sorted({u: x for stretch in stretches for u, x in stretch}.items()))
             curves.setdefault(split, {})[measure] = {"at": [*points], "values": [*points.values()]}
-            if (split, measure) == ("valid", "pointer_loss") and updates in points:
-                figures["validation_loss"] = points[updates]
+            if split == "valid" and measure == logged and updates in points:
+                figures[figure] = points[updates]
         return {"figures": figures, "curves": curves}
 
     def _summarize(self, run: Run, test: TestSet) -> None:
@@ -102,16 +102,9 @@ class Runner:
             if not path.exists():
                 write_lead(texts, count, path)
             return
-        training = Training(self._layout.training_options(run))
-        flags = OWN_USER_DIR | training.decoding_flags(run.system.stage)
-        flags |= {"--path": [str(self._layout.checkpoint(run))], "--gen-subset": [test.split]}
-        flags |= {"--batch-size": ["32"], "--num-workers": ["0"]} | test.decode
-        command = ["fairseq-generate", test.data, *flag_words(flags)]
+        command = decoding_command(self._layout, run, test)
         if path.exists():
             self._commands.append(command)
             return
         self._log(command)
-        with tempfile.TemporaryDirectory(".partial", ".", path.parent) as draft:
-            log = path.with_suffix(".log")
-            run_fairseq([*command, "--results-path", draft], "decoding", log, self._notify)
-            os.replace(Path(draft, f"generate-{test.split}.txt"), path)
+        decode(command, test.split, path, self._notify)

@@ -1,89 +1,157 @@
 """An experiment's results as tables, for a terminal, Markdown, LaTeX and JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_cbsum.experiment import records
-from fairseq_cbsum.experiment.results import RESAMPLES, Figure, Results, SystemResult
-from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
-from fairseq_cbsum.metrics.scoring import TITLES
+from fairseq_cbsum.experiment.results import RESAMPLES, Gathered, SystemResult
+from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency, score_table
+from fairseq_cbsum.metrics.score_table import Entry
+from fairseq_cbsum.metrics.settings import measure_titles
 from fairseq_cbsum.metrics.significance import with_interval
-from fairseq_cbsum.text.tables import latex_table, markdown_table, markdown_text, terminal_table
+from fairseq_cbsum.text.latex import latex_file, latex_table
+from fairseq_cbsum.text.tables import Rows, markdown_table, markdown_text, terminal_table
 from fairseq_cbsum.text.terminal import printable
 
-_TRAINING = {"updates": "updates", "validation_loss": "pointer decoder's validation loss"}
-_OF_A_TEST = {
-    "scores": TITLES,
+_TRAINING = {
+    "updates": "updates",
+    "validation_loss": "pointer decoder's validation loss",
+    "validation_bits": "validation loss, bits a word",
+}
+_ANALYSES = {
     "memory": memory.memory_titles(memory.CANDIDATES) | {"retrieval": "own summary picked, %"},
     "saliency": saliency.TITLES,
     "repetition": repetition.TITLES,
     "abstraction": abstraction.TITLES,
 }
-_DECIMALS = {"updates": 0, "validation_loss": 3}
-_NOTE = (
-    "Figures are means over the seeds, with their standard deviation in brackets. The tests "
-    f"resample the examples {RESAMPLES:,} times, so they do not count the chance of the seeds."
-)
+# Its start is in every file of tables, also in those of earlier versions.
+_NOTE = "Figures are means over the seeds, with their standard deviation in brackets."
 
 
 class _Table(NamedTuple):
     title: str
-    rows: list[list[str]]
+    rows: Rows
     labels: int
+    caption: str = ""  # for every format
+    in_paper: str = ""  # what comes before it in LaTeX, which has no heading
+    signature: str = ""
 
 
-def write_tables(results: Results, folder: Path) -> str:
-    """Write ``results`` to ``tables.*`` in ``folder``, and return the tables for a terminal."""
-    title, notes = results.title, [*results.notes, _NOTE]
-    markdown = [f"# {markdown_text(title)}", *map(markdown_text, notes)]
-    latex, terminal = ["\n".join(f"% {printable(line)}" for line in (title, *notes))], []
-    for name, rows, labels in _tables(results):
-        if rows[1:]:
-            markdown += [f"## {markdown_text(name)}", markdown_table(rows, labels)]
-            latex.append(f"% {name}\n{latex_table(rows, labels)}")
-            terminal.append(f"{name}\n{terminal_table(rows, labels)}")
-    head = {"format_version": records.FORMAT_VERSION, "title": title, "notes": notes}
-    training = [_as_json(*x) for x in results.training.items()]
-    tests = {name: [_as_json(*x) for x in found.items()] for name, found in results.tests.items()}
-    everything = head | records.provenance() | {"training": training, "tests": tests}
-    files = {"tables.md": markdown, "tables.tex": latex, "tables.json": [records.dump(everything)]}
+def write_tables(
+    title: str,
+    notes: Sequence[str],
+    training: Gathered,
+    tests: Mapping[str, Gathered],
+    folder: Path,
+) -> str:
+    """Write ``tables.*`` in ``folder``, and return the tables for a terminal.
+
+    Args:
+        title: Their heading.
+        notes: What their reader has to know.
+        training: The results of the training.
+        tests: Those on each test set.
+        folder: It is made if missing.
+    """
+    notes = [*notes, _NOTE]
+    markdown, latex, terminal = [f"# {markdown_text(title)}", *map(markdown_text, notes)], [], []
+    for table in _tables(training, tests):
+        foot = [table.caption] if table.caption else []
+        markdown += [f"## {markdown_text(table.title)}", markdown_table(table.rows, table.labels)]
+        markdown += map(markdown_text, foot)
+        if table.signature:
+            markdown.append(f"Signature: {markdown_text(table.signature)}")
+        caption = " ".join([table.in_paper, *foot])
+        latex.append(latex_table(table.rows, table.labels, caption, table.signature))
+        lines = [table.title, terminal_table(table.rows, table.labels), *map(printable, foot)]
+        terminal.append("\n".join(lines))
+    everything = {
+        **{"format_version": records.FORMAT_VERSION, "title": title, "notes": notes},
+        **records.provenance(),
+        "training": [_as_json(*x) for x in training.systems.items()],
+        "tests": {
+            name: [_as_json(*x) for x in found.systems.items()] for name, found in tests.items()
+        },
+        "signatures": {name: found.signature for name, found in tests.items() if found.systems},
+    }
+    files = {
+        "tables.md": "\n\n".join(markdown),
+        "tables.tex": latex_file([title, *notes], latex),
+        "tables.json": records.dump(everything),
+    }
     for name in files:
         records.check_replaceable(folder / name, _NOTE[:50])
-    for name, parts in files.items():
-        records.write_lines(folder / name, ["\n\n".join(parts)])
+    for name, text in files.items():
+        records.write_lines(folder / name, [text])
     return "\n\n".join([*terminal, *map(printable, notes)])
 
 
-def _tables(everything: Results) -> Iterator[_Table]:
-    yield _figures("training", _TRAINING, everything.training)
-    for test, results in everything.tests.items():
-        for kind, titles in _OF_A_TEST.items():
-            yield _figures(f"{test}: {kind}", titles, results)
-        rows = [["system", "against", "measure", "difference (95% CI)"]]
-        rows[0] += ["p bootstrap", "p randomization"]
-        for system, result in results.items():
-            for measure, (gain, *p_values) in result.differences.items():
-                names = [system, result.baseline or "", TITLES[measure]]
-                rows.append([*names, with_interval(gain, "+"), *(f"{p:.4f}" for p in p_values)])
-        yield _Table(f"{test}: significance", rows, 3)
+def _tables(training: Gathered, tests: Mapping[str, Gathered]) -> Iterator[_Table]:
+    yield from _figures("training", "Training.", _TRAINING, training)
+    for test, found in tests.items():
+        scores = measure_titles([name for x in found.systems.values() for name in x.figures])
+        about = f"Scores on the {found.pairs:,} examples of {test}."
+        for table in _figures(f"{test}: scores", about, scores, found):
+            yield table._replace(signature=found.signature)
+        for kind, titles in _ANALYSES.items():
+            yield from _figures(f"{test}: {kind}", f"{kind.capitalize()} on {test}.", titles, found)
+        yield from _significance(test, scores, found)
 
 
-def _figures(title: str, titles: Mapping[str, str], results: Mapping[str, SystemResult]) -> _Table:
-    measures = [name for name in titles if any(name in x.figures for x in results.values())]
-    rows = [["system", "seeds", *(titles[name] for name in measures)]]
-    for system, result in results.items():
-        cells = [_cell(result.figures.get(name), _DECIMALS.get(name, 2)) for name in measures]
-        if any(cells):
-            rows.append([system, str(len(result.seeds) or ""), *cells])
-    return _Table(title, rows, 1)
+def _figures(
+    title: str, about: str, titles: Mapping[str, str], found: Gathered
+) -> Iterator[_Table]:
+    """A table of the measures in ``titles``, unless no system has any."""
+    columns = {}
+    for measure in titles:
+        entries = {k: _entry(x, measure) for k, x in found.systems.items() if measure in x.figures}
+        if entries:
+            columns[measure] = score_table.score_column(measure, entries, found.lower_is_better)
+    shown = {k: x for k, x in found.systems.items() if x.figures.keys() & columns.keys()}
+    if not shown:
+        return
+    tested = {
+        k: x.baseline or "" for k, x in shown.items() if x.differences.keys() & columns.keys()
+    }
+    baselines = list(dict.fromkeys(tested.values()))
+    against = len(baselines) > 1
+    rows: Rows = [
+        ["system", *["against"] * against, "seeds", *(titles[name] for name in columns)],
+        *(
+            [name, *[tested.get(name, "")] * against, str(len(x.seeds) or "")]
+            + [column.get(name, "") for column in columns.values()]
+            for name, x in shown.items()
+        ),
+    ]
+    baseline = "the system under “against”" if against else "".join(baselines)
+    marks = score_table.describe_marks(baseline, found.resample_seeds) if tested else ""
+    seeds = score_table.describe_seeds({name: len(x.seeds) or 1 for name, x in shown.items()})
+    in_paper = " ".join(filter(None, [about, seeds, score_table.describe_bold(rows)]))
+    yield _Table(title, rows, 1 + against, marks, in_paper)
 
 
-def _cell(figure: Figure | None, decimals: int) -> str:
-    if figure is None:
-        return ""
-    deviation = "" if figure.deviation is None else f" ({figure.deviation:.{decimals}f})"
-    return f"{figure.mean:.{decimals}f}{deviation}"
+def _entry(result: SystemResult, measure: str) -> Entry:
+    test = result.differences.get(measure)
+    return Entry(*result.figures[measure][:2], test.p_randomization if test else None)
+
+
+def _significance(test: str, titles: Mapping[str, str], found: Gathered) -> Iterator[_Table]:
+    rows = [
+        ["system", "against", "measure", "difference (95% CI)", "p bootstrap", "p randomization"]
+    ]
+    for system, result in found.systems.items():
+        for measure, (gain, *p_values) in result.differences.items():
+            means = (
+                x.figures[measure].mean for x in found.systems.values() if measure in x.figures
+            )
+            interval = with_interval(gain, "+", score_table.decimals(measure, means))
+            names = [system, result.baseline or "", titles[measure]]
+            rows.append([*names, interval, *(f"{p:.4f}" for p in p_values)])
+    if rows[1:]:
+        chance = score_table.describe_chance(found.resample_seeds)
+        caption = f"Each test has {RESAMPLES:,} resamples. {chance}"
+        yield _Table(f"{test}: significance", rows, 3, caption, f"Differences on {test}.")
 
 
 def _as_json(system: str, result: SystemResult) -> dict[str, Any]:
@@ -91,9 +159,10 @@ def _as_json(system: str, result: SystemResult) -> dict[str, Any]:
     if result.differences:
         fields["baseline"] = result.baseline
     for name, (mean, deviation, runs) in result.figures.items():
-        fields[name] = {"score": round(mean, 4), "runs": runs}
+        places = 8 if score_table.is_own(name) else 4
+        fields[name] = {"score": round(mean, places), "runs": runs}
         if deviation is not None:
-            fields[name]["sd"] = round(deviation, 4)
+            fields[name]["sd"] = round(deviation, places)
         if name in result.differences:
             fields[name] |= result.differences[name].to_dict()
     return fields

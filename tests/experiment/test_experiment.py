@@ -234,7 +234,7 @@ def test_a_damaged_or_later_record_is_named(moved):
     whole["per_example"]["rouge2"].pop()
     record.write_text(json.dumps(whole))
     assert "pg and lead on test: they differ" in cbsum("experiment plan.toml").refusal()
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 2'))
+    record.write_text(record.read_text().replace('"format_version": 2', '"format_version": 3'))
     assert "needs a newer" in cbsum("experiment plan.toml").refusal()
     record.write_text("{")
     assert f"{record}: damaged" in cbsum("experiment plan.toml").refusal()
@@ -254,7 +254,7 @@ def test_a_damaged_or_later_record_is_named(moved):
         ("seeds = [1, 2]", "seeds = [2, 2]", "seeds must be different whole numbers"),
         ("seeds = [1, 2]", "seeds = 2", "seeds must be a list"),
         ("seeds = [1, 2]", "seeds = [1]", "fixed_encoder pg is not trained with seed 2"),
-        ("seeds = [1, 2]", "format_version = 2", "needs a newer"),
+        ("seeds = [1, 2]", "format_version = 3", "needs a newer"),
         ('data = "data"', 'data = "absent"', "data is absent, which does not exist"),
         ("lead.lead = 1", "lead.lead = 0", "systems.lead.lead must be a whole number from 1"),
         ("lead.lead = 1", 'x = { lead = 1, train = "" }', "systems.x.train has no meaning here"),
@@ -269,7 +269,8 @@ def test_a_damaged_or_later_record_is_named(moved):
         ("--recipe small", "--recipe small --seed 4", "train cannot have --seed"),
         ("--recipe small", "", "systems.pg.train needs --recipe"),
         ("lead.lead = 1", 'pg.stage = "rl"', "systems.pg.stage must be one of xe,"),
-        ("lead.lead = 1", '"../x".lead = 1', "'../x' cannot be used"),
+        ("lead.lead = 1", '" ".lead = 1', "' ' cannot be used"),
+        ("[tests.test]", '[tests."../x"]', "'../x' cannot be used"),
         ("lead.lead = 1", 'x = { lead = 1, baseline = "y" }', "must name a system above"),
         ("lead.lead = 1", 'x.files.tst = "plan.toml"', "x.files names none of the test"),
         ("lead.lead = 1", 'x.files.test = "plan.toml"', "has 12 summaries and plan.toml has"),

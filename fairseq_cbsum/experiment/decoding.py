@@ -1,0 +1,51 @@
+"""The command that writes a model's summaries for a test set."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from fairseq_cbsum.experiment.jobs import Layout, Run
+from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.experiment.records import write_lines
+from fairseq_cbsum.experiment.texts import texts_file
+from fairseq_cbsum.recipes.check import checkpoint_task
+from fairseq_cbsum.recipes.flags import Flags, flag_words
+from fairseq_cbsum.recipes.launch import Notify, run_fairseq
+from fairseq_cbsum.recipes.run import OWN_USER_DIR, Training
+from fairseq_cbsum.text.terminal import json_line
+
+
+def task_flags(layout: Layout, run: Run) -> Flags:
+    """The flags that tell ``fairseq-generate`` the task and the code of ``run`` in ``layout``."""
+    if run.system.train:
+        return Training(layout.training_options(run)).decoding_flags(run.system.stage)
+    return checkpoint_task(layout.checkpoint(run))
+
+
+def decoding_command(layout: Layout, run: Run, test: TestSet) -> list[str]:
+    """What a user would type for the summaries of ``run`` in ``layout`` on ``test``."""
+    model, given = [str(layout.checkpoint(run))], run.system.decoding(test)
+    if run.system.summarize is not None:
+        articles = test.articles or texts_file(layout, test)
+        return ["cbsum", "summarize", articles, *flag_words({"--model": model} | given), "--jsonl"]
+    flags = OWN_USER_DIR | task_flags(layout, run) | {"--path": model, "--gen-subset": [test.split]}
+    flags |= {"--batch-size": ["32"], "--num-workers": ["0"]} | given
+    return ["fairseq-generate", test.data, *flag_words(flags)]
+
+
+def decode(command: list[str], split: str, path: Path, notify: Notify) -> None:
+    """Run a ``command`` for ``split``, and tell ``notify``. ``path`` appears once it is whole."""
+    log = path.with_suffix(".log")
+    with tempfile.TemporaryDirectory(".partial", ".", path.parent) as folder:
+        draft = Path(folder, f"generate-{split}.txt")
+        if command[0] == "fairseq-generate":
+            run_fairseq([*command, "--results-path", folder], "decoding", log, notify)
+            os.replace(draft, path)
+            return
+        program = [sys.executable, "-m", "fairseq_cbsum", *command[1:], "--output", str(draft)]
+        run_fairseq(program, "decoding", log, notify)
+        # The command numbers articles that have no ids, and the references may have other ones.
+        records = map(json.loads, draft.read_bytes().splitlines())
+        write_lines(path, (json_line({"summary": record["summary"]}) for record in records))

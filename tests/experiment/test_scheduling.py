@@ -1,0 +1,117 @@
+"""Jobs side by side, and through submitit on a stand-in for Slurm's commands."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, strategies
+
+from commands import cbsum
+from corpus_files import save
+from fairseq_cbsum.experiment import Experiment
+from fairseq_cbsum.experiment.jobs import Job, Run
+from fairseq_cbsum.experiment.parallel import run_side_by_side, share_out
+from fairseq_cbsum.experiment.plan import System
+
+RUNS = [Run(System("system", None), None)]
+JOBS = [Job(1, RUNS), Job(2, RUNS), Job(3, RUNS, after=1), Job(4, RUNS, after=2)]
+FAILURE = "echo 'cbsum experiment: error: no disk' >&2; exit 1"
+# It keeps each script, and runs it at once unless a job that it needs has failed.
+SLURM = {
+    "sbatch": """#!/bin/sh
+export SLURM_JOB_ID=$(( $(ls | grep -c ^script) + 71 )) SLURM_CPUS_ON_NODE=3
+cp "$1" script$SLURM_JOB_ID
+needed=$(sed -n 's/.*afterok:\\([0-9]*\\).*/\\1/p' "$1")
+log=logs/${SLURM_JOB_ID}_0_log.err
+[ -e "failed$needed" ] || bash "$1" >/dev/null 2>>$log || touch failed$SLURM_JOB_ID
+echo Submitted batch job $SLURM_JOB_ID
+""",
+    "srun": '#!/bin/sh\nwhile [ ! -x "$1" ]; do shift; done\nexec "$@"\n',
+    "sacct": "#!/bin/sh\necho 'JobID|State|NodeList'\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@given(strategies.integers(1, 20), strategies.integers(1, 64), strategies.integers(0, 9))
+def test_cores_and_gpus_are_shared_out_evenly(slots, cores, count):
+    gpus = [f"GPU-{number}" for number in range(count)]
+    shares = share_out(slots, cores, gpus)
+    threads = [int(share["OMP_NUM_THREADS"]) for share in shares]
+    assert (sum(threads), max(threads) - min(threads) <= 1) == (max(cores, slots), True)
+    given = ",".join(share.get("CUDA_VISIBLE_DEVICES", "") for share in shares).split(",")
+    assert set(given) == (set(gpus) or {""})
+    assert len(given) == max(slots, count)
+
+
+def test_jobs_overlap_wait_for_those_they_need_and_fail_alone():
+    scripts = {
+        1: "until [ -e started ]; do sleep 0.01; done; sleep 0.1; touch first",
+        2: f"touch started; {FAILURE}",
+        3: "[ -e first ] && echo threads $OMP_NUM_THREADS",
+        4: "touch never",
+    }
+    lines = []
+    failed = run_side_by_side(JOBS, lambda job: ["sh", "-c", scripts[job.number]], 2, lines.append)
+    assert failed == {2: "no disk", 4: "it needs job 2"}
+    assert "[job 3] threads 1" in lines
+    assert not Path("never").exists()
+
+
+def test_a_job_in_its_own_process_has_the_commands_changes(data):
+    plan = 'data = "$data"\nvariables.data = ""\n[tests.test]\n[systems.lead]\nlead = 1'
+    Path("-plan.toml").write_text(plan)
+    flags = f"--set data={data} --output 'a b' --results kept --parallel 2 -- -plan.toml"
+    assert "[job 1] cbsum score" in cbsum(f"experiment {flags}").succeeded().err
+    assert Experiment("-plan.toml", results="kept", variables={"data": data}).jobs()[0].finished
+
+
+def test_slurm_gets_all_jobs_with_their_dependencies_and_options(monkeypatch):
+    pytest.importorskip("submitit")
+    from fairseq_cbsum.experiment.slurm import run_on_slurm
+
+    save(Path("bin"), SLURM)
+    for name in SLURM:
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
+    scripts = {1: "touch first", 2: FAILURE, 3: "echo $OMP_NUM_THREADS > third", 4: "touch never"}
+    options = {"gpus_per_node": 2, "time": "2:30:00", "exclusive": ""}
+    failed = run_on_slurm(
+        JOBS, lambda x: ["sh", "-c", scripts[x.number]], options, Path("logs"), print
+    )
+    assert failed == {
+        2: f"no disk (its log is {Path.cwd()}/logs/72_0_log.err)",
+        4: "it needs job 2",
+    }
+    assert (Path("third").read_text(), Path("never").exists()) == ("3\n", False)
+    lines = Path("script73").read_text().replace("#SBATCH --", "").splitlines()
+    assert {"dependency=afterok:71,singleton", "gpus-per-node=2", "time=2:30:00", "exclusive"} < {
+        *lines
+    }
+    assert sum(line.startswith("time=") for line in lines) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--slurm", "needs sbatch and srun on the PATH"),
+        ("--slurm dependency=afterok:1", "cannot have dependency"),
+        ("--slurm 'time=1\nrm x'", "expected an option of sbatch"),
+    ],
+)
+def test_what_slurm_cannot_run_is_refused(data, monkeypatch, flags, words):
+    pytest.importorskip("submitit")
+    monkeypatch.setenv("PATH", "")
+    Path("plan.toml").write_text(f'data = "{data}"\n[tests.test]\n[systems.lead]\nlead = 1')
+    assert words in cbsum(f"experiment plan.toml {flags}").refusal()
+
+
+def test_without_submitit_the_cure_is_named(data, monkeypatch):
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    monkeypatch.delitem(sys.modules, "fairseq_cbsum.experiment.slurm", raising=False)
+    Path("plan.toml").write_text(f'data = "{data}"\n[tests.test]\n[systems.lead]\nlead = 1')
+    assert "pip install '.[slurm]'" in cbsum("experiment plan.toml --slurm").refusal()
