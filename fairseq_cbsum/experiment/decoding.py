@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.experiment.jobs import Layout, Run
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.records import write_lines
@@ -15,13 +16,14 @@ from fairseq_cbsum.recipes.flags import Flags, flag_words
 from fairseq_cbsum.recipes.launch import Notify, run_fairseq
 from fairseq_cbsum.recipes.run import OWN_USER_DIR, Training
 from fairseq_cbsum.text.terminal import json_line
+from fairseq_cbsum.text.tokenizer import Tokenizer
 
 
 def task_flags(layout: Layout, run: Run) -> Flags:
     """The flags that tell ``fairseq-generate`` the task and the code of ``run`` in ``layout``."""
     if run.system.train:
         return Training(layout.training_options(run)).decoding_flags(run.system.stage)
-    return checkpoint_task(layout.checkpoint(run))
+    return checkpoint_task(str(layout.checkpoint(run)))
 
 
 def decoding_command(layout: Layout, run: Run, test: TestSet) -> list[str]:
@@ -35,17 +37,25 @@ def decoding_command(layout: Layout, run: Run, test: TestSet) -> list[str]:
     return ["fairseq-generate", test.data, *flag_words(flags)]
 
 
-def decode(command: list[str], split: str, path: Path, notify: Notify) -> None:
-    """Run a ``command`` for ``split``, and tell ``notify``. ``path`` appears once it is whole."""
+def decode(command: list[str], test: TestSet, path: Path, notify: Notify) -> None:
+    """Run a ``command`` for ``test``, and tell ``notify``. ``path`` appears once it is whole."""
     log = path.with_suffix(".log")
     with tempfile.TemporaryDirectory(".partial", ".", path.parent) as folder:
-        draft = Path(folder, f"generate-{split}.txt")
+        draft = Path(folder, f"generate-{test.split}.txt")
         if command[0] == "fairseq-generate":
             run_fairseq([*command, "--results-path", folder], "decoding", log, notify)
             os.replace(draft, path)
             return
         program = [sys.executable, "-m", "fairseq_cbsum", *command[1:], "--output", str(draft)]
         run_fairseq(program, "decoding", log, notify)
-        # The command numbers articles that have no ids, and the references may have other ones.
-        records = map(json.loads, draft.read_bytes().splitlines())
-        write_lines(path, (json_line({"summary": record["summary"]}) for record in records))
+        # Without their ids: the command numbers the articles, and the references may have others.
+        summaries = [json.loads(line)["summary"] for line in draft.read_bytes().splitlines()]
+    write_lines(path, (json_line({"summary": text}) for text in _like_references(summaries, test)))
+
+
+def _like_references(summaries: list[str], test: TestSet) -> list[str]:
+    """Tokenised if the references are the data folder's, as the other models' summaries are."""
+    if test.references or not (settings := DataFolder(test.data).text_settings):
+        return summaries
+    tokenizer = Tokenizer(settings, pretokenized=False)
+    return [" ".join(tokenizer.summary_words(text)) for text in summaries]

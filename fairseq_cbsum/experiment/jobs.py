@@ -190,7 +190,8 @@ class Layout:
     def _summaries_key(self, run: Run, test: TestSet) -> str:
         system, texts = run.system, self._texts_key(test)
         if system.summarize is not None:
-            texts = _key(texts, test.articles and self._fingerprint(test.articles))
+            articles = test.articles and self._fingerprint(test.articles)
+            texts = _key(texts, articles, bool(test.references))
         if system.has_model:
             return _key(texts, self._model_key(run), system.decoding(test))
         return _key(

@@ -107,4 +107,4 @@ class Runner:
             self._commands.append(command)
             return
         self._log(command)
-        decode(command, test.split, path, self._notify)
+        decode(command, test, path, self._notify)

@@ -41,7 +41,7 @@ def significance_mark(p: float | None) -> str:
 def score_column(
     measure: str, entries: Mapping[str, Entry], lower_is_better: Container[str] = ()
 ) -> dict[str, Cell]:
-    """The cells of ``measure`` for the systems' ``entries``. Scores that print alike tie."""
+    """The cells of ``measure`` for the systems' ``entries``. Equals may share the best."""
     places = decimals(measure, (entry.mean for entry in entries.values()))
     shown = {system: f"{entry.mean:.{places}f}" for system, entry in entries.items()}
     best = None
@@ -54,7 +54,7 @@ def score_column(
             shown[system],
             "" if deviation is None else f"{deviation:.{places}f}",
             significance_mark(p),
-            shown[system] == best and len(entries) > 1,
+            shown[system] == best and len(set(shown.values())) > 1,
         )
         for system, (_, deviation, p) in entries.items()
     }

@@ -15,15 +15,42 @@ PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-e
 PHONE = {"width": 360, "height": 640}
 
 
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture
+def download(browser, downloads):
+    """Presses the button, and gives the file."""
+
+    def press(page):
+        if browser.browser_type.name == "chromium":
+            with page.expect_download() as event:
+                page.click("#download")
+            event.value.save_as(path := downloads / "saved" / event.value.suggested_filename)
+            return path
+        # Playwright does not hear of Firefox's downloads.
+        before = {*downloads.iterdir()}
+        page.click("#download")
+        while not (new := [x for x in {*downloads.glob("*.json")} - before if x.stat().st_size]):
+            page.wait_for_timeout(100)
+        return new[0]
+
+    return press
+
+
 @pytest.fixture(scope="module", params=PROGRAMS)
-def browser(request):
+def browser(request, downloads):
     name = request.param
     if not (path := next(filter(None, map(shutil.which, PROGRAMS[name])), None)):
         pytest.skip(f"needs the browser: apt install {PROGRAMS[name][0]}")
     with playwright.sync_playwright() as driver:
         # This channel drives the stock Firefox, and not Playwright's own build.
         channel = "moz-firefox" if name == "firefox" else None
-        browser = getattr(driver, name).launch(executable_path=path, channel=channel, timeout=0)
+        browser = getattr(driver, name).launch(
+            executable_path=path, channel=channel, downloads_path=downloads, timeout=0
+        )
         try:
             browser.new_context().close()
         except playwright.Error as error:
@@ -92,7 +119,7 @@ def strengths(page, selector):
     return [float(re.search(r"/ ([\d.]+)", style)[1]) if style else 0.0 for style in styles]
 
 
-def test_rating_by_keyboard_survives_a_reload_and_downloads(visit, rating, tmp_path):
+def test_rating_by_keyboard_survives_a_reload_and_downloads(visit, rating, download):
     page, pairs = visit(rating), page_data(rating)["pairs"]
     assert MARKUP in page.inner_text("#article")
     for _ in range(2):
@@ -110,11 +137,9 @@ def test_rating_by_keyboard_survives_a_reload_and_downloads(visit, rating, tmp_p
     assert "name" in page.inner_text("#message")
     # These letters are shortcuts anywhere else.
     page.keyboard.type("rater b")
-    with page.expect_download() as download:
-        page.click("#download")
-    assert download.value.suggested_filename == "answers-rater-b.json"
-    download.value.save_as(tmp_path / "answers.json")
-    found = as_json(f"human-eval tally {rating.with_suffix('.key.json')} {tmp_path}/answers.json")
+    answers = download(page)
+    assert answers.name == "answers-rater-b.json"
+    found = as_json(f"human-eval tally {rating.with_suffix('.key.json')} {answers}")
     expected = {"wins": {"newcomer": 2, "veteran": 0}, "ties": 1, "unanswered": 1, "p": 0.5}
     assert found["raters"] == {"rater b": expected}
 
@@ -149,7 +174,7 @@ def test_space_after_a_click_scrolls_and_does_not_click_again(visit, rating, but
     assert place(page) == ("Pair 2 of 4", f"{answered} answered")
 
 
-def test_each_name_has_its_own_answers(visit, rating, tmp_path):
+def test_each_name_has_its_own_answers(visit, rating, download):
     page = visit(rating)
     rename(page, "rater 1")
     page.keyboard.type("at")
@@ -161,10 +186,7 @@ def test_each_name_has_its_own_answers(visit, rating, tmp_path):
     assert page.input_value("#rater") == "rater 12"
     for name, expected in ("rater 12", ["B", None]), ("rater 1 ", ["A", "tie"]):
         page.fill("#rater", name)
-        with page.expect_download() as download:
-            page.click("#download")
-        download.value.save_as(tmp_path / "answers.json")
-        found = json.loads((tmp_path / "answers.json").read_text())
+        found = json.loads(download(page).read_text())
         assert (found["rater"], found["answers"]) == (name.strip(), [*expected, None, None])
 
 

@@ -17,14 +17,17 @@ from fairseq_cbsum.experiment.plan import System
 RUNS = [Run(System("system", None), None)]
 JOBS = [Job(1, RUNS), Job(2, RUNS), Job(3, RUNS, after=1), Job(4, RUNS, after=2)]
 FAILURE = "echo 'cbsum experiment: error: no disk' >&2; exit 1"
-# It keeps each script, and runs it at once unless a job that it needs has failed.
+# It keeps each script, and runs it once the job that it needs has succeeded.
 SLURM = {
     "sbatch": """#!/bin/sh
 export SLURM_JOB_ID=$(( $(ls | grep -c ^script) + 71 )) SLURM_CPUS_ON_NODE=3
 cp "$1" script$SLURM_JOB_ID
 needed=$(sed -n 's/.*afterok:\\([0-9]*\\).*/\\1/p' "$1")
-log=logs/${SLURM_JOB_ID}_0_log.err
-[ -e "failed$needed" ] || bash "$1" >/dev/null 2>>$log || touch failed$SLURM_JOB_ID
+(
+  while [ "$needed" ] && [ ! -s status$needed ]; do sleep 0.05; done
+  [ -z "$needed" ] || grep -qx 0 status$needed && bash script$SLURM_JOB_ID
+  echo $? > status$SLURM_JOB_ID
+) </dev/null >/dev/null 2>logs/${SLURM_JOB_ID}_0_log.err &
 echo Submitted batch job $SLURM_JOB_ID
 """,
     "srun": '#!/bin/sh\nwhile [ ! -x "$1" ]; do shift; done\nexec "$@"\n',

@@ -81,7 +81,7 @@ def test_each_kind_of_system_has_its_figures(moved):
     assert list(found) == ["outside", "pg", "Transformer", "kept", ODD, "export"]
     assert [name for name, x in found.items() if "cosine" not in x.figures] == ["outside"]
     assert found["kept"].figures["rouge3"].mean > 50 > found[ODD].figures["rouge3"].mean
-    for measure in ("rouge1", "rougeL", "cosine"):
+    for measure in ("rouge1", "rougeL", "studied:missing", "cosine"):
         assert found["export"].figures[measure] == pytest.approx(found["kept"].figures[measure])
     assert "validation_bits" in results.training["Transformer"].figures
     assert results.notes == ["export is decoded by cbsum summarize, and so without --lenpen."]
