@@ -26,18 +26,18 @@ from fairseq_cbsum.recipes.flags import parse_flags
 from fairseq_cbsum.recipes.launch import Progress
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
-# Runs in each fairseq-train, and kills it at the next point of KILLS that it reaches.
+# A --user-dir that kills each fairseq-train at the next point in its file `kills` that it reaches.
 SABOTAGE = """
-import os, signal, sys
+import os, shutil, signal, sys, fairseq_cbsum
 
-if sys.argv and sys.argv[0].endswith("fairseq-train"):
-    import shutil
+if sys.argv[0] == "fairseq-train":
+    kills = os.path.join(os.path.dirname(__file__), "kills")
 
     def copy_half(source, target, copy=shutil.copyfile):
         copy(source, target)
-        points = open(os.environ["KILLS"]).read().split()
+        points = open(kills).read().split()
         if points and f"{source}>{os.path.basename(target)}".endswith(points[0]):
-            open(os.environ["KILLS"], "w").write(" ".join(points[1:]))
+            open(kills, "w").write(" ".join(points[1:]))
             os.truncate(target, os.path.getsize(target) // 2)
             os.kill(os.getpid(), signal.SIGKILL)
         return target
@@ -276,14 +276,14 @@ def test_a_run_killed_while_each_stage_saves_ends_with_the_same_weights(data, un
         "coverage/checkpoint_1_10.pt>checkpoint_last.pt",
         "rl/checkpoint_1_2.pt>checkpoint_last.pt",
     ]
-    (tmp_path / "kills").write_text(" ".join(kills))
-    (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
+    (code := tmp_path / "sabotage").mkdir()
+    (code / "kills").write_text(" ".join(kills))
+    (code / "__init__.py").write_text(SABOTAGE)
     command = f"train {data} {SMALL} --save-dir {tmp_path}/m"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-        patch.setenv("KILLS", str(tmp_path / "kills"))
+        fork_programs(patch)
         for point in kills:
-            message = cbsum(command).refusal()
+            message = cbsum(f"{command} --user-dir {code}").refusal()
             assert f"the {point.partition('/')[0]} stage failed" in message
             assert f"exit status -{signal.SIGKILL.value}" in message
     cbsum(command).succeeded()
