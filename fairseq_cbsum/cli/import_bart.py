@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_cbsum.plugin.stock.bart import import_bart
+    from fairseq_cbsum.inference.loading import import_stock
 
-    size = import_bart(args.model, args.destination, args.overwrite)
+    size = import_stock("bart").import_bart(args.model, args.destination, args.overwrite)
     print(f"wrote {args.destination} ({size / 1e6:.1f} MB) from {args.model}", file=sys.stderr)

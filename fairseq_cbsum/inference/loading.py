@@ -1,5 +1,6 @@
 """Loading a model of any architecture. Only one of fairseq's own brings in fairseq."""
 
+import logging
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -25,12 +26,21 @@ def load_model(
         source = checkpoint.find_checkpoint(source)
         if is_stock_checkpoint(state := checkpoint.load_safely(str(source))):
             checkpoint.check_sums(source)
-            stock = import_module("fairseq_cbsum.plugin.stock.trained")
+            stock = import_stock("trained")
             if user_dir is not None:
                 import_user_dir(user_dir)
             model: StockModel = stock.StockModel(state, source, _choose_device(device))
             return model
     return TrainedModel.load(source, device, user_dir=user_dir, second_decoder=False)
+
+
+def import_stock(name: str) -> Any:
+    """A module of ``plugin.stock``. Importing fairseq would make an idle root logger print INFO."""
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        return import_module(f"fairseq_cbsum.plugin.stock.{name}")
+    finally:
+        logging.root.removeHandler(placeholder)
 
 
 def is_stock_checkpoint(state: Any) -> bool:

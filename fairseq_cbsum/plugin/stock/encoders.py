@@ -1,10 +1,13 @@
 """For each family of fairseq's models: its sizes, and the one vector that its encoder gives."""
 
+import argparse
 import os
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import fairseq
 import torch
 from fairseq import utils
 from fairseq.models import ARCH_MODEL_REGISTRY
@@ -15,6 +18,8 @@ from torch import Tensor
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.bridged import mean_state
 from fairseq_cbsum.plugin.compat import whole_config
+
+_POINTER_GENERATOR = Path("examples/pointer_generator/pointer_generator_src")
 
 
 class Family(NamedTuple):
@@ -34,8 +39,14 @@ def is_stock(architecture: str) -> bool:
 
 def register_pointer_generator() -> None:
     """fairseq has it among its examples, and takes only one ``--user-dir``."""
-    if "transformer_pointer_generator" not in ARCH_MODEL_REGISTRY:
-        import_module("fairseq.examples.pointer_generator.pointer_generator_src")
+    if "transformer_pointer_generator" in ARCH_MODEL_REGISTRY:
+        return
+    # A wheel has the examples inside the package, and a source checkout beside it.
+    package = Path(fairseq.__file__).parent
+    if (package / _POINTER_GENERATOR).is_dir():
+        import_module(".".join([package.name, *_POINTER_GENERATOR.parts]))
+    elif (folder := package.parent / _POINTER_GENERATOR).is_dir():
+        utils.import_user_module(argparse.Namespace(user_dir=str(folder)))
 
 
 def offer_pointer_generator() -> None:

@@ -39,11 +39,10 @@ class ClosedBookReinforcement(Reinforcement, ClosedBookCriterion):
         super().__init__(cfg, task)
         self._set_up(cfg)
         config = compat.whole_config(cfg)
-        is_training = not config.common_eval.path and not task.datasets
-        if is_training and not starting_checkpoint(config.checkpoint)[0]:
+        if not starting_checkpoint(config.checkpoint)[0]:
             warn_of_random_start()
         for name in ("checkpoint", "offload"):
-            if is_training and self.share and getattr(config.model, f"{name}_activations", False):
+            if self.share and getattr(config.model, f"{name}_activations", False):
                 raise CbsumError(
                     f"--{name}-activations would run the samples again with dropout, and so give "
                     "closed_book_rl a wrong gradient; save memory with --update-freq instead"

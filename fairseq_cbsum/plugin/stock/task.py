@@ -32,7 +32,7 @@ from fairseq_cbsum.plugin.stock.encoders import require_stock
 from fairseq_cbsum.plugin.stock.lexicon import Lexicon
 from fairseq_cbsum.plugin.stock.metadata import TASK, StockMetadata, without_markers
 from fairseq_cbsum.plugin.stock.search import build_generator
-from fairseq_cbsum.plugin.stock.wording import Sample, Wording, joiner
+from fairseq_cbsum.plugin.stock.wording import Sample, Wording, is_numbers, joiner
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 from fairseq_cbsum.text.settings import settings_for
 from fairseq_cbsum.text.tokenizer import looks_tokenized
@@ -48,8 +48,8 @@ _SAMPLE = 200
 @dataclass
 class StockFlags(FolderFlags):
     vocab_size: Optional[int] = flag("the model knows the first N entries; default: all")
-    max_source_positions: Optional[int] = flag("truncate articles to N; default: 400")
-    max_target_positions: Optional[int] = flag("train on a summary's first N; default: 100")
+    max_source_positions: Optional[int] = flag("truncate articles to N (400 for new weights)")
+    max_target_positions: Optional[int] = flag("train on a summary's first N (100 for new weights)")
     truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
 
 
@@ -82,6 +82,13 @@ class CbsumStockTask(FolderTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         require_stock(cfg._name, f"--task {TASK}", "--task cbsum")
         saved = self._saved if from_checkpoint else self._metadata_of_start()
+        folder = self._folders[0]
+        if saved and folder.text_settings and folder.text_settings.bpe_codes != saved.bpe_codes:
+            cure = "with --vocab and its data folder" if saved.bpe_codes else "without --bpe"
+            raise CbsumError(
+                f"{folder.path} is not split into subwords as the checkpoint expects; "
+                f"run `cbsum preprocess` {cure}"
+            )
         metadata = self._with_flags(saved or self._new_metadata(cfg, from_checkpoint))
         first = getattr(self, "_metadata", metadata)
         if (first.vocabulary, first.markers) != (metadata.vocabulary, metadata.markers):
@@ -181,12 +188,13 @@ class CbsumStockTask(FolderTask):
 
     def _new_metadata(self, flags: Any, from_checkpoint: bool) -> StockMetadata:
         """For new weights, or those that another task trained with the whole dictionary."""
-        words, limits, markers = without_markers(self._words), _LIMITS, 0
+        words, limits = without_markers(self._words), _LIMITS
+        markers = getattr(flags, "source_position_markers", None) or 0
         if from_checkpoint:
+            words = self._words.first(self._words.size() - markers)
             limits = MaxLengths(flags.max_source_positions, flags.max_target_positions)
-        if hasattr(flags, "alignment_layer") and hasattr(flags, "force_generation"):
-            markers = getattr(flags, "source_position_markers", 0)
-            markers = markers or self.cfg.max_source_positions or limits.source
+        elif _can_copy(flags) and getattr(flags, "source_position_markers", None) is None:
+            markers = self.cfg.max_source_positions or limits.source
         vocabulary = words.first(self.cfg.vocab_size or words.size()).dump()
         return StockMetadata(limits, vocabulary=vocabulary, markers=markers)
 
@@ -204,7 +212,7 @@ class CbsumStockTask(FolderTask):
         flags.max_source_positions, flags.max_target_positions = (
             max(_POSITIONS, limit + _CONTROLS) for limit in metadata.limits
         )
-        if metadata.markers:
+        if _can_copy(flags):
             flags.source_position_markers = metadata.markers
             # An output layer of its own would have rows for the markers, and fail an assertion.
             flags.share_decoder_input_output_embed = True
@@ -215,8 +223,8 @@ class CbsumStockTask(FolderTask):
     def _prepare_bart(self) -> None:
         """BART reads the folder's words as they are, and its lengths count its own subwords."""
         metadata, folder = self._metadata, self._folders[0]
-        if self._words.subword_scheme(folder.text_settings):
-            raise CbsumError(f"{folder.path} holds subwords, but BART has its own; leave out --bpe")
+        if self._words.subword_scheme() or is_numbers(self._words):
+            raise CbsumError(f"{folder.path} holds subwords, but BART needs text in whole words")
         articles, summaries = folder.open_split(self._config.dataset.train_subset)
         some = range(0, len(articles), -(-len(articles) // _SAMPLE) or 1)
         lines = (self._dictionary.string(articles[index].tolist()) for index in some)
@@ -231,6 +239,11 @@ class CbsumStockTask(FolderTask):
             texts = (self._dictionary.string(summaries[index].tolist()) for index in some)
             sizes = [len(self.lexicon.article_ids([text])) + 1 for text in texts]
             metadata.lengths = Lengths.of(np.array(sizes))
+
+
+def _can_copy(flags: Any) -> bool:
+    """Whether a model's ``flags`` are those of fairseq's pointer-generator, or of a subclass."""
+    return hasattr(flags, "force_generation")
 
 
 class StockWording(Wording):

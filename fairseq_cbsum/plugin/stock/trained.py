@@ -25,7 +25,7 @@ from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.stock.encoders import family_of, is_stock
 from fairseq_cbsum.plugin.stock.lexicon import Lexicon, WordLexicon, Words
-from fairseq_cbsum.plugin.stock.metadata import StockMetadata, without_markers
+from fairseq_cbsum.plugin.stock.metadata import StockMetadata
 from fairseq_cbsum.plugin.stock.search import beam_search
 from fairseq_cbsum.plugin.stock.wording import decoder_of, is_numbers, text_settings_of
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD
@@ -50,14 +50,14 @@ class StockModel:
         flags, task = _section(state, "model"), _section(state, "task")
         _prepare(flags, path)
         if metadata := StockMetadata.of(state.get("task_state"), path):
-            self._lexicon = metadata.lexicon()
+            self.lexicon = metadata.lexicon()
         else:
-            metadata, self._lexicon = _from_data_folder(flags, task, path)
+            metadata, self.lexicon = _from_data_folder(flags, task, path)
         self._flags, self._length_penalty = flags, metadata.length_penalty
-        self.network = _build(flags, self._lexicon, state, path).to(device)
+        self.network = _build(flags, self.lexicon, state, path).to(device)
         self.room = MaxLengths(*(x - 2 for x in self.network.max_positions()))
 
-        words = WordList(self._lexicon.source_dictionary.symbols[len(CONTROL_SYMBOLS) :], [])
+        words = WordList(self.lexicon.source_dictionary.symbols[len(CONTROL_SYMBOLS) :], [])
         text = metadata.text_settings() or TextSettings(pretokenized=True)
         tokenizer = _encoder(state, "tokenizer", path)
         bpe = None if text.bpe_codes else _encoder(state, "bpe", path)
@@ -85,20 +85,20 @@ class StockModel:
 
     def count(self, pieces: Words) -> int:
         """The number of ids that the model reads for these ``pieces``."""
-        return len(self._lexicon.article_ids(pieces))
+        return len(self.lexicon.article_ids(pieces))
 
     def search(
         self, articles: Sequence[Words], limit: int, flags: Mapping[str, Any]
     ) -> list[list[str]]:
         """Each article's summary in pieces. ``flags`` are those of ``fairseq-generate``."""
         batch = self._batch(articles, limit)
-        prefix = batch["net_input"]["src_tokens"][:, : len(self._lexicon.prefix)]
+        prefix = batch["net_input"]["src_tokens"][:, : len(self.lexicon.prefix)]
         flags = {**flags, "lenpen": self._length_penalty}
         # fairseq's search keeps the beam's width in the model.
         with self._lock:
-            found = beam_search(self._lexicon, self.network, batch, flags, prefix)
+            found = beam_search(self.lexicon, self.network, batch, flags, prefix)
         by_place = dict(zip(batch["order"], found, strict=True))
-        return [self._lexicon.words(by_place[i], article) for i, article in enumerate(articles)]
+        return [self.lexicon.words(by_place[i], article) for i, article in enumerate(articles)]
 
     @torch.no_grad()
     def memory(self, texts: Sequence[Words], state: str) -> Tensor:
@@ -119,7 +119,7 @@ class StockModel:
         return vectors.cpu()[torch.tensor(batch["order"]).argsort()]
 
     def _batch(self, texts: Sequence[Words], limit: int) -> dict[str, Any]:
-        return self._lexicon.batch(texts, None, self.room._replace(source=limit), self._device)
+        return self.lexicon.batch(texts, None, self.room._replace(source=limit), self._device)
 
 
 class StockSubwords(Subwords):
@@ -215,7 +215,7 @@ def _from_data_folder(flags: Any, task: Any, path: Path) -> tuple[StockMetadata,
         sides = [names[0], names[-1]]
     source, target = (WordList.read(folder / f"dict.{side}.txt") for side in sides)
     markers = getattr(flags, "source_position_markers", None) or 0
-    words = without_markers(target) if markers else target
+    words = target.first(target.size() - markers)
     stored = text_settings_of(argparse.Namespace(**vars(task) | {"data": str(folder)}))
     text = settings_for(stored, source.words)
     limits = MaxLengths(flags.max_source_positions - 1, flags.max_target_positions)
