@@ -3,7 +3,8 @@
     python benchmarks/news_model.py WORK [--keep-weights]
 
 It is the RL model of `real_news.py`, which is trained unless WORK has it, and replaces the files in
-fairseq_cbsum/news_model. The measuring takes about 12 minutes of one core.
+fairseq_cbsum/news_model. `news_selector.py` then adds the selector. The measuring, which is of the
+pointer decoder, takes about 12 minutes of one core.
 """
 
 import argparse
@@ -64,7 +65,7 @@ def measure_penalties() -> Figures:
 
 
 def measure_on_test() -> Figures:
-    figures = {"summarize": run("shipped", f"cbsum summarize {TEST} --jsonl")}
+    figures = {"summarize": run("shipped", f"cbsum summarize {TEST} --no-whole-sentences --jsonl")}
     run("lead-3", f"cbsum baseline lead {TEST}")
     see = "see_with_coverage={corpus}/outputs/see-pointer-gen-cov.jsonl.xz"
     systems = f"lead-3=lead-3.log shipped=shipped.log {see}"

@@ -27,7 +27,7 @@ _STEM = re.compile(r"(\w{3,5})\w*")
 
 
 class Sentence(NamedTuple):
-    """``words`` are the model's. ``weight`` is what the sentence's wording and place add, in nats."""
+    """``words`` are the model's. ``weight`` is for the sentence's wording and place, in nats."""
 
     span: Span
     text: str
@@ -55,7 +55,7 @@ def read_document(text: str, splitter: Splitter, limit: int | None = None) -> Do
         texts += lines
         wanted += [not is_skipped and is_prose(line) for line in lines]
     wanted = _without_headings(texts, wanted)
-    weights, repeats = _weights_of_place(texts, wanted), Counter(texts)
+    weights = _weights_of_place(texts, wanted)
     wanted, sentences, read = wanted if any(wanted) else [True] * len(texts), list[Sentence](), 0
     for span, line, is_wanted, weight in zip(spans, texts, wanted, weights, strict=True):
         # A caption is never taken, but it tells the model what matters.
@@ -63,9 +63,8 @@ def read_document(text: str, splitter: Splitter, limit: int | None = None) -> Do
         if is_read and (words := splitter.words(line, is_tokenized)):
             if limit and read >= limit:
                 return Document(text, sentences, True)
-            # What a document says again and again is a running head or a formula.
-            weight += cues.weight(line) - math.log(max(1, repeats[line] - 1))
-            sentences.append(Sentence(span, line, words, weight if is_wanted else -math.inf))
+            own_weight = weight + cues.weight(line) if is_wanted else -math.inf
+            sentences.append(Sentence(span, line, words, own_weight))
             read += len(words)
     return Document(text, sentences, False)
 

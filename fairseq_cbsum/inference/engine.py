@@ -7,10 +7,11 @@ from typing import cast
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.inference.choice import choose, merits_of
+from fairseq_cbsum.inference.choice import Numbers, choose
 from fairseq_cbsum.inference.document import Document, read_document
-from fairseq_cbsum.inference.extraction import Logits, extract, selector_logits
+from fairseq_cbsum.inference.extraction import extract, selector_logits
 from fairseq_cbsum.inference.loading import AnyModel
+from fairseq_cbsum.inference.merit import merits_of
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.pointer import Pointer
 from fairseq_cbsum.inference.stock import StockWriter
@@ -59,7 +60,7 @@ class Engine:
                 "whole sentences; their length is set by num_sentences and max_words"
             )
 
-        def scored(texts: list[str], limit: int | None) -> Iterable[tuple[Document, Logits]]:
+        def scored(texts: list[str], limit: int | None) -> Iterable[tuple[Document, Numbers]]:
             documents = [read_document(text, splitter, limit) for text in texts]
             if selector is None:
                 return zip(documents, _pointer_logits(pointer, documents), strict=True)
@@ -71,11 +72,13 @@ class Engine:
         if is_whole:
             limit = options.max_source_positions if selector else pointer.limit
             return lambda texts: [extract(model, *x, options) for x in scored(texts, limit)]
-        if options.guided:
-            return lambda texts: pointer.summaries(
-                [splitter.article(_best_part(model, *x, pointer.limit), pointer.limit) for x in scored(texts, None)]
-            )
-        return lambda texts: pointer.summaries([splitter.article(x, pointer.limit) for x in texts])
+
+        def written(texts: list[str]) -> list[Summary]:
+            if options.guided:
+                texts = [_best_part(model, *x, pointer.limit) for x in scored(texts, None)]
+            return pointer.summaries([splitter.article(text, pointer.limit) for text in texts])
+
+        return written
 
 
 def _groups(texts: Iterable[str], most: int) -> Iterator[list[str]]:
@@ -90,16 +93,16 @@ def _groups(texts: Iterable[str], most: int) -> Iterator[list[str]]:
         yield group
 
 
-def _best_part(model: TrainedModel, document: Document, logits: Logits, limit: int) -> str:
+def _best_part(model: TrainedModel, document: Document, logits: Numbers, limit: int) -> str:
     """The best sentences that have ``limit`` words between them, in the document's order."""
     sentences = document.sentences
     sizes = [min(len(sentence.words), limit) for sentence in sentences]
-    merits = merits_of(sentences, logits, model.vocabulary.ids)
+    merits = merits_of(model, sentences, logits)
     chosen = sorted(choose(sentences, merits, min(limit, MAX_SENTENCES), sizes, limit))
     return "\n".join(sentences[index].text for index in chosen)
 
 
-def _pointer_logits(pointer: Pointer, documents: Sequence[Document]) -> list[Logits]:
+def _pointer_logits(pointer: Pointer, documents: Sequence[Document]) -> list[Numbers]:
     """A sentence's score is the mean attention that the pointer's own summary gives its words."""
     words = [[*itertools.chain(*(x.words for x in each.sentences))] for each in documents]
     articles = [Article([], x[: pointer.limit], len(x) > pointer.limit) for x in words]

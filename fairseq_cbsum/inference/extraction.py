@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.inference.choice import choose, merits_of
+from fairseq_cbsum.inference.choice import Numbers, choose
 from fairseq_cbsum.inference.document import Document, Sentence
+from fairseq_cbsum.inference.merit import merits_of
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.summary import Summary
 from fairseq_cbsum.model.description import MAX_SENTENCES
@@ -19,11 +19,8 @@ from fairseq_cbsum.nn import Selector
 from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.spans import on_one_line, word_ends
 
-Logits = NDArray[np.float64]
-
-# The selector takes each passage for an opening, so the odds of a later one are divided: those of
-# the second by about 3, and of none by more than about 9.
-_LATER_PASSAGE, _MOST_PASSAGES_COUNTED = -1.6, 4
+# The selector takes each passage for an opening, so the logits of a later one are lowered.
+_LATER_PASSAGE = -1.2
 # A text without punctuation is one sentence, which is cut after this many words.
 _LONGEST_SENTENCE = 200
 
@@ -31,7 +28,7 @@ _LONGEST_SENTENCE = 200
 @torch.no_grad()
 def selector_logits(
     model: TrainedModel, selector: Selector, documents: Sequence[Document], batch_size: int
-) -> list[Logits]:
+) -> list[Numbers]:
     """Of each document's sentences. Time and memory grow in proportion to its length."""
     size, logits = (
         selector.config.selector_positions,
@@ -50,7 +47,7 @@ def selector_logits(
         sentence = pad_sequence([*map(torch.repeat_interleave, lengths)], True).to(ids.device)
         scores = selector.score(model.network.encoder, ids, sentence, dictionary).sentences.cpu()
         for (place, _, number), row in zip(batch, scores.numpy(), strict=True):
-            prior = _LATER_PASSAGE * math.log(min(number, _MOST_PASSAGES_COUNTED))
+            prior = _LATER_PASSAGE * (number > 1)
             place[:] = row[: len(place)] + prior
     return logits
 
@@ -67,7 +64,7 @@ def _passages(sentences: Sequence[Sentence], size: int) -> Iterator[slice]:
         yield slice(start, None)
 
 
-def extract(model: TrainedModel, document: Document, logits: Logits, options: Options) -> Summary:
+def extract(model: TrainedModel, document: Document, logits: Numbers, options: Options) -> Summary:
     """The best sentences that ``options`` allow. If none is short enough, the best is cut."""
     text, sentences, is_truncated = document
     count = options.num_sentences or (
@@ -75,7 +72,7 @@ def extract(model: TrainedModel, document: Document, logits: Logits, options: Op
     )
     longest = options.max_words or _LONGEST_SENTENCE
     sizes = [len(word_ends(sentence.text)) for sentence in sentences]
-    merits = merits_of(sentences, logits, model.vocabulary.ids)
+    merits = merits_of(model, sentences, logits)
     chosen = sorted(choose(sentences, merits, count, sizes, options.max_words or math.inf))
     is_cut_short = False
     if options.max_words and (options.num_sentences or not chosen):
@@ -88,7 +85,7 @@ def extract(model: TrainedModel, document: Document, logits: Logits, options: Op
             is_cut_short, end = True, start + word_ends(text[start:end])[longest - 1]
         spans.append((start, end))
     lines = [on_one_line(text[start:end]) for start, end in spans]
-    words = [word for sentence in sentences for word in sentence.words]
+    words = [word for x in sentences if x.weight > -math.inf for word in x.words]
     return Summary(
         without_controls(" ".join(lines)),
         lines,

@@ -40,6 +40,7 @@ class Description:
         classes: ``module:Class`` for each part that is an extension's. They are never imported.
         whole_sentences: Whether a summary is whole sentences of the article, unless the user says.
         num_sentences: How many such a summary has, unless the user says.
+        lead_bias: Whether it favours the opening sentences more than the model's scores do.
     """
 
     config: ModelConfig
@@ -50,3 +51,4 @@ class Description:
     classes: Mapping[str, str] = field(default_factory=dict)
     whole_sentences: bool = False
     num_sentences: int = 3
+    lead_bias: bool = False

@@ -46,6 +46,7 @@ class _Manifest(msgspec.Struct):
     splice_penalty: Annotated[int, msgspec.Meta(ge=0, le=MAX_SPLICE_PENALTY)] = 0
     whole_sentences: bool = False
     num_sentences: Annotated[int, msgspec.Meta(ge=1, le=MAX_SENTENCES)] = 3
+    lead_bias: bool = False
     classes: dict[str, str] = {}
     sha256: dict[str, str] = {}
 
@@ -77,6 +78,7 @@ def write_export(folder: Path, description: Description, weights: bytes) -> None
         description.splice_penalty,
         description.whole_sentences,
         description.num_sentences,
+        description.lead_bias,
         dict(description.classes),
     )
     manifest.sha256 = {name: _sha256(x) for name, x in files.items() if x}
@@ -115,6 +117,7 @@ def read_description(folder: Path) -> Description:
         manifest.classes,
         manifest.whole_sentences,
         manifest.num_sentences,
+        manifest.lead_bias,
     )
 
 

@@ -14,7 +14,7 @@ from fairseq_cbsum.text.spans import word_ends
 _KINDS = (
     "paper|article|post|blog post|report|study|work|document|proposal|rfc|pep|memo|guide|handbook|"
     "manual|tutorial|chapter|book|essay|review|survey|release|specification|standard|policy|notice|"
-    "rule|letter|testimony|statement|project|package|library|module|tool"
+    "rule|letter|testimony|statement|project|package|library|module|tool|proposed [a-z]+"
 )
 _TIMES = "year|month|week|weekend|morning|afternoon|evening|season|spring|summer|fall|autumn|winter"
 _THIS = (
@@ -35,41 +35,48 @@ _DANGLING = any_of(
     r"""[,"”'’] ?(?:he|she|they) (?:\w+ed|said|says|told|wrote|adds)\b""",
     r"^\W*(?!an? |the )(?:\w+ ){2,3}him\b",
 )
+_CONNECTIVES = (
+    "and|but|or|so|yet|then|however|instead|also|still|thus|therefore|hence|meanwhile|moreover|"
+    "furthermore|besides|additionally|similarly|likewise|nevertheless|nonetheless|otherwise|indeed|"
+    "rather|elsewhere|eventually|finally|(?:first|second|third|next)(?=ly| ?,)|here|another|"
+    "others?|specifically|consequently|accordingly|(?:un)?fortunately|technically|actually|"
+    "for (?:example|instance)|(?:in|by) (?:addition|contrast|fact|particular|other words|turn)|"
+    "in (?:any|either|both) cases?|as a result|on the other hand|at first|if (?:so|not)"
+)
 # It leans on the one before it.
 _LEANING = any_of(
-    r"^\W*(?:and|but|or|so|yet|then|however|instead|also|still|thus|therefore|hence|meanwhile|"
-    r"moreover|furthermore|besides|additionally|similarly|likewise|nevertheless|nonetheless|otherwise|"
-    r"indeed|rather|finally|first(?=,| ,)|second(?:ly)?|third|next(?=,| ,)|here|"
-    r"another|others?|specifically|consequently|accordingly|for (?:example|instance)|"
-    r"in (?:addition|contrast|fact|particular|other words|turn)|as a result|on the other hand)\b",
+    rf"^\W*(?:{_CONNECTIVES})\b",
     r"^\W*(?:most|many|some|all|each|several|few) (?:of them|were|are|have|had|\w+ed)\b",
-    r"^\W*(?:unfortunately|fortunately|in (?:any|either|both) cases?|technically|actually)\b",
-    r"^\W*(?:the (?:two|three|four|pair|other|rest|same|first|second)|if (?:so|not))\b",
+    r"^\W*(?:some )?\w+ (?:minutes|hours|days|weeks|months|years) later\b",
+    r"^\W*the (?:two|three|four|pair|other|rest|same|first|second)\b",
     rf"^(?:\S+ ){{0,12}}(?:{_THIS}|(?:on|in|at|of|for|from|to) that) ",
 )
-_WEIGHTS = [
-    # The author says what the document does or finds.
-    (
-        1.5,
-        any_of(
-            rf"^(?:\w+, )?(?:in )?(?:this|the present|our) (?:proposed )?(?:{_KINDS})\b",
-            r"\b(?:we|i) (?:\w+ )?(?:propose|present|introduce|show|conclude|recommend|announce)\b",
-            r"\b(?:we|i) ?(?:are|am|['’]re|['’]m) (?:\w+ )?(?:to )?"
-            r"(?:announc|propos|introduc|releas|writ)",
-            r"\b(?:purpose|goal|aim|objective) of (?:this|our|my)\b",
-            r"^(?:tl;dr|summary|abstract|held|conclusions?|in (?:summary|conclusion|short))\b",
-        ),
-    ),
-    # It points to what a summary lacks.
-    (
-        -1.5,
-        re.compile(r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)"),
-    ),
-    (-1.5, re.compile(r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:thanks|thank you|let ?['’]s)\b")),
-    (-0.7, re.compile(r"""\?[\s"'”’]*\Z""")),
-]
+# The author says what the document does or finds.
+_STATEMENT = any_of(
+    rf"^(?:\w+, )?in (?:this|the present|our) (?:{_KINDS})\b",
+    rf"^(?:this|the present|our) (?:{_KINDS}) (?:is about|would|will (?:show|explain)|(?:describe|"
+    "present|propose|explain|introduce|provide|document|show|cover|examine|argue|aim|outline)s)",
+    r"\b(?:we|i) (?:\w+ )?(?:propose|present|introduce|show|conclude|recommend|announce)\b",
+    r"\b(?:we|i) ?(?:are|am|['’]re|['’]m) (?:\w+ )?(?:to )?(?:announc|propos|introduc|releas|writ)",
+    r"\b(?:purpose|goal|aim|objective) of (?:this|our|my)\b",
+    r"^(?:tl;dr|summary|abstract|held|conclusions?|in (?:summary|conclusion|short))\b",
+)
+_DEFINITION = re.compile(r"^(?:\S+ ){1,4}(?:is an?|provides|(?:aims|intends|is designed) to) ")
+_POINTS_ELSEWHERE = any_of(
+    r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)",
+    r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b",
+)
+_COURTESY = re.compile(r"^\W*(?:thanks|thank you|many thanks|i hope (?:you|this)|looking forward)")
+_QUESTION = re.compile(r"""\?[\s"'”’]{0,9}\Z""")
+_WEIGHTS = {
+    _STATEMENT: 1.5,
+    _DEFINITION: 0.6,
+    _POINTS_ELSEWHERE: -1.5,
+    _COURTESY: -3.0,
+    _QUESTION: -0.7,
+}
 _UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0
-_LEANS, _UNINTRODUCED = -1.5, -0.7
+_LEANS, _UNINTRODUCED = -1.5, -0.9
 _USUAL_SHORTEST, _USUAL_LONGEST, _EACH_WORD_TOO_FEW, _EACH_WORD_TOO_MANY = 14, 50, -0.15, -0.04
 _QUOTE = re.compile(r"""["“”]|``|''""")
 _NAME = re.compile(r"[A-Z][a-z]+(?:[ -](?:[A-Z]\. )?[A-Z][a-z]+)*")
@@ -85,7 +92,7 @@ class Need(NamedTuple):
 def weight(sentence: str) -> float:
     """For the wording of ``sentence``, whatever else the summary holds."""
     lower = sentence.lower()
-    found = sum(weight for weight, pattern in _WEIGHTS if pattern.search(lower))
+    found = sum(weight for pattern, weight in _WEIGHTS.items() if pattern.search(lower))
     found += _UNENDED * (not has_end(sentence))
     found += _LOWER_CASE * (sentence[0].islower() and lower != sentence)
     found += _OPEN_QUOTE * (len(_QUOTE.findall(sentence)) % 2)

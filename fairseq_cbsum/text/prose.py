@@ -20,9 +20,8 @@ _DATELINE = any_of(
     rf"{_AGENCY}\s+{_OPENING}|\( cnn \) ",
     rf"[A-Z][A-Z.'’ ]{{2,30}}(?:,(?: [A-Z\d][\w.]*){{1,3}}){{0,2}} ?(?:--+|[—–]|- )\s*{_OPENING}",
 )
-_END = re.compile(
-    rf"""[{"".join(FULL_STOPS)}!?…؟][\s"'`”’»)\]」』）*_]*(?:\[[^\[\]]{{1,20}}\]|\d{{1,2}})*\Z"""
-)
+_FOOTNOTES = r"(?:(?<=[a-z][.])\d{1,2}|(?:\[[^\[\]]{1,20}\])*)"
+_END = re.compile(rf"""[{"".join(FULL_STOPS)}!?…؟][\s"'`”’»)\]」』）*_]*{_FOOTNOTES}\Z""")
 _MARKUP = any_of(r"```|^[#>|]|^\[.{1,40}\]:|</\w+>|[{};]\Z| \| |\.{5}|(?:\. ){5}|[-=_*]{5}")
 _ADDRESS = re.compile(r"https?://\S+|www\.\S+|\S@\w\S*")
 _LABEL = any_of(
@@ -46,7 +45,9 @@ _BOILERPLATE = any_of(
     r"\b(?:click|tap) (?:here|on)|\bscroll down\b|\b(?:we use|site uses) cookies|^sent from my\b",
     r"^(?:please )?(?:subscribe|sign up|follow (?:us|me|@)|share this|contact us|see )|unsubscribe",
     r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b",
-    r"\b(?:opinions|views) expressed\b|\bis licensed under\b|\bintended recipient\b",
+    r"\b(?:opinions|views) expressed\b|\bintended recipient\b",
+    r"\b(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e",
+    r"\bpermission is (?:hereby )?granted\b|\b(?:re)?distribute\b.{0,60}\bunder the terms\b",
 )
 _BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,4}(?:,| and |\.?\Z)")
 _FEWEST_WORDS, _FEWEST_UNSPACED, _FEWEST_UNENDED = 4, 8, 8

@@ -66,7 +66,9 @@ def _unwrapped(text: str) -> Iterator[Span]:
     for index, (line, after) in enumerate(pairwise(lines)):
         width = max(lengths[max(0, index - _LINES_AROUND) : index + _LINES_AROUND + 1])
         # The words on both sides of the break show that the sentence goes on.
-        in_sentence = not is_ended(line[0]) and bool(after[0][0].islower() or _OPEN_END.search(line[0][-6:]))
+        in_sentence = not is_ended(line[0]) and bool(
+            after[0][0].islower() or _OPEN_END.search(line[0][-6:])
+        )
         if _LIST_MARK.match(after[0]) or line[0][-1] == ":":
             goes_on = False
         elif len(_BREAK.findall(text, line.end(), after.start())) > 1:
@@ -74,7 +76,7 @@ def _unwrapped(text: str) -> Iterator[Span]:
         else:
             is_full = lengths[index] + 1 + len(after[0].split(None, 1)[0]) > _FULL * width
             is_long = 2 * lengths[index] > min(width, WIDEST_WRAP)
-            goes_on = (in_sentence and is_long) or (is_hard_wrapped and is_full)
+            goes_on = (in_sentence and is_long) or (is_full and (is_hard_wrapped or first < index))
         if not goes_on:
             yield Span(lines[first].start(), line.end())
             first = index + 1

@@ -133,6 +133,7 @@ def test_threads_share_one_summarizer_without_mixing_up_names(summarizer):
         assert list(pool.map(summarizer.summarize, requests)) == alone
 
 
+@pytest.mark.filterwarnings("ignore:.*outside the model's vocabulary")
 def test_new_names_leave_nothing_behind():
     summarizer = Summarizer.from_pretrained(FIXED)
 
