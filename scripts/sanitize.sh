@@ -16,7 +16,7 @@ kernels=fairseq_cbsum/ops
 rm -f $kernels/_native*.so
 # A CPU without AVX-512 still checks those kernels' 16-lane code, in narrower instructions.
 if ! grep -q avx512f /proc/cpuinfo; then
-  sed -i -e 's/avx512f,//' -e '/define VECTOR_M/d' $kernels/csrc/avx512.c
+  sed -i -e 's/avx512f,//' -e '/define .*\(_mm512\|__asm__\)/d' $kernels/csrc/avx512.c
   sed -i 's/"avx512f"/"avx2"/' $kernels/csrc/native.c
 fi
 gcc -shared -fPIC -O1 -g -Wno-psabi -std=gnu11 -fsanitize=address,undefined -fno-sanitize-recover=all \
@@ -25,4 +25,4 @@ gcc -shared -fPIC -O1 -g -Wno-psabi -std=gnu11 -fsanitize=address,undefined -fno
 # Python is not built with the sanitizer, so its runtime has to be loaded first.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$copy \
-  pytest -q --capture=sys tests/nn/test_{kernels,loss,search}.py "$@"
+  pytest -q --capture=sys tests/nn/test_{approximate,kernels,loss,search}.py "$@"

@@ -52,3 +52,9 @@ def test_the_bare_user_dir_is_found_where_fairseq_is_not_beside_the_package(tmp_
     command = "fairseq-generate nowhere --user-dir fairseq_cbsum --task cbsum --path model.pt"
     # Only the plugin's task gives this line.
     assert "nowhere: no such folder" in program(command, cwd=tmp_path).refusal()
+
+
+def test_fairseq_does_not_ask_for_tensorboardx():
+    code = "import sys; sys.modules['tensorboardX'] = None; import fairseq_cli.train"
+    result = python(code).succeeded()
+    assert "tensorboardX" not in result.out + result.err

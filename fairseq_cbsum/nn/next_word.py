@@ -102,8 +102,8 @@ class NextWord:
     def penalise(self, columns: Tensor, penalty: float = math.inf) -> None:
         """Subtract ``penalty`` from the log-probabilities of ``columns`` [R, M]."""
         is_slot, ids, positions = self._split(columns)
-        if penalty < 0:
-            self.bounds = None
+        if penalty < 0 and self.bounds is not None:
+            self.bounds.sub_(penalty)
         change = self.slots.new_full(columns.shape, -penalty)
         self.logits.scatter_add_(1, ids, change.masked_fill(is_slot, 0))
         self.slots.scatter_add_(1, positions, change.masked_fill(~is_slot, 0))

@@ -15,9 +15,8 @@
 #define VECTOR_MIN _mm256_min_ps
 /* A sum of two products has only 16 bits, so the unsigned bytes have to stay below 128. */
 #define BYTE_ZERO 64
-#define DOT_BYTES(sum, a, b)                                                                     \
-    sum = (Vector)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(_mm256_set1_epi16(1),         \
-                                                                   _mm256_maddubs_epi16((__m256i)b, (__m256i)a)))
+#define PAIRS(a, b) _mm256_madd_epi16(_mm256_set1_epi16(1), _mm256_maddubs_epi16((__m256i)b, (__m256i)a))
+#define DOT_BYTES(sum, a, b) sum = (Vector)_mm256_add_epi32((__m256i)sum, PAIRS(a, b))
 #include "kernels.h"
 
 #ifdef __clang__

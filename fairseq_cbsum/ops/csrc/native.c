@@ -71,7 +71,8 @@ ENTRY(decoder_backward, DecoderBackward, kernels->decoder_backward, call->recurr
 ENTRY(logits, Logits, kernels->logits, blocks_of(call->vocabulary.words))
 ENTRY(logits_backward, LogitsBackward, kernels->logits_backward, call->parts)
 ENTRY(lstm, Lstm, kernels->lstm, call->sequences.directions * call->sequences.groups)
-ENTRY(lstm_backward, LstmBackward, kernels->lstm_backward, call->sequences.directions * call->sequences.groups)
+ENTRY(lstm_backward, LstmBackward, kernels->lstm_backward,
+      call->sequences.directions * call->sequences.groups)
 ENTRY(quantize, Quantized, kernels->quantize, blocks_of(call->words))
 ENTRY(mix, Mix, mix, call->p_attn.rows)
 ENTRY(constrain, Constrain, constrain, 1)

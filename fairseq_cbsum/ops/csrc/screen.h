@@ -10,16 +10,22 @@
 
 /* Writes round((x - centre) / scale) + zero to units that are `step` apart, and returns the scale,
  * which takes the largest number to `levels`. `centre` may be NULL. */
-static float to_bytes(const float *x, const float *centre, i64 width, int levels, int zero, float *to, i64 step) {
+static float to_bytes(const float *x, const float *centre, i64 width, int levels, int zero,
+                      float *to, i64 step) {
     typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 #define CENTRED(j, m) (load(x + j, m) - (centre ? load(centre + j, m) : splat(0)))
     Vector most = splat(1e-30f), sum = {0};
-    EACH_VECTOR(j, m, width, most = VECTOR_MAX(most, VECTOR_MAX(CENTRED(j, m), -CENTRED(j, m))); sum += CENTRED(j, m););
+    EACH_VECTOR(j, m, width, {
+        most = VECTOR_MAX(most, VECTOR_MAX(CENTRED(j, m), -CENTRED(j, m)));
+        sum += CENTRED(j, m);
+    });
     const float factor = levels / largest_lane(most);
     EACH_VECTOR(j, m, width, {
         /* Adding 1.5 * 2^23 rounds to a whole number, which the low bits then hold. */
-        const Bytes bytes = __builtin_convertvector((Bits)(CENTRED(j, m) * factor + 12582912.0f) + zero, Bytes);
-        for (i64 k = 0; k < units(BYTES, m); k++) memcpy(to + (j / BYTES + k) * step, (char *)&bytes + k * BYTES, BYTES);
+        const Bits rounded = (Bits)(CENTRED(j, m) * factor + 12582912.0f);
+        const Bytes bytes = __builtin_convertvector(rounded + zero, Bytes);
+        for (i64 k = 0; k < units(BYTES, m); k++)
+            memcpy(to + (j / BYTES + k) * step, (char *)&bytes + k * BYTES, BYTES);
     });
     return 1 / factor + 0 * sum_lanes(sum); /* The sum hands a NaN on. */
 #undef CENTRED
@@ -84,14 +90,16 @@ static int screen(const void *arguments, i64 block) {
         for (i64 w = 0; w < BLOCK; w += PANEL) {
             for (i64 i = row; s->table && i < least(row + TILE, s->rows); i++)
                 EACH_LINE(k, PANEL) __builtin_prefetch(s->table + i * stride + first + w + k, 1);
-            tile(BYTES, s->rows - row, left, s->layer.bytes + (first + w) * depth, sums[0] + w, BLOCK, PANEL, 0);
+            const float *panel = s->layer.bytes + (first + w) * depth;
+            tile(BYTES, s->rows - row, left, panel, sums[0] + w, BLOCK, PANEL, 0);
         }
         for (i64 i = row; i < least(row + TILE, s->rows); i++) {
             const RowBytes r = *bytes_of(s, i);
             float *logits = s->table ? s->table + i * stride + first : sums[i - row];
             for (i64 w = 0; w < BLOCK; w += LANES) {
                 const Vector sum = __builtin_convertvector((Integers)load(sums[i - row] + w, LANES), Vector);
-                store(logits + w, LANES, (sum - r.zero) * load(scale + w, LANES) * r.scale + (load(bias + w, LANES) + r.offset));
+                const Vector scaled = (sum - r.zero) * load(scale + w, LANES);
+                store(logits + w, LANES, scaled * r.scale + (load(bias + w, LANES) + r.offset));
             }
             sum_block(s, block, i, logits);
         }
@@ -102,7 +110,8 @@ static int screen(const void *arguments, i64 block) {
 static float log_sum_of(const Screen *s, i64 row) {
     float largest = -INFINITY, sum = 0;
     const i64 end = blocks_of(s->layer.words) * s->count;
-    for (i64 at = row; at < end; at += s->count) largest = s->largest[at] > largest ? s->largest[at] : largest;
+    for (i64 at = row; at < end; at += s->count)
+        largest = s->largest[at] > largest ? s->largest[at] : largest;
     for (i64 at = row; at < end; at += s->count) sum += s->sum[at] * expf(s->largest[at] - largest);
     return largest + logf(sum);
 }

@@ -73,7 +73,8 @@ INLINE void offer(Best b, float value, i64 item) {
 static void offer_row(const NextWord *p, i64 row, Best best) {
     for (i64 i = 0; i < p->length; i++) offer(best, p->slots[row * p->length + i], p->words + i);
     for (i64 block = 0; block < blocks_of(p->words); block++) {
-        if (p->bounds && p->bounds[block * p->bound_stride + row] + p->shift[row] <= best.values[best.k - 1]) continue;
+        const float bound = p->bounds ? p->bounds[block * p->bound_stride + row] : INFINITY;
+        if (bound + p->shift[row] <= best.values[best.k - 1]) continue;
         for (i64 w = block * BLOCK; w < least((block + 1) * BLOCK, p->words); w++)
             offer(best, p->logits[row * p->row_stride + w * p->word_stride] + p->shift[row], w);
     }
@@ -82,7 +83,8 @@ static void offer_row(const NextWord *p, i64 row, Best best) {
 /* One task for each row. */
 static int top(const void *arguments, i64 row) {
     const Top *call = arguments;
-    offer_row(&call->p_attn, row, none_yet(call->k, call->best + row * call->k, call->columns + row * call->k));
+    const i64 k = call->k;
+    offer_row(&call->p_attn, row, none_yet(k, call->best + row * k, call->columns + row * k));
     return 0;
 }
 

@@ -47,7 +47,7 @@ INLINE void tile_of(int kind, int rows, Left left, const float *b, float *c, i64
         for (i64 k = 0; k < left.depth; k++, a += left.step) {
             const Vector b_low = load(b + k * PANEL, LANES), b_high = load(b + k * PANEL + LANES, LANES);
             /* A few rows use the weights up faster than the CPU would fetch them by itself. */
-            if (kind == BYTES) __builtin_prefetch(b + (k + 64) * PANEL), __builtin_prefetch(b + (k + 64) * PANEL + LANES);
+            if (kind == BYTES) EACH_LINE(j, PANEL) __builtin_prefetch(b + (k + 64) * PANEL + j);
             EACH_ROW(i, rows) {
                 low[i] = multiply_add(kind, low[i], a + i * left.row, b_low);
                 high[i] = multiply_add(kind, high[i], a + i * left.row, b_high);
@@ -71,7 +71,8 @@ static __attribute__((noinline)) void tile(i64 kind, i64 rows, Left left, const 
     if (columns < PANEL) {
         float edge[TILE][PANEL];
         tile(kind, rows, left, b, edge[0], PANEL, PANEL, 0);
-        for (i64 i = 0; i < least(rows, TILE); i++) (accumulate ? add : copy)(c + i * c_row, edge[i], columns);
+        for (i64 i = 0; i < least(rows, TILE); i++)
+            (accumulate ? add : copy)(c + i * c_row, edge[i], columns);
         return;
     }
 #define OF_KIND(name) \

@@ -29,10 +29,12 @@ static int logits(const void *arguments, i64 block) {
     for (i64 p = 0, is_cached = 0; p < v.panels; p++) {
         const i64 place = v.tiles ? v.tiles[block * v.panels + p] : 0;
         if (place < 0) continue;
+        const float *features = call->features + p * depth * PANEL;
         for (i64 w = 0; w < words; w += TILE) {
-            if (!is_cached) EACH_LINE(k, TILE * depth) __builtin_prefetch(weight + (w + 2 * TILE) * depth + k);
+            if (!is_cached)
+                EACH_LINE(k, TILE * depth) __builtin_prefetch(weight + (w + 2 * TILE) * depth + k);
             const Left left = {weight + w * depth, depth, 1, depth, 1};
-            tile(v.kind, words - w, left, call->features + p * depth * PANEL, sums + w * PANEL, PANEL, PANEL, 0);
+            tile(v.kind, words - w, left, features, sums + w * PANEL, PANEL, PANEL, 0);
         }
         is_cached = 1;
 
@@ -119,7 +121,8 @@ static int logits_backward(const void *arguments, i64 part) {
                 float *to = d_weight + w * v.width + j;
                 for (i64 i = 0; i < TILE; i++)
                     EACH_LINE(k, PANEL) __builtin_prefetch(to + (TILE + i) * v.width + k, 1);
-                const Left left = {first_tile + w * PANEL, PANEL, 1, units(v.kind, PANEL), v.panels, size, tiles};
+                const Left left = {first_tile + w * PANEL, PANEL, 1, units(v.kind, PANEL),
+                                   v.panels, size, tiles};
                 tile(v.kind, words - w, left, call->features + j * units(v.kind, rows), to, v.width,
                      v.width - j, call->accumulate);
             }
