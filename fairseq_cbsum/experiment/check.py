@@ -59,30 +59,33 @@ def _check_decoding(layout: Layout, run: Run, tests: Sequence[TestSet]) -> None:
 
     path, system = layout.plan.path, run.system
     with at_place(place := f"{path}: systems.{system.name}"):
-        words = _vocabulary(layout.checkpoint(run)) if system.models else []
+        if system.models:
+            _check_model(layout.checkpoint(run), tests if system.summarize is None else ())
         flags = task_flags(layout, run) if system.summarize is None else {}
     for test in tests:
-        if system.summarize is not None:
-            with at_place(place):
-                check_summarize_flags(system.decoding(test))
-            continue
         with at_place(f"{place}.decode" if system.decode else f"{path}: tests.{test.name}"):
-            check_decoding(test.data, flags | system.decoding(test))
-        if WordList.read(DataFolder(test.data).dictionary).words[: len(words)] != words:
-            raise CbsumError(
-                f"{place}: {layout.checkpoint(run)} has another vocabulary than {test.data}; with "
-                '`summarize = ""` it reads the articles as text'
-            )
+            if system.summarize is None:
+                check_decoding(test.data, flags | system.decoding(test))
+            else:
+                check_summarize_flags(system.decoding(test))
 
 
-def _vocabulary(model: Path) -> list[str]:
-    """The words of a ``model`` of ours. Reading them shows that the file is one."""
-    from fairseq_cbsum.model.checkpoint import describe, is_ours, load_safely
+def _check_model(model: Path, tests: Sequence[TestSet]) -> None:
+    """Refuse a ``model`` that cannot be read, or that lacks the vocabulary of the ``tests``."""
+    from fairseq_cbsum.model.checkpoint import Metadata, is_ours, load_safely
 
     if model.is_dir():
-        return read_description(model).vocabulary.words
-    state = load_safely(str(model))
-    return describe(state, model).vocabulary.words if is_ours(state) else []
+        read_description(model)
+    elif is_ours(state := load_safely(str(model))):
+        flags = state["cfg"]["model"]
+        size, wanted = flags["vocab_size"], Metadata.of(flags, str(model)).fingerprint
+        for test in tests:
+            words = WordList.read(DataFolder(test.data).dictionary)
+            if words.size() < size or words.fingerprint(size) != wanted:
+                raise CbsumError(
+                    f"{model} has another vocabulary than {test.data}; with "
+                    '`summarize = ""` it reads the articles as text'
+                )
 
 
 def plan_warnings(plan: Plan) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fairseq_cbsum.analysis import make_report
 from fairseq_cbsum.analysis.flags import Analysis, add_analysis_flags, analyze
-from fairseq_cbsum.errors import FlagParser
+from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.records import check_replaceable
@@ -112,10 +112,13 @@ def _user_dir(layout: Layout, run: Run) -> str | None:
 
 
 def _can_inspect(model: Path, user_dir: str | None) -> bool:
-    """Whether the ``model`` is a pointer-generator of ours. Its ``user_dir`` is imported."""
-    from fairseq_cbsum.model.checkpoint import is_ours, load_safely
+    """Whether the ``model`` is ours, and can read text. Its ``user_dir`` is imported."""
+    from fairseq_cbsum.model.checkpoint import describe, read_checkpoint
     from fairseq_cbsum.model.extensions import import_user_dir
 
     if user_dir:
         import_user_dir(user_dir)
-    return model.is_dir() or is_ours(load_safely(str(model)))
+    try:
+        return model.is_dir() or bool(describe(read_checkpoint(str(model)), model))
+    except CbsumError:
+        return False

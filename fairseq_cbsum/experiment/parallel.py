@@ -1,6 +1,7 @@
 """Jobs side by side on this machine, each with its share of the cores and the GPUs."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
@@ -82,6 +83,6 @@ def _follow(process: "Popen[str]", number: int, notify: Notify) -> str | None:
 
 def failure_cause(output: str) -> str:
     """The error in the ``output`` of ``cbsum experiment --job``, or else how that ends."""
-    _, found, error = output.rpartition("cbsum experiment: error: ")
+    errors = re.findall(r"(?m)^cbsum experiment: error: (.*)", output)
     last = output.strip().rpartition("\n")[2]
-    return error.partition("\n")[0] if found else f"it was stopped after: {last}"
+    return errors[-1] if errors else f"it was stopped after: {last}"

@@ -32,10 +32,13 @@ _IN_THE_FONTS = (
     "ĂăĆćČčĎďĚěĞğİıŁłŃńŇňŐőŒœŘřŚśŞşŠšŤťŮůŰűŹźŻżŽž–—‘’“”†‡…§°"
 )
 _NOT_IN_THE_FONTS = re.compile(f"[^ -~{_IN_THE_FONTS}]+")
+_FIT_TO_THE_LINE = r"""% With graphicx, a table that is too wide shrinks.
+\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi
+\usebox0"""
 # \@nodocument is \relax only inside a document.
 _OPENING = r"""% \input this into a document with \usepackage{booktabs}, or compile it by itself.
 \expandafter\ifx\csname @nodocument\endcsname\relax \def\cbsumend{}\else
-  \documentclass{article}\usepackage{booktabs}\addtolength\textwidth{4cm}\hoffset=-2cm
+  \documentclass{article}\usepackage{booktabs,graphicx}\addtolength\textwidth{4cm}\hoffset=-2cm
   \begin{document}\def\cbsumend{\end{document}}
 \fi"""
 
@@ -70,9 +73,10 @@ def latex_table(rows: Rows, labels: int, caption: str, signature: str = "") -> s
         [
             r"\begin{table}[htbp]",
             r"\centering\small\sloppy",
-            rf"\begin{{tabular}}{{{' '.join(columns)}}}",
+            rf"\sbox0{{\begin{{tabular}}{{{' '.join(columns)}}}",
             *(r"\toprule", first, r"\midrule", *others, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
+            _FIT_TO_THE_LINE,
             rf"\caption{{{text}}}",
             r"\end{table}",
         ]

@@ -82,7 +82,9 @@ def test_each_kind_of_system_has_its_figures(moved):
     assert [name for name, x in found.items() if "cosine" not in x.figures] == ["outside"]
     assert found["kept"].figures["rouge3"].mean > 50 > found[ODD].figures["rouge3"].mean
     for measure in ("rouge1", "rougeL", "studied:missing", "cosine"):
-        assert found["export"].figures[measure] == pytest.approx(found["kept"].figures[measure])
+        assert found["export"].figures[measure].mean == pytest.approx(
+            found["kept"].figures[measure].mean
+        )
     assert "validation_bits" in results.training["Transformer"].figures
     assert results.notes == ["export is decoded by cbsum summarize, and so without --lenpen."]
     assert {x.name for x in Path("runs").iterdir()} == {
@@ -115,8 +117,8 @@ def test_outside_seeds_and_the_metric_are_as_in_compare(moved):
 @needs_pdflatex
 def test_the_tables_compile(moved):
     latex = Path("runs/results/plan/tables.tex").read_text()
-    text = printed(latex)
-    assert "ROUGE-1 ROUGE-2 ROUGE-3 ROUGE-L" in text
+    text = printed(latex, alone=True)
+    assert "ROUGE-1 ROUGE-2 ROUGE-3 ROUGE-L missing" in text
     assert "3 seeds for outside; one run for pg," in text
     assert "stem:porter+wordnet" in text
     kept = next(row for row in latex.splitlines() if row.startswith("kept & outside"))
