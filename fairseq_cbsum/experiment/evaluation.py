@@ -86,7 +86,8 @@ def write_report(
         if runs := [run for run in runs if layout.summaries(run, test).exists()]:
             systems[name] = Seeds(*(layout.summaries(run, test) for run in runs))
             if system.has_model and (checkpoint := layout.checkpoint(runs[0])).exists():
-                logs |= {name: checkpoint.parent} if system.train else {}
+                if system.train:
+                    logs[name] = checkpoint.parent
                 code = _user_dir(layout, runs[0])
                 if (import_code or not code) and _can_inspect(checkpoint, code):
                     models[name] = checkpoint

@@ -1,10 +1,12 @@
 """Jobs on a Slurm cluster, through submitit. The nodes have to share this machine's files."""
 
 import hashlib
+import itertools
 import os
 import re
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,7 @@ _RESERVED = re.compile("array|dependency|error|job-name|nodes|ntasks.*|output|si
 _DEFAULTS = {"time": "1-0"}
 # submitit queues a job again when its time is up, at most so often. The training then resumes.
 _MOST_TIMEOUTS = 20
+_SECONDS_BETWEEN_QUERIES = 30
 
 
 class _Command(submitit.helpers.Checkpointable):
@@ -113,9 +116,26 @@ def _submit(
 
 
 def _wait(job: "submitit.Job[None]") -> str | None:
-    """Why the ``job`` failed, if it did."""
+    """Why the ``job`` failed, if it did.
+
+    submitit's own wait asks ``sacct``, and so never ends for a killed job where Slurm keeps no
+    accounts. A job has to be missed twice, since its result may be slow to cross the network.
+    """
+    misses, seconds = 0, itertools.count(1)
+    while not job.paths.result_pickle.exists():
+        time.sleep(1)
+        if next(seconds) % _SECONDS_BETWEEN_QUERIES == 0:
+            misses = 0 if _is_queued(job.job_id) else misses + 1
+        if misses == 2:
+            return f"it was cancelled or killed (its log is {job.paths.stderr})"
     try:
         job.result()
     except UncompletedJobError:
         return f"{failure_cause(job.stderr() or '')} (its log is {job.paths.stderr})"
     return None
+
+
+def _is_queued(job_id: str) -> bool:
+    """Whether the job waits or runs. While Slurm does not answer, it is taken to."""
+    answer = subprocess.run(["squeue", "-h", "-j", job_id], capture_output=True, text=True)
+    return "Invalid job id" not in answer.stderr and bool(answer.returncode or answer.stdout)

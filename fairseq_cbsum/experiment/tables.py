@@ -11,7 +11,7 @@ from fairseq_cbsum.metrics.score_table import Entry
 from fairseq_cbsum.metrics.settings import measure_titles
 from fairseq_cbsum.metrics.significance import with_interval
 from fairseq_cbsum.text.latex import latex_file, latex_table
-from fairseq_cbsum.text.tables import Rows, markdown_table, markdown_text, terminal_table
+from fairseq_cbsum.text.tables import Cell, Rows, markdown_table, markdown_text, terminal_table
 from fairseq_cbsum.text.terminal import printable
 
 _TRAINING = {
@@ -116,14 +116,11 @@ def _figures(
     }
     baselines = list(dict.fromkeys(tested.values()))
     against = len(baselines) > 1
-    rows: Rows = [
-        ["system", *["against"] * against, "seeds", *(titles[name] for name in columns)],
-        *(
-            [name, *[tested.get(name, "")] * against, str(len(x.seeds) or "")]
-            + [column.get(name, "") for column in columns.values()]
-            for name, x in shown.items()
-        ),
-    ]
+    header = ["system", *["against"] * against, "seeds", *(titles[name] for name in columns)]
+    rows: list[Sequence[str | Cell]] = [header]
+    for name, result in shown.items():
+        labels = [name, *[tested.get(name, "")] * against, str(len(result.seeds) or "")]
+        rows.append([*labels, *(column.get(name, "") for column in columns.values())])
     baseline = "the system under “against”" if against else "".join(baselines)
     marks = score_table.describe_marks(baseline, found.resample_seeds) if tested else ""
     seeds = score_table.describe_seeds({name: len(x.seeds) or 1 for name, x in shown.items()})

@@ -29,7 +29,7 @@ from fairseq_cbsum.metrics.significance import (
     with_interval,
 )
 from fairseq_cbsum.text.latex import latex_file, latex_table
-from fairseq_cbsum.text.tables import Rows, markdown_table, terminal_table
+from fairseq_cbsum.text.tables import Cell, markdown_table, terminal_table
 
 logger = logging.getLogger(__name__)
 
@@ -155,10 +155,8 @@ class Comparison:
         for measure in self.titles:
             entries = {name: found[measure].entry() for name, found in self.results.items()}
             columns[measure] = score_column(measure, entries, self.lower_is_better)
-        rows: Rows = [
-            ["system", *self.titles.values()],
-            *([name, *(column[name] for column in columns.values())] for name in self.results),
-        ]
+        rows: list[list[str | Cell]] = [["system", *self.titles.values()]]
+        rows += [[name, *(column[name] for column in columns.values())] for name in self.results]
         seeds = describe_seeds({name: len(files) for name, files in self.files.items()})
         caption = [f"Scores on {self.pairs:,} examples.", seeds, describe_bold(rows)]
         if len(self.results) > 1:

@@ -31,6 +31,7 @@ needed=$(sed -n 's/.*afterok:\\([0-9]*\\).*/\\1/p' "$1")
 echo Submitted batch job $SLURM_JOB_ID
 """,
     "srun": '#!/bin/sh\nwhile [ ! -x "$1" ]; do shift; done\nexec "$@"\n',
+    "squeue": '#!/bin/sh\n[ -s status$3 ] || echo "$3 RUNNING"\n',
     "sacct": "#!/bin/sh\necho 'JobID|State|NodeList'\n",
 }
 
@@ -73,14 +74,28 @@ def test_a_job_in_its_own_process_has_the_commands_changes(data):
     assert Experiment("-plan.toml", results="kept", variables={"data": data}).jobs()[0].finished
 
 
-def test_slurm_gets_all_jobs_with_their_dependencies_and_options(monkeypatch):
+@pytest.fixture
+def run_on_slurm(monkeypatch):
     pytest.importorskip("submitit")
-    from fairseq_cbsum.experiment.slurm import run_on_slurm
+    from fairseq_cbsum.experiment import slurm
 
+    monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_QUERIES", 1)
     save(Path("bin"), SLURM)
     for name in SLURM:
         Path("bin", name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
+    return slurm.run_on_slurm
+
+
+def test_a_job_that_is_killed_ends_the_wait(run_on_slurm):
+    # The command's parent is submitit's process on the node.
+    failed = run_on_slurm(
+        JOBS[:1], lambda job: ["sh", "-c", "kill -9 $PPID"], {}, Path("logs"), print
+    )
+    assert failed[1].startswith("it was cancelled or killed")
+
+
+def test_slurm_gets_all_jobs_with_their_dependencies_and_options(run_on_slurm):
     scripts = {1: "touch first", 2: FAILURE, 3: "echo $OMP_NUM_THREADS > third", 4: "touch never"}
     options = {"gpus_per_node": 2, "time": "2:30:00", "exclusive": ""}
     failed = run_on_slurm(
