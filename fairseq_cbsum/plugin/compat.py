@@ -45,11 +45,22 @@ def install() -> None:
     """Patch fairseq. Whatever of this plugin runs inside it calls this first."""
     _allow_checkpoint_contents()
     _accept_bare_user_dir()
-    _avoid_fused_encoder()
-    _launch_without_gpus()
-    _expect_unused_copies()
-    _unscale_once()
-    _clip_on_the_cpu()
+    _wrap(TransformerEncoderLayerBase, "__init__", _avoid_fused_encoder)
+    _wrap(distributed, "_infer_torch_distributed_launch_init", _launch_without_gpus)
+    _wrap(models, "DistributedFairseqModel", _expect_unused_copies)
+    _wrap(utils, "clip_grad_norm_", _clip_on_the_cpu)
+    AMPOptimizer.step = _unscale_once
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Put ``wrapper`` in place of ``owner``'s function ``name``, which it is given first."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        return wrapper(original, *arguments, **options)
+
+    setattr(owner, name, wrapped)
 
 
 def whole_config(part: Any) -> Any:
@@ -88,15 +99,11 @@ def accept_checkpoints_without_ema() -> None:
 
 
 def _amend_checkpoints(amend: Callable[[dict[str, Any]], object]) -> None:
-    load = checkpoint_utils.load_checkpoint_to_cpu
-
-    @functools.wraps(load)
-    def amended(*arguments: Any, **options: Any) -> Any:
-        state = load(*arguments, **options)
-        amend(state)
+    def amended(load: Any, *arguments: Any, **options: Any) -> Any:
+        amend(state := load(*arguments, **options))
         return state
 
-    checkpoint_utils.load_checkpoint_to_cpu = amended
+    _wrap(checkpoint_utils, "load_checkpoint_to_cpu", amended)
 
 
 def suit_plain_fairseq(flags: dict[str, Any]) -> None:
@@ -110,74 +117,46 @@ def suit_plain_fairseq(flags: dict[str, Any]) -> None:
         flags["_name"] = flags["arch"] = "transformer"
 
 
-def _avoid_fused_encoder() -> None:
+def _avoid_fused_encoder(build: Any, layer: Any, *arguments: Any, **options: Any) -> None:
     """fairseq 0.12.2 decodes a post-norm ReLU Transformer with a private function of torch, whose
     arguments have changed since. A batch with padding fails: "Mask Type should be defined"."""
-    build = TransformerEncoderLayerBase.__init__
-
-    @functools.wraps(build)
-    def unfused(layer: Any, *arguments: Any, **options: Any) -> None:
-        build(layer, *arguments, **options)
-        layer.can_use_fastpath = False
-
-    TransformerEncoderLayerBase.__init__ = unfused
+    build(layer, *arguments, **options)
+    layer.can_use_fastpath = False
 
 
-def _expect_unused_copies() -> None:
+def _expect_unused_copies(wrap: Any, args: Any, model: Any, *arguments: Any, **options: Any) -> Any:
     """For that fused encoder, fairseq 0.12.2's layers have copies of their weights, which get no
     gradient. torch's DistributedDataParallel stops at the second update unless it is told."""
-    wrap = models.DistributedFairseqModel
-
-    @functools.wraps(wrap)
-    def expecting(args: Any, model: Any, *arguments: Any, **options: Any) -> Any:
-        model._ddp_params_and_buffers_to_ignore = [
-            name
-            for prefix, layer in model.named_modules()
-            if isinstance(layer, TransformerEncoderLayerBase)
-            for name, _ in layer.named_parameters(prefix, recurse=False)
-        ]
-        return wrap(args, model, *arguments, **options)
-
-    models.DistributedFairseqModel = expecting
+    model._ddp_params_and_buffers_to_ignore = [
+        name
+        for prefix, layer in model.named_modules()
+        if isinstance(layer, TransformerEncoderLayerBase)
+        for name, _ in layer.named_parameters(prefix, recurse=False)
+    ]
+    return wrap(args, model, *arguments, **options)
 
 
-def _launch_without_gpus() -> None:
+def _launch_without_gpus(infer: Any, config: Any) -> None:
     """Under torchrun, fairseq 0.12.3 divides the rank by the number of GPUs, also if that is 0."""
-    infer = distributed._infer_torch_distributed_launch_init
-
-    @functools.wraps(infer)
-    def on_any_machine(config: Any) -> None:
-        try:
-            infer(config)
-        except ZeroDivisionError:
-            config.distributed_no_spawn, config.device_id = True, 0
-
-    distributed._infer_torch_distributed_launch_init = on_any_machine
+    try:
+        infer(config)
+    except ZeroDivisionError:
+        config.distributed_no_spawn, config.device_id = True, 0
 
 
-def _unscale_once() -> None:
+def _unscale_once(amp: Any) -> None:
     """With ``--amp``, clipping unscales the gradients for torch's optimizer. The step then names
     fairseq's wrapper of it, which the scaler takes for another, and so unscales them again."""
-
-    def step(amp: Any) -> None:
-        amp.scaler.step(amp.optimizer)
-        amp.scaler.update()
-
-    AMPOptimizer.step = step
+    amp.scaler.step(amp.optimizer)
+    amp.scaler.update()
 
 
-def _clip_on_the_cpu() -> None:
+def _clip_on_the_cpu(clip: Any, params: Any, max_norm: float, *others: Any, **options: Any) -> Any:
     """fairseq puts the gradients' norm on a GPU if there is one, and so fails with ``--cpu``."""
-    clip = utils.clip_grad_norm_
-
-    @functools.wraps(clip)
-    def on_their_device(params: Any, max_norm: float, *arguments: Any, **options: Any) -> Any:
-        params = [params] if torch.is_tensor(params) else list(params)
-        if torch.cuda.is_available() and all(x.is_cpu for x in params):
-            return scale_and_clip(params, 1.0, max_norm)
-        return clip(params, max_norm, *arguments, **options)
-
-    utils.clip_grad_norm_ = on_their_device
+    params = [params] if torch.is_tensor(params) else list(params)
+    if torch.cuda.is_available() and all(x.is_cpu for x in params):
+        return scale_and_clip(params, 1.0, max_norm)
+    return clip(params, max_norm, *others, **options)
 
 
 def _allow_checkpoint_contents() -> None:

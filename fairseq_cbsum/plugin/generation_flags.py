@@ -7,7 +7,7 @@ from typing import Any
 from fairseq.dataclass.configs import GenerationConfig
 
 from fairseq_cbsum.config import flag_name
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.nn.constraints import SearchSettings
 
 _LENGTHS = ("min_len", "max_len_a", "max_len_b", "prefix_size")
@@ -16,6 +16,8 @@ _SEARCH = (*_LENGTHS, *_SAMPLING, "unkpen", "no_repeat_ngram_size")
 _OUTPUT = ("beam", "nbest", "lenpen", "unnormalized", "score_reference", "print_alignment")
 # These do not change what fairseq's own search finds either.
 _NEUTRAL = ("_name", "sacrebleu", "no_seed_provided", "no_beamable_mm", "no_early_stop")
+_LEAST = dict.fromkeys((*_LENGTHS, "no_repeat_ngram_size"), 0)
+_LEAST |= {"beam": 1, "nbest": 1, "sampling_topk": 1}
 _CURES = {"replace_unk": "; the pointer copies unknown words by itself"}
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(GenerationConfig)}
 
@@ -55,29 +57,19 @@ def search_settings(flags: Any) -> SearchSettings:
 
 
 def _check_ranges(flags: Any, changed: list[str]) -> None:
-    lowest = dict.fromkeys(("beam", "nbest", "sampling_topk"), 1)
-    lowest |= dict.fromkeys((*_LENGTHS, "no_repeat_ngram_size"), 0)
-    for name, least in lowest.items():
-        if name in changed and not least <= (value := getattr(flags, name)) < math.inf:
-            raise CbsumError(f"{flag_name(name)} must be at least {least}, but is {value}")
-    problems = {
-        f"--nbest {flags.nbest} is more than --beam {flags.beam}": flags.nbest > flags.beam,
-        f"--min-len {flags.min_len} is more than --max-len-b {flags.max_len_b}": (
-            not flags.max_len_a and flags.min_len > flags.max_len_b
-        ),
-        f"--temperature must be above 0, but is {flags.temperature}": (
-            not 0 < flags.temperature < math.inf
-        ),
-        f"--sampling-topp must be above 0 and at most 1, but is {flags.sampling_topp}": (
-            "sampling_topp" in changed and not 0 < flags.sampling_topp <= 1
-        ),
-        f"--lenpen must be from -50 to 50, but is {flags.lenpen}": not abs(flags.lenpen) <= 50,
-        f"--unkpen must be a number or inf, but is {flags.unkpen}": not flags.unkpen > -math.inf,
-        "give --sampling-topk or --sampling-topp, not both": (
-            "sampling_topk" in changed and "sampling_topp" in changed
-        ),
-        "give --lenpen or --unnormalized, not both": "lenpen" in changed and flags.unnormalized,
-    }
-    for message, holds in problems.items():
-        if holds:
-            raise CbsumError(message)
+    for name in filter(_LEAST.__contains__, changed):
+        check_bounds(flag_name(name), getattr(flags, name), _LEAST[name])
+    check_bounds("--lenpen", flags.lenpen, -50, 50)
+    if flags.nbest > flags.beam:
+        raise CbsumError(f"--nbest {flags.nbest} is more than --beam {flags.beam}")
+    if not flags.max_len_a and flags.min_len > flags.max_len_b:
+        raise CbsumError(f"--min-len {flags.min_len} is more than --max-len-b {flags.max_len_b}")
+    if not 0 < flags.temperature < math.inf:
+        raise CbsumError(f"--temperature must be above 0, but is {flags.temperature}")
+    if "sampling_topp" in changed and not 0 < (share := flags.sampling_topp) <= 1:
+        raise CbsumError(f"--sampling-topp must be above 0 and at most 1, but is {share}")
+    if not flags.unkpen > -math.inf:
+        raise CbsumError(f"--unkpen must be a number or inf, but is {flags.unkpen}")
+    for first, second in (("sampling_topk", "sampling_topp"), ("lenpen", "unnormalized")):
+        if first in changed and second in changed:
+            raise CbsumError(f"give {flag_name(first)} or {flag_name(second)}, not both")

@@ -10,8 +10,7 @@ from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
 from torch import Tensor
 
-from fairseq_cbsum.config import flag_name
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import check_bounds
 from fairseq_cbsum.ops.clipping import scale_and_clip
 from fairseq_cbsum.plugin.flags import flag
 
@@ -29,9 +28,8 @@ class CbsumAdagrad(FairseqOptimizer):
 
     def __init__(self, cfg: AdagradFlags, params: Sequence[Tensor]) -> None:
         super().__init__(cfg)
-        for name in ("initial_accumulator", "weight_decay"):
-            if (value := getattr(cfg, name)) < 0:
-                raise CbsumError(f"{flag_name(name)} must be 0 or more, but is {value}")
+        check_bounds("--initial-accumulator", cfg.initial_accumulator, 0)
+        check_bounds("--weight-decay", cfg.weight_decay, 0)
         self._fused = all(param.is_cpu for param in params) or None
         self._optimizer = torch.optim.Adagrad(params, fused=self._fused, **self.optimizer_config)
         self._scale = 1.0
