@@ -12,7 +12,7 @@ from fairseq_cbsum.text.cues import needs
 
 Numbers = NDArray[np.float64]
 
-# In nats, a sentence loses 1 if the summary has half of its words, and 6 if it has nine in ten.
+# A sentence loses 1 if the summary has half of its words, and 6 if it has nine in ten.
 _NOVELTY = 3.5
 # A sentence that is this far below the best one is not taken just because it fits.
 _FILLER = 2.0

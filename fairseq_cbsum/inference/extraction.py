@@ -20,7 +20,7 @@ from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.spans import on_one_line, word_ends
 
 # The selector takes each passage for an opening, so the logits of a later one are lowered.
-_LATER_PASSAGE = -1.2
+_LATER_PASSAGE = -1.4
 # A text without punctuation is one sentence, which is cut after this many words.
 _LONGEST_SENTENCE = 200
 

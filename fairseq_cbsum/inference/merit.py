@@ -1,4 +1,4 @@
-"""A sentence's merit: the model's logit, and what its wording, topic and place add in nats."""
+"""A sentence's merit: the model's logit, and what its wording, topic and place add."""
 
 import math
 from collections import Counter
@@ -11,6 +11,8 @@ from fairseq_cbsum.inference.choice import Numbers
 from fairseq_cbsum.inference.document import Sentence
 from fairseq_cbsum.model.trained import TrainedModel
 
+# The model's logit counts this many times.
+_OF_THE_MODEL = 1.3
 # For the sentence that is most like the whole document, against one that shares nothing with it.
 _CENTRAL = 1.0
 # So many of a vocabulary's most frequent words, but at most this share, say nothing of a topic.
@@ -26,8 +28,8 @@ def merits_of(model: TrainedModel, sentences: Sequence[Sentence], logits: Number
     if not sentences:
         return logits
     centrality = _centrality(sentences, model.vocabulary.ids)
-    merits: Numbers = logits + [sentence.weight for sentence in sentences] + _CENTRAL * centrality
-    merits -= _repetitiveness(sentences)
+    merits: Numbers = _OF_THE_MODEL * logits + [sentence.weight for sentence in sentences]
+    merits += _CENTRAL * centrality - _repetitiveness(sentences)
     if model.description.lead_bias:
         merits += _LATER * np.log1p(np.arange(len(merits)).clip(max=_LAST_POSITION) / 3)
         is_full = len(sentences[0].words) > _LONGEST_TEASER

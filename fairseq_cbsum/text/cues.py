@@ -1,6 +1,6 @@
 """What a sentence's wording says of its worth out of context. The rules know only English.
 
-A weight is in nats, and is added to the logit of the sentence's score.
+A weight is added to the sentence's merit, which is on about the scale of a logit.
 """
 
 import math
@@ -76,7 +76,7 @@ _WEIGHTS = {
     _QUESTION: -0.7,
 }
 _UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0
-_LEANS, _UNINTRODUCED = -1.5, -0.9
+_LEANS, _UNINTRODUCED = -1.5, -1.4
 _USUAL_SHORTEST, _USUAL_LONGEST, _EACH_WORD_TOO_FEW, _EACH_WORD_TOO_MANY = 14, 50, -0.15, -0.04
 _QUOTE = re.compile(r"""["“”]|``|''""")
 _NAME = re.compile(r"[A-Z][a-z]+(?:[ -](?:[A-Z]\. )?[A-Z][a-z]+)*")
