@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
 
 WIDTHS = ("embed_dim", "encoder_dim", "decoder_dim", "attention_dim", "output_dim")
 # A vocabulary has the four control symbols and at least one word.
@@ -70,15 +70,11 @@ class ModelConfig:
             check_range(name, getattr(self, name))
         if not 0 <= self.dropout < 1:
             raise CbsumError(f"--dropout must be at least 0 and below 1, but is {self.dropout}")
-        if not 0 <= self.selector_noise <= 1:
-            raise CbsumError(f"--selector-noise must be from 0 to 1, but is {self.selector_noise}")
+        check_bounds("--selector-noise", self.selector_noise, 0, 1)
         if (self.selector_only or self.selector_noise) and not self.selector:
             raise CbsumError("--selector-only and --selector-noise need --selector")
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise CbsumError(
-                    f"{flag_name(name)} must be {' or '.join(choices)}, but is {value}"
-                )
+            check_choice(flag_name(name), getattr(self, name), choices)
         if self.train_embedding and not self.frozen_encoder:
             raise CbsumError("--train-embedding needs --fixed-encoder")
 
@@ -93,12 +89,9 @@ class ModelConfig:
 SETTINGS = {setting.name: setting for setting in fields(ModelConfig) if setting.metadata}
 
 
-def check_range(name: str, value: int, like: str | None = None) -> None:
+def check_range(name: str, value: int | None, like: str | None = None) -> None:
     """Refuse a ``value`` outside the range of the setting ``name``, or else ``like``."""
-    least, most = RANGES[like or name]
-    if not least <= value <= most:
-        bound = f"at least {least}" if value < least else f"at most {most:,}"
-        raise CbsumError(f"{flag_name(name)} must be {bound}, but is {value}")
+    check_bounds(flag_name(name), value, *RANGES[like or name])
 
 
 def flag_name(name: str) -> str:

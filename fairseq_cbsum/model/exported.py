@@ -8,7 +8,7 @@ import msgspec
 
 from fairseq_cbsum.config import WIDTHS, ModelConfig
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.versioned import read_versioned
 from fairseq_cbsum.model.description import (
     MAX_SENTENCES,
@@ -127,10 +127,8 @@ def read_weights_file(folder: Path) -> bytes:
 
 
 def _read(file: Path) -> bytes:
-    try:
+    with file_errors(file):
         return file.read_bytes()
-    except OSError as error:
-        raise CbsumError(f"{file}: {error.strerror}") from None
 
 
 def _sha256(content: bytes) -> str:

@@ -14,7 +14,7 @@ from fairseq.models import (
 )
 
 from fairseq_cbsum.config import SETTINGS, ModelConfig
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_choice
 from fairseq_cbsum.plugin.flags import flag
 
 # The settings that are flags of the task too, so that fairseq-generate has them.
@@ -67,8 +67,7 @@ def register_architecture(
     Raises:
         CbsumError: If ``base`` or a keyword is not known.
     """
-    if base not in ARCHITECTURES:
-        raise CbsumError(f"base must be one of {', '.join(ARCHITECTURES)}, but is {base!r}")
+    check_choice("base", base, ARCHITECTURES)
     model = model or ARCH_MODEL_NAME_REGISTRY[base]
     known = getattr(MODEL_DATACLASS_REGISTRY.get(model), "__dataclass_fields__", {})
     if unknown := sorted(changes.keys() - {*known, *PARTS}):

@@ -1,6 +1,5 @@
 """``--criterion cbsum_xe``: the gamma-mixed cross-entropy loss, and its log."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Optional
@@ -11,7 +10,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Targets
 from fairseq_cbsum.nn.losses import (
     GRADIENT_CUTS,
@@ -42,15 +41,13 @@ class CrossEntropyFlags(FairseqDataclass):
 
 def loss_settings(flags: Any) -> LossSettings:
     selector_weight = getattr(flags, "selector_weight", 1.0)
-    for name, weight in (("coverage", flags.coverage_weight), ("selector", selector_weight)):
-        if not 0 <= weight < math.inf:
-            raise CbsumError(f"--{name}-weight must be 0 or more, but is {weight}")
-    if flags.loss_average not in ("summary", "token"):
-        raise CbsumError(f"--loss-average must be summary or token, but is {flags.loss_average}")
+    check_bounds("--coverage-weight", flags.coverage_weight, 0)
+    check_bounds("--selector-weight", selector_weight, 0)
+    check_choice("--loss-average", flags.loss_average, ("summary", "token"))
     gamma = parse_share("--gamma", flags.gamma)
     cut, smoothing = getattr(flags, "gradient_cut", None), getattr(flags, "label_smoothing", 0.0)
-    if cut not in (None, *GRADIENT_CUTS):
-        raise CbsumError(f"--gradient-cut must be {' or '.join(GRADIENT_CUTS)}, but is {cut}")
+    if cut is not None:
+        check_choice("--gradient-cut", cut, GRADIENT_CUTS)
     if cut and not gamma:
         raise CbsumError("--gradient-cut does nothing with --gamma 0")
     if not 0 <= smoothing < 1:

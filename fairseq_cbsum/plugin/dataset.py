@@ -8,6 +8,7 @@ import torch
 from fairseq.data import FairseqDataset
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.oracle import SentenceEnds, selection
@@ -169,7 +170,4 @@ class SelectorDataset(SummaryDataset):
 
 
 def _padded(texts: Sequence[Ids]) -> Tensor:
-    padded = np.full((len(texts), max(map(len, texts))), PAD, dtype=np.int64)
-    for row, ids in zip(padded, texts, strict=True):
-        row[: len(ids)] = ids
-    return torch.from_numpy(padded)
+    return pad_sequence([*map(torch.from_numpy, texts)], batch_first=True, padding_value=PAD)

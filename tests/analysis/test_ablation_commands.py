@@ -103,7 +103,7 @@ def test_a_checkpoint_without_the_ablations_flags_decodes_the_same(data, trained
     [
         (loss_settings, CrossEntropyFlags(gradient_cut="1"), "must be encoder or embedding"),
         (loss_settings, CrossEntropyFlags(gamma="0", gradient_cut="encoder"), "does nothing"),
-        (ModelConfig.from_flags, {"layers": 0}, "--layers must be at least 1"),
+        (ModelConfig.from_flags, {"layers": 0}, "--layers must be from 1 to 64"),
         (ModelConfig.from_flags, {"second_decoder": "x"}, "closed-book or pointer"),
         (ModelConfig.from_flags, {"train_embedding": True}, "needs --fixed-encoder"),
     ],

@@ -98,7 +98,7 @@ def test_a_corrupt_checkpoint_is_named(trained, tmp_path):
         (
             "model.json",
             lambda x: x.replace(b'layers": 1', b'layers": 9999'),
-            "--layers must be at most",
+            "--layers must be from 1 to 64",
         ),
         ("model.json", lambda x: x.replace(b'max_len": ', b'max_len": 9999'), "max_len"),
         ("model.json", lambda content: content[:-9], "model.json: damaged"),
