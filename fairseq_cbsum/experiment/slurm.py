@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -29,19 +30,21 @@ _RESERVED = re.compile("array|dependency|error|job-name|nodes|ntasks.*|output|si
 _DEFAULTS = {"time": "1-0"}
 # submitit queues a job again when its time is up, at most so often. The training then resumes.
 _MOST_TIMEOUTS = 20
-_SECONDS_BETWEEN_QUERIES = 30
+_SECONDS_BETWEEN_QUERIES, _SECONDS_TO_BE_KILLED = 30, 120
 
 
 class _Command(submitit.helpers.Checkpointable):
     def __call__(self, words: list[str], folder: str) -> None:
         # Slurm limits a job's cores, but may not tell OpenMP.
         threads = {"OMP_NUM_THREADS": os.environ.get("SLURM_CPUS_ON_NODE", "1")}
-        with subprocess.Popen(words, cwd=folder, env=os.environ | threads) as process:
-            try:
-                if status := process.wait():
-                    raise subprocess.CalledProcessError(status, words)
-            finally:
-                process.terminate()
+        # Slurm warns all of a job's processes that its time is up, but only submitit is to act.
+        deaf = ["/bin/sh", "-c", 'trap "" USR1 USR2; exec "$@"', "sh", *words]
+        status = subprocess.call(deaf, cwd=folder, env=os.environ | threads)
+        if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
+            # Slurm ends this process next. A job that it queues again must leave no result.
+            time.sleep(_SECONDS_TO_BE_KILLED)
+        if status:
+            raise subprocess.CalledProcessError(status, words)
 
 
 def run_on_slurm(

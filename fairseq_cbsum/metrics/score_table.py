@@ -67,11 +67,11 @@ def describe_seeds(counts: Mapping[str, int]) -> str:
         by_count.setdefault(count, []).append(system)
     if max(by_count) == 1:
         return "Each system has one run."
-    groups = [
-        ("one run" if count == 1 else f"{count} seeds")
-        + (f" for {', '.join(systems)}" if len(by_count) > 1 else "")
-        for count, systems in sorted(by_count.items(), reverse=True)
-    ]
+    groups = []
+    for count, systems in sorted(by_count.items(), key=lambda group: (len(group[1]), -group[0])):
+        is_last = len(groups) == len(by_count) - 1
+        whose = f" for {'the others' if is_last and systems[1:] else ', '.join(systems)}"
+        groups.append(("one run" if count == 1 else f"{count} seeds") + whose * (len(by_count) > 1))
     return f"Means and standard deviations over the seeds ({'; '.join(groups)})."
 
 

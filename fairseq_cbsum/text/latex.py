@@ -61,7 +61,7 @@ def latex_table(rows: Rows, labels: int, caption: str, signature: str = "") -> s
     """
     header, *body = rows
     # A score's mark and deviation have a column of their own, so that the scores line up.
-    doubled = [any(isinstance(cell, Cell) for cell in column) for column in zip(*rows, strict=True)]
+    doubled = [any(map(_scripts, column)) for column in zip(*rows, strict=True)]
     columns = ["l" if i < labels else "r@{}l" if x else "r" for i, x in enumerate(doubled)]
     lines = [[*map(_heading, header, columns)], *([*map(_cell, row, columns)] for row in body)]
     first, *others = (" & ".join(line) + r" \\" for line in lines)
@@ -93,17 +93,25 @@ def _heading(title: str | Cell, column: str) -> str:
     lines = textwrap.wrap(str(title), _HEADER_WIDTH, break_long_words=False, break_on_hyphens=False)
     text = r"\\".join(map(latex_text, lines))
     if len(lines) > 1:
-        text = rf"\begin{{tabular}}[b]{{@{{}}{column[0]}@{{}}}}{text}\end{{tabular}}"
+        alignment = column if len(column) == 1 else "c"
+        text = rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{text}\end{{tabular}}"
     return text if len(column) == 1 else rf"\multicolumn{{2}}{{c}}{{{text}}}"
 
 
 def _cell(cell: str | Cell, column: str) -> str:
     if isinstance(cell, str):
-        return latex_text(cell) if column == "l" else _number(cell) + " &" * (len(column) > 1)
-    score = rf"\textbf{{{_number(cell.score)}}}" if cell.is_best else _number(cell.score)
-    scripts = cell.mark and f"^{{{cell.mark}}}"
-    scripts += cell.deviation and rf"_{{\,\pm {cell.deviation}}}"
-    return f"{score} & {scripts and f'${{}}{scripts}$'}"
+        text = latex_text(cell) if column == "l" else _number(cell)
+    else:
+        text = rf"\textbf{{{_number(cell.score)}}}" if cell.is_best else _number(cell.score)
+    return text if len(column) == 1 else f"{text} & {_scripts(cell)}"
+
+
+def _scripts(cell: str | Cell) -> str:
+    if isinstance(cell, str) or not (cell.mark or cell.deviation):
+        return ""
+    above = cell.mark and f"^{{{cell.mark}}}"
+    below = cell.deviation and rf"_{{\,\pm {cell.deviation}}}"
+    return f"${{}}{above}{below}$"
 
 
 def _number(text: str) -> str:

@@ -96,7 +96,7 @@ def test_a_job_that_is_killed_ends_the_wait(run_on_slurm):
 
 
 def test_slurm_gets_all_jobs_with_their_dependencies_and_options(run_on_slurm):
-    scripts = {1: "touch first", 2: FAILURE, 3: "echo $OMP_NUM_THREADS > third", 4: "touch never"}
+    scripts = {1: "kill -USR2 $$", 2: FAILURE, 3: "echo $OMP_NUM_THREADS > third", 4: "touch never"}
     options = {"gpus_per_node": 2, "time": "2:30:00", "exclusive": ""}
     failed = run_on_slurm(
         JOBS, lambda x: ["sh", "-c", scripts[x.number]], options, Path("logs"), print

@@ -119,7 +119,7 @@ def test_the_tables_compile(moved):
     latex = Path("runs/results/plan/tables.tex").read_text()
     text = printed(latex, alone=True)
     assert "ROUGE-1 ROUGE-2 ROUGE-3 ROUGE-L missing" in text
-    assert "3 seeds for outside; one run for pg," in text
+    assert "3 seeds for outside; one run for the others" in text
     assert "stem:porter+wordnet" in text
     kept = next(row for row in latex.splitlines() if row.startswith("kept & outside"))
     assert kept.count(r"\textbf") >= 4

@@ -69,8 +69,8 @@ def test_compare_tests_it_and_knows_which_way_is_better():
     arguments = "compare", "test", "long", "short", "--metrics=Scored:ratio,Scored:extra"
     assert as_json(*arguments)["systems"][1]["Scored:ratio"]["difference"] == -1
     latex = cbsum(*arguments, "--format=latex").out
-    assert r"long & \textbf{1.500} &  & 0.000 &" in latex
-    assert r"short & 0.500 &  & \textbf{$-$2.500} &" in latex
+    assert r"long & \textbf{1.500} & 0.000 " in latex
+    assert r"short & 0.500 & \textbf{$-$2.500} " in latex
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_the_table_has_rules_the_best_in_bold_marks_and_a_caption(systems):
     assert base[:3] == ["pg-2", "50.00", ""] == ["pg-2", *same[1:3]]
     assert ours[1:3] == [r"\textbf{87.50}", r"${}^{**}_{\,\pm 17.68}$"]
     assert re.findall(r"\\(\w+)rule", table) == ["top", "mid", "bottom"]
-    assert "2 seeds for ours; one run for pg-2, same" in table
+    assert "2 seeds for ours; one run for the others" in table
     signature = re.search(r"\\texttt\{(.*)\}\}", table)[1].replace(r"\textbar\allowbreak{}", "|")
     assert signature == as_json("compare", 4, 2)["signature"]
 
