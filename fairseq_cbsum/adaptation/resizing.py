@@ -59,6 +59,8 @@ def resized(model: TrainedModel, train: Sequence[Example]) -> TrainedModel:
         config=config,
         vocabulary=WordList([*old.words, *new], [*old.counts, *new.values()]),
         lengths=Lengths.of(target + 1),
+        # The selector learns where this corpus has its point, which need not be at the start.
+        lead_bias=False,
     )
 
     def grown(name: str, weight: Tensor) -> Tensor:

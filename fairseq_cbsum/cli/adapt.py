@@ -35,9 +35,11 @@ def run(args: argparse.Namespace) -> None:
     reading.print_notes(options.notes)
     notify("{:,} pairs to train on, {:,} to validate and {:,} to test".format(*map(len, splits)))
     # Importing torch takes seconds, which a mistake in the flags or the files should not cost.
+    from fairseq_cbsum import cores
     from fairseq_cbsum.adaptation.adapt import adapt
     from fairseq_cbsum.model.trained import TrainedModel
 
+    cores.share()
     base = TrainedModel.load(path, args.device, user_dir=args.user_dir, second_decoder=False)
     with printed_warnings(args):
         outcome = adapt(base, splits, save_dir, args.seed, notify)

@@ -37,6 +37,8 @@ _HELP = {
     "num_sentences": "the most sentences (default: 3 whole ones, or as many as the pointer writes)",
     "max_words": "the most words, as they stand between spaces",
     "guided": "the pointer decoder reads the selector's best sentences, and not the first",
+    "exact_search": "score every word of the vocabulary in 32 bits (default: a large one is "
+    "screened in 8 bits, and only likely words are scored exactly)",
     "copy_threshold": "it copies no word that the selector scores below N percent",
 }
 _OF_BOTH_MODES = ("whole_sentences", "num_sentences", "max_words", "batch_size")
@@ -124,9 +126,11 @@ def run(args: argparse.Namespace) -> None:
     reading.check_inputs(paths)
     reading.check_summaries_path(args.output, paths, [model])
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
+    from fairseq_cbsum import cores
     from fairseq_cbsum.inference.engine import Engine
     from fairseq_cbsum.inference.loading import load_model
 
+    cores.share()
     engine = Engine(load_model(model, args.device, args.user_dir))
     options = Options(**{name: getattr(args, name) for name in Options._fields})
     if not args.model:

@@ -91,3 +91,15 @@ def test_a_summary_that_is_cut_short_says_so(tmp_path):
         assert record["summary"].split() == SECOND.split()[:most]
         assert record["cut_short"] == ("cut 1 of 1 summaries short" in result.err) == is_cut
         assert "text" not in record
+
+
+def test_the_real_documents_summaries_hold_no_boilerplate(shared):
+    folder = shared / "data/documents"
+    rows = [line.split("\t") for line in (folder / "POINTS.tsv").read_text().splitlines()[1:]]
+    lines = cbsum("summarize --jsonl " + " ".join(f"{folder}/{row[0]}" for row in rows)).out
+    summaries = [json.loads(line)["summary"].replace("\n", " ") for line in lines.splitlines()]
+    clean = [
+        summary and not any(x in summary for x in forbidden.split(" | ") if x)
+        for summary, (_, _, forbidden) in zip(summaries, rows, strict=True)
+    ]
+    assert clean.count(True) >= 23

@@ -22,6 +22,7 @@ DOCUMENTS = {
     "a.html.gz": gzip.compress(saved.html()),
     "a.md": saved.markdown(),
     "windows.md": saved.markdown().replace("\n", "\r\n").encode("utf-16"),
+    "untidy.md": saved.markdown().replace("\n", "  \n").replace("river", "\x1b[32mriver\x1b[0m"),
     "a.eml": saved.mail(),
     "base64.eml": saved.mail(charset="latin-1", cte="base64").replace(b"\n", b"\r\n"),
     "html.eml": saved.mail("html", cte="quoted-printable"),
@@ -61,6 +62,11 @@ def test_a_mail_is_not_cut_off_at_a_line_that_only_looks_like_its_end(tmp_path, 
     mail = f"Subject: Road\n\n{FIRST}\n\n{opening}\n\n{SECOND}\n\nBest,\nBo\n"
     found = article(save(tmp_path, {"a.eml": mail}))
     assert found.endswith(SECOND)
+
+
+def test_a_manual_with_indented_examples_is_one_article(tmp_path):
+    steps = "".join(f"Step {n} goes like this:\n\n    run {n}\n    wait {n}\n\n" for n in range(3))
+    assert "wait 2" in article(save(tmp_path, {"a.txt": f"Manual\n======\n\n{steps}"}))
 
 
 def test_one_per_line_reads_markdown_as_plain_lines(tmp_path):

@@ -49,7 +49,7 @@ def _body(message: MIMEPart, file: File) -> str:
     from fairseq_cbsum.io.documents import html, paragraphs
 
     is_saved_page = file.suffix in (".mht", ".mhtml")
-    return (html.main_text if is_saved_page else paragraphs.paragraphs)(text).replace("\n", "\n\n")
+    return (html.main_text if is_saved_page else paragraphs.paragraphs)(text)
 
 
 def _undeclared(part: MIMEPart, file: File) -> str:

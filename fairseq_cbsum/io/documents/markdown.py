@@ -13,7 +13,7 @@ from fairseq_cbsum.text.wrapping import with_title
 _FRONT_MATTER = re.compile(
     r"\A\s*(---|\+\+\+)[ \t]*\n(?=[^\n:=]*[:=]).*?\n\1[ \t]*$", re.DOTALL | re.M
 )
-_TITLE = re.compile(r"""^title ?[:=] *["']?(.*?)["']?$""", re.MULTILINE)
+_TITLE = re.compile(r"""^title ?[:=] *["']?(.*?)["']? *$""", re.MULTILINE)
 
 
 def read(file: File) -> str:

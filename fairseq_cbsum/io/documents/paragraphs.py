@@ -5,6 +5,7 @@ import re
 import lxml.etree
 import lxml.html
 
+from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.sentences import is_ended
 
 _BLOCKS = ("p", "div", "li", "dt", "dd", "td", "th", "blockquote", *(f"h{n}" for n in range(1, 7)))
@@ -19,9 +20,9 @@ _TWO_LINE_BREAKS = re.compile(r"\u2028\s*\u2028")
 
 
 def paragraphs(html: str) -> str:
-    """One line for each block of ``html``, without code, footnotes and the figures of tables."""
+    """A paragraph for each block of ``html``, without code, footnotes and the figures of tables."""
     parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
-    root = lxml.html.document_fromstring(f"<html>{html}".encode(errors="replace"), parser)
+    root = lxml.html.document_fromstring(f"<html>{without_controls(html)}".encode(), parser)
     for element in root.xpath(_NOT_PROSE):
         element.drop_tree()
     for cell in list(root.iter("td", "th")):
@@ -35,7 +36,7 @@ def paragraphs(html: str) -> str:
         else:
             pieces.append(element.tail or "")
     blocks = _TWO_LINE_BREAKS.sub(_BREAK, "".join(pieces)).split(_BREAK)
-    return "\n".join(line for block in blocks for line in _lines(block))
+    return "\n\n".join(line for block in blocks for line in _lines(block))
 
 
 def _lines(block: str) -> list[str]:

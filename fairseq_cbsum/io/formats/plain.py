@@ -13,7 +13,7 @@ from fairseq_cbsum.io.options import Unit
 from fairseq_cbsum.text.sentences import is_ended
 from fairseq_cbsum.text.wrapping import WIDEST_WRAP, is_wrapped, unwrapped
 
-_LONGEST_PARAGRAPH = 1500
+_SHORT_LINE, _LONGEST_PARAGRAPH = 80, 1500
 _LINE_END = re.compile(r"\r*\n|\r")
 
 
@@ -62,5 +62,7 @@ def _has_paragraphs(lines: list[str]) -> bool:
     # The last line may be cut by the end of the sample.
     stands_out = len(body) > 1 and len(title) <= WIDEST_WRAP and all(map(is_ended, body[:-1]))
     has_title = (gaps[0] or stands_out) and not is_ended(title) and any(map(is_ended, body))
-    spaced = sum(gaps) > max(1, len(gaps) / 2)
-    return (has_title or spaced) and median(len(x) for x in lines if x) < _LONGEST_PARAGRAPH
+    length = median(len(line) for line in lines if line)
+    # Lines too short for articles may also stand in blocks, as lists and examples do.
+    spaced = sum(gaps) > (max(1, len(gaps) / 2) if length > _SHORT_LINE else max(1, len(gaps) / 6))
+    return (has_title or spaced) and length < _LONGEST_PARAGRAPH
