@@ -97,10 +97,9 @@ def main() -> None:
     else:
         results |= make_model()
     results |= {"documents": documents(), "valid": against_the_lead("valid", VALID)}
-    results |= {"guidance": guidance()}
     if not args.no_test:
         results["test"] = against_the_lead("test", TEST)
-    write_result("news_selector", results)
+    write_result("news_selector", results | {"guidance": guidance()})
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from fairseq_cbsum.inference.choice import Numbers
 from fairseq_cbsum.inference.document import Sentence
 from fairseq_cbsum.model.trained import TrainedModel
 
-# The model's logit counts this many times.
-_OF_THE_MODEL = 1.3
+# Logits count for more the higher the best score is. It is low in an unfamiliar kind of text.
+_LEAST_TRUST, _TRUST_IF_SURE = 0.5, 1.5
 # For the sentence that is most like the whole document, against one that shares nothing with it.
 _CENTRAL = 1.0
 # So many of a vocabulary's most frequent words, but at most this share, say nothing of a topic.
@@ -28,7 +28,8 @@ def merits_of(model: TrainedModel, sentences: Sequence[Sentence], logits: Number
     if not sentences:
         return logits
     centrality = _centrality(sentences, model.vocabulary.ids)
-    merits: Numbers = _OF_THE_MODEL * logits + [sentence.weight for sentence in sentences]
+    trust = _LEAST_TRUST + _TRUST_IF_SURE * (1 + math.tanh(logits.max() / 2)) / 2
+    merits: Numbers = trust * logits + [sentence.weight for sentence in sentences]
     merits += _CENTRAL * centrality - _repetitiveness(sentences)
     if model.description.lead_bias:
         merits += _LATER * np.log1p(np.arange(len(merits)).clip(max=_LAST_POSITION) / 3)
