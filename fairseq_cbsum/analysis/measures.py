@@ -266,4 +266,5 @@ def _compare(
 ) -> Comparison:
     resamples, seed = settings.resamples or RESAMPLES, settings.seed
     parts = [*signature, f"resamples:{resamples}", f"seed:{seed}", f"cbsum:{__version__}"]
-    return compare_by(measure, systems, titles, resamples, seed, "|".join(parts))
+    text = "|".join(parts)
+    return compare_by(measure, systems, titles, resamples, seed, text, settings.resample_seeds)

@@ -29,5 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     systems = comparisons.parse_systems(args.systems)
+    if args.kind == "memory":
+        # This imports torch, which the other analyses start without.
+        from fairseq_cbsum import cores
+
+        cores.share()
     with printed_warnings(args):
         comparisons.print_comparison(args, analyze(args.kind, systems, args))
