@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from fairseq_cbsum import __version__
 from fairseq_cbsum.analysis.cloze import read_answers
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, at_place, check_choice
 from fairseq_cbsum.io.pairing import pair_up
 from fairseq_cbsum.io.summaries import read_summaries
 from fairseq_cbsum.io.texts import Texts
@@ -179,8 +179,7 @@ def analyze_memory(
     Raises:
         CbsumError: If a model or the texts cannot be read, or there are too few or too many pairs.
     """
-    if state not in get_args(State):
-        raise CbsumError(f"state must be one of {get_args(State)}, but is {state!r}")
+    check_choice("state", state, get_args(State))
     corpus = read_corpus(None, settings, articles, articles if references is None else references)
     assert corpus.articles is not None
     assert corpus.references is not None
@@ -230,10 +229,8 @@ def compare_abstraction(corpus: Corpus, settings: Settings) -> Comparison:
     articles = corpus.articles.untagged()
 
     def measure(run: Texts) -> Statistics:
-        try:
+        with at_place(run.path):
             return abstraction.abstraction_statistics(articles, run.summaries())
-        except CbsumError as error:
-            raise CbsumError(f"{run.path}, {error}") from None
 
     return _compare(measure, corpus.systems, abstraction.TITLES, settings, "analysis:abstraction")
 

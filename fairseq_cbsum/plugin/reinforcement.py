@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fairseq.dataclass import FairseqDataclass
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
 from fairseq_cbsum.metrics.repetition import repeated_share
 from fairseq_cbsum.metrics.reward import RewardFormula
 from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical
@@ -43,12 +43,9 @@ class ReinforcementSettings(NamedTuple):
 
 
 def reinforcement_settings(flags: Any) -> ReinforcementSettings:
-    if flags.rl_samples < 1:
-        raise CbsumError(f"--rl-samples must be at least 1, but is {flags.rl_samples}")
-    if flags.rl_length not in ("sample", "greedy"):
-        raise CbsumError(f"--rl-length must be sample or greedy, but is {flags.rl_length}")
-    if flags.rl_baseline not in ("greedy", "samples"):
-        raise CbsumError(f"--rl-baseline must be greedy or samples, but is {flags.rl_baseline}")
+    check_bounds("--rl-samples", flags.rl_samples, 1)
+    check_choice("--rl-length", flags.rl_length, ("sample", "greedy"))
+    check_choice("--rl-baseline", flags.rl_baseline, ("greedy", "samples"))
     if flags.rl_baseline == "samples" and flags.rl_samples < 2:
         raise CbsumError(
             "--rl-baseline samples, which the small recipe sets, needs --rl-samples 2 or more; "

@@ -3,10 +3,10 @@
 import ast
 import re
 import shlex
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import at_place as at_place
 
 Flags = dict[str, list[str]]
 
@@ -83,12 +83,3 @@ def flag_words(flags: Flags) -> list[str]:
 def first_value(flags: Flags, *names: str) -> str | None:
     """The value of the first of ``names`` that has one in ``flags``."""
     return next((flags[name][0] for name in names if flags.get(name)), None)
-
-
-@contextmanager
-def at_place(place: str) -> Iterator[None]:
-    """Start the message of an error in the block with ``place``, where the flags were written."""
-    try:
-        yield
-    except CbsumError as error:
-        raise CbsumError(f"{place}: {error}") from None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError, FlagParser
-from fairseq_cbsum.recipes.flags import MAX_PROCESSES, Flags, at_place, fairseq_flags, first_value
+from fairseq_cbsum.errors import CbsumError, FlagParser, at_place, check_bounds
+from fairseq_cbsum.recipes.flags import MAX_PROCESSES, Flags, fairseq_flags, first_value
 from fairseq_cbsum.recipes.recipe import RECIPES
 
 MAX_BATCH = 16_384
@@ -36,14 +36,9 @@ class TrainingOptions:
     rl_flags: Flags
 
     def __post_init__(self) -> None:
-        sizes = {
-            "--batch-size": (self.batch_size, MAX_BATCH),
-            "--update-freq": (self.update_freq, MAX_BATCH),
-            "--processes": (self.processes, MAX_PROCESSES),
-        }
-        for name, (value, most) in sizes.items():
-            if value is not None and not 1 <= value <= most:
-                raise CbsumError(f"{name} must be from 1 to {most:,}, but is {value}")
+        check_bounds("--batch-size", self.batch_size, 1, MAX_BATCH)
+        check_bounds("--update-freq", self.update_freq, 1, MAX_BATCH)
+        check_bounds("--processes", self.processes, 1, MAX_PROCESSES)
         runs = (True, self.coverage, self.rl)
         if self.updates and any(n < least for n, least in zip(self.updates, runs, strict=True)):
             raise CbsumError("--updates must be at least 1 for each stage that runs")

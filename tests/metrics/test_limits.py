@@ -48,7 +48,7 @@ def test_a_batch_may_end_among_one_summarys_references(monkeypatch):
         ((summaries, "MAX_CHARACTERS"), {"summaries": 25}, "score h r", "over the limit of 25"),
         ((generate_output, "MAX_IDS"), 2, "score out r", "out, line 3: 3 examples in one"),
         ((generate_output, "MAX_CHARACTERS"), 1, "score out r", "out, line 2: 2 characters in one"),
-        ((abstraction, "MAX_COMPARISONS"), 2, COMMANDS[3], "h, example 1: the article and"),
+        ((abstraction, "MAX_COMPARISONS"), 2, COMMANDS[3], "h: example 1: the article and"),
         ((page, "MAX_PAGE_CHARACTERS"), 50, COMMANDS[4], "lower --examples"),
     ],
 )
