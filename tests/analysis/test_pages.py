@@ -335,7 +335,7 @@ def test_a_chart_tells_its_figures(visit, report):
     assert page.inner_text("#charts p") == "<img/><script>, valid: 7.5 at 3"
 
 
-def test_a_chart_tells_its_figures_by_keyboard_and_by_touch(visit, report):
+def test_a_chart_tells_its_figures_by_keyboard_and_by_touch(browser, visit, report):
     page = visit(report)
     page.focus("#to-examples")
     for _ in range(page.locator("table").count() + 1):
@@ -347,7 +347,14 @@ def test_a_chart_tells_its_figures_by_keyboard_and_by_touch(visit, report):
     training = [f"training: {9 - update} at {update}" for update in (1, 2, 3)]
     assert told == [*training[1:], "valid: 7.5 at 3", training[2], training[0]]
     assert page.input_value("#chooser").startswith("1 of")
-    page.locator("#charts circle").first.tap(force=True)
+    dot = page.locator("#charts circle").first
+    if browser.browser_type.name == "chromium":
+        dot.tap(force=True)
+    else:
+        # Playwright cannot touch in Firefox, so the page gets the event that a finger causes.
+        box = dot.bounding_box()
+        touch = {"pointerType": "touch", "clientX": box["x"], "clientY": box["y"]}
+        dot.dispatch_event("pointerdown", touch)
     assert page.inner_text("#charts p").endswith("valid: 7.5 at 3")
 
 
