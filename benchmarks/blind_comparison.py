@@ -20,6 +20,7 @@ from fairseq_cbsum import Summarizer
 from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
+from fairseq_cbsum.text.prose import dateline_length
 from record import SHARED, provenance, write_result
 
 DOCUMENTS, STORIES = SHARED / "data/documents", SHARED / "data/cnn-raw/valid.jsonl.xz"
@@ -76,6 +77,8 @@ def make(work: Path) -> None:
             file, ours = f"texts/{name}-{number}.txt", random.SystemRandom().choice("AB")
             (sheets / file).write_text(pair.article, encoding="utf-8")
             lead = " ".join(next(lead_sentences([pair], 3)))
+            # A dateline would give lead-3 away, and would decide between equal summaries.
+            lead = lead[dateline_length(lead) :]
             own = summarizer.summarize(pair.article, **options)
             a, b = (own, lead) if ours == "A" else (lead, own)
             start = "".join(re.findall(r"\S+\s*", pair.article)[:WORDS_SHOWN]).strip()

@@ -18,7 +18,7 @@ RANGES = {
     "max_words": (1, MAX_SUMMARY_WORDS),
     "copy_threshold": (0, 100),
 }
-SWITCHES = ("whole_sentences", "guided")
+SWITCHES = ("whole_sentences", "guided", "exact_search")
 _OF_THE_SEARCH = (
     "min_len",
     "max_len",
@@ -27,6 +27,7 @@ _OF_THE_SEARCH = (
     "splice_penalty",
     "guided",
     "copy_threshold",
+    "exact_search",
 )
 
 
@@ -45,6 +46,7 @@ class Options(NamedTuple):
     max_words: int | None = None
     guided: bool = False
     copy_threshold: int | None = None
+    exact_search: bool = False
 
     def check(self) -> None:
         for name, value in self._asdict().items():
@@ -64,4 +66,4 @@ class Options(NamedTuple):
 
     def of_the_search(self) -> list[str]:
         """The names of the given options that only the pointer decoder's search has."""
-        return [x for x in _OF_THE_SEARCH if getattr(self, x) is not self._field_defaults[x]]
+        return [x for x in _OF_THE_SEARCH if getattr(self, x) != self._field_defaults[x]]

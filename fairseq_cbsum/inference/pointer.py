@@ -45,7 +45,7 @@ class Pointer:
         self.batch_size = min(options.batch_size, self._largest_batch())
 
     def summaries(self, articles: Sequence[Article]) -> list[Summary]:
-        found, words = {}, self._description.vocabulary.words
+        found, words = dict[int, list[str]](), self._description.vocabulary.words
         common = frozenset(words[: min(_MOST_COMMON, max(50, int(_COMMON_SHARE * len(words))))])
         for batch, settings in self._batches(articles):
             written = self._search([articles[i] for i in batch], settings)
@@ -101,6 +101,7 @@ class Pointer:
             unk_penalty=math.inf,
             no_repeat_ngram_size=ngram,
             splicing=self._splicing(options.splice_penalty),
+            exact=options.exact_search,
         )
 
     def _splicing(self, penalty: int | None) -> Splicing | None:

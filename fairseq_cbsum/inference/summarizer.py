@@ -55,7 +55,7 @@ class Summarizer:
     @overload
     def summarize(self, texts: Iterable[str], **options: Any) -> list[str]: ...
 
-    def summarize(
+    def summarize(  # type: ignore[misc]
         self,
         texts: str | Iterable[str],
         *,
@@ -71,6 +71,7 @@ class Summarizer:
         splice_penalty: int | None = None,
         guided: bool = False,
         copy_threshold: int | None = None,
+        exact_search: bool = False,
     ) -> str | list[str]:
         """One text's summary, or a list with the summary of each text. An empty text stays empty.
 
@@ -99,6 +100,8 @@ class Summarizer:
                 sentences. By default it is the model's own, which is 0 for one that you train.
             guided: The pointer decoder reads the selector's best sentences, and not the first.
             copy_threshold: It copies no word that the selector scores below this many percent.
+            exact_search: Score every word in 32 bits. By default a large vocabulary is screened in
+                8 bits on a CPU, and only likely words are scored exactly.
 
         Raises:
             CbsumError: If an option is out of range, or an item is not text or is too long.

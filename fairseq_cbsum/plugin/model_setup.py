@@ -142,7 +142,8 @@ class ModelSetup:
                 f"{self._dictionary} does not start with the vocabulary of {folder}; "
                 f"make the data folder with `cbsum preprocess --vocab {folder}`"
             )
-        for name in exported.EXPORTED_SETTINGS:
+        # Its selector is kept, and trained, only if that is asked for.
+        for name in set(exported.EXPORTED_SETTINGS) - {"selector"}:
             flags[name] = flags[name] or getattr(description.config, name)
         return description
 
