@@ -19,7 +19,9 @@ from fairseq_cbsum.model.trained import TrainedModel
 from fairseq_cbsum.text.boundaries import find_sentences
 
 MEASURES = ("rouge1_f", "rouge2_f", "rougeL_f")
-_SPLICE_PENALTIES, _SIGNIFICANT = (0, 2, 5), 0.05
+_SPLICE_PENALTIES = (0, 2, 5)
+# The bootstrap is too sure of itself with fewer examples than this.
+_SIGNIFICANT, _FEWEST_EXAMPLES = 0.05, 20
 # With more than this share of other letters than a to z, ROUGE has to count those too.
 _FOREIGN_LETTERS = 0.01
 
@@ -53,6 +55,8 @@ class Trial(NamedTuple):
 
     def surely_beats(self, other: "Trial") -> bool:
         """Whether its mean is higher by more than chance, in the paired bootstrap."""
+        if len(self.summaries) < _FEWEST_EXAMPLES:
+            return False
         own, theirs = ([x.scores.per_example[name] for name in MEASURES] for x in (self, other))
         differences = Statistics(np.subtract(own, theirs).mean(axis=0)[:, None])
         gain, resampled = differences.corpus_scores(), bootstrap(differences, RESAMPLES, seed=1)
