@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from importlib.resources import files
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import check_limit
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.text.terminal import printable
 
@@ -26,21 +26,13 @@ _UNSAFE = re.compile("[<\x7f-\x9f]")
 def articles_to_show(corpus: Corpus, positions: Sequence[int]) -> list[str]:
     """The articles at ``positions``, if a page can hold them."""
     assert corpus.articles is not None
-    if len(positions) > MAX_EXAMPLES:
-        raise CbsumError(f"{len(positions):,} examples are over a page's limit of {MAX_EXAMPLES:,}")
+    check_limit("the page", len(positions), MAX_EXAMPLES, "examples")
     size = sum(len(text) for file in corpus.files for text in file.select(positions).texts())
-    if size > MAX_PAGE_CHARACTERS:
-        raise CbsumError(
-            f"the {len(positions):,} examples have {size:,} characters, which is over a page's "
-            f"limit of {MAX_PAGE_CHARACTERS:,}; lower --examples"
-        )
+    check_limit("the page", size, MAX_PAGE_CHARACTERS, "characters", "lower --examples")
     articles = corpus.articles.select(positions).untagged()
     for position, article in zip(positions, articles, strict=True):
-        if len(article) > MAX_SHOWN_CHARACTERS:
-            raise CbsumError(
-                f"{corpus.articles.path}, example {corpus.ids[position]}: {len(article):,} "
-                f"characters are over the limit of {MAX_SHOWN_CHARACTERS:,} for a page's article"
-            )
+        place = f"{corpus.articles.path}, example {corpus.ids[position]}"
+        check_limit(place, len(article), MAX_SHOWN_CHARACTERS, "characters in a page's article")
     return articles
 
 

@@ -14,9 +14,9 @@ import msgspec
 
 from fairseq_cbsum.analysis.measures import read_checked
 from fairseq_cbsum.analysis.page import MAX_EXAMPLES, articles_to_show, render_page
-from fairseq_cbsum.analysis.squad import read_text
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
+from fairseq_cbsum.io.lines import read_text
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.io.versioned import parse_versioned
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, runs_by_system

@@ -10,8 +10,9 @@ from fairseq_cbsum.analysis.study import PAIRS
 from fairseq_cbsum.cli.comparisons import add_test_set_flags, all_paths, parse_systems
 from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.io.destinations import check_output_path
+from fairseq_cbsum.io.options import whole_number
 from fairseq_cbsum.metrics import Settings
-from fairseq_cbsum.metrics.settings import add_reading_flags, whole_number
+from fairseq_cbsum.metrics.settings import add_reading_flags
 from fairseq_cbsum.text.terminal import printable
 
 

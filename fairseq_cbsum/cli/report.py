@@ -11,8 +11,9 @@ from fairseq_cbsum.cli.comparisons import all_paths, parse_systems
 from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.destinations import check_output_path
+from fairseq_cbsum.io.options import whole_number
 from fairseq_cbsum.metrics import Settings
-from fairseq_cbsum.metrics.settings import add_scoring_flags, whole_number
+from fairseq_cbsum.metrics.settings import add_scoring_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from fairseq_cbsum.analysis.squad import read_squad
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.experiment.evaluation import analysis_flags
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.plan import Plan, TestSet
@@ -19,7 +19,6 @@ from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.corpus import read_corpus
 from fairseq_cbsum.metrics.evaluation import own_metrics
 from fairseq_cbsum.model.exported import read_description
-from fairseq_cbsum.recipes.flags import at_place
 
 # A model's vocabulary is not known before its training, but no recipe chooses a smaller one.
 _LEAST_VOCABULARY = 50

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum.analysis.flags import Analysis
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, at_place, check_choice, check_limit
 from fairseq_cbsum.experiment import plan_file, summarize_flags
 from fairseq_cbsum.experiment.plan_file import convert, named
 from fairseq_cbsum.metrics.settings import METRICS, Settings
 from fairseq_cbsum.model.exported import FILES, is_export
-from fairseq_cbsum.recipes.flags import Flags, at_place, fairseq_flags, flag_words, parse_flags
+from fairseq_cbsum.recipes.flags import Flags, fairseq_flags, flag_words, parse_flags
 from fairseq_cbsum.recipes.options import TrainingOptions
 
 _SET_BY_THE_EXPERIMENT = {
@@ -138,11 +138,8 @@ class Plan:
         for name, table, place in named(top.systems, "systems"):
             self.systems[name] = self._system(name, table, place)
         runs = sum(len(system.seeds) or 1 for system in self.systems.values())
-        if runs * (len(self.tests) + 1) > plan_file.MAX_RECORDS:
-            raise CbsumError(
-                f"{runs:,} runs on {len(self.tests)} test sets are over the limit of "
-                f"{plan_file.MAX_RECORDS:,} records; divide the plan"
-            )
+        records = runs * (len(self.tests) + 1)
+        check_limit(f"{runs:,} runs", records, plan_file.MAX_RECORDS, "records", "divide the plan")
 
     def _flags(self, table: object, kind: str, place: str) -> Flags:
         flags = self._fill.flags(getattr(table, kind), place + kind)
@@ -245,8 +242,7 @@ class Plan:
             _refuse_outside_files(options.flags, options.rl_flags)
         stages = ["xe", *["coverage"] * options.coverage, *["rl"] * options.rl]
         stage = self._fill.text(table.stage, f"{place}stage") or stages[-1]
-        if stage not in stages:
-            raise CbsumError(f"{place}stage must be one of {', '.join(stages)}, but is {stage}")
+        check_choice(f"{place}stage", stage, stages)
         planned = _seeds(table.seeds, f"{place}seeds") or _seeds(self._top.seeds, "seeds") or (1,)
         seeds = self._given_seeds or planned
         source = self._earlier(table.fixed_encoder, f"{place}fixed_encoder")

@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from fairseq_cbsum.analysis.flags import Analysis
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import as_one_record, read_lines
+from fairseq_cbsum.errors import CbsumError, at_place
+from fairseq_cbsum.io.lines import read_text
 from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.recipes.flags import Flags, at_place, parse_flags
+from fairseq_cbsum.recipes.flags import Flags, parse_flags
 from fairseq_cbsum.text.terminal import printable
 
 if sys.version_info >= (3, 11):
@@ -125,17 +125,17 @@ class FilesTable(Struct):
 def read_toml(path: str) -> dict[str, Any]:
     """The tables in the file at ``path``."""
     options = ReadOptions()
-    lines = list(as_one_record(read_lines(path, options), path, MAX_CHARACTERS))
+    text = read_text(path, MAX_CHARACTERS, options)
     for note in options.notes:
         logger.warning(printable(note.replace("--encoding", "saving it as UTF-8")))
-    dots = [line.count(".") for line in lines]
-    if max(dots, default=0) > _MAX_DOTS_A_LINE or sum(dots) > _MAX_DOTS:
+    dots = [line.count(".") for line in text.split("\n")]
+    if max(dots) > _MAX_DOTS_A_LINE or sum(dots) > _MAX_DOTS:
         raise CbsumError(
             f"{path}, line {dots.index(max(dots)) + 1}: a plan has at most {_MAX_DOTS_A_LINE} dots "
             f"in a line, and {_MAX_DOTS:,} in all"
         )
     try:
-        return tomllib.loads("\n".join(lines))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise CbsumError(f"{path}: not valid TOML: {error}") from None
 

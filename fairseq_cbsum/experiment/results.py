@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.experiment.jobs import Layout, runs_of
 from fairseq_cbsum.experiment.plan import TestSet
 from fairseq_cbsum.experiment.records import Record
 from fairseq_cbsum.metrics.comparison import Difference, compare_runs
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.recipes.flags import at_place
 
 RESAMPLES = 10_000
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import check_limit
 from fairseq_cbsum.metrics.score_table import (
     Entry,
     decimals,
@@ -195,11 +195,8 @@ def compare_by(
     resample_seeds: bool = False,
 ) -> Comparison:
     """Compare each system's runs by their ``statistics``, which give the measures in ``titles``."""
-    if len(systems) * len(titles) * resamples > MAX_RESAMPLED_SCORES:
-        raise CbsumError(
-            f"{len(systems)} systems, {len(titles)} measures and {resamples:,} resamples are over "
-            f"the limit of {MAX_RESAMPLED_SCORES:,} resampled scores; lower --resamples"
-        )
+    size, place = len(systems) * len(titles) * resamples, f"{len(systems)} systems"
+    check_limit(place, size, MAX_RESAMPLED_SCORES, "resampled scores", "lower --resamples")
     groups = [[statistics(run) for run in runs] for runs in systems.values()]
     pairs = len(groups[0][0].rows)
     if pairs < _FEW_PAIRS and len(groups) > 1:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.metrics.installed import rouge_home, run_program
 from fairseq_cbsum.metrics.rouge import Rouge
 from fairseq_cbsum.metrics.significance import Array, Estimate
@@ -31,11 +31,8 @@ _EXAMPLE = re.compile(r"ROUGE-([1-9L]) Eval (\d+)\.\S+ R:([\d.]+) P:([\d.]+) F:(
 
 def check_lengths(path: str, texts: Iterable[str]) -> None:
     """Refuse the texts of ``path`` if one is too long for the script."""
-    if (most := max(len(spaced_words(text, unicode=False).split()) for text in texts)) > MAX_WORDS:
-        raise CbsumError(
-            f"{path}: a text of {most:,} words is over the limit of {MAX_WORDS:,} for "
-            "ROUGE-1.5.5.pl; --engine builtin takes it"
-        )
+    most = max(len(spaced_words(text, unicode=False).split()) for text in texts)
+    check_limit(path, most, MAX_WORDS, "words in a text", "--engine builtin takes more")
 
 
 def run_script(

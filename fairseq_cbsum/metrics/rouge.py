@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Any, Literal, NamedTuple, get_args
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
 from fairseq_cbsum.metrics.batch import count_overlaps
 from fairseq_cbsum.metrics.lcs import union_lcs
 from fairseq_cbsum.metrics.tokens import ngrams
@@ -72,12 +72,10 @@ class Rouge:
     max_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in (("stemmer", Stemmer), ("multi_reference", MultiReference)):
-            if (value := getattr(self, name)) not in get_args(kind):
-                raise CbsumError(f"{name} must be one of {get_args(kind)}, but is {value!r}")
-        for name in ("max_words", "max_bytes"):
-            if (limit := getattr(self, name)) is not None and limit < 1:
-                raise CbsumError(f"{name} must be at least 1, but is {limit}")
+        check_choice("stemmer", self.stemmer, get_args(Stemmer))
+        check_choice("multi_reference", self.multi_reference, get_args(MultiReference))
+        check_bounds("max_words", self.max_words, 1)
+        check_bounds("max_bytes", self.max_bytes, 1)
         if self.max_words and self.max_bytes:
             raise CbsumError("give max_words or max_bytes, not both")
 
@@ -148,8 +146,7 @@ class Rouge:
         Raises:
             CbsumError: If there is no reference, or ``n`` is less than 1.
         """
-        if n < 1:
-            raise CbsumError(f"n must be at least 1, but is {n}")
+        check_bounds("n", n, 1)
         texts = self._prepare(summary, reference=False), *self._prepare_references(references)
         ours, *theirs = (Counter(ngrams(self._read(text)[0], n)) for text in texts)
         overlaps = [((ours & found).total(), ours.total(), found.total()) for found in theirs]

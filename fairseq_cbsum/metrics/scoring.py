@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_choice
 from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import files2rouge
@@ -137,8 +137,7 @@ def score(
     Raises:
         CbsumError: If the texts cannot be read or paired, or an outside program is missing.
     """
-    if engine not in get_args(Engine):
-        raise CbsumError(f"engine must be one of {get_args(Engine)}, but is {engine!r}")
+    check_choice("engine", engine, get_args(Engine))
     if engine != "builtin" and settings.unicode:
         raise CbsumError(f"--engine {engine} has no Unicode mode; leave out one of the two")
     if engine == "files2rouge":

@@ -5,9 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
-from fairseq_cbsum.errors import CbsumError, FlagParser
-from fairseq_cbsum.io.options import Lists, ReadOptions, add_text_flags
-from fairseq_cbsum.io.options import whole_number as whole_number
+from fairseq_cbsum.errors import CbsumError, FlagParser, check_bounds, check_choice
+from fairseq_cbsum.io.options import Lists, ReadOptions, add_text_flags, whole_number
 from fairseq_cbsum.metrics import files2rouge, functions
 from fairseq_cbsum.metrics.rouge import MultiReference, Rouge
 from fairseq_cbsum.metrics.words import Stemmer
@@ -98,21 +97,17 @@ class Settings:
             )
         object.__setattr__(self, "metrics", (*(name for name in METRICS if name in wanted), *own))
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *choices):
-                raise CbsumError(f"{name} must be one of {choices}, but is {value!r}")
-        if self.resamples is not None and not MIN_RESAMPLES <= self.resamples <= MAX_RESAMPLES:
-            span = f"from {MIN_RESAMPLES} to {MAX_RESAMPLES}"
-            raise CbsumError(f"resamples must be {span}, but is {self.resamples}")
-        if self.seed < 0:
-            raise CbsumError(f"seed must be at least 0, but is {self.seed}")
+            if (value := getattr(self, name)) is not None:
+                check_choice(name, value, choices)
+        check_bounds("resamples", self.resamples, MIN_RESAMPLES, MAX_RESAMPLES)
+        check_bounds("seed", self.seed, 0)
         self._check_rouge()
         # These check their own settings.
         self.rouge()
         self.read_options()
 
     def _check_rouge(self) -> None:
-        if self.max_ngram is not None and not 1 <= self.max_ngram <= MAX_NGRAM:
-            raise CbsumError(f"max_ngram must be from 1 to {MAX_NGRAM}, but is {self.max_ngram}")
+        check_bounds("max_ngram", self.max_ngram, 1, MAX_NGRAM)
         if self.eos is not None and not (self.eos.isprintable() and self.eos.split() == [self.eos]):
             raise CbsumError(f"--eos must be one token without spaces, but is {self.eos!r}")
         if self.eos and self.sentences:

@@ -268,7 +268,7 @@ def test_a_damaged_or_later_record_is_named(moved):
         ("--gamma 0 --updates", "--gamma 7 --updates", "systems.pg + fixed: --gamma must be"),
         ("--recipe small", "--recipe small --seed 4", "train cannot have --seed"),
         ("--recipe small", "", "systems.pg.train needs --recipe"),
-        ("lead.lead = 1", 'pg.stage = "rl"', "systems.pg.stage must be one of xe,"),
+        ("lead.lead = 1", 'pg.stage = "rl"', "systems.pg.stage must be xe"),
         ("lead.lead = 1", '" ".lead = 1', "' ' cannot be used"),
         ("[tests.test]", '[tests."../x"]', "'../x' cannot be used"),
         ("lead.lead = 1", 'x = { lead = 1, baseline = "y" }', "must name a system above"),

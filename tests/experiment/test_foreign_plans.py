@@ -109,7 +109,7 @@ def test_scoring_flags_cannot_name_an_output():
                 "rest": f"seeds = {[*range(100)]}",
                 "systems": "".join(f"[systems.s{n}]\n" for n in range(101)),
             },
-            "over the limit of 20,000 records",
+            "records are over the limit of 20,000",
         ),
         (
             {"train": "--x " + "$v " * 3000, "rest": f'variables.v = "{"v" * 9999}"'},

@@ -62,8 +62,8 @@ def test_a_limit_is_named(here, monkeypatch, limit, value, command, message):
     ("line", "command", "message"),
     [
         ({"references": ["a"] * 1001}, "score one big", "1,001 references are over the limit"),
-        ("a " * 4001, "score big one --engine=perl", "4,001 words is over the limit"),
-        ("a " * 4001, "score one big --engine=files2rouge", "4,001 words is over the limit"),
+        ("a " * 4001, "score big one --engine=perl", "4,001 words in a text are over"),
+        ("a " * 4001, "score one big --engine=files2rouge", "4,001 words in a text are over"),
         ("a " * 500, "score big big --metrics=meteor", "250,000 pairs of equal words"),
         ("a", f"compare big {'big ' * 17} --resamples=1000000", "lower --resamples"),
     ],
