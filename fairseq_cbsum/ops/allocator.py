@@ -13,6 +13,10 @@ _HUGE_HEAP = 1_800_000_000
 def reuse_freed_memory() -> None:
     """glibc maps each large tensor afresh, and the system then clears it page by page, at every
     update. This setting holds for the whole process, so only fairseq's commands ask for it."""
+    # torch's bfloat16 products keep buffers for each of the last 1,024 shapes, and batches hardly
+    # ever have the same. That comes to gigabytes.
+    for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "32")
     if platform.libc_ver()[0] != "glibc" or "MALLOC_MMAP_MAX_" in os.environ:
         return
     libc = ctypes.CDLL(None)
