@@ -60,7 +60,7 @@ class Sides:
         )
 
     def small_weights(self) -> Path:
-        return self.work.small_model() / "checkpoint_last.pt"
+        return self.work.small_model("fast", FAST) / "checkpoint_last.pt"
 
 
 def weights(sides: Sides) -> Figures:

@@ -74,7 +74,7 @@ class Workspace:
             self.run(f"fairseq_cli.train {self.data()} {plugin} {PAPER_TRAINING} --save-dir paper")
         return path
 
-    def small_model(self, name: str = "exact", flags: str = "") -> Path:
+    def small_model(self, name: str, flags: str) -> Path:
         """The folder of the small recipe's coverage stage, which takes 20 minutes of one core."""
         if not (stage := self.folder / f"small-{name}/coverage").exists():
             recipe = f"{self.data()} --recipe small --no-rl {flags} --save-dir {name}.part"
