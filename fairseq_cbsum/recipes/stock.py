@@ -16,7 +16,8 @@ from fairseq_cbsum.recipes.recipe import Recipe
 
 # Adam's rate for new weights of this width. It falls with the root of the width.
 _RATE, _WIDTH = 3e-3, 64
-_PRETRAINED_RATE = 3e-5
+# At a rate that suits pretrained weights, a new closed-book decoder would hardly learn.
+_PRETRAINED_RATE, _NEW_DECODER_FASTER = 3e-5, 64
 _RL_SLOWER = 6
 _MOST_WARMUP = 4_000
 _PAPER_VOCABULARY = 50_000
@@ -27,9 +28,6 @@ def for_stock_model(recipe: Recipe, folder: DataFolder, options: TrainingOptions
     start = first_value(options.flags, "--finetune-from-model")
     saved = StockMetadata.of(load_safely(start).get("task_state"), start) if start else None
     rate = _RATE * math.sqrt(_WIDTH / embedding_width(options.data, options.flags))
-    if saved and saved.bart:
-        rate = _PRETRAINED_RATE
-
     model, notes = parse_flags(recipe.model), dict(recipe.notes)
     del model["--arch"]
     words = WordList.read(folder.dictionary)
@@ -39,6 +37,7 @@ def for_stock_model(recipe: Recipe, folder: DataFolder, options: TrainingOptions
     else:
         model.setdefault("--vocab-size", [str(min(_PAPER_VOCABULARY, words.training_size()))])
     if saved and saved.bart:
+        rate, model["--closed-book-lr-factor"] = _PRETRAINED_RATE, [str(_NEW_DECODER_FASTER)]
         # The recipe's lengths count words, where BART reads subwords.
         for name in ("--max-source-positions", "--max-target-positions"):
             model.pop(name, None)

@@ -65,6 +65,19 @@ def test_two_processes_resume_and_equal_one_with_update_freq_2(stock_data, tmp_p
         torch.testing.assert_close(one, two, rtol=0, atol=1e-5)
 
 
+def test_the_lr_factor_lengthens_only_the_closed_book_decoders_steps(stock_data, tmp_path):
+    flags = f"{ADDED} --optimizer sgd --lr 0.1 --max-update 1 --disable-validation"
+    train(stock_data, tmp_path / "0", flags).succeeded()
+    for factor in (1, 3):
+        start = f"--finetune-from-model {tmp_path}/0/checkpoint_last.pt"
+        more = f"{flags} {start} --closed-book-lr-factor {factor}"
+        train(stock_data, tmp_path / str(factor), more).succeeded()
+    torch.testing.assert_close(weights(tmp_path / "3"), weights(tmp_path / "1"))
+    before, slow, fast = (weights(tmp_path / name, "criterion") for name in "013")
+    assert max((slow[name] - x).abs().max() for name, x in before.items()) > 1e-3
+    torch.testing.assert_close(fast, {k: x + 3 * (slow[k] - x) for k, x in before.items()})
+
+
 def test_fp16_follows_fp32_and_validation_is_the_stock_one(stock_data, tmp_path):
     flags = f"{ADDED} --dropout 0 --max-update 3 --left-pad-target"
     whole = train(stock_data, tmp_path / "32", flags).succeeded()

@@ -16,6 +16,7 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 )
 from fairseq.logging import metrics
 from torch import Tensor
+from torch.func import functional_call
 
 from fairseq_cbsum.config import ModelConfig, check_range
 from fairseq_cbsum.errors import CbsumError
@@ -45,6 +46,7 @@ _STOCK_FLAGS = ("sentence_avg", "label_smoothing", "ignore_prefix_size", "report
 class ClosedBookFlags(LabelSmoothedCrossEntropyCriterionConfig):
     gamma: str = flag(GAMMA_HELP, "2/3")
     closed_book_dim: int = flag("width of the closed-book decoder's LSTM", 256)
+    closed_book_lr_factor: int = flag("the closed-book decoder learns at N times --lr", 1)
     eval_rouge: bool = flag(EVAL_HELP, False)
     eval_rouge_args: str = flag(EVAL_ARGS_HELP, "{}")
 
@@ -52,6 +54,7 @@ class ClosedBookFlags(LabelSmoothedCrossEntropyCriterionConfig):
 def closed_book_share(flags: Any) -> float:
     """Gamma, once the criterion's ``flags`` have been checked."""
     check_range("closed_book_dim", flags.closed_book_dim, like="decoder_dim")
+    check_range("closed_book_lr_factor", flags.closed_book_lr_factor, like="decoder_dim")
     validation_search(flags.eval_rouge_args)
     return parse_share("--gamma", flags.gamma)
 
@@ -78,6 +81,7 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
             task, config
         )
         self._prefix_size = max(self.ignore_prefix_size, self._wording.prefix_size)
+        self._factor = cfg.closed_book_lr_factor
         if config.ema.store_ema:
             compat.accept_checkpoints_without_ema()
         if not self.gamma:
@@ -92,6 +96,8 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
         sizes = ModelConfig(size, embed_dim=family.embed_dim, decoder_dim=cfg.closed_book_dim)
         # Checkpoints know it by this name.
         self.recall = BridgedDecoder(family.memory_dim, sizes)
+        for weight in self.recall.parameters():
+            weight.data /= self._factor
 
     @classmethod
     def build_criterion(cls, cfg: ClosedBookFlags, task: Any) -> Any:
@@ -118,10 +124,22 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
         previous = pad_right(inputs["prev_output_tokens"])[:, : targets.words.size(1)]
         embedded = decoder.embed_tokens(previous) * getattr(decoder, "embed_scale", 1)
         counts = (targets.position >= self.ignore_prefix_size).float()
-        scores = self.recall(memory, embedded, targets, -self.gamma * counts, self.eps)
+        arguments = memory, embedded, targets, -self.gamma * counts, self.eps
+        scores = functional_call(self.recall, self._weights(), arguments)
         loss = (1 - self.gamma) * own - self.gamma * (counts * scores.smoothed).sum()
         nll = -(counts * scores.log_probs.detach()).sum()
         return loss, size, log | {"loss": loss.detach(), "closed_book_loss": nll}
+
+    def _weights(self) -> dict[str, Tensor]:
+        """fairseq has one learning rate. So the decoder's parameters are its weights divided by the
+        factor, but get the weights' own gradient, and a step moves a weight that much further."""
+        parameters = self.recall.named_parameters() if self._factor > 1 else ()
+        return {name: self._factor * x.detach() + (x - x.detach()) for name, x in parameters}
+
+    def state_dict(self, *arguments: Any, **options: Any) -> dict[str, Tensor]:
+        """Checkpoints hold the weights themselves, so that a later run can take another factor."""
+        parameters = super().state_dict(*arguments, **options).items()
+        return {name: self._factor * x for name, x in parameters}
 
     def _rouge(self, model: Any, sample: Mapping[str, Any]) -> dict[str, float]:
         if not self._search:
@@ -141,7 +159,7 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
                 f"the checkpoint has --closed-book-dim {saved.size(1)}, but this run has {dim}; "
                 "give the same, or start from the checkpoint's `cbsum export`"
             )
-        return super().load_state_dict(state_dict, strict)
+        return super().load_state_dict({k: x / self._factor for k, x in state_dict.items()}, strict)
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
