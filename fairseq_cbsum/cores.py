@@ -8,6 +8,7 @@ import ctypes
 import functools
 import math
 import os
+import resource
 from pathlib import Path
 from threading import Event, Thread
 from time import monotonic, process_time, sleep
@@ -15,8 +16,9 @@ from time import monotonic, process_time, sleep
 import torch
 
 _SECONDS_BETWEEN_LOOKS = 0.25
-# The cores count as shared if other programs leave this much less than one for each thread.
-_SHORTFALL = 0.3
+# The cores count as shared if other programs leave this much less than one for each thread, and
+# our threads are interrupted so often a second. Without the latter, we were not at work.
+_SHORTFALL, _INTERRUPTIONS = 0.3, 40
 # The quota and the period, under cgroup 2 and cgroup 1.
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
@@ -52,23 +54,24 @@ def _watch(parallel: "ctypes._NamedFuncPointer", threads: int) -> None:
         parallel(ctypes.CDLL(None).getpid, None, len(os.sched_getaffinity(0)) + 1, 0)
         until.wait()
 
-    is_idle, before = Event(), _seconds()
+    is_idle, now = Event(), _counters()
     is_idle.set()
     while True:
         sleep(_SECONDS_BETWEEN_LOOKS)
-        now = _seconds()
-        free_cores, before = (now[1] - before[1]) / (now[0] - before[0]), now
-        if free_cores > threads - _SHORTFALL:
+        before, now = now, _counters()
+        seconds, free, interruptions = (b - a for a, b in zip(before, now, strict=True))
+        if free / seconds > threads - _SHORTFALL or interruptions / seconds < _INTERRUPTIONS:
             is_idle.set()
         elif is_idle.is_set():
             is_idle = Event()
             Thread(target=keep_idle_team, args=(is_idle,), daemon=True).start()
 
 
-def _seconds() -> tuple[float, float]:
-    """The clock, and the time that our cores have been idle or have worked for this process."""
+def _counters() -> tuple[float, float, int]:
+    """The clock, the time that our cores were idle or ours, and how often we lost one."""
     ours = {f"cpu{core}" for core in os.sched_getaffinity(0)}
     rows = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
     # The columns for idling, and for waiting for a disk.
     ticks = sum(int(row[4]) + int(row[5]) for row in rows if row[0] in ours)
-    return monotonic(), ticks / os.sysconf("SC_CLK_TCK") + process_time()
+    free = ticks / os.sysconf("SC_CLK_TCK") + process_time()
+    return monotonic(), free, resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw

@@ -1,5 +1,7 @@
 """Which parts may run in 16 bits: matrix products may; probabilities and losses never do."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -9,7 +11,7 @@ LOG_ZERO = -1e30
 
 def precise(tensor: Tensor) -> Tensor:
     """``tensor`` in at least 32 bits."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def product_dtype(weight: Tensor) -> torch.dtype:
@@ -20,6 +22,11 @@ def product_dtype(weight: Tensor) -> torch.dtype:
     return weight.dtype
 
 
-def without_autocast(tensor: Tensor) -> torch.autocast:
+def without_autocast(tensor: Tensor) -> AbstractContextManager[object]:
     """A context in which operations on ``tensor``'s device keep their arguments' types."""
-    return torch.autocast(tensor.device.type, enabled=False)
+    device = tensor.device.type
+    return (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    )

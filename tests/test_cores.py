@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from fairseq_cbsum import cores
@@ -36,17 +37,18 @@ def test_the_quota_lowers_the_threads_unless_the_user_has_chosen(monkeypatch, va
 
 
 def test_an_idle_team_is_kept_only_while_other_programs_need_the_cores(monkeypatch):
-    """Each look finds one more second on the clock, and so many free cores."""
-    free, seen, teams = [0, 2, 1, 1.2, 1.9, 0.5], [], []
-    totals = [(second, sum(free[: second + 1])) for second in range(len(free))]
+    """Each look finds one more second on the clock, so many free cores and interruptions."""
+    looks = [(0, 0), (2, 99), (1, 99), (1.2, 99), (1.9, 99), (0.5, 3), (0.5, 99)]
+    totals = np.cumsum([(1, *look) for look in looks], axis=0)
+    seen, teams = [], []
 
     class Team:
         def __init__(self, target, args, daemon):
             self.start = lambda: teams.append(args[0])
 
-    monkeypatch.setattr(cores, "_seconds", iter(totals).__next__)
+    monkeypatch.setattr(cores, "_counters", iter(totals).__next__)
     monkeypatch.setattr(cores, "Thread", Team)
     monkeypatch.setattr(cores, "sleep", lambda _: seen.append(sum(not x.is_set() for x in teams)))
     with pytest.raises(StopIteration):
         cores._watch(None, threads=2)
-    assert seen == [0, 0, 1, 1, 0, 1]
+    assert seen == [0, 0, 1, 1, 0, 0, 1]

@@ -16,7 +16,7 @@ def reuse_freed_memory() -> None:
     # torch's bfloat16 products keep buffers for each of the last 1,024 shapes, and batches hardly
     # ever have the same. That comes to gigabytes.
     for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "32")
+        os.environ.setdefault(cache, "4")
     if platform.libc_ver()[0] != "glibc" or "MALLOC_MMAP_MAX_" in os.environ:
         return
     libc = ctypes.CDLL(None)
