@@ -65,7 +65,8 @@ class _Overlap:
 
     @property
     def shares(self) -> Numbers:
-        return self._counts / self._sizes
+        shares: Numbers = self._counts / self._sizes
+        return shares
 
     def add(self, index: int) -> None:
         for item in self._items[index]:

@@ -21,7 +21,7 @@ _SUMMARY_HEADING = re.compile(
 _LONGEST_ASIDE, _LONGEST_HEADING, _TITLE_LINES = 5, 25, 4
 # A title whose words are together less rare than this counts for less.
 _LEAST_RARITY = 6.0
-# The weights for the sentences under a heading such as "Abstract", and for having the title's words.
+# The weights for standing under a heading such as "Abstract", and for having the title's words.
 _UNDER_SUMMARY_HEADING, _SENTENCES_UNDER, _LIKE_TITLE = 1.0, 3, 2.0
 _STEM = re.compile(r"(\w{3,5})\w*")
 

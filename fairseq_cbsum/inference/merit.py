@@ -46,7 +46,7 @@ def _repetitiveness(sentences: Sequence[Sentence]) -> Numbers:
     trigrams = [{*zip(x.words, x.words[1:], x.words[2:], strict=False)} for x in sentences]
     counts = Counter(trigram for own in trigrams for trigram in own)
     medians = [median_low([counts[x] for x in own] or [1]) for own in trigrams]
-    return np.log(np.maximum(1.0, np.array(medians) - 1.0))
+    return np.array([math.log(max(1, median - 1)) for median in medians])
 
 
 def _centrality(sentences: Sequence[Sentence], ids: Mapping[str, int]) -> Numbers:

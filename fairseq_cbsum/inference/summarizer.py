@@ -50,7 +50,7 @@ class Summarizer:
         return cls(load_model(path, device, user_dir))
 
     @overload
-    def summarize(self, texts: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def summarize(self, texts: str, **options: Any) -> str: ...
 
     @overload
     def summarize(self, texts: Iterable[str], **options: Any) -> list[str]: ...
