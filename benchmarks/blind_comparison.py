@@ -10,21 +10,22 @@ WORK/key.json. A reader who sees only the sheets answers each in a file, as the 
 import argparse
 import csv
 import json
+import math
 import random
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum import Summarizer
-from fairseq_cbsum.data.lead import lead_sentences
+from fairseq_cbsum import Summarizer, TrainedModel
+from fairseq_cbsum.inference.document import read_document
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
-from fairseq_cbsum.text.prose import dateline_length
+from fairseq_cbsum.model.text import Splitter
 from record import SHARED, provenance, write_result
 
 DOCUMENTS, STORIES = SHARED / "data/documents", SHARED / "data/cnn-raw/valid.jsonl.xz"
-# The rules for sentences were written with the stories before this one in view.
+# The stories before this one were in view, or were used for tuning, while the rules were written.
 FIRST_STORY, STORIES_DRAWN, WORDS_SHOWN = 600, 25, 700
 MODES: dict[str, dict[str, Any]] = {
     "whole-sentences": {"whole_sentences": True},
@@ -61,25 +62,33 @@ def read_texts() -> dict[str, list[Pair]]:
         return list(read_pairs([str(path)], "ignored", ReadOptions()))
 
     documents = [pair for name in forbidden_strings() for pair in read(DOCUMENTS / name)]
-    stories = random.Random(1).sample(read(STORIES)[FIRST_STORY:], STORIES_DRAWN)
+    # The first of these draws is that of the first round, which then led to more rules.
+    unseen = read(STORIES)[FIRST_STORY:]
+    first_round = random.Random(1).sample(unseen, STORIES_DRAWN)
+    stories = random.Random(2).sample([x for x in unseen if x not in first_round], STORIES_DRAWN)
     return {"documents": documents, "stories": stories}
 
 
-def make(work: Path) -> None:
+def lead_3(text: str, splitter: Splitter) -> str:
+    """The first three sentences of the running text, so without a title, byline or dateline."""
+    sentences = read_document(text, splitter).sentences
+    return " ".join([x.text for x in sentences if x.weight > -math.inf][:3])
+
+
+def make(work: Path, modes: list[str]) -> None:
     texts = [(kind, pair) for kind, pairs in read_texts().items() for pair in pairs]
-    sheets, summarizer, key = work / "sheets", Summarizer.from_pretrained(), {}
+    model = TrainedModel.load()
+    sheets, summarizer, key = work / "sheets", Summarizer(model), {}
     (sheets / "texts").mkdir(parents=True)
     warnings.simplefilter("ignore")
-    for name, options in MODES.items():
+    for name in modes:
         page, key[name] = [INSTRUCTIONS.format(name=name)], []
         order = random.SystemRandom().sample(texts, len(texts))
         for number, (kind, pair) in enumerate(order, 1):
             file, ours = f"texts/{name}-{number}.txt", random.SystemRandom().choice("AB")
             (sheets / file).write_text(pair.article, encoding="utf-8")
-            lead = " ".join(next(lead_sentences([pair], 3)))
-            # A dateline would give lead-3 away, and would decide between equal summaries.
-            lead = lead[dateline_length(lead) :]
-            own = summarizer.summarize(pair.article, **options)
+            lead = lead_3(pair.article, model.splitter())
+            own = summarizer.summarize(pair.article, **MODES[name])
             a, b = (own, lead) if ours == "A" else (lead, own)
             start = "".join(re.findall(r"\S+\s*", pair.article)[:WORDS_SHOWN]).strip()
             size = f"{len(pair.article.split()):,} words, in {file}"
@@ -112,9 +121,10 @@ def main() -> None:
     parser.add_argument("action", choices=("make", "tally"))
     parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("--reader", default="model-labelled", help="who answered, for the record")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     args = parser.parse_args()
     if args.action == "make":
-        return make(args.work)
+        return make(args.work, args.modes)
     results = json.loads((args.work / "key.json").read_text()) | {"reader": args.reader}
     results["command"] = "python benchmarks/blind_comparison.py make WORK"
     for name, entries in results.pop("sheets").items():

@@ -1,5 +1,6 @@
 """Which of a document's scored sentences make its summary."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -32,6 +33,10 @@ def choose(
     texts = [sentence.text for sentence in sentences]
     needed = needs(texts)
     unmet = np.array([sum(weight for _, weight in each) for each in needed], dtype=np.float64)
+    dependents = defaultdict(set)
+    for index, own in enumerate(needed):
+        for earlier in itertools.chain(*(need.earlier for need in own)):
+            dependents[earlier].add(index)
     same_text, same_stems = _Overlap([x] for x in texts), _Overlap(map(stems, texts))
     chosen, lengths = list[int](), np.array(sizes)
     while len(chosen) < count:
@@ -45,10 +50,9 @@ def choose(
         budget -= sizes[best]
         same_text.add(best)
         same_stems.add(best)
-        for index in range(best + 1, len(needed)):
-            if any(earlier == best for earlier, _ in needed[index]):
-                needed[index] = [need for need in needed[index] if need.earlier != best]
-                unmet[index] = sum(weight for _, weight in needed[index])
+        for index in dependents[best]:
+            needed[index] = [need for need in needed[index] if best not in need.earlier]
+            unmet[index] = sum(weight for _, weight in needed[index])
     return chosen
 
 

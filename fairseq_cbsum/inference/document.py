@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.model.text import Splitter
 from fairseq_cbsum.text import cues
-from fairseq_cbsum.text.prose import dateline_length, has_end, is_aside, is_prose
+from fairseq_cbsum.text.prose import dateline_length, has_end, is_aside, is_byline, is_prose
 from fairseq_cbsum.text.spans import Span, on_one_line, paragraphs
 
 _SUMMARY_HEADING = re.compile(
@@ -55,6 +55,9 @@ def read_document(text: str, splitter: Splitter, limit: int | None = None) -> Do
         texts += lines
         wanted += [not is_skipped and is_prose(line) for line in lines]
     wanted = _without_headings(texts, wanted)
+    # What stands above a byline at the top is a title and its subtitle.
+    above = next((i for i, x in enumerate(texts[:_TITLE_LINES]) if is_byline(x)), 0)
+    wanted[:above] = [False] * above
     weights = _weights_of_place(texts, wanted)
     wanted, sentences, read = wanted if any(wanted) else [True] * len(texts), list[Sentence](), 0
     for span, line, is_wanted, weight in zip(spans, texts, wanted, weights, strict=True):

@@ -23,6 +23,8 @@ from fairseq_cbsum.text.spans import on_one_line, word_ends
 _LATER_PASSAGE = -1.4
 # A text without punctuation is one sentence, which is cut after this many words.
 _LONGEST_SENTENCE = 200
+# Unless a length is asked for, a summary of longer sentences than this does without the last.
+_USUAL_SENTENCE = 30
 
 
 @torch.no_grad()
@@ -73,12 +75,15 @@ def extract(model: TrainedModel, document: Document, logits: Numbers, options: O
     longest = options.max_words or _LONGEST_SENTENCE
     sizes = [len(word_ends(sentence.text)) for sentence in sentences]
     merits = merits_of(model, sentences, logits)
-    chosen = sorted(choose(sentences, merits, count, sizes, options.max_words or math.inf))
+    chosen = choose(sentences, merits, count, sizes, options.max_words or math.inf)
+    is_long = sum(sizes[index] for index in chosen) > _USUAL_SENTENCE * count
+    if is_long and len(chosen) > 2 and not (options.num_sentences or options.max_words):
+        chosen.pop()
     is_cut_short = False
     if options.max_words and (options.num_sentences or not chosen):
         unlimited = choose(sentences, merits, options.num_sentences or 1, sizes)
         is_cut_short, chosen = len(chosen) < len(unlimited), chosen or unlimited[:1]
-    spans = []
+    chosen, spans = sorted(chosen), []
     for index in chosen:
         start, end = sentences[index].span
         if sizes[index] > longest:

@@ -12,7 +12,7 @@ from fairseq_cbsum.inference.document import Sentence
 from fairseq_cbsum.model.trained import TrainedModel
 
 # Logits count for more the higher the best score is. It is low in an unfamiliar kind of text.
-_LEAST_TRUST, _TRUST_IF_SURE = 0.5, 1.5
+_LEAST_TRUST, _TRUST_IF_SURE = 0.1, 3.0
 # For the sentence that is most like the whole document, against one that shares nothing with it.
 _CENTRAL = 1.0
 # So many of a vocabulary's most frequent words, but at most this share, say nothing of a topic.

@@ -84,8 +84,8 @@ class Summarizer:
             texts: Articles, as they are typed.
             whole_sentences: Take sentences of the article, word for word, or else let the pointer
                 decoder write. The default is the model's own, which is off for one that you train.
-            num_sentences: The most sentences. By default there are 3 whole sentences, or as many
-                as ``max_words`` holds, or as many as the pointer decoder writes.
+            num_sentences: The most sentences. By default there are up to 3 whole sentences, or as
+                many as ``max_words`` holds, or as many as the pointer decoder writes.
             max_words: The most words, as they stand between spaces.
             batch_size: How many articles are summarized at a time.
             max_source_positions: How much of an article is read. By default a selector reads all,

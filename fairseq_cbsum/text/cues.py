@@ -33,6 +33,8 @@ _DANGLING = any_of(
     rf"{_START}(?:{_FRONTED})\b[^,]{{0,80}}, (?:he|she|they|his|her|their|{_THIS})\b",
     rf"{_START}(?:{_FRONTED})\b(?: \S+){{0,2}} (?:{_PRONOUN}|{_THIS})\b",
     r"""[,"”'’] ?(?:he|she|they) (?:\w+ed|said|says|told|wrote|adds)\b""",
+    r"\b(?:do|does|did|done|doing) (?:so|the same|just that)\b(?! (?:much|many|well))",
+    r"^\W*(?:yes|no) ?,",
     r"^\W*(?!an? |the )(?:\w+ ){2,3}him\b",
 )
 _CONNECTIVES = (
@@ -48,6 +50,8 @@ _LEANING = any_of(
     rf"^\W*(?:{_CONNECTIVES})\b",
     r"^\W*(?:most|many|some|all|each|several|few) (?:of them|were|are|have|had|\w+ed)\b",
     r"^\W*(?:some )?\w+ (?:minutes|hours|days|weeks|months|years) later\b",
+    r"^\W*(?:one (?!of)\w+ (?:is|was)|even|not least|like(?:wise)?|soon after|since then)\b",
+    r"^[^,]{0,60}\b(?:also|again|another|(?:him|them)(?!self))\b",
     r"^\W*the (?:two|three|four|pair|other|rest|same|first|second)\b",
     rf"^(?:\S+ ){{0,12}}(?:{_THIS}|(?:on|in|at|of|for|from|to) that) ",
 )
@@ -76,16 +80,22 @@ _WEIGHTS = {
     _QUESTION: -0.7,
 }
 _UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0
-_LEANS, _UNINTRODUCED = -1.5, -1.4
+# Without the sentence before it, if it leans on that and if it does not.
+_LEANS, _GAP = -2.5, -0.3
+# Without the sentence that gives a surname's whole name, or that brings in the noun after a "the".
+_UNINTRODUCED, _SUBJECT, _OBJECT, _MOST_MENTIONS = -2.0, -2.0, -0.2, 20
 _USUAL_SHORTEST, _USUAL_LONGEST, _EACH_WORD_TOO_FEW, _EACH_WORD_TOO_MANY = 14, 50, -0.15, -0.04
 _QUOTE = re.compile(r"""["“”]|``|''""")
-_NAME = re.compile(r"[A-Z][a-z]+(?:[ -](?:[A-Z]\. )?[A-Z][a-z]+)*")
+_NAME = re.compile(r"""[A-Z][a-z]+(?:[ -](?:[A-Z]\. |["“][\w ]{1,20}["”] )?[A-Z][a-z]+)*""")
+_WORD = re.compile("[a-z]{3,}")
+# A "the" with a bare noun. One that goes on, as in "the mayor of York", explains itself.
+_DEFINITE = re.compile(r"\b[Tt]he ([a-z]{3,})\b(?!-| (?:of|that|who|which|[A-Z]))")
 
 
 class Need(NamedTuple):
-    """A sentence has this ``weight`` more while the ``earlier`` one is not in the summary."""
+    """A sentence has this ``weight`` more while the summary has none of the ``earlier`` ones."""
 
-    earlier: int
+    earlier: tuple[int, ...]
     weight: float
 
 
@@ -105,17 +115,26 @@ def weight(sentence: str) -> float:
 def needs(sentences: Sequence[str]) -> list[list[Need]]:
     """What each of a document's ``sentences`` refers back to."""
     found: list[list[Need]] = []
-    introduced: dict[str, int] = {}
+    # The sentences that speak of a noun since it was last brought in, and those with a whole name.
+    nouns: dict[str, list[int]] = {}
+    names: dict[str, list[int]] = {}
     for index, sentence in enumerate(sentences):
-        found.append([])
-        if index and _DANGLING.search(sentence.lower()):
-            found[-1].append(Need(index - 1, -math.inf))
-        elif index and _LEANING.search(sentence.lower()):
-            found[-1].append(Need(index - 1, _LEANS))
-        # A surname alone leans on the sentence that gives the whole name.
+        lower, own = sentence.lower(), list[Need]()
+        if _DANGLING.search(lower):
+            own.append(Need((index - 1,), -math.inf))
+        else:
+            own.append(Need((index - 1,), _LEANS if _LEANING.search(lower) else _GAP))
+        definite = {match[1]: match.start() for match in _DEFINITE.finditer(sentence)}
+        for noun, place in definite.items():
+            if noun in nouns and f" {noun} " not in sentence[:place]:
+                own.append(Need(tuple(nouns[noun]), _SUBJECT if place < 2 else _OBJECT))
+        for word in set(_WORD.findall(lower)):
+            earlier = nouns.get(word, []) if word in definite else []
+            nouns[word] = [*earlier[:1], *earlier[1:][-_MOST_MENTIONS:], index]
         for name in dict.fromkeys(_NAME.findall(sentence)):
             if " " in name:
-                introduced.setdefault(name.rpartition(" ")[2], index)
-            elif introduced.setdefault(name, -1) not in (-1, index):
-                found[-1].append(Need(introduced[name], _UNINTRODUCED))
+                names.setdefault(name.rpartition(" ")[2], []).append(index)
+            elif (whole := names.setdefault(name, [])) and whole[-1] != index:
+                own.append(Need(tuple(whole[:_MOST_MENTIONS]), _UNINTRODUCED))
+        found.append(own if index else [])
     return found

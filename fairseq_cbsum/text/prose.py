@@ -15,8 +15,8 @@ def any_of(*patterns: str, flags: int = 0) -> re.Pattern[str]:
 _AGENCY, _OPENING = r"\( ?[\w.&]+(?: [\w.]+){0,2} ?\)", r"""(?=[A-Z\d"“'‘])"""
 _DATELINE = any_of(
     # "Paris, France (AP) --", "London (CNN)The", "(Reuters) The", "OLYMPIA, Wash. --"
-    rf"(?:[^\s()]+ ){{0,5}}{_AGENCY} ?(?:--+|[—–-](?=\s))\s*",
-    rf"(?:[A-Z][\w.,'-]* ){{0,4}}{_AGENCY}{_OPENING}",
+    rf"(?:[^\s()]+ +){{0,5}}{_AGENCY} ?(?:--+|[—–-](?=\s))\s*",
+    rf"(?:[A-Z][\w.,'-]* +){{0,4}}{_AGENCY}{_OPENING}",
     rf"{_AGENCY}\s+{_OPENING}|\( cnn \) ",
     rf"[A-Z][A-Z.'’ ]{{2,30}}(?:,(?: [A-Z\d][\w.]*){{1,3}}){{0,2}} ?(?:--+|[—–]|- )\s*{_OPENING}",
 )
@@ -49,7 +49,7 @@ _BOILERPLATE = any_of(
     r"\b(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e",
     r"\bpermission is (?:hereby )?granted\b|\b(?:re)?distribute\b.{0,60}\bunder the terms\b",
 )
-_BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,4}(?:,| and |\.?\Z)")
+_BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,6}(?:,| and |\.?\Z)")
 _FEWEST_WORDS, _FEWEST_UNSPACED, _FEWEST_UNENDED = 4, 8, 8
 _LEAST_LETTERS, _MOST_CAPITALISED = 0.6, 0.75
 
@@ -68,6 +68,11 @@ def has_end(sentence: str) -> bool:
 def is_aside(text: str) -> bool:
     """Whether ``text`` starts with the label of a caption, a notice or a link."""
     return bool(_LABEL.match(text))
+
+
+def is_byline(line: str) -> bool:
+    """Whether ``line`` is "By" and a name."""
+    return bool(_BYLINE.match(line))
 
 
 def is_prose(sentence: str) -> bool:
@@ -89,7 +94,7 @@ def is_prose(sentence: str) -> bool:
         or (sentence.isupper() and not has_end(sentence))
         or _MARKUP.search(sentence)
         or is_aside(sentence)
-        or _BYLINE.match(sentence)
+        or is_byline(sentence)
         or _CAPTION.search(lower)
         or _BOILERPLATE.search(lower)
     )

@@ -79,10 +79,16 @@ def test_what_is_prose(text, expected):
         ("In 2009, she moved to Leeds.", True),
         ('"We will win," he said.', True),
         ("Police arrested him on Monday.", True),
+        ("The latest to do so is a bakery.", True),
         ("The driver said that he was late.", False),
         ("This paper describes the method.", False),
         ("Those who came were fed.", False),
     ],
 )
 def test_a_sentence_needs_the_one_that_it_refers_to(text, dangles):
-    assert (Need(0, -math.inf) in needs(["It rained.", text])[1]) == dangles
+    assert (Need((0,), -math.inf) in needs(["It rained.", text])[1]) == dangles
+
+
+def test_a_definite_noun_needs_the_sentence_that_last_brought_it_in():
+    texts = ["Ann wrote a letter.", "Bob sent a letter too.", "It rained.", "The letter was lost."]
+    assert [need.earlier for need in needs(texts)[3]] == [(2,), (1,)]
