@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Modules and texts stay until the process ends, so searching them for garbage is in vain.
         gc.set_threshold(100_000)
         # Triton, which torch's optimizers load, would report its frozen objects as leaks.
-        atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+        atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     args = parse(sys.argv[1:] if argv is None else argv)
     return run_command(f"cbsum {args.command}", lambda: args.run(args))
 

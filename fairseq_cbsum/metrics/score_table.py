@@ -67,7 +67,7 @@ def describe_seeds(counts: Mapping[str, int]) -> str:
         by_count.setdefault(count, []).append(system)
     if max(by_count) == 1:
         return "Each system has one run."
-    groups = []
+    groups: list[str] = []
     for count, systems in sorted(by_count.items(), key=lambda group: (len(group[1]), -group[0])):
         is_last = len(groups) == len(by_count) - 1
         whose = f" for {'the others' if is_last and systems[1:] else ', '.join(systems)}"

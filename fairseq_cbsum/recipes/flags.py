@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Container, Sequence
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.errors import at_place as at_place
 
 Flags = dict[str, list[str]]
 
