@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 
 import corpus_files as files
 from commands import cbsum
@@ -34,9 +35,11 @@ def test_the_command_uses_it_by_default_and_says_so():
 
 
 @pytest.mark.filterwarnings("ignore:an article is longer")
-def test_raw_stories_get_clean_sentences(shared):
+@pytest.mark.parametrize("whole", [True, False])
+def test_raw_stories_get_clean_sentences(shared, whole):
     stories = files.read(shared / "formats/story/cnn_stories")
-    summaries = Summarizer.from_pretrained().summarize([story.article for story in stories])
+    articles = [story.article for story in stories]
+    summaries = Summarizer.from_pretrained().summarize(articles, whole_sentences=whole)
     assert len(summaries) == 20
     for summary in summaries:
         assert_clean(summary)
@@ -45,7 +48,7 @@ def test_raw_stories_get_clean_sentences(shared):
 def test_its_sentences_are_the_articles_own_unless_the_penalty_is_off():
     article, summarizer = ARTICLE.read_text(), Summarizer.from_pretrained()
     whole = set(split_prose(article, "en"))
-    assert set(split_prose(summarizer.summarize(article), "en")) <= whole
+    assert set(split_prose(summarizer.summarize(article, whole_sentences=False), "en")) <= whole
     assert set(split_prose(summarizer.summarize(article, splice_penalty=0), "en")) - whole
 
 
@@ -55,13 +58,16 @@ def test_a_text_of_one_sentence_is_not_padded_however_it_ends():
         'The mayor said: "We will build it."',
         "Will it open on time?",
     ]
-    assert Summarizer.from_pretrained().summarize(texts) == texts
+    for whole in (True, False):
+        assert Summarizer.from_pretrained().summarize(texts, whole_sentences=whole) == texts
 
 
 def test_it_is_small_and_is_the_one_that_was_measured():
     assert sum(file.stat().st_size for file in NEWS_MODEL.iterdir()) <= 12_000_000
-    results = json.loads((ROOT / "benchmarks/results/news_model.json").read_text())
-    assert hashlib.sha256((NEWS_MODEL / WEIGHTS).read_bytes()).hexdigest() == results["sha256"]
-    card = (NEWS_MODEL / "README.md").read_text()
-    for name in ("rouge1", "rouge2", "rougeL"):
-        assert f"{results['test']['rouge']['systems'][1][name]['score']:.2f}" in card
+    whole, card = (NEWS_MODEL / WEIGHTS).read_bytes(), (NEWS_MODEL / "README.md").read_text()
+    rest = {x: y for x, y in safetensors.torch.load(whole).items() if not x.startswith("selector.")}
+    for file, weights in (("news_model", safetensors.torch.save(rest)), ("news_selector", whole)):
+        results = json.loads((ROOT / f"benchmarks/results/{file}.json").read_text())
+        assert hashlib.sha256(weights).hexdigest() == results["sha256"]
+        for name in ("rouge1", "rouge2", "rougeL"):
+            assert f"{results['test']['rouge']['systems'][1][name]['score']:.2f}" in card
