@@ -20,6 +20,7 @@ FLOATS, HALVES, BYTES = 1, 2, 4
 BLOCK = 192
 
 _SWITCH = "FAIRSEQ_CBSUM_KERNELS"
+_TYPES = (torch.float32, torch.int64, torch.bool)
 _LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 
 
@@ -106,8 +107,8 @@ def call(name: str, *arguments: Tensor | int | None) -> None:
     fields: list[int] = []
     for argument in arguments:
         if isinstance(argument, Tensor):
-            if not argument.is_contiguous():
-                raise ValueError(f"{name}: argument {len(fields)} must be contiguous")
+            if not argument.is_contiguous() or argument.dtype not in _TYPES:
+                raise ValueError(f"{name}: argument {len(fields)} has the wrong layout or type")
             argument = argument.data_ptr()
         fields.append(argument or 0)
     if _kernel(name)((ctypes.c_int64 * len(fields))(*fields), torch.get_num_threads()):

@@ -74,10 +74,6 @@ def validation_search(options: str) -> dict[str, Any]:
     return chosen
 
 
-def validation_generator(options: str) -> Generator:
-    return Generator(validation_search(options))
-
-
 def check_best_metric(checkpoint: Any, flags: Any) -> None:
     """``flags`` are those of the task or criterion that has ``--eval-rouge``."""
     metric = checkpoint.best_checkpoint_metric

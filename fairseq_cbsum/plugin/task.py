@@ -33,7 +33,7 @@ from fairseq_cbsum.plugin.rouge import (
     MEASURES,
     Evaluator,
     subword_joiner,
-    validation_generator,
+    validation_search,
 )
 from fairseq_cbsum.plugin.split_report import report_unknown
 from fairseq_cbsum.plugin.training_flags import check_architecture, check_training, warn_of_start
@@ -73,7 +73,7 @@ class CbsumTask(FolderTask):
         super().__init__(cfg)
         first = self._folders[0]
         self._setup = ModelSetup(cfg, first.dictionary, self._words, first.text_settings)
-        self._rouge_generator = validation_generator(cfg.eval_rouge_args)
+        self._rouge_generator = Generator(validation_search(cfg.eval_rouge_args), cfg.exact_search)
         if self._config is not None and self._config.common_eval.path:
             Generator(self._config.generation)
             for path in utils.split_paths(self._config.common_eval.path):

@@ -120,6 +120,16 @@ def test_an_edit_of_the_source_takes_effect(tmp_path, old, new):
     assert words.strip() != str(stock[2])
 
 
+def test_a_gate_in_16_bits_is_searched_as_written(kernels, monkeypatch, device):
+    def gate_logit(decoder, step):
+        return PointerDecoder.gate_logit(decoder, step).bfloat16()
+
+    model = change("subclass", "gate_logit", gate_logit, monkeypatch, device)
+    found = outcome(model)[2]
+    monkeypatch.setenv("FAIRSEQ_CBSUM_KERNELS", "plain")
+    assert found == outcome(model)[2]
+
+
 def test_the_checksums_are_those_of_todays_source():
     """If you change one of these functions, change its fast op too, and then its checksum."""
     found = {}

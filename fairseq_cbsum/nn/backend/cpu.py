@@ -94,6 +94,10 @@ def mixed(
     values, log_sum, bounds = vocabulary
     if log_sum is None or not (is_stock(mix) and is_stock(slots.log_attention)):
         return None
+    # A subclass's gate or attention may be of another type, or broadcast.
+    fits = gate_logit.shape == log_sum.shape and attention.shape == slots.ids.shape
+    if not (fits and native.handles(attention, gate_logit)):
+        return None
     p_attn = cls(
         values, values.new_empty(len(values), 1), values.new_empty(attention.shape), bounds
     )
