@@ -31,7 +31,9 @@ TRAIN = (
     "--optimizer adam --clip-norm 2 --batch-size 16 --eval-rouge --validate-interval 99 "
     "--save-interval 99 --no-epoch-checkpoints --log-format json --num-workers 0"
 )
-FIRST, FURTHER = "--lr 5e-3 --max-update 150", "--lr 1e-3 --max-update 100"
+# With the Transformer's first stage, the LSTM does not yet write whole sentences.
+FIRST = {"transformer": "--lr 5e-3 --max-update 150", "lstm": "--lr 2e-2 --max-update 300"}
+FURTHER = "--lr 1e-3 --max-update 100"
 CRITERIA = {
     "rl": "closed_book_rl --rl-lambda 0.98 --rl-length greedy --rl-samples 4 --rl-baseline samples "
     "--rl-top-k 8 --rl-temperature 0.35",
@@ -59,7 +61,7 @@ def largest_difference(first: str, second: str) -> float:
 
 def measure(family: str) -> Figures:
     model = MODELS[family]
-    runs = {"start": train(family, f"{model} --criterion closed_book {FIRST}")}
+    runs = {"start": train(family, f"{model} --criterion closed_book {FIRST[family]}")}
     further = f"{model} --finetune-from-model {family}/checkpoint_last.pt {FURTHER}"
     for name, criterion in CRITERIA.items():
         runs[name] = train(f"{family}-{name}", f"{further} --criterion {criterion}")
