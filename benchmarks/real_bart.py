@@ -2,7 +2,7 @@
 
     python benchmarks/real_bart.py WORK
 
-It needs the raw CNN stories in ../shared, 10 GB of memory, 7 GB of disk and about ten minutes of
+It needs the raw CNN stories in ../shared, 10 GB of memory, 7 GB of disk and about 15 minutes of
 one core. A stopped run goes on from WORK.
 """
 

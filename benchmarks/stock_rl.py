@@ -31,7 +31,7 @@ TRAIN = (
     "--optimizer adam --clip-norm 2 --batch-size 16 --eval-rouge --validate-interval 99 "
     "--save-interval 99 --no-epoch-checkpoints --log-format json --num-workers 0"
 )
-# With the Transformer's first stage, the LSTM does not yet write whole sentences.
+# With the Transformer's first stage, the LSTM scores only 20, too little for RL to build on.
 FIRST = {"transformer": "--lr 5e-3 --max-update 150", "lstm": "--lr 2e-2 --max-update 300"}
 FURTHER = "--lr 1e-3 --max-update 100"
 CRITERIA = {
