@@ -23,7 +23,7 @@ import torch
 from contest.connection import Contestant
 from contest.turns import Figures, in_turn, times_as_fast, times_as_long
 from record import ROOT, run_parts
-from workspace import ADAGRAD, CORPUS, FAST, PAPER, Workspace
+from workspace import ADAGRAD, CORPUS, FAST, HAS_BF16, PAPER, Workspace
 
 SMALL = f"--arch cbsum_small --coverage --criterion cbsum_xe {ADAGRAD} --batch-size 32"
 RL = (
@@ -33,11 +33,12 @@ RL = (
 # Each contestant's side and flags. The release's one flag for speed may or may not pay.
 ENTRIES = {
     "release": ("release", ""),
-    "release, bf16": ("release", "--cbsum-bf16"),
     "checkout, exact": ("checkout", "--exact-search"),
-    "checkout, fp32": ("checkout", "--skip-small-gradients"),
     "checkout, fast": ("checkout", FAST),
 }
+if HAS_BF16:
+    ENTRIES["release, bf16"] = ("release", "--cbsum-bf16")
+    ENTRIES["checkout, fp32"] = ("checkout", "--skip-small-gradients")
 
 
 @dataclass
@@ -156,7 +157,8 @@ def _contest(sides: Sides, flags: str, weights: Path, decodes: bool) -> Figures:
                 return float(answer["seconds"])
 
             seconds = in_turn(contestants, ask, sides.rounds)
-            fastest = min("release", "release, bf16", key=lambda x: statistics.median(seconds[x]))
+            releases = (name for name, (side, _) in ENTRIES.items() if side == "release")
+            fastest = min(releases, key=lambda x: statistics.median(seconds[x]))
             figures[job] = times_as_fast(seconds, fastest) | {"peak_megabytes": dict(megabytes)}
     return figures
 
