@@ -3,6 +3,8 @@
 import functools
 import shlex
 
+import torch
+
 from commands import USER_DIR, fairseq
 
 _TRANSFORMER = (
@@ -56,6 +58,7 @@ def built(data, family):
     cfg = convert_namespace_to_omegaconf(args)
     task = tasks.setup_task(cfg.task)
     task.load_dataset("valid")
+    torch.manual_seed(0)
     model, criterion = task.build_model(cfg.model), task.build_criterion(cfg.criterion)
     model.eval().training = True
     return task, model, criterion
