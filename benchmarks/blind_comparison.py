@@ -27,6 +27,8 @@ from record import SHARED, provenance, write_result
 DOCUMENTS, STORIES = SHARED / "data/documents", SHARED / "data/cnn-raw/valid.jsonl.xz"
 # The stories before this one were in view, or were used for tuning, while the rules were written.
 FIRST_STORY, STORIES_DRAWN, WORDS_SHOWN = 600, 25, 700
+# So were those of the draws before this one. Raise it after a reading has led to new rules.
+DRAW = 3
 MODES: dict[str, dict[str, Any]] = {
     "whole-sentences": {"whole_sentences": True},
     "pointer": {"guided": True},
@@ -62,10 +64,10 @@ def read_texts() -> dict[str, list[Pair]]:
         return list(read_pairs([str(path)], "ignored", ReadOptions()))
 
     documents = [pair for name in forbidden_strings() for pair in read(DOCUMENTS / name)]
-    # The first of these draws is that of the first round, which then led to more rules.
     unseen = read(STORIES)[FIRST_STORY:]
-    first_round = random.Random(1).sample(unseen, STORIES_DRAWN)
-    stories = random.Random(2).sample([x for x in unseen if x not in first_round], STORIES_DRAWN)
+    for seed in range(1, DRAW + 1):
+        stories = random.Random(seed).sample(unseen, STORIES_DRAWN)
+        unseen = [x for x in unseen if x not in stories]
     return {"documents": documents, "stories": stories}
 
 

@@ -23,8 +23,10 @@ from fairseq_cbsum.text.spans import on_one_line, word_ends
 _LATER_PASSAGE = -1.4
 # A text without punctuation is one sentence, which is cut after this many words.
 _LONGEST_SENTENCE = 200
-# Unless a length is asked for, a summary of longer sentences than this does without the last.
+# In a summary of sentences that are longer than this, the last pick has to earn its place.
 _USUAL_SENTENCE = 30
+# For that it needs this score for each word of the sentences' mean length beyond so many.
+_SCORE_A_WORD, _FREE_WORDS = 0.015, 10
 
 
 @torch.no_grad()
@@ -76,8 +78,10 @@ def extract(model: TrainedModel, document: Document, logits: Numbers, options: O
     sizes = [len(word_ends(sentence.text)) for sentence in sentences]
     merits = merits_of(model, sentences, logits)
     chosen = choose(sentences, merits, count, sizes, options.max_words or math.inf)
-    is_long = sum(sizes[index] for index in chosen) > _USUAL_SENTENCE * count
-    if is_long and len(chosen) > 2 and not (options.num_sentences or options.max_words):
+    # Only a selector's scores are probabilities.
+    has_selector = getattr(model.network, "selector", None) is not None
+    is_free = has_selector and not (options.num_sentences or options.max_words)
+    if is_free and len(chosen) > 2 and _ends_in_doubt(chosen, sentences, logits, sizes):
         chosen.pop()
     is_cut_short = False
     if options.max_words and (options.num_sentences or not chosen):
@@ -101,3 +105,14 @@ def extract(model: TrainedModel, document: Document, logits: Numbers, options: O
         spans,
         torch.from_numpy(logits[chosen]).sigmoid().tolist(),
     )
+
+
+def _ends_in_doubt(
+    chosen: Sequence[int], sentences: Sequence[Sentence], logits: Numbers, sizes: Sequence[int]
+) -> bool:
+    """Whether the last pick is too weak to lengthen the summary, or to stand out of its context."""
+    last, words = chosen[-1], sum(sizes[index] for index in chosen) / len(chosen)
+    if last == min(chosen) or (last - 1 in chosen and words <= _USUAL_SENTENCE):
+        return False
+    score = (1 + math.tanh((logits[last] + sentences[last].weight) / 2)) / 2
+    return score < _SCORE_A_WORD * (words - _FREE_WORDS)

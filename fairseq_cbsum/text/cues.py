@@ -34,7 +34,7 @@ _DANGLING = any_of(
     rf"{_START}(?:{_FRONTED})\b(?: \S+){{0,2}} (?:{_PRONOUN}|{_THIS})\b",
     r"""[,"”'’] ?(?:he|she|they) (?:\w+ed|said|says|told|wrote|adds)\b""",
     r"\b(?:do|does|did|done|doing) (?:so|the same|just that)\b(?! (?:much|many|well))",
-    r"^\W*(?:yes|no) ?,",
+    r"^\W*(?:(?:yes|no|there) ?,|one (?:which|that|who)\b)",
     r"^\W*(?!an? |the )(?:\w+ ){2,3}him\b",
 )
 _CONNECTIVES = (
@@ -49,10 +49,10 @@ _CONNECTIVES = (
 _LEANING = any_of(
     rf"^\W*(?:{_CONNECTIVES})\b",
     r"^\W*(?:most|many|some|all|each|several|few) (?:of them|were|are|have|had|\w+ed)\b",
-    r"^\W*(?:some )?\w+ (?:minutes|hours|days|weeks|months|years) later\b",
+    r"^\W*(?:\w+ ){0,3}(?:second|moment|minute|hour|day|week|month|year)s? (?:later|earlier)\b",
     r"^\W*(?:one (?!of)\w+ (?:is|was)|even|not least|like(?:wise)?|soon after|since then)\b",
     r"^[^,]{0,60}\b(?:also|again|another|(?:him|them)(?!self))\b",
-    r"^\W*the (?:two|three|four|pair|other|rest|same|first|second)\b",
+    r"^\W*the (?:others?|rest|same|first|second)\b|\bthe (?:two|three|four|pair)\b(?!-)",
     rf"^(?:\S+ ){{0,12}}(?:{_THIS}|(?:on|in|at|of|for|from|to) that) ",
 )
 # The author says what the document does or finds.

@@ -5,11 +5,15 @@ import random
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_cbsum import CbsumError, Summarizer
+from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
+from fairseq_cbsum.inference.document import read_document
+from fairseq_cbsum.inference.extraction import extract
+from fairseq_cbsum.inference.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the model's vocabulary|only its start)")
 
@@ -84,6 +88,20 @@ def test_a_pronoun_comes_only_after_the_sentence_that_it_refers_to(news):
     summaries = [one(news, text, num_sentences=count).sentences for count in range(1, 14)]
     assert dangling in summaries[-1]
     assert all(dull in summary for summary in summaries if dangling in summary)
+
+
+@pytest.mark.parametrize(
+    ("gap", "logit", "asked", "expected"),
+    [(True, -2.5, None, 2), (True, -1, None, 3), (True, -2.5, 3, 3), (False, -2.5, None, 3)],
+)
+def test_a_doubtful_sentence_after_a_gap_is_taken_only_on_request(gap, logit, asked, expected):
+    rescue = "Rescue teams pulled 30 survivors from the ruins of a school in Arequipa on Tuesday."
+    dull = "Cafes in Cusco usually serve a breakfast of bread, eggs and coffee " + "very " * 12
+    model, text = TrainedModel.load(), f"{FACT} {rescue} {'Nobody knew what to do. ' * gap}"
+    document = read_document(f"{text}{dull}early.", model.splitter())
+    logits = np.array([1, 1, *[-9] * gap, logit], dtype=float)
+    found = extract(model, document, logits, Options(num_sentences=asked))
+    assert len(found.sentences) == expected
 
 
 def test_a_fact_at_the_end_of_a_long_document_can_be_chosen(news):
