@@ -7,9 +7,9 @@ from typing import cast
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.inference.choice import Numbers, choose
+from fairseq_cbsum.inference.choice import choose
 from fairseq_cbsum.inference.document import Document, read_document
-from fairseq_cbsum.inference.extraction import extract, selector_logits
+from fairseq_cbsum.inference.extraction import Scores, extract, selector_scores
 from fairseq_cbsum.inference.loading import AnyModel
 from fairseq_cbsum.inference.merit import merits_of
 from fairseq_cbsum.inference.options import Options
@@ -60,12 +60,12 @@ class Engine:
                 "whole sentences; their length is set by num_sentences and max_words"
             )
 
-        def scored(texts: list[str], limit: int | None) -> Iterable[tuple[Document, Numbers]]:
+        def scored(texts: list[str], limit: int | None) -> Iterable[tuple[Document, Scores]]:
             documents = [read_document(text, splitter, limit) for text in texts]
             if selector is None:
-                return zip(documents, _pointer_logits(pointer, documents), strict=True)
-            logits = selector_logits(model, selector, documents, options.batch_size)
-            return zip(documents, logits, strict=True)
+                return zip(documents, _pointer_scores(pointer, documents), strict=True)
+            scores = selector_scores(model, selector, documents, options.batch_size)
+            return zip(documents, scores, strict=True)
 
         if not (selector and is_whole):
             pointer = self._writer(model, options)
@@ -93,16 +93,16 @@ def _groups(texts: Iterable[str], most: int) -> Iterator[list[str]]:
         yield group
 
 
-def _best_part(model: TrainedModel, document: Document, logits: Numbers, limit: int) -> str:
+def _best_part(model: TrainedModel, document: Document, scores: Scores, limit: int) -> str:
     """The best sentences that have ``limit`` words between them, in the document's order."""
     sentences = document.sentences
     sizes = [min(len(sentence.words), limit) for sentence in sentences]
-    merits = merits_of(model, sentences, logits)
+    merits = merits_of(model, sentences, scores.sentences)
     chosen = sorted(choose(sentences, merits, min(limit, MAX_SENTENCES), sizes, limit))
     return "\n".join(sentences[index].text for index in chosen)
 
 
-def _pointer_logits(pointer: Pointer, documents: Sequence[Document]) -> list[Numbers]:
+def _pointer_scores(pointer: Pointer, documents: Sequence[Document]) -> list[Scores]:
     """A sentence's score is the mean attention that the pointer's own summary gives its words."""
     words = [[*itertools.chain(*(x.words for x in each.sentences))] for each in documents]
     articles = [Article([], x[: pointer.limit], len(x) > pointer.limit) for x in words]
@@ -111,5 +111,5 @@ def _pointer_logits(pointer: Pointer, documents: Sequence[Document]) -> list[Num
         ends = itertools.accumulate((len(x.words) for x in document.sentences), initial=0)
         means = np.array([coverage[a:b].sum() / (b - a) for a, b in itertools.pairwise(ends)])
         means = means.astype(np.float64).clip(0.001, 0.999)
-        found.append(np.log(means / (1 - means)))
+        found.append(Scores(np.log(means / (1 - means))))
     return found

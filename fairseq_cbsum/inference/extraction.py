@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,37 +24,45 @@ from fairseq_cbsum.text.spans import on_one_line, word_ends
 _LATER_PASSAGE = -1.4
 # A text without punctuation is one sentence, which is cut after this many words.
 _LONGEST_SENTENCE = 200
-# In a summary of sentences that are longer than this, the last pick has to earn its place.
-_USUAL_SENTENCE = 30
-# For that it needs this score for each word of the sentences' mean length beyond so many.
-_SCORE_A_WORD, _FREE_WORDS = 0.015, 10
+# The share of a last pick's words that must be expected to be new and right. It rises with the
+# other sentences' mean length, and after a gap, where a sentence is out of its context.
+_LEAST_SHARE, _EACH_WORD, _AFTER_GAP = 0.08, 0.002, 0.02
+# It stays anyway if its wording and place weigh more than this, or if the summary is this short.
+_TELLING, _SHORT = 0.5, 55
+
+
+class Scores(NamedTuple):
+    """The logits of a document's ``sentences``, and the probabilities of each one's ``words``."""
+
+    sentences: Numbers
+    words: list[Numbers] | None = None
 
 
 @torch.no_grad()
-def selector_logits(
+def selector_scores(
     model: TrainedModel, selector: Selector, documents: Sequence[Document], batch_size: int
-) -> list[Numbers]:
-    """Of each document's sentences. Time and memory grow in proportion to its length."""
-    size, logits = (
-        selector.config.selector_positions,
-        [np.zeros(len(x.sentences)) for x in documents],
-    )
+) -> list[Scores]:
+    """Time and memory grow in proportion to a document's length."""
+    size = selector.config.selector_positions
+    logits = [np.zeros(len(x.sentences)) for x in documents]
+    of_words = [[np.zeros(0)] * len(x.sentences) for x in documents]
     passages = [
-        (each[part], [x.words[:size] for x in document.sentences[part]], number)
-        for each, document in zip(logits, documents, strict=True)
-        for number, part in enumerate(_passages(document.sentences, size), 1)
+        (index, part, [x.words[:size] for x in document.sentences[part]])
+        for index, document in enumerate(documents)
+        for part in _passages(document.sentences, size)
     ]
-    passages.sort(key=lambda passage: sum(map(len, passage[1])))
+    passages.sort(key=lambda passage: sum(map(len, passage[2])))
     for start in range(0, len(passages), batch_size):
         batch = passages[start : start + batch_size]
-        ids, dictionary = model.batch([*itertools.chain(*words)] for _, words, _ in batch)
-        lengths = (torch.tensor([*map(len, words)]) for _, words, _ in batch)
+        ids, dictionary = model.batch([*itertools.chain(*words)] for *_, words in batch)
+        lengths = [torch.tensor([*map(len, words)]) for *_, words in batch]
         sentence = pad_sequence([*map(torch.repeat_interleave, lengths)], True).to(ids.device)
-        scores = selector.score(model.network.encoder, ids, sentence, dictionary).sentences.cpu()
-        for (place, _, number), row in zip(batch, scores.numpy(), strict=True):
-            prior = _LATER_PASSAGE * (number > 1)
-            place[:] = row[: len(place)] + prior
-    return logits
+        found = selector.score(model.network.encoder, ids, sentence, dictionary)
+        rows = found.sentences.cpu().numpy(), found.words.sigmoid().cpu().numpy()
+        for (index, part, _), sizes, own, words in zip(batch, lengths, *rows, strict=True):
+            logits[index][part] = own[: len(sizes)] + _LATER_PASSAGE * (part.start > 0)
+            of_words[index][part] = np.split(words, sizes.cumsum(0).tolist())[:-1]
+    return [*map(Scores, logits, of_words)]
 
 
 def _passages(sentences: Sequence[Sentence], size: int) -> Iterator[slice]:
@@ -68,9 +77,9 @@ def _passages(sentences: Sequence[Sentence], size: int) -> Iterator[slice]:
         yield slice(start, None)
 
 
-def extract(model: TrainedModel, document: Document, logits: Numbers, options: Options) -> Summary:
+def extract(model: TrainedModel, document: Document, scores: Scores, options: Options) -> Summary:
     """The best sentences that ``options`` allow. If none is short enough, the best is cut."""
-    text, sentences, is_truncated = document
+    (text, sentences, is_truncated), logits = document, scores.sentences
     count = options.num_sentences or (
         MAX_SENTENCES if options.max_words else model.description.num_sentences
     )
@@ -78,10 +87,8 @@ def extract(model: TrainedModel, document: Document, logits: Numbers, options: O
     sizes = [len(word_ends(sentence.text)) for sentence in sentences]
     merits = merits_of(model, sentences, logits)
     chosen = choose(sentences, merits, count, sizes, options.max_words or math.inf)
-    # Only a selector's scores are probabilities.
-    has_selector = getattr(model.network, "selector", None) is not None
-    is_free = has_selector and not (options.num_sentences or options.max_words)
-    if is_free and len(chosen) > 2 and _ends_in_doubt(chosen, sentences, logits, sizes):
+    is_free = len(chosen) > 2 and not (options.num_sentences or options.max_words)
+    if is_free and scores.words and _adds_little(chosen, sentences, scores.words, sizes):
         chosen.pop()
     is_cut_short = False
     if options.max_words and (options.num_sentences or not chosen):
@@ -107,12 +114,16 @@ def extract(model: TrainedModel, document: Document, logits: Numbers, options: O
     )
 
 
-def _ends_in_doubt(
-    chosen: Sequence[int], sentences: Sequence[Sentence], logits: Numbers, sizes: Sequence[int]
+def _adds_little(
+    chosen: list[int], sentences: list[Sentence], of_words: list[Numbers], sizes: list[int]
 ) -> bool:
-    """Whether the last pick is too weak to lengthen the summary, or to stand out of its context."""
-    last, words = chosen[-1], sum(sizes[index] for index in chosen) / len(chosen)
-    if last == min(chosen) or (last - 1 in chosen and words <= _USUAL_SENTENCE):
+    """Whether the last pick has too few words that are new, and likely to be in a reference."""
+    *others, last = chosen
+    length = sum(sizes[index] for index in others)
+    if last < min(others) or sentences[last].weight > _TELLING or length + sizes[last] <= _SHORT:
         return False
-    score = (1 + math.tanh((logits[last] + sentences[last].weight) / 2)) / 2
-    return score < _SCORE_A_WORD * (words - _FREE_WORDS)
+    said = {word for index in others for word in sentences[index].words}
+    own = [x for x in zip(sentences[last].words, of_words[last], strict=False) if x[0][0].isalnum()]
+    expected = sum(score for word, score in dict(own).items() if word not in said)
+    least = _LEAST_SHARE + _EACH_WORD * length / len(others)
+    return bool(expected < len(own) * (least + _AFTER_GAP * (last - 1 not in others)))

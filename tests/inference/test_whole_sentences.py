@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
 from fairseq_cbsum.inference.document import read_document
-from fairseq_cbsum.inference.extraction import extract
+from fairseq_cbsum.inference.extraction import Scores, extract
 from fairseq_cbsum.inference.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the model's vocabulary|only its start)")
@@ -91,17 +91,26 @@ def test_a_pronoun_comes_only_after_the_sentence_that_it_refers_to(news):
 
 
 @pytest.mark.parametrize(
-    ("gap", "logit", "asked", "expected"),
-    [(True, -2.5, None, 2), (True, -1, None, 3), (True, -2.5, 3, 3), (False, -2.5, None, 3)],
+    ("gap", "score", "asked", "expected"),
+    [
+        (1, 0.145, None, 2),
+        (1, 0.3, None, 3),
+        (1, 0.145, 3, 3),
+        (0, 0.145, None, 3),
+        (0, 0.1, None, 2),
+    ],
 )
-def test_a_doubtful_sentence_after_a_gap_is_taken_only_on_request(gap, logit, asked, expected):
+def test_a_last_pick_that_adds_little_is_taken_only_on_request(gap, score, asked, expected):
     rescue = "Rescue teams pulled 30 survivors from the ruins of a school in Arequipa on Tuesday."
-    dull = "Cafes in Cusco usually serve a breakfast of bread, eggs and coffee " + "very " * 12
-    model, text = TrainedModel.load(), f"{FACT} {rescue} {'Nobody knew what to do. ' * gap}"
-    document = read_document(f"{text}{dull}early.", model.splitter())
-    logits = np.array([1, 1, *[-9] * gap, logit], dtype=float)
-    found = extract(model, document, logits, Options(num_sentences=asked))
-    assert len(found.sentences) == expected
+    dull = (
+        "Cafes near Cusco's old market usually serve their guests one breakfast with warm bread, "
+        "two boiled eggs or some fruit, plus strong black coffee."
+    )
+    model, text = TrainedModel.load(), f"{FACT} {rescue} {'Nobody knew what to do. ' * gap}{dull}"
+    document = read_document(text, model.splitter())
+    words = [np.full(len(x.words), score) for x in document.sentences]
+    scores = Scores(np.array([1.0, 1, *[-9] * gap, -1]), words)
+    assert len(extract(model, document, scores, Options(num_sentences=asked)).sentences) == expected
 
 
 def test_a_fact_at_the_end_of_a_long_document_can_be_chosen(news):
