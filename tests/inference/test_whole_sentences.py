@@ -93,10 +93,10 @@ def test_a_pronoun_comes_only_after_the_sentence_that_it_refers_to(news):
 @pytest.mark.parametrize(
     ("gap", "score", "asked", "expected"),
     [
-        (1, 0.145, None, 2),
+        (1, 0.13, None, 2),
         (1, 0.3, None, 3),
-        (1, 0.145, 3, 3),
-        (0, 0.145, None, 3),
+        (1, 0.13, 3, 3),
+        (0, 0.13, None, 3),
         (0, 0.1, None, 2),
     ],
 )
