@@ -70,14 +70,14 @@ class Workspace:
         return path
 
     def paper_model(self) -> Path:
-        """A checkpoint at the paper's sizes, which takes 20 minutes of one core."""
+        """A checkpoint at the paper's sizes."""
         if not (path := self.folder / "paper/checkpoint_last.pt").exists():
             plugin = f"--user-dir {ROOT}/fairseq_cbsum --task cbsum"
             self.run(f"fairseq_cli.train {self.data()} {plugin} {PAPER_TRAINING} --save-dir paper")
         return path
 
     def small_model(self, name: str, flags: str) -> Path:
-        """The folder of the small recipe's coverage stage, which takes 20 minutes of one core."""
+        """The folder of the small recipe's coverage stage."""
         if not (stage := self.folder / f"small-{name}/coverage").exists():
             recipe = f"{self.data()} --recipe small --no-rl {flags} --save-dir {name}.part"
             self.run(f"fairseq_cbsum train {recipe}")
