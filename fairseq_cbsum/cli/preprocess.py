@@ -8,22 +8,25 @@ from pathlib import Path
 from fairseq_cbsum.cli import reading
 from fairseq_cbsum.data.build import Built, FolderOptions
 from fairseq_cbsum.data.encoding import available_cores
-from fairseq_cbsum.data.splitting import SPLITS, parse_shares
+from fairseq_cbsum.data.splitting import ALL_SPLITS, parse_shares
 from fairseq_cbsum.io.options import ReadOptions, whole_number
 from fairseq_cbsum.io.pairs import Pair, read_pairs
 from fairseq_cbsum.recipes.preprocess import choose_vocabulary, make_data_folder
 from fairseq_cbsum.text.settings import STYLES
 from fairseq_cbsum.text.terminal import printable
 
+_SECOND_SHARD = "more training pairs, against which --upsample-primary can weigh those of --train"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    for split in SPLITS:
+    for split in ALL_SPLITS:
+        what = _SECOND_SHARD if split == "train1" else f"the {split} split"
         parser.add_argument(
             f"--{split}",
             nargs="+",
             action="extend",
             metavar="PATH",
-            help=f"the {split} split: files, folders or archives, or - for standard input",
+            help=f"{what}: files, folders or archives, or - for standard input",
         )
     parser.add_argument(
         "--split",
@@ -66,7 +69,7 @@ def add_folder_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    paths = {split: getattr(args, split) for split in SPLITS if getattr(args, split)}
+    paths = {split: getattr(args, split) for split in ALL_SPLITS if getattr(args, split)}
     inputs = [path for some in paths.values() for path in some]
     reading.check_inputs(inputs)
     options = reading.read_options(args)

@@ -16,7 +16,7 @@ from fairseq_cbsum.data.held_out import PairStore
 from fairseq_cbsum.data.indexed import data_path, write_index
 from fairseq_cbsum.data.numbering import Numbering
 from fairseq_cbsum.data.report import SplitReport, Unknown
-from fairseq_cbsum.data.splitting import SPLITS, divide
+from fairseq_cbsum.data.splitting import ALL_SPLITS, TRAINING, divide
 from fairseq_cbsum.data.store import Block, Rows, Store
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
@@ -80,7 +80,8 @@ def build_folder(
             kept.write(layout.held_out_path(folder, split), rows[split])
 
         words, counts = store.words, {split: store.counts(rows[split]) for split in rows}
-        in_training = counts.get("train", np.zeros(len(words), np.int64)).tolist()
+        nothing = np.zeros(len(words), np.int64)
+        in_training = np.sum([counts.get(split, nothing) for split in TRAINING], axis=0).tolist()
         if options.merges:
             seen = {word: count for word, count in zip(words, in_training, strict=True) if count}
             settings = replace(settings, bpe_codes=learn_codes(seen, options.merges))
@@ -114,7 +115,7 @@ class _Corpus:
         self.store, self.settings, self._options = store, options.settings, options
         self._is_further = array("b")
         self._files: dict[str, list[tuple[Order, range]]] = {}
-        self.remarks = {split: {_TOKENIZED: 0} for split in SPLITS}
+        self.remarks = {split: {_TOKENIZED: 0} for split in ALL_SPLITS}
 
     def add(self, split: str, pairs: Iterable[Pair], progress: Callable[[int], object]) -> None:
         options, store = self._options, self.store
@@ -143,24 +144,24 @@ class _Corpus:
             rows[split] = np.fromiter(itertools.chain.from_iterable(in_order(files)), np.int64)
             no_article, no_summary = is_empty[rows[split]].T
             # The other splits keep such pairs, to stay aligned with their files.
-            fate, remarks = "dropped" if split == "train" else "kept", self.remarks[split]
+            fate, remarks = "dropped" if split in TRAINING else "kept", self.remarks[split]
             remarks[f"{fate} {{}} with no article"] = int(no_article.sum())
             remarks[f"{fate} {{}} with no summary"] = int((no_summary & ~no_article).sum())
-            if split == "train":
+            if split in TRAINING:
                 rows[split] = rows[split][~(no_article | no_summary)]
             if not len(rows[split]) or no_article.all():
-                wanted = "both an article and a summary" if split == "train" else "an article"
+                wanted = "both an article and a summary" if split in TRAINING else "an article"
                 raise CbsumError(f"--{split}: no record has {wanted}")
         if self._options.shares:
             whole = rows["train"]
             parts = divide(fingerprints[whole], self._options.shares)
             rows |= {split: whole[members] for split, members in parts.items()}
 
-        training = fingerprints[rows["train"]] if "train" in rows else fingerprints[:0]
+        training = fingerprints[[row for split in TRAINING for row in rows.get(split, ())]]
         for split, some in rows.items():
             further, articles = is_further[some], fingerprints[some[~is_further[some]]]
             remarks, count = self.remarks[split], int(further.sum())
-            if split == "train":
+            if split in TRAINING:
                 remarks["{} are further summaries of an article"] = count
                 repeats = len(articles) - len(np.unique(articles))
                 remarks["kept {} that repeat an earlier article"] = repeats
@@ -168,7 +169,7 @@ class _Corpus:
                 rows[split], leaks = some[~further], int(np.isin(articles, training).sum())
                 remarks[_LEFT_OUT] = count
                 remarks["warning: {} articles also occur in training"] = leaks
-        return {split: rows[split] for split in SPLITS if split in rows}
+        return {split: rows[split] for split in ALL_SPLITS if split in rows}
 
     def _texts(self, pairs: Iterable[Pair], files: list[tuple[Order, range]]) -> Iterator[Texts]:
         """Notes in ``files`` which rows each file has."""

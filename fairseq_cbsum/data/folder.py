@@ -1,6 +1,7 @@
 """Finding one's way in a folder made by ``cbsum preprocess`` or ``fairseq-preprocess``."""
 
 import filecmp
+import itertools
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import msgspec
 
 from fairseq_cbsum.data.checksums import check_file, checksums_of
 from fairseq_cbsum.data.indexed import IndexedTexts, index_path
-from fairseq_cbsum.data.splitting import SPLITS
+from fairseq_cbsum.data.splitting import ALL_SPLITS, SPLITS
 from fairseq_cbsum.data.vocabulary import read_exactly
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.versioned import read_versioned
@@ -28,7 +29,7 @@ FILES = (
     *(f"held-out.{split}.jsonl" for split in SPLITS[1:]),
     *(
         f"{split}.{SOURCE}-{TARGET}.{side}.{kind}"
-        for split in SPLITS
+        for split in ALL_SPLITS
         for side in (SOURCE, TARGET)
         for kind in ("bin", "idx")
     ),
@@ -107,6 +108,11 @@ class DataFolder:
     def has_split(self, split: str) -> bool:
         """Whether the folder has the articles of ``split``."""
         return self._find(split, self.source) is not None
+
+    def shards(self, split: str) -> list[str]:
+        """The names of ``split`` and of the numbered splits that fairseq combines with it."""
+        numbered = (f"{split}{number}" for number in itertools.count(1))
+        return [split, *itertools.takewhile(self.has_split, numbered)]
 
     def require_split(self, split: str) -> Path:
         """The prefix of the split's articles."""

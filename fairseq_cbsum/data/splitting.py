@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from fairseq_cbsum.errors import CbsumError
 
 SPLITS = ("train", "valid", "test")
+# fairseq trains on both of these shards, and --upsample-primary weighs the first.
+TRAINING = ("train", "train1")
+ALL_SPLITS = (*TRAINING, *SPLITS[1:])
 
 
 def parse_shares(text: str) -> dict[str, float]:

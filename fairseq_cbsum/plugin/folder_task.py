@@ -2,7 +2,6 @@
 
 import argparse
 import filecmp
-import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.model.description import Lengths
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import Chained, MaxLengths, SummaryDataset, TextList, Texts
@@ -32,6 +31,7 @@ class FolderFlags(FairseqDataclass):
     data: str = flag("the data folder; several, joined by colons, take turns by epoch", MISSING)
     source_lang: Optional[str] = flag("the articles' suffix, if the folder has several pairs")
     target_lang: Optional[str] = flag("the summaries' suffix, if the folder has several pairs")
+    upsample_primary: int = flag("how often an epoch has the split train, beside train1 once", 1)
 
 
 class FolderTask(FairseqTask):
@@ -40,6 +40,7 @@ class FolderTask(FairseqTask):
     def __init__(self, cfg: FolderFlags) -> None:
         super().__init__(cfg)
         compat.install()
+        check_bounds("--upsample-primary", cfg.upsample_primary, 1, 1000)
         self._config = compat.whole_config(cfg)
         sides = cfg.source_lang, cfg.target_lang
         self._folders = [DataFolder(path, *sides) for path in utils.split_paths(cfg.data)]
@@ -76,9 +77,14 @@ class FolderTask(FairseqTask):
         # Only fairseq-train combines shards; decoding the training split keeps every pair.
         training = training and combine
         folder = self._folders[(epoch - 1) % len(self._folders) if training else 0]
-        numbered = (f"{split}{number}" for number in itertools.count(1)) if combine else ()
-        names = [split, *itertools.takewhile(folder.has_split, numbered)]
-        shards = [folder.open_split(name) for name in names]
+        shards = [*map(folder.open_split, folder.shards(split) if combine else [split])]
+        if training and self.cfg.upsample_primary > 1:
+            if len(shards) == 1:
+                raise CbsumError(
+                    f"--upsample-primary weighs {split} against {split}1, which {folder.path} "
+                    "lacks; `cbsum preprocess` makes it with --train1"
+                )
+            shards[:1] *= self.cfg.upsample_primary
         summaries = [shard.summaries for shard in shards if shard.summaries is not None]
         dataset = self._dataset(
             Chained([shard.articles for shard in shards]),

@@ -29,7 +29,7 @@ def make_data_folder(
 
     Args:
         destination: The folder to make.
-        splits: The pairs of ``train``, ``valid`` and ``test``, or of some of them.
+        splits: The pairs of ``train``, ``train1``, ``valid`` and ``test``, or of some of them.
         options: How to turn them into ids.
         overwrite: Whether an earlier data folder may be replaced.
         inputs: The paths that the pairs and the vocabulary come from, which never are.
@@ -43,6 +43,8 @@ def make_data_folder(
     """
     if "train" not in splits and not (options.vocabulary and splits):
         raise CbsumError("give --train, or else --vocab with --valid or --test")
+    if "train1" in splits and ("train" not in splits or options.shares):
+        raise CbsumError("--train1 adds to the pairs of --train, and does not go with --split")
     if options.shares and "train" not in splits:
         raise CbsumError("--split divides the files of --train; give those")
     if twice := sorted((options.shares or {}).keys() & splits.keys() - {"train"}):
