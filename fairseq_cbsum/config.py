@@ -64,6 +64,8 @@ class ModelConfig:
     selector_positions: int = _setting(600, "the selector reads this many words at a time")
     selector_noise: float = _setting(0.0, "share of its articles that start with foreign text")
     selector_only: bool = _setting(False, "train the selector, and leave the rest as it is")
+    closed_book_bridge: bool = _setting(False, "give the closed-book decoder a bridge of its own")
+    share_output_layer: bool = _setting(False, "let both decoders share the last output layer")
 
     def __post_init__(self) -> None:
         for name in RANGES:
@@ -75,6 +77,13 @@ class ModelConfig:
             raise CbsumError("--selector-only and --selector-noise need --selector")
         for name, choices in _CHOICES.items():
             check_choice(flag_name(name), getattr(self, name), choices)
+        if self.second_decoder == "pointer" and (
+            self.closed_book_bridge or self.share_output_layer
+        ):
+            raise CbsumError(
+                "--closed-book-bridge and --share-output-layer do not go with "
+                "--second-decoder pointer"
+            )
         if self.train_embedding and not self.frozen_encoder:
             raise CbsumError("--train-embedding needs --fixed-encoder")
 

@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import NoReturn
 
 
@@ -23,6 +24,17 @@ def check_bounds(name: str, value: float | None, least: float, most: float = mat
     if value is not None and not (least <= value <= most and value < math.inf):
         span = f"at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise CbsumError(f"{name} must be {span}, but is {value}")
+
+
+def parse_share(name: str, value: object) -> float:
+    """A number or a fraction from 0 to 1. Such flags are strings: float flags refuse fractions."""
+    try:
+        share = Fraction(str(value))
+        if 0 <= share <= 1:
+            return float(share)
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise CbsumError(f"{name} must be a number or a fraction from 0 to 1, but is {value}")
 
 
 def check_limit(place: object, size: int, limit: int, unit: str, cure: str = "") -> None:

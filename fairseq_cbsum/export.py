@@ -26,6 +26,7 @@ def export_model(
     ema: bool = False,
     user_dir: FilePath | None = None,
     transformers: bool = False,
+    half: bool = False,
 ) -> Export:
     """Write a model without its second decoder and its optimizer's state: ``cbsum export``.
 
@@ -36,6 +37,7 @@ def export_model(
         ema: Take the averaged weights that ``--store-ema`` keeps.
         user_dir: A folder of Python code to import first, for a model with parts of your own.
         transformers: Write a BART that ``cbsum import-bart`` read as a folder for ``transformers``.
+        half: Store the weights of a pointer-generator in 16 bits, which halves their size.
 
     Raises:
         CbsumError: If the model cannot be read, or the destination holds something else.
@@ -46,6 +48,8 @@ def export_model(
         source = checkpoint.find_checkpoint(source)
         state = checkpoint.load_safely(str(source))
     if _is_fairseqs(state) and not checkpoint.is_ours(state):
+        if half:
+            raise CbsumError(f"{source} is of one of fairseq's own models; leave out --half")
         checkpoint.check_sums(source)
         state["model"] = checkpoint.model_state(state, source, ema)
         return Export(source, _export_stock(state, source, destination, overwrite, transformers))
@@ -54,7 +58,7 @@ def export_model(
     check_destination(Path(destination), "cbsum export", exported.FILES, overwrite)
     model = TrainedModel.load(source, user_dir=user_dir, ema=ema, second_decoder=False)
     with atomic_folder(destination, exported.FILES) as folder:
-        model.write(folder)
+        model.write(folder, half=half)
         return Export(model.path, sum(file.stat().st_size for file in folder.iterdir()))
 
 

@@ -138,7 +138,9 @@ def fork_programs(monkeypatch):
     """Lets `cbsum train` and `cbsum experiment` fork fairseq's commands too."""
     from fairseq_cbsum.recipes import launch
 
-    def start(command):
+    def start(command, afresh=launch._start):
+        if command[0] == sys.executable:
+            return afresh(command)
         result = fairseq(
             command[0].removeprefix("fairseq-"), shlex.join(command[1:]), cwd=Path.cwd()
         )

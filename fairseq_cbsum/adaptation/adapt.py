@@ -20,7 +20,9 @@ from fairseq_cbsum.model import exported
 from fairseq_cbsum.model.trained import TrainedModel
 
 
-def adapt(base: TrainedModel, splits: Splits, save_dir: Path, seed: int, notify: Notify) -> Outcome:
+def adapt(
+    base: TrainedModel, splits: Splits, save_dir: Path, seed: int, gamma: float, notify: Notify
+) -> Outcome:
     """Fine-tune a copy of ``base``, export it, and compare it with what needs no training.
 
     Every length, and the mode, is chosen on the validation pairs. The test pairs only judge.
@@ -29,7 +31,7 @@ def adapt(base: TrainedModel, splits: Splits, save_dir: Path, seed: int, notify:
     with atomic_folder(save_dir, exported.FILES) as folder:
         settings = scoring_settings(splits.train)
         fit, test = Evaluator(splits.valid, settings), Evaluator(splits.test, settings)
-        model = _adapted(base, splits, fit, seed, notify)
+        model = _adapted(base, splits, fit, seed, gamma, notify)
         notify("comparing on the test pairs")
         lead = fit.best(of_each_length(None, splits.train)).system
         systems = {
@@ -43,13 +45,13 @@ def adapt(base: TrainedModel, splits: Splits, save_dir: Path, seed: int, notify:
 
 
 def _adapted(
-    base: TrainedModel, splits: Splits, fit: Evaluator, seed: int, notify: Notify
+    base: TrainedModel, splits: Splits, fit: Evaluator, seed: int, gamma: float, notify: Notify
 ) -> TrainedModel:
     train, valid = examples(base, splits.train), examples(base, splits.valid)
     if not (train and valid):
         raise CbsumError("the articles or the summaries have no words")
     model = resized(base, train)
-    fine_tune(model, train, valid, seed, notify)
+    fine_tune(model, train, valid, seed, gamma, notify)
 
     notify("fitting the lengths")
     pointer = fit.best(of_each_search(model, [len(x.summary) for x in train]))

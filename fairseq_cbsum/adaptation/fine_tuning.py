@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.adaptation.resizing import Example
 from fairseq_cbsum.model.trained import TrainedModel
-from fairseq_cbsum.nn import Targets
+from fairseq_cbsum.nn import ClosedBookDecoder, ClosedBookSummarizer, Targets
+from fairseq_cbsum.nn.init import initialise
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy, selector_loss
 from fairseq_cbsum.nn.oracle import Selection, SentenceEnds, selection
 from fairseq_cbsum.symbols import EOS, PAD
@@ -24,8 +26,7 @@ _BATCH_SIZE, _CLIP_NORM, _DROPOUT = 16, 2.0, 0.2
 _LEARNING_RATE, _SELECTOR_LEARNING_RATE = 2e-3, 3e-3
 # It validates after each pass, or after this many updates, and stops after so many in vain.
 _MOST_UPDATES_A_ROUND, _PATIENCE, _MOST_ROUNDS = 100, 2, 30
-# An export has no closed-book decoder, and a few hundred pairs are too few to train a new one.
-_LOSS = LossSettings(gamma=0, coverage_weight=0.1)
+_COVERAGE_WEIGHT = 0.1
 
 
 class _Batch(NamedTuple):
@@ -40,6 +41,7 @@ def fine_tune(
     train: Sequence[Example],
     valid: Sequence[Example],
     seed: int,
+    gamma: float,
     notify: Notify,
 ) -> None:
     """Train the encoder and the pointer decoder, then the selector on what the encoder now says."""
@@ -49,7 +51,10 @@ def fine_tune(
 
     def of_the_pointer(batch: _Batch) -> Tensor:
         encoded = network.encoder(batch.source, None, batch.dictionary)
-        return cross_entropy(network, encoded, Targets.of(batch.target), _LOSS).total
+        # Validation leaves the closed-book decoder out, as summarizing does.
+        share = gamma if network.training else 0
+        settings = LossSettings(share, _COVERAGE_WEIGHT * (1 - share))
+        return cross_entropy(network, encoded, Targets.of(batch.target), settings).total
 
     def of_the_selector(batch: _Batch) -> Tensor:
         assert batch.labels is not None
@@ -63,12 +68,22 @@ def fine_tune(
     network.embedding.dropout.p = _DROPOUT
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
+        if gamma:
+            network.closed_book = _new_closed_book(network)
         for name, part, loss, rate in parts:
             passes = (order.sample(batches, len(batches)) for _ in itertools.count())
             size = min(len(batches), _MOST_UPDATES_A_ROUND)
             rounds = _train(part, loss, rate, itertools.chain.from_iterable(passes), size, held_out)
             for updates, value in rounds:
                 notify(f"{name}: validation loss {value:.3f} after {updates:,} updates")
+
+
+def _new_closed_book(network: ClosedBookSummarizer) -> ClosedBookDecoder:
+    """An export has none. Its output layer is the pointer decoder's, which knows the words."""
+    decoder = ClosedBookDecoder(replace(network.config, share_output_layer=True), network.embedding)
+    initialise(decoder, "scaled")
+    decoder.share_vocabulary(network.decoder.vocabulary)
+    return decoder.to(network.embedding.weight.device)
 
 
 def _train(

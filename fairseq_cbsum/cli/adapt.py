@@ -6,7 +6,7 @@ from pathlib import Path
 from fairseq_cbsum.adaptation.corpus import read_splits
 from fairseq_cbsum.cli import reading
 from fairseq_cbsum.cli.messages import notify, printed_warnings
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.io.atomic import check_destination
 from fairseq_cbsum.io.options import whole_number
 from fairseq_cbsum.model import exported
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace an earlier model in that folder")
     add("--json", action="store_true", help="print JSON in place of the examples and the table")
     add("--seed", type=whole_number(0, 2**63), default=1, metavar="N", help="(default: 1)")
+    add("--gamma", default="0", metavar="G", help="share of a closed-book loss (default: 0)")
     reading.add_model_options(parser)
     reading.add_reading_options(parser, summaries=True)
 
@@ -28,6 +29,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.save_dir:
         raise CbsumError("--save-dir is empty")
     path, save_dir = reading.model_path(args), Path(args.save_dir)
+    gamma = parse_share("--gamma", args.gamma)
     reading.check_inputs(args.files)
     check_destination(save_dir, "cbsum adapt", exported.FILES, args.overwrite)
     options = reading.read_options(args)
@@ -42,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     cores.share()
     base = TrainedModel.load(path, args.device, user_dir=args.user_dir, second_decoder=False)
     with printed_warnings(args):
-        outcome = adapt(base, splits, save_dir, args.seed, notify)
+        outcome = adapt(base, splits, save_dir, args.seed, gamma, notify)
     for warning in outcome.warnings():
         notify(f"cbsum adapt: warning: {warning}")
     print(json_line(outcome.to_dict()) if args.json else outcome.to_text())

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--overwrite", action="store_true", help="replace an earlier export")
     add("--ema", action="store_true", help="take the averaged weights of --store-ema")
+    add("--half", action="store_true", help="store the weights in 16 bits, at half the size")
     add("--transformers", action="store_true", help="write an imported BART back, as a folder")
     add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
 
@@ -21,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fairseq_cbsum.export import export_model
 
-    options = {
-        name: getattr(args, name) for name in ("overwrite", "ema", "user_dir", "transformers")
-    }
+    names = ("overwrite", "ema", "user_dir", "transformers", "half")
+    options = {name: getattr(args, name) for name in names}
     source, size = export_model(args.checkpoint, args.destination, **options)
     print(f"wrote {args.destination} ({size / 1e6:.1f} MB) from {source}", file=sys.stderr)

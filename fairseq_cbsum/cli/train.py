@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
 def _suggest_adapting(data: str) -> None:
     # A folder that needs flags to be opened, such as --source-lang, is no newcomer's.
     with contextlib.suppress(CbsumError):
-        if (pairs := len(DataFolder(data).open_split("train").articles)) < _ENOUGH_PAIRS:
+        if (pairs := DataFolder(data).count_pairs("train")) < _ENOUGH_PAIRS:
             notify(
                 f"note: from {pairs:,} pairs a new model seldom learns to write readably, whatever "
                 "its ROUGE; for English, try `cbsum adapt FILE --save-dir DIR` on the pairs' file"

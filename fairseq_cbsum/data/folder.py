@@ -114,6 +114,10 @@ class DataFolder:
         numbered = (f"{split}{number}" for number in itertools.count(1))
         return [split, *itertools.takewhile(self.has_split, numbered)]
 
+    def count_pairs(self, split: str) -> int:
+        """The size of ``split`` with all of its shards."""
+        return sum(len(self.open_split(name).articles) for name in self.shards(split))
+
     def require_split(self, split: str) -> Path:
         """The prefix of the split's articles."""
         if prefix := self._find(split, self.source):

@@ -10,7 +10,8 @@ from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.experiment.evaluation import analysis_flags
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
-from fairseq_cbsum.experiment.plan import Plan, TestSet
+from fairseq_cbsum.experiment.parts import TestSet
+from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.summarize_flags import check_summarize_flags, unused
 from fairseq_cbsum.io.options import Notes
 from fairseq_cbsum.io.pairing import pair_up
@@ -60,6 +61,8 @@ def _check_decoding(layout: Layout, run: Run, tests: Sequence[TestSet]) -> None:
     with at_place(place := f"{path}: systems.{system.name}"):
         if system.models:
             _check_model(layout.checkpoint(run), tests if system.summarize is None else ())
+        if system.update:
+            _check_update(layout, run, system.update)
         flags = task_flags(layout, run) if system.summarize is None else {}
     for test in tests:
         with at_place(f"{place}.decode" if system.decode else f"{path}: tests.{test.name}"):
@@ -67,6 +70,16 @@ def _check_decoding(layout: Layout, run: Run, tests: Sequence[TestSet]) -> None:
                 check_decoding(test.data, flags | system.decoding(test))
             else:
                 check_summarize_flags(system.decoding(test))
+
+
+def _check_update(layout: Layout, run: Run, update: int) -> None:
+    from fairseq_cbsum.recipes.run import Training
+
+    stages = Training(layout.training_options(run)).stages
+    stage = next(x for x in stages if x.name == run.system.stage)
+    interval = int(stage.flags["--save-interval-updates"][0])
+    if not interval or update % interval:
+        raise CbsumError(f"update is {update}, but --save-interval-updates is {interval}")
 
 
 def _check_model(model: Path, tests: Sequence[TestSet]) -> None:

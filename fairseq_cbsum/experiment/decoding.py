@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.experiment.jobs import Layout, Run
-from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_lines
 from fairseq_cbsum.experiment.texts import texts_file
 from fairseq_cbsum.recipes.check import checkpoint_task

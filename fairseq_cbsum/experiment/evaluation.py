@@ -9,10 +9,11 @@ from fairseq_cbsum.analysis import make_report
 from fairseq_cbsum.analysis.flags import Analysis, add_analysis_flags, analyze
 from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
-from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import check_replaceable
 from fairseq_cbsum.experiment.texts import texts_file
-from fairseq_cbsum.metrics import Seeds, score
+from fairseq_cbsum.metrics import Seeds, Settings, repetition, score
+from fairseq_cbsum.metrics.corpus import read_corpus
 from fairseq_cbsum.metrics.evaluation import own_metrics
 from fairseq_cbsum.recipes.flags import first_value, flag_words
 from fairseq_cbsum.recipes.launch import Announce
@@ -56,6 +57,10 @@ def evaluate(layout: Layout, run: Run, test: TestSet, announce: Announce) -> dic
         outputs[kind] = analyze(kind, {path: Seeds(path)}, flags).to_dict()
         (found,) = outputs[kind]["systems"]
         figures |= {name: x["score"] for name, x in found.items() if isinstance(x, dict)}
+        if kind == "repetition":
+            (texts,) = read_corpus({path: path}, Settings.from_flags(flags)).runs
+            shares = repetition.repetition_statistics(texts.summaries()).rows
+            per_example |= dict(zip(repetition.TITLES, shares.round(2).T.tolist(), strict=True))
     lower = [name for name, function in functions.items() if function.lower_is_better]
     return {
         "figures": figures,

@@ -12,7 +12,8 @@ from fairseq_cbsum.experiment import tables
 from fairseq_cbsum.experiment.check import check_plan, plan_warnings
 from fairseq_cbsum.experiment.evaluation import write_report
 from fairseq_cbsum.experiment.jobs import Job, Layout
-from fairseq_cbsum.experiment.plan import Plan, TestSet
+from fairseq_cbsum.experiment.parts import TestSet
+from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.results import Gathered, Results, gather
 from fairseq_cbsum.metrics.corpus import FilePath
 from fairseq_cbsum.recipes.launch import Notify
@@ -25,7 +26,7 @@ class JobStatus(NamedTuple):
         number: Its number, from 1.
         name: Its systems and its seed.
         finished: Whether all of its records are there, for today's settings and data.
-        after: The job whose encoder it takes, if it takes one.
+        after: The job whose model it starts from, or whose encoder it takes.
         imports: The ``--user-dir`` folders and the modules of rewards and metrics that
             running it imports.
     """

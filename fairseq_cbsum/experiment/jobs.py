@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from fairseq_cbsum.data.fingerprint import fingerprint, training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.experiment.plan import FILE_FLAGS, Plan, System, TestSet
+from fairseq_cbsum.experiment.parts import System, TestSet
+from fairseq_cbsum.experiment.plan import FILE_FLAGS, Plan
 from fairseq_cbsum.experiment.plan_file import PLAIN_NAME
 from fairseq_cbsum.experiment.records import Record, read_record
-from fairseq_cbsum.model.exported import is_export
+from fairseq_cbsum.model.exported import NEWS_MODEL, WEIGHTS, is_export
 from fairseq_cbsum.recipes.flags import Flags, flag_words
 from fairseq_cbsum.recipes.options import TrainingOptions
-from fairseq_cbsum.recipes.stages import FREE_FLAGS, STAGE_CHECKPOINTS
+from fairseq_cbsum.recipes.stages import FREE_FLAGS, LAST, STAGE_CHECKPOINTS
 
 _FREE = (*FREE_FLAGS, "--processes")
 
@@ -53,7 +54,7 @@ class Job:
 
     number: int
     runs: list[Run] = field(default_factory=list)
-    after: int | None = None  # the job whose encoder it takes
+    after: int | None = None  # the job whose model it starts from, or whose encoder it takes
 
     @property
     def name(self) -> str:
@@ -83,7 +84,7 @@ class Layout:
         for run in sorted(
             runs, key=lambda run: (run.system.has_model, bool(run.system.train), run.seed or 0)
         ):
-            key = self._model_key(run) if run.system.models else None
+            key = self._model_key(run) if run.system.models or run.system.adapt else None
             key = self._training_key(run) if run.system.train else key
             job = jobs.setdefault(key, Job(len(jobs) + 1))
             job.runs.append(run)
@@ -92,7 +93,7 @@ class Layout:
                     f"{self.plan.path}: {first.name} and {run.system.name} differ only in "
                     "--user-dir, so they would share a model; give them other --arch names"
                 )
-            if source := self.encoder_source(run):
+            if source := self.source(run):
                 job.after = jobs[self._training_key(source)].number
         return list(jobs.values())
 
@@ -117,24 +118,32 @@ class Layout:
         return TrainingOptions.parse(self.training_command(run)[2:])
 
     def training_command(self, run: Run) -> list[str]:
-        """The ``cbsum train`` that trains ``run``."""
-        words = ["cbsum", "train", self.plan.data, *flag_words(run.system.train)]
-        if source := self.encoder_source(run):
-            words += ["--fixed-encoder", str(self.checkpoint(source))]
-        return [*words, "--seed", str(run.seed), "--save-dir", str(self._save_dir(run))]
+        """The ``cbsum train`` or ``cbsum adapt`` that trains ``run``."""
+        own = ["--seed", str(run.seed), "--save-dir", str(self._save_dir(run))]
+        if run.system.adapt:
+            return ["cbsum", "adapt", *run.system.adapt, *own]
+        flags = dict(run.system.train)
+        if any(system.update for system in self.plan.systems.values()):
+            flags["--keep-interval-updates"] = ["-1"]
+        if run.system.source and (source := self.source(run)):
+            flags[run.system.source.flag] = [str(self.checkpoint(source))]
+        return ["cbsum", "train", self.plan.data, *flag_words(flags), *own]
 
-    def encoder_source(self, run: Run) -> Run | None:
-        """The run whose encoder ``run`` takes, if it takes one."""
-        name = run.system.fixed_encoder
-        return Run(self.plan.systems[name], run.seed) if name else None
+    def source(self, run: Run) -> Run | None:
+        """The run that ``run`` starts from, or whose encoder it takes."""
+        source = run.system.source
+        return Run(self.plan.systems[source.system], run.seed) if source else None
 
     def _save_dir(self, run: Run) -> Path:
         return self.work / "models" / f"seed-{run.seed}-{self._training_key(run)[:10]}"
 
     def checkpoint(self, run: Run) -> Path:
         """The model of ``run``. It may be the folder of an export."""
+        if run.system.adapt:
+            return self._save_dir(run)
         if not run.system.models:
-            return self._save_dir(run) / STAGE_CHECKPOINTS[run.system.stage]
+            result = self._save_dir(run) / STAGE_CHECKPOINTS[run.system.stage]
+            return _at_update(result.parent, run.system.update) if run.system.update else result
         if is_export(path := run.own(run.system.models)) or path.is_file():
             return path
         from fairseq_cbsum.model.checkpoint import find_checkpoint
@@ -172,9 +181,14 @@ class Layout:
         return _key(summaries, references, score, test.analyses, saliency, *memory)
 
     def _training_key(self, run: Run) -> str:
+        if run.system.adapt:
+            pairs, *words = run.system.adapt
+            return _key(self._fingerprint(pairs, NEWS_MODEL / WEIGHTS), words, run.seed)
         if (name := (run.system.name, run.seed)) not in self._training_keys:
             flags = {k: v for k, v in run.system.train.items() if not k.startswith(_FREE)}
-            source = self.encoder_source(run)
+            source = self.source(run)
+            if run.system.source and run.system.source.flag != "--fixed-encoder":
+                flags["start"] = []
             settings = self._by_content(flags), run.seed, source and self._model_key(source)
             self._training_keys[name] = _key(self._training_data, *settings)
         return self._training_keys[name]
@@ -185,7 +199,7 @@ class Layout:
     def _model_key(self, run: Run) -> str:
         if run.system.models:
             return str(self._fingerprint(self.checkpoint(run)))
-        return _key(self._training_key(run), run.system.stage)
+        return _key(self._training_key(run), run.system.stage, *filter(None, [run.system.update]))
 
     def _summaries_key(self, run: Run, test: TestSet) -> str:
         system, texts = run.system, self._texts_key(test)
@@ -207,6 +221,11 @@ class Layout:
     @functools.cached_property
     def _training_data(self) -> str:
         return training_fingerprint([self.plan.data])
+
+
+def _at_update(stage: Path, update: int) -> Path:
+    """The checkpoint of that ``update`` in the folder of a ``stage``, or else its last one."""
+    return next(stage.glob(f"checkpoint_*_{update}.pt"), stage / LAST)
 
 
 def _without_spaces(folder: Path, name: Path) -> Path:

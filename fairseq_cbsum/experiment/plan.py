@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.analysis.flags import Analysis
-from fairseq_cbsum.errors import CbsumError, at_place, check_choice, check_limit
+from fairseq_cbsum.errors import CbsumError, at_place, check_choice, check_limit, parse_share
 from fairseq_cbsum.experiment import plan_file, summarize_flags
+from fairseq_cbsum.experiment.parts import Source, System, TestSet
 from fairseq_cbsum.experiment.plan_file import convert, named
-from fairseq_cbsum.metrics.settings import METRICS, Settings
+from fairseq_cbsum.metrics.settings import Settings
 from fairseq_cbsum.model.exported import FILES, is_export
 from fairseq_cbsum.recipes.flags import Flags, fairseq_flags, flag_words, parse_flags
 from fairseq_cbsum.recipes.options import TrainingOptions
@@ -24,72 +23,6 @@ _SET_BY_THE_EXPERIMENT = {
 FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
 # With these flags fairseq writes into a file that may be anyone's.
 _WRITING_FLAGS = ("--log-file", "--aim-repo", "--distributed-init-method", "--plasma-path")
-_READING_FLAGS = ("--hypothesis-", "--reference-", "--encoding", "--delimiter")
-
-
-@dataclass(frozen=True)
-class TestSet:
-    """A split of a data folder, and how it is decoded, scored and analysed."""
-
-    name: str
-    data: str
-    split: str
-    articles: str | None
-    references: str | None
-    decode: Flags
-    score: Flags
-    settings: Settings  # what `score` stands for
-    analyses: tuple[Analysis, ...]
-    saliency: Flags
-    memory: Flags
-    imports: tuple[str, ...]  # the code that decoding would import
-
-    @property
-    def metric_modules(self) -> list[str]:
-        """The code that scoring would import."""
-        return [name.partition(":")[0] for name in self.settings.metrics if name not in METRICS]
-
-    def analysis_words(self, kind: Analysis) -> list[str]:
-        """The flags of ``cbsum analyze kind``: its own, and those for reading among ``score``."""
-        own = {"saliency": self.saliency, "memory": self.memory}.get(kind, {})
-        words = [x for name, values in own.items() for v in values or [""] for x in (name, v) if x]
-        reading = {k: x for k, x in self.score.items() if k.startswith(_READING_FLAGS)}
-        return words + flag_words(reading)
-
-
-@dataclass(frozen=True)
-class System:
-    """Trained with ``train`` flags, or existing ``models``, given ``files`` or the ``lead``."""
-
-    name: str
-    baseline: str | None
-    train: Flags = field(default_factory=dict)
-    stage: str = ""
-    fixed_encoder: str | None = None
-    seeds: tuple[int, ...] = ()
-    lead: int | None = None
-    files: Mapping[str, tuple[str, ...]] | None = None  # by test set, one for each seed
-    models: tuple[str, ...] = ()  # one for each seed
-    decode: Flags = field(default_factory=dict)
-    summarize: Flags | None = None  # its flags, if `cbsum summarize` decodes in place of fairseq
-    imports: tuple[str, ...] = ()  # the code that training would import
-    decoding_imports: tuple[str, ...] = ()
-
-    @property
-    def has_model(self) -> bool:
-        """Whether its summaries have to be decoded."""
-        return bool(self.train or self.models)
-
-    def has_record(self, test: TestSet | None) -> bool:
-        """Whether the system gets a result on ``test``, or for None one of its training."""
-        return (self.files is None or test.name in self.files) if test else bool(self.train)
-
-    def decoding(self, test: TestSet) -> Flags:
-        """The flags of the command that decodes ``test``."""
-        flags = test.decode | self.decode
-        if self.summarize is None:
-            return flags
-        return summarize_flags.with_decoding(self.summarize, flags)
 
 
 class Plan:
@@ -186,6 +119,8 @@ class Plan:
             return System(name, self._baseline(lead.baseline, place), lead=lead.lead)
         if "files" in values:
             return self._given(name, convert(values, plan_file.FilesTable, place), place)
+        if "adapt" in values:
+            return self._adapted(name, convert(values, plan_file.AdaptedTable, place), place)
         if "model" in values:
             return self._existing(name, convert(values, plan_file.ModelTable, place), place)
         return self._trained(name, convert(values, plan_file.TrainedTable, place), place)
@@ -212,9 +147,7 @@ class Plan:
         decode, summarize = self._flags(table, "decode", place), None
         imports = _decoding_imports(decode, f"{place}decode")
         if table.summarize is not None or any(map(is_export, models)):
-            summarize = self._fill.flags(table.summarize or "", f"{place}summarize")
-            with at_place(f"{place}summarize"):
-                summarize_flags.check_summarize_flags(summarize)
+            summarize = self._summarize(table.summarize or "", f"{place}summarize")
             for flag in summarize_flags.unused(decode):
                 raise CbsumError(
                     f"{place}decode has {flag}, but `cbsum summarize` decodes this model; "
@@ -231,6 +164,44 @@ class Plan:
             decoding_imports=imports,
         )
 
+    def _adapted(self, name: str, table: plan_file.AdaptedTable, place: str) -> System:
+        if not (pairs := self._fill.path(table.adapt, f"{place}adapt")):
+            raise CbsumError(f"{place}adapt is empty; name a file of pairs")
+        if gamma := self._fill.text(table.gamma, f"{place}gamma"):
+            parse_share(f"{place}gamma", gamma)
+        summarize = self._summarize(table.summarize, f"{place}summarize")
+        return System(
+            name,
+            self._baseline(table.baseline, place),
+            seeds=self._training_seeds(table.seeds, place),
+            adapt=(pairs, "--gamma", gamma) if gamma else (pairs,),
+            summarize=summarize,
+            decoding_imports=_imports(parse_flags(flag_words(summarize))),
+        )
+
+    def _summarize(self, value: str, key: str) -> Flags:
+        flags = self._fill.flags(value, key)
+        with at_place(key):
+            summarize_flags.check_summarize_flags(flags)
+        return flags
+
+    def _training_seeds(self, own: Sequence[int], place: str) -> tuple[int, ...]:
+        planned = _seeds(own, f"{place}seeds") or _seeds(self._top.seeds, "seeds") or (1,)
+        return self._given_seeds or planned
+
+    def _source(
+        self, table: plan_file.TrainedTable, seeds: Sequence[int], place: str
+    ) -> Source | None:
+        if table.start and table.fixed_encoder:
+            raise CbsumError(f"{place}start does not go with fixed_encoder")
+        key = "start" if table.start else "fixed_encoder"
+        if not (name := self._earlier(getattr(table, key), place + key)):
+            return None
+        trained = self.systems[name].seeds if self.systems[name].train else ()
+        if lacking := set(seeds) - set(trained):
+            raise CbsumError(f"{place}{key} {name} is not trained with seed {min(lacking)}")
+        return Source("--finetune-from-model" if table.start else "--fixed-encoder", name)
+
     def _trained(self, name: str, table: plan_file.TrainedTable, place: str) -> System:
         flags = self._shared["train"] | self._flags(table, "train", place) | self._given_train
         if "--recipe" not in flags:
@@ -243,28 +214,23 @@ class Plan:
         stages = ["xe", *["coverage"] * options.coverage, *["rl"] * options.rl]
         stage = self._fill.text(table.stage, f"{place}stage") or stages[-1]
         check_choice(f"{place}stage", stage, stages)
-        planned = _seeds(table.seeds, f"{place}seeds") or _seeds(self._top.seeds, "seeds") or (1,)
-        seeds = self._given_seeds or planned
-        source = self._earlier(table.fixed_encoder, f"{place}fixed_encoder")
-        trained = self.systems[source].seeds if source and self.systems[source].train else ()
-        if source and (lacking := set(seeds) - set(trained)):
+        seeds = self._training_seeds(table.seeds, place)
+        source = self._source(table, seeds, place)
+        if table.start and (options.is_stock or "--finetune-from-model" in flags):
             raise CbsumError(
-                f"{place}fixed_encoder {source} is not trained with seed {min(lacking)}"
+                f"{place}start is for a pointer-generator without --finetune-from-model"
             )
-        baseline = self._baseline(table.baseline, place)
-        imports, decode = (
-            _imports(options.flags, options.rl_flags),
-            self._flags(table, "decode", place),
-        )
+        decode = self._flags(table, "decode", place)
         return System(
             name,
-            baseline,
+            self._baseline(table.baseline, place),
             flags,
             stage,
             source,
             seeds,
+            table.update,
             decode=decode,
-            imports=imports,
+            imports=_imports(options.flags, options.rl_flags),
             decoding_imports=_decoding_imports(decode, f"{place}decode"),
         )
 

@@ -25,7 +25,8 @@ else:
 
 logger = logging.getLogger(__name__)
 
-# Version 2 adds existing models, several files for a system, and a system's flags for decoding.
+# Version 2 adds existing and adapted models, several files for a system, a system's flags for
+# decoding, its start and its update.
 FORMAT_VERSION = 2
 MAX_CHARACTERS, MAX_TEXT, MAX_SEED = 1_000_000, 10_000, 2**31 - 1
 MAX_NAME = 200
@@ -45,6 +46,7 @@ _RULES = {
     "format_version": f"at most {FORMAT_VERSION}, or else it needs a newer fairseq-cbsum",
     "seeds": f"a list of up to {MAX_SEEDS} whole numbers from 0",
     "analyses": f"a list with any of {', '.join(ANALYSES)}",
+    "update": "a whole number from 1",
     "lead": "a whole number from 1",
     "variables": f"a table of texts of up to {MAX_TEXT:,} characters",
     "model": f"a path, or a list of 1 to {MAX_SEEDS} paths",
@@ -94,7 +96,19 @@ class TrainedTable(Struct):
     decode: Text = ""
     seeds: Seeds = ()
     stage: Text = ""
+    update: Annotated[int, Meta(ge=1)] | None = None
     fixed_encoder: Text = ""
+    start: Text = ""
+
+
+class AdaptedTable(Struct):
+    """``[systems.NAME]`` of the package's model, after ``cbsum adapt`` on a file of pairs."""
+
+    adapt: Text
+    gamma: Text = ""
+    baseline: Text = ""
+    summarize: Text = ""
+    seeds: Seeds = ()
 
 
 class ModelTable(Struct):

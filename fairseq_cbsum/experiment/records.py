@@ -49,8 +49,8 @@ class Record(Struct):
 
     Attributes:
         key: Stands for the settings and the data.
-        per_example: On a test set, each example's ROUGE and the user's own metrics.
-        lower_is_better: Those of the latter of which the lowest value is the best.
+        per_example: On a test set, each example's ROUGE, repetition and the user's own metrics.
+        lower_is_better: Those of the last of which the lowest value is the best.
         curves: Of a training, the logged measures by split.
     """
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.experiment.jobs import Layout, runs_of
-from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import Record
+from fairseq_cbsum.metrics import repetition
 from fairseq_cbsum.metrics.comparison import Difference, compare_runs
 from fairseq_cbsum.metrics.significance import Statistics
 
@@ -37,7 +38,7 @@ class SystemResult(NamedTuple):
         seeds: The seeds that have finished. It is empty for a system without seeds.
         figures: Each measure, under its name in ``tables.json``, such as ``rougeL``.
         baseline: The system that it is tested against.
-        differences: For each kind of ROUGE and each metric of your own, the gain over the
+        differences: For ROUGE, repetition and each metric of your own, the gain over the
             baseline with its interval and p-values. It is empty if the baseline has no result.
     """
 
@@ -127,7 +128,11 @@ def _differences(
     baseline: Sequence[Record], system: Sequence[Record], resample_seeds: bool
 ) -> dict[str, Difference]:
     """The tests of ``cbsum compare``, from the examples' scores."""
-    if not (measures := list(system[0].per_example)):
+    measures = list(system[0].per_example)
+    # Records of version 1 have repetition only as a figure.
+    if not all(repetition.TITLES.keys() <= x.per_example.keys() for x in (*baseline, *system)):
+        measures = [name for name in measures if name not in repetition.TITLES]
+    if not measures:
         return {}
     sizes = {len(x.per_example.get(name, ())) for x in (*baseline, *system) for name in measures}
     if len(sizes) > 1 or 0 in sizes:

@@ -1,6 +1,7 @@
 """Carrying out a job. Its records name the commands with which a user would do the same."""
 
 import shlex
+import sys
 from typing import Any
 
 from fairseq_cbsum.analysis.curves import read_log
@@ -8,10 +9,10 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.decoding import decode, decoding_command
 from fairseq_cbsum.experiment.evaluation import evaluate
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
-from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_record
 from fairseq_cbsum.experiment.texts import texts_file, write_lead
-from fairseq_cbsum.recipes.launch import Notify
+from fairseq_cbsum.recipes.launch import Notify, run_fairseq
 from fairseq_cbsum.recipes.run import USER_DIR, Training
 from fairseq_cbsum.recipes.stage_folder import LOG, Checkpoint, has_ended
 
@@ -33,11 +34,12 @@ class Runner:
         if any(self._lacks_model(run, test) for run, test in missing):
             if alone and self._untrained_source(job.runs[0]):
                 raise CbsumError(
-                    f"job {job.number} takes the encoder of job {job.after}; run that first"
+                    f"job {job.number} needs the model of job {job.after}; run that first"
                 )
             self._train(job.runs[0])
         for run, test in missing:
-            self._commands = [layout.training_command(run)] if run.system.train else []
+            is_made = run.system.train or run.system.adapt
+            self._commands = [layout.training_command(run)] if is_made else []
             if test:
                 self._summarize(run, test)
             found = evaluate(layout, run, test, self._log) if test else self._describe_training(run)
@@ -54,7 +56,14 @@ class Runner:
     def _train(self, run: Run) -> None:
         if source := self._untrained_source(run):
             self._train(source)
-        self._log(self._layout.training_command(run))
+        self._log(command := self._layout.training_command(run))
+        if run.system.adapt:
+            log = self._layout.checkpoint(run).with_suffix(".log")
+            log.parent.mkdir(parents=True, exist_ok=True)
+            run_fairseq(
+                [sys.executable, "-m", "fairseq_cbsum", *command[1:]], "adapt", log, self._notify
+            )
+            return
         training = Training(self._layout.training_options(run))
         for note in training.notes():
             self._notify(note)
@@ -62,15 +71,15 @@ class Runner:
 
     def _is_trained(self, run: Run) -> bool:
         checkpoint = self._layout.checkpoint(run)
-        return checkpoint.exists() and has_ended(checkpoint.parent)
+        return checkpoint.exists() and (bool(run.system.adapt) or has_ended(checkpoint.parent))
 
     def _untrained_source(self, run: Run) -> Run | None:
-        source = self._layout.encoder_source(run)
+        source = self._layout.source(run)
         return source if source and not self._is_trained(source) else None
 
     def _lacks_model(self, run: Run, test: TestSet | None) -> bool:
         """Whether the record needs a model that is not there. Summaries may do without theirs."""
-        if not run.system.train or self._is_trained(run):
+        if not (run.system.train or run.system.adapt) or self._is_trained(run):
             return False
         return (
             not test or "memory" in test.analyses or not self._layout.summaries(run, test).exists()
@@ -79,6 +88,11 @@ class Runner:
     def _describe_training(self, run: Run) -> dict[str, Any]:
         """The validation loss at the run's checkpoint, and the stage's curves."""
         path, updates, _ = Checkpoint.read(self._layout.checkpoint(run))
+        if run.system.update and updates > run.system.update:
+            raise CbsumError(
+                f"{path.parent} has no checkpoint of update {run.system.update}, and fairseq "
+                "numbers none where an epoch ends; choose another update"
+            )
         curves: dict[str, dict[str, Any]] = {}
         figures = {"updates": float(updates)}
         logged, figure = "pointer_loss", "validation_loss"

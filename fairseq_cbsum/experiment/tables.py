@@ -96,7 +96,7 @@ def _tables(training: Gathered, tests: Mapping[str, Gathered]) -> Iterator[_Tabl
             yield table._replace(signature=found.signature)
         for kind, titles in _ANALYSES.items():
             yield from _figures(f"{test}: {kind}", f"{kind.capitalize()} on {test}.", titles, found)
-        yield from _significance(test, scores, found)
+        yield from _significance(test, scores | repetition.TITLES, found)
 
 
 def _figures(

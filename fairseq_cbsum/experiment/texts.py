@@ -9,7 +9,7 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.experiment.jobs import Layout
-from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_lines
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import read_articles

@@ -168,14 +168,19 @@ class TrainedModel:
         ids, dictionary = self.vocabulary.batch(texts)
         return Batch(ids.to(self.network.embedding.weight.device), dictionary)
 
-    def write(self, folder: Path) -> None:
-        """Export into the empty ``folder``, without the second decoder."""
+    def write(self, folder: Path, *, half: bool = False) -> None:
+        """Export into the empty ``folder``, without the second decoder.
+
+        With ``half`` the weights are stored in 16 bits. They are loaded in 32 all the same.
+        """
         state = self.network.state_dict().items()
         weights = {
-            name: x.cpu().clone()
+            name: x.to("cpu", torch.half if half and x.is_floating_point() else x.dtype, copy=True)
             for name, x in state
             if name.partition(".")[0] not in SECOND_DECODERS
         }
+        for name in (name for name, x in weights.items() if half and not x.isfinite().all()):
+            raise CbsumError(f"{self.path}: the weight {name} is too large for 16 bits")
         classes = {
             part: x for part, x in class_names(self.network).items() if part not in SECOND_DECODERS
         }

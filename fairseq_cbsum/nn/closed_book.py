@@ -11,6 +11,7 @@ from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.lstm import run_lstm
 from fairseq_cbsum.nn.softmax import logit_margin, smooth, word_log_probs
 from fairseq_cbsum.nn.targets import Targets
+from fairseq_cbsum.precision import precise
 
 
 class WordScores(NamedTuple):
@@ -29,7 +30,27 @@ class ClosedBookDecoder(Part):
     def build(self, config: ModelConfig) -> None:
         """Make the layers, with the sizes in ``config``. One of them has to be ``vocabulary``."""
         self.lstm = nn.LSTM(config.embed_dim, config.decoder_dim)
-        self.vocabulary = nn.Linear(config.decoder_dim, config.vocab_size)
+        width = config.output_dim if config.share_output_layer else config.decoder_dim
+        self.vocabulary = nn.Linear(width, config.vocab_size)
+        if config.share_output_layer:
+            self.output = nn.Linear(config.decoder_dim, width)
+        if config.closed_book_bridge:
+            self.bridge = nn.Linear(2 * config.encoder_dim, 2 * config.decoder_dim)
+
+    def share_vocabulary(self, layer: nn.Module) -> None:
+        """Use the pointer decoder's output ``layer``, whose weights go on belonging to that."""
+        del self.vocabulary
+        vars(self)["vocabulary"] = layer
+
+    def start(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        """The first h and c for each of the ``encoded`` articles, both [B, decoder_dim]."""
+        if not self.config.closed_book_bridge:
+            return encoded.h, encoded.c
+        forward, backward = encoded.states.chunk(2, dim=2)
+        rows = torch.arange(len(forward), device=forward.device)
+        final = torch.cat([forward[rows, encoded.lengths - 1], backward[:, 0]], dim=1)
+        h, c = precise(torch.relu(self.bridge(final))).chunk(2, dim=1)
+        return h, c
 
     def forward(self, embedded: Tensor, encoded: Encoded, targets: Targets) -> Tensor:
         """Features [N, width] for each word, of which P_cbdec = softmax(vocabulary(features)).
@@ -39,8 +60,9 @@ class ClosedBookDecoder(Part):
             encoded: The articles.
             targets: The summaries.
         """
-        start = encoded.h[targets.articles], encoded.c[targets.articles]
-        return targets.pack(run_lstm(self.lstm, embedded, targets.lengths, start)[0])
+        h, c = (x[targets.articles] for x in self.start(encoded))
+        features = targets.pack(run_lstm(self.lstm, embedded, targets.lengths, (h, c))[0])
+        return self.output(features) if self.config.share_output_layer else features
 
     def score(
         self,

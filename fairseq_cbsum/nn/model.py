@@ -57,6 +57,8 @@ class ClosedBookSummarizer(nn.Module):
         elif config.has_closed_book:
             self.closed_book = closed_book(config, self.embedding)
             initialise(self.closed_book, config.weight_init)
+            if config.share_output_layer:
+                self.closed_book.share_vocabulary(self.decoder.vocabulary)
 
         if config.frozen_encoder:
             self.encoder.requires_grad_(False)

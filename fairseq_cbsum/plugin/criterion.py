@@ -10,7 +10,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
-from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
+from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Targets
 from fairseq_cbsum.nn.losses import (
     GRADIENT_CUTS,
@@ -20,7 +20,7 @@ from fairseq_cbsum.nn.losses import (
     selector_loss,
 )
 from fairseq_cbsum.nn.oracle import Selection
-from fairseq_cbsum.plugin.flags import flag, parse_share
+from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.stock.encoders import refuse_stock_model
 
 GAMMA_HELP = "share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3"
@@ -37,12 +37,14 @@ class CrossEntropyFlags(FairseqDataclass):
     gradient_cut: Optional[str] = flag("keep the closed-book gradient from: encoder or embedding")
     label_smoothing: float = flag("share of each word's target that goes to all others", 0.0)
     selector_weight: float = flag("weight of the selector's loss, with --selector", 1.0)
+    gamma_decay: int = flag("let gamma fall linearly to 0 over this many updates", 0)
 
 
 def loss_settings(flags: Any) -> LossSettings:
     selector_weight = getattr(flags, "selector_weight", 1.0)
     check_bounds("--coverage-weight", flags.coverage_weight, 0)
     check_bounds("--selector-weight", selector_weight, 0)
+    check_bounds("--gamma-decay", getattr(flags, "gamma_decay", 0), 0)
     check_choice("--loss-average", flags.loss_average, ("summary", "token"))
     gamma = parse_share("--gamma", flags.gamma)
     cut, smoothing = getattr(flags, "gradient_cut", None), getattr(flags, "label_smoothing", 0.0)
@@ -72,6 +74,13 @@ class CbsumCrossEntropy(FairseqCriterion):
         refuse_stock_model(cfg, "closed_book")
         super().__init__(task)
         self.cfg, self.settings = cfg, loss_settings(cfg)
+
+    def set_num_updates(self, updates: int) -> None:
+        """Called by the task before each update, with the number of ``updates`` so far."""
+        if decay := getattr(self.cfg, "gamma_decay", 0):
+            # Above 0, since distributed training expects a gradient for every weight.
+            share = max(1 - updates / decay, 1e-6)
+            self.settings = self.settings._replace(gamma=share * loss_settings(self.cfg).gamma)
 
     def losses(
         self, summarizer: ClosedBookSummarizer, encoded: Encoded, targets: Targets

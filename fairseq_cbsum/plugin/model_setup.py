@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq_cbsum.config import ModelConfig, flag_name
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.model import exported
 from fairseq_cbsum.model.checkpoint import Checkpoint, Metadata, read_checkpoint
 from fairseq_cbsum.model.description import Description, Lengths
@@ -16,7 +16,6 @@ from fairseq_cbsum.model.extensions import class_names
 from fairseq_cbsum.plugin.architectures import TASK_SIZES, complete, model_config
 from fairseq_cbsum.plugin.continuation import Start, starting_checkpoint
 from fairseq_cbsum.plugin.fixed_encoder import take_fixed_encoder
-from fairseq_cbsum.plugin.flags import parse_share
 from fairseq_cbsum.plugin.pretrained import load_embeddings
 from fairseq_cbsum.text.settings import TextSettings, settings_for
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from fairseq.dataclass import FairseqDataclass
 
-from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
+from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
 from fairseq_cbsum.metrics.repetition import repeated_share
 from fairseq_cbsum.metrics.reward import RewardFormula
 from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical
 from fairseq_cbsum.plugin.criterion import Logs, log_means, total
-from fairseq_cbsum.plugin.flags import flag, parse_share
+from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.rl_watch import CollapseWatch
 from fairseq_cbsum.plugin.rouge import Evaluator
 from fairseq_cbsum.symbols import EOS

@@ -117,9 +117,19 @@ class CbsumTask(FolderTask):
             return InputTokenizer(self._setup.text, subwords=not has_own_bpe)
         return chosen
 
-    def train_step(self, *arguments: Any, **options: Any) -> Any:
+    def train_step(
+        self,
+        sample: Mapping[str, Any],
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> Any:
+        if isinstance(criterion, CbsumCrossEntropy):
+            criterion.set_num_updates(update_num)
         with backend.approximately(self.cfg.skip_small_gradients):
-            return super().train_step(*arguments, **options)
+            return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
 
     def valid_step(self, sample: Mapping[str, Any], model: Any, criterion: Any) -> Any:
         loss, size, log = super().valid_step(sample, model, criterion)

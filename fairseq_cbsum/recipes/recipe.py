@@ -72,7 +72,8 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     source = max(1, min(200, math.ceil(np.percentile(articles.sizes - 1, 95))))
     target = min(200, math.ceil(np.percentile(summaries.sizes, 98)))
     lengths = Lengths.of(summaries.sizes)
-    epoch = len(articles) / batch
+    pairs = folder.count_pairs("train")
+    epoch = pairs / batch
     total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
     why = "are truncated to {} words: enough for {}% of them, but at most 200"
     notes = {
@@ -90,9 +91,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         model += f" --vocab-size {size}"
         vocabulary = f"has {size:,} words: those seen 10 times, but at most 10,000"
     notes["--vocab-size"] = f"the vocabulary {vocabulary}"
-    notes["--batch-size"] = (
-        f"an epoch of {len(articles):,} pairs takes {math.ceil(epoch):,} updates"
-    )
+    notes["--batch-size"] = f"an epoch of {pairs:,} pairs takes {math.ceil(epoch):,} updates"
     return Recipe(
         batch=batch,
         updates=Updates(xe=total - total // 4, coverage=total // 4, rl=total // 5),

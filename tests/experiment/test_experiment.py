@@ -44,7 +44,7 @@ def finished(data, tmp_path_factory):
     shutil.copytree(data, folder / "data")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        assert "job 4 takes the encoder of job 3" in cbsum("experiment plan.toml --job 4").refusal()
+        assert "job 4 needs the model of job 3" in cbsum("experiment plan.toml --job 4").refusal()
         cbsum("experiment plan.toml --job 2").succeeded()
         partial = cbsum("experiment plan.toml --tables").succeeded()
         return folder, partial, cbsum("experiment plan.toml").succeeded()
@@ -82,6 +82,10 @@ def test_the_figures_are_those_of_the_commands(moved):
         for name, value in expected["rougeL"].items():
             if name != "interval":
                 assert found["rougeL"][name] == pytest.approx(value, abs=0.01), name
+    repeats = json.loads(cbsum(f"analyze repetition pg={seeds} lead={first} --json").out)["systems"]
+    for name in ("difference", "difference_interval"):
+        expected = repeats[1]["repeated_3grams"][name]
+        assert lead["repeated_3grams"][name] == pytest.approx(expected, abs=0.01)
     assert pg["rougeL"]["sd"] > 0
     assert "cosine" not in lead
     models = sorted(Path("runs/models").glob("*/xe/checkpoint_best.pt"))
@@ -258,6 +262,15 @@ def test_a_damaged_or_later_record_is_named(moved):
         ('data = "data"', 'data = "absent"', "data is absent, which does not exist"),
         ("lead.lead = 1", "lead.lead = 0", "systems.lead.lead must be a whole number from 1"),
         ("lead.lead = 1", 'x = { lead = 1, train = "" }', "systems.x.train has no meaning here"),
+        (
+            "lead.lead = 1",
+            "x.update = 7",
+            "systems.x: update is 7, but --save-interval-updates is 5",
+        ),
+        ("lead.lead = 1", 'x.start = "y"', "systems.x.start must name a system above"),
+        ("lead.lead = 1", 'x = { start = "pg", fixed_encoder = "pg" }', "does not go with"),
+        ("lead.lead = 1", 'x = { start = "pg", train = "--arch lstm" }', "for a pointer-generator"),
+        ("lead.lead = 1", 'x = { adapt = "plan.toml", gamma = "2" }', "systems.x.gamma must be"),
         ("lead.lead = 1", "x = 1", "systems must be a table of"),
         ('"repetition"]', '"repeats"]', "tests.test.analyses must be a list with any of memory,"),
         ("[tests.test]", '[tests.test]\nmemory = "--state x"', "tests.test: argument --state"),

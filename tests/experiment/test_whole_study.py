@@ -10,7 +10,6 @@ import pytest
 from commands import TINY, cbsum, read_records, write_records
 from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.recipes import launch
 from papers import needs_pdflatex, printed
 
 TRANSFORMER = "--arch transformer_tiny --encoder-layers 1 --decoder-layers 1"
@@ -39,7 +38,6 @@ def missing(summary, reference):
 missing.lower_is_better = True
 """
 FIXTURE = Path(__file__).parents[1] / "fixtures/experiment-2"
-START = launch._start
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +50,6 @@ def finished(corpus, data, trained, tmp_path_factory):
         words = (x["summary"].lower().split() for x in read_records(corpus / "test.jsonl"))
         write_records(folder / str(run), [{"summary": " ".join(x[: 2 * run])} for x in words])
     with pytest.MonkeyPatch.context() as patch:
-        forked = launch._start
-        patch.setattr(launch, "_start", lambda x: (START if x[0] == sys.executable else forked)(x))
         patch.setattr(sys, "path", [*sys.path])
         patch.chdir(folder)
         cbsum("export kept.pt export").succeeded()

@@ -69,6 +69,18 @@ def test_it_learns_and_the_saved_model_gives_the_reported_scores(tmp_path):
             assert printed["rouge1"] == mode["scores"]["rouge1"]
 
 
+def test_gamma_changes_the_weights_and_leaves_no_second_decoder(tmp_path):
+    command = f"adapt {write_records(tmp_path / 'a.jsonl', minutes(20))} --model {TINY} --save-dir"
+    cbsum(f"{command} {tmp_path}/plain").succeeded()
+    cbsum(f"{command} {tmp_path}/closed --gamma 2/3").succeeded()
+    plain, closed = (
+        TrainedModel.load(tmp_path / x).network.state_dict() for x in ("plain", "closed")
+    )
+    assert plain.keys() == closed.keys()
+    assert not torch.equal(plain["encoder.bridge_c.weight"], closed["encoder.bridge_c.weight"])
+    assert "--gamma must be" in cbsum(f"{command} {tmp_path}/other --gamma 2").refusal()
+
+
 def test_it_says_when_the_opening_sentence_is_as_good_and_repeats_itself(tmp_path):
     records = minutes(20, is_first=True)
     outputs = []
@@ -97,7 +109,7 @@ def test_training_that_only_does_harm_stops_early_and_is_undone(monkeypatch):
     before = {name: x.clone() for name, x in model.network.state_dict().items()}
     monkeypatch.setattr(torch.optim, "Adam", partial(torch.optim.Adam, maximize=True))
     pairs = examples(model, [Pair("It rained on Monday.", ("It rained.",))])
-    fine_tuning.fine_tune(model, pairs, pairs, 1, log.append)
+    fine_tuning.fine_tune(model, pairs, pairs, 1, 0, log.append)
     assert len(log) == 3
     torch.testing.assert_close(model.network.state_dict(), before, rtol=0, atol=0)
 

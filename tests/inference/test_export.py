@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from commands import cbsum, generate, load, read_records, train
-from fairseq_cbsum import Summarizer
+from fairseq_cbsum import Summarizer, TrainedModel
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -45,6 +45,23 @@ def test_it_holds_nothing_but_the_model(corpus, data, trained, export):
     assert len(kept) < len(saved)
     weights = safetensors.torch.load(everything["model.safetensors"])
     torch.testing.assert_close(weights, kept, rtol=0, atol=0)
+
+
+def test_half_stores_rounded_weights_that_load_in_32_bits(trained, export, tmp_path):
+    cbsum(f"export {trained} {tmp_path}/half --half").succeeded()
+    whole, half = (TrainedModel.load(x).network.state_dict() for x in (export, tmp_path / "half"))
+    torch.testing.assert_close(
+        half, {k: x.half().float() for k, x in whole.items()}, rtol=0, atol=0
+    )
+    sizes = [(x / "model.safetensors").stat().st_size for x in (export, tmp_path / "half")]
+    assert sizes[1] < 0.52 * sizes[0]
+
+    state = load(trained)
+    state["model"]["summarizer.decoder.v"][0] = 1e5
+    torch.save(state, tmp_path / "large.pt")
+    refusal = cbsum(f"export {tmp_path}/large.pt {tmp_path}/large --half").refusal()
+    assert "decoder.v is too large for 16 bits" in refusal
+    assert not (tmp_path / "large").exists()
 
 
 def test_it_can_be_fine_tuned_resumed_and_exported_again(corpus, data, export, tmp_path):

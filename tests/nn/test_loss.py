@@ -1,3 +1,4 @@
+import copy
 import itertools
 import random
 
@@ -10,7 +11,15 @@ from fairseq_cbsum.nn.losses import coverage_loss
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import EOS, UNK
-from tiny import VOCAB, assert_matches_reference, losses, make_model, make_texts, padded
+from tiny import (
+    VOCAB,
+    assert_equal_enough,
+    assert_matches_reference,
+    losses,
+    make_model,
+    make_texts,
+    padded,
+)
 
 ARTICLES = make_texts(1, [9, 1, 14, 6])
 SUMMARIES = make_texts(1, [4, 7, 1, 7], end=True)
@@ -206,6 +215,30 @@ def test_the_closed_book_decoder_sees_only_the_encoders_final_state():
     model.closed_book.score(blind, Targets.of(padded(SUMMARIES))).log_probs.sum().backward()
     assert model.encoder.lstm.weight_hh_l0_reverse.grad.abs().max() > 0
     assert all(weight.grad is None for weight in model.decoder.parameters())
+
+
+def test_a_shared_output_layer_equals_a_copy_and_gets_both_gradients(kernels):
+    shared = make_model(share_output_layer=True)
+    apart = copy.deepcopy(shared)
+    del apart.closed_book.vocabulary
+    apart.closed_book.vocabulary = copy.deepcopy(apart.decoder.vocabulary)
+    totals = [losses(model, ARTICLES, SUMMARIES).total for model in (shared, apart)]
+    sum(totals).backward()
+    assert totals[0] == totals[1]
+    both = apart.decoder.vocabulary.weight.grad + apart.closed_book.vocabulary.weight.grad
+    assert_equal_enough(shared.decoder.vocabulary.weight.grad, both)
+    assert count(apart) - count(shared) == count(shared.decoder.vocabulary)
+
+
+def test_the_closed_book_decoders_own_bridge_reads_the_final_hidden_state(kernels):
+    model = make_model(closed_book_bridge=True, coverage=False)
+    encoded = model.encoder(padded(ARTICLES))
+    final = model.encoder.read(encoded.words, encoded.lengths, ()).h
+    expected = torch.relu(model.closed_book.bridge(final))
+    assert_equal_enough(torch.cat(model.closed_book.start(encoded), dim=1), expected)
+    losses(model, ARTICLES, SUMMARIES, gamma=1).total.backward()
+    assert model.closed_book.bridge.weight.grad.any()
+    assert not model.encoder.bridge_h.weight.grad.any()
 
 
 def test_dropout_acts_in_training_only():

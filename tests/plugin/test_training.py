@@ -8,6 +8,7 @@ from commands import (
     PLUGIN,
     USER_DIR,
     assert_same_weights,
+    cbsum,
     fairseq,
     generate,
     load,
@@ -172,6 +173,38 @@ def test_shards_and_folders_that_take_turns(data, tmp_path):
     flags = "--batch-size 64 --max-epoch 2"
     result = train(f"{data}:{second}", tmp_path / "m", flags).succeeded()
     assert [epoch["num_updates"] for epoch in result.logged("train")] == [10, 30]
+
+
+def test_the_first_shard_can_be_weighted_against_the_second(corpus, data, tmp_path):
+    splits = (
+        f"--train {corpus}/test.jsonl --train1 {corpus}/train.jsonl --valid {corpus}/valid.jsonl"
+    )
+    cbsum(f"preprocess {splits} --destdir {tmp_path}/d").succeeded()
+    flags = "--batch-size 64 --max-epoch 1 --upsample-primary 16"
+    (epoch,) = train(tmp_path / "d", tmp_path / "m", flags).succeeded().logged("train")
+    assert epoch["num_updates"] * 64 == 16 * 12 + 640
+    assert "makes it with --train1" in train(data, tmp_path / "n", flags).refusal()
+
+
+def test_gamma_decays_over_the_updates_also_after_resuming(data, tmp_path):
+    flags = "--gamma 0.8 --gamma-decay 4 --log-interval 1 --disable-validation"
+    runs = [train(data, tmp_path, f"{flags} --max-update {n}").succeeded() for n in (2, 6)]
+    gammas = [
+        (x["loss"] - x["pointer_loss"]) / (x["closed_book_loss"] - x["pointer_loss"])
+        for run in runs
+        for x in run.logged("train_inner")
+    ]
+    assert gammas == pytest.approx([0.8, 0.6, 0.4, 0.2, 0, 0], abs=0.01)
+
+
+def test_the_closed_book_decoders_variants_train_resume_and_decode(data, tmp_path):
+    flags = "--closed-book-bridge --share-output-layer"
+    for updates in (1, 2):
+        train(data, tmp_path, f"{flags} --max-update {updates}").succeeded()
+    assert not [name for name in load(tmp_path)["model"] if "closed_book.vocabulary" in name]
+    assert "--closed-book-bridge True, but" in train(data, tmp_path, "--max-update 3").refusal()
+    decoded = generate(data, tmp_path / "checkpoint_last.pt", "--max-len-b 3").succeeded()
+    assert len(decoded.texts()) == 12
 
 
 def test_hydra_train_with_the_example_file(data, tmp_path):

@@ -25,6 +25,23 @@ def test_the_dictionary_follows_the_training_split_and_holds_every_word(tmp_path
     assert stored(tmp_path / "d", "test") == [["z z z z z c"], ["z"]]
 
 
+def test_a_second_shard_counts_as_training(tmp_path):
+    train, more = (
+        [GOOD],
+        [{"article": "z z z z z c", "summary": "z"}, {"article": "", "summary": "y"}],
+    )
+    train, more = write_records(tmp_path / "train", train), write_records(tmp_path / "more", more)
+    command = f"preprocess --train {train} --train1 {more} --destdir {tmp_path}/d --overwrite"
+    report = cbsum(f"{command} --test {more}").succeeded().err
+    assert "dropped 1 with no article" in report
+    assert "warning: 1 articles also occur in training" in report
+    assert WordList.read(DataFolder(f"{tmp_path}/d").dictionary).words[:2] == ["z", "b"]
+    assert stored(tmp_path / "d", "train1") == [["z z z z z c"], ["z"]]
+    cbsum(command.replace(f"--train1 {more}", "")).succeeded()
+    assert DataFolder(tmp_path / "d").shards("train") == ["train"]
+    assert "does not go with --split" in cbsum(f"{command} --split 80/10/10").refusal()
+
+
 def test_raw_text_is_split_into_words_and_a_summarys_lines_stay_sentences(tmp_path):
     record = {"article": "Hello, <b>World</b>.", "summary": "One thing\nAnother thing."}
     train = write_records(tmp_path / "train", [record])

@@ -19,12 +19,12 @@ from torch import Tensor
 from torch.func import functional_call
 
 from fairseq_cbsum.config import ModelConfig, check_range
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.nn.bridged import BridgedDecoder
 from fairseq_cbsum.nn.targets import Targets, pad_right
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.criterion import GAMMA_HELP, log_means, total
-from fairseq_cbsum.plugin.flags import flag, parse_share
+from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.rouge import (
     EVAL_ARGS_HELP,
     EVAL_HELP,

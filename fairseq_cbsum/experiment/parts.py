@@ -1,0 +1,86 @@
+"""The test sets and the systems that a plan consists of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fairseq_cbsum.analysis.flags import Analysis
+from fairseq_cbsum.experiment import summarize_flags
+from fairseq_cbsum.metrics.settings import METRICS, Settings
+from fairseq_cbsum.recipes.flags import Flags, flag_words
+
+_READING_FLAGS = ("--hypothesis-", "--reference-", "--encoding", "--delimiter")
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """A split of a data folder, and how it is decoded, scored and analysed."""
+
+    name: str
+    data: str
+    split: str
+    articles: str | None
+    references: str | None
+    decode: Flags
+    score: Flags
+    settings: Settings  # what `score` stands for
+    analyses: tuple[Analysis, ...]
+    saliency: Flags
+    memory: Flags
+    imports: tuple[str, ...]  # the code that decoding would import
+
+    @property
+    def metric_modules(self) -> list[str]:
+        """The code that scoring would import."""
+        return [name.partition(":")[0] for name in self.settings.metrics if name not in METRICS]
+
+    def analysis_words(self, kind: Analysis) -> list[str]:
+        """The flags of ``cbsum analyze kind``: its own, and those for reading among ``score``."""
+        own = {"saliency": self.saliency, "memory": self.memory}.get(kind, {})
+        words = [x for name, values in own.items() for v in values or [""] for x in (name, v) if x]
+        reading = {k: x for k, x in self.score.items() if k.startswith(_READING_FLAGS)}
+        return words + flag_words(reading)
+
+
+class Source(NamedTuple):
+    """The ``system`` whose model with the same seed is given to a training as ``flag``."""
+
+    flag: str
+    system: str
+
+
+@dataclass(frozen=True)
+class System:
+    """Trained with ``train`` flags, adapted, or existing ``models``, ``files`` or the ``lead``."""
+
+    name: str
+    baseline: str | None
+    train: Flags = field(default_factory=dict)
+    stage: str = ""
+    source: Source | None = None
+    seeds: tuple[int, ...] = ()
+    update: int | None = None  # of the checkpoint, in place of the stage's result
+    adapt: tuple[str, ...] = ()  # the file and the flags of `cbsum adapt`
+    lead: int | None = None
+    files: Mapping[str, tuple[str, ...]] | None = None  # by test set, one for each seed
+    models: tuple[str, ...] = ()  # one for each seed
+    decode: Flags = field(default_factory=dict)
+    summarize: Flags | None = None  # its flags, if `cbsum summarize` decodes in place of fairseq
+    imports: tuple[str, ...] = ()  # the code that training would import
+    decoding_imports: tuple[str, ...] = ()
+
+    @property
+    def has_model(self) -> bool:
+        """Whether its summaries have to be decoded."""
+        return bool(self.train or self.adapt or self.models)
+
+    def has_record(self, test: TestSet | None) -> bool:
+        """Whether the system gets a result on ``test``, or for None one of its training."""
+        return (self.files is None or test.name in self.files) if test else bool(self.train)
+
+    def decoding(self, test: TestSet) -> Flags:
+        """The flags of the command that decodes ``test``."""
+        flags = test.decode | self.decode
+        if self.summarize is None:
+            return flags
+        return summarize_flags.with_decoding(self.summarize, flags)
