@@ -75,11 +75,18 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     pairs = folder.count_pairs("train")
     epoch = pairs / batch
     total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
-    why = "are truncated to {} words: enough for {}% of them, but at most 200"
+    long_articles, long_summaries = articles.sizes - 1 > source, summaries.sizes > target
     notes = {
-        "--max-source-positions": f"articles {why.format(source, 95)}",
-        "--max-target-positions": f"summaries {why.format(target, 98)}",
+        "--max-source-positions": f"articles are truncated to {source} words; "
+        f"{long_articles.mean():.0%} are longer",
+        "--max-target-positions": f"summaries are truncated to {target} words; "
+        f"{long_summaries.mean():.0%} are longer",
     }
+    if long_summaries.mean() > 0.5:
+        notes["--max-target-positions"] += (
+            ", so the model will hardly learn to stop; if you have the time, raise "
+            "--max-target-positions and --max-source-positions"
+        )
     model = f"--arch cbsum_small --max-source-positions {source} --max-target-positions {target}"
     words = WordList.read(folder.dictionary)
     if words.subword_scheme():

@@ -12,7 +12,8 @@ from fairseq_cbsum.experiment.plan import Plan
 PLANS = sorted((Path(__file__).parents[2] / "examples/plans").glob("*.toml"))
 QUESTION = Path(__file__).parents[1] / "analysis/fixtures/made-up.question"
 SIZES = TINY.removeprefix("--arch cbsum_small")
-BRIEF = f"--recipe small {SIZES} --updates 1 1 1 --batch-size 8 --max-target-positions 8"
+BRIEF = "--recipe small --updates 1 1 1 --batch-size 8 --max-target-positions 8"
+BRIEF += " --upsample-primary 1"
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,9 @@ def variables(corpus, data, folder):
         **{name: folder / name for name in ("squad", "questions", "urls")},
         **{"data": data, "references": corpus / "test.jsonl", "metrics": "rouge"},
         **{"duc": folder / "duc-data", "duc_references": folder / "duc/summaries"},
-        **{"see": others, "see_coverage": others},
+        **dict.fromkeys(("see", "see_coverage", "authors", "opening"), others),
+        **{split: corpus / f"{split}.jsonl" for split in ("valid", "test")},
+        **{"pairs": write_records(folder / "pairs", train[:20]), "shortest": 1, "longest": 8},
     }
 
 
@@ -48,14 +51,16 @@ def test_it_gives_every_systems_figures_and_a_report(path, variables, folder):
     own = path.read_text().partition("[variables]")[2].partition("\n[")[0]
     used = {name: str(value) for name, value in variables.items() if f"\n{name} = " in own}
     settings = " ".join(f"--set {name}={value}" for name, value in used.items())
-    command = f"experiment {path} {settings} --seeds 1 --train-args='{BRIEF}' --output {folder}"
+    brief = BRIEF if "--arch lstm" in path.read_text() else f"{BRIEF} {SIZES}"
+    command = f"experiment {path} {settings} --seeds 1 --train-args='{brief}' --output {folder}"
     assert "have not finished" not in cbsum(command).succeeded().out
 
     plan = Plan(str(path), used)
     tables = json.loads((folder / "results" / path.stem / "tables.json").read_text())
     trained = [name for name, system in plan.systems.items() if system.train]
     assert [found["name"] for found in tables["training"]] == trained
-    assert all(0 < found["validation_loss"]["score"] < 9 for found in tables["training"])
+    losses = [x.get("validation_loss") or x["validation_bits"] for x in tables["training"]]
+    assert all(0 < loss["score"] < 9 for loss in losses)
     one_of = {"saliency": "keywords", "repetition": "repeated_3grams", "abstraction": "density"}
     for name, test in plan.tests.items():
         first, *others = tables["tests"][name]

@@ -82,7 +82,8 @@ def test_the_figures_are_those_of_the_commands(moved):
         for name, value in expected["rougeL"].items():
             if name != "interval":
                 assert found["rougeL"][name] == pytest.approx(value, abs=0.01), name
-    repeats = json.loads(cbsum(f"analyze repetition pg={seeds} lead={first} --json").out)["systems"]
+    command = f"analyze repetition pg={seeds} lead={first} --resamples 10000 --json"
+    repeats = json.loads(cbsum(command).out)["systems"]
     for name in ("difference", "difference_interval"):
         expected = repeats[1]["repeated_3grams"][name]
         assert lead["repeated_3grams"][name] == pytest.approx(expected, abs=0.01)

@@ -21,6 +21,7 @@ from commands import (
     fork_programs,
     generate,
     load,
+    write_records,
 )
 from fairseq_cbsum.recipes.flags import parse_flags
 from fairseq_cbsum.recipes.launch import Progress
@@ -199,6 +200,20 @@ def test_an_export_gives_its_sizes_to_every_stage(data, unbroken, tmp_path, monk
     assert (model["vocab_size"], model["embed_dim"]) == (160, 24)
     assert "the vocabulary has" not in notes
     assert f"articles are truncated to {model['max_source_positions']} words" in notes
+
+
+def test_the_small_recipe_counts_all_shards_and_says_if_most_summaries_are_too_long(data, tmp_path):
+    pairs = write_records(
+        tmp_path / "long", [{"article": "a b " * 300, "summary": "a " * 250}] * 40
+    )
+    cbsum(f"preprocess --train {pairs} --train1 {pairs} --valid {pairs} --destdir {tmp_path}/d")
+    long, short = (
+        cbsum(f"train {folder} --recipe small --save-dir unused --dry-run").succeeded().err
+        for folder in (tmp_path / "d", data)
+    )
+    assert "an epoch of 80 pairs" in long
+    assert "200 words; 100% are longer, so the model will hardly learn to stop" in long
+    assert "hardly" not in short
 
 
 def test_a_finished_run_is_left_alone_and_other_settings_are_refused(data, unbroken, tmp_path):

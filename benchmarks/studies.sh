@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Make the data of a study in docs/results.md, run its plan, and write its records and tables.
+#
+#   benchmarks/studies.sh STUDY [FLAG...]
+#
+# Run it in a folder for the work, which has the corpora under corpora/. The flags go to
+# `cbsum experiment`, such as --parallel 2, --job 3 or --tables. Jobs that have records are skipped.
+set -euo pipefail
+
+root=$(cd -P "$(dirname "$0")/.." && pwd)
+study=${1:-}
+flags=("${@:2}")
+
+folder() { [ -d "data/$1" ] || cbsum preprocess --destdir "data/$1" "${@:2}"; }
+
+plan() {
+    local settings=() each
+    for each in "${@:2}"; do settings+=(--set "$each"); done
+    cbsum experiment "$root/examples/plans/$1.toml" --results "$root/benchmarks/results/$study" \
+        "${settings[@]}" "${flags[@]}"
+}
+
+news() {
+    [ -d data/news ] && return
+    xzgrep -h '"train-dm-' corpora/cnndm/train-*.jsonl.xz > daily-mail.jsonl
+    xzgrep -hv '"train-dm-' corpora/cnndm/train-*.jsonl.xz > cnn.jsonl
+    folder news --train daily-mail.jsonl --train1 cnn.jsonl corpora/cnn-raw/train-*.jsonl.xz \
+        --valid corpora/cnndm/valid.jsonl.xz --test corpora/cnndm/test.jsonl.xz
+}
+
+# A plan on the corpus that the study's name ends with. MTS-Dialog's two test sets become one.
+little() {
+    local corpus=scitldr
+    [[ $study == *mts-dialog ]] && corpus=mts-dialog
+    [ -f $corpus-test.jsonl ] || xzcat corpora/$corpus/test*.jsonl.xz > $corpus-test.jsonl
+    [ -f $corpus-400.jsonl ] || xzcat corpora/$corpus/train.jsonl.xz | sed -n 1,400p > $corpus-400.jsonl
+    folder $corpus --lowercase --train corpora/$corpus/train.jsonl.xz \
+        --valid corpora/$corpus/valid.jsonl.xz --test $corpus-test.jsonl
+    plan "$@" data=data/$corpus valid=corpora/$corpus/valid.jsonl.xz test=$corpus-test.jsonl
+}
+
+# We have no training split of these corpora, so the validation split stands in for it.
+language() {
+    folder "$study" --lang "$1" --train "corpora/$study/valid.jsonl.xz" --split 90/10/0 \
+        --test "corpora/$study/test.jsonl.xz"
+    cbsum baseline lead -n "$2" "corpora/$study/test.jsonl.xz" --output "$study-lead.jsonl"
+    plan languages "data=data/$study" "references=corpora/$study/test.jsonl.xz" \
+        "opening=$study-lead.jsonl" "${@:3}"
+}
+
+case $study in
+scale-medium) news && plan scale ;;
+scale-small) news && plan scale arch=cbsum_small vocabulary=10000 source=200 rate=3e-3 ;;
+scratch-scitldr) little little-data ;;
+scratch-mts-dialog) little little-data updates=400 longest=200 ;;
+lstm-scitldr) little little-data-lstm ;;
+lstm-mts-dialog) little little-data-lstm longest=200 ;;
+adapt-scitldr | adapt-mts-dialog) little little-data-adapt "pairs=${study#adapt-}-400.jsonl" ;;
+csl) language zh 1 ;;
+klexikon) language de 20 shortest=228 longest=400 ;;
+authors-outputs)
+    for system in Pointer-Generator Closed-book-decoder; do
+        xzgrep "\"system\": \"$system\"" corpora/thumb/outputs.jsonl.xz > $system.jsonl
+    done
+    folder thumb --lowercase --style ptb --summary-field summary \
+        --train corpora/thumb/test.jsonl.xz --test corpora/thumb/test.jsonl.xz
+    plan authors-outputs
+    ;;
+*)
+    echo "give one of the studies that $0 lists at its end" >&2
+    exit 2
+    ;;
+esac
