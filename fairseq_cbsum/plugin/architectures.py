@@ -86,7 +86,8 @@ def register_stock_architectures() -> None:
     small = _widths(64, 128, 64, 64)
     small.update(vocab_size=10_000, max_source_positions=200, dropout=0.1, weight_init="scaled")
     register_architecture("cbsum_small", **small)
-    medium = _widths(128, 256, 128, 128) | {"vocab_size": 16_000, "max_source_positions": 400}
+    medium = _widths(128, 256, 128, 128)
+    medium.update(vocab_size=16_000, max_source_positions=400)
     register_architecture("cbsum_medium", "cbsum_small", **medium)
     # Both are widened until they have as many parameters without a closed-book decoder as the plain
     # model has with it. The wide one is the paper's pg-big; the big one keeps its embedding.
