@@ -42,7 +42,7 @@ class ClosedBookDecoder(Part):
         del self.vocabulary
         vars(self)["vocabulary"] = layer
 
-    def start(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+    def _start(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
         """The first h and c for each of the ``encoded`` articles, both [B, decoder_dim]."""
         if not self.config.closed_book_bridge:
             return encoded.h, encoded.c
@@ -60,7 +60,7 @@ class ClosedBookDecoder(Part):
             encoded: The articles.
             targets: The summaries.
         """
-        h, c = (x[targets.articles] for x in self.start(encoded))
+        h, c = (x[targets.articles] for x in self._start(encoded))
         features = targets.pack(run_lstm(self.lstm, embedded, targets.lengths, (h, c))[0])
         return self.output(features) if self.config.share_output_layer else features
 

@@ -235,7 +235,7 @@ def test_the_closed_book_decoders_own_bridge_reads_the_final_hidden_state(kernel
     encoded = model.encoder(padded(ARTICLES))
     final = model.encoder.read(encoded.words, encoded.lengths, ()).h
     expected = torch.relu(model.closed_book.bridge(final))
-    assert_equal_enough(torch.cat(model.closed_book.start(encoded), dim=1), expected)
+    assert_equal_enough(torch.cat(model.closed_book._start(encoded), dim=1), expected)
     losses(model, ARTICLES, SUMMARIES, gamma=1).total.backward()
     assert model.closed_book.bridge.weight.grad.any()
     assert not model.encoder.bridge_h.weight.grad.any()
