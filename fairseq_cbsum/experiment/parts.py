@@ -70,9 +70,14 @@ class System:
     decoding_imports: tuple[str, ...] = ()
 
     @property
+    def makes_model(self) -> bool:
+        """Whether its jobs train or adapt its model."""
+        return bool(self.train or self.adapt)
+
+    @property
     def has_model(self) -> bool:
         """Whether its summaries have to be decoded."""
-        return bool(self.train or self.adapt or self.models)
+        return self.makes_model or bool(self.models)
 
     def has_record(self, test: TestSet | None) -> bool:
         """Whether the system gets a result on ``test``, or for None one of its training."""

@@ -38,8 +38,7 @@ class Runner:
                 )
             self._train(job.runs[0])
         for run, test in missing:
-            is_made = run.system.train or run.system.adapt
-            self._commands = [layout.training_command(run)] if is_made else []
+            self._commands = [layout.training_command(run)] if run.system.makes_model else []
             if test:
                 self._summarize(run, test)
             found = evaluate(layout, run, test, self._log) if test else self._describe_training(run)
@@ -79,7 +78,7 @@ class Runner:
 
     def _lacks_model(self, run: Run, test: TestSet | None) -> bool:
         """Whether the record needs a model that is not there. Summaries may do without theirs."""
-        if not (run.system.train or run.system.adapt) or self._is_trained(run):
+        if not run.system.makes_model or self._is_trained(run):
             return False
         return (
             not test or "memory" in test.analyses or not self._layout.summaries(run, test).exists()

@@ -179,8 +179,9 @@ class TrainedModel:
             for name, x in state
             if name.partition(".")[0] not in SECOND_DECODERS
         }
-        for name in (name for name, x in weights.items() if half and not x.isfinite().all()):
-            raise CbsumError(f"{self.path}: the weight {name} is too large for 16 bits")
+        for name, weight in weights.items():
+            if half and not weight.isfinite().all():
+                raise CbsumError(f"{self.path}: the weight {name} is too large for 16 bits")
         classes = {
             part: x for part, x in class_names(self.network).items() if part not in SECOND_DECODERS
         }

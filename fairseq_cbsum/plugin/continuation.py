@@ -71,8 +71,8 @@ def _check_continuation(
     if saved.frozen_encoder != config.frozen_encoder:
         has, cure = ("a", "give") if saved.frozen_encoder else ("no", "leave out")
         raise CbsumError(f"{checkpoint} has {has} fixed encoder; {cure} --fixed-encoder")
-    second = ["second_decoder", "closed_book_bridge", "share_output_layer"]
-    second *= keeps_optimizer and config.has_closed_book
+    variants = ["second_decoder", "closed_book_bridge", "share_output_layer"]
+    second = variants if keeps_optimizer and config.has_closed_book else []
     selector = ["selector", "selector_only"] if keeps_optimizer else []
     selector += ["selector_dim"] if saved.selector and config.selector else []
     names = ("vocab_size", *WIDTHS, "no_pointer", "layers", "train_embedding", *second, *selector)

@@ -74,13 +74,14 @@ class CbsumCrossEntropy(FairseqCriterion):
         refuse_stock_model(cfg, "closed_book")
         super().__init__(task)
         self.cfg, self.settings = cfg, loss_settings(cfg)
+        self._first_gamma = self.settings.gamma
 
     def set_num_updates(self, updates: int) -> None:
         """Called by the task before each update, with the number of ``updates`` so far."""
         if decay := getattr(self.cfg, "gamma_decay", 0):
             # Above 0, since distributed training expects a gradient for every weight.
             share = max(1 - updates / decay, 1e-6)
-            self.settings = self.settings._replace(gamma=share * loss_settings(self.cfg).gamma)
+            self.settings = self.settings._replace(gamma=share * self._first_gamma)
 
     def losses(
         self, summarizer: ClosedBookSummarizer, encoded: Encoded, targets: Targets
