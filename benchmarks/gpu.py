@@ -41,9 +41,11 @@ def run(command: str, **options: Any) -> subprocess.CompletedProcess[str]:
 
 def tests(folder: Path, args: argparse.Namespace) -> Figures:
     """Both paths against the reference, and the stock commands in each precision."""
-    chosen = "tests/gpu tests/nn -k 'not (baseline or avx or plain or source or compiles)'"
+    of_the_cpu = "baseline or avx or plain or source"
+    chosen = f"tests/gpu tests/nn -k '(gpu or not ({of_the_cpu})) and not compiles'"
     if args.small:
         chosen = "tests/gpu/test_graphs.py tests/gpu/test_triton.py -k 'not compiles'"
+    chosen += " --numprocesses auto --maxprocesses 12"
     done = run(f"pytest -q -p no:cacheprovider --device {args.device} {chosen}", cwd=ROOT)
     failed = [line for line in done.stdout.splitlines() if line.startswith(("FAILED", "ERROR"))]
     ending = (done.stdout or done.stderr).strip().splitlines()[-1]

@@ -18,6 +18,22 @@ from fairseq_cbsum.recipes.run import OWN_USER_DIR, Training
 from fairseq_cbsum.text.terminal import json_line
 from fairseq_cbsum.text.tokenizer import Tokenizer
 
+# A GPU takes hardly longer for a step of this many articles than for one of a few.
+_BATCH, _GPU_BATCH = 32, 256
+
+
+def uses_gpu(run: Run, test: TestSet) -> bool:
+    """Whether the model of ``run`` works on ``test`` on a GPU."""
+    import torch
+
+    flags = run.system.decoding(test)
+    return "--cpu" not in flags and flags.get("--device") != ["cpu"] and torch.cuda.is_available()
+
+
+def program(command: list[str]) -> list[str]:
+    """A ``command`` of ``cbsum``, for this very Python."""
+    return [sys.executable, "-m", "fairseq_cbsum", *command[1:]]
+
 
 def task_flags(layout: Layout, run: Run) -> Flags:
     """The flags that tell ``fairseq-generate`` the task and the code of ``run`` in ``layout``."""
@@ -33,7 +49,8 @@ def decoding_command(layout: Layout, run: Run, test: TestSet) -> list[str]:
         articles = test.articles or texts_file(layout, test)
         return ["cbsum", "summarize", articles, *flag_words({"--model": model} | given), "--jsonl"]
     flags = OWN_USER_DIR | task_flags(layout, run) | {"--path": model, "--gen-subset": [test.split]}
-    flags |= {"--batch-size": ["32"], "--num-workers": ["0"]} | given
+    batch = _GPU_BATCH if uses_gpu(run, test) else _BATCH
+    flags |= {"--batch-size": [str(batch)], "--num-workers": ["0"]} | given
     return ["fairseq-generate", test.data, *flag_words(flags)]
 
 
@@ -46,8 +63,7 @@ def decode(command: list[str], test: TestSet, path: Path, notify: Notify) -> Non
             run_fairseq([*command, "--results-path", folder], "decoding", log, notify)
             os.replace(draft, path)
             return
-        program = [sys.executable, "-m", "fairseq_cbsum", *command[1:], "--output", str(draft)]
-        run_fairseq(program, "decoding", log, notify)
+        run_fairseq([*program(command), "--output", str(draft)], "decoding", log, notify)
         # Without their ids: the command numbers the articles, and the references may have others.
         summaries = [json.loads(line)["summary"] for line in draft.read_bytes().splitlines()]
     write_lines(path, (json_line({"summary": text}) for text in _like_references(summaries, test)))

@@ -1,12 +1,11 @@
 """Carrying out a job. Its records name the commands with which a user would do the same."""
 
 import shlex
-import sys
 from typing import Any
 
 from fairseq_cbsum.analysis.curves import read_log
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.experiment.decoding import decode, decoding_command
+from fairseq_cbsum.experiment.decoding import decode, decoding_command, program
 from fairseq_cbsum.experiment.evaluation import evaluate
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.parts import TestSet
@@ -59,9 +58,7 @@ class Runner:
         if run.system.adapt:
             log = self._layout.checkpoint(run).with_suffix(".log")
             log.parent.mkdir(parents=True, exist_ok=True)
-            run_fairseq(
-                [sys.executable, "-m", "fairseq_cbsum", *command[1:]], "adapt", log, self._notify
-            )
+            run_fairseq(program(command), "adapt", log, self._notify)
             return
         training = Training(self._layout.training_options(run))
         for note in training.notes():
