@@ -10,6 +10,7 @@ set -euo pipefail
 root=$(cd -P "$(dirname "$0")/.." && pwd)
 study=${1:-}
 flags=("${@:2}")
+export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$root/examples
 
 folder() { [ -d "data/$1" ] || cbsum preprocess --destdir "data/$1" "${@:2}"; }
 
@@ -51,6 +52,8 @@ language() {
 case $study in
 scale-medium) news && plan scale ;;
 scale-small) news && plan scale arch=cbsum_small vocabulary=10000 source=200 rate=3e-3 ;;
+scale-paper) news && plan scale arch=cbsum vocabulary=50000 rate=1e-3 ;;
+news-model) news && plan news-model ;;
 scratch-scitldr) little little-data ;;
 scratch-mts-dialog) little little-data updates=400 longest=200 ;;
 lstm-scitldr) little little-data-lstm ;;

@@ -23,11 +23,13 @@ def fused_lstm(
     ``inputs`` is [B, S, E], padded on the right. Only the forward direction takes the ``start``.
     """
     directions: Any = lstm.all_weights
-    W_i, W_h, b_i, b_h = (precise(torch.stack(x)) for x in zip(*directions, strict=True))
+    # If the biases were stacked before they are added, their gradients would share their memory.
+    layers = ((W_i, W_h, b_i + b_h) for W_i, W_h, b_i, b_h in directions)
+    W_i, W_h, bias = (precise(torch.stack(x)) for x in zip(*layers, strict=True))
     lengths = lengths.to(inputs.device, torch.long, non_blocking=True).contiguous()
     with without_autocast(inputs):
         padded = pad(precise(inputs), (0, 0, 1, 1))
-        sums = linear(padded, W_i.flatten(0, 1), (b_i + b_h).flatten())
+        sums = linear(padded, W_i.flatten(0, 1), bias.flatten())
         h, c = _Lstm.apply(sums, W_h, lengths, *(start or (None, None)))
     ends = torch.stack([lengths, torch.ones_like(lengths)][: len(W_h)], dim=1)
     ends = ends[:, None, :, None].expand(-1, 1, -1, lstm.hidden_size)
