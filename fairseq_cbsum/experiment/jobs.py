@@ -125,14 +125,15 @@ class Layout:
         flags = dict(run.system.train)
         if any(system.update for system in self.plan.systems.values()):
             flags["--keep-interval-updates"] = ["-1"]
-        if run.system.source and (source := self.source(run)):
-            flags[run.system.source.flag] = [str(self.checkpoint(source))]
+        if source := self.source(run):
+            flag = "--finetune-from-model" if run.system.start else "--fixed-encoder"
+            flags[flag] = [str(self.checkpoint(source))]
         return ["cbsum", "train", self.plan.data, *flag_words(flags), *own]
 
     def source(self, run: Run) -> Run | None:
         """The run that ``run`` starts from, or whose encoder it takes."""
-        source = run.system.source
-        return Run(self.plan.systems[source.system], run.seed) if source else None
+        name = run.system.start or run.system.fixed_encoder
+        return Run(self.plan.systems[name], run.seed) if name else None
 
     def _save_dir(self, run: Run) -> Path:
         return self.work / "models" / f"seed-{run.seed}-{self._training_key(run)[:10]}"
@@ -187,7 +188,7 @@ class Layout:
         if (name := (run.system.name, run.seed)) not in self._training_keys:
             flags = {k: v for k, v in run.system.train.items() if not k.startswith(_FREE)}
             source = self.source(run)
-            if run.system.source and run.system.source.flag != "--fixed-encoder":
+            if run.system.start:
                 flags["start"] = []
             settings = self._by_content(flags), run.seed, source and self._model_key(source)
             self._training_keys[name] = _key(self._training_data, *settings)

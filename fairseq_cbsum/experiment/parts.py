@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from fairseq_cbsum.analysis.flags import Analysis
 from fairseq_cbsum.experiment import summarize_flags
@@ -42,13 +41,6 @@ class TestSet:
         return words + flag_words(reading)
 
 
-class Source(NamedTuple):
-    """The ``system`` whose model with the same seed is given to a training as ``flag``."""
-
-    flag: str
-    system: str
-
-
 @dataclass(frozen=True)
 class System:
     """Trained with ``train`` flags, adapted, or existing ``models``, ``files`` or the ``lead``."""
@@ -57,7 +49,8 @@ class System:
     baseline: str | None
     train: Flags = field(default_factory=dict)
     stage: str = ""
-    source: Source | None = None
+    start: str | None = None  # the system whose model with the same seed is fine-tuned
+    fixed_encoder: str | None = None  # the system that gives its encoder
     seeds: tuple[int, ...] = ()
     update: int | None = None  # of the checkpoint, in place of the stage's result
     adapt: tuple[str, ...] = ()  # the file and the flags of `cbsum adapt`

@@ -7,7 +7,7 @@ from typing import Any
 
 from fairseq_cbsum.errors import CbsumError, at_place, check_choice, check_limit, parse_share
 from fairseq_cbsum.experiment import plan_file, summarize_flags
-from fairseq_cbsum.experiment.parts import Source, System, TestSet
+from fairseq_cbsum.experiment.parts import System, TestSet
 from fairseq_cbsum.experiment.plan_file import convert, named
 from fairseq_cbsum.metrics.settings import Settings
 from fairseq_cbsum.model.exported import FILES, is_export
@@ -189,18 +189,13 @@ class Plan:
         planned = _seeds(own, f"{place}seeds") or _seeds(self._top.seeds, "seeds") or (1,)
         return self._given_seeds or planned
 
-    def _source(
-        self, table: plan_file.TrainedTable, seeds: Sequence[int], place: str
-    ) -> Source | None:
-        if table.start and table.fixed_encoder:
-            raise CbsumError(f"{place}start does not go with fixed_encoder")
-        key = "start" if table.start else "fixed_encoder"
-        if not (name := self._earlier(getattr(table, key), place + key)):
+    def _source(self, value: str, seeds: Sequence[int], key: str) -> str | None:
+        if not (name := self._earlier(value, key)):
             return None
         trained = self.systems[name].seeds if self.systems[name].train else ()
         if lacking := set(seeds) - set(trained):
-            raise CbsumError(f"{place}{key} {name} is not trained with seed {min(lacking)}")
-        return Source("--finetune-from-model" if table.start else "--fixed-encoder", name)
+            raise CbsumError(f"{key} {name} is not trained with seed {min(lacking)}")
+        return name
 
     def _trained(self, name: str, table: plan_file.TrainedTable, place: str) -> System:
         flags = self._shared["train"] | self._flags(table, "train", place) | self._given_train
@@ -215,7 +210,8 @@ class Plan:
         stage = self._fill.text(table.stage, f"{place}stage") or stages[-1]
         check_choice(f"{place}stage", stage, stages)
         seeds = self._training_seeds(table.seeds, place)
-        source = self._source(table, seeds, place)
+        if table.start and table.fixed_encoder:
+            raise CbsumError(f"{place}start does not go with fixed_encoder")
         if table.start and (options.is_stock or "--finetune-from-model" in flags):
             raise CbsumError(
                 f"{place}start is for a pointer-generator without --finetune-from-model"
@@ -226,7 +222,8 @@ class Plan:
             self._baseline(table.baseline, place),
             flags,
             stage,
-            source,
+            self._source(table.start, seeds, f"{place}start"),
+            self._source(table.fixed_encoder, seeds, f"{place}fixed_encoder"),
             seeds,
             table.update,
             decode=decode,
