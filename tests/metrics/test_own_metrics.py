@@ -88,3 +88,14 @@ def test_compare_tests_it_and_knows_which_way_is_better():
 )
 def test_a_faulty_one_is_named(name, words):
     assert words in refusal("score", "short", "test", "--metrics", name)
+
+
+@pytest.mark.parametrize("stop", [". ", " . ", " .\n"])
+def test_the_example_counts_4grams_of_the_first_three_sentences(stop):
+    from lead_share import from_lead
+
+    article = stop.join(
+        ["It is one", "It is two", "We saw the red bus go", "They took it home", ""]
+    )
+    assert from_lead("saw the red bus home", "", article) == 50
+    assert from_lead("They took it home", "", article) == 0
