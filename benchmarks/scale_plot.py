@@ -26,7 +26,9 @@ CURVES = {
         "small-study", "cnndm", {3600: "pg + cbdec before coverage", 4800: "pg + cbdec"}
     ),
     "cbsum_medium, validation set": Curve(
-        "scale-medium", "valid", {n: f"cbdec-{n}" for n in range(1000, 6000, 1000)} | {6000: "cbdec"}
+        "scale-medium",
+        "valid",
+        {n: f"cbdec-{n}" for n in range(1000, 6000, 1000)} | {6000: "cbdec"},
     ),
 }
 

@@ -18,17 +18,6 @@ from fairseq_cbsum.recipes.run import OWN_USER_DIR, Training
 from fairseq_cbsum.text.terminal import json_line
 from fairseq_cbsum.text.tokenizer import Tokenizer
 
-# A GPU takes hardly longer for a step of this many articles than for one of a few.
-_BATCH, _GPU_BATCH = 32, 256
-
-
-def uses_gpu(run: Run, test: TestSet) -> bool:
-    """Whether the model of ``run`` works on ``test`` on a GPU."""
-    import torch
-
-    flags = run.system.decoding(test)
-    return "--cpu" not in flags and flags.get("--device") != ["cpu"] and torch.cuda.is_available()
-
 
 def program(command: list[str]) -> list[str]:
     """A ``command`` of ``cbsum``, for this very Python."""
@@ -49,8 +38,7 @@ def decoding_command(layout: Layout, run: Run, test: TestSet) -> list[str]:
         articles = test.articles or texts_file(layout, test)
         return ["cbsum", "summarize", articles, *flag_words({"--model": model} | given), "--jsonl"]
     flags = OWN_USER_DIR | task_flags(layout, run) | {"--path": model, "--gen-subset": [test.split]}
-    batch = _GPU_BATCH if uses_gpu(run, test) else _BATCH
-    flags |= {"--batch-size": [str(batch)], "--num-workers": ["0"]} | given
+    flags |= {"--batch-size": ["32"], "--num-workers": ["0"]} | given
     return ["fairseq-generate", test.data, *flag_words(flags)]
 
 

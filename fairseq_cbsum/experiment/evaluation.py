@@ -8,7 +8,6 @@ from typing import Any
 from fairseq_cbsum.analysis import make_report
 from fairseq_cbsum.analysis.flags import Analysis, add_analysis_flags, analyze
 from fairseq_cbsum.errors import CbsumError, FlagParser
-from fairseq_cbsum.experiment.decoding import uses_gpu
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import check_replaceable
@@ -51,9 +50,8 @@ def evaluate(layout: Layout, run: Run, test: TestSet, announce: Announce) -> dic
             continue
         path = str(layout.checkpoint(run)) if kind == "memory" else summaries
         inputs = {name: articles if name == "articles" else references for name in _INPUTS[kind]}
-        inputs |= {"device": "cuda"} if kind == "memory" and uses_gpu(run, test) else {}
-        given = flag_words({f"--{name}": [value] for name, value in inputs.items()})
-        announce(["cbsum", "analyze", kind, path, *given, *test.analysis_words(kind), "--json"])
+        files = flag_words({f"--{name}": [file] for name, file in inputs.items()})
+        announce(["cbsum", "analyze", kind, path, *files, *test.analysis_words(kind), "--json"])
         flags = analysis_flags(kind, test, **inputs)
         flags.user_dir = _user_dir(layout, run)
         outputs[kind] = analyze(kind, {path: Seeds(path)}, flags).to_dict()
@@ -75,7 +73,7 @@ def evaluate(layout: Layout, run: Run, test: TestSet, announce: Announce) -> dic
 def analysis_flags(kind: Analysis, test: TestSet, **inputs: str) -> argparse.Namespace:
     """The flags that ``test`` gives to the analysis ``kind``, parsed, and its ``inputs``."""
     add_analysis_flags(parser := FlagParser(), kind)
-    parser.set_defaults(**{"device": "cpu", "user_dir": None} | inputs)
+    parser.set_defaults(device="cpu", user_dir=None, **inputs)
     return parser.parse_args(test.analysis_words(kind))
 
 

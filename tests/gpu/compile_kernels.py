@@ -9,10 +9,8 @@ from triton.runtime.jit import JITFunction
 from fairseq_cbsum.nn import ClosedBookSummarizer, ModelConfig, Targets, backend, search
 from fairseq_cbsum.nn.backend import gpu
 from fairseq_cbsum.nn.constraints import SearchSettings
-from fairseq_cbsum.ops.gpu.lstm import fused_lstm
 
-TYPES = {torch.float32: "*fp32", torch.int64: "*i64", torch.int32: "*i32", torch.bool: "*i1"}
-TYPES |= {int: "i32", float: "fp32"}
+TYPES = {torch.float32: "*fp32", torch.int64: "*i64", torch.bool: "*i1", int: "i32", float: "fp32"}
 sources = {}
 
 
@@ -32,8 +30,6 @@ model = ClosedBookSummarizer(ModelConfig(vocab_size=50, coverage=True, weight_in
 words = torch.full((1, 400), 9)
 steps = model.decoder.teacher_force(model.encoder(words), Targets.of(words[:, :100]))
 steps.context.sum().backward()
-lengths = torch.tensor([400])
-fused_lstm(model.encoder.lstm, model.embedding(words), lengths, None)[0].sum().backward()
 with torch.no_grad():
     decoding = search.Decoding(
         [model.decoder], [encoded := model.encoder(words)], words[0, :1] * 0, 4

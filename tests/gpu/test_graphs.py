@@ -68,7 +68,7 @@ def test_with_bfloat16_no_lstm_runs_in_fp16():
 
 
 @pytest.mark.parametrize("path", ["plain", "triton"])
-def test_the_host_waits_at_most_twice_for_a_loss_and_every_8_steps_of_a_search(path, request):
+def test_the_host_waits_twice_for_a_loss_and_every_8_steps_of_a_search(path, request):
     counts = pytest.importorskip("standin", reason="only the stand-in counts waits").counts
     if path == "triton":
         request.getfixturevalue("workspace")
@@ -80,8 +80,7 @@ def test_the_host_waits_at_most_twice_for_a_loss_and_every_8_steps_of_a_search(p
 
     model = make_model().cuda().train()
     # Two are the test's own copies to the device. The log's figures make the criterion's third.
-    # Only cuDNN's LSTM needs the articles' lengths.
-    assert waits(lambda: losses(model, *BATCHES[0]).total.backward()) == 3 + (path == "plain")
+    assert waits(lambda: losses(model, *BATCHES[0]).total.backward()) == 2 + 2
     with torch.no_grad():
         model.decoder.vocabulary.bias[EOS] -= 99
     decoders, encoded = encode([model], padded(BATCHES[0][0][:1]).cuda())

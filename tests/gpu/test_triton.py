@@ -13,7 +13,6 @@ import reference
 from commands import program
 from fairseq_cbsum.nn import PointerDecoder, Targets, backend, search
 from fairseq_cbsum.nn.constraints import SearchSettings
-from fairseq_cbsum.nn.lstm import run_lstm
 from fairseq_cbsum.nn.self_critical import Estimator, roll_out
 from fairseq_cbsum.nn.splices import Splicing
 from fairseq_cbsum.symbols import EOS
@@ -70,41 +69,8 @@ def test_loss_and_every_gradient_equal_the_reference(
     model = make_model(0, 0.25, coverage=coverage, **dict(zip(names, widths, strict=True)))
     texts = make_texts(0, sources), make_texts(0, targets, end=True)
     assert_matches_reference(model, *texts, device, gamma=2 / 3)
-    forward = {"cell", "scores", "attend", *["lstm"] * (device == "cuda")}
+    forward = {"cell", "scores", "attend"}
     assert launched == {*forward, *(f"{name}_backward" for name in forward), "keys_backward"}
-
-
-@pytest.mark.parametrize(
-    ("hidden", "lengths", "is_bidirectional"),
-    [
-        (1, [1], True),
-        (7, [3, 1, 2] * 6, False),
-        (70, [2, 4], True),
-        # Far more programs than a GPU runs at once, each of which waits for others 400 times.
-        (256, [400, *range(1, 400), *range(1, 400), 9], True),
-        (512, [50, 7], False),
-    ],
-)
-def test_an_lstm_equals_torchs(device, hidden, lengths, is_bidirectional):
-    from fairseq_cbsum.ops.gpu.lstm import fused_lstm
-
-    if hidden > 100 and (device == "cpu" or "standin" in sys.modules):
-        pytest.skip("too slow for Triton's interpreter")
-    torch.manual_seed(0)
-    lstm = torch.nn.LSTM(5, hidden, bidirectional=is_bidirectional)
-    given = [torch.randn(len(lengths), max(lengths), 5)]
-    given += [] if is_bidirectional else [*torch.randn(2, len(lengths), hidden)]
-
-    def outcome(run, dtype):
-        layer = copy.deepcopy(lstm).to(device, dtype)
-        inputs, *start = leaves = [x.to(device, dtype, copy=True).requires_grad_() for x in given]
-        found = run(layer, inputs, torch.tensor(lengths), tuple(start) or None)
-        loss = sum((x + 1).sin().sum() for x in found)
-        return [*found, *torch.autograd.grad(loss, [*leaves, *layer.parameters()])]
-
-    pairs = zip(outcome(fused_lstm, torch.float32), outcome(run_lstm, torch.float64), strict=True)
-    for ours, exact in pairs:
-        assert_equal_enough(ours, exact.cpu())
 
 
 def test_several_summaries_of_an_article_and_a_first_state_of_ones_own(triton_ops, device):
@@ -239,4 +205,4 @@ def test_every_kernel_compiles_for_ampere_ada_and_hopper(tmp_path):
     variables |= {"TRITON_CACHE_DIR": str(tmp_path), "STANDIN_GPUS": "0"}
     variables["FAIRSEQ_CBSUM_KERNELS"] = "torch"
     compiled = program(f"{sys.executable} {script}", env=variables).succeeded().out.splitlines()
-    assert len(set(compiled)) == 14 * 3
+    assert len(set(compiled)) == 12 * 3

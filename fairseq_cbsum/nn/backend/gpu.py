@@ -9,11 +9,10 @@ import os
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fairseq_cbsum.nn.backend.stock import is_exactly, is_stock, stock_recurrence
+from fairseq_cbsum.nn.backend.stock import is_stock, stock_recurrence
 from fairseq_cbsum.ops.gpu import search
-from fairseq_cbsum.ops.gpu.lstm import WIDEST, fused_lstm
 from fairseq_cbsum.ops.gpu.recurrence import LONGEST_SOURCE, GpuRecurrence
 from fairseq_cbsum.ops.gpu.workspace import forget as forget
 
@@ -27,16 +26,6 @@ def handles(tensor: Tensor) -> bool:
 
 def _in_a_search(tensor: Tensor) -> bool:
     return handles(tensor) and tensor.dtype == torch.float32 and not torch.is_grad_enabled()
-
-
-def run_lstm(
-    lstm: nn.LSTM, inputs: Tensor, lengths: Tensor, start: tuple[Tensor, Tensor] | None = None
-) -> Any:
-    is_simple = is_exactly(nn.LSTM, lstm) and lstm.num_layers == 1 and not lstm.proj_size
-    fits = is_simple and lstm.hidden_size <= WIDEST and not (start and lstm.bidirectional)
-    if not (fits and inputs.is_cuda and inputs.dtype != torch.float64):
-        return None
-    return fused_lstm(lstm, inputs, lengths, start)
 
 
 def recurrence(decoder: Any, encoded: Any, group: int) -> GpuRecurrence | None:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairseq_cbsum.nn import Encoded, PointerDecoder, Targets
 from fairseq_cbsum.nn.backend import gpu
 from fairseq_cbsum.nn.constraints import SearchSettings
-from fairseq_cbsum.nn.lstm import run_lstm
 from fairseq_cbsum.nn.search import beam_search
 from fairseq_cbsum.precision import precise, without_autocast
 
@@ -32,15 +31,12 @@ def switch_on(switch: Any, decoder: PointerDecoder, encoded: Encoded) -> None:
     twin.config = replace(twin.config, cbsum_bf16=False)
     words, lengths, *states = (x[:_ARTICLES] for x in encoded.detach())
     read = Encoded(words, lengths, *(precise(x).requires_grad_() for x in states))
-    with torch.random.fork_rng(devices=[]):
-        lstm = nn.LSTM(twin.config.embed_dim, twin.config.encoder_dim, bidirectional=True)
-    lstm.to(words.device)
     # The calls below must not come back here.
     switch.has_failed = True
     try:
-        expected = _outcome(twin, lstm, read)
+        expected = _outcome(twin, read)
         switch.ops = gpu
-        found = _outcome(twin, lstm, read)
+        found = _outcome(twin, read)
     finally:
         switch.ops, switch.has_failed = None, False
         gpu.forget()
@@ -53,20 +49,18 @@ def switch_on(switch: Any, decoder: PointerDecoder, encoded: Encoded) -> None:
     logger.info("the GPU kernels agree with the plain code on the first batch, and are used")
 
 
-def _outcome(decoder: PointerDecoder, lstm: nn.LSTM, encoded: Encoded) -> dict[str, Tensor]:
-    """The articles' first words stand for summaries, and ``lstm`` for the encoder's."""
+def _outcome(decoder: PointerDecoder, encoded: Encoded) -> dict[str, Tensor]:
+    """The articles' first words stand for summaries."""
     with torch.enable_grad(), without_autocast(encoded.h):
-        targets = Targets.of(encoded.words[:, :_WORDS])
-        scores = decoder.score(encoded, targets)
-        states = run_lstm(lstm, decoder.embedding(targets.words), targets.lengths)[0]
+        scores = decoder.score(encoded, Targets.of(encoded.words[:, :_WORDS]))
         overlap = scores.steps.attention * scores.steps.coverage
-        inputs = dict([*decoder.named_parameters(), *lstm.named_parameters("lstm")])
-        inputs |= {x: getattr(encoded, x) for x in ("states", "h", "c")}
-        loss = (overlap.sum(dim=1) - scores.log_probs).mean() + states.mean()
+        inputs = dict(decoder.named_parameters()) | {
+            x: getattr(encoded, x) for x in ("states", "h", "c")
+        }
+        loss = (overlap.sum(dim=1) - scores.log_probs).mean()
         gradients = torch.autograd.grad(loss, [*inputs.values()], materialize_grads=True)
         found = beam_search([decoder], [encoded], _SEARCH)
     outcome = {f"gradient of {name}": x for name, x in zip(inputs, gradients, strict=True)}
     outcome["search's score"] = torch.tensor([best.score for best, *_ in found])
     outcome |= {"log-probability": scores.log_probs, "attention": scores.steps.attention}
-    outcome["LSTM's state"] = states
     return {name: x.detach() for name, x in outcome.items()}
