@@ -6,6 +6,6 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$root
-python -c 'import fairseq, hypothesis, pytest, pytest_timeout, triton' ||
+python -c 'import fairseq, hypothesis, pytest, pytest_timeout, triton, xdist' ||
   { echo "Install what is missing with: pip install '$root[dev]'" >&2 && exit 2; }
 exec python "$root/benchmarks/gpu.py" "$@"

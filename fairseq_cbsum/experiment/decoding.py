@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,15 +12,10 @@ from fairseq_cbsum.experiment.records import write_lines
 from fairseq_cbsum.experiment.texts import texts_file
 from fairseq_cbsum.recipes.check import checkpoint_task
 from fairseq_cbsum.recipes.flags import Flags, flag_words
-from fairseq_cbsum.recipes.launch import Notify, run_fairseq
+from fairseq_cbsum.recipes.launch import Notify, program, run_fairseq
 from fairseq_cbsum.recipes.run import OWN_USER_DIR, Training
 from fairseq_cbsum.text.terminal import json_line
 from fairseq_cbsum.text.tokenizer import Tokenizer
-
-
-def program(command: list[str]) -> list[str]:
-    """A ``command`` of ``cbsum``, for this very Python."""
-    return [sys.executable, "-m", "fairseq_cbsum", *command[1:]]
 
 
 def task_flags(layout: Layout, run: Run) -> Flags:

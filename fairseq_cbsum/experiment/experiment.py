@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.results import Gathered, Results, gather
 from fairseq_cbsum.metrics.corpus import FilePath
-from fairseq_cbsum.recipes.launch import Notify
+from fairseq_cbsum.recipes.launch import Notify, program
 
 
 class JobStatus(NamedTuple):
@@ -159,7 +158,7 @@ class Experiment:
     def _command(self, job: Job) -> list[str]:
         folders = [f"--output={self._layout.work}", f"--results={self.results_folder}"]
         flags = [*folders, *self._changes, "--job", str(job.number)]
-        return [sys.executable, "-m", "fairseq_cbsum", "experiment", *flags, "--", self._plan.path]
+        return program(["cbsum", "experiment", *flags, "--", self._plan.path])
 
     def results(self) -> Results:
         """Read the figures of all finished jobs, and test each system against its baseline.

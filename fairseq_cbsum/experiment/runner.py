@@ -5,13 +5,13 @@ from typing import Any
 
 from fairseq_cbsum.analysis.curves import read_log
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.experiment.decoding import decode, decoding_command, program
+from fairseq_cbsum.experiment.decoding import decode, decoding_command
 from fairseq_cbsum.experiment.evaluation import evaluate
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_record
 from fairseq_cbsum.experiment.texts import texts_file, write_lead
-from fairseq_cbsum.recipes.launch import Notify, run_fairseq
+from fairseq_cbsum.recipes.launch import Notify, program, run_fairseq
 from fairseq_cbsum.recipes.run import USER_DIR, Training
 from fairseq_cbsum.recipes.stage_folder import LOG, Checkpoint, has_ended
 

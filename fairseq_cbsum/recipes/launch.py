@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -23,6 +24,11 @@ _SHOWN = ("loss", "coverage_loss", "greedy_reward", "greedy_length", "rougeL")
 # Runs its arguments beside a shell that waits for its input to close, and then ends their process
 # group. The kernel closes that pipe however we end, also by SIGKILL, which no handler could catch.
 _WATCHDOG = 'exec 3<&0 </dev/null; (read _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+
+
+def program(command: list[str]) -> list[str]:
+    """A ``command`` of ``cbsum``, for this very Python."""
+    return [sys.executable, "-m", "fairseq_cbsum", *command[1:]]
 
 
 def run_fairseq(
