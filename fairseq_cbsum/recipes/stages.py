@@ -13,7 +13,7 @@ STAGE_CHECKPOINTS = {"xe": f"xe/{BEST}", "coverage": f"coverage/{LAST}", "rl": f
 # Flags that may change when a run resumes, since they do not touch the weights.
 FREE_FLAGS = (
     *("--log-", "--tensorboard", "--wandb", "--keep-"),
-    *("--num-workers", "--cpu", "--cbsum-cuda-graphs", "--user-dir"),
+    *("--num-workers", "--cpu", "--user-dir"),
 )
 _MANAGED = {
     "--max-update": "use --updates",
