@@ -57,11 +57,20 @@ def coverage_loss(attention: Tensor, coverage: Tensor) -> Tensor:
     return torch.minimum(attention, coverage).sum(dim=1)
 
 
-def selector_loss(model: ClosedBookSummarizer, labels: Selection) -> Tensor:
-    """Each article's mean binary cross-entropy of its sentences plus that of its words, summed."""
+def selector_loss(
+    model: ClosedBookSummarizer, labels: Selection, encoded: Encoded | None = None
+) -> Tensor:
+    """Each article's mean binary cross-entropy of its sentences plus that of its words, summed.
+
+    If the decoders' articles in ``encoded`` are the selector's too, they are not read again.
+    """
     if model.selector is None:
         raise ValueError("there are labels for a selector, but the model has none")
-    scores = model.selector.score(model.encoder, labels.words, labels.sentence)
+    if encoded is not None and torch.equal(encoded.words, labels.words):
+        with model.selector.precision():
+            scores = model.selector(encoded.states, labels.words, labels.sentence)
+    else:
+        scores = model.selector.score(model.encoder, labels.words, labels.sentence)
     numbers = torch.arange(labels.is_chosen.size(1), device=labels.words.device)
     is_sentence = numbers <= labels.sentence.amax(dim=1, keepdim=True)
 
@@ -115,6 +124,7 @@ def cross_entropy(
     size = len(weights) if settings.per_token else len(targets.words)
     total = (weights * loss).sum()
     if targets.selection is not None:
-        sums["selector_loss"] = selector_loss(model, targets.selection) * size / len(targets.words)
+        of_articles = selector_loss(model, targets.selection, encoded)
+        sums["selector_loss"] = of_articles * size / len(targets.words)
         total = total + settings.selector_weight * sums["selector_loss"]
     return Losses(total, size, sums)
