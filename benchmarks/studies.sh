@@ -22,11 +22,19 @@ plan() {
 }
 
 news() {
-    [ -d data/news ] && return
+    [ -d "data/$1" ] && return
     xzgrep -h '"train-dm-' corpora/cnndm/train-*.jsonl.xz > daily-mail.jsonl
     xzgrep -hv '"train-dm-' corpora/cnndm/train-*.jsonl.xz > cnn.jsonl
-    folder news --train daily-mail.jsonl --train1 cnn.jsonl corpora/cnn-raw/train-*.jsonl.xz \
-        --valid corpora/cnndm/valid.jsonl.xz --test corpora/cnndm/test.jsonl.xz
+    folder "$@" --train daily-mail.jsonl --train1 cnn.jsonl corpora/cnn-raw/train-*.jsonl.xz \
+        --valid corpora/cnndm/valid.jsonl.xz
+}
+
+scale() { news news --test corpora/cnndm/test.jsonl.xz && plan scale "$@"; }
+
+first_model() {
+    [ -d models/first ] && return
+    mkdir -p models/first
+    git -C "$root" archive 8fa3cd5:fairseq_cbsum/news_model | tar -x -C models/first
 }
 
 # A plan on the corpus that the study's name ends with. MTS-Dialog's two test sets become one.
@@ -50,10 +58,10 @@ language() {
 }
 
 case $study in
-scale-medium) news && plan scale ;;
-scale-small) news && plan scale arch=cbsum_small vocabulary=10000 source=200 rate=3e-3 ;;
-scale-paper) news && plan scale arch=cbsum vocabulary=50000 rate=1e-3 ;;
-news-model) news && plan news-model ;;
+scale-medium) scale ;;
+scale-small) scale arch=cbsum_small vocabulary=10000 source=200 rate=3e-3 ;;
+scale-paper) scale arch=cbsum vocabulary=50000 rate=1e-3 ;;
+news-model) first_model && news news-first --vocab models/first && plan news-model ;;
 scratch-scitldr) little little-data ;;
 scratch-mts-dialog) little little-data updates=400 longest=200 ;;
 lstm-scitldr) little little-data-lstm ;;

@@ -66,6 +66,7 @@ class ModelConfig:
     selector_only: bool = _setting(False, "train the selector, and leave the rest as it is")
     closed_book_bridge: bool = _setting(False, "give the closed-book decoder a bridge of its own")
     share_output_layer: bool = _setting(False, "let both decoders share the last output layer")
+    word_counts: bool = _setting(False, "tell the encoder how often the article has each word")
 
     def __post_init__(self) -> None:
         for name in RANGES:

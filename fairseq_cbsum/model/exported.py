@@ -20,8 +20,8 @@ from fairseq_cbsum.model.description import (
 from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import check_codes
 
-# Version 2 adds the splice penalty. Version 3 adds checksums, an extension's classes, the selector
-# and the defaults for whole sentences.
+# Version 2 adds the splice penalty. Version 3 adds checksums, an extension's classes, the selector,
+# word counts and the defaults for whole sentences.
 FORMAT_VERSION = 3
 MANIFEST, VOCABULARY, WEIGHTS = "model.json", "vocabulary.txt", "model.safetensors"
 BPE_CODES = "bpe.codes"
@@ -33,7 +33,8 @@ _LENGTHS = ("max_source_positions", "max_target_positions")
 _REQUIRED = ("vocab_size", *_LENGTHS, *WIDTHS, "no_pointer", "coverage")
 # The settings that matter once a model is trained.
 _SELECTOR = ("selector", "selector_dim", "selector_positions")
-EXPORTED_SETTINGS = (*_REQUIRED, "layers", "frozen_encoder", "train_embedding", *_SELECTOR)
+_ENCODER = ("frozen_encoder", "train_embedding", "word_counts")
+EXPORTED_SETTINGS = (*_REQUIRED, "layers", *_ENCODER, *_SELECTOR)
 
 
 class _Manifest(msgspec.Struct):

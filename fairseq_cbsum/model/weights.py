@@ -64,9 +64,9 @@ def load_weights(model: nn.Module, given: Mapping[str, Tensor], place: Path) -> 
 def with_optional_parts_of(
     model: nn.Module, weights: Mapping[str, Tensor], prefix: str = ""
 ) -> dict[str, Tensor]:
-    """``weights`` with ``model``'s second decoder and selector, unless both have the same.
+    """``weights`` with ``model``'s optional parts, unless both have the same.
 
-    A run may add, drop or swap these parts. Names start with ``prefix``.
+    Names start with ``prefix``.
     """
     own, fitted = model.state_dict(prefix=prefix), dict(weights)
     for part in OPTIONAL_PARTS:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.counts import CountEmbedding
 from fairseq_cbsum.nn.embedding import Part
 from fairseq_cbsum.nn.lstm import run_lstm
 from fairseq_cbsum.nn.targets import pad_right
@@ -66,6 +67,8 @@ class Encoder(Part):
 
     def build(self, config: ModelConfig) -> None:
         """Make the layers that ``read`` uses, with the sizes in ``config``."""
+        if config.word_counts:
+            self.counts = CountEmbedding(config.embed_dim)
         self.lstm = nn.LSTM(config.embed_dim, config.encoder_dim, bidirectional=True)
         self.upper = nn.ModuleList(
             nn.LSTM(2 * config.encoder_dim, config.encoder_dim, bidirectional=True)
@@ -80,7 +83,10 @@ class Encoder(Part):
             lengths: [B].
             dictionary: The spelling of each id, for an encoder with a tokenizer of its own.
         """
-        states, h, c = run_lstm(self.lstm, self.embedding(words), lengths)
+        embedded = self.embedding(words)
+        if self.config.word_counts:
+            embedded = embedded + self.counts(words)
+        states, h, c = run_lstm(self.lstm, embedded, lengths)
         for lstm in self.upper:
             states, h, c = run_lstm(cast(nn.LSTM, lstm), states, lengths)
         return EncoderStates(states, h, c)

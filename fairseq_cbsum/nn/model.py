@@ -14,8 +14,11 @@ from fairseq_cbsum.nn.selector import Selector
 
 # The attributes for a second decoder, which serves only in training.
 SECOND_DECODERS = ("closed_book", "second_pointer")
-# The parts that a model may lack, and that a training may add to it or drop.
-OPTIONAL_PARTS = (*SECOND_DECODERS, "selector")
+# The parts that a model may lack, and that a training may add to it, with their names in the log.
+OPTIONAL_PARTS = dict.fromkeys(SECOND_DECODERS, "second decoder") | {
+    "selector": "selector",
+    "encoder.counts": "embedding of word counts",
+}
 
 
 class ClosedBookSummarizer(nn.Module):

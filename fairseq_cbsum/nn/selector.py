@@ -8,14 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn.counts import KINDS, occurrences
 from fairseq_cbsum.nn.embedding import Part, in_vocabulary
 from fairseq_cbsum.nn.encoder import Encoder
 from fairseq_cbsum.nn.lstm import run_lstm
 from fairseq_cbsum.precision import precise
 from fairseq_cbsum.symbols import EOS, PAD
 
-# Larger counts, positions and lengths share the last embedding.
-_MOST_COUNTED, _MOST_POSITIONS, _MOST_WORDS = 10, 40, 60
+# Larger positions and lengths share the last embedding.
+_MOST_POSITIONS, _MOST_WORDS = 40, 60
 
 
 class SelectorScores(NamedTuple):
@@ -43,8 +44,8 @@ class Selector(Part):
         width = config.selector_dim
         self.state = nn.Linear(2 * config.encoder_dim, width)
         self.word = nn.Embedding(config.vocab_size, width)
-        self.word_count = nn.Embedding(2 * _MOST_COUNTED, width)
-        self.bigram_count = nn.Embedding(2 * _MOST_COUNTED, width)
+        self.word_count = nn.Embedding(KINDS, width)
+        self.bigram_count = nn.Embedding(KINDS, width)
         self.convolution = nn.Linear(3 * width, width)
         self.position = nn.Embedding(_MOST_POSITIONS, width)
         self.length = nn.Embedding(_MOST_WORDS, width)
@@ -63,9 +64,9 @@ class Selector(Part):
             words: [B, S], padded on the right.
             sentence: [B, S], the sentence of each word, from 0.
         """
-        bigrams = pad(words, (1, -1), value=PAD) * 2**32 + words
+        of_words, of_bigrams = occurrences(words)
         x = self.state(states) + self.word(in_vocabulary(words, self.config.vocab_size))
-        x = x + self.word_count(_occurrences(words)) + self.bigram_count(_occurrences(bigrams))
+        x = x + self.word_count(of_words) + self.bigram_count(of_bigrams)
         x = torch.relu(x) * (words != PAD)[:, :, None]
         neighbours = [pad(x, (0, 0, 1, -1)), x, pad(x, (0, 0, -1, 1))]
         x = x + torch.relu(self.convolution(torch.cat(neighbours, dim=2)))
@@ -102,12 +103,3 @@ class Selector(Part):
             states = states.reshape(len(words), -1, states.size(2))[:, : words.size(1)]
             scores: SelectorScores = self(states, words, sentence)
         return scores
-
-
-def _occurrences(keys: Tensor) -> Tensor:
-    """One number for how often its row has each of the ``keys`` [B, S], and if it is the first."""
-    ordered, order = keys.sort(dim=1, stable=True)
-    start, end = (torch.searchsorted(ordered, ordered, right=x) for x in (False, True))
-    is_first = start == torch.arange(keys.size(1), device=keys.device)
-    found = 2 * ((end - start).clamp(max=_MOST_COUNTED) - 1) + is_first
-    return torch.empty_like(found).scatter_(1, order, found)

@@ -75,8 +75,9 @@ def _check_continuation(
     second = variants if keeps_optimizer and config.has_closed_book else []
     selector = ["selector", "selector_only"] if keeps_optimizer else []
     selector += ["selector_dim"] if saved.selector and config.selector else []
-    names = ("vocab_size", *WIDTHS, "no_pointer", "layers", "train_embedding", *second, *selector)
-    if difference := first_difference(saved, config, names):
+    counts = ["word_counts"] if keeps_optimizer or saved.word_counts else []
+    names = ("vocab_size", *WIDTHS, "no_pointer", "layers", "train_embedding")
+    if difference := first_difference(saved, config, (*names, *second, *selector, *counts)):
         raise CbsumError(
             f"{checkpoint} {difference}; give the flags that it was trained with, or another "
             "--save-dir"

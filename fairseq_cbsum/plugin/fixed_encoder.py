@@ -13,7 +13,7 @@ from fairseq_cbsum.plugin.continuation import first_difference
 logger = logging.getLogger(__name__)
 
 # The bridge belongs to the encoder, so the decoder's width is bound too.
-_BOUND = ("vocab_size", "embed_dim", "encoder_dim", "decoder_dim", "layers")
+_BOUND = ("vocab_size", "embed_dim", "encoder_dim", "decoder_dim", "layers", "word_counts")
 
 
 def take_fixed_encoder(summarizer: ClosedBookSummarizer, path: str, ours: Metadata) -> None:

@@ -17,6 +17,7 @@ from fairseq_cbsum.model.extensions import find_classes, import_user_dir, missin
 from fairseq_cbsum.model.weights import with_optional_parts_of
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoder, PointerDecoder
 from fairseq_cbsum.nn.copying import CopySlots
+from fairseq_cbsum.nn.model import OPTIONAL_PARTS
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.architectures import (
     ARCHITECTURES,
@@ -137,11 +138,12 @@ class CbsumModel(BaseFairseqModel):
         return found.masked_fill(words == PAD, PAD)
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
-        """A run may add, drop or swap the second decoder and the selector of its checkpoint."""
+        """A run's optional parts need not be those of its checkpoint."""
         fitted = with_optional_parts_of(self.summarizer, state_dict, "summarizer.")
         new = [key for key, x in fitted.items() if x is not state_dict.get(key)]
-        for part in {"selector" if ".selector." in key else "second decoder" for key in new}:
-            logger.info(f"the checkpoint lacks this {part}, so it starts from new weights")
+        for part, title in OPTIONAL_PARTS.items():
+            if any(f".{part}." in key for key in new):
+                logger.info(f"the checkpoint lacks this {title}, so it starts from new weights")
         state_dict.clear()
         state_dict.update(fitted)
 
