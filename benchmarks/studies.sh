@@ -62,6 +62,15 @@ scale-medium) scale ;;
 scale-small) scale arch=cbsum_small vocabulary=10000 source=200 rate=3e-3 ;;
 scale-paper) scale arch=cbsum vocabulary=50000 rate=1e-3 ;;
 news-model) first_model && news news-first --vocab models/first && plan news-model ;;
+news-card)
+    for corpus in cnndm cnn-raw; do
+        folder $corpus-test --vocab "$root/fairseq_cbsum/news_model" --test corpora/$corpus/test.jsonl.xz
+        cbsum baseline lead corpora/$corpus/test.jsonl.xz --output $corpus-lead.jsonl
+    done
+    mkdir -p models/news
+    cp "$root"/fairseq_cbsum/news_model/{model.*,vocabulary.txt} models/news
+    plan news-card
+    ;;
 scratch-scitldr) little little-data ;;
 scratch-mts-dialog) little little-data updates=400 longest=200 ;;
 lstm-scitldr) little little-data-lstm ;;

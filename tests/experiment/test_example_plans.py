@@ -9,11 +9,12 @@ import corpus_files as files
 from commands import TINY, cbsum, read_records, write_records
 from fairseq_cbsum.experiment.plan import Plan
 
-PLANS = sorted((Path(__file__).parents[2] / "examples/plans").glob("*.toml"))
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PLANS = sorted(EXAMPLES.glob("plans/*.toml"))
 QUESTION = Path(__file__).parents[1] / "analysis/fixtures/made-up.question"
 SIZES = TINY.removeprefix("--arch cbsum_small")
 BRIEF = "--recipe small --updates 1 1 1 --batch-size 8 --max-target-positions 8"
-BRIEF += " --upsample-primary 1"
+BRIEF += " --upsample-primary 1 --processes 1"
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def variables(corpus, data, folder):
+def variables(corpus, data, trained, folder):
     test, train = (read_records(corpus / f"{split}.jsonl") for split in ("test", "train"))
     paragraphs = [
         {"context": text, "qas": [{"answers": [{"text": text.split(".")[0], "answer_start": 0}]}]}
@@ -35,9 +36,11 @@ def variables(corpus, data, folder):
     (folder / "squad").write_text(json.dumps({"data": [{"paragraphs": [x]} for x in paragraphs]}))
     duc = f"{folder}/duc/docs {folder}/duc/summaries"
     cbsum(f"preprocess --test {duc} --vocab {data} --destdir {folder}/duc-data").succeeded()
+    cbsum(f"export {trained} {folder}/first").succeeded()
     others = write_records(folder / "others", [{"summary": x["article"][:60]} for x in test])
     return {
-        **{name: folder / name for name in ("squad", "questions", "urls")},
+        **{name: folder / name for name in ("squad", "questions", "urls", "first")},
+        "distillation": EXAMPLES / "self_distillation",
         **{"data": data, "references": corpus / "test.jsonl", "metrics": "rouge"},
         **{"duc": folder / "duc-data", "duc_references": folder / "duc/summaries"},
         **dict.fromkeys(("see", "see_coverage", "authors", "opening"), others),

@@ -87,3 +87,14 @@ def test_with_one_seed_it_changes_no_other_weight():
         torch.manual_seed(1)
         drawn.append(type(model)(model.config).state_dict())
     assert all(torch.equal(x, drawn[1][name]) for name, x in drawn[0].items())
+
+
+def test_it_shares_the_decoders_pass_of_the_encoder_only_if_the_words_are_the_same():
+    model, passes = tiny.make_model(**SELECTOR), []
+    labels = selection(*labelled([7, 5]), ENDS)
+    same, other, alone = model.encoder(labels.words), model.encoder(labels.words[:, :6]), None
+    model.encoder.register_forward_hook(lambda *_: passes.append(1))
+    losses = [selector_loss(model, labels, encoded) for encoded in (same, other, alone)]
+    assert len(passes) == 2
+    for loss in losses[1:]:
+        tiny.assert_equal_enough(loss, losses[0])

@@ -15,6 +15,7 @@ from commands import (
     program,
     train,
 )
+from fairseq_cbsum import TrainedModel
 
 
 def test_the_shortest_command_trains_and_logs_each_part(data, tmp_path):
@@ -244,3 +245,13 @@ def test_validate_gives_the_trainings_loss(data, tmp_path):
     flags = "--batch-size 3 --log-format json"
     result = generate(data, tmp_path / "checkpoint_last.pt", flags, "validate").succeeded()
     assert result.logged("valid")[0]["loss"] == pytest.approx(expected, abs=2e-4)
+
+
+def test_word_counts_can_be_added_to_a_model_but_not_dropped(data, trained, tmp_path):
+    flags = "--coverage --max-update 2 --finetune-from-model"
+    added = train(data, tmp_path / "a", f"--word-counts {flags} {trained}").succeeded()
+    assert "lacks this embedding of word counts" in added.out
+    cbsum(f"export {tmp_path}/a {tmp_path}/export").succeeded()
+    assert TrainedModel.load(tmp_path / "export").network.encoder.counts.weight.any()
+    dropped = train(data, tmp_path / "b", f"{flags} {tmp_path}/a/checkpoint_last.pt")
+    assert "has --word-counts True, but this run has False" in dropped.refusal()
