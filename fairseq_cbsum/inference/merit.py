@@ -22,7 +22,9 @@ _LATER, _LAST_POSITION = -0.4, 25
 # It adds this to a first sentence that is central, and this to one that is too long to be a teaser.
 _CENTRAL_OPENING, _FULL_OPENING, _LONGEST_TEASER = 0.8, 1.2, 12
 # A reference's usual length, and the merit of each of its words that a sentence is expected to add.
-_REFERENCE_WORDS, _EACH_HIT = 48, 2.0
+_REFERENCE_WORDS, _EACH_HIT = 48, 1.2
+# That merit counts only in a text like the training data, where the best sentence scores this much.
+_UNSURE, _SURE = 0.3, 0.45
 
 
 def merits_of(model: TrainedModel, sentences: Sequence[Sentence], logits: Numbers) -> Numbers:
@@ -58,7 +60,7 @@ def expected_hits(
     ]
     best = [pair for index in np.argsort(-logits)[:3] for pair in pairs[index]]
     half_score = sum(dict(best).values()) / (len(best) + _REFERENCE_WORDS)
-    weight = _EACH_HIT * _sureness(logits)
+    weight = _EACH_HIT * np.clip((_sureness(logits) - _UNSURE) / (_SURE - _UNSURE), 0, 1)
     costs = weight * half_score * np.array([*map(len, pairs)])
     return [{word: weight * chance for word, chance in own} for own in pairs], costs
 
