@@ -28,7 +28,7 @@ DOCUMENTS, STORIES = SHARED / "data/documents", SHARED / "data/cnn-raw/valid.jso
 # The stories before this one were in view, or were used for tuning, while the rules were written.
 FIRST_STORY, STORIES_DRAWN, WORDS_SHOWN = 600, 25, 700
 # So were those of the draws before this one. Raise it after a reading has led to new rules.
-DRAW = 7
+DRAW = 8
 MODES: dict[str, dict[str, Any]] = {
     "whole-sentences": {"whole_sentences": True},
     "pointer": {"guided": True},

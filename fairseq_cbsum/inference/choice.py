@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +25,10 @@ def choose(
     count: int,
     sizes: Sequence[int],
     budget: float = math.inf,
-    of_words: Sequence[Mapping[str, float]] = (),
 ) -> list[int]:
     """Up to ``count`` sentences whose ``sizes`` fit the ``budget``, the best first.
 
-    Each turn takes the best sentence, after what it repeats and what it refers back to. With
-    ``of_words``, a sentence also has the merit of each of its words that the summary lacks.
+    Each turn takes the best sentence, after what it repeats and what it refers back to.
     """
     texts = [sentence.text for sentence in sentences]
     needed = needs(texts)
@@ -39,39 +37,41 @@ def choose(
     for index, own in enumerate(needed):
         for earlier in itertools.chain(*(need.earlier for need in own)):
             dependents[earlier].add(index)
-    new_text = _Unsaid({x: 1.0} for x in texts)
-    new_stems = _Unsaid(dict.fromkeys(stems(x), 1.0) for x in texts)
-    words, all_stems = _Unsaid(of_words or [{}] * len(texts)), new_stems.sums.copy()
+    same_text, same_stems = _Overlap([x] for x in texts), _Overlap(map(stems, texts))
     chosen, lengths = list[int](), np.array(sizes)
     while len(chosen) < count:
-        repeated = (all_stems - new_stems.sums) / all_stems.clip(min=1)
-        now = merits + words.sums + unmet + _NOVELTY * np.log(1.01 - repeated**2)
-        now[new_text.sums == 0] = -math.inf
+        now = merits + unmet + _NOVELTY * np.log(1.01 - same_stems.shares**2)
+        now[same_text.shares > 0] = -math.inf
         floor = now.max() - _FILLER if chosen else -math.inf
         now[lengths > budget] = -math.inf
         if now.max(initial=-math.inf) <= floor:
             break
         chosen.append(best := int(now.argmax()))
         budget -= sizes[best]
-        for each in (new_text, new_stems, words):
-            each.say(best)
+        same_text.add(best)
+        same_stems.add(best)
         for index in dependents[best]:
             needed[index] = [need for need in needed[index] if best not in need.earlier]
             unmet[index] = sum(weight for _, weight in needed[index])
     return chosen
 
 
-class _Unsaid:
-    """The ``sums`` of the weights of each sentence's items that no chosen sentence has."""
+class _Overlap:
+    """The ``shares`` of each sentence's items, such as words, that the added sentences have."""
 
-    def __init__(self, weights: Iterable[Mapping[str, float]]) -> None:
-        self._weights, self._owners = [*weights], defaultdict(list)
-        for index, own in enumerate(self._weights):
+    def __init__(self, items: Iterable[Iterable[Hashable]]) -> None:
+        self._items, self._owners = [*map(set, items)], defaultdict(list)
+        for index, own in enumerate(self._items):
             for item in own:
                 self._owners[item].append(index)
-        self.sums: Numbers = np.array([math.fsum(own.values()) for own in self._weights])
+        self._sizes = np.array([max(1, len(own)) for own in self._items])
+        self._counts = np.zeros(len(self._items))
 
-    def say(self, index: int) -> None:
-        for item in self._weights[index]:
-            for owner in self._owners.pop(item, ()):
-                self.sums[owner] -= self._weights[owner][item]
+    @property
+    def shares(self) -> Numbers:
+        shares: Numbers = self._counts / self._sizes
+        return shares
+
+    def add(self, index: int) -> None:
+        for item in self._items[index]:
+            self._counts[self._owners.pop(item, [])] += 1

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.inference.choice import Numbers, choose
 from fairseq_cbsum.inference.document import Document, Sentence
-from fairseq_cbsum.inference.merit import expected_hits, merits_of
+from fairseq_cbsum.inference.merit import merits_of
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.summary import Summary
 from fairseq_cbsum.model.description import MAX_SENTENCES
@@ -85,17 +85,14 @@ def extract(model: TrainedModel, document: Document, scores: Scores, options: Op
     )
     longest = options.max_words or _LONGEST_SENTENCE
     sizes = [len(word_ends(sentence.text)) for sentence in sentences]
-    merits, hits = merits_of(model, sentences, logits), list[dict[str, float]]()
-    if scores.words:
-        hits, costs = expected_hits(sentences, logits, scores.words)
-        merits -= costs
-    chosen = choose(sentences, merits, count, sizes, options.max_words or math.inf, hits)
+    merits = merits_of(model, sentences, logits)
+    chosen = choose(sentences, merits, count, sizes, options.max_words or math.inf)
     is_free = len(chosen) > 2 and not (options.num_sentences or options.max_words)
     if is_free and scores.words and _adds_little(chosen, sentences, scores.words, sizes):
         chosen.pop()
     is_cut_short = False
     if options.max_words and (options.num_sentences or not chosen):
-        unlimited = choose(sentences, merits, options.num_sentences or 1, sizes, of_words=hits)
+        unlimited = choose(sentences, merits, options.num_sentences or 1, sizes)
         is_cut_short, chosen = len(chosen) < len(unlimited), chosen or unlimited[:1]
     chosen, spans = sorted(chosen), []
     for index in chosen:

@@ -21,10 +21,6 @@ _STOP_WORDS, _STOP_SHARE = 200, 0.02
 _LATER, _LAST_POSITION = -0.4, 25
 # It adds this to a first sentence that is central, and this to one that is too long to be a teaser.
 _CENTRAL_OPENING, _FULL_OPENING, _LONGEST_TEASER = 0.8, 1.2, 12
-# A reference's usual length, and the merit of each of its words that a sentence is expected to add.
-_REFERENCE_WORDS, _EACH_HIT = 48, 1.2
-# That merit counts only in a text like the training data, where the best sentence scores this much.
-_UNSURE, _SURE = 0.3, 0.45
 
 
 def merits_of(model: TrainedModel, sentences: Sequence[Sentence], logits: Numbers) -> Numbers:
@@ -32,7 +28,7 @@ def merits_of(model: TrainedModel, sentences: Sequence[Sentence], logits: Number
     if not sentences:
         return logits
     centrality = _centrality(sentences, model.vocabulary.ids)
-    trust = _LEAST_TRUST + _TRUST_IF_SURE * _sureness(logits)
+    trust = _LEAST_TRUST + _TRUST_IF_SURE * (1 + math.tanh(logits.max() / 2)) / 2
     merits: Numbers = trust * logits + [sentence.weight for sentence in sentences]
     merits += _CENTRAL * centrality - _repetitiveness(sentences)
     if model.description.lead_bias:
@@ -40,34 +36,6 @@ def merits_of(model: TrainedModel, sentences: Sequence[Sentence], logits: Number
         is_full = len(sentences[0].words) > _LONGEST_TEASER
         merits[0] += _CENTRAL_OPENING * centrality[0] + _FULL_OPENING * is_full
     return merits
-
-
-def expected_hits(
-    sentences: Sequence[Sentence], logits: Numbers, of_words: Sequence[Numbers]
-) -> tuple[list[dict[str, float]], Numbers]:
-    """The merit of each sentence's words, by their probabilities, and the cost of its length.
-
-    A word raises ROUGE-1 if its chance of being in the reference is over half the summary's score.
-    That score is estimated from the three sentences with the highest logits.
-    """
-    pairs = [
-        [
-            (word, chance)
-            for word, chance in zip(x.words, own.tolist(), strict=False)
-            if word[0].isalnum()
-        ]
-        for x, own in zip(sentences, of_words, strict=True)
-    ]
-    best = [pair for index in np.argsort(-logits)[:3] for pair in pairs[index]]
-    half_score = sum(dict(best).values()) / (len(best) + _REFERENCE_WORDS)
-    weight = _EACH_HIT * np.clip((_sureness(logits) - _UNSURE) / (_SURE - _UNSURE), 0, 1)
-    costs = weight * half_score * np.array([*map(len, pairs)])
-    return [{word: weight * chance for word, chance in own} for own in pairs], costs
-
-
-def _sureness(logits: Numbers) -> float:
-    """The score of the best sentence."""
-    return (1 + math.tanh(logits.max() / 2)) / 2
 
 
 def _repetitiveness(sentences: Sequence[Sentence]) -> Numbers:
