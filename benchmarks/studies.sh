@@ -67,8 +67,8 @@ news-card)
         folder $corpus-test --vocab "$root/fairseq_cbsum/news_model" --test corpora/$corpus/test.jsonl.xz
         cbsum baseline lead corpora/$corpus/test.jsonl.xz --output $corpus-lead.jsonl
     done
-    mkdir -p models/news
-    cp "$root"/fairseq_cbsum/news_model/{model.*,vocabulary.txt} models/news
+    mkdir -p models/package
+    cp "$root"/fairseq_cbsum/news_model/{model.*,vocabulary.txt} models/package
     plan news-card
     ;;
 scratch-scitldr) little little-data ;;

@@ -40,10 +40,11 @@ def variables(corpus, data, trained, folder):
     others = write_records(folder / "others", [{"summary": x["article"][:60]} for x in test])
     return {
         **{name: folder / name for name in ("squad", "questions", "urls", "first")},
+        **{"model": folder / "first", "raw_data": data, "raw_test": corpus / "test.jsonl"},
         "distillation": EXAMPLES / "self_distillation",
         **{"data": data, "references": corpus / "test.jsonl", "metrics": "rouge"},
         **{"duc": folder / "duc-data", "duc_references": folder / "duc/summaries"},
-        **dict.fromkeys(("see", "see_coverage", "authors", "opening"), others),
+        **dict.fromkeys(("see", "see_coverage", "authors", "opening", "raw_opening"), others),
         **{split: corpus / f"{split}.jsonl" for split in ("valid", "test")},
         **{"pairs": write_records(folder / "pairs", train[:20]), "shortest": 1, "longest": 8},
     }
@@ -62,7 +63,10 @@ def test_it_gives_every_systems_figures_and_a_report(path, variables, folder):
     tables = json.loads((folder / "results" / path.stem / "tables.json").read_text())
     trained = [name for name, system in plan.systems.items() if system.train]
     assert [found["name"] for found in tables["training"]] == trained
-    losses = [x.get("validation_loss") or x["validation_bits"] for x in tables["training"]]
+    decoders = [
+        x for x in tables["training"] if "--selector-only" not in plan.systems[x["name"]].train
+    ]
+    losses = [x.get("validation_loss") or x["validation_bits"] for x in decoders]
     assert all(0 < loss["score"] < 9 for loss in losses)
     one_of = {"saliency": "keywords", "repetition": "repeated_3grams", "abstraction": "density"}
     for name, test in plan.tests.items():

@@ -71,3 +71,12 @@ def test_it_is_small_and_is_the_one_that_was_measured():
         assert hashlib.sha256(weights).hexdigest() == results["sha256"]
         for name in ("rouge1", "rouge2", "rougeL"):
             assert f"{results['test']['rouge']['systems'][1][name]['score']:.2f}" in card
+
+
+def test_the_cards_examples_are_what_it_writes(tmp_path):
+    card = (NEWS_MODEL / "README.md").read_text()
+    examples = re.findall(r"^\| ([A-Z].+\.) \| `(--.+)` \| (.+) \|$", card, re.MULTILINE)
+    assert len(examples) == 2
+    for text, flag, summary in examples:
+        (tmp_path / "text.txt").write_text(text)
+        assert cbsum(f"summarize {tmp_path}/text.txt {flag}").succeeded().out.startswith(summary)
