@@ -63,9 +63,9 @@ def test_it_gives_every_systems_figures_and_a_report(path, variables, folder):
     tables = json.loads((folder / "results" / path.stem / "tables.json").read_text())
     trained = [name for name, system in plan.systems.items() if system.train]
     assert [found["name"] for found in tables["training"]] == trained
-    decoders = [
-        x for x in tables["training"] if "--selector-only" not in plan.systems[x["name"]].train
-    ]
+    # With these flags the loss is not that of a decoder on the references.
+    other = {"--selector-only", "--lead-penalty"}
+    decoders = [x for x in tables["training"] if other.isdisjoint(plan.systems[x["name"]].train)]
     losses = [x.get("validation_loss") or x["validation_bits"] for x in decoders]
     assert all(0 < loss["score"] < 9 for loss in losses)
     one_of = {"saliency": "keywords", "repetition": "repeated_3grams", "abstraction": "density"}
