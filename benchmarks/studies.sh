@@ -37,6 +37,11 @@ first_model() {
     git -C "$root" archive 8fa3cd5:fairseq_cbsum/news_model | tar -x -C models/first
 }
 
+package_model() {
+    mkdir -p models/package
+    cp "$root"/fairseq_cbsum/news_model/{model.*,vocabulary.txt} models/package
+}
+
 # A plan on the corpus that the study's name ends with. MTS-Dialog's two test sets become one.
 little() {
     local corpus=scitldr
@@ -67,14 +72,22 @@ news-card)
         folder $corpus-test --vocab "$root/fairseq_cbsum/news_model" --test corpora/$corpus/test.jsonl.xz
         cbsum baseline lead corpora/$corpus/test.jsonl.xz --output $corpus-lead.jsonl
     done
-    mkdir -p models/package
-    cp "$root"/fairseq_cbsum/news_model/{model.*,vocabulary.txt} models/package
-    plan news-card
+    package_model && plan news-card
+    ;;
+news-settings)
+    xzcat corpora/cnndm/valid.jsonl.xz | sed -n 1,1000p > valid-1000.jsonl
+    folder valid-1000 --vocab "$root/fairseq_cbsum/news_model" --test valid-1000.jsonl
+    package_model && plan news-settings
     ;;
 scratch-scitldr) little little-data ;;
 scratch-mts-dialog) little little-data updates=400 longest=200 ;;
 lstm-scitldr) little little-data-lstm ;;
-lstm-mts-dialog) little little-data-lstm longest=200 ;;
+lstm-mts-dialog)
+    # With the plan's own settings the decoder learns only the words' frequencies on this corpus.
+    flags+=("--train-args=--decoder-embed-dim 256 --decoder-hidden-size 256 --decoder-out-embed-dim 256 \
+--share-decoder-input-output-embed --lr 1e-3 --updates 800 1 1 --max-source-positions 60 --max-target-positions 30")
+    little little-data-lstm longest=30
+    ;;
 adapt-scitldr | adapt-mts-dialog) little little-data-adapt "pairs=${study#adapt-}-400.jsonl" ;;
 csl) language zh 1 ;;
 klexikon) language de 20 shortest=228 longest=400 ;;
