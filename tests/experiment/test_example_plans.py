@@ -8,6 +8,7 @@ import pytest
 import corpus_files as files
 from commands import TINY, cbsum, read_records, write_records
 from fairseq_cbsum.experiment.plan import Plan
+from fairseq_cbsum.model.exported import NEWS_MODEL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLANS = sorted(EXAMPLES.glob("plans/*.toml"))
@@ -40,7 +41,7 @@ def variables(corpus, data, trained, folder):
     others = write_records(folder / "others", [{"summary": x["article"][:60]} for x in test])
     return {
         **{name: folder / name for name in ("squad", "questions", "urls", "first")},
-        **{"model": folder / "first", "raw_data": data, "raw_test": corpus / "test.jsonl"},
+        **{"model": NEWS_MODEL, "raw_data": data, "raw_test": corpus / "test.jsonl"},
         "distillation": EXAMPLES / "self_distillation",
         **{"data": data, "references": corpus / "test.jsonl", "metrics": "rouge"},
         **{"duc": folder / "duc-data", "duc_references": folder / "duc/summaries"},

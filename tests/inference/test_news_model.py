@@ -1,21 +1,23 @@
 """The model that comes with the package."""
 
 import hashlib
+import itertools
 import json
+import lzma
 import re
 from pathlib import Path
 
 import pytest
-import safetensors.torch
 
 import corpus_files as files
 from commands import cbsum
 from fairseq_cbsum import Summarizer
+from fairseq_cbsum.metrics import score
 from fairseq_cbsum.model.exported import NEWS_MODEL, WEIGHTS
 from fairseq_cbsum.text.sentences import split_prose
 
 ROOT = Path(__file__).parents[2]
-ARTICLE = ROOT / "examples/article.txt"
+ARTICLE, RESULTS = ROOT / "examples/article.txt", ROOT / "benchmarks/results"
 
 
 def assert_clean(summary):
@@ -62,15 +64,30 @@ def test_a_text_of_one_sentence_is_not_padded_however_it_ends():
         assert Summarizer.from_pretrained().summarize(texts, whole_sentences=whole) == texts
 
 
-def test_it_is_small_and_is_the_one_that_was_measured():
+def test_it_is_small_and_its_card_has_the_recorded_scores():
     assert sum(file.stat().st_size for file in NEWS_MODEL.iterdir()) <= 12_000_000
-    whole, card = (NEWS_MODEL / WEIGHTS).read_bytes(), (NEWS_MODEL / "README.md").read_text()
-    rest = {x: y for x, y in safetensors.torch.load(whole).items() if not x.startswith("selector.")}
-    for file, weights in (("news_model", safetensors.torch.save(rest)), ("news_selector", whole)):
-        results = json.loads((ROOT / f"benchmarks/results/{file}.json").read_text())
-        assert hashlib.sha256(weights).hexdigest() == results["sha256"]
-        for name in ("rouge1", "rouge2", "rougeL"):
-            assert f"{results['test']['rouge']['systems'][1][name]['score']:.2f}" in card
+    made = json.loads((RESULTS / "news_model.json").read_text())
+    assert hashlib.sha256((NEWS_MODEL / WEIGHTS).read_bytes()).hexdigest() == made["sha256"]
+    card = (NEWS_MODEL / "README.md").read_text().replace(" | ", " / ")
+    records = [json.loads(x.read_text()) for x in RESULTS.glob("news-card/*/on-cnndm-*.json")]
+    assert len(records) == 5
+    for record in records:
+        assert " / ".join(f"{record['figures'][f'rouge{x}']:.2f}" for x in "12L") in card
+
+
+@pytest.mark.parametrize(
+    ("system", "flags"), [("whole-sentences", ""), ("pointer-decoder", "--no-whole-sentences")]
+)
+def test_it_still_writes_the_summaries_that_were_scored(system, flags, shared, tmp_path):
+    with lzma.open(shared / "data/cnndm/test.jsonl.xz") as lines:
+        (tmp_path / "test.jsonl").write_bytes(b"".join(itertools.islice(lines, 20)))
+    summaries = cbsum(f"summarize {tmp_path}/test.jsonl --jsonl {flags}").succeeded().out
+    (tmp_path / "summaries.jsonl").write_text(summaries)
+    found = score(tmp_path / "summaries.jsonl", tmp_path / "test.jsonl").per_example["rouge1_f"]
+    (record,) = RESULTS.glob(f"news-card/{system}/on-cnndm-*.json")
+    recorded = json.loads(record.read_text())["per_example"]["rouge1"][:20]
+    # Another processor's rounding may turn a near tie.
+    assert (abs(found - recorded) < 0.01).sum() >= 19
 
 
 def test_the_cards_examples_are_what_it_writes(tmp_path):

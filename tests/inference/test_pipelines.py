@@ -102,4 +102,4 @@ def test_the_real_documents_summaries_hold_no_boilerplate(shared):
         summary and not any(x in summary for x in forbidden.split(" | ") if x)
         for summary, (_, _, forbidden) in zip(summaries, rows, strict=True)
     ]
-    assert clean.count(True) >= 23
+    assert clean == [True] * 25

@@ -99,3 +99,11 @@ def test_the_example_counts_4grams_of_the_first_three_sentences(stop):
     )
     assert from_lead("saw the red bus home", "", article) == 50
     assert from_lead("They took it home", "", article) == 0
+
+
+def test_the_example_counts_sentences_that_the_article_has_in_one_piece():
+    from in_one_piece import sentences
+
+    article = "ann -lrb- 38 -rrb- is n't here . tom was charged on monday ."
+    assert sentences("Ann (38) isn't here.\nAnn was charged on Monday.", "", article) == 50
+    assert sentences("...", "", article) == 0
