@@ -1,12 +1,31 @@
 #!/usr/bin/env bash
 # Make the data of a study in docs/results.md, run its plan, and write its records and tables.
-#
-#   benchmarks/studies.sh STUDY [FLAG...]
-#
-# Run it in a folder for the work, which has the corpora under corpora/. The flags go to
-# `cbsum experiment`, such as --parallel 2, --job 3 or --tables. Jobs that have records are skipped.
 set -euo pipefail
 
+usage() {
+    cat >&2 <<'END'
+usage: benchmarks/studies.sh STUDY [FLAG...]
+
+The flags go to `cbsum experiment`, such as --parallel 2, --job 3 or --tables. Jobs with records in
+benchmarks/results are skipped; --results FOLDER runs them anew. Run this in a folder for the work
+that has the corpora under corpora/, as NAME.jsonl.xz in a format of docs/data.md.
+
+  STUDY                                     needs under corpora/
+  scale-medium, scale-small, scale-paper    cnndm/{train-*,valid,test}, cnn-raw/train-*
+  news-model                                the same, and a checkout with its whole history
+  news-card, news-settings                  cnndm/{valid,test}, cnn-raw/test
+  scratch-, lstm-, adapt-scitldr            scitldr/{train,valid,test}
+  scratch-, lstm-, adapt-mts-dialog         mts-dialog/{train,valid,test*}
+  csl, klexikon                             STUDY/{valid,test}
+  authors-outputs                           thumb/{test,outputs}
+
+cnndm is tokenised, and the ids of its Daily Mail training pairs start with "train-dm-". cnn-raw is
+CNN's raw stories. thumb is SummEval's 100 articles, and its outputs have a "system" and a "summary".
+END
+    exit 2
+}
+
+[ -d corpora ] || usage
 root=$(cd -P "$(dirname "$0")/.." && pwd)
 study=${1:-}
 flags=("${@:2}")
@@ -29,25 +48,23 @@ news() {
         --valid corpora/cnndm/valid.jsonl.xz
 }
 
-scale() { news news --test corpora/cnndm/test.jsonl.xz && plan scale "$@"; }
-
-first_model() {
-    [ -d models/first ] && return
-    mkdir -p models/first
-    git -C "$root" archive 8fa3cd5:fairseq_cbsum/news_model | tar -x -C models/first
+scale() {
+    news news --test corpora/cnndm/test.jsonl.xz
+    plan scale "$@"
 }
 
-package_model() {
+on_the_packages_model() {
     mkdir -p models/package
     cp "$root"/fairseq_cbsum/news_model/{model.*,vocabulary.txt} models/package
+    plan "$study"
 }
 
 # A plan on the corpus that the study's name ends with. MTS-Dialog's two test sets become one.
 little() {
     local corpus=scitldr
     [[ $study == *mts-dialog ]] && corpus=mts-dialog
-    [ -f $corpus-test.jsonl ] || xzcat corpora/$corpus/test*.jsonl.xz > $corpus-test.jsonl
-    [ -f $corpus-400.jsonl ] || xzcat corpora/$corpus/train.jsonl.xz | sed -n 1,400p > $corpus-400.jsonl
+    xzcat corpora/$corpus/test*.jsonl.xz > $corpus-test.jsonl
+    xzcat corpora/$corpus/train.jsonl.xz | sed -n 1,400p > $corpus-400.jsonl
     folder $corpus --lowercase --train corpora/$corpus/train.jsonl.xz \
         --valid corpora/$corpus/valid.jsonl.xz --test $corpus-test.jsonl
     plan "$@" data=data/$corpus valid=corpora/$corpus/valid.jsonl.xz test=$corpus-test.jsonl
@@ -66,18 +83,23 @@ case $study in
 scale-medium) scale ;;
 scale-small) scale arch=cbsum_small vocabulary=10000 source=200 rate=3e-3 ;;
 scale-paper) scale arch=cbsum vocabulary=50000 rate=1e-3 ;;
-news-model) first_model && news news-first --vocab models/first && plan news-model ;;
+news-model)
+    mkdir -p models/first
+    git -C "$root" archive 8fa3cd5:fairseq_cbsum/news_model | tar -x -C models/first
+    news news-first --vocab models/first
+    plan news-model
+    ;;
 news-card)
     for corpus in cnndm cnn-raw; do
         folder $corpus-test --vocab "$root/fairseq_cbsum/news_model" --test corpora/$corpus/test.jsonl.xz
         cbsum baseline lead corpora/$corpus/test.jsonl.xz --output $corpus-lead.jsonl
     done
-    package_model && plan news-card
+    on_the_packages_model
     ;;
 news-settings)
     xzcat corpora/cnndm/valid.jsonl.xz | sed -n 1,1000p > valid-1000.jsonl
     folder valid-1000 --vocab "$root/fairseq_cbsum/news_model" --test valid-1000.jsonl
-    package_model && plan news-settings
+    on_the_packages_model
     ;;
 scratch-scitldr) little little-data ;;
 scratch-mts-dialog) little little-data updates=400 longest=200 ;;
@@ -99,8 +121,5 @@ authors-outputs)
         --train corpora/thumb/test.jsonl.xz --test corpora/thumb/test.jsonl.xz
     plan authors-outputs
     ;;
-*)
-    echo "give one of the studies that $0 lists at its end" >&2
-    exit 2
-    ;;
+*) usage ;;
 esac
