@@ -103,13 +103,7 @@ news-settings)
     ;;
 scratch-scitldr) little little-data ;;
 scratch-mts-dialog) little little-data updates=400 longest=200 ;;
-lstm-scitldr) little little-data-lstm ;;
-lstm-mts-dialog)
-    # With the plan's own settings the decoder learns only the words' frequencies on this corpus.
-    flags+=("--train-args=--decoder-embed-dim 256 --decoder-hidden-size 256 --decoder-out-embed-dim 256 \
---share-decoder-input-output-embed --lr 1e-3 --updates 800 1 1 --max-source-positions 60 --max-target-positions 30")
-    little little-data-lstm longest=30
-    ;;
+lstm-scitldr | lstm-mts-dialog) little little-data-lstm ;;
 adapt-scitldr | adapt-mts-dialog) little little-data-adapt "pairs=${study#adapt-}-400.jsonl" ;;
 csl) language zh 1 ;;
 klexikon) language de 20 shortest=228 longest=400 ;;
