@@ -31,6 +31,9 @@ study=${1:-}
 flags=("${@:2}")
 export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$root/examples
 
+# Standard input replaces the file in one step, since a job of another run may be reading it.
+save() { cat > "$1.$$" && mv "$1.$$" "$1"; }
+
 folder() { [ -d "data/$1" ] || cbsum preprocess --destdir "data/$1" "${@:2}"; }
 
 plan() {
@@ -55,7 +58,9 @@ scale() {
 
 on_the_packages_model() {
     mkdir -p models/package
-    cp "$root"/fairseq_cbsum/news_model/{model.*,vocabulary.txt} models/package
+    for file in model.json model.safetensors vocabulary.txt; do
+        save models/package/$file < "$root/fairseq_cbsum/news_model/$file"
+    done
     plan "$study"
 }
 
@@ -63,8 +68,8 @@ on_the_packages_model() {
 little() {
     local corpus=scitldr
     [[ $study == *mts-dialog ]] && corpus=mts-dialog
-    xzcat corpora/$corpus/test*.jsonl.xz > $corpus-test.jsonl
-    xzcat corpora/$corpus/train.jsonl.xz | sed -n 1,400p > $corpus-400.jsonl
+    xzcat corpora/$corpus/test*.jsonl.xz | save $corpus-test.jsonl
+    xzcat corpora/$corpus/train.jsonl.xz | sed -n 1,400p | save $corpus-400.jsonl
     folder $corpus --lowercase --train corpora/$corpus/train.jsonl.xz \
         --valid corpora/$corpus/valid.jsonl.xz --test $corpus-test.jsonl
     plan "$@" data=data/$corpus valid=corpora/$corpus/valid.jsonl.xz test=$corpus-test.jsonl
@@ -97,7 +102,7 @@ news-card)
     on_the_packages_model
     ;;
 news-settings)
-    xzcat corpora/cnndm/valid.jsonl.xz | sed -n 1,1000p > valid-1000.jsonl
+    xzcat corpora/cnndm/valid.jsonl.xz | sed -n 1,1000p | save valid-1000.jsonl
     folder valid-1000 --vocab "$root/fairseq_cbsum/news_model" --test valid-1000.jsonl
     on_the_packages_model
     ;;
