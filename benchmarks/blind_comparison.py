@@ -52,18 +52,17 @@ For example: `7 AB - B`.
 """
 
 
-def forbidden_strings() -> dict[str, list[str]]:
-    """For each document's name, the strings that belong in no summary of it."""
+def document_names() -> list[str]:
     with open(DOCUMENTS / "POINTS.tsv", encoding="utf-8", newline="") as file:
         _, *rows = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-    return {name: [*filter(None, never.split(" | "))] for name, _, never in rows}
+    return [name for name, *_ in rows]
 
 
 def read_texts() -> dict[str, list[Pair]]:
     def read(path: Path) -> list[Pair]:
         return list(read_pairs([str(path)], "ignored", ReadOptions()))
 
-    documents = [pair for name in forbidden_strings() for pair in read(DOCUMENTS / name)]
+    documents = [pair for name in document_names() for pair in read(DOCUMENTS / name)]
     unseen = read(STORIES)[FIRST_STORY:]
     for seed in range(1, DRAW + 1):
         stories = random.Random(seed).sample(unseen, STORIES_DRAWN)
