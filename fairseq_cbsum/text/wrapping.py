@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from fairseq_cbsum.text.paragraphs import Paragraph
 from fairseq_cbsum.text.sentences import is_ended
 
 WIDEST_WRAP = 130
@@ -38,6 +39,13 @@ def is_wrapped(lines: Sequence[str]) -> bool:
     upper = sum(second[0].isupper() for _, second in breaks)
     is_often = len(inside) > len(breaks) / 2 or min(lower, 2 * upper) > len(breaks) / 8
     return is_often and any(map(is_ended, lines))
+
+
+def plain_paragraphs(text: str) -> list[Paragraph]:
+    """The paragraphs of plain ``text``, whether or not its lines are wrapped."""
+    if is_wrapped([line.strip() for line in text.split("\n")]):
+        text = unwrapped(text)
+    return [Paragraph(" ".join(line.split())) for line in text.splitlines() if line.strip()]
 
 
 def unwrapped(text: str) -> str:

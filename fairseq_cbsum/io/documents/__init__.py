@@ -12,6 +12,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
 from fairseq_cbsum.text.characters import normalized
+from fairseq_cbsum.text.paragraphs import Paragraph
 
 Kind = Literal["html", "markdown", "mail", "pdf", "word"]
 
@@ -50,7 +51,7 @@ def document_kind(file: File) -> Kind | None:
     return "mail" if header and _MAIL_FIELD.search(header[0]) else None
 
 
-def read_document(file: File, kind: Kind) -> str:
+def read_document(file: File, kind: Kind) -> list[Paragraph]:
     """The main text of ``file``, which is a document of that ``kind``.
 
     Raises:
@@ -76,4 +77,5 @@ def read_document(file: File, kind: Kind) -> str:
     if not text.strip():
         scan = "; a scan has to go through OCR first" * (kind == "pdf")
         raise CbsumError(f"{file.place}: no text was found in it, read as {_NAMES[kind]}{scan}")
-    return normalized(text.encode(errors="replace").decode())
+    text = normalized(text.encode(errors="replace").decode())
+    return [Paragraph(line) for line in text.split("\n") if line]
