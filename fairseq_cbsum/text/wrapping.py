@@ -2,138 +2,172 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.resources import files
 from itertools import pairwise
+from typing import NamedTuple
 
-from fairseq_cbsum.text.paragraphs import Paragraph
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph, joined
 from fairseq_cbsum.text.sentences import is_ended
 
 WIDEST_WRAP = 130
-PAGE_BREAK = "\f"
 
 _LIST_ITEM = re.compile(r"(?:[-*•▪◦●]|\d{1,2}[.)]) ")
-_WORD = re.compile(r"\w+(?:-\w+)*")
-_BROKEN_WORD = re.compile(r"\b(\w+)([-–—])\r(?=(\w+))")
-_NUMBER = re.compile(r"\d+")
+_LABEL = re.compile(r"[A-Z][\w-]* ?: |[-=_]{2}")
+_OPEN_END = re.compile(r" (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is|Mrs?\.)\Z")
+_OPENING = re.compile(r"\W?(?:The|An?|It|This|These|There|We|In|On|By) ")
+_FOOTNOTE_MARK = re.compile(r"(?:[⁰¹²³⁴-⁹]+|\[\d+\])\Z")
+_BROKEN_WORD = re.compile(r"\b(\w+)([-–—])\n(?=(\w+))")
+_PAGE_NUMBER = re.compile(r"^\W{0,3}\d+\b|\b\d+\W{0,3}$|\bpage \d+", re.IGNORECASE)
+_LINE_NUMBERS = re.compile(r"^(\d{1,4})(?: |$)"), re.compile(r" (\d{1,4})$")
 # How many lines at the top and at the foot of a page may be a running head.
 _MARGIN_LINES = 3
-_LONGEST_SUFFIX = 6
-# "As is known [3, 4]." and "It is known.[3]" need no number, but "It is shown in [3]." does.
-_CITATION = re.compile(
-    r"(?<=[.,;”\"])(?:\[\d{1,3}\])+(?!\S)"
-    r"|(?<=\w{4})(?<! from)(?<! with) \[ ?\d{1,3}(?:[ ,–-]{1,3}\d{1,3}){0,20} ?\] ?(?=[.,;])"
-)
+
+
+class Line(NamedTuple):
+    """A line of a page. It ``is_spaced`` if there is a gap above it. ``top`` grows downwards."""
+
+    text: str
+    top: float
+    is_spaced: bool
+    mark: Mark | None = None
 
 
 def is_wrapped(lines: Sequence[str]) -> bool:
     """Whether ``lines`` end inside sentences at about one width, as those of wrapped prose do."""
-    breaks = [(first, second) for first, second in pairwise(lines) if first and second]
-    shortest = max(30, 0.75 * _width(lines))
-    inside = [
-        second
-        for first, second in breaks
-        if shortest < len(first) <= WIDEST_WRAP and not is_ended(first)
-    ]
-    # Among headings and tables fewer do. Lower case then tells, unless all lines start with it.
-    lower = sum(second[0].islower() for second in inside)
-    upper = sum(second[0].isupper() for _, second in breaks)
-    is_often = len(inside) > len(breaks) / 2 or min(lower, 2 * upper) > len(breaks) / 8
-    return is_often and any(map(is_ended, lines))
+    breaks, width = [(a, b) for a, b in pairwise(lines) if a and b], _width(lines)
+    inside = [b for a, b in breaks if _is_full(a, b, width) and not is_ended(a)]
+    is_usual = len(inside) > len(breaks) / 2 and 40 < width <= WIDEST_WRAP
+    # Among headings and tables fewer do. Lower case then tells, unless all is in lower case.
+    goes_on = sum(line[0].islower() for line in inside) > len(breaks) / 8
+    return (is_usual or (goes_on and not "".join(lines).islower())) and any(map(is_ended, lines))
 
 
 def plain_paragraphs(text: str) -> list[Paragraph]:
     """The paragraphs of plain ``text``, whether or not its lines are wrapped."""
-    if is_wrapped([line.strip() for line in text.split("\n")]):
-        text = unwrapped(text)
-    return [Paragraph(" ".join(line.split())) for line in text.splitlines() if line.strip()]
+    pages = []
+    for page in text.split("\f"):
+        rows = [" ".join(row.split()) for row in page.strip().splitlines()]
+        pages.append([Line(x, i, i > 0 and not rows[i - 1]) for i, x in enumerate(rows) if x])
+    return page_paragraphs(pages)
 
 
 def unwrapped(text: str) -> str:
-    """``text`` with a line for each paragraph or heading, without running heads and citations."""
-    pages = [[" ".join(x.split()) for x in page.split("\n")] for page in text.split(PAGE_BREAK)]
-    lines = _without_running_heads(pages)
-    spaced = [not following for line, following in pairwise([*lines, ""]) if line]
-    lines = list(filter(None, lines))
-    width = _width(lines)
+    """``text`` with a line for each paragraph."""
+    return joined(plain_paragraphs(text))
 
-    def is_full(i: int) -> bool:
-        room = width * 0.8 - len(lines[i])
-        return not spaced[i] and len(lines[i + 1].partition(" ")[0]) >= room
 
-    def goes_on(i: int, leads_to_an_end: bool) -> bool:
-        line, following = lines[i : i + 2]
-        is_long = len(line) > width / 2
-        if _LIST_ITEM.match(following) and (_is_closed(line) or not is_long):
+def page_paragraphs(pages: list[list[Line]]) -> list[Paragraph]:
+    """A paragraph goes on past the lines that have another mark, which then follow it."""
+    lines = [line for line in _with_running_heads(_without_line_numbers(pages)) if line.text]
+    found = []
+    for mark in {line.mark for line in lines}:
+        places = [place for place, line in enumerate(lines) if line.mark == mark]
+        found += [(places[i], text, mark) for i, text in _joined([lines[i] for i in places])]
+    whole = _with_whole_words("\f".join(text for _, text, _ in sorted(found))).split("\f")
+    return [Paragraph(text, x[2]) for text, x in zip(whole, sorted(found), strict=False)]
+
+
+def _joined(lines: list[Line]) -> Iterator[tuple[int, str]]:
+    """Each paragraph with the place of its first line, from the last to the first."""
+    texts = [line.text for line in lines]
+    widest, is_hard, end = _width(texts), is_wrapped(texts), len(lines)
+
+    def goes_on(i: int) -> bool:
+        line, following = texts[i - 1 : i + 1]
+        is_long, is_closed = len(line) > widest / 2, _is_closed(line)
+        if _LIST_ITEM.match(following) and (is_closed or not is_long or _LIST_ITEM.match(line)):
             return False
-        if following[0] in ",.;:)" or (following[0].islower() and not is_ended(line)):
-            return is_long or not spaced[i]
-        is_first = i == 0 or is_ended(lines[i - 1]) or not is_full(i - 1)
-        return is_full(i) and leads_to_an_end and not (is_first and _is_title(line))
+        if lines[i].mark == "running head" or (_LABEL.match(line) and _LABEL.match(following)):
+            return False
+        if following[0].islower() or following[0] in ",.;:)" or _OPEN_END.search(line[-6:]):
+            if not is_closed or (is_hard and not lines[i].is_spaced):
+                return is_long or not lines[i].is_spaced
+        # A column may be narrower than the rest.
+        width = min(widest, max(30, *map(len, texts[max(0, i - 4) : i + 3])))
+        may_be_wrapped = is_hard or (not is_closed and 55 < len(line) <= WIDEST_WRAP)
+        if lines[i].is_spaced or not may_be_wrapped or not _is_full(line, following, width):
+            return False
+        is_first = i == 1 or lines[i - 1].is_spaced or not _is_full(texts[i - 2], line, width)
+        is_title = (is_first or _is_closed(texts[i - 2])) and _is_title(line, following)
+        # A full line goes on only if the lines below it finish a sentence.
+        return (end > i + 1 or _is_closed(following)) and (is_closed or not is_title)
 
-    # From the end, since a full line goes on only if the lines below it finish a sentence.
-    ends = [""] * len(lines)
-    for i in reversed(range(len(lines) - 1)):
-        is_joined = goes_on(i, ends[i + 1] == "\r" or _is_closed(lines[i + 1]))
-        ends[i] = "\r" if is_joined else "\n\n" if spaced[i] else "\n"
-    joined = _with_whole_words("".join(map(str.__add__, lines, ends))).replace("\r", " ")
-    return _CITATION.sub("", joined)
-
-
-def with_title(title: str, text: str) -> str:
-    """``text`` below its ``title``, unless it has that, or the title could pass for a sentence."""
-    title, first = " ".join(title.split()), text.partition("\n")[0]
-    return text if not title or first in title or is_ended(title) else f"{title}\n\n{text}"
+    for start in reversed(range(len(lines))):
+        if start == 0 or not goes_on(start):
+            yield start, "\n".join(texts[start:end])
+            end = start
 
 
 def _width(lines: Sequence[str]) -> int:
-    """The length of a full line."""
-    widths = sorted(len(line) for line in lines if 0 < len(line) <= WIDEST_WRAP) or [WIDEST_WRAP]
+    widths = sorted(len(line) for line in lines if line) or [0]
     return widths[len(widths) * 4 // 5]
 
 
+def _is_full(line: str, following: str, width: int) -> bool:
+    return len(line) + len(following.partition(" ")[0]) >= 0.8 * width
+
+
 def _is_closed(line: str) -> bool:
-    return is_ended(line) or line.endswith((":", ";"))
+    return is_ended(_FOOTNOTE_MARK.sub("", line[-20:])) or line.endswith((":", ";"))
 
 
-def _is_title(line: str) -> bool:
-    """Whether it has capitals as a heading has, on all but the shortest words."""
+def _is_title(line: str, following: str) -> bool:
+    """Whether a sentence starts below ``line``, or it has capitals on all but short words."""
     *words, last = line.split()
-    is_open = last.islower() or last.endswith((",", "-", "–"))
-    return not is_open and not any(word.islower() and len(word) > 3 for word in words)
+    has_capitals = not last.islower() and not any(x.islower() and len(x) > 3 for x in words)
+    return last[-1] not in ",-–—" and (has_capitals or bool(_OPENING.match(following)))
 
 
-def _without_running_heads(pages: list[list[str]]) -> list[str]:
-    """All lines in a row, but for those that stand in the margins of several pages."""
-
-    def margins(page: list[str]) -> dict[int, str]:
-        rows = [row for row, line in enumerate(page) if line]
-        edges = rows[:_MARGIN_LINES] + rows[-_MARGIN_LINES:]
-        return {row: _NUMBER.sub("0", page[row]) for row in edges if len(page[row]) <= WIDEST_WRAP}
-
-    counts = Counter(line for page in pages for line in {*margins(page).values()})
-    lines = []
+def _without_line_numbers(pages: list[list[Line]]) -> Iterator[list[Line]]:
+    """Those of a manuscript count its lines, whether or not a sentence ends there."""
     for page in pages:
-        heads = {
-            row
-            for row, line in margins(page).items()
-            if counts[line] >= (3 if is_ended(line) else 2)
-        }
-        kept = "\n".join(line for row, line in enumerate(page) if row not in heads)
-        lines += kept.strip().split("\n")
-    return lines
+        for pattern in _LINE_NUMBERS:
+            found = [(i, pattern.search(line.text)) for i, line in enumerate(page)]
+            offsets = {i: int(x[1]) - i for i, x in found if x and int(x[1]) < 1900}
+            counts = Counter(offsets.values())
+            rows = {i for i in offsets if counts[offsets[i]] >= max(2, min(4, len(page) - 1))}
+            bare = [pattern.sub("", x.text) if i in rows else x.text for i, x in enumerate(page)]
+            if rows and is_wrapped(bare):
+                page = [line._replace(text=text) for line, text in zip(page, bare, strict=True)]
+        yield page
+
+
+def _with_running_heads(pages: Iterator[list[Line]]) -> Iterator[Line]:
+    """Mark what stands in the margins of several pages, alike but for the page's number."""
+    keyed = []
+    for page in pages:
+        rows = sorted(page, key=lambda line: line.top)
+        edges = [x for x in rows[:_MARGIN_LINES] + rows[-_MARGIN_LINES:] if len(x.text) < 200]
+        keyed.append((page, {x: _PAGE_NUMBER.sub("", x.text).strip() for x in edges}))
+    counts = Counter(key for _, keys in keyed for key in set(keys.values()))
+    for page, keys in keyed:
+        heads = {x for x, key in keys.items() if counts[key] >= (3 if is_ended(key) else 2)}
+        is_after_head = False
+        for line in page:
+            mark = "running head" if line in heads and len(heads) < len(page) else line.mark
+            yield line._replace(mark=mark, is_spaced=line.is_spaced and not is_after_head)
+            is_after_head = mark == "running head"
 
 
 def _with_whole_words(text: str) -> str:
-    """Mend the words that a line's end divides. The rest of ``text`` shows which have a hyphen."""
-    words = set(_WORD.findall(_BROKEN_WORD.sub(lambda match: f"{match[1]}_", text).lower()))
+    """Join the lines of ``text``. A hyphen at the end of one stays if it links two words."""
+    own = set(re.findall(r"\w+(?:-\w+)*", _BROKEN_WORD.sub(r"\1_", text).lower()))
 
     def mend(match: re.Match[str]) -> str:
         first, second = match[1].lower(), match[3].lower()
-        is_compound = first + second not in words and (
-            f"{first}-{second}" in words
-            or (first in words and (second in words or len(second) > _LONGEST_SUFFIX))
-            or not (first.isalpha() and match[3].isalpha() and match[3].islower())
-        )
-        return match[1] + match[2] * (is_compound or match[2] != "-")
+        if second in ("and", "or") and match[2] == "-" and first + second not in _english():
+            return match[0]
+        known = [word in own or word in _english() for word in (first + second, first, second)]
+        is_word = match[2] == "-" and (first + second).isalpha() and f"{first}-{second}" not in own
+        is_compound = not match[3].islower() or (known[1] and known[2] and len(second) > 3)
+        return match[1] if is_word and (known[0] or not is_compound) else match[1] + match[2]
 
-    return _BROKEN_WORD.sub(mend, text)
+    return _BROKEN_WORD.sub(mend, text).replace("\n", " ")
+
+
+@cache
+def _english() -> frozenset[str]:
+    vocabulary = files("fairseq_cbsum") / "news_model" / "vocabulary.txt"
+    return frozenset(vocabulary.read_text(encoding="utf-8").split())

@@ -1,34 +1,37 @@
 """Documents as they are saved: web pages, Markdown, e-mail, PDF and Word.
 
-Each becomes its main text, with one line for a paragraph or a heading.
+A reader gives all the text that a person would see and nothing else, in paragraphs with marks.
 """
 
 import re
 import warnings
-from importlib import import_module
-from typing import Literal
+from pkgutil import resolve_name
+from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.characters import normalized
-from fairseq_cbsum.text.paragraphs import Paragraph
+from fairseq_cbsum.text.characters import normalized, without_controls
+from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph, main_text
 
 Kind = Literal["html", "markdown", "mail", "pdf", "word"]
 
-_SUFFIXES: dict[Kind, tuple[str, ...]] = {
-    "html": (".html", ".htm", ".xhtml"),
-    "markdown": (".md", ".markdown"),
-    "mail": (".eml", ".mht", ".mhtml"),
-    "pdf": (".pdf",),
-    "word": (".docx",),
-}
-_NAMES = {
-    "html": "a web page",
-    "markdown": "Markdown",
-    "mail": "an e-mail",
-    "pdf": "a PDF",
-    "word": "a Word file",
+
+class _Format(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    # By name, since the libraries are optional and slow to load.
+    reader: str
+    libraries: str
+
+
+_WEB = "lxml cssselect2 trafilatura markdown-it-py mdit-py-plugins"
+_FORMATS: dict[Kind, _Format] = {
+    "html": _Format("a web page", (".html", ".htm", ".xhtml"), "html:read", _WEB),
+    "markdown": _Format("Markdown", (".md", ".markdown"), "html:read_markdown", _WEB),
+    "mail": _Format("an e-mail", (".eml", ".mht", ".mhtml"), "mail:read", _WEB),
+    "pdf": _Format("a PDF", (".pdf",), "pdf:read", "pypdfium2"),
+    "word": _Format("a Word file", (".docx",), "word:read", "lxml"),
 }
 _HTML_START = re.compile(r"\s*(<\?xml[^>]*>\s*|<!--[^>]*-->\s*)*<(!doctype html|html)\b", re.I)
 _MAIL_HEADER = re.compile(r"(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*){2,}")
@@ -42,8 +45,8 @@ def document_kind(file: File) -> Kind | None:
         return "pdf"
     if head.startswith(b"PK\3\4") and b"word/document" in head:
         return "word"
-    for kind, suffixes in _SUFFIXES.items():
-        if file.suffix in suffixes:
+    for kind, known in _FORMATS.items():
+        if file.suffix in known.suffixes:
             return kind
     if _HTML_START.match(file.head):
         return "html"
@@ -52,30 +55,31 @@ def document_kind(file: File) -> Kind | None:
 
 
 def read_document(file: File, kind: Kind) -> list[Paragraph]:
-    """The main text of ``file``, which is a document of that ``kind``.
+    """The paragraphs of ``file``, which is a document of that ``kind``.
 
     Raises:
-        CbsumError: If it is damaged, too long or without text, or the extra is not installed.
+        CbsumError: If it is damaged, too long or mostly unreadable, or a library is missing.
     """
+    name, _, reader, libraries = _FORMATS[kind]
     try:
         # The libraries warn of their own affairs, and each has error classes of its own.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            text: str = import_module(f"{__name__}.{kind}").read(file)
+            found: list[Paragraph] = resolve_name(f"{__name__}.{reader}")(file)
     except ImportError as error:
-        raise CbsumError(
-            f"{file.place}: {_NAMES[kind]} needs the extra [documents]: "
-            f'pip install ".[documents]" in a checkout ({error})'
-        ) from None
+        raise CbsumError(f"{file.place}: {name} needs: pip install {libraries} ({error})") from None
     except (CbsumError, MemoryError):
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0][:200]
-        raise CbsumError(f"{file.place}: cannot be read as {_NAMES[kind]} ({cause})") from error
-    if len(text) > file.limit:
+        raise CbsumError(f"{file.place}: cannot be read as {name} ({cause})") from error
+    if sum(len(paragraph.text) for paragraph in found) > file.limit:
         raise too_large(file.place, file.limit)
-    if not text.strip():
-        scan = "; a scan has to go through OCR first" * (kind == "pdf")
-        raise CbsumError(f"{file.place}: no text was found in it, read as {_NAMES[kind]}{scan}")
-    text = normalized(text.encode(errors="replace").decode())
-    return [Paragraph(line) for line in text.split("\n") if line]
+    found = [
+        Paragraph(" ".join(normalized(without_controls(x)).split()), mark) for x, mark in found
+    ]
+    text = main_text(found)
+    if 2 * text.count(UNREADABLE) >= sum(map(str.isalpha, text)):
+        advice = "; a scan has to go through OCR first" if kind == "pdf" else ""
+        raise CbsumError(f"{file.place}: no text was found in most of it, read as {name}{advice}")
+    return [paragraph for paragraph in found if paragraph.text]

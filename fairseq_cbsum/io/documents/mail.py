@@ -1,63 +1,96 @@
-"""What the sender of an e-mail wrote, through Python's ``email`` and mail-parser-reply."""
+"""An e-mail, through Python's ``email``."""
 
 import email.policy
 import re
-from email.message import MIMEPart
+from itertools import groupby
+from typing import Any
 
-from mailparser_reply import EmailReplyParser
-
+from fairseq_cbsum.io.documents import html
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.wrapping import unwrapped, with_title
+from fairseq_cbsum.text.paragraphs import Paragraph, joined
+from fairseq_cbsum.text.wrapping import plain_paragraphs
 
-# Those in which a line such as "On Monday, Ann wrote:" is recognised.
-_LANGUAGES = ["en", "de", "es", "fr", "it", "nl"]
-_FORWARDED = re.compile(r"\s*fwd?:", re.IGNORECASE)
-_QUOTED_LINE = re.compile(r"^[ \t]*>.*\n?", re.MULTILINE)
-_OVERLONG = re.compile(r"(.{1000}.{0,99}?\w) (?=[a-z])")
-_GREETING = re.compile(r"\A.{1,40},\n+")
-# After a sentence: a line such as "Talk soon," or "--", and then one as short as a name.
-_SIGNATURE = re.compile(
-    r"(?<=[^,\n])\n+(?:--|[^\W\d_a-z].{1,24},|Regards|Thanks!?|Cheers|Best)"
-    r"(?:\n+(?:\S+ ){0,4}\S*[^,:\s](?=\n|\Z)|\Z)"
+_PREFIX = re.compile(r"\b(?:(re|aw|sv|antw|odp|res)|fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)
+_FORWARD = re.compile(r"\W*(?:(?:begin )?forwarded message|weitergeleitete nachricht)\W*", re.I)
+_ATTRIBUTION = re.compile(r"(?=.*(?:@|\d:\d\d|\b20\d\d\b)).*\b(?:wrote|schr\w+|écrit|escr\w+)\b.*:")
+_SENDER = re.compile(r"\W*(?:From|Von|De|Da|Van) ?: ")
+_HEADER = re.compile(
+    r"\W*(?:From|Sent|Date|To|Cc|Subject|Von|Gesendet|An|Betreff|De|Envoyé|À|Objet) ?: |-{3}"
 )
+_QUOTE_MARKS = re.compile(r" ?(?:> ?)+")
 
 
-def read(file: File) -> str:
-    """The newest message, or all that is forwarded, without its greeting and signature."""
+def read(file: File) -> list[Paragraph]:
+    """Its subject and all of its inline parts."""
     with file.seekable() as source:
-        message = email.message_from_binary_file(source, policy=email.policy.default)
-    text = _body(message, file)
+        return _message(email.message_from_binary_file(source, policy=email.policy.default), file)
+
+
+def _message(message: Any, file: File) -> list[Paragraph]:
+    subject, body = str(message["subject"] or ""), _body(message, file)
+    if file.suffix in (".mht", ".mhtml") or not body:
+        return body
+    prefix = _PREFIX.search(subject)
+    is_answer = "in-reply-to" in message or any(_is_attribution(x.text) for x in body)
+    is_reply = bool(prefix[1]) if prefix else is_answer
+    return [Paragraph(subject, "heading"), *_with_history(body, is_reply)]
+
+
+def _body(part: Any, file: File) -> list[Paragraph]:
+    kind = part.get_content_type()
+    if kind == "message/rfc822":
+        return _message(part.get_payload(0), file)
+    if kind == "multipart/related":
+        return _body(part.get_body(("html", "plain")) or part.get_payload(0), file)
+    if part.is_multipart():
+        bodies = [_body(inner, file) for inner in part.iter_parts()]
+        if kind != "multipart/alternative":
+            return [paragraph for body in bodies for paragraph in body]
+        # Mail programs show the last alternative, but either may be a mere stand-in.
+        most = max((len(joined(body).split()) for body in bodies), default=0)
+        return next((x for x in reversed(bodies) if 3 * len(joined(x).split()) >= most), [])
+    if kind not in ("text/plain", "text/html") or part.is_attachment() or part.get_filename():
+        return []
+    text = html.decoded(part.get_payload(decode=True), part.get_content_charset(), file)
     if len(text) > file.limit:
         raise too_large(file.place, file.limit)
-    # The parser's time is quadratic in the length of a line, and of a run of blank ones.
-    text = _OVERLONG.sub("\\1\n", re.sub(r"\n\s*\n", "\n\n", text))
-    replies = EmailReplyParser(languages=_LANGUAGES).read(text).replies
-    own = [x for reply in replies if (x := _letter(reply.full_body))]
-    subject = message["subject"] or ""
-    return with_title(subject, "\n\n".join(own if _FORWARDED.match(subject) else own[:1]))
+    if kind == "text/html":
+        return html.page_paragraphs(text) if ".mht" in file.suffix else html.paragraphs(text)
+    found = []
+    for is_quoted, lines in groupby(text.splitlines(), lambda x: bool(_QUOTE_MARKS.match(x))):
+        block = "\n".join(_QUOTE_MARKS.sub("", x, count=1) if is_quoted else x for x in lines)
+        block, _, below = block.partition("\n-- \n")
+        signature, _, rest = below.partition("\n\n")
+        if part.get_param("format") == "flowed":
+            block = block.replace(" \n", "" if part.get_param("delsp") == "yes" else " ")
+        own = plain_paragraphs(block)
+        own += [Paragraph(x.text, "small print") for x in plain_paragraphs(signature)]
+        own += plain_paragraphs(rest)
+        found += [Paragraph(x.text, "quoted mail") if is_quoted else x for x in own]
+    return found
 
 
-def _body(message: MIMEPart, file: File) -> str:
-    part = message.get_body(("plain", "html"))
-    if part is None:
-        return ""
-    text: str = part.get_content() if part.get_content_charset() else _undeclared(part, file)
-    if part.get_content_subtype() == "plain":
-        return text
-    # trafilatura takes half a second to load.
-    from fairseq_cbsum.io.documents import html, paragraphs
+def _with_history(body: list[Paragraph], is_reply: bool) -> list[Paragraph]:
+    """Only a reply quotes earlier mail: between its own lines, or below that mail's header."""
+    marked, is_history = [], False
+    for index, (text, mark) in enumerate(body):
+        near = body[max(0, index - 1) : index + 4]
+        is_header = _HEADER.match(text) and sum(bool(_HEADER.match(x.text)) for x in near) > 1
+        if _FORWARD.fullmatch(text) and mark != "quoted mail" and not is_history:
+            is_reply = False
+        if is_header and _SENDER.match(text):
+            is_history |= bool(re.search(r"@|\d:\d\d|Sent: ", joined(body[index : index + 3])))
+        if _is_attribution(text):
+            is_history |= all(x.mark != "quoted mail" for x in near)
+            mark = "quoted mail"
+        if is_reply and is_history:
+            mark = "quoted mail"
+        elif is_header and is_history:
+            mark = "small print"
+        marked.append(Paragraph(text, None if mark == "quoted mail" and not is_reply else mark))
+    return marked
 
-    is_saved_page = file.suffix in (".mht", ".mhtml")
-    return (html.main_text if is_saved_page else paragraphs.paragraphs)(text)
 
-
-def _undeclared(part: MIMEPart, file: File) -> str:
-    """The standard says ASCII for a part that names no charset, but programs write UTF-8."""
-    return bytes(part.get_payload(decode=True)).decode(file.options.encoding or "utf-8")
-
-
-def _letter(text: str) -> str:
-    """The library's own rule would cut a mail at any line that starts with "Thanks,"."""
-    letter = _GREETING.sub("", unwrapped(_QUOTED_LINE.sub("", text)))
-    return _SIGNATURE.split(letter, maxsplit=1)[0].strip()
+def _is_attribution(text: str) -> bool:
+    return len(text) < 250 and bool(_ATTRIBUTION.fullmatch(text))

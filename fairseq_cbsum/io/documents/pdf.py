@@ -1,61 +1,172 @@
-"""The text of a PDF, through PDFium."""
+"""The text that a PDF shows, through PDFium."""
 
+import ctypes
+import math
 import re
 from collections.abc import Iterator
+from itertools import groupby, pairwise
 from statistics import median, mode
 from typing import NamedTuple
 
 import pypdfium2
+from pypdfium2 import raw
 
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.wrapping import PAGE_BREAK, unwrapped
+from fairseq_cbsum.text.paragraphs import UNREADABLE, Mark, Paragraph, scripted
+from fairseq_cbsum.text.sentences import is_ended
+from fairseq_cbsum.text.wrapping import Line, page_paragraphs
 
-# PDFium marks a hyphen at the end of a line, and then gives no line end.
-_HYPHEN = "\ufffe"
-_LINE = re.compile(f"[^\r\n{_HYPHEN}]+{_HYPHEN}?")
-# Footnotes and the printer's marks are smaller than this share of the body's type.
-_SMALL_PRINT = 0.85
-_FOOTNOTE_MARK = re.compile(r"(?<=[a-z)”’]{2}[.,;])\d{1,2}(?!\S)|(?<=[a-z]{2})\d{0,2}\n(?=[.,])")
+# A page that is a picture, with fewer letters than this, is a scan with a stamp or a number.
+_FEWEST_LETTERS = 100
+_PIXELS = 1000
+# PDFium gives U+0002 for a hyphen at the end of a line.
+_SIGNS = str.maketrans({"\2": "-", "\ufffe": "-", "\xad": "-", "\uf0b7": "•", "\r": "", "\n": ""})
+_NO_LETTER = re.compile("[\0-\x08\x0b-\x1f\ue000-\uf8ff]")
+_CAPTION = re.compile(r"(?:Figure|Fig\.|Table) \d+[:.] ")
+_NOTE_MARK = re.compile(r"[⁰¹²³⁴-⁹*∗†‡^]")
 
 
-class _Line(NamedTuple):
+class _Run(NamedTuple):
+    """Text in one size on one baseline, which is at ``top`` from the head of the page."""
+
     text: str
-    height: float
-    is_upright: bool
+    top: float
+    size: float
+    direction: int
 
 
-def read(file: File) -> str:
-    """Its paragraphs, without running heads, small print and stamps up the margin."""
-    pages, size = [], 0
+def read(file: File) -> list[Paragraph]:
+    """Its paragraphs, in the order in which their text is stored."""
+    pages, heights, size, scans = [], [], 0, 0
     with file.seekable() as source, pypdfium2.PdfDocument(source) as document:
         for page in document:
-            pages.append(list(_lines(page.get_textpage())))
-            page.close()
-            if (size := size + sum(len(line.text) for line in pages[-1])) > file.limit:
+            text = page.get_textpage()
+            size += text.count_chars()
+            if size > file.limit:
                 raise too_large(file.place, file.limit)
+            page.set_rotation(0)
+            runs, unpainted = _runs(page, text)
+            if sum(len(run.text) for run in runs) < _FEWEST_LETTERS and _is_picture(page):
+                # OCR lays its text over the picture, unpainted.
+                scans += not unpainted
+                runs = unpainted or runs or [_Run(UNREADABLE, page.get_height() / 2, 10, 0)]
+            pages.append(list(_lines(runs)))
+            heights.append(page.get_height())
+            page.close()
     # Lines count by their length, so that the cells of tables do not outvote the prose.
     votes = [line for page in pages for line in page for _ in range(1 + len(line.text) // 5)]
-    if not votes:
-        return ""
-    least = _SMALL_PRINT * median(line.height for line in votes)
-    is_upright = mode(line.is_upright for line in votes)
-    text = PAGE_BREAK.join(
-        "\n".join(x.text for x in page if x.height >= least and x.is_upright == is_upright)
-        for page in pages
-    )
-    return unwrapped(_FOOTNOTE_MARK.sub("", text.replace(_HYPHEN, "-")))
+    if not votes or 2 * scans > sum(map(bool, pages)):
+        return []
+    body = _Run("", 0, median(x.size for x in votes), mode(x.direction for x in votes))
+    return page_paragraphs([_marked(x, y, body) for x, y in zip(pages, heights, strict=True) if x])
 
 
-def _lines(page: pypdfium2.PdfTextPage) -> Iterator[_Line]:
-    """Each line's height is that of its tallest type, but for stray signs."""
-    last = page.count_chars() - 1
-    for match in _LINE.finditer(page.get_text_range()):
-        places = range(*match.span(), 1 + len(match[0]) // 8)
-        boxes = [page.get_charbox(min(place, last), loose=True) for place in places]
-        (left, bottom, *_), (right, top, *_) = boxes[0], boxes[-1]
-        is_upright = abs(right - left) >= abs(top - bottom)
-        heights = sorted(box[3] - box[1] if is_upright else box[2] - box[0] for box in boxes)
-        # Small capitals belong to the body.
-        scale = 1.25 if match[0][:12].isupper() else 1
-        yield _Line(match[0], scale * heights[len(heights) * 3 // 4], is_upright)
+def _is_picture(page: pypdfium2.PdfPage) -> bool:
+    boxes = [image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE], 1)]
+    area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+    is_wrapped = any(image.level for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+    return bool(is_wrapped or area > page.get_width() * page.get_height() / 5)
+
+
+def _runs(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> tuple[list[_Run], list[_Run]]:
+    """The painted and the unpainted runs, but for those where the page shows no ink."""
+    places = range(text.count_chars())
+    letters = "".join(chr(raw.FPDFText_GetUnicode(text, i)) for i in places)
+    inked = [i for i in places if not letters[i].isspace()]
+    painted, unpainted = list[_Run](), list[_Run]()
+    if not inked:
+        return painted, unpainted
+    scale, (left, _, _, head) = _PIXELS / max(page.get_size()), page.get_bbox()
+    pixels = page.render(scale=scale, grayscale=True, draw_annots=False).to_numpy()
+    x, y, matrix = ctypes.c_double(), ctypes.c_double(), raw.FS_MATRIX()
+    objects = groupby(inked, lambda i: bytes(raw.FPDFText_GetTextObject(text, i)))
+    spans = [list(group) for _, group in objects]
+    for span, (end, *_) in pairwise([*spans, [len(letters)]]):
+        first, last = text.get_charbox(span[0]), text.get_charbox(span[-1])
+        xs = [max(0, round(scale * (edge - left))) for edge in first[::2] + last[::2]]
+        ys = [max(0, round(scale * (head - edge))) for edge in first[1::2] + last[1::2]]
+        # A single sign is thinner than a pixel, and a longer run touches its neighbours.
+        rim = 1 if max(xs) - min(xs) < 12 else -2
+        area = pixels[max(0, min(ys) - 1) : max(ys) + 1, max(0, min(xs) - rim) : max(xs) + rim]
+        # Fonts for East Asian scripts may be missing here.
+        if letters[span[0]] < "\u2e80" and (not area.size or area.max() - area.min() < 16):
+            continue
+        raw.FPDFText_GetCharOrigin(text, span[0], x, y)
+        raw.FPDFText_GetMatrix(text, span[0], matrix)
+        size = raw.FPDFText_GetFontSize(text, span[0]) * math.hypot(matrix.c, matrix.d)
+        direction = round(math.atan2(matrix.b, matrix.a) / (math.pi / 6)) % 12
+        top = {3: x.value - left, 9: page.get_width() - x.value}.get(direction, head - y.value)
+        how = raw.FPDFTextObj_GetTextRenderMode(raw.FPDFText_GetTextObject(text, span[0]))
+        runs = unpainted if how == raw.FPDF_TEXTRENDERMODE_INVISIBLE else painted
+        own = letters[span[0] : end].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if abs(size) >= 2:
+            own = _NO_LETTER.sub(UNREADABLE, own.translate(_SIGNS))
+            runs.append(_Run(own, top, abs(size), direction))
+    return painted, unpainted
+
+
+def _lines(runs: list[_Run]) -> Iterator[_Run]:
+    rows: list[list[_Run]] = []
+    for run in runs:
+        last = rows[-1][-1] if rows else _Run("", -math.inf, 0, 0)
+        cap = last.text.strip()
+        if len(cap.lstrip('"“')) == 1 and cap.isupper() and last.size > 1.8 * run.size:
+            rows[-1][-1] = run._replace(text=(last.text if cap in "AI" else cap) + run.text)
+        elif abs(run.top - last.top) < 0.7 * max(run.size, last.size):
+            rows[-1].append(run)
+        else:
+            rows.append([run])
+    for row in rows:
+        usual = max(row, key=lambda run: run.size * min(len(run.text), 3))
+        rises = [(usual.top - run.top) / usual.size for run in row]
+        signs = ["^" if rise > 0.2 else "_" if rise < -0.1 else "" for rise in rises]
+        text = ""
+        for sign, group in groupby(zip(signs, row, strict=True), lambda pair: pair[0]):
+            piece = "".join(run.text for _, run in group)
+            text += scripted(piece, sign) if sign and len(piece) < 15 else piece
+        yield max(row, key=lambda run: len(run.text))._replace(text=" ".join(text.split()))
+
+
+def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
+    """A gap or another size of type starts a block, and its size and place give its mark."""
+    steps = sorted((b.top - a.top) / b.size for a, b in pairwise(lines) if b.top > a.top)
+    leading = min(steps[len(steps) // 4], 2.6) if len(steps) > 2 else 1.6
+    blocks = [lines[:1]]
+    for above, line in pairwise(lines):
+        is_other = (
+            abs(line.size - above.size) > 0.06 * line.size or line.direction != above.direction
+        )
+        if is_other or not 0 < line.top - above.top < 1.25 * leading * line.size:
+            blocks.append([])
+        blocks[-1].append(line)
+    tops, longest = [line.top for line in lines], max(len(line.text) for line in lines)
+    edges = min(min(tops), 0.1 * height), max(max(tops), 0.9 * height)
+    has_body = any(abs(line.size / body.size - 1) < 0.06 for line in lines)
+    marked: list[Line] = []
+    is_last, below = True, math.inf
+    for above, block in reversed(list(pairwise([lines[-1:], *blocks]))):
+        (text, top, size, direction), share = block[0], block[0].size / body.size
+        # Nothing but notes and margins stands below the last block of a column.
+        is_last, below = is_last or below < top, top
+        is_alone = len(block) == 1 and (share < 0.94 or len(text) < 0.6 * longest)
+        is_at_edge = not edges[0] + size < top < edges[1] - size
+        is_note = _NOTE_MARK.match(text) or share < 0.7 or (is_last and top > 0.7 * height)
+        mark: Mark | None = None
+        if direction != body.direction or (
+            len(block) == 1 and not re.search(r"[^\W\d]|\ufffd", text)
+        ):
+            mark = "page furniture"
+        elif share > 1.08 and len(block) < 4 and not is_ended(block[-1].text):
+            mark = "heading"
+        elif is_alone and is_at_edge and not is_ended(text) and len(lines) > 1:
+            mark = "running head"
+        elif _CAPTION.match(text):
+            mark = "caption"
+        elif share < 0.94 and has_body and (is_note or (is_last and text[:1].isdigit())):
+            mark = "small print"
+        is_last = is_last and mark is not None
+        # The head of a column is no gap.
+        is_spaced = top > above[-1].top or (mark is not None and block is blocks[0])
+        marked += reversed([Line(x.text, x.top, is_spaced and x is block[0], mark) for x in block])
+    return marked[::-1]

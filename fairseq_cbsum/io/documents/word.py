@@ -1,25 +1,105 @@
-"""The body of a Word file, through mammoth."""
+"""The text that Word shows of a file, from its XML."""
 
+import re
 import zipfile
+from collections.abc import Iterator
 
-import mammoth
+import lxml.etree
+from lxml.etree import _Element as Element
 
-from fairseq_cbsum.io.documents.paragraphs import paragraphs
+from fairseq_cbsum.io.documents.inline import PICTURE, formula, name_of, without_pictures
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph, scripted
+from fairseq_cbsum.text.wrapping import plain_paragraphs
 
 # Word writes about this many bytes of XML for one character of text.
 _BYTES_A_CHARACTER = 5
-_LEFT_OUT = "\n".join(
-    f"p[style-name^='{style}'] => !" for style in ("toc ", "caption", "table of figures")
-)
+_PARTS: dict[str, Mark | None] = {
+    r"word/document\d*\.xml": None,
+    r"word/(foot|end)notes\.xml": "small print",
+    r"word/(head|foot)er\d*\.xml": "running head",
+}
+_STYLES: dict[str, Mark] = {
+    "heading|title|subtitle": "heading",
+    "caption": "caption",
+    "toc|table of figures": "page furniture",
+}
+_SIGNS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_SIGNS |= dict.fromkeys(("sym", "drawing", "pict", "object", "AlternateContent"), PICTURE)
+
+Properties = dict[str, str]
 
 
-def read(file: File) -> str:
-    """Its text with tracked changes accepted, without its headers, contents and comments."""
-    with file.seekable() as source:
-        parts, most = zipfile.ZipFile(source).infolist(), _BYTES_A_CHARACTER * file.limit
-        if sum(part.file_size for part in parts if "/media/" not in part.filename) > most:
+def read(file: File) -> list[Paragraph]:
+    """Its text with tracked changes accepted, then its footnotes, headers and footers."""
+    with file.seekable() as source, zipfile.ZipFile(source) as archive:
+        most = _BYTES_A_CHARACTER * file.limit
+        names = [x for x in archive.namelist() if re.fullmatch(r"word/\w+\.xml", x)]
+        if sum(archive.getinfo(name).file_size for name in names) > most:
             raise too_large(file.place, most, "unpacked bytes")
-        result = mammoth.convert_to_html(source, style_map=_LEFT_OUT, convert_image=lambda _: [])
-    return paragraphs(result.value)
+        parser = lxml.etree.XMLParser(resolve_entities=False)
+        parts = {name: lxml.etree.fromstring(archive.read(name), parser) for name in names}
+    styles: dict[str, Properties] = {}
+    for style in parts.get("word/styles.xml", []):
+        styles[_value(style, "styleId")] = _properties(style) | _properties(style.find("{*}rPr"))
+    return [
+        paragraph
+        for pattern, mark in _PARTS.items()
+        for name, part in parts.items()
+        if re.fullmatch(pattern, name)
+        for paragraph in _paragraphs(part, styles, mark)
+    ]
+
+
+def _paragraphs(
+    part: Element, styles: dict[str, Properties], mark: Mark | None
+) -> Iterator[Paragraph]:
+    # A text box is stored twice, once for older programs.
+    lxml.etree.strip_elements(part, "{*}Fallback", "{*}moveFrom", "{*}rt")
+    cells = {x for row in part.iter("{*}tr") if len(row.findall("{*}tc")) > 1 for x in row}
+    text = ""
+    for paragraph in part.iter("{*}p"):
+        style = _style(_properties(paragraph.find("{*}pPr")).get("pStyle", ""), styles)
+        text += _text(paragraph, style, styles)
+        # Where a paragraph's end is deleted, or its text is a drop cap, the next one goes on.
+        frame = paragraph.find("{*}pPr/{*}framePr")
+        is_cap = frame is not None and _value(frame, "dropCap") in ("drop", "margin")
+        if is_cap or paragraph.find("{*}pPr/{*}rPr/{*}del") is not None:
+            continue
+        own = [x for name, x in _STYLES.items() if re.match(name, style.get("name", ""), re.I)]
+        own += ["table cell"] if paragraph.getparent() in cells else []
+        for line in plain_paragraphs(without_pictures(text)):
+            yield Paragraph(line.text, mark or next(iter(own), None))
+        text = ""
+    yield Paragraph(without_pictures(text), mark)
+
+
+def _text(element: Element, style: Properties, styles: dict[str, Properties]) -> str:
+    name = name_of(element)
+    if name in ("del", "pPr", "rPr") or name in _SIGNS:
+        return _SIGNS.get(name, "")
+    if name in ("t", "oMath"):
+        return (element.text or "") if name == "t" else formula(element)
+    text = "".join(_text(child, style, styles) for child in element)
+    if name != "r":
+        return text
+    own = _properties(element.find("{*}rPr"))
+    own = style | _style(own.get("rStyle", ""), styles) | own
+    if any(own.get(x, "0") not in ("0", "false", "off") for x in ("vanish", "strike", "dstrike")):
+        return ""
+    sign = {"superscript": "^", "subscript": "_"}.get(own.get("vertAlign", ""))
+    return scripted(text, sign) if sign else text
+
+
+def _style(name: str, styles: dict[str, Properties], depth: int = 10) -> Properties:
+    own = styles.get(name, {})
+    return _style(own["basedOn"], styles, depth - 1) | own if depth and "basedOn" in own else own
+
+
+def _properties(element: Element | None) -> Properties:
+    return {} if element is None else {name_of(child): _value(child, "val") for child in element}
+
+
+def _value(element: Element, name: str) -> str:
+    return next((value for key, value in element.items() if key.endswith("}" + name)), "")
