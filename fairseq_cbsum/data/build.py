@@ -16,7 +16,7 @@ from fairseq_cbsum.data.held_out import PairStore
 from fairseq_cbsum.data.indexed import data_path, write_index
 from fairseq_cbsum.data.numbering import Numbering
 from fairseq_cbsum.data.report import SplitReport, Unknown
-from fairseq_cbsum.data.splitting import ALL_SPLITS, TRAINING, divide
+from fairseq_cbsum.data.splitting import ALL_SPLITS, HELD_OUT, TRAINING, divide
 from fairseq_cbsum.data.store import Block, Rows, Store
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
@@ -79,20 +79,20 @@ def build_folder(
         for split in (options.shares or {}).keys() - {"train"} if options.write_held_out else ():
             kept.write(layout.held_out_path(folder, split), rows[split])
 
-        words, counts = store.words, {split: store.counts(rows[split]) for split in rows}
-        nothing = np.zeros(len(words), np.int64)
-        in_training = np.sum([counts.get(split, nothing) for split in TRAINING], axis=0).tolist()
+        words = store.words
+        in_training = store.occurrences(_joined(rows, TRAINING))
         if options.merges:
-            seen = {word: count for word, count in zip(words, in_training, strict=True) if count}
-            settings = replace(settings, bpe_codes=learn_codes(seen, options.merges))
-        in_all = np.sum(list(counts.values()), axis=0).tolist()
+            public = np.flatnonzero(in_training.is_public)
+            counts = {words[index]: int(in_training.counts[index]) for index in public}
+            settings = replace(settings, bpe_codes=learn_codes(counts, options.merges))
+        in_all = (in_training.counts + store.counts(_joined(rows, HELD_OUT))).tolist()
         subwords = Subwords(settings.bpe_codes)
         numbering = Numbering(words, in_training, in_all, subwords, options.vocabulary)
 
         dictionary = numbering.dictionary
-        sizes = {min(size, dictionary.training_size()) for size in _USUAL_SIZES}
+        sizes = {min(size, dictionary.public_size()) for size in _USUAL_SIZES}
         if settings.bpe_codes:
-            sizes = {dictionary.training_size()}
+            sizes = {dictionary.public_size()}
         reports = {}
         for split, some in rows.items():
             unknown = [Unknown(size) for size in sorted(sizes)]
@@ -157,7 +157,9 @@ class _Corpus:
             parts = divide(fingerprints[whole], self._options.shares)
             rows |= {split: whole[members] for split, members in parts.items()}
 
-        training = fingerprints[[row for split in TRAINING for row in rows.get(split, ())]]
+        for split in reversed(HELD_OUT):
+            if split in rows:
+                self._keep_out_of_training(split, rows)
         for split, some in rows.items():
             further, articles = is_further[some], fingerprints[some[~is_further[some]]]
             remarks, count = self.remarks[split], int(further.sum())
@@ -166,10 +168,26 @@ class _Corpus:
                 repeats = len(articles) - len(np.unique(articles))
                 remarks["kept {} that repeat an earlier article"] = repeats
             else:
-                rows[split], leaks = some[~further], int(np.isin(articles, training).sum())
-                remarks[_LEFT_OUT] = count
-                remarks["warning: {} articles also occur in training"] = leaks
+                rows[split], remarks[_LEFT_OUT] = some[~further], count
         return {split: rows[split] for split in ALL_SPLITS if split in rows}
+
+    def _keep_out_of_training(self, held_out: str, rows: dict[str, Rows]) -> None:
+        """Training gives way, so that the other splits stay aligned with their files."""
+        articles = self.store.fingerprints
+        overlaps = {
+            split: np.isin(articles[rows[split]], articles[rows[held_out]])
+            for split in TRAINING
+            if split in rows
+        }
+        for split, overlap in overlaps.items():
+            if overlap.all():
+                # To give the same pairs twice is a way to check that a model can learn at all.
+                remark = f"is not held out: it has the articles of all {{}} pairs of {split}"
+                self.remarks[held_out][remark] = len(overlap)
+            else:
+                rows[split] = rows[split][~overlap]
+                remark = f"dropped {{}} whose article is in {held_out}"
+                self.remarks[split][remark] = int(overlap.sum())
 
     def _texts(self, pairs: Iterable[Pair], files: list[tuple[Order, range]]) -> Iterator[Texts]:
         """Notes in ``files`` which rows each file has."""
@@ -189,6 +207,10 @@ class _Corpus:
             found = self.settings.like([words[i] for i in np.argsort(-counts, kind="stable")])
             is_chosen = self.settings.style != TextSettings.style
             self.settings = replace(found, style=self.settings.style) if is_chosen else found
+
+
+def _joined(rows: Mapping[str, Rows], splits: Iterable[str]) -> Rows:
+    return np.concatenate([rows.get(split, np.zeros(0, np.int64)) for split in splits])
 
 
 def _look_tokenized(pairs: list[Pair]) -> bool:

@@ -84,12 +84,12 @@ def _encode_chunk(settings: TextSettings, pretokenized: bool, pairs: list[Texts]
             words.append(END)
             ids += map(known.__getitem__, words)
             sizes.append(len(words))
-    fingerprints = b"".join(_fingerprint(article) for article, _ in pairs)
+    fingerprints = b"".join(article_fingerprint(article) for article, _ in pairs)
     shaped = np.array(sizes, np.int32).reshape(-1, 2)
     return Encoded(list(known), np.fromiter(ids, np.int32, len(ids)), shaped, fingerprints)
 
 
-def _fingerprint(article: str) -> bytes:
+def article_fingerprint(article: str) -> bytes:
     """The same for articles with the same letters and digits, in any letter case."""
     letters = article.lower().encode().translate(None, _ASCII_SIGNS)
     if not letters.isascii():

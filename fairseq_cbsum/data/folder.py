@@ -10,15 +10,17 @@ import msgspec
 
 from fairseq_cbsum.data.checksums import check_file, checksums_of
 from fairseq_cbsum.data.indexed import IndexedTexts, index_path
+from fairseq_cbsum.data.privacy import mark_private
 from fairseq_cbsum.data.splitting import ALL_SPLITS, SPLITS
-from fairseq_cbsum.data.vocabulary import read_exactly
+from fairseq_cbsum.data.vocabulary import WordList, read_exactly
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.versioned import read_versioned
 from fairseq_cbsum.text.settings import Style, TextSettings
 from fairseq_cbsum.text.subwords import check_codes
 
-# Version 2 adds the style of tokenising and subwords to the text settings.
-FORMAT_VERSION = 2
+# Version 2 adds the style of tokenising and subwords to the text settings. In version 3 the
+# dictionary has its private words last, with a count of 0.
+FORMAT_VERSION = 3
 MANIFEST = "cbsum.json"
 SOURCE, TARGET = "article", "summary"
 BPE_CODES = "bpe.codes"
@@ -84,14 +86,39 @@ def write_manifest(folder: Path, settings: TextSettings) -> None:
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
-class DataFolder:
-    """``source`` and ``target`` are fairseq's language names; by default the files give them."""
+def read_manifest(folder: Path) -> _Manifest | None:
+    """None for a folder of ``fairseq-preprocess``. One that lacks a listed file is refused."""
+    if not (folder / MANIFEST).exists():
+        return None
+    manifest = read_versioned(folder / MANIFEST, _Manifest, FORMAT_VERSION)
+    if missing := [name for name in manifest.checksums if not (folder / name).is_file()]:
+        raise CbsumError(
+            f"{folder} lacks {', '.join(missing)}, which {MANIFEST} lists; copy the folder again "
+            'or preprocess again, or remove "checksums" there if you left files out on purpose'
+        )
+    return manifest
 
-    def __init__(self, path: str | Path, source: str | None = None, target: str | None = None):
+
+class DataFolder:
+    """``source`` and ``target`` are fairseq's language names; by default the files give them.
+
+    Unless ``joined``, each side may have a dictionary of its own, as in fairseq's own tasks.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        source: str | None = None,
+        target: str | None = None,
+        joined: bool = True,
+    ) -> None:
         self.path = Path(path)
         if not self.path.is_dir():
             raise CbsumError(f"{path}: no such folder; make it with `cbsum preprocess`")
-        self.text_settings, self._checksums = self._read_manifest()
+        manifest = read_manifest(self.path)
+        self._version = manifest.format_version if manifest else 0
+        self._checksums = manifest.checksums if manifest else {}
+        self.text_settings = self._text_settings(manifest.text) if manifest else None
         self.source, self.target = self._sides(source, target)
         self.dictionary = dictionary_path(self.path, self.source)
         other = dictionary_path(self.path, self.target)
@@ -99,11 +126,28 @@ class DataFolder:
             raise CbsumError(f"{self.dictionary}: no such file")
         for file in filter(Path.is_file, (self.dictionary, other)):
             check_file(file, self._checksums.get(file.name))
-        if other.is_file() and not filecmp.cmp(self.dictionary, other, shallow=False):
+        self._is_joined = not other.is_file() or filecmp.cmp(self.dictionary, other, shallow=False)
+        if joined and not self._is_joined:
             raise CbsumError(
                 f"{self.dictionary} and {other} differ, but copying needs one dictionary for both "
                 "sides; run fairseq-preprocess again with --joined-dictionary"
             )
+
+    def marked_words(self, side: str | None = None) -> WordList:
+        """The dictionary of the language ``side``, with a count of 0 for each private word.
+
+        Before version 3, and after ``fairseq-preprocess``, this reads the whole training split.
+        """
+        side = side or self.source
+        words = WordList.read(dictionary_path(self.path, side))
+        if self._version >= 3 or not self.has_split("train"):
+            return words.counted()
+        sides = []
+        for articles, summaries in map(self.open_split, self.shards("train")):
+            for name, texts in (self.source, articles), (self.target, summaries):
+                if texts is not None and (self._is_joined or name == side):
+                    sides.append((articles, texts))
+        return mark_private(words, sides)
 
     def has_split(self, split: str) -> bool:
         """Whether the folder has the articles of ``split``."""
@@ -147,16 +191,13 @@ class DataFolder:
                 return prefix
         return None
 
-    def _read_manifest(self) -> tuple[TextSettings | None, dict[str, list[int]]]:
-        if not (self.path / MANIFEST).exists():
-            return None, {}
-        manifest = read_versioned(self.path / MANIFEST, _Manifest, FORMAT_VERSION)
+    def _text_settings(self, stored: _StoredText) -> TextSettings:
         codes = ""
-        if manifest.text.bpe:
+        if stored.bpe:
             path = self.path / BPE_CODES
-            check_file(path, manifest.checksums.get(BPE_CODES))
+            check_file(path, self._checksums.get(BPE_CODES))
             codes = check_codes(read_exactly(path), str(path))
-        return TextSettings.from_json(msgspec.to_builtins(manifest.text), codes), manifest.checksums
+        return TextSettings.from_json(msgspec.to_builtins(stored), codes)
 
     def _sides(self, source: str | None, target: str | None) -> tuple[str, str]:
         if source and target:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairseq_cbsum.data.indexed import ID_TYPE
+from fairseq_cbsum.data.privacy import Occurrences
 from fairseq_cbsum.data.store import Block
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
@@ -12,13 +13,13 @@ from fairseq_cbsum.text.subwords import Subwords
 
 
 class Numbering:
-    """``dictionary`` holds every word or subword that is used: those of the training split by
-    falling frequency, or else ``vocabulary`` as it is, and then the others with a count of 0."""
+    """``dictionary`` holds every word or subword that is used: the public ones by falling
+    frequency, or else ``vocabulary``, and then the others with a count of 0."""
 
     def __init__(
         self,
         words: Sequence[str],
-        in_training: Sequence[int],
+        in_training: Occurrences,
         in_all: Sequence[int],
         subwords: Subwords,
         vocabulary: WordList | None,
@@ -27,17 +28,26 @@ class Numbering:
         pieces: list[str] = []
         lengths = [1]
         counts: dict[str, int] = {}
-        for word, count, used in zip(words[1:], in_training[1:], in_all[1:], strict=True):
-            own = subwords.split(word) if used else []
+        first_article: dict[str, int] = {}
+        public = set()
+        training_counts, articles = in_training.counts.tolist(), in_training.article.tolist()
+        for index, word in enumerate(words[1:], 1):
+            own = subwords.split(word) if in_all[index] else []
             pieces += own
             lengths.append(len(own))
             for piece in own:
-                counts[piece] = counts.get(piece, 0) + count
-        first = vocabulary or WordList([], [])
-        others = sorted(counts.keys() - set(first.words))
-        others.sort(key=counts.__getitem__, reverse=True)
-        tail = [0 if vocabulary else counts[piece] for piece in others]
-        self.dictionary = WordList(first.words + others, first.counts + tail)
+                counts[piece] = counts.get(piece, 0) + training_counts[index]
+                if training_counts[index]:
+                    article = first_article.setdefault(piece, articles[index])
+                    if in_training.is_public[index] or article != articles[index]:
+                        public.add(piece)
+        by_frequency = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
+        if vocabulary is None:
+            first = [piece for piece in by_frequency if piece in public]
+            vocabulary = WordList(first, [counts[piece] for piece in first]).only_public()
+        known = set(vocabulary.words)
+        others = [piece for piece in by_frequency if piece not in known]
+        self.dictionary = WordList(vocabulary.words + others, vocabulary.counts + [0] * len(others))
 
         ids = {word: i for i, word in enumerate(self.dictionary.words, len(CONTROL_SYMBOLS))}
         self._ids = np.array([EOS, *map(ids.__getitem__, pieces)], ID_TYPE)

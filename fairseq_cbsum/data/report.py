@@ -64,8 +64,6 @@ class SplitReport:
                     f"; {unknown.copyable / unknown.in_summaries:.1%} of the latter can be copied"
                 )
             yield text
-        if share > SUSPICIOUS_UNKNOWN:
-            yield f"  warning: {share:.0%} are unknown; is the text like the vocabulary's own?"
         if summaries > articles:
             yield "  warning: the summaries are longer than the articles; are the fields swapped?"
         for remark, count in self.remarks.items():

@@ -10,7 +10,8 @@ from fairseq_cbsum.errors import CbsumError
 SPLITS = ("train", "valid", "test")
 # fairseq trains on both of these shards, and --upsample-primary weighs the first.
 TRAINING = ("train", "train1")
-ALL_SPLITS = (*TRAINING, *SPLITS[1:])
+HELD_OUT = SPLITS[1:]
+ALL_SPLITS = (*TRAINING, *HELD_OUT)
 
 
 def parse_shares(text: str) -> dict[str, float]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fairseq_cbsum.data.encoding import END, Encoded
 from fairseq_cbsum.data.indexed import ID_TYPE
+from fairseq_cbsum.data.privacy import Occurrences
 
 Rows = NDArray[np.int64]
 
@@ -70,6 +71,14 @@ class Store:
                 self._file.seek(offset)
                 parts.append(self._file.read(length * ID_TYPE.itemsize))
             yield Block(np.frombuffer(b"".join(parts), ID_TYPE), sizes[some])
+
+    def occurrences(self, rows: Rows) -> Occurrences:
+        """How often each word occurs in ``rows``, and whether in more than one article."""
+        found, articles, done = Occurrences(len(self._ids)), self.fingerprints[rows], 0
+        for ids, sizes in self.blocks(rows):
+            found.add(ids, np.repeat(articles[done : done + len(sizes)], sizes.sum(axis=1)))
+            done += len(sizes)
+        return found
 
     def counts(self, rows: Rows) -> NDArray[np.int64]:
         """How often each word occurs in ``rows``."""

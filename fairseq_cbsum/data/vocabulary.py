@@ -1,8 +1,10 @@
 """fairseq's dictionary file: one ``word count`` line for each id after the control symbols."""
 
 import hashlib
+import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError, file_errors
@@ -15,6 +17,15 @@ from fairseq_cbsum.text.settings import TextSettings
 _OWN_ID = " #fairseq:overwrite"
 # A dictionary is one of subwords if more than this share of its entries carry a joining mark.
 _SUBWORD_SHARE = 0.1
+# fairseq's spelling of an id that stands for no word.
+FILLER = re.compile(r"madeupword\d+")
+# A word that was counted less often is in one article at most.
+LEAST_PUBLIC_COUNT = 2
+
+
+def filler(number: int) -> str:
+    """The spelling of an id that stands for no word."""
+    return f"madeupword{number:04}"
 
 
 def read_exactly(path: Path) -> str:
@@ -28,7 +39,10 @@ def read_exactly(path: Path) -> str:
 
 @dataclass(frozen=True)
 class WordList:
-    """The words of a dictionary and their counts in training. Word i has id i + 4."""
+    """The words of a dictionary and their counts in training. Word i has id i + 4.
+
+    A private word, as ``data.privacy`` defines it, has a count of 0 wherever that is known.
+    """
 
     words: list[str]
     counts: list[int]
@@ -94,6 +108,29 @@ class WordList:
         """The number of ids up to the last word seen in training: the largest useful vocabulary."""
         unseen = next((i for i, count in enumerate(reversed(self.counts)) if count), 0)
         return self.size() - unseen
+
+    def counted(self) -> "WordList":
+        """A list with 0 or 1 throughout, such as SentencePiece's, has no counts and is public."""
+        if set(self.counts) in ({0}, {1}):
+            return WordList(self.words, [LEAST_PUBLIC_COUNT] * len(self.words))
+        return self
+
+    def is_public(self) -> list[bool]:
+        """Whether each word may be passed on with a model, as far as the counts tell."""
+        counts = self.counted().counts if any(self.counts) else self.counts
+        return [count >= LEAST_PUBLIC_COUNT for count in counts]
+
+    def public_size(self) -> int:
+        """The number of ids up to the last public word. A vocabulary has at least one word."""
+        last = max((i for i, is_public in enumerate(self.is_public()) if is_public), default=0)
+        return len(CONTROL_SYMBOLS) + last + 1
+
+    def only_public(self) -> "WordList":
+        """Without the private words, so that the others get new ids. It is never empty."""
+        is_public = self.is_public()
+        if not any(is_public):
+            return WordList([filler(0)], [LEAST_PUBLIC_COUNT])
+        return WordList([*compress(self.words, is_public)], [*compress(self.counts, is_public)])
 
     def fingerprint(self, size: int) -> str:
         """A hash of the first ``size`` ids' words. The words after them do not bind a model."""

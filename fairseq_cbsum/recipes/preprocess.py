@@ -95,10 +95,10 @@ def choose_vocabulary(
 def _read_vocabulary(path: Path, reading: ReadOptions) -> tuple[WordList, TextSettings | None]:
     if exported.is_export(path):
         description = exported.read_description(path)
-        return description.vocabulary, description.text
+        return description.vocabulary.counted(), description.text
     if path.suffix == ".pt" or (path.is_dir() and any(path.glob("checkpoint*.pt"))):
         raise CbsumError(f"--vocab {path}: give that model's data folder, or its `cbsum export`")
     if path.is_dir():
         earlier = folder.DataFolder(path)
-        return WordList.read(earlier.dictionary), earlier.text_settings
-    return WordList.read_foreign(path, reading), None
+        return earlier.marked_words(), earlier.text_settings
+    return WordList.read_foreign(path, reading).counted(), None

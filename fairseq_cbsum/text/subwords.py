@@ -3,12 +3,14 @@
 import contextlib
 import copy
 import io
+import itertools
 import sys
 from collections.abc import Iterable, Mapping
 
 from fairseq_cbsum.errors import CbsumError
 
 JOINER = "@@"
+_END = "</w>"
 # subword-nmt takes quadratic time in a word's length.
 _LONGEST_WORD = 100
 _HEADERS = ("#version: 0.1", "#version: 0.2")
@@ -25,7 +27,7 @@ def learn_codes(counts: Mapping[str, int], merges: int) -> str:
         if listed:
             learn_bpe(listed, codes, merges, is_dict=True)
     if codes.getvalue().count("\n") < 2:
-        raise CbsumError("--bpe: no two letters occur together twice in the training split")
+        raise CbsumError("--bpe: no word of two letters or more is in two training articles")
     return codes.getvalue()
 
 
@@ -39,6 +41,22 @@ def check_codes(codes: str, place: str) -> str:
         if len(line.strip(" ").split(" ")) != 2:
             raise CbsumError(f"{place}, line {number}: expected two subwords, not {line[:40]!r}")
     return "\n".join(lines) + "\n"
+
+
+def codes_for(codes: str, subwords: Iterable[str]) -> str:
+    """``codes`` without the merges that spell anything but a part of one of the ``subwords``.
+
+    A word that ``codes`` split into these subwords alone is split as before.
+    """
+    parts = set()
+    for subword in subwords:
+        text = subword.removesuffix(JOINER) if subword.endswith(JOINER) else f"{subword} "
+        parts.update(text[i:j] for i, j in itertools.combinations(range(len(text) + 1), 2))
+    lines = codes.rstrip("\n").split("\n")
+    header = lines[:1] if lines[0] in _HEADERS else []
+    merges = [x for x in lines[len(header) :] if x.replace(" ", "").replace(_END, " ") in parts]
+    # subword-nmt needs a merge, and this one never applies.
+    return "\n".join([*header, *(merges or [f"{_END} {_END}"])]) + "\n"
 
 
 class Subwords:

@@ -51,7 +51,7 @@ def test_one_file_is_split_with_duplicates_together(tmp_path):
     records = [(f"Story {n}, told.", [f"Sum {n}"]) for n in range(100)]
     copies = [(f"STORY {n} told!", [f"Other {n}"]) for n in range(0, 100, 2)]
     path = save(tmp_path, {"all.csv": files.table(records + copies)})
-    assert "occur in training" not in preprocess(path, tmp_path / "d", "--split 80/15/5").err
+    assert "dropped" not in preprocess(path, tmp_path / "d", "--split 80/15/5").err
     numbers = [
         [int(text.split()[1]) for text in stored(tmp_path / "d", split)[0]]
         for split in ("train", "valid", "test")
@@ -59,7 +59,7 @@ def test_one_file_is_split_with_duplicates_together(tmp_path):
     assert [len(set(some)) for some in numbers] == [80, 15, 5]
     assert sorted(n for some in numbers for n in some) == sorted([*range(100), *range(0, 100, 2)])
     words = WordList.read(DataFolder(tmp_path / "d").dictionary)
-    assert {*words.words[words.training_size() - 4 :]} == {*map(str, numbers[1] + numbers[2])}
+    assert {*map(str, range(100))} <= {*words.words[words.public_size() - 4 :]}
 
 
 def test_the_report(tmp_path):
@@ -68,28 +68,53 @@ def test_the_report(tmp_path):
         "t/2.story": files.story("", ["lost"]),
         "t/3.story": "lost",
         "t/4.story": files.story("A b, c d", ["a"]),
+        "t/5.story": files.story("d c b a", ["a b"]),
+        "t/6.story": files.story("a b d c", ["a"]),
     }
-    test = [{"article": "a b c d", "summary": "x a"}, {"article": "y z a a", "summary": "y y"}]
+    test = [{"article": "a b d c", "summary": "x a"}, {"article": "y z a a", "summary": "y y"}]
     flags = f"--test {write_records(tmp_path / 'test', test)}"
     report = preprocess(save(tmp_path, train), tmp_path / "d", flags).succeeded().err
-    assert report.splitlines()[:-1] == [
-        f'note: {tmp_path}/test: took "article" as the article',
-        f'note: {tmp_path}/test: took "summary" as the summary',
-        "train: 2 pairs",
+    assert [line for line in report.splitlines()[:-1] if not line.startswith("note:")] == [
+        "train: 3 pairs",
         "  words an article: mean 4, median 4, 95% up to 5, longest 5",
         "  words a summary: mean 2, median 2, 95% up to 2, longest 2",
-        "  outside a vocabulary of 10: 0.0% of the articles' words, 0.0% of the summaries'",
+        "  outside a vocabulary of 8: 15.4% of the articles' words, 0.0% of the summaries'",
         "  dropped 1 with no article",
         "  dropped 1 with no summary",
+        "  dropped 1 whose article is in test",
         "  kept 1 that repeat an earlier article",
         "test: 2 pairs",
         "  words an article: mean 4, median 4, 95% up to 4, longest 4",
         "  words a summary: mean 2, median 2, 95% up to 2, longest 2",
-        "  outside a vocabulary of 10: 25.0% of the articles' words, 75.0% of the summaries'; "
+        "  outside a vocabulary of 8: 25.0% of the articles' words, 75.0% of the summaries'; "
         "66.7% of the latter can be copied",
-        "  warning: 1 articles also occur in training",
     ]
     assert "lost" not in (tmp_path / "d/dict.article.txt").read_text()
+
+
+def test_training_gives_way_to_the_held_out_splits_unless_they_are_the_same_pairs(tmp_path):
+    def pairs(name, numbers, form="Story {}, told."):
+        records = [{"article": form.format(n), "summary": "Told."} for n in numbers]
+        return write_records(tmp_path / f"{name}.jsonl", records)
+
+    train, valid, test = pairs("a", range(4)), pairs("b", [0, 9]), pairs("c", [5], "STORY {} told")
+    flags = f"--train1 {pairs('d', range(4, 7))} --valid {valid} --test {test}"
+    preprocess(train, tmp_path / "d", flags).succeeded()
+    splits = ("train", "train1", "valid", "test")
+    numbers = [[int(x.split()[1]) for x in stored(tmp_path / "d", split)[0]] for split in splits]
+    assert numbers == [[1, 2, 3], [4, 6], [0, 9], [5]]
+    assert "is not held out" in preprocess(train, tmp_path / "e", f"--valid {train}").err
+    assert DataFolder(tmp_path / "e").count_pairs("train") == 4
+
+
+def test_every_listed_file_that_is_missing_is_named(tmp_path):
+    path = save(tmp_path, {"a": files.jsonl()})
+    preprocess(path, tmp_path / "d", f"--train1 {path} --valid {path}").succeeded()
+    for file in sorted({*(tmp_path / "d").iterdir()} - {tmp_path / "d/cbsum.json"}):
+        file.rename(tmp_path / "aside")
+        with pytest.raises(CbsumError, match=f"lacks {file.name}, which"):
+            DataFolder(tmp_path / "d")
+        (tmp_path / "aside").rename(file)
 
 
 def test_training_takes_every_reference_and_testing_the_first(tmp_path):
