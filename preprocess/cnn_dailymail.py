@@ -32,7 +32,8 @@ def stories(paths: list[str], url_list: Path, options: ReadOptions) -> Iterator[
     """The listed stories, each with its place in the list. A story is named by its URL's SHA-1."""
     urls = [line.text.strip() for line in read_lines(url_list, options) if line.text.strip()]
     missing = {hashlib.sha1(url.encode()).hexdigest(): rank for rank, url in enumerate(urls)}
-    for story in read_pairs(paths, "required", options):
+    # The lists of URLs say which stories are trained on.
+    for story in read_pairs(paths, "required", options, held_out=True):
         if (rank := missing.pop(story.id or "", None)) is not None:
             summaries = tuple(map(mended, story.summaries))
             yield Pair(mended(story.article), summaries, story.id, (0, (f"{rank:09}",)))

@@ -20,7 +20,7 @@ from fairseq_cbsum.io.pairs import Pair, read_pairs
 def with_references(options: ReadOptions, paths: list[str]) -> Iterator[Pair]:
     """Only these can be scored, and leaving out the others keeps them aligned with `summaries`."""
     left_out = 0
-    for pair in read_pairs(paths, "required", options):
+    for pair in read_pairs(paths, "required", options, held_out=True):
         left_out += not pair.summaries
         if pair.summaries:
             yield pair

@@ -31,7 +31,10 @@ def run(args: argparse.Namespace) -> None:
     options = reading.read_options(args)
     names = {"test": "test"} if args.test_only else NAMES
     paths = {split: find(args.folder, name) for split, name in names.items()}
-    splits = {split: read_pairs([path], "required", options) for split, path in paths.items()}
+    splits = {
+        split: read_pairs([path], "required", options, held_out=split != "train")
+        for split, path in paths.items()
+    }
     if args.test_only and not args.vocab:
         raise CbsumError("--test-only needs --vocab, the model that is to be tested")
     preprocess.make_folder(args, splits, options)

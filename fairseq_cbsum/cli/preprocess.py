@@ -10,7 +10,7 @@ from fairseq_cbsum.data.build import Built, FolderOptions
 from fairseq_cbsum.data.encoding import available_cores
 from fairseq_cbsum.data.splitting import ALL_SPLITS, parse_shares
 from fairseq_cbsum.io.options import ReadOptions, whole_number
-from fairseq_cbsum.io.pairs import Pair, read_pairs
+from fairseq_cbsum.io.pairs import Pair, Wanted, read_pairs
 from fairseq_cbsum.recipes.preprocess import choose_vocabulary, make_data_folder
 from fairseq_cbsum.text.settings import STYLES
 from fairseq_cbsum.text.terminal import printable
@@ -73,10 +73,10 @@ def run(args: argparse.Namespace) -> None:
     inputs = [path for some in paths.values() for path in some]
     reading.check_inputs(inputs)
     options = reading.read_options(args)
-    splits = {
-        split: read_pairs(some, "optional" if split == "test" else "required", options)
-        for split, some in paths.items()
-    }
+    splits = {}
+    for split, some in paths.items():
+        wanted: Wanted = "optional" if split == "test" else "required"
+        splits[split] = read_pairs(some, wanted, options, held_out=split in ("valid", "test"))
     make_folder(args, splits, options, inputs)
 
 

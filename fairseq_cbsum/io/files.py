@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.lines import TextFile
@@ -19,7 +19,7 @@ LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|~\$.*|thumbs\.db|desktop\.ini|__maco
 COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 _DEEPEST_ARCHIVE = 3
 _MOST_HELD = 500_000_000
-_OFFICE_SUFFIXES = (".xlsx", ".xlsm", ".docx", ".ods", ".odt")
+_OFFICE_SUFFIXES = (".xlsx", ".xlsm", ".docx", ".pptx", ".ods", ".odt", ".odp", ".epub")
 _OFFICE_MEMBERS = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/")
 
 
@@ -43,7 +43,7 @@ class File(TextFile):
     @property
     def id(self) -> str:
         """Its path as text, even if its name is in another encoding than the system's."""
-        return os.fsencode("/".join(self.within) or self.place).decode(errors="replace")
+        return file_id(self.place, self.within)
 
     @property
     def suffix(self) -> str:
@@ -72,35 +72,53 @@ class File(TextFile):
         return content
 
 
+class Unreadable(NamedTuple):
+    """A file that cannot be opened, or the rest of an archive that is damaged."""
+
+    place: str
+    within: tuple[str, ...]
+    error: CbsumError
+
+
+def file_id(place: str, within: tuple[str, ...]) -> str:
+    """A file's path ``within`` its folder or archive, or else its ``place``."""
+    return os.fsencode("/".join(within) or place).decode(errors="replace")
+
+
 def without_compression_suffix(name: str) -> str:
     """``a.csv`` for the ``name`` ``a.csv.gz``."""
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name
 
 
-def walk(path: str, options: ReadOptions) -> Iterator[File]:
+def walk(path: str, options: ReadOptions) -> Iterator[File | Unreadable]:
     """A folder's files come in the order of their names, and an archive's as they are stored."""
     return _walk(path, (), options, frozenset())
 
 
 def _walk(
     path: str, within: tuple[str, ...], options: ReadOptions, above: frozenset[str]
-) -> Iterator[File]:
-    if path == STANDARD_INPUT or not os.path.isdir(path):
-        on_disk = Path(path) if path != STANDARD_INPUT and os.path.isfile(path) else None
-        with open_stream(path) as stream:
-            yield from _unpacked(File(path, stream, options, within, on_disk), 0)
-    # A link may lead back to a folder above.
-    elif (real := os.path.realpath(path)) not in above:
-        with file_errors(path):
-            names = sorted(os.listdir(path))
-        for name in names:
-            if not LEFT_BY_THE_DESKTOP.fullmatch(name):
-                with options.passing_over(is_within=True):
+) -> Iterator[File | Unreadable]:
+    try:
+        if path == STANDARD_INPUT or not os.path.isdir(path):
+            on_disk = Path(path) if path != STANDARD_INPUT and os.path.isfile(path) else None
+            if within and not on_disk and os.path.exists(path):
+                options.notes.add("skipped, since it is a pipe, a socket or a device", path)
+                return
+            with open_stream(path) as stream:
+                yield from _unpacked(File(path, stream, options, within, on_disk), 0)
+        # A link may lead back to a folder above.
+        elif (real := os.path.realpath(path)) not in above:
+            with file_errors(path):
+                names = sorted(os.listdir(path))
+            for name in names:
+                if not LEFT_BY_THE_DESKTOP.fullmatch(name):
                     inner = os.path.join(path, name)
                     yield from _walk(inner, (*within, name), options, above | {real})
+    except CbsumError as error:
+        yield Unreadable(path, within, error)
 
 
-def _unpacked(file: File, depth: int) -> Iterator[File]:
+def _unpacked(file: File, depth: int) -> Iterator[File | Unreadable]:
     head = file.stream.head
     is_tar, is_zip = head[257:263] in (b"ustar\0", b"ustar "), head.startswith(b"PK\3\4")
     # A zip archive has the name of its first member at byte 30.
@@ -113,9 +131,12 @@ def _unpacked(file: File, depth: int) -> Iterator[File]:
     for name, source in _tar_members(file) if is_tar else _zip_members(file):
         parts = PurePosixPath(name).parts
         if not any(part != ".." and LEFT_BY_THE_DESKTOP.fullmatch(part) for part in parts):
-            place = f"{file.place}: {name}"
-            stream = decompressed(source, place)
-            yield from _unpacked(File(place, stream, file.options, file.within + parts), depth + 1)
+            place, within = f"{file.place}: {name}", file.within + parts
+            try:
+                stream = decompressed(source, place)
+                yield from _unpacked(File(place, stream, file.options, within), depth + 1)
+            except CbsumError as error:
+                yield Unreadable(place, within, error)
 
 
 class _StrictHeader(tarfile.TarInfo):

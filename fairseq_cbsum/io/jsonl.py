@@ -30,11 +30,16 @@ class Origin(NamedTuple):
 
 
 class Record(NamedTuple):
-    """One object, and its ``place`` ("FILE, line N") for messages."""
+    """One object, and its ``place`` ("FILE, line N") for messages.
+
+    One with an ``error`` stands for a line or a file that cannot be read.
+    """
 
     place: str
     fields: dict[str, Any]
     origin: Origin | None = None
+    sheet: str = ""
+    error: CbsumError | None = None
 
     def find(self, *names: str) -> str | None:
         """The record's own spelling of the first of ``names`` that it has, in any letter case."""
@@ -66,22 +71,29 @@ class Record(NamedTuple):
         return normalized(value)
 
 
-def parse_records(path: str | Path, lines: Iterable[Line]) -> Iterator[Record]:
-    """Yield the objects in the ``lines`` of ``path``. Blank lines are skipped."""
-    for number, text in lines:
-        if not text.strip():
-            continue
-        place = f"{path}, line {number}"
-        try:
-            fields = _DECODER.decode(text)
-        except json.JSONDecodeError as error:
-            raise CbsumError(
-                f"{place}, column {error.colno}: not valid JSON ({error.msg}); "
-                "JSON Lines has one whole object a line"
-            ) from None
-        except (RecursionError, ValueError) as error:
-            raise CbsumError(f"{place}: not readable as JSON ({error})") from None
-        yield as_record(place, fields)
+def parse_records(path: str | Path, lines: Iterable[Line | CbsumError]) -> Iterator[Record]:
+    """A record for each of the ``lines`` of ``path`` that is not blank."""
+    for line in lines:
+        if isinstance(line, CbsumError):
+            yield Record(str(path), {}, error=line)
+        elif line.text.strip():
+            place = f"{path}, line {line.number}"
+            try:
+                yield as_record(place, _parse(place, line.text))
+            except CbsumError as error:
+                yield Record(place, {}, error=error)
+
+
+def _parse(place: str, text: str) -> object:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise CbsumError(
+            f"{place}, column {error.colno}: not valid JSON ({error.msg}); "
+            "JSON Lines has one whole object a line"
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise CbsumError(f"{place}: not readable as JSON ({error})") from None
 
 
 def as_record(place: str, value: object) -> Record:
@@ -89,7 +101,8 @@ def as_record(place: str, value: object) -> Record:
     if value is None or isinstance(value, str):
         return Record(place, {ONLY_TEXT: value})
     if not isinstance(value, dict):
-        raise CbsumError(f"{place}: expected a JSON object, but found {_short(value)}")
+        error = CbsumError(f"{place}: expected a JSON object, but found {_short(value)}")
+        return Record(place, {}, error=error)
     return Record(place, value)
 
 

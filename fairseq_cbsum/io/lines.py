@@ -1,13 +1,13 @@
 """Lines of a text file, however it was saved."""
 
 import codecs
-import io
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import webencodings
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS as MAX_LINE_CHARACTERS
@@ -15,7 +15,9 @@ from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.streams import DAMAGE, Stream, damaged, open_stream
 from fairseq_cbsum.text.characters import normalized
 
-_GUESS = "not UTF-8; the encoding {} is a guess, which --encoding settles"
+# Bytes that are not text become half a surrogate pair, so that their line can be named.
+_UNDECODED, _MARK_UNDECODED = "\udc80", "cbsum-mark-undecoded"
+codecs.register_error(_MARK_UNDECODED, lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 class Line(NamedTuple):
@@ -41,63 +43,92 @@ class TextFile:
     @cached_property
     def head(self) -> str:
         """The start of its text, to recognise its format by."""
-        return self.stream.head.decode(self._encoding(), "ignore").removeprefix("\ufeff")
+        decoder = webencodings.IncrementalDecoder(self.options.text_encoding, "replace")
+        try:
+            return str(decoder.decode(self.stream.head, self.stream.is_all_head))
+        except UnicodeError:
+            raise _not_text(f"{self.place}, line 1", self.options) from None
 
     def lines(self) -> Iterator[Line]:
         """Its lines, as ``read_lines`` gives them."""
-        place, limit = self.place, self.limit
-        for number, text in self.pieces(limit + 3):
-            text = text.rstrip("\r\n")
-            if "\0" in text:
-                raise CbsumError(f"{place}, line {number}: holds a NUL byte, so it is no text file")
-            if len(text) > limit:
-                raise too_large(f"{place}, line {number}", limit)
-            yield Line(number, normalized(text))
+        for line in self.lines_or_errors():
+            if isinstance(line, CbsumError):
+                raise line
+            yield line
+
+    def lines_or_errors(self) -> Iterator[Line | CbsumError]:
+        """Each of its lines, or what is wrong with that line."""
+        return lines_or_errors(self.stream, self.place, self.options, self._newline())
 
     def whole(self) -> list[str]:
         """The texts of all its lines, which together are one record."""
         return list(as_one_record(self.lines(), self.place, self.limit))
 
-    def pieces(self, size: int, newline: str = "") -> Iterator[tuple[int, str]]:
-        """Its numbered lines with LF as their ends, and long ones in pieces of ``size``."""
-        encoding, given, notes = self._encoding(), self.options.encoding, self.options.notes
-        if not given and not encoding.startswith("utf-8"):
-            notes.add(_GUESS.format(encoding), self.place)
-        elif given not in (None, encoding):
-            notes.add("read as UTF-8", self.place)
-        newline = newline or ("\r" if "\r" in self.head[:-1] and "\n" not in self.head else "\n")
-        number, has_cp1252 = 1, False
-        try:
-            with io.TextIOWrapper(self.stream, encoding, "surrogateescape", newline) as decoded:
-                while text := decoded.readline(size):
-                    ended = text.endswith(newline)
-                    if ended and newline == "\r":
-                        text = text[:-1] + "\n"
-                    try:
-                        text.encode()
-                    except UnicodeEncodeError:
-                        raw = text.encode(errors="surrogateescape")
-                        if given or not (has_cp1252 or _may_be_cp1252(raw)):
-                            raise
-                        notes.add(_GUESS.format("cp1252"), self.place)
-                        text, has_cp1252 = raw.decode("cp1252"), True
-                    # Files joined with `cat` have a byte-order mark at the start of each part.
-                    yield number, text.removeprefix("\ufeff")
-                    number += ended
-        except UnicodeError:
-            raise CbsumError(
-                f"{self.place}, line {number}: the text is not {given or 'UTF-8'}; "
-                "name its encoding with --encoding, such as cp1251 or gb18030"
-            ) from None
-        except DAMAGE as error:
-            raise damaged(f"{self.place}, line {number}", error) from error
+    def pieces(self, size: int, newline: str = "") -> Iterator[Line]:
+        """Its lines with LF as their ends. One that is over ``size`` may come in pieces."""
+        newline = newline or self._newline()
+        for piece in _pieces(self.stream, self.place, self.options, size, newline):
+            # A cell may hold a NUL, but a header with one is UTF-16.
+            if _UNDECODED in piece.text or (piece.number == 1 and "\0" in piece.text):
+                raise _not_text(f"{self.place}, line {piece.number}", self.options)
+            yield piece
 
-    def _encoding(self) -> str:
-        # One command may read a table in a code page beside summaries in UTF-8.
-        if self.options.encoding and not _is_surely_utf8(self.stream.head):
-            return self.options.encoding
-        # The json module tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte-order mark.
-        return json.detect_encoding(self.stream.head)
+    def _newline(self) -> str:
+        return "\r" if "\r" in self.head[:-1] and "\n" not in self.head else "\n"
+
+
+def lines_or_errors(
+    stream: Any, place: str, options: ReadOptions, newline: str = "\n"
+) -> Iterator[Line | CbsumError]:
+    """Each line of a binary ``stream`` as soon as it has come, or what is wrong with that line."""
+    limit, last = options.max_record_size, 0
+    for number, text in _pieces(stream, place, options, limit + 3, newline):
+        if number == last:
+            continue  # the rest of a line that is too long
+        text, last = text.rstrip("\r\n"), number
+        if "\0" in text:
+            yield _not_text(f"{place}, line {number}", options, "holds a NUL byte, so it")
+        elif _UNDECODED in text:
+            yield _not_text(f"{place}, line {number}", options)
+        elif len(text) > limit:
+            yield too_large(f"{place}, line {number}", limit)
+        else:
+            yield Line(number, normalized(text))
+
+
+def _pieces(
+    stream: Any, place: str, options: ReadOptions, size: int, newline: str
+) -> Iterator[Line]:
+    decoder = webencodings.IncrementalDecoder(options.text_encoding, _MARK_UNDECODED)
+    number, start, length = 1, [], 0
+    try:
+        while True:
+            chunk = stream.read1(1 << 16)
+            # The decoder waits for three bytes of a byte-order mark, which a blank line is not.
+            is_blank = decoder.encoding is None and chunk in (b"\n", b"\r\n")
+            *ends, rest = decoder.decode(chunk, is_blank or not chunk).split(newline)
+            for end in ends:
+                # Files joined with `cat` have a byte-order mark at the start of each part.
+                yield Line(number, "".join([*start, end, "\n"]).removeprefix("\ufeff"))
+                number, start, length = number + 1, [], 0
+            start.append(rest)
+            length += len(rest)
+            if length >= size or (length and not chunk):
+                yield Line(number, "".join(start).removeprefix("\ufeff"))
+                start, length = [], 0
+            if not chunk:
+                return
+    except UnicodeError:
+        raise _not_text(f"{place}, line {number}", options) from None
+    except DAMAGE as error:
+        raise damaged(f"{place}, line {number}", error) from error
+
+
+def _not_text(place: str, options: ReadOptions, subject: str = "the text") -> CbsumError:
+    return CbsumError(
+        f"{place}: {subject} is not {options.encoding or 'UTF-8'}; save it as UTF-8, or name its "
+        "encoding with --encoding, such as cp1252, cp1250, gb18030 or utf-16"
+    )
 
 
 def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator[Line]:
@@ -108,7 +139,7 @@ def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator
 
     Args:
         path: The file, or ``-`` for standard input.
-        options: Give the encoding and the longest line, and take the note on a guessed encoding.
+        options: Give the longest line, and the encoding if no byte-order mark does.
 
     Yields:
         Its lines, in Unicode form NFC.
@@ -145,17 +176,3 @@ def most_parts(limit: int) -> int:
 def too_large(place: str, limit: int, unit: str = "characters") -> CbsumError:
     """The error for a record at ``place`` that has more than ``limit`` of a ``unit``."""
     return CbsumError(f"{place}: longer than the limit of {limit:,} {unit} for one record")
-
-
-def _is_surely_utf8(head: bytes) -> bool:
-    try:
-        return not codecs.utf_8_decode(head)[0].isascii()
-    except UnicodeError:
-        return False
-
-
-def _may_be_cp1252(raw: bytes) -> bool:
-    from charset_normalizer import from_bytes
-
-    # Given a free choice, it takes a quarter of short Western lines for another code page.
-    return bool(from_bytes(raw, cp_isolation=["cp1252"], threshold=1.1))

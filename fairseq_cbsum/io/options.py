@@ -1,10 +1,12 @@
 """What the user says about their files, and what they are told about how those were read."""
 
 import argparse
+import codecs
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
+
+import webencodings
 
 from fairseq_cbsum.errors import CbsumError
 
@@ -38,16 +40,17 @@ class ReadOptions:
     """How to read a user's files. What is None is found from each file.
 
     Attributes:
-        encoding: Python's name for the encoding of all text.
+        encoding: A browser's or Python's name for the encoding of the files that have no
+            byte-order mark. None is UTF-8.
         delimiter: The character between the cells of a table, or ``tab``.
         max_record_size: The most characters that one record may have.
         article_field: The field, dotted path or column number of the article.
         summary_field: The same for the summary.
         summary_lists: What a list in the summary's field holds.
         one_per: What one article is in plain text.
-        notes: Collects each choice that reading makes, such as an encoding or a field.
-        unreadable: If it is given, it collects the errors of the files in a folder or an archive,
-            and the other files are still read.
+        notes: Collects each choice that reading makes, such as a field.
+        keep_going: Whether a file or record that cannot be read is passed on with its error,
+            and not raised. ``read_inputs`` sets it.
     """
 
     encoding: str | None = None
@@ -59,28 +62,23 @@ class ReadOptions:
     one_per: Unit | None = None
     notes: Notes = field(default_factory=Notes, compare=False, repr=False)
     unreadable: Notes | None = field(default=None, compare=False, repr=False)
+    keep_going: bool = False
 
     def __post_init__(self) -> None:
         try:
-            b"a".decode(self.encoding or "utf-8", "ignore")
+            b"a".decode(self.text_encoding.codec_info.name, "ignore")
         except (LookupError, ValueError):
-            raise CbsumError(
-                f"--encoding: Python knows no text encoding {self.encoding!r}"
-            ) from None
+            raise CbsumError(f"--encoding: there is no text encoding {self.encoding!r}") from None
         if self.delimiter and self.delimiter.lower() in ("tab", r"\t"):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
 
-    @contextmanager
-    def passing_over(self, is_within: bool) -> Iterator[None]:
-        """Collect the block's error, if that is asked for and its file ``is_within`` a folder."""
-        try:
-            yield
-        except CbsumError as error:
-            if self.unreadable is None or not is_within:
-                raise
-            self.unreadable.add(str(error))
+    @property
+    def text_encoding(self) -> webencodings.Encoding:
+        """``encoding`` as webencodings takes it."""
+        name = self.encoding or "utf-8"
+        return webencodings.lookup(name) or webencodings.Encoding(name, codecs.lookup(name))
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
@@ -98,5 +96,5 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
 
 def add_text_flags(add: Callable[..., argparse.Action]) -> None:
     """Add ``--encoding`` and ``--delimiter`` by the ``add_argument`` of a parser or a group."""
-    add("--encoding", metavar="NAME", help="of files that are not UTF-8 (default: a guess)")
+    add("--encoding", metavar="NAME", help="of the files, such as cp1252 (default: UTF-8)")
     add("--delimiter", metavar="CHAR", help="between a table's cells, such as ';' or tab")

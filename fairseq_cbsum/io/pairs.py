@@ -1,24 +1,30 @@
 """Articles and their summaries, from users' files."""
 
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
 from fairseq_cbsum.io.formats import parallel, plain
-from fairseq_cbsum.io.jsonl import Record
+from fairseq_cbsum.io.jsonl import Record, parse_records
+from fairseq_cbsum.io.lines import lines_or_errors
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.order import Order, in_order
-from fairseq_cbsum.io.reader import PlainText, Records, read_parts
+from fairseq_cbsum.io.reader import PlainText, read_parts
+from fairseq_cbsum.io.split_names import OneSplit
+from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.text.paragraphs import Paragraph
 
 Wanted = Literal["required", "optional", "ignored"]
 Layout = Literal["plain", "field", "list"]
 
-_GUESSED_UNIT = {
-    "line": "read as one article a line; --one-per file reads it as one article",
-    "file": "read as one article; --one-per line reads one a line",
-}
+_JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 _BETWEEN_TAGS = {tag: re.compile(rf"</{tag}>\s*<{tag}>") for tag in "st"}
 
 
@@ -31,6 +37,8 @@ class Pair(NamedTuple):
         id: Its own id, or its file's name.
         order: Where its file comes among those that are read.
         layout: Whether the article was plain text, a text in a field, or a list of sentences.
+        paragraphs: Those of a document, with their marks. ``article`` is their text.
+        error: Why it could not be read. Only ``read_inputs`` and ``read_stream`` give such pairs.
     """
 
     article: str
@@ -38,34 +46,91 @@ class Pair(NamedTuple):
     id: str | None = None
     order: Order = (0, ())
     layout: Layout = "field"
+    paragraphs: tuple[Paragraph, ...] = ()
+    error: str | None = None
 
 
-def read_pairs(paths: Sequence[str], summaries: Wanted, options: ReadOptions) -> Iterator[Pair]:
+def read_pairs(
+    paths: Sequence[str], summaries: Wanted, options: ReadOptions, held_out: bool = False
+) -> Iterator[Pair]:
     """Read a corpus.
 
     Args:
         paths: Files, folders and archives, or ``-`` for standard input.
         summaries: Whether they are "required", "optional" or "ignored".
         options: Say how to read the files, and collect the notes on how they were read.
+        held_out: Whether the pairs are for validation or testing. Other pairs with required
+            summaries are for training, so a held-out split among them is refused.
     """
-    given = options.article_field, options.summary_field
-    for part in read_parts(paths, options, given, pair_files=True):
-        with options.passing_over(is_within=bool(part.order[1])):
-            yield from _pairs(part, summaries, options)
+    given, is_corpus = (options.article_field, options.summary_field), summaries != "ignored"
+    one_split = OneSplit(paths, is_training=summaries == "required" and not held_out)
+    for part in read_parts(paths, options, given, pair_files=True, every_document=not is_corpus):
+        is_plain = isinstance(part, PlainText)
+        records = _plain_records(part, summaries) if isinstance(part, PlainText) else part.records
+        if is_corpus:
+            records = one_split.checked(records, part.order)
+        yield from _pairs(records, summaries, options, is_plain, part.order)
 
 
-def _pairs(part: Records | PlainText, summaries: Wanted, options: ReadOptions) -> Iterator[Pair]:
-    is_plain = isinstance(part, PlainText)
-    records = _plain_records(part, summaries) if isinstance(part, PlainText) else part.records
+def read_inputs(paths: Sequence[str], options: ReadOptions) -> Iterator[Pair]:
+    """The articles at ``paths``. A file or record that cannot be read is a pair with an error."""
+    return read_pairs(paths, "ignored", replace(options, keep_going=True))
+
+
+def read_stream(options: ReadOptions) -> Iterator[Pair]:
+    """A pair for each line of standard input as soon as it has come, be it text or JSON."""
+    place, options = "standard input", replace(options, keep_going=True)
+    for line in lines_or_errors(sys.stdin.buffer, place, options):
+        if isinstance(line, CbsumError) or _JSON_OBJECT.match(line.text):
+            yield from _pairs(parse_records(place, [line]), "ignored", options)
+        else:
+            yield Pair(line.text, (), layout="plain")
+
+
+def read_article(path: Path, options: ReadOptions | None = None) -> Pair:
+    """The document or text file at ``path`` as one article.
+
+    Raises:
+        CbsumError: If it cannot be read, or is a folder or a corpus.
+    """
+    if path.is_dir():
+        raise CbsumError(f"{path}: is a folder; give one of its files")
+    name = str(path.absolute() if str(path) == STANDARD_INPUT else path)
+    options = replace(options or ReadOptions(), one_per="file")
+    pairs = list(islice(read_pairs([name], "ignored", options), 2))
+    if len(pairs) != 1:
+        raise CbsumError(f"{path}: holds {'several articles' if pairs else 'no article'}, not one")
+    return pairs[0]
+
+
+def _pairs(
+    records: Iterable[Record],
+    summaries: Wanted,
+    options: ReadOptions,
+    is_plain: bool = False,
+    order: Order = (0, ()),
+) -> Iterator[Pair]:
     article_field = Field("article", None if is_plain else options.article_field)
     summary_field = Field("summary", None if is_plain else options.summary_field)
     for record in records:
-        key = article_field.require(record)
-        article, value = _untagged(article_text(record, key)), record.fields[key]
-        is_list = isinstance(value, list) and len(value) > 1
-        layout: Layout = "plain" if is_plain else "list" if is_list else "field"
-        texts = _summaries(record, summary_field, summaries, options)
-        yield Pair(article, texts, record_id(record), part.order, layout)
+        try:
+            if record.error:
+                raise record.error
+            key = article_field.require(record)
+            article, value = article_text(record, key), record.fields[key]
+            is_list = isinstance(value, list) and len(value) > 1
+            layout: Layout = "plain" if is_plain else "list" if is_list else "field"
+            paragraphs = tuple(record.fields.get("paragraphs", ())) if is_plain else ()
+            article = article if paragraphs else _untagged(article)
+            texts = _summaries(record, summary_field, summaries, options)
+            yield Pair(article, texts, record_id(record), order, layout, paragraphs)
+        except CbsumError as error:
+            if not options.keep_going:
+                raise
+            name = None
+            with suppress(CbsumError):
+                name = record_id(record)
+            yield Pair("", (), name, order, error=str(error))
 
 
 def read_articles(path: str, options: ReadOptions) -> list[Pair]:
@@ -84,7 +149,8 @@ def read_articles(path: str, options: ReadOptions) -> list[Pair]:
 def _plain_records(part: PlainText, summaries: Wanted) -> Iterator[Record]:
     file, options = part.file, part.file.options
     if part.target and summaries != "ignored":
-        return parallel.read_parallel(file, part.target)
+        yield from parallel.read_parallel(file, part.target)
+        return
     if summaries == "required" or (summaries == "optional" and options.summary_field):
         if not file.stream.head:
             raise CbsumError(f"{file.place}: is empty")
@@ -93,10 +159,10 @@ def _plain_records(part: PlainText, summaries: Wanted) -> Iterator[Record]:
             f"{file.place}: is plain text, with no file of summaries beside it, as "
             f"train.target is beside train.source{cure}"
         )
-    unit, is_guess = plain.choose_unit(file)
-    if is_guess and not options.one_per:
-        options.notes.add(_GUESSED_UNIT[unit], file.place)
-    return plain.read_plain(file, options.one_per or unit)
+    try:
+        yield from plain.read_plain(file)
+    except CbsumError as error:
+        yield Record(file.place, {"id": file.id}, error=error)
 
 
 def _summaries(

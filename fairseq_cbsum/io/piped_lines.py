@@ -52,5 +52,7 @@ def _pair(line: Line, options: ReadOptions) -> Pair:
     if not _JSON_OBJECT.match(line.text):
         return Pair(normalized(line.text), (), layout="plain")
     (record,) = parse_records(_PLACE, [line])
+    if record.error:
+        raise record.error
     key = Field("article", options.article_field).require(record)
     return Pair(article_text(record, key), (), record_id(record))

@@ -22,7 +22,7 @@ def read_json(file: File, known: Collection[str]) -> Iterator[Record]:
     """``known`` are field names in lower case. They tell a record from an object of records."""
     values = _values(file)
     first = list(itertools.islice(values, 2))
-    if len(first) == 1 and not first[0][1]:
+    if len(first) == 1 and not first[0][1] and not first[0][0].error:
         yield from _unwrapped(first[0][0], known)
     else:
         yield from (record for record, _ in itertools.chain(first, values))
