@@ -34,13 +34,21 @@ class Point(NamedTuple):
     value: float
 
 
+class Mean(NamedTuple):
+    """The mean of the points from the update ``first`` to ``update``."""
+
+    update: int
+    value: float
+    first: int
+
+
 class Curve(NamedTuple):
     """One measure on one ``split``. A new stretch starts wherever the count of updates goes back,
     as it does when a run resumes from an earlier checkpoint."""
 
     measure: str
     split: str
-    stretches: list[list[Point]]
+    stretches: list[list[Point | Mean]]
 
 
 class Log(NamedTuple):
@@ -104,8 +112,12 @@ def read_log(name: str, path: str) -> Log:
     return Log(name, curves, not_finite)
 
 
-def _thinned(points: list[Point]) -> list[Point]:
-    """At most ``MAX_POINTS``, each the mean of its neighbours at the last one's update."""
+def _thinned(points: list[Point]) -> list[Point | Mean]:
+    """At most ``MAX_POINTS``: neighbours are averaged where there are more."""
     size = math.ceil(len(points) / MAX_POINTS)
-    groups = (points[start : start + size] for start in range(0, len(points), size))
-    return [Point(x[-1].update, round(sum(p.value / len(x) for p in x), 4)) for x in groups]
+    thinned: list[Point | Mean] = []
+    for start in range(0, len(points), size):
+        group = points[start : start + size]
+        update, value = group[-1].update, round(sum(x.value / len(group) for x in group), 4)
+        thinned.append(Mean(update, value, group[0].update) if group[1:] else Point(update, value))
+    return thinned

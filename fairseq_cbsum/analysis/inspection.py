@@ -1,12 +1,14 @@
 """What a model does while it writes a given summary, and what it writes with the book closed."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fairseq_cbsum.analysis.page import ATTENTION_STEPS
+from fairseq_cbsum.analysis.selection import find_taken, scored_passages
 from fairseq_cbsum.model.trained import TrainedModel
 from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
 from fairseq_cbsum.nn.copying import CopySlots
@@ -18,22 +20,55 @@ from fairseq_cbsum.text.sentences import split_sentences
 MAX_INSPECTED_WORDS = 500
 # A page leaves out smaller weights, counted in ATTENTION_STEPS.
 _LEAST_ATTENTION = 2
+# Of the news model's summaries, its pointer decoder writes three in four as whole sentences too.
+_LEAST_WHOLE = 0.9
 
 
-def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) -> dict[str, Any]:
-    """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it.
+def inspect(
+    model: TrainedModel, articles: Sequence[str], summaries: Sequence[str], tokenised: bool
+) -> list[dict[str, Any]]:
+    """For a report: how ``model`` came to each summary, and its closed-book decoder's own.
 
-    Returns:
-        For a report: the words of ``article`` that ``model`` reads, its steps, and the closed-book
-        decoder's own summary. ``tokenised`` tells whether ``summary`` is already split into words.
+    ``tokenised`` tells whether the ``summaries`` are already split into words.
     """
-    splitter, config, recalled = model.splitter(), model.description.config, None
+    pairs = list(zip(articles, summaries, strict=True))
+    found = _selections(model, pairs) or [_decoding(model, *pair, tokenised) for pair in pairs]
+    return [
+        {**shown, "recalled": _recalled(model, article)}
+        for shown, article in zip(found, articles, strict=True)
+    ]
+
+
+def _selections(model: TrainedModel, pairs: list[tuple[str, str]]) -> list[dict[str, Any]]:
+    """The selector's scores and the sentences that were taken, unless the pointer decoder wrote.
+
+    A model with a selector can do either, and only its summaries tell which it did.
+    """
+    if model.network.selector is None:
+        return []
+    found, is_whole = [], []
+    for article, summary in pairs:
+        passages = scored_passages(model, article)
+        taken = find_taken(passages, summary)
+        found.append({"passages": passages, "taken": taken})
+        is_whole.append(all(part.passage is not None for part in taken))
+    least = len(pairs) * (_LEAST_WHOLE if model.description.whole_sentences else 1)
+    return found if sum(is_whole) >= least else []
+
+
+def _recalled(model: TrainedModel, article: str) -> str | None:
+    if not (decoder := model.network.closed_book):
+        return None
+    limit = model.description.config.max_target_positions
+    ids = closed_book_summary(decoder, model.encode([article]), limit)
+    return "\n".join(map(" ".join, split_sentences([model.vocabulary.symbols[i] for i in ids])))
+
+
+def _decoding(model: TrainedModel, article: str, summary: str, tokenised: bool) -> dict[str, Any]:
+    """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it."""
+    splitter, config = model.splitter(), model.description.config
     source, words = splitter.article(article).words, splitter.summary(summary, tokenised)
     found = model.inspect_words(source[: config.max_source_positions], words[:MAX_INSPECTED_WORDS])
-    if decoder := model.network.closed_book:
-        ids = closed_book_summary(decoder, model.encode([article]), config.max_target_positions)
-        sentences = split_sentences([model.vocabulary.symbols[i] for i in ids])
-        recalled = "\n".join(map(" ".join, sentences))
     steps, read = [], found.attention.size(1)
     rows = (found.attention * ATTENTION_STEPS).round().long().tolist()
     probabilities = found.pointer_log_probs.exp().tolist()
@@ -45,7 +80,6 @@ def inspect(model: TrainedModel, article: str, summary: str, tokenised: bool) ->
         "unread": " ".join(source[read:]),
         "sentences": split_sentences(words),
         "steps": steps[:-1],  # the last one writes the end symbol
-        "recalled": recalled,
     }
 
 

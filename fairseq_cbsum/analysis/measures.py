@@ -26,7 +26,6 @@ from fairseq_cbsum.metrics.corpus import (
     read_corpus,
     runs_by_system,
 )
-from fairseq_cbsum.metrics.input_checks import check_file
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
 from fairseq_cbsum.metrics.significance import Statistics
 
@@ -51,7 +50,7 @@ def analyze_repetition(systems: Systems, settings: Settings = DEFAULTS) -> Compa
     Raises:
         CbsumError: If the texts cannot be read or paired.
     """
-    return compare_repetition(read_checked(systems, settings), settings)
+    return compare_repetition(read_corpus(systems, settings), settings)
 
 
 def analyze_abstraction(
@@ -76,7 +75,7 @@ def analyze_abstraction(
     Raises:
         CbsumError: If the texts cannot be read or paired.
     """
-    return compare_abstraction(read_checked(systems, settings, articles, references), settings)
+    return compare_abstraction(read_corpus(systems, settings, articles, references), settings)
 
 
 def analyze_saliency(
@@ -110,7 +109,7 @@ def analyze_saliency(
         raise CbsumError("--squad needs --references, in which the tagger marks the keywords")
     if urls and not questions:
         raise CbsumError("--urls needs --questions")
-    corpus = read_checked(systems, settings, references=references)
+    corpus = read_corpus(systems, settings, references=references)
     wanted: dict[str, list[list[str]]] = {}
     details: dict[str, Any] = {}
     notes, signature = [], ["analysis:saliency"]
@@ -235,20 +234,6 @@ def compare_abstraction(corpus: Corpus, settings: Settings) -> Comparison:
     return _compare(measure, corpus.systems, abstraction.TITLES, settings, "analysis:abstraction")
 
 
-def read_checked(
-    systems: Systems,
-    settings: Settings,
-    articles: Source | None = None,
-    references: Source | None = None,
-) -> Corpus:
-    """``read_corpus``, with a warning for summaries that are empty or not decoded."""
-    corpus = read_corpus(systems, settings, articles, references)
-    for run in corpus.runs:
-        for warning in check_file(run, unicode=True, auto_sentences=False):
-            logger.warning(warning)
-    return corpus
-
-
 def paths_by_system(systems: Mapping[str, FilePath | Seeds]) -> dict[str, list[str]]:
     """The path of each run's model or log."""
     return {name: [*map(str, runs)] for name, runs in runs_by_system(systems).items()}
@@ -264,4 +249,4 @@ def _compare(
     resamples, seed = settings.resamples or RESAMPLES, settings.seed
     parts = [*signature, f"resamples:{resamples}", f"seed:{seed}", f"cbsum:{__version__}"]
     text = "|".join(parts)
-    return compare_by(measure, systems, titles, resamples, seed, text, settings.resample_seeds)
+    return compare_by(measure, systems, titles, resamples, seed, text)

@@ -1,6 +1,5 @@
 """``make_report``: one offline page with scores, learning curves and examples."""
 
-import logging
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +19,6 @@ from fairseq_cbsum.metrics.score_table import decimals, describe_chance, signifi
 from fairseq_cbsum.metrics.scoring import compare_scores
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
 from fairseq_cbsum.text.boundaries import rule_for_style
-
-logger = logging.getLogger(__name__)
 
 TITLE = "Summarization report"
 EXAMPLES = 20
@@ -91,10 +88,6 @@ def make_report(
         names = ", ".join(map(repr, systems))
         raise CbsumError(f"--model {strays[0]}: expected NAME=CHECKPOINT, with one of {names}")
     trainings = curves.read_logs(paths_by_system(logs) if logs else {})
-    for name, _, count in trainings:
-        if count:
-            logger.warning(f"{name}: {count} figures are not finite, and are not drawn")
-
     references = articles if references is None else references
     corpus = read_corpus(systems, settings, articles, references)
     evaluation = Evaluation(corpus, settings)
@@ -105,26 +98,29 @@ def make_report(
 
         model = TrainedModel.load(path, device, user_dir=user_dir)
         tokenised = rule_for_style(corpus.systems[name][0].summaries()) == "stops"
-        for example in shown:
-            summary = example["systems"][list(systems).index(name)]
-            summary |= inspect(model, example["article"], summary["text"], tokenised)
+        summaries = [example["systems"][list(systems).index(name)] for example in shown]
+        texts = [x["article"] for x in shown], [x["text"] for x in summaries]
+        for summary, found in zip(summaries, inspect(model, *texts, tokenised), strict=True):
+            summary.update(found)
     scores = compare_scores(evaluation, settings.resamples or RESAMPLES)
-    comparisons = {
-        "Against the references": scores,
-        "Repetition": compare_repetition(corpus, settings),
-        "Abstraction": compare_abstraction(corpus, settings),
-    }
+    repetition = compare_repetition(corpus, settings)
+    abstraction = compare_abstraction(corpus, settings)
+    higher_is_better = {name: name not in scores.lower_is_better for name in scores.titles}
     data = {
-        "note": f"{describe_chance(settings.resample_seeds)} {scores.pairs:,} examples. "
+        "note": f"{describe_chance(scores.resample_seeds)} {scores.pairs:,} examples. "
         f"Signature: {scores.signature}",
-        "tables": [_table(caption, comparison) for caption, comparison in comparisons.items()],
-        "logs": [log.name for log in trainings],
+        "tables": [
+            _table("Against the references", scores, higher_is_better),
+            _table("Repetition", repetition, dict.fromkeys(repetition.titles, False)),
+            _table("Abstraction", abstraction, {}),
+        ],
+        "logs": [{"name": log.name, "notFinite": log.not_finite} for log in trainings],
         "charts": [chart for measure in curves.TITLES if (chart := _chart(measure, trainings))],
         "attentionSteps": ATTENTION_STEPS,
         "examples": shown,
     }
     page = render_page("report", title, data, scripts=["charts", "examples"])
-    return Report(page, *comparisons.values())
+    return Report(page, scores, repetition, abstraction)
 
 
 def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list[int]:
@@ -153,12 +149,17 @@ def _examples(corpus: Corpus, evaluation: Evaluation, positions: list[int]) -> l
     return examples
 
 
-def _table(caption: str, comparison: Comparison) -> dict[str, Any]:
+def _table(
+    caption: str, comparison: Comparison, higher_is_better: Mapping[str, bool]
+) -> dict[str, Any]:
+    """A measure that is not in ``higher_is_better`` has no better end."""
+
     def cell(measure: str, result: Result) -> dict[str, Any]:
         test = None
         if result.difference:
             gain, _, p = result.difference
             test = {"gain": gain.value, "p": p, "mark": significance_mark(p)}
+            test["verdict"] = _verdict(gain.value > 0, higher_is_better.get(measure))
         places = decimals(measure, (found[measure].score.value for found in results.values()))
         return {"score": result.score, "sd": result.deviation, "test": test, "decimals": places}
 
@@ -168,6 +169,12 @@ def _table(caption: str, comparison: Comparison) -> dict[str, Any]:
         "columns": list(comparison.titles.values()),
         "rows": [[name, *starmap(cell, found.items())] for name, found in results.items()],
     }
+
+
+def _verdict(is_higher: bool, higher_is_better: bool | None) -> str:
+    if higher_is_better is None:
+        return "higher" if is_higher else "lower"
+    return "better" if is_higher == higher_is_better else "worse"
 
 
 def _chart(measure: str, logs: Sequence[curves.Log]) -> dict[str, Any] | None:

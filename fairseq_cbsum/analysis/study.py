@@ -2,28 +2,25 @@
 
 import hashlib
 import json
-import logging
 import random
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from fairseq_cbsum.analysis.measures import read_checked
 from fairseq_cbsum.analysis.page import MAX_EXAMPLES, articles_to_show, render_page
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.lines import read_text
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.io.versioned import parse_versioned
-from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, runs_by_system
+from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus, runs_by_system
 from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
+from fairseq_cbsum.metrics.tokens import tokens
 from fairseq_cbsum.text.boundaries import rule_for_style
-
-logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 PAIRS = 100
@@ -31,7 +28,7 @@ _MAX_FILE_CHARACTERS = 5_000_000
 
 
 class _Header(msgspec.Struct):
-    """``study`` is a hash of what the page shows."""
+    """``study`` is a hash of the page's pairs."""
 
     format: str
     format_version: int
@@ -59,10 +56,11 @@ class Key(_Header):
 
 
 class Answers(_Header):
-    """What a rater downloads."""
+    """What a rater downloads. ``formerly`` has the other names of earlier downloads."""
 
     rater: str
     answers: list[str | None]
+    formerly: list[str] = []
 
 
 _File = TypeVar("_File", Key, Answers)
@@ -137,12 +135,10 @@ def make_study(
     """
     if (runs := [*map(len, runs_by_system(systems).values())]) != [1, 1]:
         raise CbsumError(f"raters compare two systems' files, but {sum(runs)} are given")
-    corpus = read_checked(
+    corpus = read_corpus(
         systems, settings, articles, articles if references is None else references
     )
     assert corpus.references is not None
-    for warning in _giveaways(*corpus.runs):
-        logger.warning(warning)
     rng = random.Random(settings.seed)
     positions = corpus.sample(examples, rng)
     first_odd = int(rng.random() < 0.5)
@@ -151,7 +147,7 @@ def make_study(
     )
     shown, gold = articles_to_show(corpus, positions), corpus.references.in_sentences()
     summaries = [run.summaries() for run in corpus.runs]
-    pairs = [
+    pairs: list[dict[str, Any]] = [
         {
             "article": article,
             "references": gold[position],
@@ -162,7 +158,10 @@ def make_study(
     ]
     study = hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:16]
     header = msgspec.to_builtins(_Header(_FORMATS[Answers], FORMAT_VERSION, study))
-    page = render_page("rating", "Which summary is better?", {"header": header, "pairs": pairs})
+    form = _common_form(*corpus.runs)
+    pairs = [pair | {side: form(pair[side]) for side in "AB"} for pair in pairs]
+    data = {"header": header, "pairs": pairs}
+    page = render_page("rating", "Which summary is better?", data, scripts=["sheets"])
     one, other = systems
     sides = zip(positions, shown_first, strict=True)
     entries = [KeyEntry(corpus.ids[i], other if first else one) for i, first in sides]
@@ -177,11 +176,15 @@ def read_study_file(path: str, schema: type[_File]) -> _File:
     return parse_versioned(text, schema, FORMAT_VERSION, path)
 
 
-def _giveaways(first: Texts, second: Texts) -> Iterator[str]:
-    """Differences of form by which a rater could tell the two systems apart."""
-    for trait, has in (
-        ("lower-cased", lambda file: 2 * sum(map(str.islower, file.texts())) > len(file.examples)),
-        ("tokenised", lambda file: rule_for_style(file.texts()) == "stops"),
-    ):
-        if has(first) != has(second):
-            yield f"only one of {first.path} and {second.path} is {trait}, which raters will see"
+def _common_form(first: Texts, second: Texts) -> Callable[[str], str]:
+    """How to show a summary, so that neither case nor tokenisation gives its system away."""
+
+    def is_lower_cased(file: Texts) -> bool:
+        return 2 * sum(map(str.islower, file.texts())) > len(file.examples)
+
+    def tokenised(summary: str) -> str:
+        return "\n".join(" ".join(tokens(line)) for line in summary.split("\n"))
+
+    if rule_for_style(first.texts()) != rule_for_style(second.texts()):
+        return tokenised
+    return str.lower if is_lower_cased(first) != is_lower_cased(second) else str

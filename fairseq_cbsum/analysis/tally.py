@@ -100,13 +100,20 @@ def tally_study(key: FilePath, answers: Sequence[FilePath]) -> Tally:
     study = read_study_file(str(key), Key)
     raters: dict[str, Votes] = {}
     files: dict[str, str] = {}
+    renamed: list[tuple[str, str]] = []
     for path in map(str, answers):
-        rater, votes = _read_answers(path, study)
-        if rater.casefold() in files:
-            raise CbsumError(
-                f"{files[rater.casefold()]} and {path} are both from {rater!r}; give the later one"
-            )
+        found = read_study_file(path, Answers)
+        rater, votes = found.rater.strip() or path, _votes(found, study, path)
+        if earlier := files.get(rater.casefold()):
+            raise CbsumError(f"{earlier} and {path} are both from {rater!r}; give the later one")
         raters[rater], files[rater.casefold()] = votes, path
+        renamed += [(name, path) for name in found.formerly]
+    for name, path in renamed:
+        if (earlier := files.get(name.casefold(), path)) != path:
+            raise CbsumError(
+                f"{earlier} and {path} are both from {name!r}, who then changed the name; give the "
+                f'later one, or delete "formerly" in {path} if they are two people'
+            )
     size = len(study.pairs)
     by_pair = [[votes[pair] for votes in raters.values() if pair in votes] for pair in range(size)]
     return Tally(
@@ -118,8 +125,7 @@ def tally_study(key: FilePath, answers: Sequence[FilePath]) -> Tally:
     )
 
 
-def _read_answers(path: str, key: Key) -> tuple[str, Votes]:
-    found = read_study_file(path, Answers)
+def _votes(found: Answers, key: Key, path: str) -> Votes:
     if found.study != key.study:
         raise CbsumError(
             f"{path}: answers the page {found.study}, but the key is of the page {key.study}"
@@ -136,4 +142,4 @@ def _read_answers(path: str, key: Key) -> tuple[str, Votes]:
                 f'{path}, pair {position + 1}: expected "A", "B", "tie" or null, not {answer!r:.40}'
             )
         votes[position] = for_a if pair.a == key.systems[0] else -for_a
-    return found.rater.strip() or path, votes
+    return votes

@@ -55,13 +55,13 @@ def test_a_log_copied_from_a_terminal_or_a_web_page(tmp_path):
 def test_a_long_log_is_averaged(tmp_path):
     lines = (step(update, update % 2) for update in range(1, 2 * MAX_POINTS + 1))
     [(_, _, [points])] = read_log("run", str(write_lines(tmp_path / "log", *lines))).curves
-    assert points == [(update, 0.5) for update in range(2, 2 * MAX_POINTS + 1, 2)]
+    assert points == [(update, 0.5, update - 1) for update in range(2, 2 * MAX_POINTS + 1, 2)]
 
 
 def test_figures_near_the_largest_number_are_averaged_too(tmp_path):
     lines = (step(update, 1.5e308) for update in range(2 * MAX_POINTS))
     [(_, _, [points])] = read_log("run", str(write_lines(tmp_path / "log", *lines))).curves
-    assert {value for _, value in points} == {1.5e308}
+    assert {point.value for point in points} == {1.5e308}
 
 
 @given(st.integers(0, 10**9), st.floats(allow_nan=False), st.text(), st.integers(0, 60))

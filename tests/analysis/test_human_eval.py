@@ -63,12 +63,21 @@ def test_the_same_seed_gives_the_same_page_and_another_never_replaces_the_key(tm
     assert page_data(files[0])["header"]["study"] != json.loads(before[1])["study"]
 
 
-def test_a_difference_in_form_gets_a_warning(tmp_path):
-    arguments = write_two_systems(tmp_path, 2)
-    write_lines(tmp_path / "x", "It rained.", "It froze.")
-    err = cbsum(f"human-eval make {arguments} --output {tmp_path}/page.html").succeeded().err
-    assert "is lower-cased" in err
-    assert "is tokenised" in err
+@pytest.mark.parametrize(
+    ("other", "shown"),
+    [
+        ("it did n't rain -lrb- yet -rrb- .", "it did n't rain ( yet ) ."),
+        ("it didn't rain (yet).", "it didn't rain (yet)."),
+        ("It didn't rain (yet).", "It didn't rain (yet)."),
+    ],
+)
+def test_neither_case_nor_tokenisation_gives_a_system_away(tmp_path, other, shown):
+    arguments = write_two_systems(tmp_path, 1)
+    write_lines(tmp_path / "x", "It didn't rain (yet).")
+    write_lines(tmp_path / "y", other)
+    cbsum(f"human-eval make {arguments} --output {tmp_path}/page.html").succeeded()
+    (pair,) = page_data(tmp_path / "page.html")["pairs"]
+    assert pair["A"] == pair["B"] == shown
 
 
 def test_nothing_is_written_for_an_article_over_the_limit(tmp_path):
@@ -101,6 +110,7 @@ def test_version_1_with_three_raters_by_hand(tmp_path):
         ({"answers": ["A"]}, "1 answers for 4 pairs"),
         ({"answers": ["A", "C", "A", "A"]}, "pair 2: expected"),
         ({"rater": "Rater 1"}, "are both from"),
+        ({"formerly": ["rater 1"]}, "who then changed the name"),
     ],
 )
 def test_answers_that_do_not_fit_are_refused(tmp_path, changes, message):

@@ -1,14 +1,17 @@
 """Both pages, in Chromium and in Firefox."""
 
 import json
+import random
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from analysis_helpers import MARKUP, as_json, page_data, write_lines, write_two_systems
 
 from commands import cbsum, read_records, write_records
+from fairseq_cbsum.model.exported import NEWS_MODEL
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs the package playwright")
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
@@ -122,6 +125,9 @@ def strengths(page, selector):
 def test_rating_by_keyboard_survives_a_reload_and_downloads(visit, rating, download):
     page, pairs = visit(rating), page_data(rating)["pairs"]
     assert MARKUP in page.inner_text("#article")
+    page.focus("#rater")
+    # These letters are shortcuts anywhere else.
+    page.keyboard.type("rater b\n")
     for _ in range(2):
         page.keyboard.press("a" if page.inner_text("#summary-A .text")[0] == "x" else "b")
     page.reload()
@@ -133,10 +139,6 @@ def test_rating_by_keyboard_survives_a_reload_and_downloads(visit, rating, downl
     page.keyboard.press("n")
     assert page.inner_text("#position") == "Pair 4 of 4"
 
-    page.click("#download")
-    assert "name" in page.inner_text("#message")
-    # These letters are shortcuts anywhere else.
-    page.keyboard.type("rater b")
     answers = download(page)
     assert answers.name == "answers-rater-b.json"
     found = as_json(f"human-eval tally {rating.with_suffix('.key.json')} {answers}")
@@ -144,15 +146,12 @@ def test_rating_by_keyboard_survives_a_reload_and_downloads(visit, rating, downl
     assert found["raters"] == {"rater b": expected}
 
 
-def test_a_held_key_answers_once_and_starting_over_erases(visit, rating):
+def test_a_held_key_answers_once(visit, rating):
     page = visit(rating)
+    rename(page, "rater 1")
     for _ in range(3):
         page.keyboard.down("a")
     assert page.inner_text("#count") == "1 answered"
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.click("#restart")
-    page.reload()
-    assert page.inner_text("#count") == "0 answered"
 
 
 def rename(page, name):
@@ -167,6 +166,7 @@ def place(page):
 @pytest.mark.parametrize(("button", "answered"), [("text=Tie", 1), ("#next", 0)])
 def test_space_after_a_click_scrolls_and_does_not_click_again(visit, rating, button, answered):
     page = visit(rating)
+    rename(page, "rater 1")
     page.set_viewport_size(PHONE)
     page.click(button)
     page.keyboard.press("Space")
@@ -174,32 +174,159 @@ def test_space_after_a_click_scrolls_and_does_not_click_again(visit, rating, but
     assert place(page) == ("Pair 2 of 4", f"{answered} answered")
 
 
-def test_each_name_has_its_own_answers(visit, rating, download):
+def start(page, name, keys=""):
+    page.click("#restart")
+    rename(page, name)
+    page.keyboard.type(keys)
+
+
+def sheet(page, download):
+    """The downloaded name, and its answers with "-" for none."""
+    found = json.loads(download(page).read_text())
+    return found["rater"], "".join((answer or "-")[0].lower() for answer in found["answers"])
+
+
+def offered(page):
+    """Whose answers the browser holds, and how many."""
+    page.click("#restart")
+    found = re.findall(r"“(.*?)” \((\d+)", page.inner_text("#raters"))
+    return {name: int(count) for name, count in found}
+
+
+@pytest.mark.parametrize("vote", [lambda x: x.keyboard.press("b"), lambda x: x.click("text=Tie")])
+def test_the_name_is_asked_for_before_the_first_vote(visit, rating, download, vote):
     page = visit(rating)
-    rename(page, "rater 1")
-    page.keyboard.type("at")
-    rename(page, "rater 12")
+    vote(page)
     assert place(page) == ("Pair 1 of 4", "0 answered")
-    assert page.inner_text("#message") == "Kept in this browser: 2 answers under “rater 1”."
-    page.keyboard.press("b")
-    page.reload()
-    assert page.input_value("#rater") == "rater 12"
-    for name, expected in ("rater 12", ["B", None]), ("rater 1 ", ["A", "tie"]):
-        page.fill("#rater", name)
-        found = json.loads(download(page).read_text())
-        assert (found["rater"], found["answers"]) == (name.strip(), [*expected, None, None])
+    assert "name" in page.inner_text("#message")
+    page.keyboard.type("rater 1\nat")
+    page.click("#restart")
+    page.focus("#article")
+    vote(page)
+    rename(page, "Rater 1 ")
+    assert sheet(page, download) == ("rater 1", "at--")
 
 
-def test_answers_that_version_0_1_stored_are_kept(visit, rating):
-    page, key = visit(rating), f"cbsum-human-eval-{page_data(rating)['header']['study']}"
-    old = json.dumps({"rater": "rater 1 ", "position": 2, "answers": ["A", "B", None, None]})
-    page.evaluate("([key, value]) => localStorage.setItem(key, value)", [key, old])
+def test_each_tab_keeps_its_rater(visit, rating, download):
+    one, other = visit(rating), visit(rating)
+    for page, name, key in (one, "rater 1", "a"), (other, "rater 2", "b"):
+        rename(page, name)
+        page.keyboard.press(key)
+    for page in one, other:
+        page.reload()
+        page.keyboard.press("t")
+    assert sheet(one, download) == ("rater 1", "at--")
+    assert sheet(other, download) == ("rater 2", "bt--")
+    third = visit(rating)
+    assert third.input_value("#rater") == ""
+    third.click("text=Go on as “rater 2” (2 answers)")
+    assert place(third) == ("Pair 3 of 4", "2 answered")
+    rename(third, "rater two")
+    playwright.expect(other.locator("#rater")).to_have_value("rater two")
+
+
+def test_renaming_keeps_the_answers_and_makes_no_second_rater(visit, rating, download):
+    page = visit(rating)
+    rename(page, "ratre")
+    page.keyboard.type("ab")
+    first = download(page)
+    page.fill("#rater", "rater")
+    assert sheet(page, download) == ("rater", "ab--")
+    tally = f"human-eval tally {rating.with_suffix('.key.json')} {download(page)} {first}"
+    assert "both from 'ratre'" in cbsum(tally).refusal()
+    rename(page, "")
     page.reload()
+    assert (page.input_value("#rater"), offered(page)) == ("rater", {"rater": 2})
+
+
+def test_a_new_rater_or_a_name_that_has_answers_loses_none(visit, rating, download):
+    page = visit(rating)
+    start(page, "rater 1", "a")
+    start(page, "rater 2", "bbb")
+    page.fill("#rater", "rater 1")
+    # This click leaves the field, and so opens a pair that nobody has read.
+    page.click("text=Tie")
+    assert sheet(page, download) == ("rater 1", "a---")
+    # Whoever has only met a namesake's answers does not carry them off.
+    rename(page, "rater 3")
+    page.click("#download")
+    assert "no answers" in page.inner_text("#message")
+    assert offered(page) == {"rater 1": 1, "rater 2": 3}
+
+
+def test_no_order_of_steps_loses_an_answer(visit, rating):
+    rng, tabs, votes = random.Random(1), [visit(rating), visit(rating)], 0
+    for _ in range(40):
+        page, step = rng.choice(tabs), rng.choice(["name", "name", "vote", "vote", "new", "reload"])
+        if step == "name":
+            rename(page, rng.choice(["x", "X", "y", "z", ""]))
+        elif step == "new":
+            page.click("#restart")
+        elif step == "reload":
+            page.reload()
+        elif page.input_value("#rater") and page.is_enabled("#open"):
+            page.focus("#article")
+            page.keyboard.type("nt")
+            votes += 1
+        # A tab hears of another's step a moment later.
+        state = page.evaluate("JSON.stringify(Object.entries(localStorage).sort())")
+        for tab in tabs:
+            tab.wait_for_function(
+                "state => JSON.stringify(Object.entries(localStorage).sort()) === state", arg=state
+            )
+    assert sum(offered(tabs[0]).values()) == votes > 4
+
+
+def store_as_version_0_1(page, rating, **stored):
+    key = f"cbsum-human-eval-{page_data(rating)['header']['study']}"
+    script = "([key, value]) => { localStorage.setItem(key, value); sessionStorage.clear(); }"
+    page.evaluate(script, [key, json.dumps({"position": 2, **stored})])
+    page.reload()
+
+
+def test_answers_that_version_0_1_stored_are_kept(visit, rating, download):
+    page = visit(rating)
+    store_as_version_0_1(page, rating, rater="rater 1 ", answers=["A", "B", None, None])
     assert (*place(page), page.input_value("#rater")) == ("Pair 3 of 4", "2 answered", "rater 1")
+    page.keyboard.press("t")
+    page.reload()
+    assert sheet(page, download) == ("rater 1", "abt-")
+
+
+def test_version_0_1s_answers_without_a_name_join_nobody_elses(visit, rating, download):
+    page = visit(rating)
+    sheets = [["rater 1", ["A", None, None, None]], ["", ["B", "tie", None, None]]]
+    store_as_version_0_1(page, rating, rater="", sheets=sheets)
+    rename(page, "rater 1")
+    assert sheet(page, download) == ("rater 1", "a---")
+    page.click("#restart")
+    page.click("text=2 answers without a name")
+    rename(page, "rater 2")
+    assert sheet(page, download) == ("rater 2", "bt--")
+    assert offered(page) == {"rater 1": 1, "rater 2": 2}
+
+
+def test_the_summaries_are_in_view_beside_many_references(visit, tmp_path):
+    text = "The council has voted to open the station again next spring. " * 4
+    test = write_records(tmp_path / "test.jsonl", [{"article": text * 20, "summary": [text] * 10}])
+    one, other = (write_lines(tmp_path / name, text) for name in "xy")
+    files = f"--articles {test} --reference-lists references --output {tmp_path}/p.html"
+    cbsum(f"human-eval make {one} {other} {files}").succeeded()
+    page = visit(tmp_path / "p.html")
+    assert page.locator("#references h3").count() == 10
+    rename(page, "rater 1")
+    for size in {"width": 1280, "height": 720}, {"width": 900, "height": 600}, PHONE:
+        page.set_viewport_size(size)
+        buttons = page.locator("#choices").bounding_box()
+        assert buttons["y"] + buttons["height"] <= size["height"] + 1
+        for side in "AB":
+            box = page.locator(f"#summary-{side} p").first.bounding_box()
+            assert 0 < box["y"] < box["y"] + box["height"] < buttons["y"]
 
 
 def test_the_last_answer_leads_to_an_open_pair(visit, rating):
     page = visit(rating)
+    rename(page, "rater 1")
     for key in ("a", "ArrowRight", "b", "t"):
         page.keyboard.press(key)
     assert place(page) == ("Pair 2 of 4", "3 answered")
@@ -207,29 +334,15 @@ def test_the_last_answer_leads_to_an_open_pair(visit, rating):
     assert page.inner_text("#message").startswith("All done")
 
 
-def test_starting_over_says_how_many_answers_go_and_spares_other_raters(visit, rating):
-    page, questions = visit(rating), []
-    for name, keys in ("rater 1", "a"), ("rater 2", "bbb"):
-        rename(page, name)
-        page.keyboard.type(keys)
-    page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
-    page.click("#restart")
-    assert questions[0].startswith("Erase 3 answers of “rater 2”?")
-    assert page.inner_text("#count") == "3 answered"
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.click("#restart")
-    for name, count in ("rater 2", 0), ("rater 1", 1):
-        rename(page, name)
-        assert page.inner_text("#count") == f"{count} answered"
-
-
 def test_a_browser_without_storage_gets_a_warning(visit, rating):
     page = visit(rating)
+    start(page, "rater 1", "a")
     assert not page.is_visible("#unsaved")
     page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('full'); }; }")
     page.keyboard.press("t")
     assert page.is_visible("#unsaved")
-    assert page.inner_text("#count") == "1 answered"
+    rename(page, "rater 2")
+    assert offered(page) == {"rater 2": 2}
 
 
 def test_pointing_at_a_word_lights_up_its_attention_or_the_coverage(visit, report):
@@ -302,18 +415,90 @@ def test_the_word_that_the_keyboard_reaches_is_visible(visit, report, size):
         assert page.eval_on_selector(".word.current", is_on_top)
 
 
-def test_significant_differences_are_marked(visit, tmp_path):
+def test_a_significant_difference_shows_its_direction(visit, tmp_path):
     test = write_records(tmp_path / "test", [{"article": "a b c", "summary": "a b"}] * 20)
-    worse, better = (
-        write_lines(tmp_path / "1", *["b"] * 20),
-        write_lines(tmp_path / "2", *["a b"] * 20),
-    )
-    systems = f"base={worse} same={worse} better={better}"
+    texts = {"base": "b", "same": "b", "good": "a b", "bad": "x x x x x x"}
+    systems = " ".join(f"{x}={write_lines(tmp_path / x, *[texts[x]] * 20)}" for x in texts)
     cbsum(f"report {systems} --articles {test} --output {tmp_path}/page.html").succeeded()
-    table = visit(tmp_path / "page.html").locator("table").first
-    scores = table.locator("td:nth-child(2) > :first-child").all_inner_texts()
-    assert scores == ["66.67", "66.67", "100.00**"]
-    assert table.locator(".significant").count() == 3
+    tables = visit(tmp_path / "page.html").locator("table")
+    scores = tables.first.locator("td:nth-child(2) > :first-child")
+    assert scores.all_inner_texts() == ["66.67", "66.67", "100.00**", "0.00**"]
+    colours = scores.evaluate_all("all => all.map(x => getComputedStyle(x).color)")
+    assert len(set(colours)) == 3
+    verdicts = [
+        [
+            " ".join(re.findall("[▲▼].*", x))
+            for x in table.locator("td:nth-child(2)").all_inner_texts()
+        ]
+        for table in tables.all()
+    ]
+    assert verdicts == [
+        ["", "", "▲ better", "▼ worse"],
+        ["", "", "", "▲ worse"],
+        ["", "", "", "▲ higher"],
+    ]
+
+
+def test_the_keyboard_reaches_every_column_in_a_narrow_window(visit, report):
+    page = visit(report)
+    page.set_viewport_size(PHONE)
+    page.focus("#to-examples")
+    for table in page.locator("table").all():
+        page.keyboard.press("Tab")
+        for _ in range(20):
+            page.keyboard.press("ArrowRight")
+        last = table.locator("thead th").last.element_handle()
+        is_in_view = "x => x.getBoundingClientRect().right <= innerWidth"
+        page.wait_for_function(is_in_view, arg=last, timeout=20_000)
+    assert page.input_value("#chooser").startswith("1 of")
+
+
+@pytest.mark.parametrize(
+    ("updates", "told"),
+    [
+        (range(1, 801), ["mean 1.5 of updates 1 to 2", "mean 799.5 of updates 799 to 800"]),
+        ((100, 200), ["mean 100 up to 100", "mean 200 of updates 101 to 200"]),
+    ],
+)
+def test_a_mean_is_called_a_mean(visit, tmp_path, updates, told):
+    figures = [*zip(updates, updates, strict=True), (900, "nan")]
+    lines = (f"epoch 001: {i} / 900 loss={loss}, num_updates={i}, wall=1" for i, loss in figures)
+    log = write_lines(tmp_path / "log", *lines)
+    test = write_records(tmp_path / "test", [{"article": "a b c", "summary": "a b"}])
+    system = write_lines(tmp_path / "out", "a")
+    cbsum(f"report {system} --log x={log} --articles {test} --output {tmp_path}/p.html").succeeded()
+    page = visit(tmp_path / "p.html")
+    page.wait_for_selector("#charts polyline", state="attached")
+    for key, expected in zip(("Home", "End"), told, strict=True):
+        page.press("#charts svg", key)
+        assert page.inner_text("#charts p") == f"x, training: {expected}"
+    assert "NaN or infinite figures: 1" in page.inner_text("#legend")
+
+
+def test_whole_sentences_are_shown_as_taken_with_the_selectors_scores(visit, tmp_path):
+    from fairseq_cbsum import Summarizer
+
+    news = (Path(__file__).parents[2] / "examples" / "article.txt").read_text(encoding="utf-8")
+    filler = " ".join(f"Stall {i} at the market sold {i + 2} 🍎 that day." for i in range(40))
+    article = f"{filler}\n\n{news}"
+    (summary,) = Summarizer.from_pretrained().summaries(article, num_sentences=3)
+    assert len(article[: summary.spans[-1][0]].split()) > 200, "the decoder would not read so far"
+    test = write_records(tmp_path / "test.jsonl", [{"article": article, "summary": "Trains."}])
+    system = write_lines(tmp_path / "out", summary.text)
+    files = f"--articles {test} --output {tmp_path}/p.html"
+    cbsum(f"report {system} --model {NEWS_MODEL} {files}").succeeded()
+    page = visit(tmp_path / "p.html")
+    assert not re.search("generated|p_gen|cut off|coverage", page.inner_text("#examples"))
+    assert page.inner_text("#article").split() == article.split()
+    assert page.locator("#article .taken").all_inner_texts() == summary.sentences
+    assert page.locator(".system .word").all_inner_texts() == summary.sentences
+    labels = [x.split(", ") for x in page.locator(".system .score").all_inner_texts()]
+    assert {label for label, _ in labels} == {"taken"}
+    assert [float(x) for _, x in labels] == pytest.approx(summary.scores, abs=0.006)
+    for sentence in summary.sentences:
+        page.press(".system .text", "ArrowRight")
+        assert page.inner_text("#article .current") == sentence
+        playwright.expect(page.locator("#article .current")).to_be_in_viewport()
 
 
 def test_markup_in_the_report_stays_text(visit, report):

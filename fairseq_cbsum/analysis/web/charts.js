@@ -55,6 +55,18 @@ function drawLine(line, marks) {
   return [path, ...dotted.map((mark) => shape("circle", { cx: mark.x, cy: mark.y, r, fill: colour }))];
 }
 
+// Besides the points that the report has averaged, a figure of training is fairseq's mean of the
+// updates since the figure before it.
+function describePoint(line, index) {
+  const [update, value, first] = line.points[index];
+  const previous = line.points[index - 1]?.[0];
+  const from = line.training && previous !== undefined ? previous + 1 : first;
+  const shown = (number) => number.toLocaleString("en");
+  if (from < update) return `mean ${value} of updates ${shown(from)} to ${shown(update)}`;
+  if (line.training && from === undefined && update > 1) return `mean ${value} up to ${shown(update)}`;
+  return `${value} at ${shown(update)}`;
+}
+
 // Draws into `plot`, and returns each line's points with their places and their figures.
 function drawPlot(plot, chart) {
   const right = plot.getBoundingClientRect().width - PLOT.margin;
@@ -63,10 +75,10 @@ function drawPlot(plot, chart) {
   const x = axis([0, ...points.map(([update]) => update)], PLOT.left, right, steps, 1);
   const y = axis(points.map(([, value]) => value), PLOT.bottom, PLOT.top, 5);
   const marks = chart.lines.map((line) =>
-    line.points.map(([update, value]) => ({
+    line.points.map(([update, value], index) => ({
       x: x.place(update),
       y: y.place(value),
-      text: `${data.logs[line.log]}, ${line.split}: ${value} at ${update.toLocaleString("en")}`,
+      text: `${data.logs[line.log].name}, ${line.split}: ${describePoint(line, index)}`,
     })),
   );
   const lines = chart.lines.flatMap((line, i) => drawLine(line, marks[i]));
@@ -126,9 +138,10 @@ function drawChart(chart) {
 function showCurves() {
   byId("curves").hidden = byId("to-curves").hidden = !data.charts.length;
   byId("charts").append(...data.charts.map(drawChart));
-  data.logs.forEach((name, index) => {
+  data.logs.forEach(({ name, notFinite }, index) => {
     const swatch = element("i", { class: "swatch" });
     swatch.style.background = logColour(index);
-    byId("legend").append(element("span", { class: "faint" }, [swatch, name]));
+    const gaps = notFinite ? [element("b", { class: "worse" }, [` NaN or infinite figures: ${notFinite}`])] : [];
+    byId("legend").append(element("span", { class: "faint" }, [swatch, name, ...gaps]));
   });
 }

@@ -26,7 +26,7 @@ function textBlock(text, attributes = {}) {
 
 function referenceBlocks(references) {
   return references.flatMap((text, index) => [
-    element("h3", {}, [references.length > 1 ? `Reference ${index + 1}` : "Reference"]),
+    element("h3", {}, [references.length > 1 ? `Reference ${index + 1} of ${references.length}` : "Reference"]),
     textBlock(text),
   ]);
 }

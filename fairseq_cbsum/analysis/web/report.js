@@ -8,8 +8,10 @@ function scoreCell({ score: [value, low, high], sd, test, decimals }) {
     remarks.push(`${test.gain < 0 ? "" : "+"}${shown(test.gain)}, ${p}`);
   }
   const lines = remarks.map((remark) => element("div", { class: "faint" }, [remark]));
-  const mark = test?.mark ? { class: "significant", title: "differs significantly" } : {};
-  return element("td", {}, [element("div", mark, [shown(value), test?.mark ?? ""]), ...lines]);
+  if (!test?.mark) return element("td", {}, [element("div", {}, [shown(value)]), ...lines]);
+  const score = element("div", { class: `significant ${test.verdict}` }, [shown(value), test.mark]);
+  const verdict = element("div", { class: `faint ${test.verdict}` }, [`${test.gain > 0 ? "▲" : "▼"} ${test.verdict}`]);
+  return element("td", {}, [score, ...lines, verdict]);
 }
 
 function scoreTable({ caption, columns, rows }) {
@@ -17,12 +19,14 @@ function scoreTable({ caption, columns, rows }) {
   const body = rows.map(([name, ...cells]) =>
     element("tr", {}, [element("th", { scope: "row" }, [name]), ...cells.map(scoreCell)]),
   );
-  const table = element("table", {}, [
-    element("caption", {}, [caption]),
+  const table = element("table", { "aria-label": caption }, [
     element("thead", {}, [element("tr", {}, header)]),
     element("tbody", {}, body),
   ]);
-  return element("div", { class: "card", tabindex: 0 }, [table]);
+  const region = element("div", { tabindex: 0, role: "region", "aria-label": caption }, [table]);
+  // Here the arrows scroll the table, and do not change the example.
+  region.addEventListener("keydown", (event) => event.key.startsWith("Arrow") && event.stopPropagation());
+  return element("div", { class: "card" }, [element("h3", {}, [caption]), region]);
 }
 
 byId("title").textContent = document.title;
