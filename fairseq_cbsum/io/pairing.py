@@ -1,7 +1,8 @@
 """Which summary belongs to which reference and article. Every command pairs through here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.options import Notes
@@ -12,13 +13,13 @@ def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts], notes: Notes) -
     """The files of ``test_set`` and ``systems``, with the same example at the same position.
 
     The first file that has ids sets the order, and the others that have ids are matched with it
-    by them. A file without ids is taken to be in that order. fairseq's ids are positions in its
-    data folder, so they are only ever compared with fairseq's.
+    by them, whatever their field is called. A file without ids is taken to be in that order.
+    fairseq's ids are positions in its data folder, so they are only ever compared with fairseq's.
 
     Raises:
         CbsumError: If the files differ in their ids or lengths.
     """
-    files = _with_other_ids([*test_set, *systems], notes)
+    files = _by_other_ids([*test_set, *systems], len(test_set), notes)
     test_set = files[: len(test_set)]
     first = next((file for file in files if _has_names(file)), files[0])
     # Beside a test set without ids, each system may have ids of its own making.
@@ -46,21 +47,68 @@ def example_ids(files: Sequence[Texts]) -> list[str]:
     for file in sorted(files, key=lambda file: (file.format == "fairseq", file.numbered)):
         if file.ids:
             return file.ids
+    for ids in files[0].other_ids.values():
+        if len({x for x in ids if x}) == len(ids):
+            return list(map(str, ids))
     return [str(number + 1) for number in range(len(files[0].examples))]
 
 
-def _with_other_ids(files: list[Texts], notes: Notes) -> list[Texts]:
-    """A field such as ``doc_id`` serves as the ids if files hold its values in different orders."""
-    for name in dict.fromkeys(name for file in files for name in file.other_ids):
-        first, *others = (file.other_ids[name] for file in files if name in file.other_ids)
-        are_ids = None not in first and len(set(first)) == len(first)
-        if are_ids and any(x != first and set(x) == set(first) for x in others):
-            notes.add(f'the examples are paired by the field "{name}"', files[0].path)
-            return [
-                replace(file, ids=[*map(str, ids)]) if (ids := file.other_ids.get(name)) else file
-                for file in files
-            ]
+def _by_other_ids(files: list[Texts], test_files: int, notes: Notes) -> list[Texts]:
+    """Put the files in the order of the first one with ids, by fields such as ``doc_id``."""
+    start = next((i for i, file in enumerate(files) if _id_fields(file)), None)
+    if start is None:
+        return files
+    first, files = files[start], list(files)
+    for i, file in enumerate(files):
+        has_ids = "id" in _id_fields(first) and "id" in _id_fields(file)
+        names = None if i <= start or has_ids else _shared_field(first, file, start < test_files)
+        if names is None:
+            continue
+        wanted, found = _with_ids(first, names[0]), _with_ids(file, names[1])
+        positions = _positions_by_id(wanted, found, may_differ=False)
+        if positions and positions != sorted(positions):
+            notes.add(f'the examples are paired by the field "{names[1]}"', file.path)
+            files[i] = replace(file.select(positions), ids=first.ids)
     return files
+
+
+def _id_fields(file: Texts) -> Mapping[str, Sequence[str | None]]:
+    if file.ids and _has_names(file) and not file.numbered:
+        return {**file.other_ids, "id": file.ids}
+    return file.other_ids
+
+
+def _shared_field(first: Texts, file: Texts, is_test_set: bool) -> tuple[str, str] | None:
+    """The names in the two files of the field that best tells their examples apart, if any does."""
+    ranks = {}
+    for (name, ours), (other, theirs) in product(*(_id_fields(x).items() for x in (first, file))):
+        wanted, found = ({_unpadded(x) for x in ids if x} for ids in (ours, theirs))
+        is_unique = len(wanted) == len(ours) or len(found) == len(theirs)
+        is_same_name = name.strip().lower() == other.strip().lower()
+        if is_same_name:
+            # Two systems may each have ids of their own, as for their requests to a model.
+            serves = is_unique and (is_test_set or bool(wanted & found))
+        else:
+            serves = is_unique and 2 * len(wanted & found) > len(wanted) and not _counts_up(theirs)
+        if serves:
+            is_row_number = _counts_up(ours) and _counts_up(theirs)
+            ranks[name, other] = (not is_row_number, len(wanted & found), is_same_name)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _counts_up(ids: Sequence[str | None]) -> bool:
+    """Whether ``ids`` may be only the numbers of a table's rows."""
+    return any(list(ids) == [str(start + i) for i in range(len(ids))] for start in (0, 1))
+
+
+def _with_ids(file: Texts, name: str) -> Texts:
+    ids: dict[str, None] = {}
+    for number, value in enumerate(_id_fields(file)[name], 1):
+        if not value or value in ids:
+            problem = f'the "{name}" {value!r} of an earlier one' if value else f'no "{name}"'
+            raise CbsumError(f"{file.path}: record {number} has {problem}, so it cannot be paired")
+        ids[value] = None
+    return replace(file, ids=list(ids), numbered=False)
 
 
 def _has_names(file: Texts) -> bool:
@@ -92,7 +140,7 @@ def _positions_by_id(first: Texts, file: Texts, may_differ: bool) -> list[int] |
             positions, wanted = short
     if positions.keys() == wanted.keys():
         return [positions[name] for name in wanted]
-    if may_differ or ((first.numbered or file.numbered) and positions.keys().isdisjoint(wanted)):
+    if (may_differ or first.numbered or file.numbered) and positions.keys().isdisjoint(wanted):
         return None
     strays = [
         f"{len(names):,} only in {path}, such as {names[0]!r}"

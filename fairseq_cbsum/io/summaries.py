@@ -1,5 +1,6 @@
 """Files of summaries or articles, in every format that the scoring commands read."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count
@@ -23,6 +24,16 @@ MAX_REFERENCES = 1000
 # A whole file is held in memory.
 MAX_EXAMPLES = 500_000
 MAX_CHARACTERS = {"summaries": 500_000_000, "articles": 1_250_000_000}
+
+# The names of fields, or of their last part. Data sets keep their references under the first kind.
+_MAY_BE_GOLD = re.compile("summary|highlights|abstract|target|tgt|tldr")
+_ARTICLE = re.compile("article|document|source|src|story|dialogue")
+_SELDOM_A_SUMMARY = re.compile(
+    r"article|doc|source|src|story|dialog|^text$|context|body|^content$|input|prompt|instruction|question"
+    r"|query|title|headline|gold|truth|human|(?<![a-z])ref|target|abstract|highlights|summaries"
+    r"|name|author|date|time|url|path|file|topic|categor|section|keyword|error|warning|note|model$"
+)
+_SAMPLE_RECORDS = 50
 
 
 def read_summaries(
@@ -57,7 +68,7 @@ def read_summaries(
     if isinstance(first, PlainText):
         raise CbsumError(f"{path}: holds plain text files; unpack it, and give one or the folder")
     files = (part for part in chain([first], parts) if isinstance(part, Records))
-    return _from_records(files, examples, Field(role, field), lists)
+    return _from_records(files, examples, field, lists)
 
 
 def texts_in_memory(
@@ -69,9 +80,23 @@ def texts_in_memory(
         Record(f"{name}, item {number}", {"id": key, role: [*x] if isinstance(x, tuple) else x})
         for number, (key, x) in enumerate(items)
     )
-    examples, field = _Examples(name, role, options), Field(role, role)
-    texts = _from_records([Records(records, (0, ()))], examples, field, lists or "references")
+    examples = _Examples(name, role, options)
+    texts = _from_records([Records(records, (0, ()))], examples, role, lists or "references")
     return replace(texts, format="memory")
+
+
+def check_not_gold(run: Texts, references: Texts) -> None:
+    """Refuse a ``run`` that repeats the ``references`` while its file has other texts too."""
+    if not run.rivals:
+        return
+    pairs = zip(run.examples, references.examples, strict=True)
+    copies = sum(_letters(ours) in map(_letters, theirs) for (ours,), theirs in pairs)
+    if 2 * copies > len(run.examples):
+        taken, *others = (f'"{name}"' for name in run.rivals)
+        raise CbsumError(
+            f"{run.path}: {taken} holds the references of {references.path}; --hypothesis-field "
+            f"names the field with the system's summaries, such as {' or '.join(others[:5])}"
+        )
 
 
 class _Examples:
@@ -134,12 +159,14 @@ def _from_folder(examples: _Examples) -> Texts:
 
 
 def _from_records(
-    files: Iterable[Records], examples: _Examples, field: Field, lists: Lists | None
+    files: Iterable[Records], examples: _Examples, field_name: str | None, lists: Lists | None
 ) -> Texts:
+    field, is_guess = Field(examples.role, field_name), not field_name
     places: dict[str, str] = {}
     orders: list[Order] = []
     other_ids: dict[str, list[str | None]] = {}
-    listed = is_duc = False
+    sample: list[Record] = []
+    key, listed = "", False
     for file in files:
         for record in file.records:
             key = field.require(record)
@@ -147,8 +174,6 @@ def _from_records(
             if isinstance(values[0], list):
                 if examples.role == "reference" and _holds_references(record, key, lists):
                     values = values[0]
-                    # Of the formats whose fields have our own names, only DUC's has this one.
-                    is_duc = key == "references" and record.origin is None
                 listed = listed or any(isinstance(x, list) and len(x) > 1 for x in values)
                 values = [article_text(record, key)] if examples.role == "article" else values
 
@@ -159,20 +184,66 @@ def _from_records(
                 raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
             if name is not None:
                 places[name] = record.place
-            elif not orders:
+            if not orders:
                 other_ids = {other: [] for other in id_like_names(record)}
+            if len(sample) < _SAMPLE_RECORDS:
+                sample.append(record)
             for other, found in other_ids.items():
                 found.append(record_id(record, other))
             examples.add([record.as_text(key, value) for value in values], record.place)
             orders.append(file.order)
     ids = list(places) or None
-    texts = Texts(examples.path, "duc" if is_duc else "records", examples.all(), ids, listed)
+    rivals = _rivals(sample, key) if examples.role == "hypothesis" and is_guess else []
+    texts = Texts(examples.path, "records", examples.all(), ids, listed, False, other_ids, rivals)
     if not any(within for _, within in orders):
-        return replace(texts, other_ids=other_ids)
+        return texts
     numbers = file_numbers(["/".join(within) for _, within in orders])
     if not ids and numbers and len(set(numbers)) == len(numbers) > 1:
         texts = replace(texts, ids=numbers, numbered=True)
     return texts.select(in_order(zip(orders, count())))
+
+
+def _rivals(sample: list[Record], key: str) -> list[str]:
+    """For ``Texts.rivals``, where the hypotheses were guessed to be in the field ``key``.
+
+    Raises:
+        CbsumError: If another field with text has no name that says what else it is.
+    """
+    if not _MAY_BE_GOLD.fullmatch(key.strip().lower().rpartition(".")[2]):
+        return []
+    columns: dict[str, set[str]] = {}
+    for record in sample:
+        own = _letters(" ".join(text for _, text in _strings("", record.fields.get(key))))
+        for name, text in _strings("", record.fields):
+            is_text = len(text.split()) > 1 or not text.isascii()
+            if is_text and name != key and _letters(text) != own:
+                columns.setdefault(name, set()).add(text)
+    # What all records have in common is a label, such as the model's name.
+    names = [name for name, texts in columns.items() if len(texts) > 1 or len(sample) == 1]
+    names = [name for name in names if not _ARTICLE.fullmatch(name.strip().lower())]
+    for name in names:
+        if not _SELDOM_A_SUMMARY.search(name.strip().lower()):
+            raise CbsumError(
+                f'{sample[0].place}: the hypothesis may be "{key}" or "{name}"; '
+                "--hypothesis-field names one"
+            )
+    return [key, *names] if names else []
+
+
+def _strings(path: str, value: object, depth: int = 6) -> Iterator[tuple[str, str]]:
+    """The texts in ``value`` under their dotted paths. A list of strings is one text."""
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+        yield path, " ".join(value)
+    elif isinstance(value, dict | list) and depth:
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings(f"{path}.{name}" if path else str(name), inner, depth - 1)
+
+
+def _letters(text: str) -> str:
+    """What stays the same if ``text`` is tokenised or lower-cased."""
+    return re.sub(r"[\W_]+", "", text[:MAX_SUMMARY_CHARACTERS]).lower()
 
 
 def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:

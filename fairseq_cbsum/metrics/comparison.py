@@ -26,6 +26,7 @@ from fairseq_cbsum.metrics.significance import (
     estimates,
     randomization_p_values,
     side_by_side,
+    widen_for_few,
     with_interval,
 )
 from fairseq_cbsum.text.latex import latex_file, latex_table
@@ -38,6 +39,7 @@ TableFormat = Literal["table", "markdown", "latex"]
 # Every resampled score is kept, for the percentiles.
 MAX_RESAMPLED_SCORES = 50_000_000
 
+# With fewer examples the plain bootstrap calls too many differences significant.
 _FEW_PAIRS = 50
 
 
@@ -108,7 +110,7 @@ class Comparison:
         signature: Every setting that can change a result, to quote beside it.
         details: What else an analysis found, such as its tagger's precision.
         notes: The same in words, for the foot of a table.
-        resample_seeds: Whether the intervals and tests count the chance of the seeds.
+        resample_seeds: Whether a system has several seeds, whose variance the tests then count.
         lower_is_better: The user's own metrics of which the lowest score is the best.
     """
 
@@ -192,22 +194,18 @@ def compare_by(
     resamples: int,
     seed: int,
     signature: str,
-    resample_seeds: bool = False,
 ) -> Comparison:
     """Compare each system's runs by their ``statistics``, which give the measures in ``titles``."""
     size, place = len(systems) * len(titles) * resamples, f"{len(systems)} systems"
     check_limit(place, size, MAX_RESAMPLED_SCORES, "resampled scores", "lower --resamples")
     groups = [[statistics(run) for run in runs] for runs in systems.values()]
     pairs = len(groups[0][0].rows)
-    if pairs < _FEW_PAIRS and len(groups) > 1:
-        logger.warning(f"with only {pairs} pairs the bootstrap is too bold; go by randomization")
     results = {
         name: dict(zip(titles, found, strict=True))
-        for name, found in zip(
-            systems, compare_runs(groups, resamples, seed, resample_seeds), strict=True
-        )
+        for name, found in zip(systems, compare_runs(groups, resamples, seed), strict=True)
     }
     files = {name: [str(run.path) for run in runs] for name, runs in systems.items()}
+    resample_seeds = any(len(runs) > 1 for runs in groups)
     if resample_seeds:
         signature = signature.replace("|resamples:", "|resampled:examples+seeds|resamples:")
         if single := [name for name, runs in systems.items() if len(runs) == 1]:
@@ -225,20 +223,24 @@ def compare_runs(
     ]
     resampled = np.split(bootstrap(side_by_side(systems), resamples, seed), len(systems), axis=1)
     by_run = [np.array([run.corpus_scores() for run in runs]) for runs in groups]
-    counted = by_run if resample_seeds else [runs[:1] for runs in by_run]
-    results = []
+    size, results = len(systems[0].rows), []
     for i, (system, samples) in enumerate(zip(systems, resampled, strict=True)):
         scores = system.corpus_scores()
         differences: Sequence[Difference | None] = [None] * len(scores)
         if i:
             gains, resampled_gains = scores - systems[0].corpus_scores(), samples - resampled[0]
-            chance = SeedChance.draw([counted[0], counted[i]], resampled_gains, seed)
+            if size < _FEW_PAIRS:
+                resampled_gains = widen_for_few(resampled_gains, gains, size, seed)
+            chance = SeedChance.draw([by_run[0], by_run[i]], resampled_gains, seed)
             resampled_gains = chance.widen(resampled_gains, gains)
             by_bootstrap = bootstrap_p_values(gains, resampled_gains).tolist()
             by_swaps = randomization_p_values(systems[0], system, resamples, seed, chance).tolist()
+            if size < _FEW_PAIRS:
+                # A few examples may all differ alike, and then so does every resample.
+                by_bootstrap = list(map(max, by_bootstrap, by_swaps))
             intervals = estimates(gains, resampled_gains)
             differences = list(map(Difference, intervals, by_bootstrap, by_swaps))
-        samples = SeedChance.draw([counted[i]], samples, seed).widen(samples, scores)
+        samples = SeedChance.draw([by_run[i]], samples, seed).widen(samples, scores)
         results.append(
             list(map(Result, estimates(scores, samples), by_run[i].T.tolist(), differences))
         )

@@ -15,10 +15,10 @@ from fairseq_cbsum.io.fields import Role
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairing import example_ids, pair_up
 from fairseq_cbsum.io.streams import STANDARD_INPUT
-from fairseq_cbsum.io.summaries import read_summaries, texts_in_memory
+from fairseq_cbsum.io.summaries import check_not_gold, read_summaries, texts_in_memory
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics.settings import Settings
-from fairseq_cbsum.text.markup import without_markup
+from fairseq_cbsum.text.markup import check_decoded, without_markup
 
 logger = logging.getLogger(__name__)
 
@@ -105,7 +105,15 @@ def read_corpus(
     rest = iter(paired)
     reference_file, article_file = reference_file and next(rest), article_file and next(rest)
     groups = {name: [next(rest) for _ in runs] for name, runs in groups.items()}
-    return Corpus(ids, article_file, reference_file, groups, kept)
+    corpus = Corpus(ids, article_file, reference_file, groups, kept)
+    if reference_file:
+        for run in corpus.runs:
+            check_not_gold(run, reference_file)
+    for file in filter(None, (*corpus.runs, reference_file)):
+        if empty := file.count_empty():
+            total = sum(map(len, file.examples))
+            logger.warning(f"{file.path}: {empty} of {total} texts have no words, and are counted")
+    return corpus
 
 
 @contextmanager
@@ -133,9 +141,21 @@ def _read(source: Source, role: Role, name: str, settings: Settings, options: Re
         file = read_summaries(os.fspath(source), role, field, lists, options)
     else:
         file = texts_in_memory(source, role, f"<{name}>", lists, options)
+    given = list(file.texts())
+    texts, notes = without_markup(given, are_summaries=role != "article")
+    if role != "article":
+        check_decoded(texts, file.path)
     if settings.preset:
+        # The preset gives the tool's numbers, and the tool takes every text as it is.
+        if cut := sum("<" in text for text in given):
+            logger.warning(f'{file.path}: files2rouge ignores a sentence from "<" on ({cut} texts)')
+        marked = sum(x != plain and "<" not in x for x, plain in zip(given, texts, strict=True))
+        if 4 * marked > len(given) and role != "article" and not settings.eos:
+            raise CbsumError(
+                f"{file.path}: files2rouge would score its markup as words; decode the texts, or "
+                "use the default ROUGE, which undoes it"
+            )
         return file
-    texts, notes = without_markup(list(file.texts()), are_summaries=role != "article")
     for note in notes:
         options.notes.add(note, file.path)
     return file.with_texts(texts) if notes else file

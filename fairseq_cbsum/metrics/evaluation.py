@@ -1,8 +1,6 @@
 """A corpus made ready for ROUGE, METEOR and users' own metrics."""
 
-import logging
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Literal
@@ -12,31 +10,44 @@ import numpy as np
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.texts import Texts
-from fairseq_cbsum.metrics import files2rouge, input_checks
+from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.corpus import Corpus, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.functions import UserFunction
-from fairseq_cbsum.metrics.meteor import meteor_statistics
+from fairseq_cbsum.metrics.meteor import check_meteor, meteor_statistics
+from fairseq_cbsum.metrics.perl_rouge import check_perl
 from fairseq_cbsum.metrics.settings import METRICS, Settings
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.metrics.words import mask_unknown
+from fairseq_cbsum.metrics.stemmer import wordnet_exceptions
+from fairseq_cbsum.metrics.words import language_of, mask_unknown
 from fairseq_cbsum.text.boundaries import Rule, is_tagged
-
-logger = logging.getLogger(__name__)
+from fairseq_cbsum.text.markup import with_brackets_of
 
 Sentences = Rule | Literal["auto", "files2rouge", "eos"]
 
 
 class Evaluation:
-    """Scores the runs in ``systems``. It warns of texts that will not be scored as meant."""
+    """Scores the runs in ``systems``, all with the ROUGE that suits the references."""
 
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         assert corpus.references is not None
         self.references, self.systems = corpus.references, corpus.systems
-        self.settings, self.rouge = settings, settings.rouge()
-        self.corpus, self.functions = corpus, own_metrics(settings)
-        rule: Sentences = "eos" if settings.eos else settings.sentences or "auto"
-        self._sentences: Sentences = settings.preset or rule
-        if any(file.format == "fairseq" for file in corpus.files):
+        self.corpus, self.settings, self.functions = corpus, settings, own_metrics(settings)
+        references = list(self.references.texts())
+        self.rouge = settings.rouge().for_references(references)
+        if "meteor" in settings.metrics and not language_of(references).is_english:
+            raise CbsumError(
+                f"{self.references.path}: is not English, and meteor knows only English stems and "
+                "synonyms; --metrics meteor-exact uses none"
+            )
+        if settings.preset:
+            self.require_ascii("files2rouge")
+        else:
+            self.systems = {
+                name: [x.with_texts(with_brackets_of(references, [*x.texts()])) for x in runs]
+                for name, runs in self.systems.items()
+            }
+        has_unknown = not settings.preset and any("<unk>" in text for text in references)
+        if has_unknown or any(file.format == "fairseq" for file in corpus.files):
             # Masking here makes the rule hold for the outside programs too.
             self.rouge = replace(self.rouge, match_unknown=False)
             self.references = _masked(self.references, reference=True)
@@ -51,8 +62,11 @@ class Evaluation:
                 f"{self.references.path}: has up to {self._most_references} references an "
                 "example, but files2rouge takes one"
             )
-        for warning in dict.fromkeys(self._warnings(corpus)):
-            logger.warning(warning)
+        self._eos = re.compile(rf" ?(?<!\S){re.escape(settings.eos or '')}(?!\S) ?")
+        if settings.eos and not settings.preset:
+            texts = (text for file in (self.references, *self.runs) for text in file.texts())
+            if not any(self._eos.search(text) or is_tagged(text) for text in texts):
+                raise CbsumError(f"--eos {settings.eos}: no summary or reference has this token")
 
     @classmethod
     def read(
@@ -67,6 +81,14 @@ class Evaluation:
         return cls(
             read_corpus(systems, settings, articles if readers else None, references), settings
         )
+
+    def require_ascii(self, program: str) -> None:
+        """Refuse references that ``program``, which keeps only a to z, would garble."""
+        if self.rouge.unicode and "rouge" in self.settings.metrics:
+            raise CbsumError(
+                f"{self.references.path}: has many letters outside a-z, which {program} drops; "
+                "use the built-in ROUGE, or give --no-unicode to drop them"
+            )
 
     def signature(self, *extras: str) -> str:
         """The settings, what was found in the files, and ``extras``."""
@@ -118,41 +140,40 @@ class Evaluation:
         )
         return Statistics(np.array([[best(islice(values, len(theirs)))] for theirs in references]))
 
-    def _warnings(self, corpus: Corpus) -> Iterator[str]:
-        has_rouge = "rouge" in self.settings.metrics
-        for file in filter(None, (*corpus.runs, corpus.references)):
-            yield from input_checks.check_file(
-                file,
-                unicode=self.rouge.unicode or not has_rouge,
-                auto_sentences=self._sentences == "auto" and has_rouge,
-            )
-        if self._sentences == "eos":
-            for file in (*self.runs, self.references):
-                if not any("\n" in text for texts in self._split(file) for text in texts):
-                    yield f"{file.path}: --eos {self.settings.eos} divides none of its texts"
-        yield from input_checks.check_brackets(self.references, self.runs)
+    def _rule(self, file: Texts) -> Sentences:
         if self.settings.preset:
-            for file in (*self.runs, self.references):
-                yield from input_checks.check_files2rouge_input(file)
-        else:
-            yield from input_checks.check_unknown_words(self.references, self.runs)
+            return self.settings.preset
+        if self.settings.eos and any(map(self._eos.search, file.texts())):
+            return "eos"
+        return self.settings.sentences or "auto"
 
     def _split(self, file: Texts) -> list[list[str]]:
-        eos = self.settings.eos
-        if self._sentences == "files2rouge":
+        rule, eos = self._rule(file), self.settings.eos
+        if rule == "files2rouge":
             return [[files2rouge.tool_sentences(x, eos) for x in texts] for texts in file.examples]
-        if self._sentences == "eos":
-            token = re.compile(rf" ?(?<!\S){re.escape(eos or '')}(?!\S) ?")
-            return [
-                [token.sub("\n", x).strip() for x in texts] for texts in file.in_sentences("lines")
-            ]
-        return file.in_sentences(self._sentences)
+        if rule == "eos":
+            examples = file.in_sentences("lines")
+            return [[self._eos.sub("\n", x).strip() for x in texts] for texts in examples]
+        return file.in_sentences(rule)
 
     def _rule_name(self, file: Texts) -> str:
-        if self._sentences != "auto":
-            return self._sentences
-        names = {is_tagged(text) for text in file.texts() if text}
-        return "tags" if names == {True} else "tags+" * (True in names) + file.sentence_rule
+        rule = self._rule(file)
+        return file.sentence_rules() if rule == "auto" else rule
+
+
+def check_metrics(settings: Settings, import_code: bool = True, engine: str = "builtin") -> None:
+    """Refuse metrics that could not run, before anything is trained or decoded for them.
+
+    A user's function is loaded only with ``import_code``.
+    """
+    if "rouge" in settings.metrics and settings.rouge().stemmer in (None, "wordnet"):
+        wordnet_exceptions()
+    if "rouge" in settings.metrics and engine == "perl":
+        check_perl()
+    if {"meteor", "meteor-exact"} & set(settings.metrics):
+        check_meteor()
+    if import_code:
+        own_metrics(settings)
 
 
 def own_metrics(settings: Settings) -> dict[str, UserFunction]:

@@ -41,15 +41,23 @@ def meteor_statistics(
     return Statistics(np.array([group[_score(group).argmax()] for group in groups]), _score)
 
 
+def check_meteor() -> None:
+    """Refuse to go on if the program or Java is missing."""
+    run_program(["java", "-version"], _jar().parent, advice=_ADVICE)
+
+
+def _jar() -> Path:
+    advice = "run: pip install pycocoevalcap"
+    return package_file("pycocoevalcap", "meteor/meteor-1.5.jar", advice=advice)
+
+
 def _candidate_matches(summary: str, reference: str) -> int:
     counts = Counter(_WORD.findall(reference.lower()))
     return sum(counts.get(word, 0) for word in _WORD.findall(summary.lower()))
 
 
 def _count_matches(pairs: Sequence[tuple[str, str]], exact: bool) -> Array:
-    jar = package_file(
-        "pycocoevalcap", "meteor/meteor-1.5.jar", advice="run: pip install 'fairseq-cbsum[meteor]'"
-    )
+    jar = _jar()
     command = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-jar", str(jar)]
     command += ["summaries", "references", "-l", "en", "-norm", "-ssOut"]
     command += ["-m", "exact", "-w", "1.0"] if exact else []

@@ -29,6 +29,11 @@ _AVERAGE = re.compile(r"ROUGE-([1-9L]) Average_([PRF]): ([\d.]+) \(\S+ ([\d.]+) 
 _EXAMPLE = re.compile(r"ROUGE-([1-9L]) Eval (\d+)\.\S+ R:([\d.]+) P:([\d.]+) F:([\d.]+)")
 
 
+def check_perl() -> None:
+    """Refuse to go on if the script could not run."""
+    run_program(["perl", "-MXML::Parser", "-MDB_File", "-e1"], rouge_home(), advice=_ADVICE)
+
+
 def check_lengths(path: str, texts: Iterable[str]) -> None:
     """Refuse the texts of ``path`` if one is too long for the script."""
     most = max(len(spaced_words(text, unicode=False).split()) for text in texts)
@@ -64,7 +69,7 @@ def prepare_script(
     max_ngram: int = 2,
 ) -> list[str]:
     """Fill ``folder`` with the script's input, and return the command to run there."""
-    exceptions = wordnet_exceptions() if rouge.stemmer == "wordnet" else {}
+    exceptions = wordnet_exceptions() if rouge.stemmer in ("wordnet", None) else {}
     (folder / "forms").write_text("".join(f"{form} {base}\n" for form, base in exceptions.items()))
     run_program(["perl", "-MDB_File", "-e", _BUILD_DATABASE, "forms"], folder, advice=_ADVICE)
     (folder / "smart_common_words.txt").touch()

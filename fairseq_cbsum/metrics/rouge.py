@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -14,6 +14,7 @@ from fairseq_cbsum.metrics.words import (
     Stemmer,
     first_bytes,
     first_words,
+    language_of,
     mask_unknown,
     spaced_words,
     stems,
@@ -50,12 +51,14 @@ class RougeScores(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Rouge:
-    """A scorer. Its defaults are the settings behind the published CNN/Daily Mail tables.
+    """A scorer. For English its defaults are those behind the published CNN/Daily Mail tables.
 
     Args:
         stemmer: "wordnet" looks up irregular forms and then applies Porter's stemmer (the
             script's ``-m``), "porter" skips the look-up, and "none" keeps words as they are.
-        unicode: Keep the letters of every script. The original keeps only a-z and 0-9.
+            The default is "wordnet" for English references, and "none" for others.
+        unicode: Keep the letters of every script. The original keeps only a-z and 0-9, which is
+            the default for English references.
         match_unknown: Whether ``<unk>`` is ordinary text. If not, it and ``<<unk>>`` count as a
             word but match nothing, which is right for text that fairseq has decoded.
         multi_reference: "average" pools the counts of all references (``-f A``); "best" takes,
@@ -64,15 +67,16 @@ class Rouge:
         max_bytes: Truncate them to this many bytes of UTF-8 (``-b``).
     """
 
-    stemmer: Stemmer = "wordnet"
-    unicode: bool = False
+    stemmer: Stemmer | None = None
+    unicode: bool | None = None
     match_unknown: bool = True
     multi_reference: MultiReference = "average"
     max_words: int | None = None
     max_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        check_choice("stemmer", self.stemmer, get_args(Stemmer))
+        if self.stemmer is not None:
+            check_choice("stemmer", self.stemmer, get_args(Stemmer))
         check_choice("multi_reference", self.multi_reference, get_args(MultiReference))
         check_bounds("max_words", self.max_words, 1)
         check_bounds("max_bytes", self.max_bytes, 1)
@@ -83,11 +87,29 @@ class Rouge:
     def signature(self) -> str:
         """Every setting that can change a score, to quote beside it."""
         limit = f"{self.max_words}w" if self.max_words else "none"
+        stemmer = "porter+wordnet" if self.stemmer == "wordnet" else self.stemmer or "auto"
+        words = {None: "auto", False: "ascii", True: "unicode"}[self.unicode]
         return (
-            f"rouge:1.5.5|stem:{'porter+wordnet' if self.stemmer == 'wordnet' else self.stemmer}"
-            f"|words:{'unicode' if self.unicode else 'ascii'}"
+            f"rouge:1.5.5|stem:{stemmer}|words:{words}"
             f"|unk:{'text' if self.match_unknown else 'no-match'}|multi:{self.multi_reference}"
             f"|limit:{f'{self.max_bytes}b' if self.max_bytes else limit}"
+        )
+
+    def for_references(self, references: Iterable[str]) -> "Rouge":
+        """This scorer with the stemmer and alphabet that suit a test set, unless it has its own.
+
+        Without this step, each call of ``score`` or ``score_many`` chooses by its own references.
+
+        Args:
+            references: The texts of all references.
+        """
+        if self.stemmer is not None and self.unicode is not None:
+            return self
+        language = language_of(list(references))
+        return replace(
+            self,
+            stemmer=self.stemmer or ("wordnet" if language.is_english else "none"),
+            unicode=language.needs_unicode if self.unicode is None else self.unicode,
         )
 
     def score(self, summary: str, references: str | Sequence[str]) -> RougeScores:
@@ -107,7 +129,8 @@ class Rouge:
         """
         summary = self._prepare(summary, reference=False)
         texts = self._prepare_references(references)
-        return self._combine([self._overlaps(summary, text) for text in texts])
+        rouge = self.for_references(texts)
+        return self._combine([rouge._overlaps(summary, text) for text in texts])
 
     def score_many(
         self, summaries: Sequence[str], references: Sequence[str | Sequence[str]]
@@ -126,13 +149,14 @@ class Rouge:
         """
         if len(summaries) != len(references):
             raise CbsumError(f"{len(summaries)} summaries, but {len(references)} references")
-        if self.max_bytes:
-            return list(map(self.score, summaries, references))
         groups = list(map(self._prepare_references, references))
+        rouge = self.for_references(chain.from_iterable(groups))
+        if self.max_bytes:
+            return list(map(rouge.score, summaries, references))
         ours = (self._prepare(summary, reference=False) for summary in summaries)
         pairs = ((one, text) for one, texts in zip(ours, groups, strict=True) for text in texts)
         parts = batches(pairs, _BATCH_PAIRS, _BATCH_CHARACTERS)
-        overlaps = chain.from_iterable(map(self._batch_overlaps, parts))
+        overlaps = chain.from_iterable(map(rouge._batch_overlaps, parts))
         return [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
 
     def score_ngrams(self, summary: str, references: str | Sequence[str], n: int) -> Score:
@@ -148,13 +172,15 @@ class Rouge:
         """
         check_bounds("n", n, 1)
         texts = self._prepare(summary, reference=False), *self._prepare_references(references)
-        ours, *theirs = (Counter(ngrams(self._read(text)[0], n)) for text in texts)
+        rouge = self.for_references(texts[1:])
+        ours, *theirs = (Counter(ngrams(rouge._read(text)[0], n)) for text in texts)
         overlaps = [((ours & found).total(), ours.total(), found.total()) for found in theirs]
         return _score(self._over_references(overlaps, _RECALL_DIGITS[0]))
 
     def _batch_overlaps(self, pairs: list[tuple[str, str]]) -> list[Sequence[_Overlap]]:
         summaries, references = zip(*pairs, strict=True)
-        counted = count_overlaps(summaries, references, self.stemmer, self.unicode)
+        assert self.stemmer is not None
+        counted = count_overlaps(summaries, references, self.stemmer, bool(self.unicode))
         return [found or self._overlaps(*pair) for found, pair in zip(counted, pairs, strict=True)]
 
     def _prepare_references(self, references: str | Sequence[str]) -> list[str]:
@@ -191,7 +217,8 @@ class Rouge:
         return list(chain.from_iterable(counted)), aligned
 
     def _split(self, text: str) -> list[list[str]]:
-        lines = spaced_words(text, self.unicode).split("\n")
+        assert self.stemmer is not None
+        lines = spaced_words(text, bool(self.unicode)).split("\n")
         return [list(stems(line.split(), self.stemmer)) for line in lines]
 
     def _combine(self, by_reference: Sequence[Sequence[_Overlap]]) -> RougeScores:

@@ -91,6 +91,7 @@ def describe_marks(baseline: str, resample_seeds: bool) -> str:
 
 
 def describe_chance(resample_seeds: bool) -> str:
-    """A sentence on the chance that intervals and tests count."""
-    rest = "and of the seeds" if resample_seeds else "but not of the seeds"
-    return f"The tests count the chance of the examples, {rest}."
+    """A sentence on what intervals and tests resample, if some system has several seeds or not."""
+    if resample_seeds:
+        return "The tests resample the examples and the seeds."
+    return "The tests resample the examples; one run a system shows no seed variance."

@@ -14,7 +14,6 @@ from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.comparison import Comparison, compare_by
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems
 from fairseq_cbsum.metrics.evaluation import Evaluation
-from fairseq_cbsum.metrics.input_checks import count_empty
 from fairseq_cbsum.metrics.perl_rouge import check_lengths, run_script
 from fairseq_cbsum.metrics.score_table import decimals, is_own
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings, measure_titles
@@ -145,6 +144,8 @@ def score(
         if settings.max_words or settings.max_bytes or settings.stemmer == "wordnet":
             raise CbsumError("--engine files2rouge has no length limit or WordNet; use --preset")
     evaluation = Evaluation.read({"hypotheses": hypotheses}, references, articles, settings)
+    if engine != "builtin":
+        evaluation.require_ascii(f"--engine {engine}")
     (run,), resamples = evaluation.runs, settings.resamples or RESAMPLES
 
     scores: dict[str, Estimate] = {}
@@ -168,7 +169,7 @@ def score(
                 notes.update(resamples=resamples)
         scores.update(zip(columns, averages, strict=True))
     signature = evaluation.signature(*(f"{name}:{value}" for name, value in notes.items()))
-    return SystemScores(scores, per_example, evaluation.corpus.ids, count_empty(run), signature)
+    return SystemScores(scores, per_example, evaluation.corpus.ids, run.count_empty(), signature)
 
 
 def compare(
@@ -210,9 +211,7 @@ def compare_scores(evaluation: Evaluation, resamples: int) -> Comparison:
 
     titles = measure_titles([name for metric in metrics for name in settings.measures(metric)])
     signature = evaluation.signature(f"resamples:{resamples}", f"seed:{seed}")
-    comparison = compare_by(
-        statistics, evaluation.systems, titles, resamples, seed, signature, settings.resample_seeds
-    )
+    comparison = compare_by(statistics, evaluation.systems, titles, resamples, seed, signature)
     lower = [name for name, function in evaluation.functions.items() if function.lower_is_better]
     return replace(comparison, lower_is_better=lower)
 

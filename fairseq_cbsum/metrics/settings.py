@@ -51,7 +51,7 @@ class Settings:
         max_words: As in ``Rouge``.
         max_bytes: As in ``Rouge``.
         resamples: How often the test set is resampled: 1,000 times, or 10,000 in ``compare``.
-        resample_seeds: Let intervals and tests count the chance of a system's ``Seeds`` too.
+        resample_seeds: Has no effect: intervals and tests always count a system's ``Seeds``.
         seed: The seed of all random draws.
         article_field: The field or column with the article.
         hypothesis_field: The field or column with a system's summary.
@@ -72,12 +72,12 @@ class Settings:
     ignore_empty_reference: bool = False
     ignore_empty_summary: bool = False
     stemmer: Stemmer | None = None
-    unicode: bool = False
+    unicode: bool | None = None
     multi_reference: MultiReference | None = None
     max_words: int | None = None
     max_bytes: int | None = None
     resamples: int | None = None
-    resample_seeds: bool = False
+    resample_seeds: bool = True
     seed: int = 1
     article_field: str | None = None
     hypothesis_field: str | None = None
@@ -195,9 +195,14 @@ def add_scoring_flags(parser: argparse.ArgumentParser, resamples: int = RESAMPLE
     add(
         "--stemmer",
         choices=get_args(Stemmer),
-        help="wordnet (default) looks up irregular forms before it applies Porter's stemmer",
+        help="wordnet looks up irregular forms before it applies Porter's stemmer (default: "
+        "wordnet for English references, else none)",
     )
-    add("--unicode", action="store_true", help="keep the letters of every script, not only a-z")
+    add(
+        "--unicode",
+        action=argparse.BooleanOptionalAction,
+        help="keep the letters of every script, or only a-z (default: by the references)",
+    )
     add(
         "--multi-reference",
         choices=get_args(MultiReference),
@@ -218,11 +223,7 @@ def add_resampling_flags(parser: argparse.ArgumentParser, resamples: int = RESAM
         metavar="N",
         help=f"resamples of the test set (default: {resamples})",
     )
-    add(
-        "--resample-seeds",
-        action="store_true",
-        help="for systems with several runs: count the chance of the seeds in intervals and tests",
-    )
+    add("--resample-seeds", action="store_true", default=True, help="(always on)")
     add(
         "--seed", type=whole_number(0), default=1, metavar="N", help="for random draws (default: 1)"
     )

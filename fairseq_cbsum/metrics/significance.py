@@ -115,6 +115,14 @@ def bootstrap(statistics: Statistics, resamples: int, seed: int) -> Array:
     return np.concatenate(scores)
 
 
+def widen_for_few(resampled: Array, center: Array, size: int, seed: int) -> Array:
+    """Spread scores as in Student's t, since ``size`` examples tell their variance only roughly."""
+    generator = np.random.Generator(np.random.SFC64([seed, 3]))
+    scales = np.sqrt(size / generator.chisquare(max(size - 1, 1), (len(resampled), 1)))
+    widened: Array = center + (resampled - center) * scales
+    return widened
+
+
 def estimates(values: Array, resampled: Array) -> list[Estimate]:
     """Percentile intervals for ``values`` (measures,), from ``resampled`` (resamples, measures)."""
     # As np.percentile, whose imports take longer than resampling a small test set does.

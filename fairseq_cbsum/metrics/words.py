@@ -1,9 +1,10 @@
 """From a text to the words that ROUGE compares."""
 
+import re
 import string
 import unicodedata
-from collections.abc import Callable, Iterable
-from typing import Literal, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
 from fairseq_cbsum.metrics.stemmer import porter, wordnet_exceptions
 
@@ -13,6 +14,21 @@ _Key = TypeVar("_Key")
 _KEPT = (string.ascii_letters + string.digits + "\n").encode()
 _ASCII_WORDS = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
 _SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+# Words that are frequent in English, and rare in languages with other letters than a to z.
+_ENGLISH_WORD = re.compile(
+    r"\b(?:the|of|and|to|for|on|at|by|as|is|are|were|has|have|had|with|from|that|this|it|its|his"
+    r"|her|she|they|their|we|you|who|which|not|but|been|can|about|after|into|over|out|up|than|new"
+    r"|first|two|said|says|won|(?<=['’])s|[a-z]{3,}ed)\b"
+)
+# Up to these shares, words with other letters and texts in another script are stray ones.
+_STRAY_WORDS, _STRAY_TEXTS = 0.01, 0.001
+
+
+class Language(NamedTuple):
+    """What ROUGE has to know of the references: whether to stem, and whether a to z will do."""
+
+    is_english: bool
+    needs_unicode: bool
 
 
 class _Memo(dict[_Key, str]):
@@ -60,6 +76,28 @@ def spaced_words(text: str, unicode: bool) -> str:
     if unicode:
         return unicodedata.normalize("NFKC", text).translate(_UNICODE_WORDS)
     return text.encode("ascii", "replace").translate(_ASCII_WORDS).decode()
+
+
+def language_of(references: Sequence[str]) -> Language:
+    """The one rule by which every command chooses ROUGE's alphabet and stemmer.
+
+    References count as English unless over 1% of their words have other letters than a to z,
+    and such words outnumber the commonest English ones. English needs Unicode too if some of
+    the references are in another script, since those could not be scored at all.
+    """
+    other_words = other_texts = 0
+    for text in references:
+        if not text.isascii():
+            words = spaced_words(text, unicode=True).split()
+            others = [word for word in words if not word.isascii()]
+            other_words += len(others)
+            lost = [word for word in others if not spaced_words(word, unicode=False).strip()]
+            other_texts += 2 * len(lost) > len(words)
+    is_english = other_words <= _STRAY_WORDS * sum(text.count(" ") + 1 for text in references)
+    if not is_english:
+        english = (_ENGLISH_WORD.findall(text.lower()) for text in references)
+        is_english = other_words <= sum(map(len, english))
+    return Language(is_english, not is_english or other_texts > _STRAY_TEXTS * len(references))
 
 
 def stems(words: Iterable[str], stemmer: Stemmer) -> Iterable[str]:

@@ -17,7 +17,8 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
 from fairseq_cbsum.plugin.compat import whole_config
 from fairseq_cbsum.plugin.generator import Generator
-from fairseq_cbsum.text.boundaries import find_sentences, rule_for_style
+from fairseq_cbsum.text.boundaries import find_sentences, is_tagged, rule_for_style
+from fairseq_cbsum.text.markup import check_decoded, without_markup
 from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import join_subwords
 
@@ -30,24 +31,20 @@ class Evaluator:
     """Scores lines of fairseq's tokens as words in sentences. ``<unk>`` never matches."""
 
     def __init__(
-        self, join: Callable[[str], str], references: Iterable[str], text: TextSettings | None
+        self, join: Callable[[str], str], references: Iterable[str], text: object = None
     ) -> None:
         """``join`` turns subwords into words. Some ``references`` show the corpus's style."""
-        texts = [join(reference) for reference in references]
+        texts, _ = without_markup([join(reference) for reference in references])
+        # A toy task may well have small numbers for words.
+        if any(word.isdecimal() and len(word) > 3 for text in texts for word in text.split()):
+            check_decoded(texts, "the references of ROUGE")
         self._join, self.rule = join, rule_for_style(texts)
-        letters = [character for line in texts for character in line if character.isalpha()]
-        # The original script would give every text in another script a score of 0.
-        is_latin = 2 * sum(letter.isascii() for letter in letters) >= len(letters)
-        is_english = text is None or text.lang == "en"
-        self.rouge = Rouge(
-            stemmer="wordnet" if is_english else "none",
-            unicode=not (is_english and is_latin),
-            match_unknown=False,
-        )
+        self.rouge = Rouge(match_unknown=False).for_references(texts)
 
     def text(self, line: str) -> str:
         """``line`` in whole words, with one sentence a line."""
-        return "\n".join(find_sentences(self._join(line), self.rule))
+        (text,), _ = without_markup([self._join(line)])
+        return "\n".join(find_sentences(text, "lines" if is_tagged(text) else self.rule))
 
     def score(self, summaries: Sequence[str], references: Sequence[str]) -> list[RougeScores]:
         return self.rouge.score_many([*map(self.text, summaries)], [*map(self.text, references)])
@@ -116,9 +113,9 @@ class RougeScorer(BaseScorer):
             folder = DataFolder(utils.split_paths(config.task.data)[0], *sides)
         except (CbsumError, AttributeError):
             # Another task's data need not be a folder that this plugin can read.
-            return Evaluator(str, self.ref, None)
+            return Evaluator(str, self.ref)
         text = folder.text_settings
         # If fairseq was told to join the subwords, it has done so.
         is_joined = config.bpe or config.common_eval.post_process
         join = str if is_joined else subword_joiner(WordList.read(folder.dictionary), text)
-        return Evaluator(join, self.ref, text)
+        return Evaluator(join, self.ref)

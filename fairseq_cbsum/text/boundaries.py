@@ -9,8 +9,8 @@ from fairseq_cbsum.text.sentences import split_prose, split_sentences
 Rule = Literal["lines", "stops", "prose"]
 
 _TAG = re.compile(r"</?[ts]>", re.IGNORECASE)
-_LONE_STOP = re.compile(r"(?<!\S)[.。](?!\S)")
-_ATTACHED_STOP = re.compile(r"""(?<=[^\s.])(?:\.["”’')]*(?!\S)|。)""")
+_LONE_STOP = re.compile(r"(?<!\S)[.。।۔։።](?!\S)")
+_ATTACHED_STOP = re.compile(r"""(?<=[^\s.!?])(?:[.!?]["”’')]*(?!\S)|[。！？।۔։።؟])""")
 
 
 def is_tagged(text: str) -> bool:

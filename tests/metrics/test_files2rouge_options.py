@@ -84,7 +84,7 @@ def test_longer_ngrams_reach_every_output(tmp_path):
 def test_without_the_preset_the_token_ends_a_sentence_and_is_no_word(tmp_path):
     files = write(tmp_path / "h", "c d END a b ENDS"), write(tmp_path / "r", "a b END c d e END")
     assert f1(as_json("score", *files, "--eos=END")) == [80, 50, 80]
-    assert "--eos end divides none" in cbsum("score", *files, "--eos=end").err
+    assert "no summary or reference has this" in cbsum("score", *files, "--eos=end").err
 
 
 def test_blank_texts_are_left_out_for_all_systems_alike(tmp_path):

@@ -12,6 +12,7 @@ from fairseq_cbsum import analysis
 from fairseq_cbsum.io.generate_output import parse_generate_output
 from fairseq_cbsum.io.lines import Line
 from fairseq_cbsum.metrics import compare, score
+from fairseq_cbsum.text.markup import without_markup
 
 PERFECT = [100, 100, 100]
 WORDS = "ant bee cod doe eel fox gnu hen imp jay kid lynx".split()  # noqa: SIM905
@@ -40,6 +41,15 @@ def here(tmp_path, monkeypatch):
         "{} </s> {} </s>",
         "<pad> {}.<n>{}.</s><pad><pad>",
         "</s><s>{} . {} .</s>",
+        "<s> {} . {} . </s>",
+        "[CLS] {} . {} . [SEP] [PAD] [PAD]",
+        "[CLS] {} [SEP] {} [SEP]",
+        "[unused0] {} [unused2] {} [unused1]",
+        "{} . {} .<|im_end|><|endoftext|>",
+        "b'{} . {} .'",
+        r"b'{}\n{}'",
+        r"{} .\n{} .",
+        "tf.Tensor(b'{} . {} .', shape=(), dtype=string)",
     ],
 )
 @pytest.mark.parametrize("as_record", [False, True])
@@ -78,6 +88,8 @@ def test_a_quotation_in_html_is_text():
         ('A@@ nn\'s "well-kno@@ wn" B & B [sh@@ ut]', "subwords"),
         ('▁A nn \' s ▁" well - known " ▁B ▁& ▁B ▁[ sh ut ]', "subwords"),
         ('A ##nn\'s "well-kno ##wn" B & B [sh ##ut]', "subwords"),
+        ('A nn \'s Ġ" well - known " ĠB Ġ& ĠB Ġ[ sh ut ]', "subwords"),
+        ('A nn\'s</w> "well-kno wn"</w> B</w> &</w> B</w> [sh ut]</w>', "subwords"),
     ],
 )
 def test_escapes_and_subwords_are_undone_with_a_note(here, text, note):
@@ -91,34 +103,51 @@ def test_escapes_and_subwords_are_undone_with_a_note(here, text, note):
         assert found["systems"][0]["novel_4grams"]["score"] == 0
 
 
-def test_an_escape_among_bare_quotes_stays_and_gets_a_warning(here):
-    file = write(here / "h", 'type "&amp;" here', "it's fine")
-    assert "1 texts hold escapes" in cbsum("score", file, file).err
-    assert (
-        as_json("score", file, write(here / "r", "type amp here", "it s fine"))["rouge2"]["f"]
-        == 100
-    )
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ('"Tom &amp; Jerry" is on', "Tom & Jerry is on"),
+        (r"b'caf\xc3\xa9 ferm\xc3\xa9'", "café fermé"),
+        ("caf Ã© Ġferm Ã©", "café fermé"),
+        ("['▁The', '▁ow', 'l', '</s>']", "The owl"),
+        ("an owl -lrb- grey -rrb-", "an owl (grey)"),
+        ("an owl (grey)", "an owl -lrb- grey -rrb-"),
+    ],
+)
+def test_a_text_scores_as_its_plain_form(text, plain):
+    assert score([text], [plain]).scores["rouge2_f"].value == 100
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Ġanni wasal f'Ġunju u ħareġ mid-dar", r"the rate $\nu$ falls", "b's rise [sic] is #1 <3"],
+)
+def test_text_that_looks_like_markup_stays(text):
+    assert without_markup([text]) == ([text], [])
 
 
 def test_the_preset_takes_texts_as_files2rouge_does(here):
     files = write(here / "h", "a b<q>c d"), write(here / "r", "a b c d"), "--preset=files2rouge"
     assert as_json("score", *files)["rouge1"]["r"] == 50
     assert 'ignores a sentence from "<"' in cbsum("score", *files).err
+    assert "markup as words" in refusal("score", write(here / "h", "a@@ b c d"), *files[1:])
 
 
 @pytest.mark.parametrize(
-    ("lines", "warning"),
+    ("lines", "cause"),
     [
         (["T-0\t1\nH-0\t-1\t26 32 13", "T-1\t1\nH-1\t-1\t11 <unk> 29 13"], "--bpe gpt2"),
-        (["[0, 133, 2335, 2]", "[0, 83, 4758, 2]"], "ids of BPE tokens"),
-        (["The Ġowl Ġho ots .", "A Ġbat Ġflies"], "pieces of GPT-2's BPE"),
+        (["[0, 133, 2335, 2]", "[0, 83, 4758, 2]"], "ids of tokens"),
+        (["tensor([0, 133, 2], device='cuda:0')", "tensor([[0, 83, 2]])"], "ids of tokens"),
+        (["b'an owl hoo", "b'a bat fl"], "printed bytes"),
+        (["[{'summary_text': 'an owl'}]"], "printed bytes or objects"),
         (["-0.25\tan owl", "-0.5\ta bat"], "an id or a score and a tab"),
     ],
 )
 @pytest.mark.parametrize("command", ["score h h", "compare h h", "analyze repetition h"])
-def test_what_cannot_be_undone_gets_a_warning(here, lines, warning, command):
+def test_what_cannot_be_undone_is_refused(here, lines, cause, command):
     write(here / "h", *lines)
-    assert warning in cbsum(*command.split()).err
+    assert cause in refusal(*command.split())
 
 
 NBEST = [
@@ -301,13 +330,3 @@ def test_ids_under_another_name_pair_the_records(here, name):
     write(here / "system.jsonl", *map(json.dumps, reversed(records)))
     assert f1(as_json("score", "system.jsonl", "references.jsonl")) == PERFECT
     assert f'paired by the field "{name}"' in cbsum("score", "system.jsonl", "references.jsonl").err
-
-
-@pytest.mark.parametrize(
-    ("text", "warning"),
-    [("a -lrb- b -rrb-", "has -lrb-"), ("b'a (b)'", "Python's bytes"), (r"a\n(b)", "a backslash")],
-)
-def test_marks_that_could_also_be_text_get_a_warning(here, text, warning):
-    write(here / "system", text), write(here / "references", "a (b)")
-    assert warning in cbsum("score", "system", "references").err
-    assert "warning" not in cbsum("score", "references", "references").err

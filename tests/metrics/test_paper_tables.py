@@ -24,14 +24,14 @@ def systems(tmp_path, monkeypatch):
 
 
 def test_the_table_has_rules_the_best_in_bold_marks_and_a_caption(systems):
-    latex = cbsum("compare", 4, "pg-2=2", "ours=3,4", "same=2", "--format=latex").out
+    latex = cbsum("compare", 4, "pg-2=2", "ours=3,4,4,4", "same=2", "--format=latex").out
     table = latex.split(r"\begin{table}")[1]
     header, base, ours, same = (x.split(" & ") for x in table.splitlines() if x.endswith(r"\\"))
     assert header[:2] == ["system", r"\multicolumn{2}{c}{ROUGE-1}"]
     assert base[:3] == ["pg-2", "50.00", ""] == ["pg-2", *same[1:3]]
-    assert ours[1:3] == [r"\textbf{87.50}", r"${}^{**}_{\,\pm 17.68}$"]
+    assert ours[1:3] == [r"\textbf{93.75}", r"${}^{*}_{\,\pm 12.50}$"]
     assert re.findall(r"\\(\w+)rule", table) == ["top", "mid", "bottom"]
-    assert "2 seeds for ours; one run for the others" in table
+    assert "4 seeds for ours; one run for the others" in table
     signature = re.search(r"\\texttt\{(.*)\}\}", table)[1].replace(r"\textbar\allowbreak{}", "|")
     assert signature == as_json("compare", 4, 2)["signature"]
 
@@ -68,21 +68,29 @@ def runs(rng, difficulty, seeds, spread):
 
 
 def test_systems_that_differ_only_by_their_seeds_are_told_apart_one_time_in_twenty():
-    rng, found = np.random.default_rng(0), {False: [], True: []}
+    rng, found = np.random.default_rng(0), []
     for seed in range(400):
         difficulty = rng.normal(40, 10, (100, 1))
         groups = [runs(rng, difficulty, seeds=3, spread=1.5) for _ in "ab"]
-        for counted, outcomes in found.items():
-            (_, low, high), *p_values = compare_runs(groups, 199, seed, counted)[1][0].difference
-            outcomes.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
-    assert np.mean(found[False], axis=0).min() > 0.4
+        (_, low, high), *p_values = compare_runs(groups, 199, seed)[1][0].difference
+        found.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
     # The standard error of each rate is 0.011.
-    assert np.mean(found[True], axis=0) == pytest.approx([0.05] * 3, abs=0.03)
+    assert np.mean(found, axis=0) == pytest.approx([0.05] * 3, abs=0.03)
+
+
+def test_equal_systems_on_eight_examples_are_told_apart_one_time_in_twenty():
+    rng, found = np.random.default_rng(0), []
+    for seed in range(600):
+        groups = [[Statistics(rng.normal(40, 10, (8, 1)))] for _ in "ab"]
+        (_, low, high), *p_values = compare_runs(groups, 199, seed)[1][0].difference
+        found.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
+    assert np.mean(found, axis=0) == pytest.approx([0.05] * 3, abs=0.03)
 
 
 def test_without_any_chance_of_the_examples_the_interval_is_students(systems):
-    flags = "--resample-seeds", "--resamples=100000"
-    found = as_json("compare", 4, "base=2", "ours=1,3,4", *flags)
+    command = "compare", 4, "base=2", "ours=1,3,4", "--resamples=100000"
+    found = as_json(*command)
+    assert found == as_json(*command, "--resample-seeds")
     ours, error = found["systems"][1]["rouge1"], np.std([25, 75, 100], ddof=1) / math.sqrt(3)
     # The 97.5th percentile of t with two degrees of freedom, and that distribution's tails.
     assert np.ptp(ours["interval"]) / 2 == pytest.approx(4.303 * error, rel=0.03)

@@ -84,9 +84,12 @@ def test_sentences_as_long_as_a_machine_word(length):
 
 @given(texts, texts)
 def test_lcs_lies_within_the_shared_words(summary, reference):
-    scores = Rouge().score(summary, reference)
+    scores = Rouge(stemmer="wordnet", unicode=False).score(summary, reference)
     assert 0 <= scores.rougeL.f <= scores.rouge1.f <= 1
-    assert scores.rouge1.p == Rouge().score(reference, summary).rouge1.r
+    assert (
+        scores.rouge1.p
+        == Rouge(stemmer="wordnet", unicode=False).score(reference, summary).rouge1.r
+    )
 
 
 @pytest.mark.parametrize("unicode", [False, True])

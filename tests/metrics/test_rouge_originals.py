@@ -5,6 +5,7 @@ import lzma
 import os
 import random
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ VISIBLE = """the The a of cat cats go went better best good running ran accident
 <unk> <b> & _ under_score ||| yyyy sayings"""
 SPACES = ["\n"] * 4 + ["\n\n", "\t", "\r", "\f", "\x1c", "\x85", "\u00a0", "\u2028", ""]
 WORDS = VISIBLE.split() + SPACES
+SCRIPT = Rouge(stemmer="wordnet", unicode=False)
 
 
 def random_text(rng):
@@ -60,7 +62,7 @@ def assert_equal_to_golden(per_example, golden):
     ids=str,
 )
 def test_random_texts_score_as_in_the_script(settings):
-    rng, rouge = random.Random(str(settings)), Rouge(**settings)
+    rng, rouge = random.Random(str(settings)), replace(SCRIPT, **settings)
     summaries = [random_text(rng) for _ in range(200)]
     references = [[random_text(rng) for _ in range(rng.randint(1, 3))] for _ in summaries]
     _, expected = run_script(rouge, summaries, references, resamples=10)
@@ -109,7 +111,9 @@ def test_several_references(shared, tmp_path, mode):
     with lzma.open(papers) as stream:
         records = list(map(json.loads, stream))
     write(lead, *({"id": one["paper_id"], "summary": one["source"][0]} for one in records))
-    as_json("score", lead, papers, "--multi-reference", mode, "--per-example", each)
+    # The script was given these texts as they are, though 2% of them hold two sentences.
+    flags = "--sentences=lines", "--multi-reference", mode, "--per-example", each
+    as_json("score", lead, papers, *flags)
     assert_equal_to_golden(each, shared / f"golden/rouge-scitldr-first-sentence-{mode}.tsv")
 
 
@@ -134,8 +138,8 @@ def test_the_presets_averages_are_the_scripts_resampled_ones():
     rng = random.Random(2)
     pairs = [(random_text(rng), [random_text(rng)]) for _ in range(23)]
     by_name = [pairs[line] for line in sorted(range(23), key=lambda line: f"s.{line}.txt")]
-    printed, _ = run_script(Rouge(), *zip(*by_name, strict=True), resamples=1000)
-    scores = 100 * np.reshape([Rouge().score(*pair) for pair in pairs], (-1, 9))
+    printed, _ = run_script(SCRIPT, *zip(*by_name, strict=True), resamples=1000)
+    scores = 100 * np.reshape([SCRIPT.score(*pair) for pair in pairs], (-1, 9))
     np.testing.assert_allclose(files2rouge.tool_averages(scores), printed, atol=0.0011)
     assert np.abs(scores.mean(axis=0) - np.array(printed)[:, 0]).max() > 0.01
 

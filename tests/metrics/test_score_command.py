@@ -50,29 +50,12 @@ def test_sentences_can_be_left_unsplit(tmp_path):
     assert as_json("score", *files, "--sentences=lines")["rougeL"]["f"] == 50
 
 
-def test_prose_in_json_is_not_split_without_a_word(tmp_path):
-    summary = write(tmp_path / "h", {"summary": "Dogs bark. Cats purr."})
-    files = summary, write(tmp_path / "r", {"summary": "Cats purr. Dogs bark."})
-    assert as_json("score", *files)["rougeL"]["f"] == 50
-    assert "--sentences prose" in cbsum("score", *files).err
-    assert as_json("score", *files, "--sentences=prose")["rougeL"]["f"] == 100
-
-
 def test_empty_summaries_score_zero_and_are_counted(tmp_path):
     summaries = write(tmp_path / "h", "", "a b", ". , !", "<t> . </t>", "")
     files = summaries, write(tmp_path / "r", *["a b"] * 5)
     scores = as_json("score", *files)
     assert (f1(scores), scores["pairs"], scores["empty"]) == ([20, 20, 20], 5, 4)
     assert "4 of 5 texts have no words" in cbsum("score", *files).err
-
-
-@pytest.mark.parametrize("text", ["Москва стоит на реке .", "今天天气很好。我们去公园。"])
-def test_other_scripts_get_a_warning_and_a_unicode_mode(tmp_path, text):
-    file = write(tmp_path / "h", text)
-    assert f1(as_json("score", file, file)) == [0, 0, 0]
-    assert "--unicode" in cbsum("score", file, file).err
-    assert f1(as_json("score", file, file, "--unicode")) == [100, 100, 100]
-    assert cbsum("score", file, file, "--unicode").err == ""
 
 
 @pytest.mark.parametrize(

@@ -120,9 +120,9 @@ def test_names_stay_text_in_every_table(systems):
     )
 
 
-def test_few_pairs_get_a_warning(tmp_path):
-    file = write(tmp_path / "few", "a", "b")
-    assert "only 2 pairs" in cbsum("compare", file, file, file).err
+def test_two_pairs_show_no_significant_difference(tmp_path):
+    right, wrong = write(tmp_path / "right", "a", "b"), write(tmp_path / "wrong", "c", "d")
+    assert as_json("compare", right, wrong, right)["systems"][1]["rouge1"]["p_bootstrap"] > 0.4
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import gzip
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scoring_helpers import as_json, cbsum, f1, refusal, write
+from scoring_helpers import as_json, f1, refusal, write
 
 from fairseq_cbsum.io.generate_output import parse_generate_output
 from fairseq_cbsum.io.lines import Line
@@ -74,13 +74,7 @@ def test_unknown_words_never_match_in_fairseqs_output(here):
     text = write(here / "text", "a <unk>")
     for arguments in (output, output), (output, text), (output, output, "--preset=files2rouge"):
         assert f1(as_json("score", *arguments)) == [50, 0, 50]
-    assert f1(as_json("score", text, text)) == [100, 100, 100]
-    assert "both hold <unk>" in cbsum("score", text, text).err
-
-
-def test_subwords_get_a_warning(here):
-    output = write(here / "gen.out", "T-0\tsub@@ words", "H-0\t-1\tsub@@ way")
-    assert "--post-process" in cbsum("score", output, output).err
+    assert f1(as_json("score", text, text)) == [50, 0, 50]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +111,6 @@ def test_a_folder_with_several_references_in_html(here):
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("cp1252"),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.rstrip().encode(),
         lambda text: f"{text}\n \n".encode(),

@@ -1,0 +1,151 @@
+"""With no flag, a score is right or the command is refused."""
+
+import csv
+
+import pytest
+from scoring_helpers import as_json, f1, refusal, write
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics import Rouge, Settings, compare, score
+from fairseq_cbsum.metrics.evaluation import check_metrics
+
+PERFECT = [100, 100, 100]
+GOLD = ["The mill burned down.", "Owls hoot at night.", "A ferry sank in the bay."]
+OURS = ["Fire hit a mill.", "Birds are loud.", "One boat is lost."]
+FORMATS = ["jsonl", "csv", "parquet"]
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def table(path, **columns):
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if path.suffix == ".parquet":
+        parquet = pytest.importorskip("pyarrow.parquet")
+        parquet.write_table(pytest.importorskip("pyarrow").table(columns), path)
+    elif path.suffix == ".csv":
+        with open(path, "w", newline="", encoding="utf-8") as stream:
+            csv.writer(stream).writerows([columns, *(row.values() for row in rows)])
+    else:
+        write(path, *rows)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("reference", "summary", "recall"),
+    [
+        ("Река замёрзла в 2010", "Цены выросли за 2010", 25),
+        ("Το πλοίο έφυγε χθες", "το τρένο έφυγε νωρίς", 50),
+        ("وصل القطار صباح اليوم", "وصل الوزير مساء أمس", 25),
+        ("河水很冷", "河边很美", 50),
+        ("ねこがいる", "いぬがいた", 40),
+        ("แมวดำ", "แกง", 100 / 6),
+        ("Die Bären mögen Honig", "Die Büren mägen Honig", 50),
+        ("Żółw zjadł małą sałatę", "Żółw zjadł miłą sałatę", 75),
+        ("Tôi đi chợ sớm", "Tôi đi chờ sớm", 75),
+    ],
+)
+def test_the_alphabet_is_that_of_the_references(reference, summary, recall):
+    found = score([summary], [reference])
+    assert found.scores["rouge1_r"].value == pytest.approx(recall, abs=0.01)
+    assert "stem:none|words:unicode" in found.signature
+    assert 100 * Rouge().score(summary, reference).rouge1.r == pytest.approx(recall, abs=0.01)
+
+
+def test_english_keeps_the_scripts_alphabet_whatever_a_system_writes():
+    references = ["The café sold cakes for £5.", "Zoë’s choir won."]
+    found = compare({"ru": ["Кафе", "Хор"], "en": ["the caf sells cake for 5", "x"]}, references)
+    assert "stem:porter+wordnet|words:ascii" in found.signature
+    assert found.results["en"]["rouge2"].score.value == 50
+
+
+def test_one_reference_in_another_script_among_english_ones_is_scored():
+    texts = [*GOLD * 10, "Река замёрзла"]
+    found = score(texts, texts)
+    assert found.scores["rouge1_f"].value == 100
+    assert "stem:porter+wordnet|words:unicode" in found.signature
+
+
+@pytest.mark.parametrize("flag", ["--engine=perl", "--preset=files2rouge", "--metrics=meteor"])
+def test_programs_for_english_refuse_other_references(here, flag):
+    file = write(here / "h", "Река замёрзла")
+    assert "h: " in refusal("score", file, file, flag)
+    assert f1(as_json("score", file, file, "--no-unicode")) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "sentences", [GOLD, ["河水很冷。", "我们回家了。"], ["Run far!", "Who won?"]]
+)
+@pytest.mark.parametrize("others", [[], ["One more."] * 9, ["First line.\nSecond line."] * 9])
+def test_a_record_has_the_sentences_of_a_line(here, sentences, others):
+    space = " " if sentences[0].isascii() else ""
+    ours, theirs = space.join(sentences[::-1]), space.join(sentences)
+    records = table(here / "h.jsonl", summary=[ours, *others])
+    lines = write(here / "r.txt", theirs, *(text.replace("\n", " ") for text in others))
+    for references in lines, table(here / "r.csv", summary=[theirs, *others]):
+        found = as_json("score", records, references)
+        assert found["rougeL"]["f"] == 100
+        assert "prose/" in found["signature"]
+
+
+def test_paragraphs_are_split_and_a_sentence_a_line_is_trusted():
+    paragraphs = f"{GOLD[2]} {GOLD[1]}\n\n{GOLD[0]}"
+    assert score([paragraphs], [" ".join(GOLD)]).scores["rougeL_f"].value == 100
+    marked = "\n".join([*GOLD, *OURS, "Panic! At the Disco played."])
+    assert "sentences:lines/lines" in score([marked], [marked]).signature
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("name", ["doc_id", "id"])
+def test_ids_pair_the_records_of_every_format(here, suffix, name):
+    gold = table(here / f"r.{suffix}", idx=[0, 1, 2], doc_id=[*"abc"], summary=GOLD)
+    ours = table(here / f"h.{suffix}", idx=[0, 1, 2], **{name: [*"cba"]}, summary=GOLD[::-1])
+    assert f1(as_json("score", ours, gold)) == PERFECT
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(("ids", "cause"), [("cBa", "'B'"), ("abd", "'d'"), ("cca", "doc_id")])
+def test_ids_that_partly_differ_are_refused(here, suffix, ids, cause):
+    gold = table(here / f"r.{suffix}", doc_id=[*"abc"], summary=GOLD)
+    assert cause in refusal("score", table(here / "h.jsonl", doc_id=[*ids], summary=GOLD), gold)
+
+
+def test_systems_whose_ids_partly_differ_are_refused_beside_plain_references():
+    systems = {ids: dict(zip(ids, GOLD, strict=True)) for ids in ("abc", "cBa")}
+    with pytest.raises(CbsumError, match="the ids differ"):
+        compare(systems, GOLD)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("name", ["response", "bart", "text", "title"])
+def test_a_gold_summary_is_never_taken_for_the_hypothesis(here, suffix, name):
+    ours = table(here / f"h.{suffix}", summary=[text.lower() for text in GOLD], **{name: OURS})
+    gold = write(here / "r", *GOLD)
+    assert f'"{name}"' in refusal("score", ours, gold)
+    named = as_json("score", ours, gold, "--hypothesis-field", name)
+    assert f1(named) == f1(as_json("score", write(here / "h", *OURS), gold))
+
+
+def test_a_nested_answer_is_seen_without_references(here):
+    answers = [{"choices": [{"message": {"content": text}}]} for text in OURS]
+    ours = table(here / "h.jsonl", summary=GOLD, reply=answers)
+    assert "reply.choices.0.message.content" in refusal("analyze", "repetition", ours)
+
+
+def test_a_systems_summary_may_stand_beside_its_input(here):
+    columns = {"article": GOLD, "prompt": GOLD, "title": GOLD, "run": ["the big one"] * 3}
+    ours, gold = table(here / "h.jsonl", summary=OURS, **columns), write(here / "r", *GOLD)
+    assert f1(as_json("score", ours, gold)) == f1(as_json("score", write(here / "h", *OURS), gold))
+
+
+def test_metrics_are_checked_without_any_text(here, monkeypatch):
+    monkeypatch.setenv("PATH", str(here))
+    check_metrics(Settings(metrics="rouge,no_such:metric"), import_code=False)
+    for metrics, cause in ("meteor", "java|pycocoevalcap"), ("no_such:metric", "no_such"):
+        with pytest.raises(CbsumError, match=cause):
+            check_metrics(Settings(metrics=metrics))
+    with pytest.raises(CbsumError, match="perl is not on the PATH"):
+        check_metrics(Settings(), engine="perl")
