@@ -17,7 +17,7 @@ from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.model.checkpoint import is_ours, load_safely
 from fairseq_cbsum.plugin.criterion import loss_settings
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
-from fairseq_cbsum.plugin.reinforcement import Reinforcement, reinforcement_settings
+from fairseq_cbsum.plugin.reinforcement import reinforcement_settings
 from fairseq_cbsum.plugin.stock.criterion import ClosedBookCriterion, closed_book_share
 from fairseq_cbsum.plugin.stock.encoders import is_stock, require_stock
 from fairseq_cbsum.plugin.stock.metadata import TASK
@@ -42,7 +42,7 @@ def check_stages(data: str, stages: Sequence[Stage], rl_flags: Flags) -> list[St
             flags, unknown = _parse(options.get_training_parser(), data, stage.flags)
         if unknown:
             raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
-        if issubclass(CRITERION_REGISTRY[flags.criterion], Reinforcement) != is_rl:
+        if (getattr(flags, "rl_lambda", None) is not None) != is_rl:
             kind = "closed_book_rl" if flags.task == TASK else "a subclass of CbsumReinforcement"
             raise CbsumError(
                 f"--criterion {flags.criterion} does not suit the {stage.name} stage: that of RL "
