@@ -85,12 +85,9 @@ def run_command(name: str, command: Callable[[], object]) -> int:
         _drop_output()
         return 141
     except OSError as error:
-        place = error.filename or "cannot write to standard output"
-        if not error.filename:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            _drop_output()
-        _print_error(name, f"{place}: {error.strerror}")
+        if not error.filename and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _print_error(name, f"{error.filename or _failed_write()}: {error.strerror}")
         return 1
     except MemoryError:
         _print_error(name, "ran out of memory; give less at a time")
@@ -106,6 +103,19 @@ def run_command(name: str, command: Callable[[], object]) -> int:
 def _print_error(name: str, message: str) -> None:
     lines = map(printable, f"{name}: error: {message}".split("\n"))
     print(*lines, sep="\n", file=sys.stderr)
+
+
+def _failed_write() -> str:
+    """An error in writing does not name its file. Standard output would fail again."""
+    try:
+        sys.stdout.flush()
+        os.write(sys.stdout.fileno(), b"")
+    except io.UnsupportedOperation:
+        pass
+    except OSError:
+        _drop_output()
+        return "cannot write to standard output"
+    return "cannot write a file"
 
 
 def _drop_output() -> None:

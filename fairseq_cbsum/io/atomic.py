@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import glob
 import os
 import re
 import shutil
@@ -40,11 +41,13 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     draft = _draft(target.parent, target)
     with _named_errors(path):
+        _remove_dead_drafts(target.parent, target)
         if target.exists() and not os.access(target, os.W_OK):
             raise PermissionError(errno.EACCES, "it is write-protected")
         try:
             draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
-            yield draft
+            with _locked(draft):
+                yield draft
             _keep_mode(target, draft)
             try:
                 os.replace(draft, target)
@@ -79,20 +82,36 @@ def atomic_folder(path: str | os.PathLike[str], replaces: Collection[str] = ()) 
     try:
         with _named_errors(path):
             before = _contents(target)
+            for folder in (target, target.parent):
+                _remove_dead_drafts(folder, target)
             draft.mkdir(parents=True)
-            yield draft
-            if not target.exists():
-                with suppress(OSError):
-                    draft.rename(target)
-            if draft.exists():
-                with _locked(target):
-                    _move_in(draft, target, replaces, before)
+            with _locked(draft):
+                yield draft
+                if not target.exists():
+                    with suppress(OSError):
+                        draft.rename(target)
+                if draft.exists():
+                    with _locked(target):
+                        _move_in(draft, target, replaces, before)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
         for parent in new_parents:
             # This fails unless it is empty.
             with suppress(OSError):
                 parent.rmdir()
+
+
+@contextmanager
+def scratch_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty, hidden folder beside ``target``. If the run is killed, a rerun removes it."""
+    _remove_dead_drafts(target.parent, target)
+    draft = _draft(target.parent, target)
+    draft.mkdir()
+    try:
+        with _locked(draft):
+            yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def check_destination(path: Path, command: str, files: Sequence[str], overwrite: bool) -> None:
@@ -130,7 +149,8 @@ def _move_in(
             )
     for name in new:
         _keep_mode(target / name, draft / name)
-    aside = _draft(target, target)
+    # It may hold the only copy of the earlier files, so no later run takes it for a draft.
+    aside = target / f"{draft.stem}.old.partial"
     aside.mkdir()
     moves = [(target / name, aside / name) for name in old]
     moves += [(draft / name, target / name) for name in new]
@@ -158,8 +178,8 @@ def _contents(folder: Path) -> dict[str, tuple[int, ...]]:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def _locked(path: Path) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         # Some network file systems have no locks.
         with suppress(OSError):
@@ -167,6 +187,23 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _remove_dead_drafts(folder: Path, target: Path) -> None:
+    """A run locks its draft, so one that can be locked was left by a run that was killed."""
+    for draft in folder.glob(f".{glob.escape(target.name[:50])}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError):
+            descriptor = os.open(draft, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # Another machine may not see the lock. Its run then fails, and publishes nothing.
+                dead = draft.rename(_draft(folder, target))
+                if dead.is_dir():
+                    shutil.rmtree(dead)
+                else:
+                    dead.unlink()
+            finally:
+                os.close(descriptor)
 
 
 def _keep_mode(old: Path, new: Path) -> None:

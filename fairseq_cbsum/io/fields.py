@@ -30,9 +30,8 @@ _NAMES: dict[Role, list[tuple[str, ...]]] = {
 }
 _IDS = ("id", "paper_id")
 _ID_LIKE = re.compile(r"(?i:(^|[ _.-])(id|idx|index|g?uid|uuid))$|[a-z](Id|ID)$")
-KNOWN_NAMES = frozenset(
-    {*_IDS, "title", "headline", "url", "date"}.union(*(x for y in _NAMES.values() for x in y))
-)
+OTHER_NAMES = frozenset({*_IDS, "title", "headline", "url", "date"})
+KNOWN_NAMES = OTHER_NAMES.union(*(names for groups in _NAMES.values() for names in groups))
 
 # Parts of the names under which people keep a system's summaries, and the right ones.
 _OF_A_SYSTEM = re.compile(
@@ -45,6 +44,7 @@ _NOT_TEXT = {
     "numbers or labels": re.compile(r"[-+]?\d[\d.]*|true|false", re.IGNORECASE),
 }
 _LONGEST_LABEL = 60
+_LABEL = re.compile(r"[A-Za-z][\w/-]{2,59}", re.ASCII)
 _MOST_NESTED = 200
 
 
@@ -116,10 +116,10 @@ class Field:
         for kind, pattern in _NOT_TEXT.items():
             if 2 * sum(bool(pattern.fullmatch(text)) for text in texts) > len(texts):
                 problem = f'"{key}" must be text, but holds {kind} such as {texts[0][:60]!r}'
-                if not self._is_given:
-                    raise self._error(record, problem)
-        if len(set(texts)) < len(texts) and all(map(_is_label, texts)):
-            problem = problem or f'"{key}" seems to hold labels such as {texts[0]!r}, not text'
+        if not problem and _are_labels(texts):
+            problem = f'"{key}" must be text, but holds labels such as {texts[0]!r}'
+        if problem and not self._is_given:
+            raise self._error(record, problem)
         origin.notes.add(f'took "{key}" as the {self._role}', origin.place)
         if problem:
             origin.notes.add(problem, origin.place)
@@ -132,9 +132,9 @@ class Field:
         )
 
 
-def may_name_summaries(name: str) -> bool:
-    """Whether a column of this ``name`` has to be read to choose among the summaries' fields."""
-    return any(pattern.search(name.lower()) for pattern in (_OF_A_SYSTEM, _OF_PEOPLE))
+def is_id_like(name: str) -> bool:
+    """Whether a field of this ``name``, such as ``id`` or ``gem_id``, may hold ids."""
+    return bool(_ID_LIKE.search(name.strip()))
 
 
 def list_kind(record: Record, key: str) -> Lists | None:
@@ -159,8 +159,10 @@ def article_text(record: Record, key: str) -> str:
 
 def id_like_names(record: Record) -> list[str]:
     """The fields of ``record`` that may hold ids under other names, such as ``gem_id``."""
-    simple = (name for name, x in record.fields.items() if isinstance(x, str | int))
-    return list(filter(_ID_LIKE.search, simple))
+    simple = (
+        name for name, x in record.fields.items() if isinstance(x, str | int | float | Decimal)
+    )
+    return list(filter(is_id_like, simple))
 
 
 def record_id(record: Record, *names: str) -> str | None:
@@ -248,5 +250,6 @@ def _start(value: object) -> str:
     return value[:2000] if isinstance(value, str) else ""
 
 
-def _is_label(text: str) -> bool:
-    return text.isascii() and len(text) < _LONGEST_LABEL and len(text.split()) == 1
+def _are_labels(texts: list[str]) -> bool:
+    """Whether they are single words that repeat, such as the classes of a classifier's data."""
+    return len(set(texts)) < len(texts) and all(map(_LABEL.fullmatch, texts))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from statistics import mean
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
@@ -24,6 +25,9 @@ from fairseq_cbsum.text.paragraphs import Paragraph
 Wanted = Literal["required", "optional", "ignored"]
 Layout = Literal["plain", "field", "list"]
 
+# Two sentences of a summary share about a tenth of their words, and two summaries a quarter.
+_MOST_SHARED, _CHANCE = 0.15, 0.5
+_LONG_WORD = re.compile(r"\w{4,}")
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 _BETWEEN_TAGS = {tag: re.compile(rf"</{tag}>\s*<{tag}>") for tag in "st"}
 
@@ -177,11 +181,31 @@ def _summaries(
         if kind == "references":
             values = values[0]
         elif not kind:
-            options.notes.add(
-                f'a list in "{key}" is read as the sentences of one summary; '
-                "--summary-lists references reads it as several summaries"
-            )
+            _check_sentences(record, key, options)
     return tuple(filter(None, (_untagged(record.as_text(key, value)) for value in values)))
+
+
+def _check_sentences(record: Record, key: str, options: ReadOptions) -> None:
+    """Refuse to join a list's texts if, in the file's first records, they say the same thing."""
+    sample = record.origin.sample if record.origin else [record]
+    if not any(other.fields is record.fields for other in sample):
+        return
+    lists = [x.fields[key] for x in sample if isinstance(x.fields.get(key), list)]
+    shares = [_shared_words(*x[:2]) for x in lists if len(x) > 1]
+    if shares and mean(shares) > _MOST_SHARED + _CHANCE / len(shares):
+        raise CbsumError(
+            f'{record.place}: the texts in "{key}" may be several summaries or the sentences of '
+            "one; say which with --summary-lists references or --summary-lists sentences"
+        )
+    options.notes.add(
+        f'a list in "{key}" is read as the sentences of one summary; '
+        "--summary-lists references reads it as several summaries"
+    )
+
+
+def _shared_words(first: object, second: object) -> float:
+    ones, others = ({*_LONG_WORD.findall(str(text).lower())} for text in (first, second))
+    return len(ones & others) / max(1, min(len(ones), len(others)))
 
 
 def _untagged(text: str) -> str:

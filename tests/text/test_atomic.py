@@ -159,3 +159,18 @@ def test_earlier_summaries_beside_a_model_may_be_replaced(tmp_path):
     check_output_path(folder / "summaries.txt", [], models=[folder])
     with pytest.raises(CbsumError, match="a part of"):
         check_output_path(folder / "checkpoint_best.pt", [], models=[folder])
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_rerun_removes_the_drafts_of_dead_runs_and_no_others(tmp_path, exists):
+    folder = tmp_path / "out[1]"
+    dead = (folder if exists else tmp_path) / ".out[1].0123abcd.partial"
+    (dead / "half").mkdir(parents=True)
+    (tmp_path / ".a.txt.0123abcd.partial").touch()
+    with atomic_folder(folder) as live, atomic_file(tmp_path / "a.txt") as stream:
+        with atomic_folder(folder), atomic_file(tmp_path / "a.txt"):
+            pass
+        (live / "mine").touch()
+        stream.write("mine")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.txt", "mine", "out[1]"]
+    assert (tmp_path / "a.txt").read_text() == "mine"

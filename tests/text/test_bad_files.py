@@ -1,5 +1,6 @@
 """A file that is damaged, ambiguous or too large gets one line that names it."""
 
+import errno
 import gzip
 import json
 import random
@@ -14,6 +15,7 @@ import corpus_files as files
 from commands import cbsum
 from corpus_files import FORMATS, RECORDS, ROWS, preprocess, read, save
 from fairseq_cbsum import CbsumError
+from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.io import lines
 
 NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in range(20)])
@@ -170,3 +172,11 @@ def test_swapped_columns_and_a_data_folder_as_input_are_named(tmp_path):
         in cbsum(f"preprocess --train {tmp_path}/d --destdir {tmp_path}/e").refusal()
     )
     assert ".jsonl" in cbsum(f"baseline lead {path} --output {tmp_path}/lead.csv").refusal()
+
+
+def test_a_full_disk_is_not_blamed_on_standard_output(capfd):
+    def write_a_log():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert run_command("cbsum train", write_a_log) == 1
+    assert "cannot write a file: No space" in capfd.readouterr().err

@@ -43,9 +43,9 @@ def test_a_usual_name_that_the_data_contradicts_is_refused(tmp_path, record, mes
         read(write_records(tmp_path / "a", [record] * 2))
 
 
-def test_labels_get_a_note_if_they_are_words_or_are_asked_for(tmp_path):
+def test_labels_are_refused_unless_they_are_asked_for(tmp_path):
     path = write_records(tmp_path / "a", [{"text": TEXT, "target": "spam", "n": "0"}] * 2)
-    assert "seems to hold labels" in preprocess(path, tmp_path / "d").succeeded().err
+    assert "holds labels" in preprocess(path, tmp_path / "d").refusal()
     assert "holds numbers" in preprocess(path, tmp_path / "e", "--summary-field n").succeeded().err
 
 

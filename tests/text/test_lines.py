@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import re
 import unicodedata
 
 import pytest
@@ -21,12 +22,10 @@ def texts(path, **options):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
-def test_any_encoding_and_line_end(tmp_path, encoding, end):
-    (tmp_path / "f").write_bytes(end.join(LINES).encode(encoding))
-    assert texts(tmp_path / "f") == LINES
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_settles_the_encoding(tmp_path, encoding, end):
+    (tmp_path / "f").write_bytes(("\ufeff" + end.join(LINES)).encode(encoding))
+    assert texts(tmp_path / "f") == texts(tmp_path / "f", encoding="cp1250") == LINES
 
 
 @pytest.mark.parametrize("library", [gzip, lzma, bz2])
@@ -58,33 +57,27 @@ def test_a_line_that_is_no_text_is_named(tmp_path, content, cause):
 
 @pytest.mark.parametrize(
     ("encoding", "text"),
-    [("cp1250", "Żółw śpi."), ("cp1254", "Ağaç yeşil."), ("mac_roman", "Un été gâché.")],
+    [
+        ("cp1250", "Żółw śpi."),
+        ("windows-1254", "Ağaç yeşil."),
+        ("mac_roman", "Un été gâché."),
+        ("cp850", "Señor Müller."),
+        ("gb18030", "今天下雨。"),
+        ("utf-16-be", "It rained."),
+    ],
 )
-def test_an_encoding_is_a_guess_until_it_is_given(tmp_path, encoding, text):
-    (tmp_path / "a.csv").write_bytes(f"text\n{text}".encode(encoding))
-    command = f"baseline lead {tmp_path}/a.csv"
-    guessed = cbsum(command)
-    assert "--encoding" in guessed.err
-    assert "UTF-8" in guessed.err
-    settled = cbsum(f"{command} --encoding {encoding}").succeeded()
-    assert (text in settled.out, "--encoding" in settled.err) == (True, False)
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_another_encoding_is_refused_until_it_is_given(tmp_path, encoding, text, name):
+    (tmp_path / name).write_bytes(f"text\n{text}".encode(encoding))
+    command = f"baseline lead {tmp_path}/{name}"
+    assert re.search(r"line [12]: .*--encoding", cbsum(command).refusal())
+    assert text in cbsum(f"{command} --encoding {encoding}").succeeded().out
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
-def test_the_encoding_is_named_even_if_it_shows_late(tmp_path, encoding):
-    written, options = ["plain"] * 20_000 + ["It’s"], ReadOptions()
-    (tmp_path / "f").write_bytes("\n".join(written).encode(encoding))
-    assert [line.text for line in read_lines(tmp_path / "f", options)] == written
-    assert [encoding in note for note in options.notes] == [True]
-
-
-def test_utf8_stays_utf8_beside_another_encoding(tmp_path):
-    (tmp_path / "f").write_bytes("Zoë\n".encode() + "Zoë\n".encode("cp1252"))
-    assert texts(tmp_path / "f") == ["Zoë", "Zoë"]
-    with pytest.raises(CbsumError, match="line 2: the text is not utf-8"):
-        texts(tmp_path / "f", encoding="utf-8")
-    (tmp_path / "f").write_text("Żółw", encoding="utf-8")
-    assert texts(tmp_path / "f", encoding="cp1250") == ["Żółw"]
+def test_the_line_is_named_however_late_it_comes(tmp_path):
+    (tmp_path / "f").write_bytes(("é\n" * 40_000).encode() + "It’s".encode("cp1252"))
+    with pytest.raises(CbsumError, match="line 40001: the text is not UTF-8"):
+        texts(tmp_path / "f")
 
 
 @pytest.mark.parametrize("flag", ["--encoding klingon", "--encoding idna", "--delimiter ';;'"])

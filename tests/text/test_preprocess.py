@@ -15,10 +15,11 @@ from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.text.sentences import join_sentences, split_sentences
 
 GOOD = {"article": "b a b c b a", "summary": "b a"}
+OTHER = {"article": "c b a", "summary": "b"}
 
 
 def test_the_dictionary_follows_the_training_split_and_holds_every_word(tmp_path):
-    train = write_records(tmp_path / "train", [GOOD])
+    train = write_records(tmp_path / "train", [GOOD, OTHER])
     test = write_records(tmp_path / "test", [{"article": "z z z z z c", "summary": "z"}])
     cbsum(f"preprocess --train {train} --test {test} --destdir {tmp_path}/d").succeeded()
     assert WordList.read(DataFolder(f"{tmp_path}/d").dictionary).words == ["b", "a", "c", "z"]
@@ -32,10 +33,9 @@ def test_a_second_shard_counts_as_training(tmp_path):
     )
     train, more = write_records(tmp_path / "train", train), write_records(tmp_path / "more", more)
     command = f"preprocess --train {train} --train1 {more} --destdir {tmp_path}/d --overwrite"
-    report = cbsum(f"{command} --test {more}").succeeded().err
-    assert "dropped 1 with no article" in report
-    assert "warning: 1 articles also occur in training" in report
-    assert WordList.read(DataFolder(f"{tmp_path}/d").dictionary).words[:2] == ["z", "b"]
+    assert "dropped 1 with no article" in cbsum(command).succeeded().err
+    # Only this word is in two training articles.
+    assert WordList.read(DataFolder(f"{tmp_path}/d").dictionary).words[0] == "c"
     assert stored(tmp_path / "d", "train1") == [["z z z z z c"], ["z"]]
     cbsum(command.replace(f"--train1 {more}", "")).succeeded()
     assert DataFolder(tmp_path / "d").shards("train") == ["train"]
@@ -155,7 +155,8 @@ def test_the_held_out_text_can_be_written_in_the_order_of_its_split(tmp_path, re
     ],
 )
 def test_a_damaged_file_of_a_data_folder_is_named(tmp_path, name):
-    train = write_records(tmp_path / "t", [{"article": "abab abab", "summary": "ab ab"}])
+    records = [{"article": f"abab abab {word}", "summary": "ab ab"} for word in "xy"]
+    train = write_records(tmp_path / "t", records)
     preprocess(train, tmp_path / "d", "--bpe 2").succeeded()
     content = bytearray((tmp_path / "d" / name).read_bytes())
     content[-2] ^= 1

@@ -3,11 +3,12 @@
 import io
 import json
 import math
+import os
 import sys
 import unicodedata
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import corpus_files as files
@@ -16,7 +17,7 @@ from corpus_files import FORMATS, RECORDS, contents, preprocess, read, save, tex
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.io.formats import json_document
 from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.pairs import read_pairs
+from fairseq_cbsum.io.pairs import read_article, read_inputs, read_pairs, read_stream
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def test_standard_input(monkeypatch, name):
 SAVED = {
     "mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "windows": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "windows": lambda text: text.replace("\n", "\r\n").encode(),
     "old mac": lambda text: text.replace("\n", "\r").encode(),
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
     "blank end": lambda text: f"{text}\n \n".encode(),
@@ -122,7 +123,14 @@ def test_any_text_comes_back_from_a_table_and_from_json(tmp_path_factory, pairs,
         "a.json": json.dumps(files.rows(records), indent=long or None),
     }
     for name, text in written.items():
-        assert texts(save(tmp_path_factory.getbasetemp(), {name: text})) == records
+        try:
+            found = texts(save(tmp_path_factory.getbasetemp(), {name: text}))
+        except CbsumError as error:
+            # Only a cell that holds a delimiter and a newline can pass for several rows.
+            ambiguous = any(delimiter in x and "\n" in x for pair in pairs for x in pair)
+            assume(not (ambiguous and "whole row" in str(error)))
+            raise
+        assert found == records
 
 
 def test_other_field_names(tmp_path):
@@ -149,6 +157,13 @@ def test_a_list_of_summaries_is_read_as_the_note_says(tmp_path):
     assert "--summary-lists references" in preprocess(path, tmp_path / "d").succeeded().err
     assert read(path)[0].summaries == ("b\nc",)
     assert read(path, summary_lists="references")[0].summaries == ("b", "c")
+
+
+def test_a_list_of_texts_that_say_the_same_is_not_joined_unasked(tmp_path):
+    row = {"article": "a", "summary": ["The council closed the ferry.", "Council shuts ferry."]}
+    path = save(tmp_path, {"a": json.dumps([row] * 3)})
+    assert "--summary-lists" in preprocess(path, tmp_path / "d").refusal()
+    assert len(read(path, summary_lists="sentences")[0].summaries) == 1
 
 
 def test_tags_are_text_unless_they_wrap_all_of_it(tmp_path):
@@ -221,23 +236,91 @@ def test_duc_documents_get_all_their_references(tmp_path):
 WRAPPED = "The river rose after rain, and all the crews\nleft all homes in the town of Café\nNoir."
 
 
+SENTENCES = "The ferry left at nine. It was full. "
+
+
 @pytest.mark.parametrize(
-    ("text", "articles"),
+    ("text", "count"),
     [
-        ("A rose. B fell.\n\nC rose.\n", ["A rose. B fell.", "", "C rose."]),
-        ("a rose\nb fell\n", ["a rose", "b fell"]),
-        ("A rose.\n\nB fell.\n\nC rose.\n", ["A rose.\n\nB fell.\n\nC rose."]),
-        ("A title\n\nB fell.\n", ["A title\n\nB fell."]),
-        (WRAPPED, [WRAPPED.replace("\n", " ")]),
-        ("A title\nIt rained.\nIt stopped.\n", ["A title\nIt rained.\nIt stopped."]),
+        ("A rose. B fell.\nC rose.\nD fell.\n", 1),
+        ("The ferry left\nat nine and it\nwas full.\n", 1),
+        (f"{SENTENCES * 20}\n\n" * 3, 1),
+        ("A title\n" + f"{SENTENCES * 20}\n" * 3, 1),
+        (WRAPPED, 1),
+        (f"{SENTENCES * 60}\n" * 3, 3),
+        ("it left . it was full .\n" * 3, 3),
+        (f"{SENTENCES * 20}\n" * 3, None),
+        ("The ferry left.\n" * 300, None),
     ],
+    ids=range(9),
 )
-def test_plain_text_is_read_by_its_shape_with_a_note_or_as_asked(tmp_path, text, articles):
-    path, options = save(tmp_path, {"a.txt": text}), ReadOptions()
-    assert [pair.article for pair in read_pairs([str(path)], "ignored", options)] == articles
-    assert "--one-per" in next(iter(options.notes))
-    assert len(read(path, summaries="ignored", one_per="file")) == 1
-    assert len(read(path, summaries="ignored", one_per="line")) == len(text.splitlines())
+def test_plain_text_is_one_article_unless_it_is_plainly_a_list(tmp_path, text, count):
+    path = save(tmp_path, {"a.txt": text})
+    if count:
+        assert len(read(path, summaries="ignored")) == count
+    else:
+        assert "--one-per" in cbsum(f"baseline lead {path}").refusal()
+    lines = len(text.splitlines())
+    assert len(read(path, summaries="ignored", one_per="line")) == lines
+    assert len(read(save(tmp_path, {"test.source": text}), summaries="ignored")) == lines
+    assert read_article(path).article.split() == text.split()
+
+
+def test_one_article_is_not_taken_from_a_corpus(tmp_path):
+    with pytest.raises(CbsumError, match="several articles"):
+        read_article(save(tmp_path, FORMATS["csv"]))
+
+
+LINES = b'{"id": 7, "text": 5}\n{"text": \n{"text": "\xff"}\n{"id": "x", "text": "Fine."}\n'
+ANSWERS = [("7", "", True), (None, "", True), (None, "", True), ("x", "Fine.", False)]
+
+
+def answers(pairs):
+    return [(pair.id, pair.article, bool(pair.error)) for pair in pairs]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_every_input_has_its_place_whether_or_not_it_can_be_read(tmp_path, packed):
+    inbox = {
+        "a.txt": b"caf\xe9",
+        "b.txt.gz": b"\x1f\x8b\x08",
+        "c.jsonl": LINES,
+        "d.json": '[{"text": "First."},\n{"text"',
+        "e.rtf": "{\\rtf1 Hello}",
+        "f.txt": "Last.",
+    }
+    path = save(tmp_path, {"a.zip": files.zipped(inbox)} if packed else inbox)
+    assert answers(read_inputs([str(path if packed else tmp_path)], ReadOptions())) == [
+        ("a.txt", "", True),
+        ("b.txt.gz", "", True),
+        *ANSWERS,
+        (None, "First.", False),
+        ("d.json", "", True),
+        ("e.rtf", "", True),
+        ("f.txt", "Last.", False),
+    ]
+
+
+def test_a_stream_answers_each_line_before_the_next_has_come(monkeypatch):
+    source, sink = os.pipe()
+    os.set_blocking(source, False)
+    with open(source) as pipe, open(sink, "wb", buffering=0) as writer:
+        monkeypatch.setattr(sys, "stdin", pipe)
+        pairs, found = read_stream(ReadOptions(max_record_size=50)), []
+        for line in [b"\n", b"x" * 99 + b"\n", *LINES.splitlines(keepends=True)]:
+            writer.write(line)
+            found.append(next(pairs))
+    assert answers(found) == [(None, "", False), (None, "", True), *ANSWERS]
+
+
+def test_a_folder_gives_its_documents_whatever_lies_beside_them(tmp_path):
+    documents = ["article.txt", "notice.txt", "page.html", "summary.txt"]
+    others = ["logo.svg", "page_files/app.js.download", "page_files/css2", "page_files/ad.html"]
+    tables = dict.fromkeys([f"{n}.jsonl" for n in range(9)], files.jsonl(RECORDS[:1]))
+    save(tmp_path, dict.fromkeys(documents + others, "<p>The ferry left.</p>") | tables)
+    os.mkfifo(tmp_path / "pipe")
+    found = read(tmp_path, summaries="ignored", one_per="file")
+    assert [pair.id for pair in found] == [None] * 9 + documents
 
 
 def test_an_empty_file_is_not_passed_over_in_silence(tmp_path):

@@ -7,13 +7,16 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
+from pyarrow import feather, parquet
 
 import corpus_files as files
 from commands import cbsum
 from corpus_files import read, save
+from fairseq_cbsum import CbsumError
 from fairseq_cbsum.io.formats.list_cells import parse_list
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.reader import read_parts
@@ -58,11 +61,18 @@ def test_what_csv_and_pandas_write_is_read_back(tmp_path_factory, rows, delimite
     frame = pd.DataFrame(rows, columns=names).to_csv(sep=delimiter, quoting=quoting, index=False)
     for written in (text.getvalue(), frame):
         path = save(tmp_path_factory.getbasetemp(), {"a.csv": written})
-        assert as_read(cells(path)) == as_read(rows)
+        try:
+            found = cells(path)
+        except CbsumError as error:
+            # Only a cell that holds a delimiter and a newline can pass for several rows.
+            ambiguous = any(delimiter in x and "\n" in x for row in rows for x in row)
+            assume(not (ambiguous and "whole row" in str(error)))
+            raise
+        assert as_read(found) == as_read(rows)
 
 
 @given(st.lists(st.tuples(IN_XML, IN_XML), max_size=5))
-@example([("=1+1", "#N/A"), ("", ""), ("007", "")])
+@example([("=1+1", "N/A"), ("", ""), ("007", "")])
 def test_what_openpyxl_writes_is_read_back(tmp_path_factory, rows):
     content = files.workbook(pairs=[("text", "summary"), *rows, LAST])
     path = save(tmp_path_factory.getbasetemp(), {"a.xlsx": content})
@@ -90,13 +100,9 @@ def test_other_text_in_brackets_is_no_list(cell):
         ("id,text\n1,A.\n,\n2,B.\n", ["A.", "B."], "left out the empty rows"),
         ("text,summary\nA.,a\ntext,summary\nB.,b\n", ["A.", "B."], "repeat the header"),
         ("Export\ntext,summary\nA.,a\n", ["A."], "row 2 is the header"),
-        ('text\tn\nA.\t1\n"B.\t2\nC 4"\t3\n', ["A.", "B.\t2\nC 4"], "line 3: a quote opens"),
-        (
-            'text\tn\n"B a b c d\t2\nC a b c 4"\t3\n',
-            ['"B a b c d', 'C a b c 4"'],
-            "line 2: the quote",
-        ),
-        ('text,n\n"B.,2\nC 4",3\n', ["B.,2\nC 4"], "line 2: a quote opens"),
+        ('text\tn\n"B a b c d\t2\nC a b c 4"\t3\n', ['"B a b c d', 'C a b c 4"'], ""),
+        ('text,n\n"B, too.\nC.",3\n', ["B, too.\nC."], ""),
+        ('text,n\n"B has 1,200.\nC.",3\n', ["B has 1,200.\nC."], ""),
     ],
 )
 def test_a_row_is_kept_or_a_note_says_why_not(tmp_path, text, articles, note):
@@ -114,8 +120,9 @@ def test_a_row_is_kept_or_a_note_says_why_not(tmp_path, text, articles, note):
         ("a.csv", ',text,summary\n1,"A, b.",a\n2,"C\nd.",c\n', {}),
         ("a", '1^A, b.^a\n2^"C\nd."^c\n', {"delimiter": "^"}),
         ("a.xlsx", files.workbook(a=[[1, "A, b.", "a"], [2, "C\nd.", "c"]]), {}),
+        ("a.csv", 'Nr,Inhalt,Kurz\n1,"A, b.",a\n2,"C\nd.",c\n', {}),
     ],
-    ids=["csv", "tsv", "header", "delimiter", "xlsx"],
+    ids=["csv", "tsv", "header", "delimiter", "xlsx", "unknown header"],
 )
 def test_columns_are_named_by_number(tmp_path, name, content, options):
     found = read(save(tmp_path, {name: content}), article_field="2", summary_field="3", **options)
@@ -134,3 +141,41 @@ def test_a_delimiter_can_be_given_and_a_greek_question_mark_is_none(tmp_path):
     lead = cbsum(f"baseline lead {path} --delimiter : -n 9").succeeded().out
     assert unicodedata.normalize("NFC", "Τι\u037e") in lead
     assert cells(save(tmp_path, {"a.csv": "text;summary\nΤι\u037e;c\n"})) == [["Τι\u037e", "c"]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'text,n\n"Go on,2\n\nA 4",3\n',
+        'text;n\nA;"Go\nB;x\nC;4"\n',
+        'text, n\n"Go on, 2\nA 4", 3\n',
+        'text\tn\n"B.\t2\nC 4"\t3\n',
+    ],
+)
+def test_a_stray_quote_joins_no_rows(tmp_path, text):
+    with pytest.raises(CbsumError, match="line 2: a quote opens a cell"):
+        cells(save(tmp_path, {"a.csv": text}))
+
+
+def test_a_workbook_as_people_keep_it(tmp_path):
+    content = files.workbook(
+        May=[["text", "summary"], ["A_x0009__xD83D__xDE00_", "a", None, "check this"]],
+        June=[["Date", "SUMMARY", "Text"], ["x", "#REF!", "B"], ["x", "=LEFT(C3,1)", "C"]],
+        Costs=[["item", "price"], ["ink", 3]],
+    )
+    path = save(tmp_path, {"a.xlsx": content})
+    assert [x[:2] for x in read(path)] == [("A\t😀", ("a",)), ("B", ()), ("C", ())]
+    notes = cbsum(f"baseline lead {path}").succeeded().err
+    assert 'left out "Costs"' in notes
+    assert "#N/A" in notes
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather"])
+def test_arrow_keeps_ids_of_any_kind_and_refuses_a_repeated_column(tmp_path, name):
+    write = parquet.write_table if name == "a.parquet" else feather.write_feather
+    columns = [["A."], [7], ["mine"], [b"\xff\1"], [b"\x89PNG"]]
+    write(pa.table(columns, ["text", "doc_id", "ours", "id", "image"]), tmp_path / name)
+    assert cells(tmp_path / name) == [["A.", 7, "mine", "ff01", None]]
+    write(pa.table(columns[:3], ["text", "summary", "summary"]), tmp_path / name)
+    with pytest.raises(CbsumError, match='two columns are named "summary"'):
+        cells(tmp_path / name)

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from typing import IO, Any
+from uuid import UUID
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.fields import may_name_summaries
+from fairseq_cbsum.io.fields import is_id_like
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.jsonl import Record
 from fairseq_cbsum.io.lines import too_large
@@ -34,14 +35,11 @@ def is_dataset_metadata(file: File) -> bool:
 
 
 def read_arrow(file: File, known: Collection[str]) -> Iterator[Record]:
-    """Only the columns with ``known`` names are read. The others are None in every record."""
+    """Columns such as images and vectors are None, unless they have ``known`` names."""
     try:
         from pyarrow import ArrowException
     except ImportError:
-        raise CbsumError(
-            f"{file.place}: Parquet and Arrow need pyarrow, the extra [parquet]: "
-            "pip install pyarrow"
-        ) from None
+        raise CbsumError(f"{file.place}: Parquet and Arrow need: pip install pyarrow") from None
     place = f"{file.place}, at its end"
     try:
         with file.seekable() as source:
@@ -55,7 +53,7 @@ def read_arrow(file: File, known: Collection[str]) -> Iterator[Record]:
                     for row in batch.slice(start, _ROWS_AT_A_TIME).to_pylist():
                         if _size(row) > file.limit:
                             raise too_large(place, file.limit)
-                        yield Record(place, blank | {name: _text(x) for name, x in row.items()})
+                        yield Record(place, blank | {x: _text(place, x, row[x]) for x in row})
                         number += 1
                         place = f"{file.place}, row {number}"
     except (*DAMAGE, ArrowException, ValueError, OverflowError, MemoryError) as error:
@@ -73,23 +71,29 @@ def _open(file: File, source: IO[bytes], known: Collection[str]) -> tuple[Any, I
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:
         table = parquet.ParquetFile(source)
-        columns = _wanted(table.schema_arrow, known)
+        columns = _wanted(file, table.schema_arrow, known)
         _check_sizes(file, table.metadata, columns)
         return table.schema_arrow, table.iter_batches(
             _ROWS_AT_A_TIME, columns=columns, use_threads=False
         )
-    return reader.schema, (batch.select(_wanted(reader.schema, known)) for batch in batches)
+    columns = _wanted(file, reader.schema, known)
+    return reader.schema, (batch.select(columns) for batch in batches)
 
 
-def _wanted(schema: Any, known: Collection[str]) -> list[str]:
-    """The columns that have a known name or number, or that hold a field with such a name."""
-    wanted = {*known, *(name.partition(".")[0] for name in known)}
+def _wanted(file: File, schema: Any, known: Collection[str]) -> list[str]:
+    """The columns of text or numbers, and those that have a known name or number."""
+    from pyarrow import types
+
+    asked_for = {name.partition(".")[0] for name in known} | {*known}
     columns = []
     for number, column in enumerate(schema, 1):
-        inner = (column.type.field(index).name for index in range(column.type.num_fields))
-        names = {column.name.strip().lower(), str(number), *map(str.lower, inner)}
-        if wanted & names or (may_name_summaries(column.name) and "string" in str(column.type)):
-            columns.append(column.name)
+        name, kind = column.name, column.type
+        if schema.names.count(name) > 1:
+            raise CbsumError(f'{file.place}: two columns are named "{name}"')
+        is_named = asked_for & {name.strip().lower(), str(number)} or is_id_like(name)
+        is_text = "string" in str(kind) and "binary" not in str(kind)
+        if is_named or is_text or types.is_integer(kind) or types.is_floating(kind):
+            columns.append(name)
     return columns or schema.names[:1]
 
 
@@ -112,5 +116,14 @@ def _size(value: object) -> int:
     return len(value) if isinstance(value, str | bytes) else 0
 
 
-def _text(value: object) -> object:
-    return value.decode() if isinstance(value, bytes) else value
+def _text(place: str, name: str, value: object) -> object:
+    if isinstance(value, UUID):
+        return str(value)
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        if is_id_like(name):
+            return value.hex()
+        raise CbsumError(f'{place}: "{name}" holds bytes that are not UTF-8') from None

@@ -39,8 +39,10 @@ def read_delimited(file: File, known: Collection[str]) -> Iterator[Record]:
         if any(line.text.strip() for line in lines):
             raise table.no_header(file.place)
         return
+    # Someone who types the header as "article, summary" types the rows in that way too.
+    is_spaced = header.number > 0 and f"{delimiter} ".join(header.names) in file.head
     rows = itertools.chain.from_iterable(
-        _read_rows(file, first, lines, delimiter, len(header.names))
+        _read_rows(file, first, lines, delimiter, len(header.names), is_spaced)
         for first in itertools.islice(lines, header.number, None)
     )
     yield from table.table_records(file, header, rows, known)
@@ -85,7 +87,7 @@ def _row_end(head: str) -> str:
 
 
 def _read_rows(
-    file: File, first: Line, rest: Iterator[Line], delimiter: str, width: int
+    file: File, first: Line, rest: Iterator[Line], delimiter: str, width: int, is_spaced: bool
 ) -> list[table.Row]:
     """The row that starts with the line ``first``, or the rows that a stray quote would join."""
     place = f"{file.place}, line {first.number}"
@@ -106,17 +108,28 @@ def _read_rows(
             f"{place}: the row's quotes do not match ({error}); "
             "a quote inside a quoted cell is written twice"
         ) from None
-    if len(lines) > 1 and {line.count(delimiter) for line in lines} == {width - 1} != {0}:
+    if len(lines) > 1 and _are_whole_rows(lines, cells, delimiter, width, is_spaced):
         # No cell of prose has just the right number of tabs on each of its lines.
         if delimiter == "\t" and all(len(line.split()) >= _WORDS_OF_PROSE for line in lines):
-            file.options.notes.add("the quote that starts a cell was taken as text", place)
             return [table.Row(place, line.split("\t")) for line in lines]
-        file.options.notes.add(
-            "a quote opens a cell that runs over several lines, though each looks like a whole "
-            'row; if they are rows, put that cell in quotes and write its own quote as ""',
-            place,
+        raise CbsumError(
+            f"{place}: a quote opens a cell that runs over {len(lines):,} lines, though each looks "
+            'like a whole row; put that cell in quotes, and write its own quote as ""'
         )
     if any("\r" in line or "\0" in line for line in lines):
         cells = [cell.translate(_SHOW) for cell in cells]
     # A line of spaces is as blank as an empty one.
     return [table.Row(place, cells if first.text.strip(" ") else [])]
+
+
+def _are_whole_rows(
+    lines: list[str], cells: list[str], delimiter: str, width: int, is_spaced: bool
+) -> bool:
+    """Whether the ``lines`` that gave one row's ``cells`` would each be a row, but for a quote."""
+    filled = [line for line in lines if line.strip()]
+    if len(filled) < 2 or width < 2 or any(line.count(delimiter) != width - 1 for line in filled):
+        return False
+    # In prose, a comma or a semicolon has a space after it or groups a number's digits.
+    quoted = "\n".join(cell for cell in cells if "\n" in cell)
+    in_prose = rf"""{re.escape(delimiter)}(?:[\s"'”’]|\Z|(?<=\d.)\d{{3}}(?!\d))"""
+    return delimiter in (quoted if delimiter == "\t" or is_spaced else re.sub(in_prose, "", quoted))

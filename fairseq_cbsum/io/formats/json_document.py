@@ -21,11 +21,13 @@ _LAST_COMMA = re.compile(r",(?=\s*\]\s*\n\Z)")
 def read_json(file: File, known: Collection[str]) -> Iterator[Record]:
     """``known`` are field names in lower case. They tell a record from an object of records."""
     values = _values(file)
-    first = list(itertools.islice(values, 2))
-    if len(first) == 1 and not first[0][1] and not first[0][0].error:
-        yield from _unwrapped(first[0][0], known)
-    else:
-        yield from (record for record, _ in itertools.chain(first, values))
+    for record, is_item in values:
+        second = [] if is_item else list(itertools.islice(values, 1))
+        if is_item or second or record.error:
+            yield record
+            yield from (other for other, _ in itertools.chain(second, values))
+        else:
+            yield from _unwrapped(record, known)
 
 
 def _values(file: File) -> Iterator[tuple[Record, bool]]:

@@ -15,6 +15,8 @@ FIRST_ROWS = 20
 _LONGEST_NAME = 60
 # A name in a header is short, where a clause of prose between commas is not.
 _NAME = re.compile(r"(\S+( \S+){0,3})?")
+_PROSE = re.compile(r"[.!?。]\s*$|(\s\S+){4}")
+_BARE_NAME = re.compile(r"([^\W\d]\w*([ .-]\w+){0,2})?")
 
 
 class Row(NamedTuple):
@@ -43,7 +45,8 @@ class Header(NamedTuple):
 def find_header(rows: Sequence[Sequence[str]], known: Collection[str]) -> Header | None:
     """The row with the most ``known`` names, or else the first one with several names.
 
-    If no row has a known name and columns are asked for by number, there is no header.
+    If no row has a known name and columns are asked for by number, only a first row of bare
+    words above sentences is a header.
     """
     candidates = []
     for number, row in enumerate(rows, 1):
@@ -57,10 +60,18 @@ def find_header(rows: Sequence[Sequence[str]], known: Collection[str]) -> Header
             candidates.append(Header(len(hits), short, number, names))
     if any(header.known for header in candidates):
         return max(candidates, key=lambda header: header[:2])
-    width = len(next((row for row in rows if row), ()))
-    if any(str(number + 1) in known for number in range(width)):
-        return Header(0, 0, 0, [""] * width)
+    columns = len(next((row for row in rows if row), ()))
+    if any(str(number + 1) in known for number in range(columns)):
+        if candidates and candidates[0].number == 1 and _stands_above_prose(rows):
+            return candidates[0]
+        return Header(0, 0, 0, [""] * columns)
     return next((x for x in candidates if x.short > 1), next(iter(candidates), None))
+
+
+def _stands_above_prose(rows: Sequence[Sequence[str]]) -> bool:
+    first, *others = rows
+    are_names = all(_BARE_NAME.fullmatch(cell.strip()) for cell in first)
+    return are_names and any(_PROSE.search(cell) for row in others for cell in row)
 
 
 def is_surely_header(header: Header) -> bool:
@@ -85,17 +96,17 @@ def table_records(
     if header.number != 1:
         found = f"row {header.number} is the header" if header.number else "no row is a header"
         notes.add(f"{found}, and the records start with row {header.number + 1}", file.place)
-    least = _width(header.names) if header.number else len(names)
+    least = width(header.names) if header.number else len(names)
     for place, cells in _without_spacing(file, header, rows):
         if [cell.strip() for cell in cells] == header.names and any(header.names):
             notes.add("left out the rows that repeat the header", file.place)
             continue
-        if len(cells) < least or _width(cells) > len(names):
+        if len(cells) < least or width(cells) > len(names):
             raise CbsumError(
                 f"{place}: the row has {len(cells)} cells, but the table has {len(names)} columns; "
                 "a cell with the delimiter or a newline needs quotes"
             )
-        if _width(cells) > least:
+        if width(cells) > least:
             raise CbsumError(f"{place}: the row has a cell beyond the last named column")
         values = [cell if (items := parse_list(cell)) is None else items for cell in cells[:least]]
         if list in map(type, values):
@@ -119,21 +130,21 @@ def _without_spacing(file: File, header: Header, rows: Iterable[Row]) -> Iterato
 
     A blank line is an empty row only in a table of one column.
     """
-    width, has_ids = len(header.names), "id" in map(str.lower, header.names)
+    columns, has_ids = len(header.names), "id" in map(str.lower, header.names)
     empty, first = 0, ""
     for row in rows:
-        if any(map(str.strip, row.cells)) or (width == 1 and row.cells == [""]):
-            yield from (Row(first, [""] * width) for _ in range(0 if has_ids else empty))
+        if any(map(str.strip, row.cells)) or (columns == 1 and row.cells == [""]):
+            yield from (Row(first, [""] * columns) for _ in range(0 if has_ids else empty))
             if empty and has_ids:
                 file.options.notes.add("left out the empty rows", file.place)
             empty = 0
             yield row
-        elif len(row.cells) > 1 or width == 1:
+        elif len(row.cells) > 1 or columns == 1:
             empty, first = empty + 1, first if empty else row.place
-    if empty and width > 1:
+    if empty and columns > 1:
         file.options.notes.add("left out the empty rows at the end", file.place)
 
 
-def _width(cells: Sequence[str]) -> int:
+def width(cells: Sequence[str]) -> int:
     """The number of cells without the empty ones at the end."""
     return max((index for index, cell in enumerate(cells, 1) if cell.strip()), default=0)
