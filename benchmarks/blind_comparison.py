@@ -10,18 +10,17 @@ WORK/key.json. A reader who sees only the sheets answers each in a file, as the 
 import argparse
 import csv
 import json
-import math
 import random
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum import Summarizer, TrainedModel
-from fairseq_cbsum.inference.document import read_document
+from fairseq_cbsum import TrainedModel
+from fairseq_cbsum.inference.engine import Engine
+from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
-from fairseq_cbsum.model.text import Splitter
+from fairseq_cbsum.text.prose import read_sentences
 from record import SHARED, provenance, write_result
 
 DOCUMENTS, STORIES = SHARED / "data/documents", SHARED / "data/cnn-raw/valid.jsonl.xz"
@@ -70,26 +69,24 @@ def read_texts() -> dict[str, list[Pair]]:
     return {"documents": documents, "stories": stories}
 
 
-def lead_3(text: str, splitter: Splitter) -> str:
+def lead_3(pair: Pair) -> str:
     """The first three sentences of the running text, so without a title, byline or dateline."""
-    sentences = read_document(text, splitter).sentences
-    return " ".join([x.text for x in sentences if x.weight > -math.inf][:3])
+    sentences = read_sentences(pair.paragraphs or pair.article)
+    return " ".join([x.text for x in sentences if x.is_prose][:3])
 
 
 def make(work: Path, modes: list[str]) -> None:
     texts = [(kind, pair) for kind, pairs in read_texts().items() for pair in pairs]
-    model = TrainedModel.load()
-    sheets, summarizer, key = work / "sheets", Summarizer(model), {}
+    sheets, engine, key = work / "sheets", Engine(TrainedModel.load()), {}
     (sheets / "texts").mkdir(parents=True)
-    warnings.simplefilter("ignore")
     for name in modes:
         page, key[name] = [INSTRUCTIONS.format(name=name)], []
         order = random.SystemRandom().sample(texts, len(texts))
         for number, (kind, pair) in enumerate(order, 1):
             file, ours = f"texts/{name}-{number}.txt", random.SystemRandom().choice("AB")
             (sheets / file).write_text(pair.article, encoding="utf-8")
-            lead = lead_3(pair.article, model.splitter())
-            own = summarizer.summarize(pair.article, **MODES[name])
+            lead = lead_3(pair)
+            own = next(engine.run([pair.paragraphs or pair.article], Options(**MODES[name]))).text
             a, b = (own, lead) if ours == "A" else (lead, own)
             start = "".join(re.findall(r"\S+\s*", pair.article)[:WORDS_SHOWN]).strip()
             size = f"{len(pair.article.split()):,} words, in {file}"

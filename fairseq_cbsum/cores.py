@@ -1,4 +1,4 @@
-"""Sharing the cores with other programs. This holds for a whole process, so only commands use it.
+"""Sharing the cores with other programs, and with forked workers. Both hold for a whole process.
 
 torch's threads spin while they wait for each other. That is fastest on an idle machine, but on a
 busy one a spinning thread takes the core from the thread that it is waiting for.
@@ -9,13 +9,15 @@ import functools
 import math
 import os
 import resource
+import threading
+from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread
 from time import monotonic, process_time, sleep
 
 import torch
 
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_LOOKS, _LONGEST_WAIT_TO_FORK = 0.25, 2.0
 # The cores count as shared if other programs leave this much less than one for each thread, and
 # our threads are interrupted so often a second. Without the latter, we were not at work.
 _SHORTFALL, _INTERRUPTIONS = 0.3, 40
@@ -35,6 +37,28 @@ def share() -> None:
     is_chosen = not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}.isdisjoint(os.environ)
     if parallel and not is_chosen and torch.get_num_threads() > 1 and os.path.exists("/proc/stat"):
         Thread(target=_watch, args=(parallel, torch.get_num_threads()), daemon=True).start()
+
+
+@functools.cache
+def prepare_for_forks() -> None:
+    """Let a forked process use torch. It has one thread, as the workers of a ``DataLoader`` do.
+
+    OpenMP's threads do not survive a fork, and a child that wanted them would wait for ever.
+    """
+    os.register_at_fork(before=_let_threads_end, after_in_child=lambda: torch.set_num_threads(1))
+
+
+def _let_threads_end() -> None:
+    """A thread that Python has joined still runs the clean-up of torch's libraries, under their
+    locks. A child that is forked just then would find a lock held, with no thread to release it."""
+    deadline = monotonic() + _LONGEST_WAIT_TO_FORK
+    alive = {str(thread.native_id) for thread in threading.enumerate()}
+    for status in [task / "status" for task in Path("/proc/self/task").glob("*")]:
+        with suppress(OSError):
+            while status.parent.name not in alive and monotonic() < deadline:
+                if "State:\tS" in status.read_text():
+                    break
+                sleep(0.001)
 
 
 def quota(cgroup: Path = Path("/sys/fs/cgroup")) -> float:

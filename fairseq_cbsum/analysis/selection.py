@@ -6,10 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-
-from fairseq_cbsum.inference.document import read_document
-from fairseq_cbsum.inference.extraction import selector_scores
+from fairseq_cbsum.inference.engine import Engine
 from fairseq_cbsum.model.trained import TrainedModel
 
 
@@ -30,7 +27,7 @@ class Taken(NamedTuple):
 def scored_passages(model: TrainedModel, article: str) -> list[Passage]:
     """The whole of ``article``, cut at the sentences that the selector scores."""
     passages, done = [], 0
-    for start, end, score in _sentence_scores(model, article):
+    for start, end, score in Engine(model).sentence_scores(article):
         passages += [
             Passage(article[done:start], None),
             Passage(article[start:end], round(score, 3)),
@@ -78,11 +75,3 @@ def _end_of_sentence(text: str, last_letter: int) -> int:
 
 def _letters(text: str) -> str:
     return "".join(character.casefold() for character in text if character.isalnum())
-
-
-def _sentence_scores(model: TrainedModel, text: str) -> list[tuple[int, int, float]]:
-    assert model.network.selector is not None
-    document = read_document(text, model.splitter())
-    (found,) = selector_scores(model, model.network.selector, [document], 32)
-    scores = torch.from_numpy(found.sentences).sigmoid().tolist()
-    return [(*x.span, score) for x, score in zip(document.sentences, scores, strict=True)]

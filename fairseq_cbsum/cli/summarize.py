@@ -3,23 +3,23 @@
 import argparse
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import tee
-from typing import NamedTuple
 
 from fairseq_cbsum.cli import reading
 from fairseq_cbsum.cli.messages import notify
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import RANGES, SWITCHES, Options
-from fairseq_cbsum.inference.summary import Summary, language_warning
-from fairseq_cbsum.io.options import Notes, ReadOptions, whole_number
+from fairseq_cbsum.inference.summary import Summary
+from fairseq_cbsum.io.options import whole_number
 from fairseq_cbsum.io.order import Order, in_order
-from fairseq_cbsum.io.pairs import read_pairs
-from fairseq_cbsum.io.piped_lines import read_piped_lines
+from fairseq_cbsum.io.pairs import Pair, read_inputs, read_stream
 from fairseq_cbsum.io.streams import STANDARD_INPUT
 from fairseq_cbsum.text.characters import without_controls
+from fairseq_cbsum.text.prose import Text
 from fairseq_cbsum.text.terminal import json_line, printable
 
 _HELP = {
@@ -43,51 +43,41 @@ _HELP = {
 }
 _OF_BOTH_MODES = ("whole_sentences", "num_sentences", "max_words", "batch_size")
 
-_Summarize = Callable[[Iterable[str]], Iterator[Summary]]
-
-
-class _Answer(NamedTuple):
-    """For an article, or for a line of ``--stream`` that has an ``error``."""
-
-    id: str | None
-    article: str
-    summary: Summary
-    error: str | None = None
+_Summarize = Callable[[Iterable[Text]], Iterator[Summary]]
 
 
 @dataclass
 class _Totals:
-    """What the warnings at the end are about."""
+    """What the warnings at the end are about: how many inputs had each trouble, and the first."""
 
-    articles: int = 0
-    errors: int = 0
-    truncated: int = 0
-    first_truncated: str = ""
-    cut_short: int = 0
-    read: int = 0
-    unknown: int = 0
+    inputs: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, str] = field(default_factory=dict)
 
-    def add(self, answer: _Answer, name: str) -> None:
-        summary = answer.summary
-        self.articles += 1
-        self.errors += answer.error is not None
-        self.truncated += summary.is_truncated
-        self.first_truncated = self.first_truncated or (name if summary.is_truncated else "")
-        self.cut_short += summary.is_cut_short
-        self.read += summary.read
-        self.unknown += summary.unknown
+    def add(self, pair: Pair, summary: Summary, name: str) -> None:
+        self.inputs += 1
+        troubles = {
+            "error": pair.error,
+            "truncated": summary.is_truncated and repr(name),
+            "cut short": summary.is_cut_short and name,
+            "language": summary.language_warning and f"{name!r}: {summary.language_warning}",
+        }
+        for kind, detail in troubles.items():
+            if detail:
+                self.counts[kind] += 1
+                self.first.setdefault(kind, detail)
 
     def warn(self, limit: int) -> None:
-        if self.truncated:
+        shares = {kind: f"{count:,} of {self.inputs:,}" for kind, count in self.counts.items()}
+        if "truncated" in shares:
             _warn(
-                f"{self.truncated:,} of {self.articles:,} articles were cut to their first "
-                f"{limit:,} words, the first being {self.first_truncated!r}; "
-                "--max-source-positions reads more"
+                f"{shares['truncated']} articles were cut to their first {limit:,} words, the "
+                f"first being {self.first['truncated']}; --max-source-positions reads more"
             )
-        if self.cut_short:
-            _warn(f"a limit of length cut {self.cut_short:,} of {self.articles:,} summaries short")
-        if message := language_warning(self.read, self.unknown):
-            _warn(message)
+        if "cut short" in shares:
+            _warn(f"a limit of length cut {shares['cut short']} summaries short")
+        if "language" in shares:
+            _warn(f"in {shares['language']} articles, such as {self.first['language']}")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -105,13 +95,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--with-text", action="store_true", help="the same, with each article as it was read")
     add("--stream", action="store_true", help="answer each line of standard input at once")
+    add("--quiet", action="store_true", help="print no notes or progress, only warnings and errors")
     general = parser.add_argument_group("summary")
     search = parser.add_argument_group(
         "search", "For the pointer decoder. Lengths count words and punctuation, or subwords."
     )
     for name, default in Options()._asdict().items():
         add = (general if name in _OF_BOTH_MODES else search).add_argument
-        flag, text = "--" + name.replace("_", "-"), _HELP[name]
+        flag, text = _flag(name), _HELP[name]
         if name in SWITCHES:
             action = argparse.BooleanOptionalAction if default is None else "store_true"
             add(flag, action=action, help=text)
@@ -133,33 +124,59 @@ def run(args: argparse.Namespace) -> None:
     cores.share()
     engine = Engine(load_model(model, args.device, args.user_dir))
     options = Options(**{name: getattr(args, name) for name in Options._fields})
+    notes = []
     if not args.model:
         card = os.path.join(model, "README.md")
-        notify(f"Using the small model of English news that comes with the package; see {card}")
+        notes.append(
+            f"Using the small model of English news that comes with the package; see {card}"
+        )
+    is_switched = engine.description.whole_sentences and not engine.takes_whole_sentences(options)
+    if is_switched and options.whole_sentences is None:
+        flag = _flag([*options.of_the_search(), "max_source_positions"][0])
+        notes.append(
+            f"note: {flag} switches from whole sentences to the pointer decoder, which can say "
+            "what the article does not; --max-words and --num-sentences keep whole sentences"
+        )
     if STANDARD_INPUT in paths and sys.stdin.isatty():
-        notify("Type or paste the text, and end it with Ctrl-D.")
+        notes.append("Type or paste the text, and end it with Ctrl-D.")
+    for note in [] if args.quiet else notes:
+        notify(note)
 
-    summarize, unreadable, totals = partial(engine.run, options=options), Notes(), _Totals()
-    read_options = replace(reading.read_options(args), unreadable=unreadable)
-    with reading.open_output(args.output) as stream:
-        for answer in (
-            _of_each_line(summarize, read_options)
-            if args.stream
-            else in_order(_of_files(summarize, args, read_options))
-        ):
-            name = answer.id or str(totals.articles + 1)
-            print(_line(answer, name, args), file=stream, flush=args.stream)
-            totals.add(answer, name)
-        reading.print_notes(read_options.notes)
-        for error in unreadable:
-            _warn(error)
-        if not (totals.articles or args.stream):
-            raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
-
+    totals = _write(partial(engine.run, options=options), paths, args)
     totals.warn(args.max_source_positions or engine.description.config.max_source_positions)
-    if failed := totals.errors + len([*unreadable]):
-        kind = ("line" if args.stream else "file") + "s" * (failed > 1)
-        raise CbsumError(f"{failed:,} {kind} could not be read; the others were summarized")
+    if failed := totals.counts["error"]:
+        raise CbsumError(
+            totals.first["error"]
+            if totals.inputs == 1
+            else f"{failed:,} of {totals.inputs:,} inputs could not be read, and have no summary"
+        )
+
+
+def _write(summarize: _Summarize, paths: list[str], args: argparse.Namespace) -> _Totals:
+    options, totals = reading.read_options(args), _Totals()
+    has_records = args.jsonl or args.with_text or (args.output or "").lower().endswith(".jsonl")
+    if args.stream:
+        answers = (x for pair in read_stream(options) for _, x in _answers(summarize, [pair], args))
+    else:
+        answers = in_order(_answers(summarize, read_inputs(paths, options), args))
+    with reading.open_output(args.output) as stream:
+        for pair, summary in answers:
+            name = pair.id or str(totals.inputs + 1)
+            totals.add(pair, summary, name)
+            if has_records:
+                print(_record(pair, summary, name, args.with_text), file=stream, flush=args.stream)
+            elif args.stream or not pair.error:
+                print(_line(pair, summary, args), file=stream, flush=args.stream)
+            elif not pair.order[1]:
+                # Plain lines cannot say which one failed. A folder's files are named instead.
+                raise CbsumError(pair.error)
+            if pair.error:
+                _warn(pair.error)
+        if not args.quiet:
+            reading.print_notes(options.notes)
+        if not (totals.inputs or args.stream):
+            raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
+    return totals
 
 
 def _check_flags(args: argparse.Namespace, paths: list[str]) -> None:
@@ -172,35 +189,40 @@ def _check_flags(args: argparse.Namespace, paths: list[str]) -> None:
         )
 
 
-def _of_files(
-    summarize: _Summarize, args: argparse.Namespace, options: ReadOptions
-) -> Iterator[tuple[Order, _Answer]]:
-    ahead, pairs = tee(read_pairs(args.files or [STANDARD_INPUT], "ignored", options))
-    with reading.progress_bar("articles", hidden=not args.output and sys.stdout.isatty()) as bar:
-        for summary in summarize(pair.article for pair in ahead):
-            pair = next(pairs)
+def _answers(
+    summarize: _Summarize, pairs: Iterable[Pair], args: argparse.Namespace
+) -> Iterator[tuple[Order, tuple[Pair, Summary]]]:
+    ahead, behind = tee(map(_within_limits, pairs))
+    is_hidden = args.quiet or args.stream or (not args.output and sys.stdout.isatty())
+    with reading.progress_bar("articles", hidden=is_hidden) as bar:
+        for summary in summarize(pair.paragraphs or pair.article for pair in ahead):
+            pair = next(behind)
             bar.update()
-            # A folder's answers are held until they can be sorted.
-            yield pair.order, _Answer(pair.id, pair.article if args.with_text else "", summary)
+            # A folder's answers are held until they can be sorted, so their texts are let go.
+            pair = pair._replace(article=pair.article if args.with_text else "", paragraphs=())
+            yield pair.order, (pair, summary)
 
 
-def _of_each_line(summarize: _Summarize, options: ReadOptions) -> Iterator[_Answer]:
-    for line in read_piped_lines(options):
-        if isinstance(line, CbsumError):
-            _warn(str(line))
-            yield _Answer(None, "", next(summarize([""])), str(line))
-        else:
-            yield _Answer(line.id, line.article, next(summarize([line.article])))
+def _within_limits(pair: Pair) -> Pair:
+    from fairseq_cbsum.inference.engine import check_size
+
+    try:
+        check_size(pair.id or "an article", pair.article)
+    except CbsumError as error:
+        return pair._replace(article="", paragraphs=(), error=str(error))
+    return pair
 
 
-def _line(answer: _Answer, name: str, args: argparse.Namespace) -> str:
-    summary = answer.summary
-    if not (args.jsonl or args.with_text or (args.output or "").lower().endswith(".jsonl")):
-        # A model's own words come from a file too.
-        text = without_controls(summary.text)
-        is_one_of_many = len(args.files) > 1 or any(map(os.path.isdir, args.files))
-        is_named = answer.id and not args.output and sys.stdout.isatty() and is_one_of_many
-        return f"{printable(name)}: {text}\n" if is_named else text
+def _line(pair: Pair, summary: Summary, args: argparse.Namespace) -> str:
+    # A model's own words come from a file too.
+    text = without_controls(summary.text)
+    is_one_of_many = len(args.files) > 1 or any(map(os.path.isdir, args.files))
+    if pair.id and not args.output and sys.stdout.isatty() and is_one_of_many:
+        return f"{printable(pair.id)}: {text}\n"
+    return text
+
+
+def _record(pair: Pair, summary: Summary, name: str, with_text: bool) -> str:
     record = {
         "id": name,
         "summary": "\n".join(summary.sentences),
@@ -208,10 +230,15 @@ def _line(answer: _Answer, name: str, args: argparse.Namespace) -> str:
         "cut_short": summary.is_cut_short,
         "spans": summary.spans,
         "scores": summary.scores and [round(score, 4) for score in summary.scores],
-        "text": answer.article if args.with_text else None,
-        "error": answer.error,
+        "text": pair.article if with_text else None,
+        "warnings": summary.warnings,
+        "error": pair.error,
     }
     return json_line({key: value for key, value in record.items() if value is not None})
+
+
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
 
 
 def _warn(message: str) -> None:

@@ -6,12 +6,10 @@ from typing import cast
 
 import numpy as np
 
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.inference.choice import choose
-from fairseq_cbsum.inference.document import Document, read_document
+from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.inference.choice import Document, choose, merits_of, read_document
 from fairseq_cbsum.inference.extraction import Scores, extract, selector_scores
 from fairseq_cbsum.inference.loading import AnyModel
-from fairseq_cbsum.inference.merit import merits_of
 from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.inference.pointer import Pointer
 from fairseq_cbsum.inference.stock import StockWriter
@@ -19,11 +17,13 @@ from fairseq_cbsum.inference.summary import Summary
 from fairseq_cbsum.model.description import MAX_SENTENCES
 from fairseq_cbsum.model.text import Article, Splitter
 from fairseq_cbsum.model.trained import TrainedModel
-
-__all__ = ["Engine", "Summary"]
+from fairseq_cbsum.text.paragraphs import UNREADABLE
+from fairseq_cbsum.text.prose import Text, as_string, read_sentences
 
 # Articles are sorted by length within this many batches, or this many characters.
 _BATCHES_AHEAD, _CHARACTERS_AHEAD = 8, 2_000_000
+# In a script without spaces each character is a word for the model, and costs as much time.
+_LONGEST_UNSPACED = 300_000
 
 
 class Engine:
@@ -41,14 +41,33 @@ class Engine:
             return self.description.whole_sentences and not is_searching
         return options.whole_sentences
 
-    def run(self, texts: Iterable[str], options: Options) -> Iterator[Summary]:
+    def run(self, texts: Iterable[Text], options: Options) -> Iterator[Summary]:
         """The summaries in the order of ``texts``, which are read a few batches ahead."""
         options.check()
         summarize = self._mode(options, self._model.splitter())
         for some in _groups(texts, _BATCHES_AHEAD * options.batch_size):
             yield from summarize(some)
 
-    def _mode(self, options: Options, splitter: Splitter) -> Callable[[list[str]], list[Summary]]:
+    def sentence_scores(self, text: str) -> list[tuple[int, int, float]]:
+        """The start, the end and the score, from 0 to 1, of each sentence that the model reads."""
+        ((document, scores),) = self._scored([text], self._model.splitter(), Options())
+        chances = 1 / (1 + np.exp(-scores.sentences))
+        return [(*x.span, float(p)) for x, p in zip(document.sentences, chances, strict=True)]
+
+    def _scored(
+        self, texts: list[Text], splitter: Splitter, options: Options
+    ) -> Iterable[tuple[Document, Scores]]:
+        if selector := getattr(self._model.network, "selector", None):
+            limit = None if options.guided else options.max_source_positions
+            documents = [read_document(text, splitter, limit) for text in texts]
+            scores = selector_scores(self._model, selector, documents, options.batch_size)
+        else:
+            pointer = self._writer(self._model, options)
+            documents = [read_document(text, splitter, pointer.limit) for text in texts]
+            scores = _pointer_scores(pointer, documents)
+        return zip(documents, scores, strict=True)
+
+    def _mode(self, options: Options, splitter: Splitter) -> Callable[[list[Text]], list[Summary]]:
         model, selector = self._model, getattr(self._model.network, "selector", None)
         is_whole, of_the_search = self.takes_whole_sentences(options), options.of_the_search()
         if selector is None and (options.guided or options.copy_threshold):
@@ -59,33 +78,43 @@ class Engine:
                 f"{of_the_search[0]} is for the pointer decoder, which has no part in choosing "
                 "whole sentences; their length is set by num_sentences and max_words"
             )
-
-        def scored(texts: list[str], limit: int | None) -> Iterable[tuple[Document, Scores]]:
-            documents = [read_document(text, splitter, limit) for text in texts]
-            if selector is None:
-                return zip(documents, _pointer_scores(pointer, documents), strict=True)
-            scores = selector_scores(model, selector, documents, options.batch_size)
-            return zip(documents, scores, strict=True)
-
-        if not (selector and is_whole):
-            pointer = self._writer(model, options)
         if is_whole:
-            limit = options.max_source_positions if selector else pointer.limit
-            return lambda texts: [extract(model, *x, options) for x in scored(texts, limit)]
+            return lambda texts: [
+                extract(model, *x, options) for x in self._scored(texts, splitter, options)
+            ]
+        pointer = self._writer(model, options)
 
-        def written(texts: list[str]) -> list[Summary]:
+        def written(texts: list[Text]) -> list[Summary]:
             if options.guided:
-                texts = [_best_part(model, *x, pointer.limit) for x in scored(texts, None)]
-            return pointer.summaries([splitter.article(text, pointer.limit) for text in texts])
+                scored = self._scored(texts, splitter, options)
+                sources = [_best_part(model, *x, pointer.limit) for x in scored]
+            else:
+                sources = [_running_text(text, splitter) for text in texts]
+            return pointer.summaries([splitter.article(x, pointer.limit) for x in sources])
 
         return written
 
 
-def _groups(texts: Iterable[str], most: int) -> Iterator[list[str]]:
+def check_size(place: str, text: str) -> None:
+    """Refuse a ``text`` that would take far longer than its size suggests."""
+    if len(text) > _LONGEST_UNSPACED:
+        longest = max(map(len, text.split(" ")))
+        check_limit(place, longest, _LONGEST_UNSPACED, "characters without a space", "divide it")
+
+
+def _running_text(text: Text, splitter: Splitter) -> str:
+    """Plain text as it is, as in training, and of a document the sentences that may be taken."""
+    if isinstance(text, str) and UNREADABLE not in text:
+        return text
+    sentences = read_sentences(text, splitter.settings.lang, splitter.is_tokenized(as_string(text)))
+    return "\n".join(x.text for x in sentences if x.is_prose)
+
+
+def _groups(texts: Iterable[Text], most: int) -> Iterator[list[Text]]:
     group, size = [], 0
     for text in texts:
         group.append(text)
-        size += len(text)
+        size += len(as_string(text))
         if len(group) == most or size > _CHARACTERS_AHEAD:
             yield group
             group, size = [], 0

@@ -9,21 +9,17 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.inference.choice import Numbers, choose
-from fairseq_cbsum.inference.document import Document, Sentence
-from fairseq_cbsum.inference.merit import merits_of
+from fairseq_cbsum.inference.choice import Candidate, Document, Numbers, choose, merits_of
 from fairseq_cbsum.inference.options import Options
-from fairseq_cbsum.inference.summary import Summary
+from fairseq_cbsum.inference.summary import CUT_MARK, Summary
 from fairseq_cbsum.model.description import MAX_SENTENCES
 from fairseq_cbsum.model.trained import TrainedModel
 from fairseq_cbsum.nn import Selector
 from fairseq_cbsum.text.characters import without_controls
-from fairseq_cbsum.text.spans import on_one_line, word_ends
+from fairseq_cbsum.text.prose import MOST_WORDS, on_one_line, word_ends
 
 # The selector takes each passage for an opening, so the logits of a later one are lowered.
 _LATER_PASSAGE = -1.4
-# A text without punctuation is one sentence, which is cut after this many words.
-_LONGEST_SENTENCE = 200
 # The share of a last pick's words that must be expected to be new and right. It rises with the
 # other sentences' mean length, and after a gap, where a sentence is out of its context.
 _LEAST_SHARE, _EACH_WORD, _AFTER_GAP = 0.08, 0.002, 0.02
@@ -65,7 +61,7 @@ def selector_scores(
     return [*map(Scores, logits, of_words)]
 
 
-def _passages(sentences: Sequence[Sentence], size: int) -> Iterator[slice]:
+def _passages(sentences: Sequence[Candidate], size: int) -> Iterator[slice]:
     """Runs of whole sentences, each of at most ``size`` words unless it is one sentence."""
     start = words = 0
     for index, sentence in enumerate(sentences):
@@ -78,32 +74,32 @@ def _passages(sentences: Sequence[Sentence], size: int) -> Iterator[slice]:
 
 
 def extract(model: TrainedModel, document: Document, scores: Scores, options: Options) -> Summary:
-    """The best sentences that ``options`` allow. If none is short enough, the best is cut."""
+    """The best sentences that ``options`` allow. If the very best is too long, it is cut."""
     (text, sentences, is_truncated), logits = document, scores.sentences
     count = options.num_sentences or (
         MAX_SENTENCES if options.max_words else model.description.num_sentences
     )
-    longest = options.max_words or _LONGEST_SENTENCE
+    longest = options.max_words or MOST_WORDS
     sizes = [len(word_ends(sentence.text)) for sentence in sentences]
     merits = merits_of(model, sentences, logits)
     chosen = choose(sentences, merits, count, sizes, options.max_words or math.inf)
     is_free = len(chosen) > 2 and not (options.num_sentences or options.max_words)
     if is_free and scores.words and _adds_little(chosen, sentences, scores.words, sizes):
         chosen.pop()
-    is_cut_short = False
-    if options.max_words and (options.num_sentences or not chosen):
-        unlimited = choose(sentences, merits, options.num_sentences or 1, sizes)
-        is_cut_short, chosen = len(chosen) < len(unlimited), chosen or unlimited[:1]
-    chosen, spans = sorted(chosen), []
+    is_cut_short = not chosen and any(x.weight > -math.inf for x in sentences)
+    if options.max_words and options.num_sentences:
+        is_cut_short |= len(chosen) < len(choose(sentences, merits, count, sizes))
+    chosen, spans, marks = sorted(chosen), [], []
     for index in chosen:
         start, end = sentences[index].span
         if sizes[index] > longest:
             is_cut_short, end = True, start + word_ends(text[start:end])[longest - 1]
         spans.append((start, end))
+        marks.append(CUT_MARK if sizes[index] > longest else "")
     lines = [on_one_line(text[start:end]) for start, end in spans]
     words = [word for x in sentences if x.weight > -math.inf for word in x.words]
     return Summary(
-        without_controls(" ".join(lines)),
+        without_controls(" ".join(line + mark for line, mark in zip(lines, marks, strict=True))),
         lines,
         is_truncated,
         len(words),
@@ -115,12 +111,14 @@ def extract(model: TrainedModel, document: Document, scores: Scores, options: Op
 
 
 def _adds_little(
-    chosen: list[int], sentences: list[Sentence], of_words: list[Numbers], sizes: list[int]
+    chosen: list[int], sentences: list[Candidate], of_words: list[Numbers], sizes: list[int]
 ) -> bool:
     """Whether the last pick has too few words that are new, and likely to be in a reference."""
     *others, last = chosen
     length = sum(sizes[index] for index in others)
     if last < min(others) or sentences[last].weight > _TELLING or length + sizes[last] <= _SHORT:
+        return False
+    if last - 1 in others and sentences[last - 1].is_retracted:
         return False
     said = {word for index in others for word in sentences[index].words}
     own = [x for x in zip(sentences[last].words, of_words[last], strict=False) if x[0][0].isalnum()]

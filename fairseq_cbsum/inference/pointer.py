@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.inference.options import Options
-from fairseq_cbsum.inference.summary import Summary
+from fairseq_cbsum.inference.summary import CUT_MARK, Summary
 from fairseq_cbsum.model.text import Article
 from fairseq_cbsum.model.trained import TrainedModel
 from fairseq_cbsum.nn import Encoded, Targets, search
@@ -21,8 +21,8 @@ from fairseq_cbsum.nn.oracle import SentenceEnds
 from fairseq_cbsum.nn.splices import Splicing
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
 from fairseq_cbsum.text.detokenizer import Detokenizer
+from fairseq_cbsum.text.prose import word_ends
 from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS
-from fairseq_cbsum.text.spans import word_ends
 
 _BEAM = 4
 # The search has to write this much for each sentence after the first that a user asks for.
@@ -142,9 +142,9 @@ class Pointer:
         """Without a full stop at its end, an article's last sentence has no end but a splice."""
         last = article.words[-1]
         is_ended = article.is_truncated or (last in FULL_STOPS and last in self._ids)
-        return article.words + [FULL_STOP] * bool(
-            self._settings.splicing and FULL_STOP in self._ids and not is_ended
-        )
+        if self._settings.splicing and FULL_STOP in self._ids and not is_ended:
+            return [*article.words, FULL_STOP]
+        return article.words
 
     def _write(self, article: Article, written: list[str], common: frozenset[str]) -> Summary:
         words = self._model.subwords.join(written)
@@ -160,6 +160,8 @@ class Pointer:
         )
         unknown = sum(word not in self._ids for word in article.words)
         text, read = detokenizer.join(sentences), len(article.words)
+        if sentences[:1] != every[:1]:
+            text += CUT_MARK
         return Summary(text, sentences, article.is_truncated, read, unknown, is_cut_short)
 
     def _sentences(

@@ -1,24 +1,29 @@
 """``fairseq_cbsum.Summarizer``: raw text in, readable summaries out."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, overload
 
 import torch
 
+from fairseq_cbsum import cores
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.inference.engine import Engine
+from fairseq_cbsum.inference.engine import Engine, check_size
 from fairseq_cbsum.inference.loading import AnyModel, load_model
 from fairseq_cbsum.inference.options import Options
-from fairseq_cbsum.inference.summary import Summary, language_warning
+from fairseq_cbsum.inference.summary import Summary
 from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, too_large
+from fairseq_cbsum.io.pairs import read_article
 from fairseq_cbsum.model.exported import NEWS_MODEL
+from fairseq_cbsum.text.prose import Text
+
+Input = str | os.PathLike[str]
 
 
 class Summarizer:
-    """A trained model that summarizes raw text. Threads can share one, and it keeps no text.
+    """A trained model that summarizes texts and files. Threads and forked workers can share one.
 
     Args:
         model: A model that is already loaded. ``from_pretrained`` loads one.
@@ -26,6 +31,7 @@ class Summarizer:
 
     def __init__(self, model: AnyModel) -> None:
         self._engine = Engine(model)
+        cores.prepare_for_forks()
 
     @classmethod
     def from_pretrained(
@@ -50,14 +56,14 @@ class Summarizer:
         return cls(load_model(path, device, user_dir))
 
     @overload
-    def summarize(self, texts: str, **options: Any) -> str: ...
+    def summarize(self, texts: Input, **options: Any) -> str: ...
 
     @overload
-    def summarize(self, texts: Iterable[str], **options: Any) -> list[str]: ...
+    def summarize(self, texts: Iterable[Input], **options: Any) -> list[str]: ...
 
     def summarize(  # type: ignore[misc]
         self,
-        texts: str | Iterable[str],
+        texts: Input | Iterable[Input],
         *,
         whole_sentences: bool | None = None,
         num_sentences: int | None = None,
@@ -81,7 +87,8 @@ class Summarizer:
         unknown words.
 
         Args:
-            texts: Articles, as they are typed.
+            texts: Articles as they are typed, or the ``Path`` of each one's file: a text, a web
+                page, an e-mail, a PDF or a Word file. A ``str`` is never taken for a file's name.
             whole_sentences: Take sentences of the article, word for word, or else let the pointer
                 decoder write. The default is the model's own, which is off for one that you train.
             num_sentences: The most sentences. By default there are up to 3 whole sentences, or as
@@ -104,45 +111,49 @@ class Summarizer:
                 8 bits on a CPU, and only likely words are scored exactly.
 
         Raises:
-            CbsumError: If an option is out of range, or an item is not text or is too long.
+            CbsumError: If an option is out of range, or an item is unreadable or too long.
         """
         given = locals()
         found = self._run(texts, Options(**{name: given[name] for name in Options._fields}))
-        return found[0].text if isinstance(texts, str) else [summary.text for summary in found]
+        return found[0].text if isinstance(texts, str | os.PathLike) else [x.text for x in found]
 
-    def summaries(self, texts: str | Iterable[str], **options: Any) -> list[Summary]:
+    def summaries(self, texts: Input | Iterable[Input], **options: Any) -> list[Summary]:
         """A record for each text, with the summary's sentences, their spans and their scores.
 
         Args:
-            texts: One article or several, as they are typed.
+            texts: One article or several, each a ``str`` or the ``Path`` of a file.
             **options: The keyword arguments of ``summarize``.
         """
         return self._run(texts, Options(**options))
 
-    def _run(self, texts: str | Iterable[str], options: Options) -> list[Summary]:
-        every = [texts] if isinstance(texts, str | bytes) else texts
+    def _run(self, texts: Input | Iterable[Input], options: Options) -> list[Summary]:
+        every = [texts] if isinstance(texts, str | bytes | os.PathLike) else texts
         if not isinstance(every, Iterable) or (
             hasattr(every, "keys") and not hasattr(every, "dtype")
         ):
             raise CbsumError(
                 f"texts must be a text or a list of texts, not a {type(texts).__name__}"
             )
-        found = list(self._engine.run(itertools.starmap(_checked, enumerate(every)), options))
-        if any(summary.is_truncated for summary in found):
-            # The text is the same for every call, so that Python shows and remembers it once.
-            warnings.warn(
-                "an article is longer than the model reads, so only its start was summarized; "
-                "max_source_positions sets how much",
-                stacklevel=3,
-            )
-        if message := language_warning(sum(x.read for x in found), sum(x.unknown for x in found)):
+        of_files: dict[int, str] = {}
+
+        def read(index: int, item: object) -> Text:
+            if not isinstance(item, os.PathLike):
+                return _checked(f"texts[{index}]", item)
+            pair = read_article(Path(item))
+            check_size(str(item), pair.article)
+            of_files[index] = pair.article
+            return pair.paragraphs or pair.article
+
+        found = list(self._engine.run((read(*x) for x in enumerate(every)), options))
+        for message in dict.fromkeys(x for summary in found for x in summary.warnings):
             warnings.warn(message, stacklevel=3)
-        return found
+        return [x._replace(article=of_files.get(index)) for index, x in enumerate(found)]
 
 
-def _checked(index: int, text: object) -> str:
+def _checked(place: str, text: object) -> str:
     if not isinstance(text, str):
-        raise CbsumError(f"texts[{index}] must be a str, but is {type(text).__name__}")
+        raise CbsumError(f"{place} must be a str or a Path, but is {type(text).__name__}")
     if len(text) > MAX_LINE_CHARACTERS:
-        raise too_large(f"texts[{index}]", MAX_LINE_CHARACTERS)
+        raise too_large(place, MAX_LINE_CHARACTERS)
+    check_size(place, text)
     return text

@@ -8,8 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairseq_cbsum.text.prose import any_of, has_end
-from fairseq_cbsum.text.spans import word_ends
+from fairseq_cbsum.text.prose import any_of, has_end, word_ends
 
 _KINDS = (
     "paper|article|post|blog post|report|study|work|document|proposal|rfc|pep|memo|guide|handbook|"
@@ -55,6 +54,23 @@ _LEANING = any_of(
     r"^\W*the (?:others?|rest|same|first|second)\b|\bthe (?:two|three|four|pair)\b(?!-)",
     rf"^(?:\S+ ){{0,12}}(?:{_THIS}|(?:on|in|at|of|for|from|to) that) ",
 )
+_FALSE = r"(?:wrong|false|untrue|incorrect|inaccurate|mistaken|baseless|unfounded|a hoax|a myth)"
+_UNDONE = (
+    rf"(?:{_FALSE}|mistake|error|misprint|fake|a lie|called (?:\w+ )?off|cancell?ed|postponed|"
+    "withdr[ae]wn|withdrew|retracted|scrapped|abandoned|dropped|shelved|overturned|reversed|"
+    r"quashed|revoked|rescinded|den(?:ied|ies|y)|debunked|disproved|refuted|fell through|no longer|"
+    r"changed \w+ minds?|(?:not|never|n['’]t) (?:true|so|correct|the case|happen\w*|\w+ ahead))"
+)
+_BACK = r"(?:it|that|this|these|they|the (?:\w+ )?(?:claim|report|rumou?r|story|plan|decision)s?)"
+_BUT, _NOT = "(?:but|however|yet|in (?:fact|reality)|actually)", r"(?:not?|never|\w*n['’]t)"
+# It takes back the one before it: it points there, and denies or undoes.
+_RETRACTING = any_of(
+    rf"^\W*(?:{_BUT}|{_BACK}|none)\b\W*(?:\S+ ){{0,10}}{_UNDONE}\b",
+    rf"^\W*{_BUT} ?,? (?:(?:{_BACK}|there)\S* (?:\w+ )?)?{_NOT}\b",
+    rf"\b{_UNDONE} {_BACK} ?[.,]|\b(?:since|later|now) (?:been |was )?{_UNDONE}\b",
+    rf"\b(?:is|are|was|were|proved|to be) (?:\w+ly )?{_FALSE} ?[.,:;]",
+    rf"^\W*(?:\w+,? ){{0,2}}(?:{_UNDONE}|{_NOT})\W*\Z|^\W*(?:correction|fact|truth) ?[:—–-]",
+)
 # The author says what the document does or finds.
 _STATEMENT = any_of(
     rf"^(?:\w+, )?in (?:this|the present|our) (?:{_KINDS})\b",
@@ -68,7 +84,7 @@ _STATEMENT = any_of(
 _DEFINITION = re.compile(r"^(?:\S+ ){1,4}(?:is an?|provides|(?:aims|intends|is designed) to) ")
 _POINTS_ELSEWHERE = any_of(
     r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)",
-    r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b",
+    r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b|\w \[ ?\d+[ ,\]]",
 )
 _COURTESY = re.compile(r"^\W*(?:thanks|thank you|many thanks|i hope (?:you|this)|looking forward)")
 _QUESTION = re.compile(r"""\?[\s"'”’]{0,9}\Z""")
@@ -103,13 +119,18 @@ def weight(sentence: str) -> float:
     """For the wording of ``sentence``, whatever else the summary holds."""
     lower = sentence.lower()
     found = sum(weight for pattern, weight in _WEIGHTS.items() if pattern.search(lower))
-    found += _UNENDED * (not has_end(sentence))
-    found += _LOWER_CASE * (sentence[0].islower() and lower != sentence)
+    found += 0 if has_end(sentence) else _UNENDED
+    found += _LOWER_CASE if sentence[0].islower() and lower != sentence else 0
     found += _OPEN_QUOTE * (len(_QUOTE.findall(sentence)) % 2)
-    found += _QUOTED * bool(_QUOTE.match(sentence))
+    found += _QUOTED if _QUOTE.match(sentence) else 0
     size = len(word_ends(sentence))
     found += _EACH_WORD_TOO_FEW * max(0, _USUAL_SHORTEST - size)
     return found + _EACH_WORD_TOO_MANY * max(0, size - _USUAL_LONGEST)
+
+
+def retracts(sentence: str) -> bool:
+    """Whether ``sentence`` says that the one before it is false, or holds no longer."""
+    return bool(_RETRACTING.search(sentence.lower()))
 
 
 def needs(sentences: Sequence[str]) -> list[list[Need]]:

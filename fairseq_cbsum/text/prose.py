@@ -1,34 +1,53 @@
-"""Telling a document's prose from its headings, captions, bylines, code and other furniture.
+"""A text's sentences, and which of them are prose and not headings, captions, code or notices.
 
 The rules of form hold for any language. Those that name words know only English.
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from fairseq_cbsum.text.sentences import FULL_STOPS
+from fairseq_cbsum.text.paragraphs import UNREADABLE, Mark, Paragraph, joined
+from fairseq_cbsum.text.sentences import FULL_STOPS, split_prose
+from fairseq_cbsum.text.spans import paragraph_spans
+
+# Plain text, or what a reader has made of a document.
+Text = str | Sequence[Paragraph]
 
 
 def any_of(*patterns: str, flags: int = 0) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in patterns), flags)
 
 
-_AGENCY, _OPENING = r"\( ?[\w.&]+(?: [\w.]+){0,2} ?\)", r"""(?=[A-Z\d"“'‘])"""
-_DATELINE = any_of(
-    # "Paris, France (AP) --", "London (CNN)The", "(Reuters) The", "OLYMPIA, Wash. --"
-    rf"(?:[^\s()]+ +){{0,5}}{_AGENCY} ?(?:--+|[—–-](?=\s))\s*",
-    rf"(?:[A-Z][\w.,'-]* +){{0,4}}{_AGENCY}{_OPENING}",
-    rf"{_AGENCY}\s+{_OPENING}|\( cnn \) ",
-    rf"[A-Z][A-Z.'’ ]{{2,30}}(?:,(?: [A-Z\d][\w.]*){{1,3}}){{0,2}} ?(?:--+|[—–]|- )\s*{_OPENING}",
+_TOKENISED = re.compile(r"\S.*?(?: (?:[.。]+(?: ''| [)”’])*|[?!](?! ''| [)'”’]))(?!\S)|\Z)", re.S)
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff][^\w\s]*|[^\s\u3040-\u30ff\u3400-\u9fff]{1,200}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LIST_MARK = re.compile(r"(?:[*•◦▪‣·]|[-+](?! \d)|\d{1,2}[.)]|\((?:\d{1,2}|[a-z]|[ivx]+)\))\s+")
+_AGENCY = r"AP|AFP|UPI|dpa|(?i:Reuters|Bloomberg|Xinhua|Associated Press|Business Wire|CNN\w*)"
+_CITY = re.compile(
+    "ATLANTA|BEIJING|BERLIN|BOSTON|BRUSSELS|CAIRO|CHICAGO|GENEVA|HONG KONG|HOUSTON|JERUSALEM|KYIV|"
+    "LONDON|LOS ANGELES|MADRID|MIAMI|MOSCOW|NEW DELHI|NEW YORK|PARIS|ROME|SAN FRANCISCO|SEATTLE|"
+    "SEOUL|SINGAPORE|SYDNEY|TOKYO|TORONTO|WASHINGTON"
 )
-_FOOTNOTES = r"(?:(?<=[a-z][.])\d{1,2}|(?:\[[^\[\]]{1,20}\])*)"
+_PLACE, _DASH = r"(?!The )(?:[A-Z][\w.,'’-]* +(?:\d\d? )?){0,5}", r"(?: ?(?:--+|—) ?| [–-] )"
+_OPENING = r"""(?=[A-Z\d"“'‘])"""
+_DATELINE = any_of(
+    # "Paris, France (AP) --", "London (CNN)The", "(Reuters) The", "SALEM, Ore., May 2 --"
+    rf"{_PLACE}\((?:(?:{_AGENCY})\){_DASH}|[A-Z][\w ]{{2,30}}\)){_OPENING}|\( cnn \) (?:-- )?",
+    rf"(?:\((?:{_AGENCY})\)|{_PLACE}\((?:CNN|Reuters)\)) +{_OPENING}",
+    rf"(?P<name>[A-Z][A-Z.'’ ]{{1,30}}[A-Z])(?P<region>(?:,(?: [A-Z\d][\w.]*){{1,2}}){{1,3}})?"
+    rf"(?: \([\w ]+\))?{_DASH}{_OPENING}",
+)
+_FOOTNOTES = r"(?:(?<=[a-z][.])\d{1,2}|[⁰¹²³⁴-⁹,˒⁻–]*|(?: ?\[[^\[\]]{1,20}\])*)"
 _END = re.compile(rf"""[{"".join(FULL_STOPS)}!?…؟][\s"'`”’»)\]」』）*_]*{_FOOTNOTES}\Z""")
 _MARKUP = any_of(r"```|^[#>|]|^\[.{1,40}\]:|</\w+>|[{};]\Z| \| |\.{5}|(?:\. ){5}|[-=_*]{5}")
 _ADDRESS = re.compile(r"https?://\S+|www\.\S+|\S@\w\S*")
 _LABEL = any_of(
     r"(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\divx][\w.-]{0,5}? ?[:.—–-](?!\d)",
     r"(?:photo(?:graph)?|image|picture|video|caption|credit|source|above|below|left|right)s? ?:",
-    r"(?:(?:editor ?['’]s )?note|disclaimer|disclosure|correction) ?:",
-    r"(?:read(?: more)?|related(?: \w+)?|see also|watch|more|opinion) ?:",
+    r"(?:(?:editor ?['’]s )?note|read(?: more)?|related(?: \w+)?|see also|watch|more|opinion) ?:",
+    r"(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)",
     flags=re.IGNORECASE,
 )
 _CAPTION = any_of(
@@ -37,27 +56,78 @@ _CAPTION = any_of(
     r", (?:far )?(?:left|right|cent(?:re|er)) ?,|\b(?:seen|shown) (?:here|above)\b",
     r"\bphoto(?:graph)?(?: by|:| courtesy)|\( ?(?:\w+ )?photo ?[/:]",
 )
-_BOILERPLATE = any_of(
+_NOTICE = any_of(
     r"^(?:by|posted (?:by|on|in)|written by|published|(?:last )?updated|filed under) ?[:.]",
-    r"^(?:posted|published|(?:last )?(?:updated|edited|modified)|retrieved|archived) "
-    r"(?:on|by|at|in|from|\d)",
-    r"©|^copyright\b|\ball rights reserved|\bcontributed to this (?:report|story|article)",
-    r"\b(?:click|tap) (?:here|on)|\bscroll down\b|\b(?:we use|site uses) cookies|^sent from my\b",
-    r"^(?:please )?(?:subscribe|sign up|follow (?:us|me|@)|share this|contact us|see )|unsubscribe",
-    r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b",
-    r"\b(?:opinions|views) expressed\b|\bintended recipient\b",
-    r"\b(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e",
-    r"\bpermission is (?:hereby )?granted\b|\b(?:re)?distribute\b.{0,60}\bunder the terms\b",
+    r"^(?:posted|published|printed|prepared|(?:last )?(?:updated|edited|modified)|retrieved|"
+    r"archived) (?:on|by|at|in|for|from|\d)",
+    r"^(?:please )?(?:subscribe|sign up|follow (?:us|me|@)|share this|contact us|see )",
+    r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b|^copyright\b|©",
+    r"\b(?:(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe|herein\b|"
+    r"sent from my|all rights reserved|contributed to this (?:report|story|article)|"
+    r"(?:opinions|views|conclusions) expressed|intended recipient|permission is (?:hereby )?granted"
+    r"|(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e|"
+    r"(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release|"
+    r"forward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)|"
+    r"(?:general )?information(?:al)? (?:purposes )?only|past performance is|trademarks? of)",
+    # The document speaks of itself in a lawyer's words.
+    r"^(?=.*\bthis (?:report|document|publication|material|presentation|e-?mail|message)\b).*\b"
+    r"(?:liab(?:le|ility)|warrant(?:y|ies)|reproduced|permission|consent|confidential|constitutes?|"
+    r"rel(?:ied|iance)|necessarily|advice|notice|(?:prepared|provided|funded) (?:by|for|as))",
 )
 _BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,6}(?:,| and |\.?\Z)")
-_FEWEST_WORDS, _FEWEST_UNSPACED, _FEWEST_UNENDED = 4, 8, 8
+_FEWEST_WORDS, _FEWEST_UNSPACED, _FEWEST_UNENDED, MOST_WORDS = 4, 8, 8, 200
 _LEAST_LETTERS, _MOST_CAPITALISED = 0.6, 0.75
+# The most sentences of a caption or a notice, words of a heading, and lines of a title.
+_LONGEST_ASIDE, _LONGEST_HEADING, TITLE_LINES = 5, 25, 4
+# What stands in for running text in a document that has none, the best first.
+_STAND_INS: tuple[Mark, ...] = ("table cell", "quoted mail", "small print", "page furniture")
 
 
-def dateline_length(sentence: str) -> int:
-    """The length of the dateline that ``sentence`` starts with, or 0."""
-    match = _DATELINE.match(sentence)
-    return match.end() if match and match.end() < len(sentence) else 0
+class Sentence(NamedTuple):
+    """``text`` is what stands from ``start`` to ``end``, on one line."""
+
+    start: int
+    end: int
+    text: str
+    mark: Mark | None
+    is_prose: bool
+
+
+def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> list[Sentence]:
+    """The headings and the running text. If none of it is prose, all that can be read counts."""
+    every = list(_sentences(text, lang, is_tokenized))
+    sizes = Counter[Mark | None]()
+    for sentence in every:
+        is_reply = sentence.mark is None and has_end(sentence.text) and " " in sentence.text
+        if sentence.is_prose or is_reply:
+            sizes[sentence.mark] += len(sentence.text)
+    body = {next((mark for mark in (None, *_STAND_INS) if sizes[mark]), None)}
+    if sizes["table cell"] > sizes[None]:
+        body.add("table cell")
+    kept = [x for x in every if x.mark in body or x.mark == "heading"] or every
+    prose = [x for x in kept if x.is_prose and x.mark in body]
+    # A short line that has no final stop is a heading, unless most of the text is like that.
+    ended = [x for x in prose if x.mark or has_end(x.text) or x.text.count(" ") >= _LONGEST_HEADING]
+    if 2 * sum(len(x.text) for x in ended) >= sum(len(x.text) for x in prose):
+        prose = ended
+    # What stands above a byline at the top is a title and its subtitle.
+    byline = next((x.start for x in kept[:TITLE_LINES] if _BYLINE.match(x.text)), 0)
+    wanted = {x for x in prose if x.start >= byline} or {x for x in kept if x.mark in body} or kept
+    return [x._replace(is_prose=x in wanted and UNREADABLE not in x.text) for x in kept]
+
+
+def as_string(text: Text) -> str:
+    return text if isinstance(text, str) else joined(text)
+
+
+def on_one_line(text: str) -> str:
+    """``text`` with one space for each line break and the white space round it."""
+    return " ".join(filter(None, map(str.strip, text.splitlines())))
+
+
+def word_ends(text: str) -> list[int]:
+    """Where each word ends. It stands between spaces, or is a Chinese or Japanese character."""
+    return [word.end() for word in _WORD.finditer(text)]
 
 
 def has_end(sentence: str) -> bool:
@@ -70,31 +140,75 @@ def is_aside(text: str) -> bool:
     return bool(_LABEL.match(text))
 
 
-def is_byline(line: str) -> bool:
-    """Whether ``line`` is "By" and a name."""
-    return bool(_BYLINE.match(line))
-
-
 def is_prose(sentence: str) -> bool:
     """Whether ``sentence``, which is on one line, could stand in a summary."""
-    words = (
-        _ADDRESS.sub("", sentence).split()
-        if "@" in sentence or "/" in sentence
-        else sentence.split()
-    )
+    words, lower = _ADDRESS.sub("", sentence).split(), sentence.lower()
     size = sum(map(len, words))
-    if sum(map(str.isalpha, "".join(words))) < _LEAST_LETTERS * size:
+    if len(words) > MOST_WORDS or sum(map(str.isalpha, "".join(words))) < _LEAST_LETTERS * size:
         return False
     if len(words) < (_FEWEST_WORDS if has_end(sentence) else _FEWEST_UNENDED):
-        is_unspaced = not sentence.isascii() and sentence.upper() == sentence.lower()
+        is_unspaced = not sentence.isascii() and sentence.upper() == lower
         return is_unspaced and has_end(sentence) and size >= _FEWEST_UNSPACED
-    lower, capitalised = sentence.lower(), sum(word[0].isupper() for word in words)
+    capitalised = sum(word[0].isupper() for word in words)
     return not (
         (capitalised > _MOST_CAPITALISED * len(words) and not sentence.isupper())
         or (sentence.isupper() and not has_end(sentence))
         or _MARKUP.search(sentence)
         or is_aside(sentence)
-        or is_byline(sentence)
+        or _BYLINE.match(sentence)
         or _CAPTION.search(lower)
-        or _BOILERPLATE.search(lower)
+        or _NOTICE.search(lower)
     )
+
+
+def _sentences(source: Text, lang: str, is_tokenized: bool) -> Iterator[Sentence]:
+    """All sentences. They leave out only white space, the marks of lists and a dateline."""
+    original = as_string(source)
+    text, paragraphs = _SURROGATE.sub(UNREADABLE, original), list(_places(source))
+    is_list = sum(bool(_LIST_MARK.match(text, start)) for start, *_ in paragraphs) > 1
+    has_begun, above = False, ""
+    for start, end, mark in paragraphs:
+        if is_list and (bullet := _LIST_MARK.match(text, start, end)):
+            start = bullet.end()
+        if not has_begun and mark is None:
+            start = _after_dateline(text, start, end)
+        if is_tokenized:
+            spans = [x.span() for x in _TOKENISED.finditer(text, start, end)]
+        else:
+            spans = list(_spans(text, start, end, lang))
+        lines = [on_one_line(original[a:b]) for a, b in spans]
+        # A label, on its line or above it, holds for a whole paragraph.
+        is_labelled = is_aside(" ".join(lines)) or _LABEL.fullmatch(above)
+        for span, line in zip(spans, lines, strict=True):
+            is_wanted = not (is_labelled and len(lines) <= _LONGEST_ASIDE) and is_prose(line)
+            has_begun = has_begun or (is_wanted and mark is None and has_end(line))
+            yield Sentence(*span, line, mark, is_wanted)
+        above = text[start:end]
+
+
+def _places(text: Text) -> Iterator[tuple[int, int, Mark | None]]:
+    if isinstance(text, str):
+        yield from ((start, end, None) for start, end in paragraph_spans(text))
+        return
+    start = 0
+    for paragraph in text:
+        yield start, start + len(paragraph.text), paragraph.mark
+        start += len(paragraph.text) + len("\n\n")
+
+
+def _spans(text: str, position: int, end: int, lang: str) -> Iterator[tuple[int, int]]:
+    for sentence in split_prose(text[position:end], lang):
+        start = position = text.index(sentence[0], position)
+        for chunk in sentence.split():
+            position = text.index(chunk, position) + len(chunk)
+        yield start, position
+
+
+def _after_dateline(text: str, start: int, end: int) -> int:
+    """Capitals before a dash may be a label, such as "MYTH", so something must show a place."""
+    match = _DATELINE.match(text, start, end)
+    if match and match["name"] and not (match["region"] or _CITY.fullmatch(match["name"])):
+        is_wire_story = "--" in match[0] and re.search(rf"\b(?:{_AGENCY})\b", text[:start][-200:])
+        if not (is_wire_story or f" in {match['name'].title()}" in text[start : start + 5_000]):
+            return start
+    return match.end() if match and match.end() < end else start

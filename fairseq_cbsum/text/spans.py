@@ -1,21 +1,17 @@
-"""Where a document's sentences are, however its lines are broken."""
+"""Where the paragraphs of plain text are, however its lines are broken."""
 
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
-from fairseq_cbsum.text.sentences import is_ended, split_prose
+from fairseq_cbsum.text.sentences import is_ended
 from fairseq_cbsum.text.wrapping import WIDEST_WRAP, is_wrapped
+
+Span = tuple[int, int]
 
 _BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 _LINE = re.compile(rf"\S(?:[^{_BREAKS}]*\S)?")
 _BREAK = re.compile(rf"\r\n|[{_BREAKS}]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_TOKENISED_SENTENCE = re.compile(
-    r"\S.*?(?: (?:[.。]+(?: ''| [)”’])*|[?!](?! ''| [)'”’]))(?!\S)|\Z)", re.S
-)
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff][^\w\s]*|[^\s\u3040-\u30ff\u3400-\u9fff]+")
 _LIST_MARK = re.compile(r"(?:[-*+•◦▪‣·]|\d{1,2}[.)]|\((?:\d{1,2}|[a-z]|[ivx]+)\))\s+")
 _OPEN_END = re.compile(r"(?:,| (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is))\Z")
 # A line is full if the next word would take it to this share of the width.
@@ -24,41 +20,7 @@ _FULL = 0.85
 _LINES_AROUND = 3
 
 
-class Span(NamedTuple):
-    """``text[start:end]``."""
-
-    start: int
-    end: int
-
-
-def paragraphs(text: str, lang: str = "en", is_tokenized: bool = False) -> Iterator[list[Span]]:
-    """Each paragraph's sentences. They leave out only white space and the marks of lists."""
-    for start, end in _unwrapped(text):
-        if mark := _LIST_MARK.match(text, start, end):
-            start = mark.end()
-        if is_tokenized:
-            yield [Span(*x.span()) for x in _TOKENISED_SENTENCE.finditer(text, start, end)]
-            continue
-        paragraph, position, spans = _SURROGATE.sub("\ufffd", text[start:end]), 0, []
-        for sentence in split_prose(paragraph, lang):
-            first = position = paragraph.index(sentence[0], position)
-            for chunk in sentence.split():
-                position = paragraph.index(chunk, position) + len(chunk)
-            spans.append(Span(start + first, start + position))
-        yield spans
-
-
-def on_one_line(text: str) -> str:
-    """``text`` with one space for each line break and the white space round it."""
-    return " ".join(_LINE.findall(text))
-
-
-def word_ends(text: str) -> list[int]:
-    """Where each word ends. It stands between spaces, or is a Chinese or Japanese character."""
-    return [word.end() for word in _WORD.finditer(text)]
-
-
-def _unwrapped(text: str) -> Iterator[Span]:
+def paragraph_spans(text: str) -> Iterator[Span]:
     """The lines of ``text``, of which those that were wrapped are joined."""
     lines, first = list(_LINE.finditer(text)), 0
     lengths = [len(line[0]) for line in lines]
@@ -78,7 +40,7 @@ def _unwrapped(text: str) -> Iterator[Span]:
             is_long = 2 * lengths[index] > min(width, WIDEST_WRAP)
             goes_on = (in_sentence and is_long) or (is_full and (is_hard_wrapped or first < index))
         if not goes_on:
-            yield Span(lines[first].start(), line.end())
+            yield lines[first].start(), line.end()
             first = index + 1
     if lines:
-        yield Span(lines[first].start(), lines[-1].end())
+        yield lines[first].start(), lines[-1].end()

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 import document_files as saved
-from commands import cbsum, read_records
+from commands import cbsum, program, read_records, write_records
 from corpus_files import save
+from fairseq_cbsum import CbsumError, Summarizer
 
 FIRST, SECOND = saved.PARAGRAPHS
 ONE = "--whole-sentences --num-sentences 1"
@@ -60,7 +61,7 @@ def test_a_streams_bad_line_is_answered_too_and_the_rest_goes_on(monkeypatch):
         assert f"line {number}" in record["error"]
         assert cause in record["error"]
     assert (good["id"], good["summary"]) == ("7", SECOND)
-    assert "4 lines could not be read" in result.refusal()
+    assert "4 of 5 inputs could not be read" in result.refusal()
 
 
 @pytest.mark.parametrize("flags", ["a.txt", "--output a.txt", "--one-per file"])
@@ -73,14 +74,62 @@ def test_a_folder_gets_a_record_a_file_whose_spans_are_in_its_text(tmp_path):
     folder, output = save(tmp_path, {f"in/{k}": x for k, x in files.items()}), tmp_path / "out"
     result = cbsum(f"summarize {folder} --whole-sentences --with-text --output {output}")
     assert "b.pdf: cannot be read as a PDF" in result.err
-    assert "1 file could not be read" in result.refusal()
+    assert "1 of 4 inputs could not be read" in result.refusal()
     records = read_records(output)
-    assert [record["id"] for record in records] == ["a.html", "c.eml", "d.pdf"]
+    assert [record["id"] for record in records] == list(files)
+    assert "cannot be read as a PDF" in records.pop(1)["error"]
     for record in records:
         sentences = [record["text"][start:end] for start, end in record["spans"]]
+        assert "error" not in record
         assert sentences == record["summary"].split("\n")
         assert len(record["scores"]) == len(sentences) > 1
         assert all(sentence in f"{FIRST} {SECOND}" for sentence in sentences)
+
+
+def test_each_record_has_its_own_id_and_warnings_or_error(tmp_path):
+    german = "Der Stadtrat beschloss am Dienstag, den alten Bahnhof wieder zu öffnen."
+    texts = {"9": 5, "1": SECOND, "de": german, "long": f"{SECOND} " * 30, "blob": "河。" * 200_000}
+    path = write_records(tmp_path / "a.jsonl", [{"id": k, "text": x} for k, x in texts.items()])
+    result = cbsum(f"summarize {path} --jsonl --max-len 9")
+    records = {x["id"]: x for x in map(json.loads, result.out.splitlines())}
+    assert list(records) == list(texts)
+    assert [name for name in texts if "error" in records[name]] == ["9", "blob"]
+    assert "characters without a space" in records["blob"]["error"]
+    assert records["1"]["warnings"] == []
+    assert "language" in records["de"]["warnings"][0]
+    assert "only its start" in records["long"]["warnings"][0]
+    assert "--max-len switches from whole sentences to the pointer decoder" in result.err
+
+
+def test_quiet_prints_no_note(tmp_path):
+    path = write_records(tmp_path / "a.jsonl", [{"text": SECOND}])
+    assert cbsum(f"summarize {path} --beam 2 --quiet").succeeded().err == ""
+
+
+def test_python_takes_the_path_of_a_document(tmp_path):
+    folder = save(tmp_path, {"in/a.html": saved.html(), "in/b.pdf": b"%PDF-"})
+    summarizer, page = Summarizer.from_pretrained(), folder / "a.html"
+    assert summarizer.summarize(page) == cbsum(f"summarize {page}").out.strip()
+    of_page, of_text = summarizer.summaries([page, SECOND])
+    assert [of_page.article[start:end] for start, end in of_page.spans] == of_page.sentences
+    assert of_text.article is None
+    with pytest.raises(CbsumError, match=r"b\.pdf"):
+        summarizer.summarize(folder / "b.pdf")
+
+
+def test_a_worker_that_is_forked_after_summarizing_works(tmp_path):
+    script = f"""
+import multiprocessing, torch
+from fairseq_cbsum import Summarizer
+torch.set_num_threads(2)
+summarizer, text = Summarizer.from_pretrained(device="cpu"), {SECOND!r} * 30
+def work():
+    return summarizer.summarize(text)
+expected = work()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(work).get(60) == expected
+"""
+    program(f"{sys.executable} {save(tmp_path, {'fork.py': script})}").succeeded()
 
 
 def test_a_summary_that_is_cut_short_says_so(tmp_path):

@@ -35,7 +35,9 @@ def summarizer(export):
 def test_one_output_each_in_order_and_an_empty_article_stays_empty(monkeypatch):
     lines = [f"{ARTICLE} Buses to Fodax ran.", "", FLOOD.format("DakiMox", "SELURAX")]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
-    assert cbsum(f"summarize --model {FIXED} --batch-size 2").succeeded().out.splitlines() == [
+    assert cbsum(
+        f"summarize --model {FIXED} --batch-size 2 --one-per line"
+    ).succeeded().out.splitlines() == [
         SUMMARY.format("Votubax", "Pitagix"),
         "",
         SUMMARY.format("DakiMox", "SELURAX"),
@@ -157,12 +159,12 @@ def test_new_names_leave_nothing_behind():
 @pytest.mark.parametrize(
     ("texts", "options", "message"),
     [
-        (["a", None], {}, r"texts\[1\] must be a str, but is NoneType"),
+        (["a", None], {}, r"texts\[1\] must be a str or a Path, but is NoneType"),
         (b"a", {}, "but is bytes"),
         ({"article": "a"}, {}, "not a dict"),
         (["a" * 10_000_001], {}, "limit"),
         ("a", {"min_len": 9, "max_len": 8}, "min_len 9 is more than max_len 8"),
-        ("a", {"beam": 0}, "beam must be"),
+        ("a", {"beam": 900}, "beam must be"),
         ("a", {"splice_penalty": -1}, "splice_penalty must be"),
     ],
     ids=range(7),

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import textwrap
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
-from fairseq_cbsum.inference.document import read_document
+from fairseq_cbsum.inference.choice import read_document
+from fairseq_cbsum.inference.engine import Engine
 from fairseq_cbsum.inference.extraction import Scores, extract
 from fairseq_cbsum.inference.options import Options
+from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the model's vocabulary|only its start)")
 
@@ -56,7 +59,7 @@ def test_each_span_is_its_sentence(news, without_selector, text, max_words, has_
     assert borders == sorted(borders)
     assert [0 <= score <= 1 for score in found.scores] == [True] * len(found.spans)
     assert len(" ".join(found.sentences).split()) <= (max_words or len(text))
-    assert found.spans or not any(map(str.isalpha, text))
+    assert found.spans or found.is_cut_short or UNREADABLE in text or not re.search("[a-z]", text)
 
 
 def test_wrapped_lines_and_a_batch_change_nothing(news):
@@ -135,6 +138,42 @@ def test_lengths_in_sentences_and_words(news, whole):
     assert found.is_cut_short
     found = one(news, ARTICLE, whole_sentences=whole, max_words=4)
     assert (len(found.text.split()), found.is_cut_short) == (4, True)
+    assert found.text == f"{found.sentences[0]}…"
+
+
+def test_few_words_give_the_start_of_the_best_sentence(news):
+    text = f"{FACT} Schools are shut today. Rescue teams are searching the ruins for survivors."
+    assert news.summarize(text, max_words=8) == " ".join(FACT.split()[:8]) + "…"
+
+
+@pytest.mark.parametrize("retraction", ["That was false.", "But the report has been withdrawn."])
+def test_a_retracted_sentence_never_stands_alone(news, retraction):
+    text = (
+        f"{FACT} {retraction} Only a weak tremor was felt in the south of Peru. Schools are open."
+    )
+    limits = [{"num_sentences": n} for n in (1, 2, 3)] + [{"max_words": n} for n in (5, 22, 60)]
+    summaries = [news.summarize(text, **limit) for limit in [*limits, {}]]
+    assert all(f"{FACT} {retraction}" in x or "powerful" not in x for x in summaries)
+    assert all(summaries)
+    assert FACT in summaries[-1]
+    assert len(summaries[4].split()) <= 22
+
+
+@pytest.mark.parametrize("options", [{}, {"whole_sentences": False}, {"guided": True}])
+def test_no_mode_takes_marked_or_unreadable_text(options):
+    own = "The harbour board will close the north pier for the whole winter."
+    holed = f"An earthquake of {UNREADABLE} killed hundreds of people on Monday, officials said."
+    paragraphs = [Paragraph(FACT, "quoted mail"), Paragraph(holed), Paragraph(own)]
+    (found,) = Engine(TrainedModel.load()).run([paragraphs], Options(**options))
+    assert "north pier" in found.text
+    assert "earthquake" not in found.text
+
+
+def test_each_sentences_score_is_that_of_the_record(news):
+    scores = {(a, b): x for a, b, x in Engine(TrainedModel.load()).sentence_scores(ARTICLE)}
+    found = one(news, ARTICLE)
+    assert [scores[span] for span in found.spans] == pytest.approx(found.scores)
+    assert len(scores) > len(found.spans)
 
 
 def test_whole_sentences_fill_the_words_that_they_are_given(news):

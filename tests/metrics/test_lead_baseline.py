@@ -17,7 +17,7 @@ from scoring_helpers import as_json, cbsum, f1, refusal, write
     ],
 )
 def test_one_summary_a_line(tmp_path, article, lead):
-    articles = write(tmp_path / "articles", article, "last")
+    articles = write(tmp_path / "articles.source", article, "last")
     assert cbsum("baseline", "lead", articles, "-n", 2).out == f"{lead}\nlast\n"
 
 
@@ -31,6 +31,14 @@ def test_one_summary_a_line(tmp_path, article, lead):
 def test_records_keep_their_ids_and_sentences(tmp_path, article, lead):
     articles = write(tmp_path / "articles", {"id": "007", "article": article})
     assert json.loads(cbsum("baseline", "lead", articles).out) == {"id": "007", "summary": lead}
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt"])
+def test_a_documents_lead_is_its_prose(tmp_path, name):
+    first, second = "The mill turned again on Sunday.", "Volunteers baked bread from its flour."
+    title = "# The mill at Orrin" if name == "a.md" else "The mill at Orrin"
+    path = write(tmp_path / name, title, "", "By Ann Example", "", f"{first} {second} It rained.")
+    assert cbsum("baseline", "lead", path, "-n", 2).out == f"{first} {second}\n"
 
 
 def test_an_article_may_be_longer_than_a_summary(tmp_path):
@@ -59,7 +67,7 @@ def test_plain_text_is_read_as_summarize_reads_it(tmp_path, more):
     path = write(tmp_path / "texts/article.txt", *WRAPPED, *more)
     first = f"{WRAPPED[0]} which its wheel stood still.\n"
     result = cbsum("baseline", "lead", path, "-n", 1)
-    assert (result.out, "read as one article;" in result.err) == (first, True)
+    assert result.out == first
     assert cbsum("baseline", "lead", path.parent, "-n", 1).out == first
     lines = cbsum("baseline", "lead", path, "--one-per", "line").out.splitlines()
     assert len(lines) == len(WRAPPED + more)

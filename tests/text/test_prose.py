@@ -6,13 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_cbsum.text.cues import Need, needs
-from fairseq_cbsum.text.prose import dateline_length, is_prose
-from fairseq_cbsum.text.spans import on_one_line, paragraphs
+from fairseq_cbsum.text.cues import Need, needs, retracts
+from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph
+from fairseq_cbsum.text.prose import is_prose, read_sentences
 
 
 def sentences(text, **options):
-    return [on_one_line(text[a:b]) for spans in paragraphs(text, **options) for a, b in spans]
+    return [sentence.text for sentence in read_sentences(text, **options)]
+
+
+def prose(text):
+    return [sentence.text for sentence in read_sentences(text) if sentence.is_prose]
 
 
 @given(st.text(st.characters() | st.sampled_from([*" \n\r.?aB。"])), st.booleans())
@@ -45,10 +49,80 @@ def test_tokenised_sentences_end_at_a_stop_that_stands_alone():
 
 @pytest.mark.parametrize(
     "dateline",
-    ["", "(CNN)", "(CNN) -- ", "Paris, France (AP) — ", "LEEDS - ", "SALEM, Ore., May 2 -- "],
+    [
+        "(CNN)",
+        "(CNN) -- ",
+        "Paris, France (AP) — ",
+        "LEEDS - ",
+        "ROME — ",
+        "SALEM, Ore., May 2 -- ",
+    ],
 )
-def test_a_dateline_is_left_out(dateline):
-    assert dateline_length(f"{dateline}The mayor (Labour) has resigned.") == len(dateline)
+def test_a_dateline_is_left_out_only_at_the_start(dateline):
+    first = "The mayor (Labour) has resigned in Leeds."
+    assert prose(f"A title\n\n{dateline}{first}") == [first]
+    assert " ".join(sentences(f"{first}\n\n{dateline}{first}")) == f"{first} {dateline}{first}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "COVID–19 cases doubled in the county last week.",
+        "PARIS–Dakar drivers set off on Monday.",
+        "MYTH - Vaccines cause the illness that they prevent.",
+        "WARNING — Do not open the valve.",
+        "UNCONFIRMED (Draft) -- The plant will close in May.",
+        "(Satire) The mayor has sold the town hall.",
+        "The Associated Press (AP) — America's oldest agency — has moved.",
+        "Advanced Placement (AP) Biology is taught in most schools.",
+        "1. FC Ollen won the cup on Sunday.",
+    ],
+)
+def test_what_only_looks_like_a_dateline_or_a_list_stays(text):
+    assert " ".join(sentences(text)) == text
+
+
+def test_marked_paragraphs_count_only_without_running_text():
+    own, other = "The pier will close in May.", "Ferries will leave from the dock."
+    for mark in ("quoted mail", "small print", "running head", "code", "page furniture", "heading"):
+        assert prose([Paragraph(other, mark), Paragraph(own)]) == [own]
+    assert prose([Paragraph("No, never."), Paragraph(other, "quoted mail")]) == ["No, never."]
+    assert prose([Paragraph("FYI"), Paragraph(other, "quoted mail")]) == [other]
+    assert prose([Paragraph(own, "table cell"), Paragraph(other)]) == [other]
+    assert prose([*[Paragraph(own, "table cell")] * 2, Paragraph(other)]) == [own, own, other]
+    assert prose(f"The dose is {UNREADABLE} mg a day.") == []
+
+
+def test_a_reports_cover_and_notices_are_no_prose():
+    finding = "Nitrate in the river rose by a third between 2019 and 2023."
+    front = [
+        "Water quality in the valley of the Orrin and its lakes",
+        "Prepared for the county council by Example Consulting.",
+        "No part of this publication may be reproduced without written permission.",
+        "The authors accept no liability for any loss that arises from its use.",
+        "Disclaimer",
+        "Readers should make their own enquiries before they act on any of it.",
+    ]
+    assert prose("\n\n".join([*front, finding])) == [finding]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("That was wrong.", True),
+        ("It did not.", True),
+        ("However, it has now been called off.", True),
+        ("The concert has since been cancelled.", True),
+        ("The company denies this.", True),
+        ("In fact, there is no such plan.", True),
+        ("Police said that the figure was incorrect.", True),
+        ("Forty flights were cancelled.", False),
+        ("However, the road is open again.", False),
+        ("It was not the first flood of the year.", False),
+    ],
+)
+def test_what_retracts_the_sentence_before(text, expected):
+    assert retracts(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -56,6 +130,8 @@ def test_a_dateline_is_left_out(dateline):
     [
         ("By Monday, the river had left the town.", True),
         ("The bridge was built in 1902.[3]", True),
+        ("The bridge was built in 1902.¹²", True),
+        ("The court found the maker liable under its warranty.", True),
         ("桥梁将于明年春天重新开放。", True),
         ("By Jane Doe, who writes on transport.", False),
         ("The Rise And Fall Of The Railway.", False),
