@@ -41,7 +41,7 @@ def mail(subtype="plain", subject=TITLE, **options):
     text = "\n".join([*lines, "", *quoted])
     if subtype == "html":
         text = "".join(f"<div>{x}</div>" for x in ["Dear Ann,", *PARAGRAPHS, "See you,<br>Bo Li"])
-        text += "<blockquote type=cite>Is the road open?</blockquote>"
+        text += f"{quoted[0]}<blockquote type=cite>Is the road open?</blockquote>"
     message = EmailMessage()
     message["From"], message["Subject"] = "bo@example.org", subject
     message.set_content(text, subtype, **options)
@@ -49,36 +49,60 @@ def mail(subtype="plain", subject=TITLE, **options):
     return message.as_bytes()
 
 
-def word():
-    def paragraph(text, style="Normal"):
-        run = f'<w:r><w:t xml:space="preserve">{text}</w:t></w:r>'
-        change = f"<w:ins>{run}</w:ins><w:del><w:r><w:delText>Gone.</w:delText></w:r></w:del>"
-        return f'<w:p><w:pPr><w:pStyle w:val="{style}"/></w:pPr>{change}</w:p>'
+def word_run(text, properties=""):
+    return f'<w:r><w:rPr>{properties}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
 
-    space = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
-    body = paragraph(TITLE) + paragraph("Floods 1", "TOC1") + "".join(map(paragraph, PARAGRAPHS))
-    style = '<w:style w:type="paragraph" w:styleId="TOC1"><w:name w:val="toc 1"/></w:style>'
+
+def word_paragraph(runs, style="Normal", properties=""):
+    return f'<w:p><w:pPr><w:pStyle w:val="{style}"/>{properties}</w:pPr>{runs}</w:p>'
+
+
+def word(body=None):
+    if body is None:
+        deleted = "<w:del><w:r><w:delText>Gone.</w:delText></w:r></w:del>"
+        body = word_paragraph(word_run(TITLE), "H1") + word_paragraph(word_run("Floods 1"), "TOC1")
+        body += "".join(
+            word_paragraph(f"<w:ins>{word_run(x)}</w:ins>{deleted}") for x in PARAGRAPHS
+        )
+    spaces = (
+        'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main" '
+        'xmlns:m="http://schemas.openxmlformats.org/officeDocument/2006/math"'
+    )
+    styles = {
+        "H1": '<w:name w:val="heading 1"/>',
+        "TOC1": '<w:name w:val="toc 1"/>',
+        "Secret": "<w:rPr><w:vanish/></w:rPr>",
+        "Hint": '<w:basedOn w:val="Secret"/>',
+    }
+    styles = "".join(f'<w:style w:styleId="{name}">{x}</w:style>' for name, x in styles.items())
     return zipped(
         {
-            "word/document.xml": f"<w:document {space}><w:body>{body}</w:body></w:document>",
-            "word/styles.xml": f"<w:styles {space}>{style}</w:styles>",
+            "word/document.xml": f"<w:document {spaces}><w:body>{body}</w:body></w:document>",
+            "word/styles.xml": f"<w:styles {spaces}>{styles}</w:styles>",
             "[Content_Types].xml": "<Types/>",
         }
     )
 
 
+# A picture that fills the page, between two pieces of text.
+SCAN = f"ET q 600 0 0 800 0 0 cm BI/W 64/H 1/BPC 8/CS/G/F/AHx ID {'80ff' * 32}> EI Q BT 50 750 Td"
+
+
 def pdf(pages=None):
-    """A page is its lines, each with the size of its type. One sentence runs over both pages."""
+    """A page is its lines, each with the size of its type, and operators as they are.
+
+    By default one sentence runs over a footnote and the head of the second page.
+    """
     first, second = ([(11, line) for line in lines] for lines in WRAPPED)
-    head, note = [(11, "County News, page 1")], [(7, "1 Measured at the mill by our own staff.")]
     if pages is None:
-        pages = [[*head, (16, TITLE), *first, second[0], *note], [*head, *second[1:]]]
+        head, note = (11, "County News, page 1"), (7, "1 Measured at the mill by our own staff.")
+        pages = [[head, (16, TITLE), *first, (11, ""), second[0], note], [head, *second[1:]]]
     font = "<</Type/Font/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding>>"
     kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
     objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
     for page in pages:
-        text = "".join(f"/F {size} Tf 0 -20 Td ({line}) Tj\n" for size, line in page)
-        stream = f"BT 50 750 Td\n{text}ET"
+        lines = [x if isinstance(x, str) else pdf_line(*x) for x in page]
+        stream = "\n".join(["BT 50 750 Td", *lines, "ET"])
         objects += [
             f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Contents {len(objects) + 2} 0 R"
             f"/Resources<</Font<</F {font}>>>>>>",
@@ -86,3 +110,7 @@ def pdf(pages=None):
         ]
     body = "".join(f"{n} 0 obj\n{x}\nendobj\n" for n, x in enumerate(objects, 1))
     return f"%PDF-1.4\n{body}trailer\n<</Root 1 0 R>>\n%%EOF\n".encode("cp1252")
+
+
+def pdf_line(size, text):
+    return f"/F {size} Tf 0 -{size + 4} Td <{text.encode('cp1252').hex()}> Tj"

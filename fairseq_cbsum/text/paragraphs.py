@@ -20,7 +20,7 @@ Mark = Literal[
 UNREADABLE = "\ufffd"
 
 _SCRIPTS = {"^": "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁽⁾", "_": "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₍₎"}
-_SAME_ON_THE_LINE = re.compile(r"st|nd|rd|th|er?|\[.*|\W*")
+_SAME_ON_THE_LINE = re.compile(r"st|nd|rd|th|\[.*|\W*")
 
 
 class Paragraph(NamedTuple):
@@ -47,4 +47,6 @@ def scripted(text: str, sign: str) -> str:
         return text.translate(str.maketrans("0123456789+-−–()", _SCRIPTS[sign]))
     if _SAME_ON_THE_LINE.fullmatch(core):
         return text
-    return text.replace(core, sign + (core if core.isalnum() else f"({core})"))
+    return text.replace(
+        core, sign + (core if core.isalnum() or core[0] + core[-1] == "()" else f"({core})")
+    )

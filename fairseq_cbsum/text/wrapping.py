@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import pairwise
+from statistics import mode
 from typing import NamedTuple
 
 from fairseq_cbsum.text.paragraphs import Mark, Paragraph, joined
@@ -16,7 +17,7 @@ WIDEST_WRAP = 130
 _LIST_ITEM = re.compile(r"(?:[-*•▪◦●]|\d{1,2}[.)]) ")
 _LABEL = re.compile(r"[A-Z][\w-]* ?: |[-=_]{2}")
 _OPEN_END = re.compile(r" (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is|Mrs?\.)\Z")
-_OPENING = re.compile(r"\W?(?:The|An?|It|This|These|There|We|In|On|By) ")
+_OPENING = re.compile(r"\W?(?:The|An?|It|This|These|There|We|He|She|They|In|On|By|But|Under) ")
 _FOOTNOTE_MARK = re.compile(r"(?:[⁰¹²³⁴-⁹]+|\[\d+\])\Z")
 _BROKEN_WORD = re.compile(r"\b(\w+)([-–—])\n(?=(\w+))")
 _PAGE_NUMBER = re.compile(r"^\W{0,3}\d+\b|\b\d+\W{0,3}$|\bpage \d+", re.IGNORECASE)
@@ -64,13 +65,26 @@ def page_paragraphs(pages: list[list[Line]]) -> list[Paragraph]:
     found = []
     for mark in {line.mark for line in lines}:
         places = [place for place, line in enumerate(lines) if line.mark == mark]
-        found += [(places[i], text, mark) for i, text in _joined([lines[i] for i in places])]
-    whole = _with_whole_words("\f".join(text for _, text, _ in sorted(found))).split("\f")
-    return [Paragraph(text, x[2]) for text, x in zip(whole, sorted(found), strict=False)]
+        own = [lines[place] for place in places]
+        found += [(places[a], "\n".join(x.text for x in own[a:b])) for a, b in _ranges(own)]
+    found.sort()
+    texts = _with_whole_words("\f".join(text for _, text in found)).split("\f")
+    return [Paragraph(x, lines[place].mark) for x, (place, _) in zip(texts, found, strict=False)]
 
 
-def _joined(lines: list[Line]) -> Iterator[tuple[int, str]]:
-    """Each paragraph with the place of its first line, from the last to the first."""
+def paragraph_spans(text: str) -> list[tuple[int, int]]:
+    """Where each paragraph of plain ``text`` starts and ends. No line is set aside."""
+    lines, spans, start, is_spaced = [], [], 0, False
+    for row in text.splitlines(keepends=True):
+        if row.strip():
+            lines.append(Line(" ".join(row.split()), 0, is_spaced))
+            spans.append((start + len(row) - len(row.lstrip()), start + len(row.rstrip())))
+        start, is_spaced = start + len(row), not row.strip()
+    return [(spans[a][0], spans[b - 1][1]) for a, b in _ranges(lines)][::-1]
+
+
+def _ranges(lines: list[Line]) -> Iterator[tuple[int, int]]:
+    """The range of ``lines`` that each paragraph has, from the last to the first."""
     texts = [line.text for line in lines]
     widest, is_hard, end = _width(texts), is_wrapped(texts), len(lines)
 
@@ -81,9 +95,9 @@ def _joined(lines: list[Line]) -> Iterator[tuple[int, str]]:
             return False
         if lines[i].mark == "running head" or (_LABEL.match(line) and _LABEL.match(following)):
             return False
-        if following[0].islower() or following[0] in ",.;:)" or _OPEN_END.search(line[-6:]):
-            if not is_closed or (is_hard and not lines[i].is_spaced):
-                return is_long or not lines[i].is_spaced
+        is_open = following[0].islower() or following[0] in ",.;:)" or _OPEN_END.search(line[-6:])
+        if is_open and (not is_closed or (is_hard and not lines[i].is_spaced)):
+            return is_long or not lines[i].is_spaced
         # A column may be narrower than the rest.
         width = min(widest, max(30, *map(len, texts[max(0, i - 4) : i + 3])))
         may_be_wrapped = is_hard or (not is_closed and 55 < len(line) <= WIDEST_WRAP)
@@ -96,7 +110,7 @@ def _joined(lines: list[Line]) -> Iterator[tuple[int, str]]:
 
     for start in reversed(range(len(lines))):
         if start == 0 or not goes_on(start):
-            yield start, "\n".join(texts[start:end])
+            yield start, end
             end = start
 
 
@@ -115,22 +129,27 @@ def _is_closed(line: str) -> bool:
 
 def _is_title(line: str, following: str) -> bool:
     """Whether a sentence starts below ``line``, or it has capitals on all but short words."""
-    *words, last = line.split()
-    has_capitals = not last.islower() and not any(x.islower() and len(x) > 3 for x in words)
-    return last[-1] not in ",-–—" and (has_capitals or bool(_OPENING.match(following)))
+    words = line.split()
+    has_capitals = len(words) > 4 and not any(x.islower() and len(x) > 3 for x in words)
+    is_in_title_case = has_capitals and not words[-1].islower() and not _OPENING.match(line)
+    return "," not in line and (is_in_title_case or bool(_OPENING.match(following)))
 
 
 def _without_line_numbers(pages: list[list[Line]]) -> Iterator[list[Line]]:
-    """Those of a manuscript count its lines, whether or not a sentence ends there."""
+    """Those of a manuscript count the lines of a whole page, also inside its sentences."""
+    numbering = None
     for page in pages:
         for pattern in _LINE_NUMBERS:
-            found = [(i, pattern.search(line.text)) for i, line in enumerate(page)]
-            offsets = {i: int(x[1]) - i for i, x in found if x and int(x[1]) < 1900}
-            counts = Counter(offsets.values())
-            rows = {i for i in offsets if counts[offsets[i]] >= max(2, min(4, len(page) - 1))}
-            bare = [pattern.sub("", x.text) if i in rows else x.text for i, x in enumerate(page)]
-            if rows and is_wrapped(bare):
-                page = [line._replace(text=text) for line, text in zip(page, bare, strict=True)]
+            found = [(row, pattern.search(line.text)) for row, line in enumerate(page)]
+            offsets = {row: int(x[1]) - row for row, x in found if x and int(x[1]) < 1900}
+            usual = mode(offsets.values() or [0])
+            bare = {x: pattern.sub("", page[x].text) for x in offsets if offsets[x] == usual}
+            is_in_sentences = any(x[:1].islower() and len(x) > 30 for x in bare.values())
+            if len(bare) > 2 and max(bare) - min(bare) >= len(page) / 2 and is_in_sentences:
+                numbering = pattern
+            elif pattern is not numbering or 2 * len(bare) < len(page) - 2:
+                continue
+            page = [line._replace(text=bare.get(row, line.text)) for row, line in enumerate(page)]
         yield page
 
 
@@ -138,8 +157,11 @@ def _with_running_heads(pages: Iterator[list[Line]]) -> Iterator[Line]:
     """Mark what stands in the margins of several pages, alike but for the page's number."""
     keyed = []
     for page in pages:
-        rows = sorted(page, key=lambda line: line.top)
-        edges = [x for x in rows[:_MARGIN_LINES] + rows[-_MARGIN_LINES:] if len(x.text) < 200]
+        rows, width = sorted(page, key=lambda line: line.top), _width([x.text for x in page])
+        edges = {x for x in rows[:_MARGIN_LINES] + rows[-_MARGIN_LINES:] if len(x.text) < 200}
+        for above, line in pairwise(page):
+            if line.text[:1].islower() and not line.is_spaced and len(above.text) > 0.8 * width:
+                edges -= {above} if _PAGE_NUMBER.match(line.text) else {above, line}
         keyed.append((page, {x: _PAGE_NUMBER.sub("", x.text).strip() for x in edges}))
     counts = Counter(key for _, keys in keyed for key in set(keys.values()))
     for page, keys in keyed:

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 
 import cssselect2
 import lxml.etree
 import lxml.html
-import tinycss2
+import tinycss2.color3
 import webencodings
 from lxml.html import HtmlElement
 
@@ -19,7 +20,7 @@ from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.paragraphs import Mark, Paragraph, scripted
 from fairseq_cbsum.text.wrapping import is_wrapped, plain_paragraphs
 
-_MOST_TAGS, _MOST_TAGS_TO_JUDGE = 300_000, 30_000
+_MOST_TAGS, _MOST_TAGS_TO_JUDGE, _MOST_MATCHES = 200_000, 30_000, 5_000_000
 _BLOCKS = re.compile(
     "p|div|h[1-6r]|[uod]l|li|d[td]|t[rdh]|table|(fig)?caption|figure|blockquote|pre|section|article"
     "|aside|nav|main|header|footer|address|details|summary|form|fieldset|legend|center|body"
@@ -29,6 +30,9 @@ _HIDING = re.compile(
     r";(display:none|(opacity|max-height):0(px)?|(left|text-indent):-\d{4,}px|clip:rect\([01].*?"
     r"|text-decoration(-line)?:[^;]*line-through[^;]*);"
 )
+_INHERITED = ("visibility", "font-size", "color", "bg")
+_SPANS = {"super": "sup", "sub": "sub", "block": "div"}
+_colour = lru_cache(tinycss2.color3.parse_color)
 _MARKS: dict[Mark, str] = {
     "heading": "//h1 | //h2 | //h3 | //h4 | //h5 | //h6",
     "caption": "//figcaption | //caption",
@@ -79,7 +83,7 @@ def decoded(data: bytes, label: str | None, file: File) -> str:
     declared = _CHARSET.search(data[:4096])
     named = webencodings.lookup(label or (declared[1].decode() if declared else ""))
     if file.options.encoding or not named:
-        named = webencodings.lookup(file.options.encoding or "utf-8")
+        named = file.options.text_encoding
     for encoding in [named] if data.isascii() else [webencodings.UTF8, named]:
         try:
             return str(webencodings.decode(data, encoding, "strict")[0])
@@ -141,34 +145,41 @@ def _parsed(html: str) -> HtmlElement:
 
 def _visible(root: HtmlElement) -> HtmlElement:
     """Take the hidden text out of ``root``, and write out its exponents and formulas."""
-    inherited: dict[HtmlElement, dict[str, str]] = {}
+    # A linked style sheet may give the page any colour.
+    inherited = {None: {"bg": "unknown" if root.xpath("//link[@rel = 'stylesheet']") else "white"}}
     for element, own in _styles(root):
-        style = inherited[element] = {**inherited.get(element.getparent(), {})}
-        style.update({x: own[x] for x in ("visibility", "font-size", "color", "bg") if x in own})
+        style = inherited[element] = dict(inherited[element.getparent()])
+        style.update({x: own[x] for x in _INHERITED if own.get(x, "inherit") != "inherit"})
         is_unseen = _UNSEEN.fullmatch(str(element.tag)) or element.get("hidden") is not None
         # A page that hides its whole body has a script that shows it.
         if element.tag in ("html", "body"):
             style.pop("visibility", None)
         elif is_unseen or _HIDING.search(";".join(["", *map(":".join, own.items()), ""])):
             style["display"] = "none"
+        colour = _colour(style.get("color", ""))
         if (
             "display" in style
             or style.get("visibility") == "hidden"
             or re.fullmatch(r"0[a-z%]*|1px", style.get("font-size", ""))
-            or style.get("color") in ("transparent", style.get("bg", ""))
+            or (colour and colour in (_colour("transparent"), _colour(style["bg"])))
         ):
             element.text = None
             for child in element:
                 child.tail = None
-            if "display" in style:
-                element.tag = "span"
-        elif own.get("vertical-align") in ("super", "sub") and element.tag == "span":
-            element.tag = own["vertical-align"][:3]
+        if "display" in style or (element.tag == "div" and own.get("display") == "inline"):
+            element.tag = "span"
+        elif element.tag == "span":
+            element.tag = _SPANS.get(own.get("vertical-align") or own.get("display", ""), "span")
+        if element.tag in ("sup", "sub", "q"):
+            style["levels"] = style.get("levels", "") + "|"
+            element.tag = element.tag if len(style["levels"]) < 5 else "span"
     for element in reversed(list(root.iter("sup", "sub", "math", "img", "svg", "q"))):
         text = formula(element) if element.tag == "math" else element.text_content()
         if element.tag in ("sup", "sub"):
             text = scripted(text, "^" if element.tag == "sup" else "_")
-        text = {"img": PICTURE, "svg": PICTURE, "q": f"“{text}”"}.get(element.tag, text)
+        # An emoji is often a picture with itself as its text.
+        picture = element.get("alt") if len(element.get("alt", "")) == 1 else PICTURE
+        text = {"img": picture, "svg": PICTURE, "q": f"“{text}”"}.get(element.tag, text)
         element.clear(keep_tail=True)
         element.tag, element.text = "span", text
     return root
@@ -176,7 +187,7 @@ def _visible(root: HtmlElement) -> HtmlElement:
 
 def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
     """Each element with what the page's own style sheets and its attribute declare of it."""
-    matcher = cssselect2.Matcher()
+    matcher, alike = cssselect2.Matcher(), Counter[object]()
     # KaTeX writes each formula twice, and Markdown adds an arrow to each footnote.
     sheets = [".katex-html, .footnote-backref, .sr-only, dialog:not([open]) {display: none}"]
     sheets += root.xpath("//style[not(@media = 'print') and not(ancestor::noscript)]/text()")
@@ -185,9 +196,12 @@ def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
             try:
                 for selector in cssselect2.compile_selector_list(rule.prelude):
                     if selector.pseudo_element is None:
+                        alike[selector.id or selector.class_name or selector.local_name] += 1
                         matcher.add_selector(selector, tinycss2.serialize(rule.content))
             except cssselect2.SelectorError:
                 continue
+    if max(alike.values()) * root.xpath("count(//*)") > _MOST_MATCHES:
+        raise ValueError("it has too many rules of style for so many tags")
     matched = [
         (x.etree_element, [match[3] for match in matcher.match(x)])
         for x in cssselect2.ElementWrapper.from_html_root(root).iter_subtree()
@@ -195,7 +209,9 @@ def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
     for element, rules in matched:
         css = ";".join([*rules, element.get("style", "")]).lower()
         css = re.sub(r"background(-color|-image)?", "bg", re.sub(r"\s|!\s*important", "", css))
-        own = {"bg": element.get("bgcolor")} if element.get("bgcolor") else {}
+        own = {
+            x: element.get(y) for x, y in (("bg", "bgcolor"), ("color", "color")) if element.get(y)
+        }
         yield element, own | dict(x.partition(":")[::2] for x in css.split(";"))
 
 

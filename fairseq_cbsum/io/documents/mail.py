@@ -2,7 +2,7 @@
 
 import email.policy
 import re
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from fairseq_cbsum.io.documents import html
@@ -13,12 +13,13 @@ from fairseq_cbsum.text.wrapping import plain_paragraphs
 
 _PREFIX = re.compile(r"\b(?:(re|aw|sv|antw|odp|res)|fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)
 _FORWARD = re.compile(r"\W*(?:(?:begin )?forwarded message|weitergeleitete nachricht)\W*", re.I)
-_ATTRIBUTION = re.compile(r"(?=.*(?:@|\d:\d\d|\b20\d\d\b)).*\b(?:wrote|schr\w+|écrit|escr\w+)\b.*:")
+_ATTRIBUTION = re.compile(r"(?=.*(?:@|\d:\d\d)).*\b(?:wrote|schr\w+|écrit|escr\w+)\b.*:")
 _SENDER = re.compile(r"\W*(?:From|Von|De|Da|Van) ?: ")
 _HEADER = re.compile(
     r"\W*(?:From|Sent|Date|To|Cc|Subject|Von|Gesendet|An|Betreff|De|Envoyé|À|Objet) ?: |-{3}"
 )
-_QUOTE_MARKS = re.compile(r" ?(?:> ?)+")
+_SUBJECT = re.compile(r"(?s)(?=.*(?:@|\d:\d\d|Sent: )).*\n(?:Subject|Betreff|Objet|Asunto) ?:")
+_QUOTE_MARKS = re.compile(r"^ ?(?:> ?)*>(?![\d=]) ?")
 
 
 def read(file: File) -> list[Paragraph]:
@@ -32,7 +33,9 @@ def _message(message: Any, file: File) -> list[Paragraph]:
     if file.suffix in (".mht", ".mhtml") or not body:
         return body
     prefix = _PREFIX.search(subject)
-    is_answer = "in-reply-to" in message or any(_is_attribution(x.text) for x in body)
+    is_answer = "in-reply-to" in message or any(
+        _is_attribution(x.text) and y.mark == "quoted mail" for x, y in pairwise(body)
+    )
     is_reply = bool(prefix[1]) if prefix else is_answer
     return [Paragraph(subject, "heading"), *_with_history(body, is_reply)]
 
@@ -58,8 +61,10 @@ def _body(part: Any, file: File) -> list[Paragraph]:
     if kind == "text/html":
         return html.page_paragraphs(text) if ".mht" in file.suffix else html.paragraphs(text)
     found = []
+    # A mailbox file puts ">" before "From" at the start of a line.
+    text = text.replace("\n>From ", "\nFrom ")
     for is_quoted, lines in groupby(text.splitlines(), lambda x: bool(_QUOTE_MARKS.match(x))):
-        block = "\n".join(_QUOTE_MARKS.sub("", x, count=1) if is_quoted else x for x in lines)
+        block = "\n".join(_QUOTE_MARKS.sub("", x) for x in lines)
         block, _, below = block.partition("\n-- \n")
         signature, _, rest = below.partition("\n\n")
         if part.get_param("format") == "flowed":
@@ -73,16 +78,16 @@ def _body(part: Any, file: File) -> list[Paragraph]:
 
 def _with_history(body: list[Paragraph], is_reply: bool) -> list[Paragraph]:
     """Only a reply quotes earlier mail: between its own lines, or below that mail's header."""
-    marked, is_history = [], False
+    marked, is_history = list[Paragraph](), False
     for index, (text, mark) in enumerate(body):
         near = body[max(0, index - 1) : index + 4]
         is_header = _HEADER.match(text) and sum(bool(_HEADER.match(x.text)) for x in near) > 1
-        if _FORWARD.fullmatch(text) and mark != "quoted mail" and not is_history:
+        if _FORWARD.fullmatch(text) and not (marked and marked[-1].mark == "quoted mail"):
             is_reply = False
-        if is_header and _SENDER.match(text):
-            is_history |= bool(re.search(r"@|\d:\d\d|Sent: ", joined(body[index : index + 3])))
+        if is_header and _SENDER.match(text) and (mark != "quoted mail" or not is_reply):
+            is_history |= bool(_SUBJECT.match(joined(body[index : index + 6])[:2000]))
         if _is_attribution(text):
-            is_history |= all(x.mark != "quoted mail" for x in near)
+            is_history |= "@" in text and all(x.mark != "quoted mail" for x in near)
             mark = "quoted mail"
         if is_reply and is_history:
             mark = "quoted mail"

@@ -50,7 +50,7 @@ def read(file: File) -> list[Paragraph]:
             if sum(len(run.text) for run in runs) < _FEWEST_LETTERS and _is_picture(page):
                 # OCR lays its text over the picture, unpainted.
                 scans += not unpainted
-                runs = unpainted or runs or [_Run(UNREADABLE, page.get_height() / 2, 10, 0)]
+                runs = unpainted or [*runs, _Run(UNREADABLE, page.get_height() / 2, 10, 0)]
             pages.append(list(_lines(runs)))
             heights.append(page.get_height())
             page.close()
@@ -65,8 +65,9 @@ def read(file: File) -> list[Paragraph]:
 def _is_picture(page: pypdfium2.PdfPage) -> bool:
     boxes = [image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE], 1)]
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
-    is_wrapped = any(image.level for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-    return bool(is_wrapped or area > page.get_width() * page.get_height() / 5)
+    # An image inside a form has no bounds on the page.
+    is_nested = any(image.level for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+    return bool(is_nested or area > page.get_width() * page.get_height() / 5)
 
 
 def _runs(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> tuple[list[_Run], list[_Run]]:
@@ -108,15 +109,22 @@ def _runs(page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> tuple[list[_R
 
 def _lines(runs: list[_Run]) -> Iterator[_Run]:
     rows: list[list[_Run]] = []
+    last = _Run("", -math.inf, 0, 0)
     for run in runs:
-        last = rows[-1][-1] if rows else _Run("", -math.inf, 0, 0)
         cap = last.text.strip()
-        if len(cap.lstrip('"“')) == 1 and cap.isupper() and last.size > 1.8 * run.size:
-            rows[-1][-1] = run._replace(text=(last.text if cap in "AI" else cap) + run.text)
+        if (
+            len(cap.lstrip('"“')) == 1
+            and cap.isupper()
+            and last.size > 1.8 * run.size
+            and rows[-1][-1] is last
+        ):
+            last = rows[-1][-1] = run._replace(text=(last.text if cap in "AI" else cap) + run.text)
         elif abs(run.top - last.top) < 0.7 * max(run.size, last.size):
             rows[-1].append(run)
+            last = run if run.size > 0.9 * last.size else last
         else:
             rows.append([run])
+            last = run
     for row in rows:
         usual = max(row, key=lambda run: run.size * min(len(run.text), 3))
         rises = [(usual.top - run.top) / usual.size for run in row]
@@ -153,10 +161,11 @@ def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
         is_at_edge = not edges[0] + size < top < edges[1] - size
         is_note = _NOTE_MARK.match(text) or share < 0.7 or (is_last and top > 0.7 * height)
         mark: Mark | None = None
-        if direction != body.direction or (
-            len(block) == 1 and not re.search(r"[^\W\d]|\ufffd", text)
-        ):
+        signs = "".join(line.text for line in block).replace(UNREADABLE, "x")
+        if direction != body.direction or (len(block) == 1 and text.strip("-– ").isdigit()):
             mark = "page furniture"
+        elif 3 * sum(map(str.isalpha, signs)) < len(signs) and not is_ended(signs):
+            mark = "table cell"
         elif share > 1.08 and len(block) < 4 and not is_ended(block[-1].text):
             mark = "heading"
         elif is_alone and is_at_edge and not is_ended(text) and len(lines) > 1:

@@ -60,14 +60,19 @@ def _paragraphs(
     cells = {x for row in part.iter("{*}tr") if len(row.findall("{*}tc")) > 1 for x in row}
     text = ""
     for paragraph in part.iter("{*}p"):
-        style = _style(_properties(paragraph.find("{*}pPr")).get("pStyle", ""), styles)
+        name = _properties(paragraph.find("{*}pPr")).get("pStyle", "")
+        style = _style(name, styles)
+        # The paragraphs of a text box lie inside a run.
+        runs = paragraph.iterancestors("{*}r", "{*}del")
+        if any(name_of(x) == "del" or _is_hidden(_properties(x.find("{*}rPr"))) for x in runs):
+            continue
         text += _text(paragraph, style, styles)
         # Where a paragraph's end is deleted, or its text is a drop cap, the next one goes on.
         frame = paragraph.find("{*}pPr/{*}framePr")
         is_cap = frame is not None and _value(frame, "dropCap") in ("drop", "margin")
         if is_cap or paragraph.find("{*}pPr/{*}rPr/{*}del") is not None:
             continue
-        own = [x for name, x in _STYLES.items() if re.match(name, style.get("name", ""), re.I)]
+        own = [x for start, x in _STYLES.items() if re.match(start, style.get("name", name), re.I)]
         own += ["table cell"] if paragraph.getparent() in cells else []
         for line in plain_paragraphs(without_pictures(text)):
             yield Paragraph(line.text, mark or next(iter(own), None))
@@ -78,7 +83,8 @@ def _paragraphs(
 def _text(element: Element, style: Properties, styles: dict[str, Properties]) -> str:
     name = name_of(element)
     if name in ("del", "pPr", "rPr") or name in _SIGNS:
-        return _SIGNS.get(name, "")
+        is_floating = name in _SIGNS and element.find(".//{*}anchor") is not None
+        return "" if is_floating else _SIGNS.get(name, "")
     if name in ("t", "oMath"):
         return (element.text or "") if name == "t" else formula(element)
     text = "".join(_text(child, style, styles) for child in element)
@@ -86,10 +92,16 @@ def _text(element: Element, style: Properties, styles: dict[str, Properties]) ->
         return text
     own = _properties(element.find("{*}rPr"))
     own = style | _style(own.get("rStyle", ""), styles) | own
-    if any(own.get(x, "0") not in ("0", "false", "off") for x in ("vanish", "strike", "dstrike")):
+    if _is_hidden(own):
         return ""
     sign = {"superscript": "^", "subscript": "_"}.get(own.get("vertAlign", ""))
     return scripted(text, sign) if sign else text
+
+
+def _is_hidden(run: Properties) -> bool:
+    return any(
+        run.get(x, "0") not in ("0", "false", "off") for x in ("vanish", "strike", "dstrike")
+    )
 
 
 def _style(name: str, styles: dict[str, Properties], depth: int = 10) -> Properties:
