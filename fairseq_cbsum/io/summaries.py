@@ -212,15 +212,18 @@ def _rivals(sample: list[Record], key: str) -> list[str]:
     if not _MAY_BE_GOLD.fullmatch(key.strip().lower().rpartition(".")[2]):
         return []
     columns: dict[str, set[str]] = {}
+    longest = 0
     for record in sample:
         own = _letters(" ".join(text for _, text in _strings("", record.fields.get(key))))
+        longest = max(longest, len(own))
         for name, text in _strings("", record.fields):
             is_text = len(text.split()) > 1 or not text.isascii()
             if is_text and name != key and _letters(text) != own:
                 columns.setdefault(name, set()).add(text)
     # What all records have in common is a label, such as the model's name.
     names = [name for name, texts in columns.items() if len(texts) > 1 or len(sample) == 1]
-    names = [name for name in names if not _ARTICLE.fullmatch(name.strip().lower())]
+    longer = {name for name in names if max(map(len, columns[name])) > 2 * longest}
+    names = [x for x in names if not (x in longer and _ARTICLE.fullmatch(x.strip().lower()))]
     for name in names:
         if not _SELDOM_A_SUMMARY.search(name.strip().lower()):
             raise CbsumError(

@@ -81,7 +81,13 @@ class Texts:
 
     def _is_marked(self, text: str) -> bool:
         """Whether ``text`` itself says where its sentences end. The format makes no difference."""
-        return self.listed or is_tagged(text) or ("\n" in text and not self._has_paragraphs)
+        return self._marks_all or is_tagged(text) or ("\n" in text and not self._has_paragraphs)
+
+    @cached_property
+    def _marks_all(self) -> bool:
+        """A tokenised corpus with a sentence a line, such as CNN/Daily Mail, is taken as it is."""
+        has_lines = ["\n" in text for text in self.texts()]
+        return self.listed or (2 * sum(has_lines) > len(has_lines) and self._style == "stops")
 
     @cached_property
     def _style(self) -> Rule:

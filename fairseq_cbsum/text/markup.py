@@ -21,17 +21,18 @@ _END_TAG = re.compile(r"</[qn]>", re.IGNORECASE)
 _SPECIAL_TOKEN = re.compile(
     r"""</?s> | <[|｜][^\s<>]{1,40}[|｜]> | <(?:start|end)_of_turn> | <extra_id_\d+>
     | (?i:<(?:pad|cls|sep|mask|[bse]os)> | \[(?:pad|cls|sep|[bse]os|unused\d+)\])
-    | \[(?:MASK|START|STOP)\]""",
+    | \[(?:MASK|START|STOP)\] | (?<![^\s>])[a-z]{2}_XX\b""",
     re.VERBOSE,
 )
 _STRING = r"""b?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _PRINTED = re.compile(
     rf"(?:tf\.Tensor\()?((?=b){_STRING}|\[{_STRING}(?:, {_STRING})*\])(?:, shape=.*\))?"
 )
-# Before a small letter it may start a command of TeX, such as \nu.
-_PRINTED_NEWLINE = re.compile(r"(?:\\r)?\\n(?![a-z])|(?:(?<=[.!?])|(?<=[.!?] )|(?<=\\n))\\n")
+# Not in a path of Windows, nor where it starts a command of TeX.
+_PRINTED_NEWLINE = re.compile(r"(?<!\b[A-Z]:)(?:\\r)?\\n(?!(?:u|abla|eq?|eg|otin|ewline)(?![a-z]))")
 _ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|nbsp|#\d{2,5}|#x[\da-fA-F]{2,4});")
 _BPE = re.compile(r"(?<=[^\s@])@@(?: |$)", re.MULTILINE)
+_BYTE_TOKENS = re.compile(r"(?:<0x[\dA-F]{2}>)+")
 _WORD_PIECE = re.compile(r"(?<=\S) ##(?=\w)")
 _JOINED = "joined subwords into words"
 
@@ -113,6 +114,10 @@ def _without_byte_pieces(text: str) -> str:
     return bytes(map(_BYTE_OF.__getitem__, pieces)).decode(errors="replace")
 
 
+def _byte_tokens_as_text(match: re.Match[str]) -> str:
+    return bytes.fromhex(match[0].replace("<0x", "").replace(">", "")).decode(errors="replace")
+
+
 def _without_word_ends(text: str) -> str:
     return text.replace(" ", "").replace("</w>", " ")
 
@@ -129,12 +134,13 @@ _PRINTING = [
 _SUBWORDS = [
     Markup(_JOINED, ["@@"], partial(_BPE.sub, "")),
     Markup(_JOINED, ["▁"], _without_sentencepiece),
+    Markup(_JOINED, ["<0x"], partial(_BYTE_TOKENS.sub, _byte_tokens_as_text)),
     Markup(_JOINED, ["Ġ"], _without_byte_pieces),
     Markup(_JOINED, ["##"], partial(_WORD_PIECE.sub, "")),
     Markup(_JOINED, ["</w>"], _without_word_ends),
 ]
 _TOKENS = [
-    Markup("left out special tokens such as </s> and [PAD]", "<[", _without_special_tokens),
+    Markup("left out special tokens such as </s> and [PAD]", "<[_", _without_special_tokens),
     Markup("took marks such as <q> and <n> as sentence ends", "<_", _separators_as_tags),
 ]
 _ESCAPES = [Markup("undid Moses's or HTML's escapes, such as &apos;", "&@", _without_escapes)]

@@ -120,7 +120,7 @@ def test_systems_whose_ids_partly_differ_are_refused_beside_plain_references():
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.parametrize("name", ["response", "bart", "text", "title"])
+@pytest.mark.parametrize("name", ["response", "bart", "text", "story"])
 def test_a_gold_summary_is_never_taken_for_the_hypothesis(here, suffix, name):
     ours = table(here / f"h.{suffix}", summary=[text.lower() for text in GOLD], **{name: OURS})
     gold = write(here / "r", *GOLD)

@@ -48,7 +48,7 @@ def here(tmp_path, monkeypatch):
         "{} . {} .<|im_end|><|endoftext|>",
         "b'{} . {} .'",
         r"b'{}\n{}'",
-        r"{} .\n{} .",
+        r"{}\n{}",
         "tf.Tensor(b'{} . {} .', shape=(), dtype=string)",
     ],
 )
@@ -108,6 +108,7 @@ def test_escapes_and_subwords_are_undone_with_a_note(here, text, note):
     [
         ('"Tom &amp; Jerry" is on', "Tom & Jerry is on"),
         (r"b'caf\xc3\xa9 ferm\xc3\xa9'", "café fermé"),
+        ("en_XX ▁caf <0xC3> <0xA9> ▁fermé </s>", "café fermé"),
         ("caf Ã© Ġferm Ã©", "café fermé"),
         ("['▁The', '▁ow', 'l', '</s>']", "The owl"),
         ("an owl -lrb- grey -rrb-", "an owl (grey)"),
