@@ -439,8 +439,9 @@ def test_a_significant_difference_shows_its_direction(visit, tmp_path):
     ]
 
 
-def test_the_keyboard_reaches_every_column_in_a_narrow_window(visit, report):
-    page = visit(report)
+def test_the_keyboard_reaches_every_column_in_a_narrow_window(visit, tmp_path):
+    cbsum(f"report {write_two_systems(tmp_path, 2)} --output {tmp_path}/page.html").succeeded()
+    page = visit(tmp_path / "page.html")
     page.set_viewport_size(PHONE)
     page.focus("#to-examples")
     for table in page.locator("table").all():

@@ -54,7 +54,7 @@ function showAnswers() {
   byId("open").disabled = answered === size;
   byId("unsaved").hidden = !unsaved.size;
   byId("rater").classList.toggle("wanted", !tab.rater);
-  document.body.classList.toggle("begun", answered > 0);
+  document.body.classList.toggle("begun", Boolean(tab.rater));
   const offered = tab.rater ? [] : raters().filter((name) => name !== tab.rater);
   byId("raters").replaceChildren(...offered.map(raterButton));
   for (const button of byId("choices").children) {
