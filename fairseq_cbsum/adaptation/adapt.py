@@ -3,21 +3,21 @@
 from pathlib import Path
 
 from fairseq_cbsum.adaptation.corpus import Splits
+from fairseq_cbsum.adaptation.faults import Faults
 from fairseq_cbsum.adaptation.fine_tuning import Notify, fine_tune
 from fairseq_cbsum.adaptation.outcome import Outcome
-from fairseq_cbsum.adaptation.resizing import examples, resized
+from fairseq_cbsum.adaptation.resizing import examples, new_words, resized
 from fairseq_cbsum.adaptation.systems import (
     Evaluator,
     in_both_modes,
     of_each_length,
     of_each_search,
-    scoring_settings,
     with_defaults,
 )
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.atomic import atomic_folder
 from fairseq_cbsum.model import exported
-from fairseq_cbsum.model.trained import TrainedModel
+from fairseq_cbsum.model.trained import TrainedModel, shareable
 
 
 def adapt(
@@ -29,9 +29,8 @@ def adapt(
     """
     # The folder comes first, so that one that cannot be written costs no training.
     with atomic_folder(save_dir, exported.FILES) as folder:
-        settings = scoring_settings(splits.train)
-        fit, test = Evaluator(splits.valid, settings), Evaluator(splits.test, settings)
-        model = _adapted(base, splits, fit, seed, gamma, notify)
+        fit, test = Evaluator(splits.valid), Evaluator(splits.test)
+        model = _adapted(shareable(base), splits, fit, seed, gamma, notify)
         notify("comparing on the test pairs")
         lead = fit.best(of_each_length(None, splits.train)).system
         systems = {
@@ -50,15 +49,16 @@ def _adapted(
     train, valid = examples(base, splits.train), examples(base, splits.valid)
     if not (train and valid):
         raise CbsumError("the articles or the summaries have no words")
-    model = resized(base, train)
+    model = resized(base, train, new_words(base, splits.train))
     fine_tune(model, train, valid, seed, gamma, notify)
 
     notify("fitting the lengths")
     pointer = fit.best(of_each_search(model, [len(x.summary) for x in train]))
     whole = fit.best(of_each_length(model, splits.train))
+    # The pointer can misquote, so whole sentences have the benefit of the doubt.
+    is_sound = not Faults.of(pointer.summaries, splits.valid).warnings()
     return with_defaults(
         pointer.system.model or model,
-        # The pointer can misquote, so whole sentences have the benefit of the doubt.
-        whole_sentences=not pointer.surely_beats(whole),
+        whole_sentences=not (is_sound and pointer.is_above(whole)),
         num_sentences=whole.system.options.num_sentences,
     )

@@ -1,12 +1,12 @@
 """A small corpus, divided into the pairs to learn from, to fit settings on, and to judge by."""
 
-import hashlib
 from collections.abc import Sequence
 from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_cbsum.data.encoding import article_fingerprint
 from fairseq_cbsum.data.splitting import SPLITS, divide
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.options import ReadOptions
@@ -35,8 +35,8 @@ def read_splits(paths: Sequence[str], options: ReadOptions) -> Splits:
     pairs = [pair for pair in every if pair.article and pair.summaries]
     if empty := len(every) - len(pairs):
         options.notes.add(f"left out {empty:,} pairs with an empty article or summary")
-    pairs.sort(key=lambda pair: (_fingerprint(pair.article), pair.summaries))
-    fingerprints = np.array([_fingerprint(pair.article) for pair in pairs], dtype=np.uint64)
+    pairs.sort(key=lambda pair: (article_fingerprint(pair.article), pair.article, pair.summaries))
+    fingerprints = np.frombuffer(b"".join(article_fingerprint(x.article) for x in pairs), "<u8")
     if (count := len(np.unique(fingerprints))) < FEWEST_ARTICLES:
         raise CbsumError(
             f"{place}: has {count} different articles with a summary; adapting needs at least "
@@ -45,8 +45,3 @@ def read_splits(paths: Sequence[str], options: ReadOptions) -> Splits:
     share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / count)
     members = divide(fingerprints, {"train": 1 - 2 * share, "valid": share, "test": share})
     return Splits(*(list(compress(pairs, members[split])) for split in SPLITS))
-
-
-def _fingerprint(article: str) -> int:
-    words = " ".join(article.lower().split())
-    return int.from_bytes(hashlib.sha256(words.encode()).digest()[:8], "big")

@@ -3,12 +3,16 @@
 import shlex
 import textwrap
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum.adaptation.corpus import Splits
 from fairseq_cbsum.adaptation.faults import Faults
 from fairseq_cbsum.adaptation.systems import MEASURES, Trial
+from fairseq_cbsum.data.encoding import article_fingerprint
+from fairseq_cbsum.data.lead import lead_sentences
+from fairseq_cbsum.metrics.significance import with_interval
 from fairseq_cbsum.model.exported import NEWS_MODEL
 from fairseq_cbsum.text.tables import terminal_table
 from fairseq_cbsum.text.terminal import printable
@@ -19,6 +23,8 @@ _TITLES = {
     "lead": "the opening sentences",
 }
 _EXAMPLES, _SHOWN, _WIDTH = 3, 400, 100
+# The baseline may find more sentences in a summary than the model does.
+_SPARE_SENTENCES = 3
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,23 @@ class Outcome:
     save_dir: Path
     base: Path
 
-    def ranking(self) -> list[str]:
-        """The best first. Of equals, that is the one that needs less."""
-        return sorted(self.trials, key=lambda name: self.trials[name][0].mean)[::-1]
+    def best(self) -> list[str]:
+        """The systems whose interval is below no other's. The one that needs least comes first."""
+        defaults = {name: each[0] for name, each in self.trials.items()}
+        return [
+            name
+            for name in ("lead", "unadapted", "adapted")
+            if not any(other.is_above(defaults[name]) for other in defaults.values())
+        ]
+
+    def same_as_lead(self) -> int:
+        """How many of the new model's summaries are just the first sentences of their articles."""
+        summaries = self.trials["adapted"][0].summaries
+        most = max(summary.count("\n") + 1 for summary in summaries) + _SPARE_SENTENCES
+        count = 0
+        for summary, lead in zip(summaries, lead_sentences(self.splits.test, most), strict=True):
+            count += article_fingerprint(summary) in map(article_fingerprint, accumulate(lead))
+        return count
 
     def command(self, name: str, trial: Trial) -> list[str]:
         """The words that make the summaries of ``trial`` for a file that follows them."""
@@ -52,14 +72,18 @@ class Outcome:
         return words + [mode] * (trial is not self.trials[name][0])
 
     def advice(self) -> str:
-        """One sentence that says which system to use."""
-        first, second = self.ranking()[:2]
-        best, other = self.trials[first][0], self.trials[second][0]
-        doubt = "" if best.surely_beats(other) else ", which may be chance with so few pairs"
+        """Which system to use, and why."""
+        first, *tied = self.best()
+        use = f"Use {_TITLES[first]}{'' if first == 'adapted' else ', not the new model'}"
+        command = shlex.join(self.command(first, self.trials[first][0]))
+        if tied:
+            others = " and ".join(_TITLES[name] for name in tied)
+            reason = f"it is a tie with {others}, since the intervals overlap, and this needs less"
+        else:
+            reason = "the others' intervals of mean ROUGE are lower"
         return (
-            f"Use {_TITLES[first]}{'' if first == 'adapted' else ', not the new model'} "
-            f"({shlex.join(self.command(first, best))} FILE): its mean ROUGE is "
-            f"{best.mean - other.mean:.1f} above that of {_TITLES[second]}{doubt}."
+            f"{use} ({command} FILE): {reason}. The new model's summary equals the opening "
+            f"sentences for {self.same_as_lead():,} of {len(self.splits.test):,} articles."
         )
 
     def warnings(self) -> list[str]:
@@ -74,7 +98,9 @@ class Outcome:
         """The JSON object that ``cbsum adapt --json`` prints."""
         return {
             "systems": {name: each[0].scores.to_dict() for name, each in self.trials.items()},
-            "recommended": self.ranking()[0],
+            "recommended": self.best()[0],
+            "tied": self.best()[1:],
+            "same_as_lead": self.same_as_lead(),
             "advice": self.advice(),
             "warnings": self.warnings(),
             "modes": {
@@ -83,6 +109,7 @@ class Outcome:
                         "mode": _mode(trial),
                         "command": self.command(name, trial),
                         "scores": trial.scores.to_dict(),
+                        "mean": {x: round(y, 2) for x, y in trial.interval._asdict().items()},
                         **{x: round(y, 4) for x, y in self._faults(trial)._asdict().items()},
                     }
                     for trial in each
@@ -99,12 +126,12 @@ class Outcome:
         for example in self._examples():
             blocks.append("\n".join(map(_labelled, example, example.values())))
         header = f"{len(self.splits.test):,} held-out pairs"
-        rows = [[header, "", "ROUGE-1", "ROUGE-2", "ROUGE-L", "mean"]]
+        rows = [[header, "", "ROUGE-1", "ROUGE-2", "ROUGE-L", "mean (95% interval)"]]
         for name, each in self.trials.items():
             for trial in each:
                 mode = _mode(trial) + " *" * (len(each) > 1 and trial is each[0])
-                values = [*(trial.scores.scores[x].value for x in MEASURES), trial.mean]
-                rows.append([name, mode, *(f"{value:.2f}" for value in values)])
+                values = [f"{trial.scores.scores[x].value:.2f}" for x in MEASURES]
+                rows.append([name, mode, *values, with_interval(trial.interval)])
         table = f"{terminal_table(rows, 2)}\n* the model's default mode"
         return "\n\n".join([*blocks, table, printable(self.advice())])
 

@@ -13,17 +13,21 @@ from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.io.pairs import Pair
 from fairseq_cbsum.metrics import Settings, SystemScores, score
 from fairseq_cbsum.metrics.settings import RESAMPLES
-from fairseq_cbsum.metrics.significance import Statistics, bootstrap, bootstrap_p_values
+from fairseq_cbsum.metrics.significance import (
+    Estimate,
+    Statistics,
+    bootstrap,
+    estimates,
+    widen_for_few,
+)
 from fairseq_cbsum.model.description import Lengths
 from fairseq_cbsum.model.trained import TrainedModel
 from fairseq_cbsum.text.boundaries import find_sentences
 
 MEASURES = ("rouge1_f", "rouge2_f", "rougeL_f")
 _SPLICE_PENALTIES = (0, 2, 5)
-# The bootstrap is too sure of itself with fewer examples than this.
-_SIGNIFICANT, _FEWEST_EXAMPLES = 0.05, 20
-# With more than this share of other letters than a to z, ROUGE has to count those too.
-_FOREIGN_LETTERS = 0.01
+# Means that differ by less are printed as a difference of 0.0.
+_LEAST_GAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,35 +57,31 @@ class Trial(NamedTuple):
         """Of the F1 of ROUGE-1, ROUGE-2 and ROUGE-L."""
         return fmean(self.scores.scores[name].value for name in MEASURES)
 
-    def surely_beats(self, other: "Trial") -> bool:
-        """Whether its mean is higher by more than chance, in the paired bootstrap."""
-        if len(self.summaries) < _FEWEST_EXAMPLES:
-            return False
-        own, theirs = ([x.scores.per_example[name] for name in MEASURES] for x in (self, other))
-        differences = Statistics(np.subtract(own, theirs).mean(axis=0)[:, None])
-        gain, resampled = differences.corpus_scores(), bootstrap(differences, RESAMPLES, seed=1)
-        return bool(gain[0] > 0 and bootstrap_p_values(gain, resampled)[0] < _SIGNIFICANT)
+    @property
+    def interval(self) -> Estimate:
+        """The mean with its 95% interval."""
+        each = np.mean([self.scores.per_example[name] for name in MEASURES], axis=0)
+        mean, resampled = np.array([self.mean]), bootstrap(Statistics(each[:, None]), RESAMPLES, 1)
+        return estimates(mean, widen_for_few(resampled, mean, len(each), 1).clip(0, 100))[0]
+
+    def is_above(self, other: "Trial") -> bool:
+        """Whether its interval lies wholly above the other's."""
+        return self.interval.low > other.interval.high and self.mean - other.mean >= _LEAST_GAIN
 
 
 class Evaluator:
     """Scores systems on some pairs."""
 
-    def __init__(self, pairs: Sequence[Pair], settings: Settings) -> None:
-        self.pairs, self._settings = pairs, settings
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        self.pairs = pairs
 
     def run(self, system: System) -> Trial:
         summaries, references = system.summarize(self.pairs), [x.summaries for x in self.pairs]
-        return Trial(system, summaries, score(summaries, references, self._settings))
+        scores = score(summaries, references, Settings(reference_lists="references"))
+        return Trial(system, summaries, scores)
 
     def best(self, systems: Iterable[System]) -> Trial:
         return max(map(self.run, systems), key=lambda trial: trial.mean)
-
-
-def scoring_settings(pairs: Sequence[Pair]) -> Settings:
-    """The defaults of ``cbsum score``, as far as they suit the script of the summaries."""
-    letters = [x for pair in pairs for x in pair.summaries[0] if x.isalpha()]
-    is_foreign = sum(not x.isascii() for x in letters) > _FOREIGN_LETTERS * len(letters)
-    return Settings(reference_lists="references", unicode=is_foreign)
 
 
 def of_each_length(model: TrainedModel | None, train: Sequence[Pair]) -> list[System]:

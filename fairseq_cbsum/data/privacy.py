@@ -5,6 +5,7 @@ summaries. Any other word is private: it may be a name or a password, and the po
 A dictionary marks a private word with a count of 0.
 """
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_cbsum.data.indexed import IndexedTexts
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.data.vocabulary import FILLER, WordList, filler
+
+logger = logging.getLogger(__name__)
 
 _PATH_FLAG = re.compile(r"(path|file|dir|directory|folder|root|(?:^|_)(?:data|log|codes))s?$")
 # A letter and a separator, or a file's extension. A fraction such as 2/3 is no path.
@@ -69,6 +72,22 @@ def mark_private(words: WordList, sides: Iterable[tuple[IndexedTexts, IndexedTex
     counts = np.array(words.counts)
     is_private = ~found.is_public[first:] & (counts <= found.counts[first:])
     return WordList(words.words, np.where(is_private, 0, counts).tolist())
+
+
+def blank_private(words: WordList, dictionary: WordList | None) -> WordList:
+    """A model's ``words`` with a filler for each private one, so that the others keep their ids.
+
+    The marked ``dictionary`` of its data, which starts with them, may know more than their counts.
+    """
+    is_public = (dictionary or words).is_public()
+    blanked = WordList(list(words.words), list(words.counts))
+    for index in range(len(words.words)):
+        if not is_public[index]:
+            blanked.words[index], blanked.counts[index] = filler(index), 0
+    pairs = zip(words.words, blanked.words, strict=True)
+    if count := sum(old != new and not FILLER.fullmatch(old) for old, new in pairs):
+        logger.warning(f"left out {count:,} words that fewer than two training articles have")
+    return blanked
 
 
 def without_paths(flags: Mapping[str, Any], checkpoint: Path) -> dict[str, Any]:

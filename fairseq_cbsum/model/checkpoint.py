@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import dataclasses
 import os
 import pickle
@@ -180,7 +181,27 @@ def describe(state: Checkpoint, path: Path) -> Description:
     if words.subword_scheme() and not text.bpe_codes:
         text = dataclasses.replace(text, bpe_codes=_outside_codes(path, state["cfg"].get("bpe")))
     lengths = metadata.lengths or _lengths_beside(dictionary, config)
-    return Description(config, words, text, lengths, classes=metadata.classes)
+    named = Path(metadata.dictionary)
+    return Description(config, words, text, lengths, classes=metadata.classes, dictionary=named)
+
+
+def marked_dictionary(
+    checkpoint: Path, named: Path | None, words: WordList, source: str | None = None
+) -> WordList | None:
+    """The dictionary that a checkpoint's training ``named``, with its private words marked.
+
+    It is None unless that data folder is still there, and starts with the model's ``words``.
+    ``source`` is the articles' language, if the dictionary is not theirs.
+    """
+    if named is None:
+        return None
+    side = named.stem.removeprefix("dict.")
+    for above in (Path(), *checkpoint.resolve().parents):
+        with contextlib.suppress(CbsumError):
+            if WordList.read(above / named).first(words.size()).words == words.words:
+                folder = DataFolder(above / named.parent, source or side, joined=False)
+                return folder.marked_words(side)
+    return None
 
 
 def _find_dictionary(checkpoint: Path, named: Path) -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class Description:
         whole_sentences: Whether a summary is whole sentences of the article, unless the user says.
         num_sentences: How many such a summary has, unless the user says.
         lead_bias: Whether it favours the opening sentences more than the model's scores do.
+        dictionary: The dictionary's file of a checkpoint's data, as its training named it.
     """
 
     config: ModelConfig
@@ -52,3 +54,4 @@ class Description:
     whole_sentences: bool = False
     num_sentences: int = 3
     lead_bias: bool = False
+    dictionary: Path | None = field(default=None, compare=False)

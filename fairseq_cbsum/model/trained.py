@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.config import ModelConfig, flag_name
+from fairseq_cbsum.data.privacy import blank_private, without_paths
+from fairseq_cbsum.data.vocabulary import FILLER
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model import checkpoint, exported
 from fairseq_cbsum.model.description import Description
@@ -19,9 +22,11 @@ from fairseq_cbsum.model.weights import build, read_export_weights
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Targets
 from fairseq_cbsum.nn.model import SECOND_DECODERS
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
-from fairseq_cbsum.text.subwords import Subwords
+from fairseq_cbsum.text.subwords import Subwords, codes_for
 
 FilePath = str | os.PathLike[str]
+# The logit of a word that is never generated. It fits into 16 bits.
+_NEVER = -1000.0
 
 
 class Inspection(NamedTuple):
@@ -169,11 +174,12 @@ class TrainedModel:
         return Batch(ids.to(self.network.embedding.weight.device), dictionary)
 
     def write(self, folder: Path, *, half: bool = False) -> None:
-        """Export into the empty ``folder``, without the second decoder.
+        """Export into the empty ``folder``, without the second decoder, paths and private words.
 
         With ``half`` the weights are stored in 16 bits. They are loaded in 32 all the same.
         """
-        state = self.network.state_dict().items()
+        model = shareable(self)
+        state = model.network.state_dict().items()
         weights = {
             name: x.to("cpu", torch.half if half and x.is_floating_point() else x.dtype, copy=True)
             for name, x in state
@@ -187,7 +193,58 @@ class TrainedModel:
         }
         # `save_file` would make a file that only its owner can read, and hide a full disk's error.
         content = safetensors.torch.save(weights)
-        exported.write_export(folder, replace(self.description, classes=classes), content)
+        exported.write_export(folder, replace(model.description, classes=classes), content)
+
+
+def shareable(model: TrainedModel) -> TrainedModel:
+    """``model`` without paths and private words, which it then reads as unknown and only copies."""
+    old = model.description
+    dictionary = checkpoint.marked_dictionary(model.path, old.dictionary, old.vocabulary)
+    words = blank_private(old.vocabulary, dictionary)
+    codes = codes_for(old.text.bpe_codes, (dictionary or words).only_public().words)
+    config = replace(old.config, options=_options_without_paths(model))
+    text = replace(old.text, bpe_codes=codes)
+    description = replace(old, config=config, vocabulary=words, text=text)
+    if description == old:
+        return model
+    shared = _rebuilt(model, description)
+    fillers = [i for i, word in enumerate(shared.vocabulary.symbols) if FILLER.fullmatch(word)]
+    shared.network.decoder.vocabulary.bias[fillers] = _NEVER
+    return shared
+
+
+def _options_without_paths(model: TrainedModel) -> dict[str, Any]:
+    """What only looks like a path, such as a model's name on a hub, stays if the model needs it."""
+    config = model.description.config
+    options = dict(config.options)
+    for name, cleaned in without_paths(config.options, model.path).items():
+        if cleaned == options[name]:
+            continue
+        if _computes_alike(model, replace(config, options=options | {name: cleaned})):
+            options[name] = cleaned
+        elif os.path.exists(str(options[name])):
+            raise CbsumError(
+                f"{model.path}: an export holds no path, but this model needs {flag_name(name)} "
+                f"{options[name]}; train it with a name on a hub, or with a folder's bare name"
+            )
+    return options
+
+
+def _computes_alike(model: TrainedModel, config: ModelConfig) -> bool:
+    words = model.description.vocabulary.words[:20]
+    try:
+        pair = model, _rebuilt(model, replace(model.description, config=config))
+        first, second = (each.inspect_words(words, words).pointer_log_probs for each in pair)
+    # An extension's code can raise anything.
+    except Exception:
+        return False
+    return torch.allclose(first, second, atol=1e-5)
+
+
+def _rebuilt(model: TrainedModel, description: Description) -> TrainedModel:
+    network = build(description, model.network.state_dict(), model.path).requires_grad_(False)
+    network = network.eval().to(model.network.embedding.weight.device)
+    return TrainedModel(network, description, model.path)
 
 
 def _choose_device(name: str | torch.device | None) -> torch.device:

@@ -48,9 +48,12 @@ def codes_for(codes: str, subwords: Iterable[str]) -> str:
 
     A word that ``codes`` split into these subwords alone is split as before.
     """
-    parts = set()
+    if not codes:
+        return ""
+    parts: set[str] = set()
     for subword in subwords:
         text = subword.removesuffix(JOINER) if subword.endswith(JOINER) else f"{subword} "
+        text = text[: _LONGEST_WORD + 1]
         parts.update(text[i:j] for i, j in itertools.combinations(range(len(text) + 1), 2))
     lines = codes.rstrip("\n").split("\n")
     header = lines[:1] if lines[0] in _HEADERS else []

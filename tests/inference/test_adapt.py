@@ -15,9 +15,13 @@ from commands import cbsum, write_records
 from fairseq_cbsum import TrainedModel
 from fairseq_cbsum.adaptation import corpus, fine_tuning
 from fairseq_cbsum.adaptation.faults import Faults
-from fairseq_cbsum.adaptation.resizing import Example, examples, resized
+from fairseq_cbsum.adaptation.outcome import Outcome
+from fairseq_cbsum.adaptation.resizing import examples, new_words, resized
+from fairseq_cbsum.adaptation.systems import System, Trial
+from fairseq_cbsum.inference.options import Options
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import Pair
+from fairseq_cbsum.metrics import score
 
 TINY = Path(__file__).parents[1] / "fixtures/export-1/model"
 NOUNS = "council school bridge market harbour museum library station garden theatre".split()  # noqa: SIM905
@@ -53,7 +57,8 @@ def test_it_learns_and_the_saved_model_gives_the_reported_scores(tmp_path):
     scores = {name: x["rouge2"]["f"] for name, x in report["systems"].items()}
     assert scores["adapted"] > 80 > max(scores["unadapted"], scores["lead"])
     assert report["recommended"] == "adapted"
-    assert "resolved" in (model / "vocabulary.txt").read_text().split()
+    assert (report["tied"], report["same_as_lead"]) == ([], 0)
+    assert str(tmp_path).encode() not in b"".join(file.read_bytes() for file in model.iterdir())
 
     test = corpus.read_splits([str(pairs)], ReadOptions()).test
     held_out = write_records(
@@ -101,6 +106,7 @@ def test_it_warns_of_summaries_that_are_alike_and_made_up(tmp_path, monkeypatch)
     result = cbsum(f"adapt {pairs} --model {TINY} --save-dir {tmp_path}/m").succeeded()
     assert "summaries are much alike" in result.err
     assert "summaries are ungrounded" in result.err
+    assert TrainedModel.load(tmp_path / "m").description.whole_sentences
 
 
 def test_training_that_only_does_harm_stops_early_and_is_undone(monkeypatch):
@@ -114,12 +120,42 @@ def test_training_that_only_does_harm_stops_early_and_is_undone(monkeypatch):
     torch.testing.assert_close(model.network.state_dict(), before, rtol=0, atol=0)
 
 
-def test_new_words_are_those_of_several_articles_and_are_read_as_before():
-    model = TrainedModel.load(TINY)
-    train = [Example([".", "Ω", f"Name{n}", f"Name{n}"], ["Ω"]) for n in range(5)]
-    larger = resized(model, train)
-    assert larger.vocabulary.ids.keys() - model.vocabulary.ids.keys() == {"Ω"}
-    assert torch.equal(larger.encode("Ω .").states, model.encode("Ω .").states)
+def test_new_words_are_ordinary_words_of_several_articles_and_are_read_as_before():
+    model = TrainedModel.load()
+    text = (
+        "Quillby saw the Ω gasket in case {n}, and wrote to jquill@corpnet about AC4471 and "
+        "4471-0099. Dr Marrowgate of 12 Fernleigh Mews (see www.fernleigh.example) has only{n}."
+    )
+    pairs = [Pair(text.format(n="abcde"[n]), ("The gasket is with Quillby.",)) for n in range(5)]
+    pairs += [Pair("A sprocket" + "!" * n, ("A sprocket.",)) for n in range(9)]
+    pairs += [Pair(f"call zelmira on day {n}", ("call zelmira",)) for n in range(9)]
+    new = new_words(model, pairs)
+    assert new == {"ω": 5, "gasket": 5}
+    larger = resized(model, examples(model, pairs), new)
+    assert torch.equal(larger.encode("A gasket.").states, model.encode("A gasket.").states)
+
+
+@pytest.mark.parametrize(
+    ("right", "best", "words"),
+    [
+        ((20, 20, 20), ["lead", "unadapted", "adapted"], "it is a tie"),
+        ((23, 0, 20), ["lead", "adapted"], "a tie with the adapted model"),
+        ((38, 36, 2), ["unadapted", "adapted"], "Use the unadapted model, not the new"),
+        ((38, 10, 12), ["adapted"], "Use the adapted model"),
+    ],
+)
+def test_the_new_model_wins_only_with_an_interval_above_the_others(right, best, words):
+    """Each system has so many of 40 summaries ``right``, and the first sentence for the others."""
+    pairs = [Pair("Rain fell. The bridge closed.", ("The bridge closed.",))] * 40
+    trials = {}
+    for name, count in zip(("adapted", "unadapted", "lead"), right, strict=True):
+        summaries = ["The bridge closed."] * count + ["Rain fell."] * (40 - count)
+        scores = score(summaries, [pair.summaries[0] for pair in pairs])
+        trials[name] = [Trial(System(None, Options(num_sentences=1)), summaries, scores)]
+    outcome = Outcome(trials, corpus.Splits([], [], pairs), Path("new"), Path("old"))
+    assert outcome.best() == best
+    assert words in outcome.advice()
+    assert f"equals the opening sentences for {40 - right[0]} of 40" in outcome.advice()
 
 
 def test_an_articles_copies_stay_in_one_split(tmp_path):

@@ -111,8 +111,9 @@ def export_bart(state: Mapping[str, Any], source: Path, destination: Path, overw
     with atomic_folder(destination, _FILES) as folder:
         # `save_file` would make a file that only its owner can read, and hide a full disk's error.
         (folder / _WEIGHTS).write_bytes(safetensors.torch.save(renamed, {"format": "pt"}))
-        for name in _SETTINGS:
-            (folder / name).write_text(metadata.bart.files[name], encoding="utf-8")
+        for name, content in metadata.bart.without_paths().files.items():
+            if name in _SETTINGS:
+                (folder / name).write_text(content, encoding="utf-8")
         return sum(file.stat().st_size for file in folder.iterdir())
 
 

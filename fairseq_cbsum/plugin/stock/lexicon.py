@@ -9,7 +9,7 @@ from fairseq.tasks import FairseqTask
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.data.vocabulary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.dictionary import OpenDictionary
@@ -99,7 +99,8 @@ class WordLexicon(Lexicon):
     def words(self, ids: Sequence[int], article: Words) -> list[str]:
         def spell(index: int) -> str:
             if index < self._size:
-                return str(self._target.symbols[index])
+                word = str(self._target.symbols[index])
+                return CONTROL_SYMBOLS[UNK] if FILLER.fullmatch(word) else word
             position = index - self._size
             return article[position] if position < len(article) else CONTROL_SYMBOLS[UNK]
 
@@ -138,10 +139,7 @@ class BartLexicon(Lexicon):
 
 
 def missing_transformers() -> CbsumError:
-    return CbsumError(
-        "a BART of transformers needs that package; in a clone of fairseq-cbsum, run "
-        '`pip install ".[transformers]"`'
-    )
+    return CbsumError("a BART of transformers needs that package; run `pip install transformers`")
 
 
 def _padded(texts: Sequence[list[int]], device: torch.device) -> Tensor:

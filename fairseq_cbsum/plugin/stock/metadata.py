@@ -1,11 +1,13 @@
 """What ``--task cbsum_stock`` keeps in a checkpoint, so that it is of use without its data."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from fairseq_cbsum.data.privacy import names_a_path
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.io.versioned import parse_versioned
 from fairseq_cbsum.model.description import Lengths
@@ -14,7 +16,8 @@ from fairseq_cbsum.plugin.stock.lexicon import MARKER, BartLexicon, Lexicon, Wor
 from fairseq_cbsum.text.settings import TextSettings
 
 TASK = "cbsum_stock"
-FORMAT_VERSION = 1
+# Version 2 adds what the export of another task needs: `source_vocabulary` and `outside_codes`.
+FORMAT_VERSION = 2
 
 
 class Bart(msgspec.Struct):
@@ -22,6 +25,17 @@ class Bart(msgspec.Struct):
 
     config: dict[str, Any]
     files: dict[str, str]
+
+    def without_paths(self) -> "Bart":
+        """``transformers`` may note in its settings where it read the model from."""
+
+        def cleaned(settings: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in settings.items() if not names_a_path(name)}
+
+        files = dict(self.files)
+        for name in files.keys() - {"tokenizer.json"}:
+            files[name] = json.dumps(cleaned(json.loads(files[name])), indent=2) + "\n"
+        return Bart(cleaned(self.config), files)
 
 
 class StockMetadata(msgspec.Struct):
@@ -31,6 +45,8 @@ class StockMetadata(msgspec.Struct):
         limits: The most ids that the model reads, and that it is taught to write.
         lengths: Those of a summary, in ids, unless the user asks for others.
         text: How raw text becomes words. Without it, text is only split at its spaces.
+        source_vocabulary: The articles' dictionary, if it is not that of the summaries.
+        outside_codes: The content of fairseq's ``--bpe-codes``, in an export.
     """
 
     limits: MaxLengths
@@ -41,6 +57,8 @@ class StockMetadata(msgspec.Struct):
     text: dict[str, Any] | None = None
     bpe_codes: str = ""
     length_penalty: float = 1.0
+    source_vocabulary: str = ""
+    outside_codes: str = ""
     format_version: int = FORMAT_VERSION
 
     @classmethod
@@ -55,10 +73,14 @@ class StockMetadata(msgspec.Struct):
     def words(self) -> WordList:
         return WordList.parse(self.vocabulary, Path("the checkpoint's vocabulary"))
 
+    def source_words(self) -> WordList | None:
+        content = self.source_vocabulary
+        return WordList.parse(content, Path("the checkpoint's vocabulary")) if content else None
+
     def lexicon(self) -> Lexicon:
         if self.bart:
             return BartLexicon(self.bart.files["tokenizer.json"], self.bart.config["vocab_size"])
-        return WordLexicon(self.words(), self.markers)
+        return WordLexicon(self.words(), self.markers, self.source_words())
 
     def text_settings(self) -> TextSettings | None:
         return TextSettings.from_json(self.text, self.bpe_codes) if self.text else None

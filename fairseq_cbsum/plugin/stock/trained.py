@@ -1,7 +1,9 @@
 """A stock model with its vocabulary and its way of splitting text, from any task's checkpoint."""
 
 import argparse
+import math
 import re
+import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,8 +17,8 @@ from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.lstm import LSTMModel
 from torch import Tensor
 
-from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.config import ModelConfig, flag_name
+from fairseq_cbsum.data.vocabulary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model import checkpoint
 from fairseq_cbsum.model.description import Description, Lengths
@@ -24,7 +26,7 @@ from fairseq_cbsum.model.text import Article, Splitter, Vocabulary
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.stock.encoders import family_of, is_stock
-from fairseq_cbsum.plugin.stock.lexicon import Lexicon, WordLexicon, Words
+from fairseq_cbsum.plugin.stock.lexicon import Lexicon, Words
 from fairseq_cbsum.plugin.stock.metadata import StockMetadata
 from fairseq_cbsum.plugin.stock.search import beam_search
 from fairseq_cbsum.plugin.stock.wording import decoder_of, is_numbers, text_settings_of
@@ -34,7 +36,18 @@ from fairseq_cbsum.text.subwords import Subwords
 
 # These take text that is tokenised. The other kinds of BPE take it as it was typed.
 _OF_WORDS = ("subword_nmt", "fastbpe")
-_UNKNOWN_LENGTHS = Lengths(1, 200)
+_UNKNOWN_LENGTHS, _POSITIONS = Lengths(1, 200), 1024
+# The flags of fairseq's kinds of BPE that name a file, and that file's usual name.
+BPE_FILES = {
+    "bpe_codes": "bpecodes",
+    "bpe_merges": "merges.txt",
+    "bpe_vocab": "vocab.json",
+    "bpe_vocab_file": "vocab.txt",
+    "gpt2_encoder_json": "encoder.json",
+    "gpt2_vocab_bpe": "vocab.bpe",
+    "sentencepiece_model": "sentencepiece.bpe.model",
+    "sentencepiece_model_path": "sentencepiece.bpe.model",
+}
 
 
 class StockModel:
@@ -47,20 +60,19 @@ class StockModel:
     def __init__(self, state: Mapping[str, Any], path: Path, device: torch.device) -> None:
         compat.install()
         self.path, self._device, self._lock = path, device, threading.Lock()
-        flags, task = _section(state, "model"), _section(state, "task")
+        flags = _section(state, "model")
         _prepare(flags, path)
-        if metadata := StockMetadata.of(state.get("task_state"), path):
-            self.lexicon = metadata.lexicon()
-        else:
-            metadata, self.lexicon = _from_data_folder(flags, task, path)
+        metadata = StockMetadata.of(state.get("task_state"), path) or from_data_folder(state, path)
+        self.lexicon = metadata.lexicon()
         self._flags, self._length_penalty = flags, metadata.length_penalty
         self.network = _build(flags, self.lexicon, state, path).to(device)
+        _ban_fillers(self.network, self.lexicon)
         self.room = MaxLengths(*(x - 2 for x in self.network.max_positions()))
 
         words = WordList(self.lexicon.source_dictionary.symbols[len(CONTROL_SYMBOLS) :], [])
         text = metadata.text_settings() or TextSettings(pretokenized=True)
         tokenizer = _encoder(state, "tokenizer", path)
-        bpe = None if text.bpe_codes else _encoder(state, "bpe", path)
+        bpe = None if text.bpe_codes else _encoder(state, "bpe", path, metadata.outside_codes)
         is_split = metadata.vocabulary and (words.subword_scheme() or is_numbers(words))
         if is_split and not (text.bpe_codes or bpe):
             raise CbsumError(
@@ -198,8 +210,9 @@ def _prepare(flags: argparse.Namespace, path: Path) -> None:
     flags.encoder_embed_path = flags.decoder_embed_path = None
 
 
-def _from_data_folder(flags: Any, task: Any, path: Path) -> tuple[StockMetadata, Lexicon]:
-    """fairseq's own tasks leave their dictionaries in the data folder."""
+def find_dictionaries(state: Mapping[str, Any], path: Path) -> tuple[Path, Path]:
+    """The files of the articles' and the summaries' dictionary, of the checkpoint at ``path``."""
+    task = _section(state, "task")
     named = Path(utils.split_paths(getattr(task, "data", None) or ".")[0])
     # The folder may be named from wherever training was started.
     folders = path.parent, named, *(above / named for above in path.resolve().parents)
@@ -213,26 +226,65 @@ def _from_data_folder(flags: Any, task: Any, path: Path) -> tuple[StockMetadata,
     if not all(sides) and not all(sides := infer_language_pair(folder)):
         names = sorted(file.name[len("dict.") : -len(".txt")] for file in folder.glob("dict.*.txt"))
         sides = [names[0], names[-1]]
-    source, target = (WordList.read(folder / f"dict.{side}.txt") for side in sides)
+    return folder / f"dict.{sides[0]}.txt", folder / f"dict.{sides[1]}.txt"
+
+
+def from_data_folder(state: Mapping[str, Any], path: Path) -> StockMetadata:
+    """fairseq's own tasks leave their dictionaries in the data folder."""
+    flags, files = _section(state, "model"), find_dictionaries(state, path)
+    source, target = map(WordList.read, files)
     markers = getattr(flags, "source_position_markers", None) or 0
-    words = target.first(target.size() - markers)
-    stored = text_settings_of(argparse.Namespace(**vars(task) | {"data": str(folder)}))
-    text = settings_for(stored, source.words)
-    limits = MaxLengths(flags.max_source_positions - 1, flags.max_target_positions)
-    metadata = StockMetadata(
-        limits, vocabulary=words.dump(), text=text.to_json(), bpe_codes=text.bpe_codes
+    task = vars(_section(state, "task")) | {"data": str(files[0].parent)}
+    text = settings_for(text_settings_of(argparse.Namespace(**task)), source.words)
+    source_limit, target_limit = (
+        task.get(name) or getattr(flags, name, None) or _POSITIONS
+        for name in ("max_source_positions", "max_target_positions")
     )
-    return metadata, WordLexicon(words, markers, None if source == target else source)
+    return StockMetadata(
+        MaxLengths(source_limit - 1, target_limit),
+        vocabulary=target.first(target.size() - markers).dump(),
+        source_vocabulary="" if source == target else source.dump(),
+        markers=markers,
+        text=text.to_json(),
+        bpe_codes=text.bpe_codes,
+    )
 
 
-def _encoder(state: Mapping[str, Any], kind: str, path: Path) -> Any:
-    """The training's ``tokenizer`` or ``bpe``, or None."""
+def _encoder(state: Mapping[str, Any], kind: str, path: Path, codes: str = "") -> Any:
+    """The training's ``tokenizer`` or ``bpe``, or None.
+
+    An export names no file. It has subword-nmt's ``codes``, and any other file lies beside it.
+    """
     flags = _section(state, kind)
     setattr(flags, kind, flags._name)
-    try:
-        return getattr(encoders, f"build_{kind}")(flags)
-    except (OSError, ImportError, ValueError) as error:
-        raise CbsumError(f"{path}: cannot set up its --{kind} {flags._name}: {error}") from None
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        if codes:
+            print(codes, end="", file=file, flush=True)
+            flags.bpe_codes = file.name
+        for name, file_name in BPE_FILES.items():
+            if getattr(flags, name, None) == "":
+                setattr(flags, name, str(beside := path.with_name(file_name)))
+                if not beside.is_file():
+                    raise CbsumError(f"{path} needs its {flag_name(name)}; copy that to {beside}")
+        try:
+            return getattr(encoders, f"build_{kind}")(flags)
+        except (OSError, ImportError, ValueError) as error:
+            raise CbsumError(f"{path}: cannot set up its --{kind} {flags._name}: {error}") from None
+
+
+def _ban_fillers(network: Any, lexicon: Lexicon) -> None:
+    """An id that stands for no word is never written. The others keep their probabilities."""
+    symbols = lexicon.target_dictionary.symbols
+    fillers = [index for index, word in enumerate(symbols) if FILLER.fullmatch(word)]
+    normalized = network.get_normalized_probs
+
+    def without_fillers(output: Any, log_probs: bool, sample: Any = None) -> Tensor:
+        found: Tensor = normalized(output, log_probs, sample)
+        ids = torch.tensor(fillers, device=found.device)
+        return found.index_fill(-1, ids, -math.inf if log_probs else 0)
+
+    if fillers:
+        network.get_normalized_probs = without_fillers
 
 
 def _build(flags: Any, lexicon: Lexicon, state: Mapping[str, Any], path: Path) -> Any:

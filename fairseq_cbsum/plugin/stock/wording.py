@@ -9,7 +9,7 @@ from fairseq import utils
 from fairseq.data.data_utils import post_process
 
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.data.vocabulary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.rouge import Evaluator, subword_joiner
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
@@ -20,7 +20,6 @@ Sample = Mapping[str, Any]
 _STYLE_SAMPLE = 200
 # GPT-2's BPE is stored as numbers. Among words, not nearly this many are.
 _NUMBER_SHARE, _LEAST_BPE = 0.99, 256
-_FILLER = re.compile(r"madeupword\d+")
 _MARKER = re.compile(r"<unk-(\d+)>")
 
 
@@ -55,7 +54,7 @@ class Wording:
         some = [pairs[index]["target"].tolist() for index in range(min(len(pairs), _STYLE_SAMPLE))]
         dictionary, text = task.target_dictionary, text_settings_of(task.cfg)
         words = WordList(dictionary.symbols[len(CONTROL_SYMBOLS) :], [])
-        return Evaluator(joiner(task, self._config, words, text), _lines(dictionary, some), text)
+        return Evaluator(joiner(task, self._config, words, text), _lines(dictionary, some))
 
 
 def joiner(
@@ -79,7 +78,7 @@ def joiner(
 def decoder_of(bpe: Any) -> Callable[[str], str]:
     """fairseq's BPEs of numbers know neither the words that fill a dictionary nor ``<unk>``."""
     unknown = CONTROL_SYMBOLS[UNK]
-    return lambda line: f" {unknown} ".join(map(bpe.decode, _FILLER.sub("", line).split(unknown)))
+    return lambda line: f" {unknown} ".join(map(bpe.decode, FILLER.sub("", line).split(unknown)))
 
 
 def is_numbers(words: WordList) -> bool:
