@@ -1,7 +1,9 @@
-"""Three things that have to happen before fairseq reads ``--user-dir``.
+"""What has to happen before fairseq reads ``--user-dir``.
 
-The bare name ``--user-dir fairseq_cbsum`` is found by fairseq only if both packages lie in one
-folder, which is not so for a source checkout of either. So it is replaced by the package's path.
+fairseq finds the bare name ``--user-dir fairseq_cbsum`` only if both packages lie in one folder.
+It skips or refuses a ``--user-dir`` that a program has imported before. And its script that
+averages checkpoints has no such flag. So once fairseq is imported, the plugin is loaded if the
+program has imported this package or is that script, and ``import_user_module`` is wrapped.
 
 Official fairseq 0.12.2 and hydra 1.0 cannot be imported on Python 3.11, which refuses their
 dataclass instances as defaults of dataclass fields because they are unhashable. Such a default in
@@ -25,19 +27,47 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PACKAGES = ("fairseq", "hydra")
-_USER_DIR = ("--user-dir", "common.user_dir", "+common.user_dir")
+_NAME = "fairseq_cbsum"
 
 
 class _Watcher:
-    """A finder that finds nothing: it only notices the first import of either package."""
+    """A finder that notices the first import of either package, and leaves finding to others."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         # pytest imports hydra by a finder of its own, but hydra then imports omegaconf.
         if name in (*_PACKAGES, "omegaconf") and _needs_cure():
             _patch_dataclasses()
-        if name == "fairseq":
-            _locate_user_dir()
-            _hide_advice()
+        if name != "fairseq":
+            return None
+        _hide_advice()
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
+                # A folder named fairseq that is no package has no loader.
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    """fairseq's own ``loader``, with our work after its import."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        from importlib import import_module
+
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _wrap_user_dir()
+        script = os.path.basename(sys.argv[0]) if sys.argv else ""
+        if _NAME in sys.modules or script == "average_checkpoints.py":
+            import_module(f"{_NAME}.plugin")
 
 
 def install() -> None:
@@ -46,19 +76,45 @@ def install() -> None:
         return
     if not any(isinstance(finder, _Watcher) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Watcher())
+    _wrap_user_dir()
 
 
-def _locate_user_dir() -> None:
+def _wrap_user_dir() -> None:
+    utils: Any = sys.modules.get("fairseq.utils")
+    if utils is None or utils.import_user_module.__module__ == __name__:
+        return
+    original = utils.import_user_module
+
+    def import_user_module(args: Any) -> None:
+        from argparse import Namespace
+
+        folder = getattr(args, "user_dir", None)
+        if folder is None:
+            return
+        original(Namespace(user_dir=_locate(os.fspath(folder))))
+        # The plugin has no such function yet if it is still being imported.
+        attach = getattr(sys.modules.get(f"{_NAME}.plugin"), "attach", None)
+        if attach is not None:
+            attach()
+
+    # fairseq keeps the folders that it has imported on the function.
+    vars(import_user_module).update(vars(original))
+    utils.import_user_module = import_user_module
+
+
+def _locate(folder: str) -> str:
+    """The package's own path if ``folder`` is its bare name or a link to it, else ``folder``."""
     from importlib.util import find_spec
 
-    arguments, name = getattr(sys, "argv", []), "fairseq_cbsum"
-    for index, word in enumerate(arguments):
-        flag, equals, value = word.rpartition("=")
-        is_user_dir = (flag if equals else arguments[index - 1]) in _USER_DIR
-        if value == name and is_user_dir and not os.path.exists(name):
-            spec = find_spec(name)
-            if spec and spec.origin:
-                arguments[index] = flag + equals + os.path.dirname(spec.origin)
+    spec = find_spec(_NAME)
+    if spec is None or spec.origin is None:
+        return folder
+    package = os.path.dirname(spec.origin)
+    if os.path.realpath(folder) == os.path.realpath(package):
+        return package
+    if os.path.normpath(folder) == _NAME and (_NAME in sys.modules or not os.path.exists(folder)):
+        return package
+    return folder
 
 
 def _hide_advice() -> None:

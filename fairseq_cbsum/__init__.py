@@ -1,13 +1,14 @@
 """Closed-book training of pointer-generator summarizers, as a fairseq plugin.
 
-Importing this package loads neither torch nor fairseq. If fairseq is already loaded, as it is
-when a user's own ``--user-dir`` imports this package, the plugin registers itself.
+Importing this package loads neither torch nor fairseq. The plugin registers itself as soon as
+fairseq is loaded too, whichever of the two comes first.
 """
 
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import _fairseq_cbsum_hook
 from fairseq_cbsum.errors import CbsumError
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from fairseq_cbsum.model.trained import TrainedModel
     from fairseq_cbsum.plugin.model import CbsumModel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CbsumError",
     "CbsumModel",
@@ -43,5 +44,7 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(_LAZY[name]), name)
 
 
+# Python has not run the hook if this package is merely on the path.
+_fairseq_cbsum_hook.install()
 if "fairseq" in sys.modules:
     import_module("fairseq_cbsum.plugin")

@@ -2,12 +2,16 @@
 
 from fairseq_cbsum.plugin import compat, optimizer, rouge  # noqa: F401
 from fairseq_cbsum.plugin.architectures import ModelFlags, register_architecture
-from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, CrossEntropyFlags
+from fairseq_cbsum.plugin.criterion import (
+    CbsumCrossEntropy,
+    CbsumReinforcement,
+    CrossEntropyFlags,
+    ReinforcementFlags,
+)
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.model import CbsumModel
-from fairseq_cbsum.plugin.rl_criterion import CbsumReinforcement, ReinforcementFlags
+from fairseq_cbsum.plugin.stock import criterion as stock_criteria  # noqa: F401
 from fairseq_cbsum.plugin.stock import encoders
-from fairseq_cbsum.plugin.stock import rl_criterion as stock_criteria  # noqa: F401
 from fairseq_cbsum.plugin.task import CbsumTask, TaskFlags
 
 __all__ = [
@@ -23,5 +27,12 @@ __all__ = [
     "register_architecture",
 ]
 
-encoders.offer_pointer_generator()
+
+def attach() -> None:
+    """Called on import, and by the start-up hook whenever fairseq has read a ``--user-dir``."""
+    encoders.offer_pointer_generator()
+    compat.attach()
+
+
 compat.on_import()
+attach()

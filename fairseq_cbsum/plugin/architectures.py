@@ -43,6 +43,8 @@ ModelFlags: Any = dataclasses.make_dataclass(
         ("embed_path", _TEXT, flag("pretrained embeddings, as GloVe or word2vec text")),
         ("fixed_encoder", _TEXT, flag("take the encoder from this checkpoint, and freeze it")),
         ("cbsum_cuda_graphs", bool, flag(GPU_HELP, False)),
+        ("discard", _TEXT, flag("parts of the starting model to drop, such as coverage,selector")),
+        ("options_left_out", _TEXT, flag(argparse.SUPPRESS)),
         ("data_stamp", _TEXT, flag(argparse.SUPPRESS)),
     ],
     bases=(FairseqDataclass,),
@@ -69,13 +71,18 @@ def register_architecture(
     """
     check_choice("base", base, ARCHITECTURES)
     model = model or ARCH_MODEL_NAME_REGISTRY[base]
-    known = getattr(MODEL_DATACLASS_REGISTRY.get(model), "__dataclass_fields__", {})
+    known: Mapping[str, Any] = getattr(
+        MODEL_DATACLASS_REGISTRY.get(model), "__dataclass_fields__", {}
+    )
     if unknown := sorted(changes.keys() - {*known, *PARTS}):
         raise CbsumError(f"{unknown[0]} is neither a flag of {model} nor {' or '.join(PARTS)}")
 
     @register_model_architecture(model, name)
     def add_own_defaults(flags: argparse.Namespace) -> None:
         """``complete`` fills in the settings, also under hydra, which never calls this."""
+        # Only here can a flag that was left out be told from one that was given its default.
+        options = known.keys() - ModelFlags.__dataclass_fields__.keys()
+        flags.options_left_out = " ".join(sorted(options - vars(flags).keys()))
         for option in ARCHITECTURES[name].keys() - {*SETTINGS, *PARTS}:
             vars(flags).setdefault(option, ARCHITECTURES[name][option])
 

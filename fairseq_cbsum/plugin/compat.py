@@ -3,36 +3,45 @@
 import collections
 import dataclasses
 import functools
+import itertools
+import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
-import fairseq
+import numpy as np
 import torch
 from fairseq import checkpoint_utils, models, utils
+from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed
 from fairseq.distributed.utils import _TensorPlaceholder
+from fairseq.file_io import PathManager
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.models.bart import BARTModel
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.optim.amp_optimizer import AMPOptimizer
+from fairseq.tasks import FairseqTask
 from omegaconf import AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
+from torch import Tensor
 from torch.multiprocessing.spawn import ProcessRaisedException
 
 from fairseq_cbsum import cores
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_bounds
+from fairseq_cbsum.io.lines import read_lines
 from fairseq_cbsum.model.checkpoint import plain_data_types
 from fairseq_cbsum.ops.allocator import reuse_freed_memory
 from fairseq_cbsum.ops.clipping import scale_and_clip
 
 
 def on_import() -> None:
-    """A program that merely imports this package, say for ``Summarizer``, is left as it is."""
-    if "fairseq_cli" in sys.modules or getattr(utils.import_user_module, "memo", None):
-        install()
+    """A program that merely imports this package, say for ``Summarizer``, is left as it is
+    until fairseq opens a checkpoint."""
+    for name in ("open", "get_local_path"):
+        _wrap(PathManager, name, _install_for_checkpoints)
     command = os.path.basename(sys.argv[0]) if sys.argv else ""
     if command.startswith("fairseq-"):
         _shorten_user_errors(command)
@@ -40,16 +49,29 @@ def on_import() -> None:
         cores.share()
 
 
+def attach() -> None:
+    """Patch fairseq if one of its commands runs, or if it has read a ``--user-dir``."""
+    if "fairseq_cli" in sys.modules or getattr(utils.import_user_module, "memo", None):
+        install()
+    for name in ("fairseq_cli.interactive", "__main__"):
+        command: Any = sys.modules.get(name)
+        if getattr(getattr(command, "__spec__", None), "name", "") == "fairseq_cli.interactive":
+            command.buffered_read = _read_whole_lines
+
+
 @functools.cache
 def install() -> None:
     """Patch fairseq. Whatever of this plugin runs inside it calls this first."""
     _allow_checkpoint_contents()
-    _accept_bare_user_dir()
+    _wrap(checkpoint_utils, "load_checkpoint", _start_training)
+    _wrap(data_utils, "batch_by_size", _keep_last_batch)
+    _wrap(FairseqTask, "get_batch_iterator", _take_shard)
     _wrap(TransformerEncoderLayerBase, "__init__", _avoid_fused_encoder)
     _wrap(distributed, "_infer_torch_distributed_launch_init", _launch_without_gpus)
     _wrap(models, "DistributedFairseqModel", _expect_unused_copies)
     _wrap(utils, "clip_grad_norm_", _clip_on_the_cpu)
     AMPOptimizer.step = _unscale_once
+    NGramRepeatBlock._no_repeat_ngram = ban_repeats
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -64,7 +86,7 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def whole_config(part: Any) -> Any:
-    """The whole command's config to read, or None. fairseq hands a component only its ``part``.
+    """The whole command's config, or None. fairseq hands a component only its ``part``.
 
     It keeps the part's link to the whole for interpolation, but offers no call that follows it.
     """
@@ -77,33 +99,86 @@ def require_dataclass(flags: Any, kind: str, dataclass: str) -> None:
         raise CbsumError(f"register the {kind} {flags._name} with dataclass={dataclass}")
 
 
+def _install_for_checkpoints(opener: Any, path: Any, *arguments: Any, **options: Any) -> Any:
+    if str(path).endswith(".pt"):
+        install()
+    return opener(path, *arguments, **options)
+
+
+def _start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
+    """fairseq has no hook for the start of a training that works with every task."""
+    # It needs the criteria, which need this module.
+    from fairseq_cbsum.plugin.training_start import start_training
+
+    read = checkpoint_utils.load_checkpoint_to_cpu
+
+    def read_and_complete(*arguments: Any, **keywords: Any) -> Any:
+        state = read(*arguments, **keywords)
+        # A criterion with weights needs this entry, which older versions of fairseq leave out.
+        state.setdefault("criterion", None)
+        # The average is meant to start from the weights, but the trainer deletes those first.
+        if trainer.cfg.ema.store_ema:
+            state["extra_state"].setdefault("ema", dict(state["model"]))
+        return state
+
+    checkpoint_utils.load_checkpoint_to_cpu = read_and_complete
+    try:
+        return start_training(load, options, trainer, **others)
+    finally:
+        checkpoint_utils.load_checkpoint_to_cpu = read
+
+
+def _keep_last_batch(cut: Any, indices: Any, *arguments: Any, **options: Any) -> Any:
+    """fairseq 0.12.3 drops a last batch that is no multiple of ``--required-batch-size-multiple``,
+    also when it validates or decodes."""
+    if not isinstance(indices, np.ndarray):
+        indices = np.fromiter(indices, dtype=np.int64)
+    return with_last_batch(cut(indices, *arguments, **options), indices) if len(indices) else []
+
+
 def with_last_batch(batches: Sequence[Any], indices: Any) -> list[Any]:
-    """``batches`` cut from ``indices``, and what they leave. fairseq 0.12.3 drops a last batch that
-    is no multiple of ``--required-batch-size-multiple``, also when it validates or decodes."""
+    """``batches`` cut from ``indices``, and what they leave."""
     rest = indices[sum(map(len, batches)) :]
     return [*batches, rest] if len(rest) else list(batches)
 
 
-@functools.cache
-def accept_checkpoints_without_criterion() -> None:
-    """A criterion with weights is handed a checkpoint's ``criterion`` entry, and the run fails if
-    there is none. Older versions of fairseq leave it out if their criterion has no weights."""
-    _amend_checkpoints(lambda state: state.setdefault("criterion", None))
+def _take_shard(batch: Any, task: Any, dataset: Any, *arguments: Any, **options: Any) -> Any:
+    """fairseq-generate accepts ``--num-shards``, but shards by the distributed rank.
+
+    The examples are dealt out here, and not the batches, since it fails on a shard without one.
+    """
+    config = whole_config(getattr(task, "cfg", None))
+    flags = config.dataset if config is not None else getattr(task, "args", None)
+    count, shard = getattr(flags, "num_shards", 1), getattr(flags, "shard_id", 0)
+    # fairseq-eval-lm does pass the flags on.
+    if (count, shard) != (1, 0) and options.get("num_shards", 1) == 1:
+        if all(dataset is not split for split in task.datasets.values()):
+            raise CbsumError("--num-shards is for fairseq-generate; split the input instead")
+        check_bounds("--num-shards", count, 1, len(dataset))
+        check_bounds("--shard-id", shard, 0, count - 1)
+        indices = type(dataset).ordered_indices(dataset)
+        dataset.ordered_indices = indices[indices % count == shard].copy
+    return batch(task, dataset, *arguments, **options)
 
 
-@functools.cache
-def accept_checkpoints_without_ema() -> None:
-    """With ``--store-ema`` the average is meant to start from a checkpoint's weights if it has no
-    average of its own, but the trainer has deleted those by then."""
-    _amend_checkpoints(lambda state: state["extra_state"].setdefault("ema", dict(state["model"])))
+def ban_repeats(self, tokens: Tensor, lprobs: Tensor, bsz: int, beam_size: int, step: int):  # type: ignore[no-untyped-def]
+    """Without its CUDA extension, ``NGramRepeatBlock`` looks at the padding, and bans nothing."""
+    size = self.no_repeat_ngram_size
+    if step >= size:
+        written = tokens[:, 1 : step + 1]
+        ngrams, last = written.unfold(1, size, 1), written[:, step + 1 - size :].unsqueeze(1)
+        found = (ngrams[:, :, :-1] == last).all(dim=2).nonzero()
+        banned = ngrams[:, :, -1][found[:, 0], found[:, 1]]
+        lprobs[found[:, 0], banned] = lprobs.new_full([1], -math.inf)
+    return lprobs
 
 
-def _amend_checkpoints(amend: Callable[[dict[str, Any]], object]) -> None:
-    def amended(load: Any, *arguments: Any, **options: Any) -> Any:
-        amend(state := load(*arguments, **options))
-        return state
-
-    _wrap(checkpoint_utils, "load_checkpoint_to_cpu", amended)
+def _read_whole_lines(path: str, buffer_size: int) -> Iterator[list[str]]:
+    """fairseq-interactive would start a new example at a carriage return inside a file's line."""
+    # Typed lines have to be answered one by one, so standard input is not read ahead.
+    lines = iter(sys.stdin) if path == "-" else (line.text for line in read_lines(path))
+    while buffer := list(itertools.islice(lines, buffer_size)):
+        yield [line.removeprefix("\ufeff").strip() for line in buffer]
 
 
 def suit_plain_fairseq(flags: dict[str, Any]) -> None:
@@ -168,14 +243,6 @@ def _allow_checkpoint_contents() -> None:
     config = [DictConfig, ListConfig, AnyNode, ContainerMetadata, Metadata, _TensorPlaceholder]
     config += [Any, int, list, dict, collections.defaultdict]
     torch.serialization.add_safe_globals([*plain_data_types(), *config])
-
-
-def _accept_bare_user_dir() -> None:
-    """fairseq finds ``fairseq_cbsum`` as ``fairseq/../fairseq_cbsum``, and calls it "not globally
-    unique" if it was imported before under its plain path. So that spelling is marked as done."""
-    done: set[str] = getattr(utils.import_user_module, "memo", set())
-    done.add(os.path.join(os.path.dirname(fairseq.__file__), "..", "fairseq_cbsum"))
-    utils.import_user_module.memo = done
 
 
 def _shorten_user_errors(command: str) -> None:

@@ -1,13 +1,13 @@
-"""``--criterion cbsum_xe``: the gamma-mixed cross-entropy loss, and its log."""
+"""``--criterion cbsum_xe`` and ``cbsum_rl``: lambda L_RL + (1 - lambda) L_XE, and its log."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Optional
 
 import torch
-from fairseq.criterions import FairseqCriterion, register_criterion
-from fairseq.dataclass import FairseqDataclass
-from fairseq.logging import metrics
+from fairseq.criterions import register_criterion
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
@@ -20,15 +20,25 @@ from fairseq_cbsum.nn.losses import (
     selector_loss,
 )
 from fairseq_cbsum.nn.oracle import Selection
+from fairseq_cbsum.nn.self_critical import SelfCritical, self_critical, without_dropout
 from fairseq_cbsum.plugin.flags import flag
+from fairseq_cbsum.plugin.reinforcement import (
+    LAMBDA_HELP,
+    PAPERS_LAMBDA,
+    Logs,
+    PolicyFlags,
+    Reinforcement,
+    log_means,
+    log_rollouts,
+)
 from fairseq_cbsum.plugin.stock.encoders import refuse_stock_model
+from fairseq_cbsum.symbols import PAD
 
 GAMMA_HELP = "share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3"
-Logs = Sequence[Mapping[str, Any]]
 
 
 @dataclass
-class CrossEntropyFlags(FairseqDataclass):
+class CrossEntropyFlags(PolicyFlags):
     """The flags of ``cbsum_xe``. Subclass it to add your own."""
 
     gamma: str = flag(GAMMA_HELP, "2/3")
@@ -38,6 +48,13 @@ class CrossEntropyFlags(FairseqDataclass):
     label_smoothing: float = flag("share of each word's target that goes to all others", 0.0)
     selector_weight: float = flag("weight of the selector's loss, with --selector", 1.0)
     gamma_decay: int = flag("let gamma fall linearly to 0 over this many updates", 0)
+
+
+@dataclass
+class ReinforcementFlags(CrossEntropyFlags):
+    """The flags of ``cbsum_rl``. Subclass it to add your own."""
+
+    rl_lambda: Optional[str] = flag(LAMBDA_HELP, PAPERS_LAMBDA)
 
 
 def loss_settings(flags: Any) -> LossSettings:
@@ -59,11 +76,11 @@ def loss_settings(flags: Any) -> LossSettings:
 
 
 @register_criterion("cbsum_xe", dataclass=CrossEntropyFlags)
-class CbsumCrossEntropy(FairseqCriterion):
+class CbsumCrossEntropy(Reinforcement):
     """``--criterion cbsum_xe``. Register a subclass with ``dataclass=CrossEntropyFlags``.
 
     Losses are logged in nats. In validation ``loss`` is the pointer decoder's alone, or with
-    ``--selector-only`` the selector's.
+    ``--selector-only`` the selector's. With ``--rl-lambda`` it adds the self-critical loss.
 
     Args:
         cfg: The criterion's flags.
@@ -71,10 +88,16 @@ class CbsumCrossEntropy(FairseqCriterion):
     """
 
     def __init__(self, cfg: CrossEntropyFlags, task: Any) -> None:
-        refuse_stock_model(cfg, "closed_book")
+        refuse_stock_model(cfg, "closed_book_rl" if self.NEEDS_LAMBDA else "closed_book")
         super().__init__(task)
         self.cfg, self.settings = cfg, loss_settings(cfg)
         self._first_gamma = self.settings.gamma
+        self._set_up(cfg)
+
+    @classmethod
+    def check_flags(cls, flags: Any) -> None:
+        loss_settings(flags)
+        super().check_flags(flags)
 
     def set_num_updates(self, updates: int) -> None:
         """Called by the task before each update, with the number of ``updates`` so far."""
@@ -108,22 +131,86 @@ class CbsumCrossEntropy(FairseqCriterion):
     def forward(
         self, model: Any, sample: Mapping[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, float]]:
+        if self._rolls_out(model):
+            return self._self_critical(model, sample)
         targets = self.targets(sample)
         losses = model(**sample["net_input"], objective=lambda x, y: self.losses(x, y, targets))
         loss = losses.total if model.training else losses.parts.get("pointer_loss", losses.total)
         return loss, losses.size, describe(sample, losses.size, loss=loss, **losses.parts)
 
+    def _self_critical(
+        self, model: Any, sample: Mapping[str, Any]
+    ) -> tuple[Tensor, int, dict[str, float]]:
+        estimator = self._estimator_for(model)
+        targets, reward = self.targets(sample), partial(self.rewards, sample)
+        # The one pass of the encoder also serves the greedy summary, which has no dropout.
+        undropped = ExitStack()
+        undropped.enter_context(without_dropout(model))
+
+        def objective(
+            summarizer: ClosedBookSummarizer, encoded: Encoded
+        ) -> tuple[Losses, SelfCritical]:
+            rl = self_critical(
+                summarizer.decoder, encoded, reward, estimator, self.task.max_lengths.target
+            )
+            undropped.close()
+            return self.losses(summarizer, encoded, targets), rl
+
+        with undropped:
+            xe, rl = model(**sample["net_input"], objective=objective)
+        # fairseq divides by `size`, which counts words under `--loss-average token`.
+        rl_loss, loss = rl.loss * xe.size / sample["nsentences"], xe.parts["pointer_loss"]
+        if model.training:
+            loss = self.share * rl_loss + (1 - self.share) * xe.total
+        log = describe(sample, xe.size, loss=loss, **xe.parts, rl_loss=rl_loss, xe_loss=xe.total)
+        return loss, xe.size, log | self._describe(sample, rl)
+
+    def rewards(
+        self, sample: Mapping[str, Any], owners: Sequence[int], summaries: Sequence[list[int]]
+    ) -> list[float]:
+        """The reward of each summary. Override it for one that a function cannot give.
+
+        Args:
+            sample: fairseq's batch, whose ``target`` has the whole references.
+            owners: The row in the batch of each summary's article.
+            summaries: The words of each, as ids.
+        """
+
+        def lines(rows: Sequence[list[int]]) -> list[str]:
+            string = self.task.target_dictionary.string
+            return [string(row, extra_symbols_to_ignore={PAD}) for row in rows]
+
+        return self._rewards_of_lines(
+            self.task.evaluator,
+            owners,
+            lines(summaries),
+            lines(sample["target"].tolist()),
+            lambda: lines(sample["net_input"]["src_tokens"].tolist()),
+        )
+
     @classmethod
     def reduce_metrics(cls, logging_outputs: Logs) -> None:
         names = [x for x in logging_outputs[0] if x in ("loss", "p_gen") or x.endswith("_loss")]
         log_means(logging_outputs, names, "sample_size")
-
-    def check(self, logging_outputs: Logs) -> None:
-        """Called with all processes' ``logging_outputs`` after each step, to warn or to stop."""
+        log_rollouts(logging_outputs)
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
+
+
+@register_criterion("cbsum_rl", dataclass=ReinforcementFlags)
+class CbsumReinforcement(CbsumCrossEntropy):
+    """``--criterion cbsum_rl``. Register a subclass with ``dataclass=ReinforcementFlags``.
+
+    It is ``cbsum_xe`` with the paper's ``--rl-lambda`` by default.
+
+    Args:
+        cfg: The criterion's flags.
+        task: The task.
+    """
+
+    NEEDS_LAMBDA = True
 
 
 def describe(sample: Mapping[str, Any], size: int, **sums: Tensor) -> dict[str, float]:
@@ -131,15 +218,3 @@ def describe(sample: Mapping[str, Any], size: int, **sums: Tensor) -> dict[str, 
     numbers = torch.stack([x.detach() for x in sums.values()]).tolist()
     counts = {"ntokens": sample["ntokens"], "nsentences": sample["nsentences"], "sample_size": size}
     return dict(zip(sums, numbers, strict=True)) | counts
-
-
-def log_means(logging_outputs: Logs, names: Sequence[str], divisor: str) -> None:
-    size = total(logging_outputs, divisor)
-    for name in names:
-        if size and name in logging_outputs[0]:
-            metrics.log_scalar(name, total(logging_outputs, name) / size, size, round=4)
-
-
-def total(logging_outputs: Logs, name: str) -> float:
-    """The sum of ``name`` over batches and processes."""
-    return float(sum(log.get(name, 0) for log in logging_outputs))

@@ -12,7 +12,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.oracle import SentenceEnds, selection
-from fairseq_cbsum.plugin.compat import with_last_batch
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 
 Ids = NDArray[np.int64]
@@ -112,10 +111,6 @@ class SummaryDataset(FairseqDataset):
             batch["net_input"]["prev_output_tokens"] = previous.masked_fill_(padding, PAD)
             batch["ntokens"] = int((batch["truncated_target"] != PAD).sum())
         return batch
-
-    def batch_by_size(self, indices: Any, *arguments: Any, **options: Any) -> list[Any]:
-        batches = super().batch_by_size(indices, *arguments, **options) if len(indices) else []
-        return with_last_batch(batches, indices)
 
     def ordered_indices(self) -> Ids:
         """By the articles' length. A batch mixes long and short summaries, which costs little,

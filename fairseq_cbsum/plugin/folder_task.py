@@ -2,6 +2,7 @@
 
 import argparse
 import filecmp
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,10 +19,12 @@ from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.model.description import Lengths
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.dataset import Chained, MaxLengths, SummaryDataset, TextList, Texts
+from fairseq_cbsum.plugin.dataset import Chained, Ids, MaxLengths, SummaryDataset, TextList, Texts
 from fairseq_cbsum.plugin.dictionary import OpenDictionary
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.split_report import report_truncation
+
+logger = logging.getLogger(__name__)
 
 _STYLE_SAMPLE = 200
 
@@ -32,6 +35,7 @@ class FolderFlags(FairseqDataclass):
     source_lang: Optional[str] = flag("the articles' suffix, if the folder has several pairs")
     target_lang: Optional[str] = flag("the summaries' suffix, if the folder has several pairs")
     upsample_primary: int = flag("how often an epoch has the split train, beside train1 once", 1)
+    extra_updates: int = flag("stop this many updates after those of --restore-file", 0)
 
 
 class FolderTask(FairseqTask):
@@ -41,6 +45,8 @@ class FolderTask(FairseqTask):
         super().__init__(cfg)
         compat.install()
         check_bounds("--upsample-primary", cfg.upsample_primary, 1, 1000)
+        check_bounds("--extra-updates", cfg.extra_updates, 0)
+        self._inputs = 0
         self._config = compat.whole_config(cfg)
         sides = cfg.source_lang, cfg.target_lang
         self._folders = [DataFolder(path, *sides) for path in utils.split_paths(cfg.data)]
@@ -104,6 +110,15 @@ class FolderTask(FairseqTask):
         self, src_tokens: Sequence[Tensor], src_lengths: Any, **_: Any
     ) -> SummaryDataset:
         dataset = SummaryDataset(TextList(src_tokens), None, self.max_lengths, training=False)
+        limit = self.max_lengths.source
+        for index in range(len(dataset)):
+            length = self._source_length(dataset.articles[index][:-1])
+            if length > limit:
+                logger.warning(
+                    f"input {self._inputs + index} is truncated from {length:,} tokens to "
+                    f"{limit:,}, the model's --max-source-positions"
+                )
+        self._inputs += len(dataset)
         if len(dataset):
             self._report_unknown("input", dataset, len(self._dictionary))
         return dataset
@@ -127,6 +142,10 @@ class FolderTask(FairseqTask):
 
     def _dataset(self, articles: Texts, summaries: Texts | None, training: bool) -> SummaryDataset:
         return SummaryDataset(articles, summaries, self.max_lengths, training)
+
+    def _source_length(self, article: Ids) -> int:
+        """The tokens that the model would read of the whole ``article``."""
+        return len(article)
 
     def _report_unknown(self, name: str, dataset: SummaryDataset, dictionary_size: int) -> None:
         raise NotImplementedError

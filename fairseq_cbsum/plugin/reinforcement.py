@@ -1,24 +1,28 @@
-"""What ``cbsum_rl`` and ``closed_book_rl`` share: flags, rewards, the log and warnings."""
+"""The base of the four criteria: self-critical training, which ``--rl-lambda`` switches on."""
 
-import logging
+import argparse
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
+from fairseq.criterions import FairseqCriterion
 from fairseq.dataclass import FairseqDataclass
+from fairseq.logging import metrics
 
+from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
 from fairseq_cbsum.metrics.repetition import repeated_share
 from fairseq_cbsum.metrics.reward import RewardFormula
 from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical
-from fairseq_cbsum.plugin.criterion import Logs, log_means, total
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.rl_watch import CollapseWatch
 from fairseq_cbsum.plugin.rouge import Evaluator
 from fairseq_cbsum.symbols import EOS
 
-logger = logging.getLogger(__name__)
+Logs = Sequence[Mapping[str, Any]]
+LAMBDA_HELP = "share of the self-critical loss, from 0 to 1"
+PAPERS_LAMBDA = "0.9984"
 
 _OF_ROLLOUTS = [
     f"{kind}_{name}" for name in ("reward", "length", "repetition") for kind in ("sample", "greedy")
@@ -27,7 +31,7 @@ _OF_ROLLOUTS = [
 
 @dataclass
 class PolicyFlags(FairseqDataclass):
-    rl_lambda: str = flag("share of the self-critical loss, from 0 to 1", "0.9984")
+    rl_lambda: Optional[str] = flag(f"{LAMBDA_HELP}; switches reinforcement learning on")
     rl_reward: str = flag("rouge-l, rouge-1, rouge-2, module:function, or a*X+b*Y", "rouge-l")
     rl_samples: int = flag("samples for each article", 1)
     rl_length: str = flag("whose length divides the loss: sample or greedy", "sample")
@@ -43,6 +47,7 @@ class ReinforcementSettings(NamedTuple):
 
 
 def reinforcement_settings(flags: Any) -> ReinforcementSettings:
+    """The criterion's ``flags``, checked. Without ``--rl-lambda`` the share is 0."""
     check_bounds("--rl-samples", flags.rl_samples, 1)
     check_choice("--rl-length", flags.rl_length, ("sample", "greedy"))
     check_choice("--rl-baseline", flags.rl_baseline, ("greedy", "samples"))
@@ -62,26 +67,48 @@ def reinforcement_settings(flags: Any) -> ReinforcementSettings:
         top_k=flags.rl_top_k,
         temperature=flags.rl_temperature,
     )
-    share, formula = parse_share("--rl-lambda", flags.rl_lambda), RewardFormula(flags.rl_reward)
-    return ReinforcementSettings(share, estimator, formula)
+    share = parse_share("--rl-lambda", flags.rl_lambda or 0)
+    return ReinforcementSettings(share, estimator, RewardFormula(flags.rl_reward))
 
 
-def warn_of_random_start() -> None:
-    logger.warning(
-        "reinforcement learning starts from random weights, where it learns next to "
-        "nothing; give a cross-entropy checkpoint with --finetune-from-model"
-    )
+class Reinforcement(FairseqCriterion):
+    """The part of a criterion that does not depend on the model.
 
+    Every criterion can do reinforcement learning, so that a subclass's loss stays on in it.
+    """
 
-class Reinforcement:
-    """The part of a criterion of self-critical training that does not depend on the model."""
+    # Whether the criterion's name promises reinforcement learning.
+    NEEDS_LAMBDA = False
 
-    training: bool
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        # The default depends on --rl-lambda, so a metric that was left out has to show.
+        parser.set_defaults(best_checkpoint_metric="")
+        if cls.NEEDS_LAMBDA and parser.get_default("rl_lambda") is None:
+            parser.set_defaults(rl_lambda=PAPERS_LAMBDA)
+
+    @classmethod
+    def check_flags(cls, flags: Any) -> None:
+        """Refuse ``flags`` that are out of range, or that would do nothing."""
+        reinforcement_settings(flags)
+        if flags.rl_lambda is not None:
+            return
+        if cls.NEEDS_LAMBDA:
+            raise CbsumError(f"{cls.__name__} needs --rl-lambda")
+        for name, field in PolicyFlags.__dataclass_fields__.items():
+            if name.startswith("rl_") and getattr(flags, name) != field.default:
+                raise CbsumError(f"{flag_name(name)} does nothing without --rl-lambda")
 
     def _set_up(self, flags: Any) -> None:
+        self.rl_lambda = flags.rl_lambda
         self.share, self.estimator, self.formula = reinforcement_settings(flags)
         self._watch = CollapseWatch(flags.rl_reward)
         self._failure: CbsumError | None = None
+
+    def _rolls_out(self, model: Any) -> bool:
+        """With ``--rl-lambda 0`` only validation does, so that the rewards are logged."""
+        return bool(self.share) if model.training else self.rl_lambda is not None
 
     def _estimator_for(self, model: Any) -> Estimator:
         """Validation goes by the greedy summary, and more samples would only make it slow."""
@@ -120,12 +147,31 @@ class Reinforcement:
         return _describe_rollouts(rl) | sums
 
     def check(self, logging_outputs: Logs) -> None:
+        """Called with all processes' ``logging_outputs`` after each step, to warn or to stop."""
         # The sums are those of all processes, so all decide alike and none hangs.
         if total(logging_outputs, "reward_failures"):
             elsewhere = f"the reward {self.formula.formula} failed in another process"
             raise self._failure or CbsumError(elsewhere)
-        if self.training and "rl_loss" in logging_outputs[0]:
-            self._watch.observe({name: total(logging_outputs, name) for name in logging_outputs[0]})
+        if not (self.training and self.share):
+            return
+        if "rl_loss" not in logging_outputs[0]:
+            raise CbsumError(
+                f"--rl-lambda does nothing, since {type(self).__name__}.forward does not return "
+                "the loss and the log of its base class"
+            )
+        self._watch.observe({name: total(logging_outputs, name) for name in logging_outputs[0]})
+
+
+def log_means(logging_outputs: Logs, names: Sequence[str], divisor: str) -> None:
+    size = total(logging_outputs, divisor)
+    for name in names:
+        if size and name in logging_outputs[0]:
+            metrics.log_scalar(name, total(logging_outputs, name) / size, size, round=4)
+
+
+def total(logging_outputs: Logs, name: str) -> float:
+    """The sum of ``name`` over batches and processes."""
+    return float(sum(log.get(name, 0) for log in logging_outputs))
 
 
 def log_rollouts(logging_outputs: Logs) -> None:

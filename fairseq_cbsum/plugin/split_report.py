@@ -27,7 +27,7 @@ def report_truncation(name: str, dataset: SummaryDataset) -> None:
         )
     logger.info(text)
     if dropped := len(dataset) - len(dataset.used):
-        logger.warning(f"{name}: {dropped:,} pairs with an empty side are left out")
+        logger.info(f"{name}: {dropped:,} pairs with an empty side are left out")
 
 
 def report_unknown(

@@ -14,7 +14,7 @@ from fairseq_cbsum.nn import backend
 from fairseq_cbsum.nn.oracle import SentenceEnds
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.architectures import GPU_HELP, setting_flag
-from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, log_means
+from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy
 from fairseq_cbsum.plugin.dataset import (
     MaxLengths,
     SelectorDataset,
@@ -27,6 +27,7 @@ from fairseq_cbsum.plugin.folder_task import FolderFlags, FolderTask
 from fairseq_cbsum.plugin.generator import Generator
 from fairseq_cbsum.plugin.model import check_code
 from fairseq_cbsum.plugin.model_setup import ModelSetup
+from fairseq_cbsum.plugin.reinforcement import log_means
 from fairseq_cbsum.plugin.rouge import (
     EVAL_ARGS_HELP,
     EVAL_HELP,
@@ -36,7 +37,13 @@ from fairseq_cbsum.plugin.rouge import (
     validation_search,
 )
 from fairseq_cbsum.plugin.split_report import report_unknown
-from fairseq_cbsum.plugin.training_flags import check_architecture, check_training, warn_of_start
+from fairseq_cbsum.plugin.training_flags import (
+    check_architecture,
+    check_device,
+    check_flags,
+    command_flags,
+)
+from fairseq_cbsum.plugin.training_start import starting_checkpoint
 from fairseq_cbsum.symbols import PAD
 
 
@@ -82,20 +89,19 @@ class CbsumTask(FolderTask):
                 check_code(self._setup.check_checkpoint(file), file)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        check_architecture(cfg)
+        run = compat.whole_config(cfg)
+        check_architecture(cfg, None if from_checkpoint else run.criterion)
         # A checkpoint's own flag does not count, since it may be decoded on another machine.
         if self.cfg.cbsum_cuda_graphs or (not from_checkpoint and cfg.cbsum_cuda_graphs):
             backend.switch.is_wanted = True
         if from_checkpoint:
             self._setup.from_checkpoint(cfg)
             return super().build_model(cfg, from_checkpoint)
-        run = compat.whole_config(cfg)
-        check_training(run)
-        if run.ema.store_ema:
-            compat.accept_checkpoints_without_ema()
-        model = self._setup.for_training(cfg, run, self._training_lengths(), super().build_model)
-        warn_of_start(run, self._setup.has_new_weights)
-        return model
+        flags = command_flags(run)
+        check_flags(flags, keeps_optimizer=starting_checkpoint(run.checkpoint)[1])
+        check_device(flags)
+        words, lengths = self._folders[0].marked_words(), self._training_lengths()
+        return self._setup.for_training(cfg, run, words, lengths, super().build_model)
 
     def state_dict(self) -> dict[str, str]:
         return dict(self._setup.state)

@@ -1,76 +1,172 @@
-"""Checks of ``fairseq-train``'s own flags, before any work starts."""
+"""The one check of ``fairseq-train``'s flags. It opens no data, so a dry run can call it too."""
 
-import logging
+from argparse import Namespace
 from typing import Any
 
 import torch
 from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.tasks import TASK_REGISTRY
+from omegaconf import OmegaConf
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.architectures import ARCHITECTURES
 from fairseq_cbsum.plugin.compat import require_dataclass
-from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy, loss_settings
+from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy
 from fairseq_cbsum.plugin.model import CbsumModel
-from fairseq_cbsum.plugin.reinforcement import Reinforcement, warn_of_random_start
-from fairseq_cbsum.plugin.rouge import check_best_metric
+from fairseq_cbsum.plugin.reinforcement import Reinforcement, reinforcement_settings
+from fairseq_cbsum.plugin.rouge import MEASURES
 from fairseq_cbsum.plugin.stock.encoders import is_stock
 
-logger = logging.getLogger(__name__)
+# By the last word of a metric's name. The direction of any other metric is the user's to know.
+_HIGHER_IS_BETTER = (*MEASURES, "reward", "bleu", "accuracy")
+_LOWER_IS_BETTER = ("loss", "ppl", "repetition", "wer")
+# A step of this size is as large as the initial weights themselves.
+_DIVERGENT_ADAGRAD_RATE = 0.05
 
 
-def check_architecture(flags: Any) -> None:
+def command_flags(config: Any) -> Namespace:
+    """fairseq's nested ``config`` in the flat form that its parser gives."""
+    sections: Any = OmegaConf.to_container(config)
+    flags = {}
+    for part in ("model", "task", "criterion", "optimizer", "lr_scheduler"):
+        section = sections[part] or {}
+        given = vars(section) if isinstance(section, Namespace) else section
+        flags |= {name: value for name, value in given.items() if not flags.get(name)}
+    for part in ("common", "distributed_training", "dataset", "optimization", "checkpoint"):
+        flags |= sections[part]
+    for part in ("task", "criterion", "optimizer"):
+        flags[part] = getattr(config[part], "_name", None)
+    return Namespace(**flags | {"arch": config.model._name})
+
+
+def check_flags(flags: Namespace, keeps_optimizer: bool = False) -> None:
+    """Refuse the ``flags`` with which a training would fail late, or end with the wrong model.
+
+    Args:
+        flags: All of the command's, for any task and model.
+        keeps_optimizer: Whether the optimizer's state comes from a checkpoint.
+    """
+    criterion = CRITERION_REGISTRY[flags.criterion]
+    if issubclass(ARCH_MODEL_REGISTRY.get(flags.arch, object), CbsumModel):
+        _check_for_our_model(flags, criterion)
+    if issubclass(criterion, Reinforcement):
+        criterion.check_flags(flags)
+    _check_best_metric(flags, criterion)
+    _check_splits(flags)
+    if not keeps_optimizer:
+        _check_adagrad(flags)
+
+
+def check_architecture(flags: Any, criterion: Any) -> None:
+    """Refuse the model's or the criterion's flags if they do not suit ``--task cbsum``."""
     if not issubclass(ARCH_MODEL_REGISTRY.get(flags._name, object), CbsumModel):
-        cure = (
-            "; for it give --task cbsum_stock, with --criterion closed_book in place of cbsum_xe "
-            "or closed_book_rl in place of cbsum_rl"
-        ) * is_stock(flags._name)
-        raise CbsumError(
-            f"--task cbsum needs --arch {' or '.join(ARCHITECTURES)}, not {flags._name}{cure}"
-        )
+        message = f"--task cbsum needs --arch {' or '.join(ARCHITECTURES)}, not {flags._name}"
+        if is_stock(flags._name):
+            message += (
+                "; for it give --task cbsum_stock, with --criterion closed_book in place of "
+                "cbsum_xe or closed_book_rl in place of cbsum_rl"
+            )
+        raise CbsumError(message)
     require_dataclass(flags, "model", "ModelFlags")
+    if criterion and issubclass(CRITERION_REGISTRY[criterion._name], CbsumCrossEntropy):
+        require_dataclass(criterion, "criterion", "CrossEntropyFlags or ReinforcementFlags")
 
 
-def warn_of_start(config: Any, has_new_weights: bool) -> None:
-    if has_new_weights and issubclass(CRITERION_REGISTRY[config.criterion._name], Reinforcement):
-        warn_of_random_start()
-    if config.optimizer._name == "adagrad":
-        logger.warning(
-            "fairseq's --optimizer adagrad starts its sums at 0, so its first step moves every "
-            "weight by the whole --lr, and the paper's 0.15 soon ends in NaN; use --optimizer "
-            "cbsum_adagrad, which starts them at 0.1 as the paper does"
+def best_metric(flags: Namespace) -> tuple[str, bool]:
+    """The metric that chooses ``checkpoint_best.pt``, and whether it is maximized.
+
+    Reinforcement learning trades cross-entropy for reward, so by the loss it would never improve.
+    """
+    if flags.best_checkpoint_metric:
+        return flags.best_checkpoint_metric, flags.maximize_best_checkpoint_metric
+    if reinforcement_settings(flags).share:
+        return "greedy_reward", True
+    return "loss", flags.maximize_best_checkpoint_metric
+
+
+def _check_best_metric(flags: Namespace, criterion: type) -> None:
+    metric, maximize = best_metric(flags)
+    # A user's own task or criterion may log anything.
+    if _is_built_in(TASK_REGISTRY[flags.task]) and _is_built_in(criterion):
+        if metric in MEASURES and not getattr(flags, "eval_rouge", False):
+            raise CbsumError(f"--best-checkpoint-metric {metric} needs --eval-rouge")
+        if metric.endswith("_reward") and getattr(flags, "rl_lambda", None) is None:
+            raise CbsumError(f"--best-checkpoint-metric {metric} needs --rl-lambda")
+    if getattr(flags, "eval_rouge_args", "{}") != "{}" and not flags.eval_rouge:
+        raise CbsumError("--eval-rouge-args needs --eval-rouge")
+    kind = metric.rpartition("_")[2]
+    if kind in _HIGHER_IS_BETTER and not maximize:
+        raise CbsumError(
+            f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric, "
+            "or the worst checkpoint would be kept"
+        )
+    if kind in _LOWER_IS_BETTER and maximize:
+        raise CbsumError(
+            f"--maximize-best-checkpoint-metric would keep the checkpoint with the worst {metric}; "
+            "leave it out, or name another --best-checkpoint-metric"
         )
 
 
-def check_training(config: Any) -> None:
-    """Refuse what would fail late, or be ignored, with this task."""
-    name = config.criterion._name
-    if issubclass(criterion := CRITERION_REGISTRY[name], CbsumCrossEntropy):
-        require_dataclass(config.criterion, "criterion", "CrossEntropyFlags or ReinforcementFlags")
-        loss_settings(config.criterion)
-    elif criterion.__module__.partition(".")[0] in ("fairseq", "fairseq_cbsum"):
-        raise CbsumError(f"--task cbsum needs --criterion cbsum_xe or cbsum_rl, not {name}")
-    if not config.optimizer:
+def _check_splits(flags: Namespace) -> None:
+    """Only the first validation split chooses checkpoints. The others are merely logged."""
+    if flags.train_subset.startswith("test"):
+        raise CbsumError(
+            f"--train-subset {flags.train_subset} would train on the test split, and so make its "
+            "scores too high; to train on those pairs, preprocess them as --train"
+        )
+    if flags.valid_subset.startswith("test") and not flags.disable_validation:
+        raise CbsumError(
+            f"--valid-subset {flags.valid_subset} would choose the checkpoint by the test split, "
+            "and so make its scores too high; to only log them, give --valid-subset valid,test"
+        )
+    if flags.num_shards > 1:
+        raise CbsumError("--num-shards is for fairseq-generate; see --distributed-world-size")
+
+
+def _check_adagrad(flags: Namespace) -> None:
+    if flags.optimizer != "adagrad" or getattr(flags, "warmup_updates", 0):
+        return
+    if flags.lr[0] >= _DIVERGENT_ADAGRAD_RATE:
+        raise CbsumError(
+            "fairseq's --optimizer adagrad starts its sums at 0, so its first step would move "
+            f"every weight by the whole --lr of {flags.lr[0]}; use --optimizer cbsum_adagrad, "
+            "which starts them at 0.1 as the paper does, or an --lr below "
+            f"{_DIVERGENT_ADAGRAD_RATE}"
+        )
+
+
+def _check_for_our_model(flags: Namespace, criterion: type) -> None:
+    if _is_built_in(criterion) and not issubclass(criterion, CbsumCrossEntropy):
+        raise CbsumError(
+            f"--task cbsum needs --criterion cbsum_xe or cbsum_rl, not {flags.criterion}"
+        )
+    if not flags.optimizer:
         raise CbsumError("choose an --optimizer, such as adam or cbsum_adagrad")
-    if config.optimization.sentence_avg:
+    if flags.sentence_avg:
         raise CbsumError("--sentence-avg does not work with --task cbsum; see --loss-average")
-    if config.common.bf16 or config.common.tpu:
+    if flags.bf16 or flags.tpu:
         raise CbsumError("fairseq's --bf16 and --tpu are for TPUs; use --cbsum-bf16")
-    if config.common.memory_efficient_fp16 and config.optimizer._name == "cbsum_adagrad":
+    if flags.memory_efficient_fp16 and flags.optimizer == "cbsum_adagrad":
         raise CbsumError(
             "--memory-efficient-fp16 keeps no 32-bit weights, which cbsum_adagrad's small steps "
             "need; use --fp16, or --optimizer adam"
         )
-    check_best_metric(config.checkpoint, config.task)
-    if config.common.cpu or not torch.cuda.is_available():
-        _check_on_cpu(config)
+    if getattr(flags, "selector_only", False) and getattr(flags, "rl_lambda", None) is not None:
+        raise CbsumError("--selector-only needs --criterion cbsum_xe")
 
 
-def _check_on_cpu(config: Any) -> None:
-    if config.common.fp16 or config.common.amp:
+def check_device(flags: Namespace) -> None:
+    """Apart from ``check_flags``, since a job may be planned on another machine than runs it."""
+    if torch.cuda.is_available() and not flags.cpu:
+        return
+    if flags.fp16 or flags.amp:
         raise CbsumError("--fp16 and --amp need a GPU; on a CPU use --cbsum-bf16")
-    if config.model.cbsum_cuda_graphs or config.task.cbsum_cuda_graphs:
+    if flags.cbsum_cuda_graphs:
         raise CbsumError("--cbsum-cuda-graphs needs a GPU")
-    processes = config.distributed_training
-    if processes.distributed_world_size > 1 and processes.ddp_backend in ("pytorch_ddp", "c10d"):
+    if flags.distributed_world_size > 1 and flags.ddp_backend in ("pytorch_ddp", "c10d"):
         raise CbsumError("on a CPU, fairseq trains several processes with --ddp-backend legacy_ddp")
+
+
+def _is_built_in(component: type) -> bool:
+    return component.__module__.partition(".")[0] in ("fairseq", "fairseq_cbsum")

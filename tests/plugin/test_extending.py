@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
+import commands
 from commands import TINY, cbsum, generate, load, program, read_records, train
 from fairseq_cbsum import TrainedModel
 
@@ -142,12 +144,15 @@ def tiny_bert(tmp_path_factory):
     ],
 )
 def test_an_example_trains_decodes_exports_and_summarizes(
-    data, corpus, tmp_path, request, example, architecture, weight
+    data, corpus, tmp_path, monkeypatch, request, example, architecture, weight
 ):
     assert len((EXAMPLES / example / "__init__.py").read_text().splitlines()) < 80
     code, model = f"--user-dir {EXAMPLES / example}", TINY.replace("cbsum_small", architecture)
     if example == "pretrained_encoder":
-        model += f" --pretrained {request.getfixturevalue('tiny_bert')}"
+        (tmp_path / "bert").symlink_to(request.getfixturevalue("tiny_bert"))
+        model += " --pretrained bert"
+    monkeypatch.chdir(tmp_path)
+    train, generate = (partial(x, cwd=tmp_path) for x in (commands.train, commands.generate))
     log = train(data, tmp_path, f"{code} --coverage --max-update 20 --log-interval 10", model)
     first, second = log.succeeded().logged("train_inner")
     assert all(second[x] < first[x] for x in ("pointer_loss", "closed_book_loss"))
@@ -158,6 +163,10 @@ def test_an_example_trains_decodes_exports_and_summarizes(
     ).succeeded()
     before, after = (load(x)["model"][f"summarizer.{weight}"] for x in (tmp_path, tmp_path / "rl"))
     assert not torch.equal(before, after)
+
+    if example == "dot_product":
+        plain = train(data, tmp_path / "plain", f"--finetune-from-model {checkpoint}")
+        assert "--discard decoder" in plain.refusal()
 
     search = "--beam 2 --min-len 5 --no-repeat-ngram-size 3"
     decoded = generate(data, checkpoint, f"{code} {search} --max-len-b 5 --unkpen inf").succeeded()
@@ -194,6 +203,11 @@ def test_subclasses_and_an_architecture_of_fairseqs_kind(data, corpus, mine, tmp
     flags += f" --criterion my_rl --max-target-positions 5 --finetune-from-model {checkpoint}"
     assert train(data, tmp_path / "rl", flags, model).logged("train")[0]["greedy_reward"] == 0.25
 
+    flags += " --criterion my_xe --state-weight 2 --rl-lambda 1/2"
+    (log,) = train(data, tmp_path / "own", flags, model).succeeded().logged("train")
+    mixed = (log["pointer_loss"] + 2 * log["closed_book_loss"]) / 3 + 2 * log["state_loss"]
+    assert log["loss"] == pytest.approx((log["rl_loss"] + mixed) / 2, abs=1e-3)
+
     assert len(generate(data, checkpoint, f"{mine} --task my_task --max-len-b 3").texts()) == 12
     assert "needs the module my_own" in generate(data, checkpoint).refusal()
     # None of its parts is the user's own.
@@ -209,6 +223,8 @@ def test_a_flag_of_ones_own_is_inherited_stored_and_compared(data, mine, tmp_pat
     cbsum(f"export {tmp_path} {tmp_path}/m").succeeded()
     run = train(data, tmp_path / "n", f"{flags} --knob 3 --finetune-from-model {tmp_path}/m", model)
     assert "has --knob 2, but this run has 3" in run.succeeded().out
+    train(data, tmp_path / "n", f"{mine} --max-update 2", model).succeeded()
+    assert load(tmp_path / "n")["cfg"]["model"]["knob"] == 3
 
 
 def test_a_criterion_written_as_for_any_fairseq_model(data, mine, tmp_path):

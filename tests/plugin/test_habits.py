@@ -5,7 +5,7 @@ import safetensors.torch
 import torch
 
 from commands import cbsum, generate, load, read_records, train
-from fairseq_cbsum import CbsumError, CbsumModel, TrainedModel
+from fairseq_cbsum import CbsumError, CbsumModel
 
 
 @pytest.mark.parametrize("criterion", ["cbsum_xe", "cbsum_rl --rl-lambda 0.5"])
@@ -40,12 +40,6 @@ def test_the_average_starts_from_the_fine_tuned_weights_and_can_be_exported(
         assert not torch.equal(then, now)
         # With no checkpoint to load, fairseq starts the average after the first update.
         torch.testing.assert_close(mean, now if start == "export" else 0.75 * then + 0.25 * now)
-
-
-def test_fairseqs_own_adagrad_gets_a_warning_before_the_first_update(data, tmp_path):
-    out = train(data, tmp_path, "--optimizer adagrad --max-update 1").succeeded().out
-    assert out.index("use --optimizer cbsum_adagrad") < out.index("begin training")
-    assert len(TrainedModel.load(tmp_path).inspect("It rained.", "Rain").summary) > 1
 
 
 def test_the_hub_scores_summaries_and_shows_the_models_parts(corpus, data, trained):

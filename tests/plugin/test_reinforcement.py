@@ -1,6 +1,6 @@
 import pytest
 
-from commands import assert_same_weights, train
+from commands import assert_same_weights, load, train
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.metrics.reward import RewardFormula
 from fairseq_cbsum.metrics.rouge import Rouge
@@ -33,7 +33,7 @@ def test_equal_rewards_leave_only_the_scaled_cross_entropy(data, tmp_path, avera
 def test_the_log_has_every_part(data, trained, tmp_path):
     flags = f"{RL} --finetune-from-model {trained} --rl-lambda 0.9 --rl-samples 3 --lr 1e-5"
     result = train(data, tmp_path, f"{flags} --max-update 2").succeeded()
-    (step,), (valid,) = result.logged("train"), result.logged("valid")
+    (step,), (_, valid) = result.logged("train"), result.logged("valid")
     assert step["loss"] == pytest.approx(0.9 * step["rl_loss"] + 0.1 * step["xe_loss"], abs=1e-3)
     for kind in ("sample", "greedy"):
         assert 0.5 < step[f"{kind}_reward"] <= 1
@@ -50,6 +50,8 @@ def test_it_raises_a_users_reward_and_warns_of_the_collapse(data, trained, tmp_p
     steps = result.logged("train_inner")
     assert steps[0]["greedy_length"] > 8 > 3 > steps[-1]["greedy_length"]
     assert "the output has collapsed" in result.out
+    # By default the reward chooses the best checkpoint, though the loss has grown.
+    assert load(tmp_path / "m/checkpoint_best.pt")["optimizer_history"][-1]["num_updates"] == 80
 
 
 def test_a_reward_sees_real_words_in_sentences(data, trained, tmp_path):

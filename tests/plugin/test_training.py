@@ -200,10 +200,10 @@ def test_gamma_decays_over_the_updates_also_after_resuming(data, tmp_path):
 
 def test_the_closed_book_decoders_variants_train_resume_and_decode(data, tmp_path):
     flags = "--closed-book-bridge --share-output-layer"
-    for updates in (1, 2):
-        train(data, tmp_path, f"{flags} --max-update {updates}").succeeded()
+    train(data, tmp_path, f"{flags} --max-update 1").succeeded()
+    train(data, tmp_path, "--max-update 2").succeeded()
     assert not [name for name in load(tmp_path)["model"] if "closed_book.vocabulary" in name]
-    assert "--closed-book-bridge True, but" in train(data, tmp_path, "--max-update 3").refusal()
+    assert load(tmp_path)["cfg"]["model"]["closed_book_bridge"]
     decoded = generate(data, tmp_path / "checkpoint_last.pt", "--max-len-b 3").succeeded()
     assert len(decoded.texts()) == 12
 
@@ -247,11 +247,11 @@ def test_validate_gives_the_trainings_loss(data, tmp_path):
     assert result.logged("valid")[0]["loss"] == pytest.approx(expected, abs=2e-4)
 
 
-def test_word_counts_can_be_added_to_a_model_but_not_dropped(data, trained, tmp_path):
+def test_word_counts_can_be_added_to_a_model_and_are_then_kept(data, trained, tmp_path):
     flags = "--coverage --max-update 2 --finetune-from-model"
     added = train(data, tmp_path / "a", f"--word-counts {flags} {trained}").succeeded()
     assert "lacks this embedding of word counts" in added.out
     cbsum(f"export {tmp_path}/a {tmp_path}/export").succeeded()
     assert TrainedModel.load(tmp_path / "export").network.encoder.counts.weight.any()
-    dropped = train(data, tmp_path / "b", f"{flags} {tmp_path}/a/checkpoint_last.pt")
-    assert "has --word-counts True, but this run has False" in dropped.refusal()
+    train(data, tmp_path / "b", f"{flags} {tmp_path}/a/checkpoint_last.pt").succeeded()
+    assert load(tmp_path / "b")["model"]["summarizer.encoder.counts.weight"].any()

@@ -2,12 +2,14 @@
 
 import pytest
 import torch
+from fairseq.ngram_repeat_block import NGramRepeatBlock
 from hypothesis import given
 from hypothesis import strategies as st
 from stock_models import EVERY_MODEL, batch, built
 
 from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.nn.self_critical import Estimator, without_dropout
+from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.stock import search
 from fairseq_cbsum.plugin.stock.lexicon import WordLexicon
 from fairseq_cbsum.symbols import EOS, PAD
@@ -67,8 +69,11 @@ def test_samples_follow_the_sharpened_distribution(stock_data, top_k, temperatur
 
 @given(st.lists(st.integers(3, 5), max_size=9), st.integers(1, 4))
 def test_exactly_the_words_that_repeat_a_run_are_banned(words, size):
+    compat.install()
     tokens = torch.tensor([[EOS, *words, PAD, PAD]])
-    banned = search.RepeatBlock(size)(tokens, torch.zeros(1, 6), 1, 1, len(words))[0].isinf()
+    banned = NGramRepeatBlock(size, use_extension=False)(
+        tokens, torch.zeros(1, 6), 1, 1, len(words)
+    )[0].isinf()
     runs = [words[start : start + size] for start in range(len(words) - size + 1)]
     assert banned.tolist() == [[*words, word][-size:] in runs for word in range(6)]
 

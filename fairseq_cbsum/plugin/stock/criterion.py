@@ -1,13 +1,15 @@
 """``--criterion closed_book``: fairseq's cross-entropy, mixed with a closed-book decoder's.
 
 The decoder's weights belong to the criterion, so the model in a checkpoint stays a stock one.
+With ``--rl-lambda``, as in ``closed_book_rl``, the loss is lambda L_RL + (1 - lambda) times that.
 """
 
 import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Optional
 
 from fairseq.criterions import register_criterion
 from fairseq.criterions.label_smoothed_cross_entropy import (
@@ -23,17 +25,26 @@ from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.nn.bridged import BridgedDecoder
 from fairseq_cbsum.nn.targets import Targets, pad_right
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.criterion import GAMMA_HELP, log_means, total
+from fairseq_cbsum.plugin.criterion import GAMMA_HELP
 from fairseq_cbsum.plugin.flags import flag
+from fairseq_cbsum.plugin.reinforcement import (
+    LAMBDA_HELP,
+    PAPERS_LAMBDA,
+    Logs,
+    PolicyFlags,
+    Reinforcement,
+    log_means,
+    log_rollouts,
+    total,
+)
 from fairseq_cbsum.plugin.rouge import (
     EVAL_ARGS_HELP,
     EVAL_HELP,
     MEASURES,
-    check_best_metric,
     validation_search,
 )
 from fairseq_cbsum.plugin.stock.encoders import family_of, require_stock
-from fairseq_cbsum.plugin.stock.search import beam_search
+from fairseq_cbsum.plugin.stock.search import beam_search, self_critical
 from fairseq_cbsum.plugin.stock.task import CbsumStockTask, StockWording
 from fairseq_cbsum.plugin.stock.wording import Wording
 
@@ -43,12 +54,17 @@ _STOCK_FLAGS = ("sentence_avg", "label_smoothing", "ignore_prefix_size", "report
 
 
 @dataclass
-class ClosedBookFlags(LabelSmoothedCrossEntropyCriterionConfig):
+class ClosedBookFlags(PolicyFlags, LabelSmoothedCrossEntropyCriterionConfig):
     gamma: str = flag(GAMMA_HELP, "2/3")
     closed_book_dim: int = flag("width of the closed-book decoder's LSTM", 256)
     closed_book_lr_factor: int = flag("the closed-book decoder learns at N times --lr", 1)
     eval_rouge: bool = flag(EVAL_HELP, False)
     eval_rouge_args: str = flag(EVAL_ARGS_HELP, "{}")
+
+
+@dataclass
+class ClosedBookReinforcementFlags(ClosedBookFlags):
+    rl_lambda: Optional[str] = flag(LAMBDA_HELP, PAPERS_LAMBDA)
 
 
 def closed_book_share(flags: Any) -> float:
@@ -60,30 +76,25 @@ def closed_book_share(flags: Any) -> float:
 
 
 @register_criterion("closed_book", dataclass=ClosedBookFlags)
-class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
+class ClosedBookCriterion(Reinforcement, LabelSmoothedCrossEntropyCriterion):
     """In validation it is ``label_smoothed_cross_entropy``, so that runs compare."""
-
-    # The criterion that does the same for this package's own models.
-    OWN_CRITERION = "cbsum_xe"
 
     def __init__(self, cfg: ClosedBookFlags, task: Any) -> None:
         super().__init__(task, **{name: getattr(cfg, name) for name in _STOCK_FLAGS})
         compat.install()
         self.gamma, config = closed_book_share(cfg), compat.whole_config(cfg)
-        names = (f"--criterion {name}" for name in (cfg._name, self.OWN_CRITERION))
-        require_stock(config.model._name, *names)
+        ours = "cbsum_rl" if self.NEEDS_LAMBDA else "cbsum_xe"
+        require_stock(config.model._name, f"--criterion {cfg._name}", f"--criterion {ours}")
+        self._set_up(cfg)
+        if self.rl_lambda is not None:
+            _check_each_step(task)
         self._family = family = family_of(config.model)
-        # A user's own task may log ROUGE by itself.
-        if type(task).__module__.partition(".")[0] in ("fairseq", "fairseq_cbsum"):
-            check_best_metric(config.checkpoint, cfg)
         self._search = validation_search(cfg.eval_rouge_args) if cfg.eval_rouge else None
         self._wording = (StockWording if isinstance(task, CbsumStockTask) else Wording)(
             task, config
         )
         self._prefix_size = max(self.ignore_prefix_size, self._wording.prefix_size)
         self._factor = cfg.closed_book_lr_factor
-        if config.ema.store_ema:
-            compat.accept_checkpoints_without_ema()
         if not self.gamma:
             return
         if config.distributed_training.ddp_backend == "fully_sharded":
@@ -91,7 +102,6 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
                 "--ddp-backend fully_sharded hides the embedding that the closed-book decoder "
                 "shares; choose another"
             )
-        compat.accept_checkpoints_without_criterion()
         size = len(self._wording.lexicon.target_dictionary)
         sizes = ModelConfig(size, embed_dim=family.embed_dim, decoder_dim=cfg.closed_book_dim)
         # Checkpoints know it by this name.
@@ -107,8 +117,43 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
             return type(LabelSmoothedCrossEntropyCriterion.__name__, (cls,), {})(cfg, task)
         return cls(cfg, task)
 
+    @classmethod
+    def check_flags(cls, flags: Any) -> None:
+        closed_book_share(flags)
+        super().check_flags(flags)
+        share = parse_share("--rl-lambda", flags.rl_lambda or 0)
+        for name in ("checkpoint", "offload"):
+            if share and getattr(flags, f"{name}_activations", False):
+                raise CbsumError(
+                    f"--{name}-activations would run the samples again with dropout, and so give "
+                    "closed_book_rl a wrong gradient; save memory with --update-freq instead"
+                )
+
     def forward(
         self, model: Any, sample: Mapping[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, int, dict[str, Any]]:
+        xe, size, log = self._cross_entropy(model, sample, reduce)
+        if not self._rolls_out(model):
+            return xe, size, log
+        reward, estimator = partial(self.rewards, sample), self._estimator_for(model)
+        rl = self_critical(model, sample, reward, estimator, self._prefix_size)
+        # L_RL is a mean over each summary's words, where fairseq's loss is their sum.
+        rl_loss = rl.loss * sample["ntokens"] / len(rl.rewards)
+        loss = self.share * rl_loss + (1 - self.share) * xe if model.training else xe
+        log |= {"loss": loss.detach(), "rl_loss": rl_loss.detach(), "xe_loss": xe.detach()}
+        return loss, size, log | self._describe(sample, rl)
+
+    def rewards(
+        self, sample: Mapping[str, Any], owners: Sequence[int], summaries: Sequence[list[int]]
+    ) -> list[float]:
+        """The reward of each of the ``summaries``, whose articles are the ``owners`` in a batch."""
+        wording = self._wording
+        lines = wording.summaries(sample, owners, summaries), wording.references(sample)
+        articles = partial(wording.articles, sample)
+        return self._rewards_of_lines(wording.evaluator, owners, *lines, articles)
+
+    def _cross_entropy(
+        self, model: Any, sample: Mapping[str, Any], reduce: bool
     ) -> tuple[Tensor, int, dict[str, Any]]:
         _stop_renormalising(model)
         outputs: list[Any] = []
@@ -162,13 +207,38 @@ class ClosedBookCriterion(LabelSmoothedCrossEntropyCriterion):
         return super().load_state_dict({k: x / self._factor for k, x in state_dict.items()}, strict)
 
     @classmethod
-    def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
+    def reduce_metrics(cls, logging_outputs: Logs) -> None:
         super().reduce_metrics(logging_outputs)
-        if "closed_book_loss" in logging_outputs[0]:
-            words = total(logging_outputs, "ntokens")
-            bits = total(logging_outputs, "closed_book_loss") / words / math.log(2)
-            metrics.log_scalar("closed_book_loss", bits, words, round=3)
+        divisors = {
+            "closed_book_loss": "ntokens",
+            "rl_loss": "sample_size",
+            "xe_loss": "sample_size",
+        }
+        for name, divisor in divisors.items():
+            if name in logging_outputs[0]:
+                size = total(logging_outputs, divisor)
+                bits = total(logging_outputs, name) / size / math.log(2)
+                metrics.log_scalar(name, bits, size, round=3)
         log_means(logging_outputs, MEASURES, "nsentences")
+        log_rollouts(logging_outputs)
+
+
+@register_criterion("closed_book_rl", dataclass=ClosedBookReinforcementFlags)
+class ClosedBookReinforcement(ClosedBookCriterion):
+    """It is ``closed_book`` with the paper's ``--rl-lambda`` by default."""
+
+    NEEDS_LAMBDA = True
+
+
+def _check_each_step(task: Any) -> None:
+    """fairseq shows all processes' logs only to a criterion's class, which keeps no history."""
+    reduce = task.reduce_metrics
+
+    def checked(logging_outputs: Logs, criterion: Reinforcement) -> None:
+        criterion.check(logging_outputs)
+        reduce(logging_outputs, criterion)
+
+    task.reduce_metrics = checked
 
 
 def _stop_renormalising(model: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairseq_cbsum.nn.self_critical import (
     Estimator,
@@ -17,34 +17,8 @@ from fairseq_cbsum.nn.self_critical import (
     without_dropout,
 )
 from fairseq_cbsum.nn.targets import pad_right
+from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.symbols import EOS, PAD
-
-
-class RepeatBlock(nn.Module):
-    """Bans each word that would repeat a run of ``size`` words.
-
-    Without its compiled extension, fairseq's own looks at padding, and so bans nothing.
-    """
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.size = size
-
-    def forward(self, tokens: Tensor, log_probs: Tensor, *shape_and_step: int) -> Tensor:
-        if (step := shape_and_step[-1]) >= self.size:
-            written = tokens[:, 1 : step + 1]
-            runs, last = written.unfold(1, self.size, 1), written[:, None, step + 1 - self.size :]
-            rows, places = (runs[:, :, :-1] == last).all(dim=2).nonzero(as_tuple=True)
-            log_probs[rows, runs[rows, places, -1]] = -math.inf
-        return log_probs
-
-
-def build_generator(task: Any, models: Any, flags: Any, **options: Any) -> Any:
-    """The generator that ``task`` builds, with a ``--no-repeat-ngram-size`` that works."""
-    generator = task.build_generator(models, flags, **options)
-    if getattr(generator, "repeat_ngram_blocker", None):
-        generator.repeat_ngram_blocker = RepeatBlock(flags.no_repeat_ngram_size)
-    return generator
 
 
 @torch.no_grad()
@@ -55,9 +29,10 @@ def beam_search(
 
     ``flags`` are those of ``fairseq-generate``. Their lengths do not count the prefix.
     """
+    compat.install()
     room = model.max_decoder_positions() - 1
     lengths = {x: min(flags.get(x, 1) + prefix.size(1), room) for x in ("min_len", "max_len_b")}
-    generator = build_generator(task, [model], argparse.Namespace(**{**flags, **lengths}))
+    generator = task.build_generator([model], argparse.Namespace(**{**flags, **lengths}))
     found = generator.generate([model], batch, prefix_tokens=prefix if prefix.numel() else None)
     # The search leaves BART expecting beams, with which training would go wrong.
     if hasattr(model, "set_beam_size"):

@@ -20,8 +20,7 @@ from fairseq_cbsum.config import check_range
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.model.checkpoint import is_ours, load_safely
 from fairseq_cbsum.model.description import Lengths
-from fairseq_cbsum.plugin.continuation import starting_checkpoint
-from fairseq_cbsum.plugin.dataset import MaxLengths, SummaryDataset
+from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, SummaryDataset
 from fairseq_cbsum.plugin.dictionary import InputTokenizer
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.folder_task import FolderFlags, FolderTask
@@ -31,8 +30,8 @@ from fairseq_cbsum.plugin.stock import bart
 from fairseq_cbsum.plugin.stock.encoders import require_stock
 from fairseq_cbsum.plugin.stock.lexicon import Lexicon
 from fairseq_cbsum.plugin.stock.metadata import TASK, StockMetadata, without_markers
-from fairseq_cbsum.plugin.stock.search import build_generator
 from fairseq_cbsum.plugin.stock.wording import Sample, Wording, is_numbers, joiner
+from fairseq_cbsum.plugin.training_start import starting_checkpoint
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 from fairseq_cbsum.text.settings import settings_for
 from fairseq_cbsum.text.tokenizer import looks_tokenized
@@ -83,7 +82,8 @@ class CbsumStockTask(FolderTask):
         require_stock(cfg._name, f"--task {TASK}", "--task cbsum")
         saved = self._saved if from_checkpoint else self._metadata_of_start()
         folder = self._folders[0]
-        if saved and folder.text_settings and folder.text_settings.bpe_codes != saved.bpe_codes:
+        text = folder.text_settings
+        if saved and text and not _has_merges(text.bpe_codes, saved.bpe_codes):
             cure = "with --vocab and its data folder" if saved.bpe_codes else "without --bpe"
             raise CbsumError(
                 f"{folder.path} is not split into subwords as the checkpoint expects; "
@@ -102,7 +102,7 @@ class CbsumStockTask(FolderTask):
         return model
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
-        return build_generator(self.lexicon, models, args, **options)
+        return self.lexicon.build_generator(models, args, **options)
 
     def build_tokenizer(self, args: Any) -> Any:
         chosen, text = super().build_tokenizer(args), self._metadata.text_settings()
@@ -168,6 +168,9 @@ class CbsumStockTask(FolderTask):
         symbols = self._dictionary.symbols
         return [[symbols[i] for i in row if i not in (BOS, PAD, EOS)] for row in ids.tolist()]
 
+    def _source_length(self, article: Ids) -> int:
+        return len(self.lexicon.article_ids([self._dictionary[index] for index in article]))
+
     def _report_unknown(self, name: str, dataset: SummaryDataset, dictionary_size: int) -> None:
         size = dictionary_size if self._metadata.bart else len(self.lexicon.source_dictionary)
         report_unknown(name, dataset, size, dictionary_size)
@@ -182,19 +185,24 @@ class CbsumStockTask(FolderTask):
         saved = StockMetadata.of(state.get("task_state"), path)
         if saved and saved.vocabulary and (asked := self.cfg.vocab_size):
             size = saved.words().size()
-            if size != min(asked, without_markers(self._words).size()):
+            public = without_markers(self._folders[0].marked_words()).only_public()
+            if not min(asked, public.size()) <= size <= asked:
                 raise CbsumError(f"--vocab-size is {asked}, but that of {path} is {size}")
         return saved
 
     def _new_metadata(self, flags: Any, from_checkpoint: bool) -> StockMetadata:
         """For new weights, or those that another task trained with the whole dictionary."""
-        words, limits = without_markers(self._words), _LIMITS
+        limits = _LIMITS
         markers = getattr(flags, "source_position_markers", None) or 0
         if from_checkpoint:
             words = self._words.first(self._words.size() - markers)
             limits = MaxLengths(flags.max_source_positions, flags.max_target_positions)
-        elif _can_copy(flags) and getattr(flags, "source_position_markers", None) is None:
-            markers = self.cfg.max_source_positions or limits.source
+        else:
+            words = without_markers(self._folders[0].marked_words())
+            if not starting_checkpoint(self._config.checkpoint)[0]:
+                words = words.only_public()
+            if _can_copy(flags) and getattr(flags, "source_position_markers", None) is None:
+                markers = self.cfg.max_source_positions or limits.source
         vocabulary = words.first(self.cfg.vocab_size or words.size()).dump()
         return StockMetadata(limits, vocabulary=vocabulary, markers=markers)
 
@@ -239,6 +247,11 @@ class CbsumStockTask(FolderTask):
             texts = (self._dictionary.string(summaries[index].tolist()) for index in some)
             sizes = [len(self.lexicon.article_ids([text])) + 1 for text in texts]
             metadata.lengths = Lengths.of(np.array(sizes))
+
+
+def _has_merges(codes: str, of_model: str) -> bool:
+    """An export lacks its folder's private merges, so a folder's ``codes`` may have more."""
+    return bool(codes) == bool(of_model) and {*of_model.splitlines()} <= {*codes.splitlines()}
 
 
 def _can_copy(flags: Any) -> bool:
