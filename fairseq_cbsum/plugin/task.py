@@ -157,7 +157,7 @@ class CbsumTask(FolderTask):
         """What validation and rewards score with."""
         bpe = self.build_bpe(self._config.bpe) if self._config is not None else None
         join = bpe.decode if bpe else subword_joiner(self._setup.words, self._setup.text)
-        return Evaluator(join, self._some_summaries(), self._setup.text)
+        return Evaluator(join, self._some_summaries())
 
     @property
     def max_lengths(self) -> MaxLengths:

@@ -114,12 +114,10 @@ def test_a_weighted_sum_by_hand():
 
 
 def test_the_evaluator_joins_subwords_finds_sentences_and_never_matches_unk():
-    evaluator = Evaluator(lambda line: line.replace("@@ ", ""), ["a b ."], None)
+    evaluator = Evaluator(lambda line: line.replace("@@ ", ""), ["a b ."])
     found = evaluator.score(["d e@@ e . a b .", "<unk> a"], ["a b . d ee .", "<unk> a"])
     assert [scores.rougeL.f for scores in found] == [1, 0.5]
-    assert (
-        Evaluator(str, ["это текст ."], None).score(["это текст"], ["это текст"])[0].rouge2.f == 1
-    )
+    assert Evaluator(str, ["это текст ."]).score(["это текст"], ["это текст"])[0].rouge2.f == 1
 
 
 def test_repetition_is_a_collapse_too_and_is_said_once(caplog):

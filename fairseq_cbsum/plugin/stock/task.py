@@ -152,7 +152,7 @@ class CbsumStockTask(FolderTask):
     def evaluator(self) -> Evaluator:
         text = self._folders[0].text_settings
         join = joiner(self, self._config, self._words, text)
-        return Evaluator(join, self._some_summaries(), text)
+        return Evaluator(join, self._some_summaries())
 
     def _for_model(self, sample: Sample) -> dict[str, Any]:
         """``sample`` in the model's ids, with the words of its ``articles`` and ``references``."""
