@@ -7,14 +7,43 @@ and in files2rouge. So summaries need no boundary token, and fairseq's output su
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+import regex
 import sentencex
 
 FULL_STOP = "."
 FULL_STOPS = frozenset({FULL_STOP, *"。！？।۔։።"})
 _CLOSERS = frozenset({"''", "-rrb-", "-RRB-", *"”’»)]」』）"})
-_WINDOW = 5_000
 _ENDINGS = (*FULL_STOPS, *"!?…؟'\"`“”’»)」』）")
-_LAST_WORD = re.compile(r"(?<![^\s(\"«„“.-])(\w+)\. ?\Z")
+_CITATION = re.compile(r"(?<=[.!?”\"])(?:\[[\d ,–-]{1,20}\]|[⁰¹²³⁴-⁹])+\Z")
+
+# sentencex's time can be quadratic, so it reads a long line in windows that overlap.
+_WINDOW, _CONTEXT = 4_000, 100
+# It pairs these wrongly, as in 12" or '87, and so gets spaces in their place.
+_PAIRED = re.compile(r"""\[[\d ,–-]{1,20}\]|(?<!\w)['’]|['’](?!\w)|["“”„‘«»()\[\]⁰¹²³⁴-⁹]""")
+# Where a sentence can end: its stop, and the closing quotes, brackets and citations after that.
+_END = regex.compile(
+    r"""[。！？]++[”’」』）]*|(?P<stop>[.!?…؟।۔։።;])"""
+    r"""(?:(?:["'“”’»«)\]]|\[[\d ,–-]{1,20}\]|[⁰¹²³⁴-⁹]| »(?= )){0,9}(?= )"""
+    # Scraped text lacks the space where a paragraph ended, as in "winter.The".
+    r"""|(?<= (?:\p{L}\p{Ll}+|\d{4}).)”?(?=\p{Lu}\p{Ll}*(?:['’]\w+)?,? ))"""
+)
+_QUOTATION = re.compile(
+    r"""(?<!\w)"(?=\S)[^"]*(?<=\S)"(?!\w)|“[^“”„]*”|„[^“”„]*[“”]|「[^「」]*」|\([^()]*\)"""
+    r"""|(?<!\w)['‘](?=[A-Z])(?:[^'‘’]|(?<=\w)['’])*[.,!?]['’](?!\w)|«(?:[^«»]*[^«» ]| [^«»]*)»"""
+)
+_LOWER_CASE = regex.compile(r"[ (–—-]{1,4}\p{Ll}++(?!\p{Lu})")
+_LAST_WORD = re.compile(r"(?<![^\s(\"«„“.-])(\w+)\.\Z")
+# The library takes a time of day or an ordinal number for the end, whatever follows.
+_INSIDE = {
+    "en": regex.compile(
+        r"(?<=\d ?(?i:[ap]\.m\.)) (?:\(|\d|[A-Z]{2,4}\b|(?:\w+ ){1,2}[Tt]ime\b|\w+day\b|Eastern|"
+        r"Central|Mountain|Pacific|(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*\.? \d)"
+    ),
+    "de": regex.compile(
+        r"(?<=\b(?i:[iva]o?m|zu[mr]|beim|[ai]ns|d(?:e[mnrs]|ie|as)|(?:[kmds]?ein|ihr|unser|jed|dies)"
+        r"(?:e[mnrs]?)?|ab|bis|seit)(?: \d{1,3}\.(?: (?:und|oder|bis))?){1,3}) "
+    ),
+}
 # Such as "Kl." and "Hr." in German, or "Mgr." in French.
 _NO_VOWEL = re.compile("[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,3}")
 _TITLES = {
@@ -58,24 +87,28 @@ def join_sentences(sentences: Iterable[Sequence[str]], stop: str = FULL_STOP) ->
 
 
 def split_prose(line: str, lang: str) -> Iterator[str]:
-    """The sentences of untokenised text, with single spaces. Nothing else is lost."""
-    is_cased = not line.islower()
-    sentence: list[str] = []
-    for piece in _segments(" ".join(line.split()), lang):
-        # An unknown abbreviation is more likely than a sentence that starts in lower case.
-        goes_on = is_cased and piece[0].islower()
-        if (
-            sentence
-            and not _ends_with_abbreviation(sentence[-1], lang)
-            and not goes_on
-            and not piece.isspace()
-            and not _is_in_word(sentence[-1][-1] + piece[0])
-        ):
-            yield "".join(sentence).strip()
-            sentence = []
-        sentence.append(piece)
-    if sentence:
-        yield "".join(sentence).strip()
+    """The sentences of untokenised text, with single spaces. Nothing else is lost.
+
+    A quotation or a bracket stays in one piece, so that its words keep their speaker.
+    """
+    text, start = " ".join(line.split()), 0
+    if ends := list(_possible_ends(text, lang)):
+        is_cased = not text.islower()
+        quoted = _QUOTATION.sub(lambda match: "\0" * (len(match[0]) - 1) + " ", text)
+        for end in ends:
+            last_word = _LAST_WORD.search(text[max(0, end - 12) : end])
+            goes_on = (
+                quoted[end - 1] == "\0"
+                # An unknown abbreviation is more likely than a sentence that starts in lower case.
+                or (is_cased and _LOWER_CASE.match(text, end))
+                or (last_word and is_abbreviation(last_word[1], lang))
+                or (lang in _INSIDE and _INSIDE[lang].match(text, end))
+            )
+            if not goes_on:
+                yield text[start:end].strip()
+                start = end
+    if text:
+        yield text[start:].strip()
 
 
 def is_abbreviation(word: str, lang: str) -> bool:
@@ -91,38 +124,22 @@ def is_abbreviation(word: str, lang: str) -> bool:
 
 def is_ended(line: str) -> bool:
     """Whether ``line`` ends as a sentence may, which a title or a caption often does not."""
-    return line.rstrip().endswith(_ENDINGS)
+    end = line.rstrip()[-60:]
+    return end.endswith(_ENDINGS) or bool(_CITATION.search(end))
 
 
-def _segments(text: str, lang: str) -> Iterator[str]:
-    """sentencex's sentences, a window at a time, since its time can be quadratic in the length."""
-    start, carried = 0, ""
-    while start < len(text):
-        window = text[start : start + _WINDOW]
-        try:
-            pieces = [piece for piece in sentencex.segment(lang, window) if piece]
-        except BaseException as error:
-            # A panic of its Rust code is no `Exception`, and its class cannot be imported.
-            if type(error).__name__ != "PanicException":
-                raise
-            pieces = []
-        if "".join(pieces) != window:
-            pieces = [window]
-        if start + len(window) < len(text):
-            # The last sentence may go on in the next window.
-            unfinished = pieces.pop()
-            if not pieces:
-                start, carried = start + len(unfinished), carried + unfinished
-        for piece in pieces:
-            yield carried + piece
-            start, carried = start + len(piece), ""
-
-
-def _ends_with_abbreviation(piece: str, lang: str) -> bool:
-    match = lang != "en" and _LAST_WORD.search(piece, max(0, len(piece) - 12))
-    return bool(match and is_abbreviation(match[1], lang))
-
-
-def _is_in_word(pair: str) -> bool:
-    """Whether a boundary between two characters would part a name, an address or a run of marks."""
-    return pair.isascii() and " " not in pair
+def _possible_ends(text: str, lang: str) -> Iterator[int]:
+    """Where inside ``text`` sentencex, or a Chinese stop, ends a sentence."""
+    stops: set[int] = set()
+    read = 0
+    for end in _END.finditer(text):
+        stop = end.end("stop")
+        if stop > read:
+            start, read = max(0, stop - _CONTEXT), stop + _WINDOW
+            window = _PAIRED.sub(lambda match: " " * len(match[0]), text[start : read + _CONTEXT])
+            stops = {
+                start + sentence["start_index"] + len(sentence["text"].rstrip())
+                for sentence in sentencex.get_sentence_boundaries(lang, window)
+            }
+        if (stop in stops or not end["stop"]) and end.end() < len(text):
+            yield end.end()
