@@ -30,7 +30,7 @@ if [ "$(cat "$venv/installed-$extras" 2>/dev/null)" != "$stamp" ] ||
   ! ls "$root"/fairseq_cbsum.egg-info >/dev/null 2>&1; then
   echo "Installing into $venv; the first time this takes a few minutes." >&2
   # Later versions of pip refuse the metadata of the omegaconf that fairseq 0.12.2 needs.
-  python -m pip install --quiet "pip<24.1"
+  python -m pip install --quiet "pip==24.0"
   python -m pip install --quiet --constraint "$root/scripts/constraints.txt" \
     --editable "${root}[$extras]"
   echo "$stamp" >"$venv/installed-$extras"
