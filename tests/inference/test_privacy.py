@@ -16,7 +16,6 @@ from corpus_files import preprocess, stored
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.privacy import Occurrences, without_paths
-from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.model.weights import build
 from fairseq_cbsum.nn import Encoder
 from fairseq_cbsum.text.subwords import Subwords, codes_for, learn_codes
