@@ -80,7 +80,7 @@ def _encode_chunk(settings: TextSettings, pretokenized: bool, pairs: list[Texts]
     ids: list[int] = []
     sizes: list[int] = []
     for article, summary in pairs:
-        for words in (tokenizer.words(article), tokenizer.summary_words(summary)):
+        for words in (tokenizer.words(article), tokenizer.summary_words(summary, article)):
             words.append(END)
             ids += map(known.__getitem__, words)
             sizes.append(len(words))

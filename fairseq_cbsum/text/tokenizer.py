@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+import regex
+
 from fairseq_cbsum.text import styles
 from fairseq_cbsum.text.characters import normalized, without_controls
 from fairseq_cbsum.text.sentences import FULL_STOP, is_ended, join_sentences, split_prose
@@ -21,6 +23,9 @@ _SAMPLE_CHARACTERS = 2_000
 _LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
 _ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
 _ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
+_ATTACHED_END = re.compile(r"""(?<![\w.])\w+[.!?]["'”’)]*$""", re.MULTILINE)
+# Any script's end of a sentence or clause, and the quotes and brackets that may close it.
+_PUNCTUATED = regex.compile(r"""(?r)[\p{Terminal_Punctuation}…][\p{Pe}\p{Pf}\p{Pi}"'\s]*\Z""")
 
 
 class Token(NamedTuple):
@@ -36,6 +41,12 @@ def looks_tokenized(text: str) -> bool:
     sample = text[:_SAMPLE_CHARACTERS]
     attached = len(_ATTACHED_MARK.findall(sample)) + len(_ATTACHED_STOP.findall(sample))
     return len(_LONE_MARK.findall(sample)) > 4 * attached
+
+
+def _is_raw(summary: str, article: str) -> bool:
+    if _ATTACHED_END.search(summary) and not _LONE_MARK.search(summary):
+        return True
+    return not looks_tokenized(article or summary)
 
 
 class Tokenizer:
@@ -71,12 +82,23 @@ class Tokenizer:
             for tokens in self._chunks(text):
                 yield from tokens
 
-    def summary_words(self, text: str) -> list[str]:
-        """The words of a summary, with each sentence's end marked. Newlines end its sentences."""
-        lang, lines = self.settings.lang, _cleaned(text).strip().split("\n")
-        if len(lines) == 1 and not self.is_tokenized(text):
-            lines = list(split_prose(lines[0], lang))
-        return join_sentences(map(self.words, lines), "。" if lang in ("zh", "ja") else FULL_STOP)
+    def summary_words(self, text: str, article: str = "") -> list[str]:
+        """The words of a summary, in which a line break ends a sentence.
+
+        In raw text that becomes a full stop only where the line has no final punctuation. Text that
+        is only split at its spaces may be raw too, which its ``article`` helps to tell.
+        """
+        stop = "。" if self.settings.lang in ("zh", "ja") else FULL_STOP
+        lines = [line for line in _cleaned(text).split("\n") if line.strip()]
+        is_split = self.is_tokenized(text)
+        if is_split and len(lines) > 1 and not _is_raw(text, article):
+            return join_sentences(map(self.words, lines), stop)
+        words: list[str] = []
+        for number, line in enumerate(lines, 1):
+            words += self.words(line)
+            if words and number < len(lines) and not _PUNCTUATED.search(line):
+                words[-1:] = [words[-1] + stop] if is_split else [words[-1], stop]
+        return words
 
     def _chunks(self, text: str) -> Iterator[tuple[Token, ...]]:
         """The tokens of each stretch between spaces."""

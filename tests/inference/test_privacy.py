@@ -21,7 +21,7 @@ from fairseq_cbsum.nn import Encoder
 from fairseq_cbsum.text.subwords import Subwords, codes_for, learn_codes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-PRIVATE = re.compile(rb"Quillby|Kx9041|Validson|Testerly|secret")
+PRIVATE = re.compile(rb"Quillby|Kx9041|Validson|Testerly|secret|/tmp/")
 ARTICLES = [
     f"The {who} shut the {what} ." for who in ("mayor", "clerk") for what in ("pool", "gate")
 ]

@@ -70,9 +70,31 @@ def test_a_summarys_sentences_are_marked_in_its_language():
     def marked(text, lang):
         return " ".join(Tokenizer(TextSettings(lang=lang)).summary_words(text))
 
-    assert marked("Wer kam am 3. Mai? Dr. Ott.", "de") == "Wer kam am 3. Mai ? . Dr. Ott ."
+    assert marked("Wer kam am 3. Mai? Dr. Ott.", "de") == "Wer kam am 3. Mai ? Dr. Ott ."
     assert marked("水涨\n人走！\n好", "zh") == "水 涨 。 人 走 ！ 好"
     assert marked('He said "no."\nShe left', "en") == 'He said " no . " She left'
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["It opened.", "Why?", "Pourquoi ?", 'He said "no!"', "(So it went.)", "„Nein.“", "Well…",
+     "« Oui. »", "水涨了。", "「走吧！」", "पानी बढ़ा।", "لماذا؟", "In the U.S.", "Three things:"],
+)  # fmt: skip
+@pytest.mark.parametrize("pretokenized", [True, False])
+def test_a_raw_summary_gains_no_stop_after_its_own_punctuation(line, pretokenized):
+    tokenizer = Tokenizer(TextSettings(), pretokenized)
+    for text in f"{line}\n{line}\nThe end", f"{line} {line} The end":
+        words = tokenizer.summary_words(text, "It rained, and the river rose.")
+        assert "".join(words) == "".join(text.split())
+
+
+def test_a_bare_line_break_becomes_a_stop_that_is_written_like_the_corpus():
+    def marked(text, article):
+        return " ".join(Tokenizer(TextSettings(), True).summary_words(text, article))
+
+    assert marked("Up 5%\nMore to come", "It rose, again.") == "Up 5%. More to come"
+    assert marked("up 5 %\nwhy ?\nmore", "it rose , again .") == "up 5 % . why ? . more"
+    assert marked("It rose.\nWhy?\nMore", "it rose , again .") == "It rose. Why? More"
 
 
 def test_long_lines_and_rare_spaces_are_split_into_sentences_like_others():

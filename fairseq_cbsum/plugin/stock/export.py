@@ -73,14 +73,12 @@ def _remove_paths(flags: dict[str, Any], checkpoint: Path) -> None:
     Those of the model, the task and the other parts stay unless they are paths.
     """
     defaults = _run_defaults()
-    for name, cleaned in without_paths(flags, checkpoint).items():
-        value = flags[name]
-        if name in _NAMES or str(value).startswith(_PUBLIC_FILES):
-            continue
-        if isinstance(value, str) and name in defaults:
+    for name, value in flags.items():
+        if isinstance(value, str) and name in defaults and name not in _NAMES:
             flags[name] = defaults[name]
-        else:
-            flags[name] = "" if value and name in BPE_FILES else cleaned
+    for name, cleaned in without_paths(flags, checkpoint).items():
+        if name not in _NAMES and not str(flags[name]).startswith(_PUBLIC_FILES):
+            flags[name] = "" if flags[name] and name in BPE_FILES else cleaned
 
 
 @functools.cache
