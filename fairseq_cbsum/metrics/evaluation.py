@@ -33,6 +33,8 @@ class Evaluation:
         self.references, self.systems = corpus.references, corpus.systems
         self.corpus, self.settings, self.functions = corpus, settings, own_metrics(settings)
         references = list(self.references.texts())
+        if not any(references):
+            raise CbsumError(f"{self.references.path}: all of its references are blank")
         self.rouge = settings.rouge().for_references(references)
         if "meteor" in settings.metrics and not language_of(references).is_english:
             raise CbsumError(

@@ -30,9 +30,7 @@ EVAL_ARGS_HELP = 'decoding options for --eval-rouge, such as {"beam": 1}'
 class Evaluator:
     """Scores lines of fairseq's tokens as words in sentences. ``<unk>`` never matches."""
 
-    def __init__(
-        self, join: Callable[[str], str], references: Iterable[str], text: object = None
-    ) -> None:
+    def __init__(self, join: Callable[[str], str], references: Iterable[str]) -> None:
         """``join`` turns subwords into words. Some ``references`` show the corpus's style."""
         texts, _ = without_markup([join(reference) for reference in references])
         # A toy task may well have small numbers for words.
@@ -69,21 +67,6 @@ def validation_search(options: str) -> dict[str, Any]:
             f'--eval-rouge-args must be a JSON object such as {{"beam": 4}}, but is {options}'
         ) from None
     return chosen
-
-
-def check_best_metric(checkpoint: Any, flags: Any) -> None:
-    """``flags`` are those of the task or criterion that has ``--eval-rouge``."""
-    metric = checkpoint.best_checkpoint_metric
-    if metric in MEASURES and not flags.eval_rouge:
-        raise CbsumError(f"--best-checkpoint-metric {metric} needs --eval-rouge")
-    if flags.eval_rouge_args != "{}" and not flags.eval_rouge:
-        raise CbsumError("--eval-rouge-args needs --eval-rouge")
-    higher_is_better = metric in MEASURES or metric.endswith("_reward")
-    if higher_is_better and not checkpoint.maximize_best_checkpoint_metric:
-        raise CbsumError(
-            f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric, "
-            "or the worst checkpoint would be kept"
-        )
 
 
 @dataclass

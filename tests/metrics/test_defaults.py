@@ -141,6 +141,21 @@ def test_a_systems_summary_may_stand_beside_its_input(here):
     assert f1(as_json("score", ours, gold)) == f1(as_json("score", write(here / "h", *OURS), gold))
 
 
+def test_a_test_set_without_its_references_is_refused(here):
+    hidden = table(here / "r.csv", id=[1, 2, 3], summary=[""] * 3)
+    assert "references are blank" in refusal("score", write(here / "h", *OURS), hidden)
+
+
+def test_fairseqs_scorer_and_the_reward_agree_with_the_command():
+    from fairseq_cbsum.plugin.rouge import Evaluator
+
+    ours, theirs = ["▁Die ▁Bü ren ▁mögen ▁Hon ig"], ["Die Bären mögen Honig"]
+    (found,) = Evaluator(str, theirs).score(ours, theirs)
+    assert 100 * found.rouge1.f == score(ours, theirs).scores["rouge1_f"].value == 75
+    with pytest.raises(CbsumError, match="--bpe gpt2"):
+        Evaluator(str, ["464 3290 318 13"])
+
+
 def test_metrics_are_checked_without_any_text(here, monkeypatch):
     monkeypatch.setenv("PATH", str(here))
     check_metrics(Settings(metrics="rouge,no_such:metric"), import_code=False)
