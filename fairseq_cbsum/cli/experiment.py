@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="",
         help='for every cbsum train, after the plan\'s: --train-args="--updates 5 5 5"',
     )
-    add("--resample-seeds", action="store_true", help="count the seeds' chance in the tests too")
+    add("--resample-seeds", action="store_true", help=argparse.SUPPRESS)
     add = parser.add_mutually_exclusive_group().add_argument
     add(
         "--parallel",

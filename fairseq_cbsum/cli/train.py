@@ -32,9 +32,9 @@ def run(args: argparse.Namespace) -> None:
         for command in training.commands():
             _announce(command)
         return
-    training.run(notify, _announce)
-    for line in training.next_steps():
-        notify(line)
+    if training.run(notify, _announce):
+        for line in training.next_steps():
+            notify(line)
 
 
 def _suggest_adapting(data: str) -> None:

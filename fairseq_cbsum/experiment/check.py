@@ -18,7 +18,7 @@ from fairseq_cbsum.io.pairing import pair_up
 from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.corpus import read_corpus
-from fairseq_cbsum.metrics.evaluation import own_metrics
+from fairseq_cbsum.metrics.evaluation import check_metrics
 from fairseq_cbsum.model.exported import read_description
 
 # A model's vocabulary is not known before its training, but no recipe chooses a smaller one.
@@ -26,7 +26,7 @@ _LEAST_VOCABULARY = 50
 
 
 def check_plan(layout: Layout, jobs: Sequence[Job], import_code: bool) -> None:
-    """Check the test sets of a plan, and the flags of its unfinished jobs.
+    """Check the test sets of a plan, and the flags and the needs of its unfinished jobs.
 
     Args:
         layout: The plan and its files.
@@ -41,16 +41,22 @@ def check_plan(layout: Layout, jobs: Sequence[Job], import_code: bool) -> None:
                 analysis_flags(kind, test)
             _check_files(plan, test)
     unfinished = [missing for job in jobs for missing in layout.missing(job)]
-    for name in {test.name for _, test in unfinished if test and import_code}:
+    trains = any(run.system.makes_model for run, _ in unfinished)
+    for name, test in {test.name: test for _, test in unfinished if test}.items():
         with at_place(f"{plan.path}: tests.{name}"):
-            own_metrics(plan.tests[name].settings)
+            check_metrics(test.settings, import_code=import_code)
+            if import_code and trains:
+                test.metric_code.try_functions("metric")
+    if not import_code:
+        with at_place(plan.path):
+            layout.code([job for job in jobs if layout.missing(job)]).require_modules()
     # A trained system's seeds have the same flags, but existing models are all different.
     for run in {(x.system.name, x.system.models and x.seed): x for x, _ in unfinished}.values():
         system = run.system
-        if system.has_model and (import_code or not (system.imports or system.decoding_imports)):
-            _check_decoding(
-                layout, run, [x for x in plan.tests.values() if import_code or not x.imports]
-            )
+        if system.has_model and (import_code or not system.rl_code.names):
+            tests = plan.tests.values()
+            known = [x for x in tests if import_code or not system.decoding_code(x).names]
+            _check_decoding(layout, run, known)
 
 
 def _check_decoding(layout: Layout, run: Run, tests: Sequence[TestSet]) -> None:
@@ -101,8 +107,8 @@ def _check_model(model: Path, tests: Sequence[TestSet]) -> None:
 
 
 def plan_warnings(plan: Plan) -> list[str]:
-    """What is in the ``plan``, but has no effect."""
-    warnings = _unmatched_ids(plan)
+    """The ``decode`` flags of the ``plan`` that one of its systems is decoded without."""
+    warnings = []
     for name, system in plan.systems.items():
         flags = (flag for test in plan.tests.values() for flag in unused(test.decode))
         if system.summarize is not None and (left := ", ".join(dict.fromkeys(flags))):
@@ -110,22 +116,12 @@ def plan_warnings(plan: Plan) -> list[str]:
     return warnings
 
 
-def _unmatched_ids(plan: Plan) -> list[str]:
-    warnings = []
-    for test in plan.tests.values():
-        references, files = _read_files(plan, test)
-        for file in files:
-            if _has_ids(file) and not (references and _has_ids(references)):
-                warnings.append(
-                    f"The ids in {file.path} are not used, since the references of {test.name} "
-                    "have none: its summaries are taken to be in the order of the split. To match "
-                    f"them by id, set `references` in [tests.{test.name}] to a file with the ids."
-                )
-    return warnings
-
-
 def _has_ids(file: Texts) -> bool:
-    return bool(file.ids) and file.format != "fairseq"
+    """Ids that only count the examples say no more than their order does."""
+    if not file.ids or file.format == "fairseq":
+        return False
+    ids = [str(name) for name in file.ids]
+    return all(ids != [str(n) for n in range(first, first + len(ids))] for first in (0, 1))
 
 
 def _read_files(plan: Plan, test: TestSet) -> tuple[Texts | None, list[Texts]]:
@@ -155,6 +151,12 @@ def _check_files(plan: Plan, test: TestSet) -> None:
             raise CbsumError(
                 f"the {test.split} split of {test.data} has {len(articles):,} summaries and "
                 f"{file.path} has {len(file.examples):,}"
+            )
+    for file in filter(_has_ids, files):
+        if not (references and references.ids):
+            raise CbsumError(
+                f"{file.path} has ids, but the references have none to pair them with; set "
+                "`references` to a file with the ids, or remove them if the order is the split's"
             )
     if references:
         pair_up([references], files, Notes())

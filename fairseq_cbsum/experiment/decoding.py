@@ -2,14 +2,13 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.experiment.jobs import Layout, Run
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_lines
-from fairseq_cbsum.experiment.texts import texts_file
+from fairseq_cbsum.io.atomic import scratch_folder
 from fairseq_cbsum.recipes.check import checkpoint_task
 from fairseq_cbsum.recipes.flags import Flags, flag_words
 from fairseq_cbsum.recipes.launch import Notify, program, run_fairseq
@@ -29,7 +28,7 @@ def decoding_command(layout: Layout, run: Run, test: TestSet) -> list[str]:
     """What a user would type for the summaries of ``run`` in ``layout`` on ``test``."""
     model, given = [str(layout.checkpoint(run))], run.system.decoding(test)
     if run.system.summarize is not None:
-        articles = test.articles or texts_file(layout, test)
+        articles = test.articles or layout.texts(test)
         return ["cbsum", "summarize", articles, *flag_words({"--model": model} | given), "--jsonl"]
     flags = OWN_USER_DIR | task_flags(layout, run) | {"--path": model, "--gen-subset": [test.split]}
     flags |= {"--batch-size": ["32"], "--num-workers": ["0"]} | given
@@ -39,10 +38,10 @@ def decoding_command(layout: Layout, run: Run, test: TestSet) -> list[str]:
 def decode(command: list[str], test: TestSet, path: Path, notify: Notify) -> None:
     """Run a ``command`` for ``test``, and tell ``notify``. ``path`` appears once it is whole."""
     log = path.with_suffix(".log")
-    with tempfile.TemporaryDirectory(".partial", ".", path.parent) as folder:
-        draft = Path(folder, f"generate-{test.split}.txt")
+    with scratch_folder(path) as folder:
+        draft = folder / f"generate-{test.split}.txt"
         if command[0] == "fairseq-generate":
-            run_fairseq([*command, "--results-path", folder], "decoding", log, notify)
+            run_fairseq([*command, "--results-path", str(folder)], "decoding", log, notify)
             os.replace(draft, path)
             return
         run_fairseq([*program(command), "--output", str(draft)], "decoding", log, notify)

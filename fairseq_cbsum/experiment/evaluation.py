@@ -11,7 +11,6 @@ from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import check_replaceable
-from fairseq_cbsum.experiment.texts import texts_file
 from fairseq_cbsum.metrics import Seeds, Settings, repetition, score
 from fairseq_cbsum.metrics.corpus import read_corpus
 from fairseq_cbsum.metrics.evaluation import own_metrics
@@ -30,10 +29,11 @@ def evaluate(layout: Layout, run: Run, test: TestSet, announce: Announce) -> dic
         The parts of its record. ``announce`` is given the command that equals each step.
     """
     summaries, words = str(layout.summaries(run, test)), flag_words(test.score)
-    articles = texts_file(layout, test)
+    articles = layout.texts(test)
     references = test.references or articles
     functions = own_metrics(test.settings)
-    words += ["--articles", articles] * any(x.takes_article for x in functions.values())
+    if any(function.takes_article for function in functions.values()):
+        words += ["--articles", articles]
     announce(["cbsum", "score", summaries, references, *words, "--json"])
     scores = score(summaries, references, test.settings, articles=articles)
     outputs = {"score": (printed := scores.to_dict())}
@@ -77,13 +77,10 @@ def analysis_flags(kind: Analysis, test: TestSet, **inputs: str) -> argparse.Nam
     return parser.parse_args(test.analysis_words(kind))
 
 
-def write_report(
-    layout: Layout, test: TestSet, import_code: bool, resample_seeds: bool
-) -> Path | None:
+def write_report(layout: Layout, test: TestSet, import_code: bool) -> Path | None:
     """Write the page of the systems in ``layout`` whose summaries for ``test`` are at hand.
 
-    A model with a ``--user-dir`` is looked into only with ``import_code``. The intervals count
-    the chance of the seeds with ``resample_seeds``.
+    A model with a ``--user-dir`` is looked into only with ``import_code``.
     """
     systems, models, logs = {}, {}, {}
     for name, system in layout.plan.systems.items():
@@ -99,8 +96,8 @@ def write_report(
     if not systems:
         return None
     # The other metrics may be slow, and are already in the tables.
-    settings = replace(test.settings, metrics=("rouge",), resample_seeds=resample_seeds)
-    title, files = f"{layout.plan.title}: {test.name}", (texts_file(layout, test), test.references)
+    settings = replace(test.settings, metrics=("rouge",))
+    title, files = f"{layout.plan.title}: {test.name}", (layout.texts(test), test.references)
     report = make_report(systems, *files, settings, models=models, logs=logs, title=title)
     page = layout.work / "reports" / f"{layout.plan.name}-{test.name}.html"
     check_replaceable(page, "This page needs JavaScript. It loads nothing from the network.")

@@ -11,7 +11,6 @@ from fairseq_cbsum.experiment import tables
 from fairseq_cbsum.experiment.check import check_plan, plan_warnings
 from fairseq_cbsum.experiment.evaluation import write_report
 from fairseq_cbsum.experiment.jobs import Job, Layout
-from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.results import Gathered, Results, gather
 from fairseq_cbsum.metrics.corpus import FilePath
@@ -24,7 +23,7 @@ class JobStatus(NamedTuple):
     Attributes:
         number: Its number, from 1.
         name: Its systems and its seed.
-        finished: Whether all of its records are there, for today's settings and data.
+        finished: Whether all of its records are there, for today's settings, data and code.
         after: The job whose model it starts from, or whose encoder it takes.
         imports: The ``--user-dir`` folders and the modules of rewards and metrics that
             running it imports.
@@ -47,7 +46,7 @@ class Experiment:
         variables: Values in place of some of the plan's variables.
         seeds: Seeds in place of all of the plan's.
         train_args: Flags of ``cbsum train`` that come after the plan's.
-        resample_seeds: Let the intervals and tests of all test sets count the chance of the seeds.
+        resample_seeds: Has no effect, since the intervals and tests always count the seeds.
 
     Attributes:
         results_folder: Where the records and tables are.
@@ -71,7 +70,6 @@ class Experiment:
         seeds = tuple(dict.fromkeys(seeds))
         self._plan = Plan(os.fspath(plan), values, seeds, train_args)
         self.results_folder = Path(results or Path(output, "results", self._plan.name))
-        self._resample_seeds = resample_seeds
         self._layout = Layout(self._plan, Path(output), self.results_folder)
         self._changes = [x for name in values for x in ("--set", f"{name}={values[name]}")]
         self._changes += ["--seeds", *map(str, seeds)] if seeds else []
@@ -79,24 +77,23 @@ class Experiment:
 
     def jobs(self) -> list[JobStatus]:
         """List the jobs, in the order in which they run."""
-        tests, jobs = self._plan.tests.values(), []
+        self._layout.refresh()
+        jobs = []
         for job in self._layout.jobs():
-            systems, finished = [run.system for run in job.runs], not self._layout.missing(job)
-            code = [name for x in systems for name in (*x.imports, *x.decoding_imports)]
-            code += [name for test in tests for name in test.imports if systems[0].has_model]
-            code += [name for test in tests for name in test.metric_modules]
-            imports = tuple(dict.fromkeys(code))
+            finished, imports = not self._layout.missing(job), self._layout.code([job]).names
             jobs.append(JobStatus(job.number, job.name, finished, job.after, imports))
         return jobs
 
     def check(self) -> None:
         """Look for faults in the flags and files that unfinished jobs would use.
 
-        The flags of a job with ``imports`` are checked only when it runs.
+        It also looks for the programs and modules that they need. The flags of a job with
+        ``imports`` are checked only when it runs.
 
         Raises:
             CbsumError: Names the first fault and its place in the plan.
         """
+        self._layout.refresh()
         check_plan(self._layout, self._layout.jobs(), import_code=False)
 
     def run(
@@ -121,18 +118,20 @@ class Experiment:
         """
         from fairseq_cbsum.experiment.runner import Runner
 
+        self._layout.refresh()
         jobs = self._layout.jobs()
         if job is not None and not 1 <= job <= len(jobs):
             raise CbsumError(f"--job is {job}, but {self._plan.path} has {len(jobs)} jobs")
         if parallel < 1 or (parallel > 1 and slurm is not None):
             raise CbsumError("--parallel must be at least 1, and cannot be given with --slurm")
         chosen = [x for x in jobs if job in (None, x.number)]
-        check_plan(self._layout, chosen, import_code=True)
+        # A program may have imported the code before it was edited. New processes have the new.
+        is_outdated = self._layout.code(chosen).is_outdated()
+        check_plan(self._layout, chosen, import_code=not is_outdated)
         for warning in plan_warnings(self._plan):
             notify(f"[plan] warning: {warning}")
-        apart = [
-            x for x in chosen if self._layout.missing(x) and (parallel > 1 or slurm is not None)
-        ]
+        runs_apart = parallel > 1 or slurm is not None or is_outdated
+        apart = [x for x in chosen if runs_apart and self._layout.missing(x)]
         for each in chosen:
             if each not in apart:
                 Runner(self._layout, notify).run(each, alone=job is not None)
@@ -174,13 +173,17 @@ class Experiment:
         notes = [f"The plan was changed by {shlex.join(self._changes)}."] if self._changes else []
         if waiting := [str(job.number) for job in self.jobs() if not job.finished]:
             notes.append(f"These jobs have not finished: {', '.join(waiting)}.")
-        tests = {
-            k: gather(self._layout, x, self._counts_seeds(x)) for k, x in self._plan.tests.items()
-        }
-        return notes + plan_warnings(self._plan), gather(self._layout, None), tests
-
-    def _counts_seeds(self, test: TestSet) -> bool:
-        return self._resample_seeds or test.settings.resample_seeds
+        training = gather(self._layout, None)
+        tests = {name: gather(self._layout, test) for name, test in self._plan.tests.items()}
+        old = dict.fromkeys(
+            x for found in (training, *tests.values()) for x in found.of_unknown_code
+        )
+        if old:
+            notes.append(
+                f"Version 0.1 made the figures of {', '.join(old)}, and did not note which "
+                "version of your code it ran."
+            )
+        return notes + plan_warnings(self._plan), training, tests
 
     def write_tables(self) -> str:
         """Write ``tables.md``, ``tables.tex`` and ``tables.json`` into the results' folder.
@@ -202,8 +205,6 @@ class Experiment:
         Returns:
             The pages.
         """
-        pages = (
-            write_report(self._layout, x, import_code, self._counts_seeds(x))
-            for x in self._plan.tests.values()
-        )
+        self._layout.refresh()
+        pages = (write_report(self._layout, x, import_code) for x in self._plan.tests.values())
         return [page for page in pages if page]

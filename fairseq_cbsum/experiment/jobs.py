@@ -1,5 +1,6 @@
 """A plan's jobs, where their files go, and the keys that tell whether they have finished."""
 
+import copy
 import functools
 import hashlib
 import json
@@ -12,14 +13,17 @@ from typing import Any, NamedTuple
 from fairseq_cbsum.data.fingerprint import fingerprint, training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.experiment.old_scores import has_old_rouge, still_holds
 from fairseq_cbsum.experiment.parts import System, TestSet
 from fairseq_cbsum.experiment.plan import FILE_FLAGS, Plan
 from fairseq_cbsum.experiment.plan_file import PLAIN_NAME
 from fairseq_cbsum.experiment.records import Record, read_record
+from fairseq_cbsum.experiment.texts import write_texts
 from fairseq_cbsum.model.exported import NEWS_MODEL, WEIGHTS, is_export
 from fairseq_cbsum.recipes.flags import Flags, flag_words
 from fairseq_cbsum.recipes.options import TrainingOptions
-from fairseq_cbsum.recipes.stages import FREE_FLAGS, LAST, STAGE_CHECKPOINTS
+from fairseq_cbsum.recipes.stages import COVERAGE_WEIGHT, FREE_FLAGS, LAST, STAGE_CHECKPOINTS
+from fairseq_cbsum.recipes.user_code import UserCode
 
 _FREE = (*FREE_FLAGS, "--processes")
 
@@ -68,13 +72,36 @@ class Layout:
     """Where a ``plan``'s files are. Models and summaries go under ``work``, and what the tables
     need goes under ``results``.
 
-    Names hold a key of the settings and data, so a run never replaces the files of another.
+    Names hold a key of the settings, data and code, so a run never replaces the files of another.
     """
 
     def __init__(self, plan: Plan, work: Path, results: Path) -> None:
         self.plan, self.work, self.results = plan, work, results
         self._fingerprint = functools.cache(lambda *paths: fingerprint(map(Path, paths)))
         self._training_keys: dict[tuple[str, int | None], str] = {}
+        self._code_hashes: dict[UserCode, str] = {}
+        self._counts_code = True
+        self._still_holds: dict[tuple[Path, str], bool] = {}
+
+    def code(self, jobs: Sequence[Job]) -> UserCode:
+        """All of the user's code that ``jobs`` import."""
+        systems = {run.system.name: run.system for job in jobs for run in job.runs}.values()
+        parts = [system.rl_code for system in systems]
+        for test in self.plan.tests.values():
+            parts += [*(system.decoding_code(test) for system in systems), test.metric_code]
+        return UserCode.joined(parts)
+
+    def refresh(self) -> None:
+        """Look at the user's code anew."""
+        self._training_keys.clear()
+        self._code_hashes.clear()
+
+    def require_same_code(self) -> None:
+        """Refuse to make files under the keys of code that has since been edited."""
+        for code, then in self._code_hashes.items():
+            if code.fingerprint(self._user_dirs) != then:
+                names = ", ".join(code.names)
+                raise CbsumError(f"{names} was edited while the plan ran; run the plan again")
 
     def jobs(self) -> list[Job]:
         """All jobs, each after the one that it needs."""
@@ -88,7 +115,7 @@ class Layout:
             key = self._training_key(run) if run.system.train else key
             job = jobs.setdefault(key, Job(len(jobs) + 1))
             job.runs.append(run)
-            if (first := job.runs[0].system).imports != run.system.imports:
+            if (first := job.runs[0].system).code != run.system.code:
                 raise CbsumError(
                     f"{self.plan.path}: {first.name} and {run.system.name} differ only in "
                     "--user-dir, so they would share a model; give them other --arch names"
@@ -104,14 +131,32 @@ class Layout:
         return [(run, test) for run, test in wanted if not self.read_record(run, test)]
 
     def read_record(self, run: Run, test: TestSet | None) -> Record | None:
-        """The record of ``run`` on ``test``, if there is one of today's settings and data."""
+        """The record of ``run`` on ``test``, if there is one of today's settings, data and code."""
         if not (path := self.record(run, test)).exists():
             return None
         try:
             record = read_record(path)
         except CbsumError as error:
             raise CbsumError(f"{error}; delete the file to make it again") from None
-        return record if record.key == self.record_key(run, test) else None
+        if record.key != self.record_key(run, test):
+            return None
+        if test and has_old_rouge(record):
+            name = path, record.outputs.score.signature
+            if name not in self._still_holds:
+                files = self.summaries(run, test), test.references or self.texts(test)
+                self._still_holds[name] = still_holds(record, *files, test.settings)
+            return record if self._still_holds[name] else None
+        return record
+
+    def record_without_code(self, run: Run, test: TestSet | None) -> Record | None:
+        """The record of version 0.1, whose keys do not tell which code of the user's made it."""
+        return self._without_code.read_record(run, test)
+
+    @functools.cached_property
+    def _without_code(self) -> "Layout":
+        layout = copy.copy(self)
+        layout._counts_code, layout._training_keys = False, {}
+        return layout
 
     def training_options(self, run: Run) -> TrainingOptions:
         """What ``training_command`` asks for."""
@@ -136,7 +181,14 @@ class Layout:
         return Run(self.plan.systems[name], run.seed) if name else None
 
     def _save_dir(self, run: Run) -> Path:
-        return self.work / "models" / f"seed-{run.seed}-{self._training_key(run)[:10]}"
+        parts = [self._training_key(run)[:10], *(key[:10] for key in self._rl_code_keys(run))]
+        return self.work / "models" / f"seed-{run.seed}-{'-'.join(parts)}"
+
+    def same_before_rl(self, run: Run) -> list[Path]:
+        """The other trainings that differ from that of ``run`` only in the code of RL."""
+        own = self._save_dir(run)
+        others = own.parent.glob(f"seed-{run.seed}-{self._training_key(run)[:10]}*")
+        return sorted(path for path in others if path != own)
 
     def checkpoint(self, run: Run) -> Path:
         """The model of ``run``. It may be the folder of an export."""
@@ -158,9 +210,12 @@ class Layout:
         name = f"{test.name}-{self._summaries_key(run, test)[:10]}.txt"
         return _without_spaces(self.work / "summaries", run.folder / name)
 
-    def texts(self, test: TestSet) -> Path:
-        """The file with the articles and references of ``test``, as they are in its data folder."""
-        return self.work / "texts" / f"{test.split}-{self._texts_key(test)[:10]}.jsonl"
+    def texts(self, test: TestSet) -> str:
+        """The file with the articles and references of ``test``. It is made if missing."""
+        path = self.work / "texts" / f"{test.split}-{self._texts_key(test)[:10]}.jsonl"
+        if not path.exists():
+            write_texts(test.data, test.split, path)
+        return str(path)
 
     def record(self, run: Run, test: TestSet | None) -> Path:
         """The file with the result of ``run`` on ``test``, or of its training."""
@@ -177,9 +232,10 @@ class Layout:
         summaries = self._summaries_key(run, test)
         # Records without flags for the memory test keep the keys that they always had.
         memory = [test.memory] if test.memory else []
-        # This flag concerns only the tests, which are made anew with the tables.
+        # This flag changes no score.
         score = {name: x for name, x in test.score.items() if name != "--resample-seeds"}
-        return _key(summaries, references, score, test.analyses, saliency, *memory)
+        code = self._code_keys(test.metric_code)
+        return _key(summaries, references, score, test.analyses, saliency, *memory, *code)
 
     def _training_key(self, run: Run) -> str:
         if run.system.adapt:
@@ -190,9 +246,31 @@ class Layout:
             source = self.source(run)
             if run.system.start:
                 flags["start"] = []
+            # Keys without a weight stand for 1, which is what version 0.1 trained with.
+            if run.system.scales_coverage:
+                flags[COVERAGE_WEIGHT] = ["1 - gamma"]
+            elif flags.get(COVERAGE_WEIGHT) == ["1"]:
+                del flags[COVERAGE_WEIGHT]
+            code = self._code_keys(run.system.code)
             settings = self._by_content(flags), run.seed, source and self._model_key(source)
-            self._training_keys[name] = _key(self._training_data, *settings)
+            self._training_keys[name] = _key(self._training_data, *settings, *code)
         return self._training_keys[name]
+
+    def _code_keys(self, code: UserCode) -> list[str]:
+        """The hash of ``code``, or nothing if there is none."""
+        if not (code.names and self._counts_code):
+            return []
+        if code not in self._code_hashes:
+            self._code_hashes[code] = code.fingerprint(self._user_dirs)
+        return [self._code_hashes[code]]
+
+    def _rl_code_keys(self, run: Run) -> list[str]:
+        system = run.system
+        return self._code_keys(system.rl_code) if system.rl_code != system.code else []
+
+    @functools.cached_property
+    def _user_dirs(self) -> list[str]:
+        return [folder for x in self.plan.systems.values() for folder in x.rl_code.folders]
 
     def _by_content(self, flags: Flags) -> Flags:
         return flags | {x: [self._fingerprint(*flags[x])] for x in FILE_FLAGS if x in flags}
@@ -200,7 +278,9 @@ class Layout:
     def _model_key(self, run: Run) -> str:
         if run.system.models:
             return str(self._fingerprint(self.checkpoint(run)))
-        return _key(self._training_key(run), run.system.stage, *filter(None, [run.system.update]))
+        update = [run.system.update] if run.system.update else []
+        code = self._rl_code_keys(run) if run.system.stage == "rl" else []
+        return _key(self._training_key(run), run.system.stage, *update, *code)
 
     def _summaries_key(self, run: Run, test: TestSet) -> str:
         system, texts = run.system, self._texts_key(test)
@@ -208,7 +288,8 @@ class Layout:
             articles = test.articles and self._fingerprint(test.articles)
             texts = _key(texts, articles, bool(test.references))
         if system.has_model:
-            return _key(texts, self._model_key(run), system.decoding(test))
+            code = self._code_keys(system.decoding_code(test))
+            return _key(texts, self._model_key(run), system.decoding(test), *code)
         return _key(
             texts, system.lead, system.files and self._fingerprint(self.summaries(run, test))
         )

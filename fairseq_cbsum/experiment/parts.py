@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from fairseq_cbsum.analysis.flags import Analysis
 from fairseq_cbsum.experiment import summarize_flags
 from fairseq_cbsum.metrics.settings import METRICS, Settings
-from fairseq_cbsum.recipes.flags import Flags, flag_words
+from fairseq_cbsum.recipes.flags import Flags, flag_words, parse_flags
+from fairseq_cbsum.recipes.user_code import UserCode
 
 _READING_FLAGS = ("--hypothesis-", "--reference-", "--encoding", "--delimiter")
 
@@ -26,12 +27,11 @@ class TestSet:
     analyses: tuple[Analysis, ...]
     saliency: Flags
     memory: Flags
-    imports: tuple[str, ...]  # the code that decoding would import
 
     @property
-    def metric_modules(self) -> list[str]:
+    def metric_code(self) -> UserCode:
         """The code that scoring would import."""
-        return [name.partition(":")[0] for name in self.settings.metrics if name not in METRICS]
+        return UserCode(functions=tuple(x for x in self.settings.metrics if x not in METRICS))
 
     def analysis_words(self, kind: Analysis) -> list[str]:
         """The flags of ``cbsum analyze kind``: its own, and those for reading among ``score``."""
@@ -59,8 +59,9 @@ class System:
     models: tuple[str, ...] = ()  # one for each seed
     decode: Flags = field(default_factory=dict)
     summarize: Flags | None = None  # its flags, if `cbsum summarize` decodes in place of fairseq
-    imports: tuple[str, ...] = ()  # the code that training would import
-    decoding_imports: tuple[str, ...] = ()
+    code: UserCode = field(default_factory=UserCode)  # what all stages of its training import
+    rl_code: UserCode = field(default_factory=UserCode)  # the same, with what RL imports besides
+    scales_coverage: bool = False  # whether the recipe chooses a weight of coverage below 1
 
     @property
     def makes_model(self) -> bool:
@@ -75,6 +76,12 @@ class System:
     def has_record(self, test: TestSet | None) -> bool:
         """Whether the system gets a result on ``test``, or for None one of its training."""
         return (self.files is None or test.name in self.files) if test else bool(self.train)
+
+    def decoding_code(self, test: TestSet) -> UserCode:
+        """The code that its flags for decoding ``test`` name."""
+        # A variable may hold a flag.
+        flags = parse_flags(flag_words(self.decoding(test))) if self.has_model else {}
+        return UserCode.of(flags)
 
     def decoding(self, test: TestSet) -> Flags:
         """The flags of the command that decodes ``test``."""

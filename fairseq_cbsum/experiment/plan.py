@@ -1,6 +1,5 @@
 """A plan: the data, systems, seeds and test sets of an experiment."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,10 @@ from fairseq_cbsum.experiment.parts import System, TestSet
 from fairseq_cbsum.experiment.plan_file import convert, named
 from fairseq_cbsum.metrics.settings import Settings
 from fairseq_cbsum.model.exported import FILES, is_export
-from fairseq_cbsum.recipes.flags import Flags, fairseq_flags, flag_words, parse_flags
+from fairseq_cbsum.recipes.flags import Flags, fairseq_flags, first_value, flag_words, parse_flags
 from fairseq_cbsum.recipes.options import TrainingOptions
+from fairseq_cbsum.recipes.stages import COVERAGE_WEIGHT
+from fairseq_cbsum.recipes.user_code import UserCode
 
 _SET_BY_THE_EXPERIMENT = {
     "train": ("--seed", "--save-dir", "--dry-run", "--fixed-encoder"),
@@ -110,7 +111,6 @@ class Plan:
             analyses=tuple(kind for kind in plan_file.ANALYSES if kind in table.analyses),
             saliency=self._flags(table, "saliency", place),
             memory=self._flags(table, "memory", place),
-            imports=_decoding_imports(decode, f"{place}decode"),
         )
 
     def _system(self, name: str, values: dict[str, Any], place: str) -> System:
@@ -145,7 +145,6 @@ class Plan:
         if not models:
             raise CbsumError(f"{place}model is empty; name a checkpoint or an export")
         decode, summarize = self._flags(table, "decode", place), None
-        imports = _decoding_imports(decode, f"{place}decode")
         if table.summarize is not None or any(map(is_export, models)):
             summarize = self._summarize(table.summarize or "", f"{place}summarize")
             for flag in summarize_flags.unused(decode):
@@ -153,7 +152,6 @@ class Plan:
                     f"{place}decode has {flag}, but `cbsum summarize` decodes this model; "
                     "give that command's flags as `summarize`"
                 )
-            imports += _imports(parse_flags(flag_words(summarize)))
         return System(
             name,
             self._baseline(table.baseline, place),
@@ -161,7 +159,6 @@ class Plan:
             models=models,
             decode=decode,
             summarize=summarize,
-            decoding_imports=imports,
         )
 
     def _adapted(self, name: str, table: plan_file.AdaptedTable, place: str) -> System:
@@ -176,7 +173,6 @@ class Plan:
             seeds=self._training_seeds(table.seeds, place),
             adapt=(pairs, "--gamma", gamma) if gamma else (pairs,),
             summarize=summarize,
-            decoding_imports=_imports(parse_flags(flag_words(summarize))),
         )
 
     def _summarize(self, value: str, key: str) -> Flags:
@@ -206,7 +202,9 @@ class Plan:
         with at_place(place.rstrip(".")):
             options = TrainingOptions.parse([self.data, *flag_words(flags), "--save-dir", ""])
             _refuse_outside_files(options.flags, options.rl_flags)
-        stages = ["xe", *["coverage"] * options.coverage, *["rl"] * options.rl]
+            scales_coverage = _scales_coverage(options, has_start=bool(table.start))
+        runs = {"xe": True, "coverage": options.coverage, "rl": options.rl}
+        stages = [stage for stage in runs if runs[stage]]
         stage = self._fill.text(table.stage, f"{place}stage") or stages[-1]
         check_choice(f"{place}stage", stage, stages)
         seeds = self._training_seeds(table.seeds, place)
@@ -227,8 +225,9 @@ class Plan:
             seeds,
             table.update,
             decode=decode,
-            imports=_imports(options.flags, options.rl_flags),
-            decoding_imports=_decoding_imports(decode, f"{place}decode"),
+            code=UserCode(UserCode.of(options.flags).folders),
+            rl_code=UserCode.of(options.flags, options.rl_flags),
+            scales_coverage=scales_coverage,
         )
 
     def _baseline(self, value: str, place: str) -> str | None:
@@ -249,6 +248,9 @@ def _check_flags(flags: Flags, kind: str, key: str) -> None:
         raise CbsumError(f"{key} cannot have {flag}, which the experiment decides")
     for path in (path for flag in FILE_FLAGS for path in flags.get(flag, ())):
         plan_file.check_path(path, f"{key} names")
+    if kind == "decode":
+        with at_place(key):
+            _refuse_outside_files(fairseq_flags(flag_words(flags)))
 
 
 def _refuse_outside_files(*groups: Flags) -> None:
@@ -256,10 +258,13 @@ def _refuse_outside_files(*groups: Flags) -> None:
         raise CbsumError(f"a plan cannot have {flag}, since its jobs write only files of their own")
 
 
-def _decoding_imports(decode: Flags, key: str) -> tuple[str, ...]:
-    with at_place(key):
-        _refuse_outside_files(passed := fairseq_flags(flag_words(decode)))
-    return _imports(passed)
+def _scales_coverage(options: TrainingOptions, has_start: bool) -> bool:
+    gamma = first_value(options.flags, "--gamma")
+    if options.is_stock or COVERAGE_WEIGHT in options.flags:
+        return False
+    if gamma and not parse_share("--gamma", gamma):
+        return False
+    return options.coverage or has_start or "--finetune-from-model" in options.flags
 
 
 def _run_seeds(given: Sequence[int], runs: int, place: str) -> tuple[int, ...]:
@@ -267,16 +272,6 @@ def _run_seeds(given: Sequence[int], runs: int, place: str) -> tuple[int, ...]:
     if given and len(given) != runs:
         raise CbsumError(f"{place}seeds has {len(given)} seeds for {runs} paths")
     return _seeds(given, f"{place}seeds") or tuple(range(1, runs + 1) if runs > 1 else ())
-
-
-def _imports(*groups: Flags) -> tuple[str, ...]:
-    """The user's folders and modules that fairseq would import for these flags."""
-    found = []
-    for flags in groups:
-        found += flags.get("--user-dir", [])
-        formula = "".join(flags.get("--rl-reward", [])).replace(" ", "")
-        found += [term.rpartition(":")[0] for term in re.split("[+*]", formula) if ":" in term]
-    return tuple(dict.fromkeys(found))
 
 
 def _seeds(seeds: Sequence[int], key: str) -> tuple[int, ...]:

@@ -1,7 +1,6 @@
 """A plan's TOML file: the keys of its tables, and its variables."""
 
 import difflib
-import logging
 import os
 import re
 import sys
@@ -16,14 +15,11 @@ from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.io.lines import read_text
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.recipes.flags import Flags, parse_flags
-from fairseq_cbsum.text.terminal import printable
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
-
-logger = logging.getLogger(__name__)
 
 # Version 2 adds existing and adapted models, several files for a system, a system's flags for
 # decoding, its start and its update.
@@ -138,10 +134,11 @@ class FilesTable(Struct):
 
 def read_toml(path: str) -> dict[str, Any]:
     """The tables in the file at ``path``."""
-    options = ReadOptions()
-    text = read_text(path, MAX_CHARACTERS, options)
-    for note in options.notes:
-        logger.warning(printable(note.replace("--encoding", "saving it as UTF-8")))
+    try:
+        text = read_text(path, MAX_CHARACTERS, ReadOptions())
+    except CbsumError as error:
+        # TOML is UTF-8, so the command has no --encoding to offer.
+        raise CbsumError(str(error).partition(", or name its encoding")[0]) from None
     dots = [line.count(".") for line in text.split("\n")]
     if max(dots) > _MAX_DOTS_A_LINE or sum(dots) > _MAX_DOTS:
         raise CbsumError(
@@ -151,7 +148,10 @@ def read_toml(path: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise CbsumError(f"{path}: not valid TOML: {error}") from None
+        # Spelled out, the line shows a no-break space or a curly quote.
+        place = re.search(r"at line (\d+)", str(error))
+        line = ": " + ascii(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
+        raise CbsumError(f"{path}: not valid TOML: {error}{line}") from None
 
 
 def convert(values: dict[str, Any], schema: type[Schema], place: str = "") -> Schema:

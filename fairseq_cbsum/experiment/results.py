@@ -1,13 +1,13 @@
 """The runs' records, gathered by system: means over seeds, and paired tests."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, at_place
-from fairseq_cbsum.experiment.jobs import Layout, runs_of
+from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import Record
 from fairseq_cbsum.metrics import repetition
@@ -68,22 +68,26 @@ class Gathered(NamedTuple):
     """The ``systems`` of one table, and what its caption says of how they were scored."""
 
     systems: dict[str, SystemResult]
-    resample_seeds: bool
+    has_seeds: bool  # whether any system has several runs
+    of_unknown_code: list[str]  # the systems with a record that does not tell its code
     lower_is_better: set[str]
     signature: str
     pairs: int
 
 
-def gather(layout: Layout, test: TestSet | None, resample_seeds: bool = False) -> Gathered:
-    """The systems in ``layout`` that have results on ``test``, or of their training.
-
-    With ``resample_seeds`` the tests count the chance of the seeds.
-    """
+def gather(layout: Layout, test: TestSet | None) -> Gathered:
+    """The systems in ``layout`` that have results on ``test``, or of their training."""
     found: dict[str, dict[int | None, Record]] = {}
+    of_unknown_code = []
     for name, system in layout.plan.systems.items():
-        for run in runs_of(system) if system.has_record(test) else ():
-            if record := layout.read_record(run, test):
-                found.setdefault(name, {})[run.seed] = record
+        runs = runs_of(system) if system.has_record(test) else []
+        by_seed = _records(layout.read_record, runs, test)
+        # The runs of one system are never those of two versions of its code.
+        if not by_seed:
+            by_seed = _records(layout.record_without_code, runs, test)
+            of_unknown_code += [name] if by_seed else []
+        if by_seed:
+            found[name] = by_seed
     results = {}
     for name, by_seed in found.items():
         records, baseline = list(by_seed.values()), layout.plan.systems[name].baseline
@@ -95,19 +99,26 @@ def gather(layout: Layout, test: TestSet | None, resample_seeds: bool = False) -
         differences = {}
         if test and baseline in found:
             with at_place(f"{layout.results}: the records of {baseline} and {name} on {test.name}"):
-                differences = _differences(list(found[baseline].values()), records, resample_seeds)
+                differences = _differences(list(found[baseline].values()), records)
         seeds = [seed for seed in by_seed if seed is not None]
         results[name] = SystemResult(seeds, figures, baseline, differences)
     records = [record for by_seed in found.values() for record in by_seed.values()]
     lower = {name for record in records for name in record.lower_is_better}
     scores = [record.outputs.score for record in records]
-    signature = _signature([x.signature for x in scores], resample_seeds)
-    return Gathered(
-        results, resample_seeds, lower, signature, max((x.pairs for x in scores), default=0)
-    )
+    has_seeds = any(len(by_seed) > 1 for by_seed in found.values())
+    signature = _signature([x.signature for x in scores], has_seeds)
+    pairs = max((x.pairs for x in scores), default=0)
+    return Gathered(results, has_seeds, of_unknown_code, lower, signature, pairs)
 
 
-def _signature(signatures: Sequence[str], resample_seeds: bool) -> str:
+def _records(
+    read: Callable[[Run, TestSet | None], Record | None], runs: Sequence[Run], test: TestSet | None
+) -> dict[int | None, Record]:
+    records = {run.seed: read(run, test) for run in runs}
+    return {seed: record for seed, record in records.items() if record}
+
+
+def _signature(signatures: Sequence[str], has_seeds: bool) -> str:
     """One for all runs. Where they differ, as in their sentences, it lists each value."""
     values: dict[str, dict[str, None]] = {}
     for part in filter(None, "|".join(signatures).split("|")):
@@ -116,7 +127,7 @@ def _signature(signatures: Sequence[str], resample_seeds: bool) -> str:
     fields = {name: ",".join(found) for name, found in values.items()}
     # Those of the runs are for their own intervals, which the tables do not show.
     fields |= {"resamples": str(RESAMPLES), "seed": "1"}
-    fields |= {"resampled": "examples+seeds"} if resample_seeds else {}
+    fields |= {"resampled": "examples+seeds"} if has_seeds else {}
     return "|".join(f"{name}:{value}" for name, value in fields.items())
 
 
@@ -124,9 +135,7 @@ def _figure(runs: list[float]) -> Figure:
     return Figure(statistics.fmean(runs), statistics.stdev(runs) if runs[1:] else None, runs)
 
 
-def _differences(
-    baseline: Sequence[Record], system: Sequence[Record], resample_seeds: bool
-) -> dict[str, Difference]:
+def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[str, Difference]:
     """The tests of ``cbsum compare``, from the examples' scores."""
     measures = list(system[0].per_example)
     # Records of version 1 have repetition only as a figure.
@@ -141,5 +150,5 @@ def _differences(
         [Statistics(np.column_stack([x.per_example[name] for name in measures])) for x in runs]
         for runs in (baseline, system)
     ]
-    _, results = compare_runs(groups, RESAMPLES, 1, resample_seeds)
+    _, results = compare_runs(groups, RESAMPLES, 1)
     return {name: x.difference for name, x in zip(measures, results, strict=True) if x.difference}

@@ -1,16 +1,19 @@
 """Carrying out a job. Its records name the commands with which a user would do the same."""
 
 import shlex
+import shutil
+from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum.analysis.curves import read_log
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.experiment.decoding import decode, decoding_command
 from fairseq_cbsum.experiment.evaluation import evaluate
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_record
-from fairseq_cbsum.experiment.texts import texts_file, write_lead
+from fairseq_cbsum.experiment.texts import write_lead
+from fairseq_cbsum.io.atomic import scratch_folder
 from fairseq_cbsum.recipes.launch import Notify, program, run_fairseq
 from fairseq_cbsum.recipes.run import USER_DIR, Training
 from fairseq_cbsum.recipes.stage_folder import LOG, Checkpoint, has_ended
@@ -30,6 +33,11 @@ class Runner:
             self._notify(f"[job {job.number}] is finished: {job.name}")
             return
         self._notify(f"[job {job.number}] {job.name}")
+        if any(layout.record_without_code(run, test) for run, test in missing):
+            self._notify(
+                f"[job {job.number}] is finished only by version 0.1, which kept no hash of your "
+                "code; what that code touches runs again"
+            )
         if any(self._lacks_model(run, test) for run, test in missing):
             if alone and self._untrained_source(job.runs[0]):
                 raise CbsumError(
@@ -37,6 +45,7 @@ class Runner:
                 )
             self._train(job.runs[0])
         for run, test in missing:
+            layout.require_same_code()
             self._commands = [layout.training_command(run)] if run.system.makes_model else []
             if test:
                 self._summarize(run, test)
@@ -54,16 +63,24 @@ class Runner:
     def _train(self, run: Run) -> None:
         if source := self._untrained_source(run):
             self._train(source)
+        self._layout.require_same_code()
         self._log(command := self._layout.training_command(run))
         if run.system.adapt:
             log = self._layout.checkpoint(run).with_suffix(".log")
             log.parent.mkdir(parents=True, exist_ok=True)
             run_fairseq(program(command), "adapt", log, self._notify)
             return
-        training = Training(self._layout.training_options(run))
+        options = self._layout.training_options(run)
+        for other in self._layout.same_before_rl(run):
+            _take_first_stages(other, Path(options.save_dir))
+        training = Training(options)
         for note in training.notes():
             self._notify(note)
-        training.run(self._notify)
+        if not training.run(self._notify):
+            raise CbsumError(
+                f"--stop-time-hours stopped the training of {run.system.name}; "
+                "run the plan again to go on"
+            )
 
     def _is_trained(self, run: Run) -> bool:
         checkpoint = self._layout.checkpoint(run)
@@ -83,7 +100,7 @@ class Runner:
 
     def _describe_training(self, run: Run) -> dict[str, Any]:
         """The validation loss at the run's checkpoint, and the stage's curves."""
-        path, updates, _ = Checkpoint.read(self._layout.checkpoint(run))
+        path, updates, *_ = Checkpoint.read(self._layout.checkpoint(run))
         if run.system.update and updates > run.system.update:
             raise CbsumError(
                 f"{path.parent} has no checkpoint of update {run.system.update}, and fairseq "
@@ -107,7 +124,7 @@ class Runner:
         path = self._layout.summaries(run, test)
         path.parent.mkdir(parents=True, exist_ok=True)
         if count := run.system.lead:
-            texts = texts_file(self._layout, test)
+            texts = self._layout.texts(test)
             self._log(["cbsum", "baseline", "lead", texts, "-n", str(count), "--output", str(path)])
             if not path.exists():
                 write_lead(texts, count, path)
@@ -118,3 +135,14 @@ class Runner:
             return
         self._log(command)
         decode(command, test, path, self._notify)
+
+
+def _take_first_stages(source: Path, save_dir: Path) -> None:
+    """Copy the stages before RL into a new ``save_dir``, if they have ended in ``source``."""
+    stages = [name for name in ("xe", "coverage") if (source / name).exists()]
+    if save_dir.exists() or not stages or not all(has_ended(source / x) for x in stages):
+        return
+    with file_errors(save_dir), scratch_folder(save_dir) as folder:
+        for name in stages:
+            shutil.copytree(source / name, folder / save_dir.name / name)
+        (folder / save_dir.name).rename(save_dir)

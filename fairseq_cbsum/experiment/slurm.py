@@ -1,7 +1,6 @@
 """Jobs on a Slurm cluster, through submitit. The nodes have to share this machine's files."""
 
 import hashlib
-import itertools
 import os
 import re
 import shutil
@@ -21,9 +20,7 @@ try:
     import submitit
     from submitit.core.utils import FailedJobError, UncompletedJobError
 except ImportError:
-    raise CbsumError(
-        "--slurm needs submitit; in the checkout run: pip install '.[slurm]'"
-    ) from None
+    raise CbsumError("--slurm needs submitit; run: pip install submitit") from None
 
 # These tie the jobs together, or tell submitit where their output is.
 _RESERVED = re.compile("array|dependency|error|job-name|nodes|ntasks.*|output|signal|wrap")
@@ -31,6 +28,8 @@ _DEFAULTS = {"time": "1-0"}
 # submitit queues a job again when its time is up, at most so often. The training then resumes.
 _MOST_TIMEOUTS = 20
 _SECONDS_BETWEEN_QUERIES, _SECONDS_TO_BE_KILLED = 30, 120
+# What sbatch says if the user, the account or the whole cluster has too many jobs queued.
+_QUEUE_IS_FULL = re.compile(r"(Max|Grp)Submit|temporarily (unable|unavailable)", re.IGNORECASE)
 
 
 class _Command(submitit.helpers.Checkpointable):
@@ -54,7 +53,7 @@ def run_on_slurm(
     logs: Path,
     notify: Notify,
 ) -> dict[int, str]:
-    """Submit all jobs at once, and wait for them. If the wait is interrupted, they are cancelled.
+    """Submit the jobs as the queue takes them, and wait. An interruption cancels them.
 
     Args:
         jobs: Each comes after the one that it needs.
@@ -69,25 +68,91 @@ def run_on_slurm(
     given = _sbatch_options(options)
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise CbsumError("--slurm needs sbatch and srun on the PATH; on one machine use --parallel")
-    submitted: dict[int, submitit.Job[None]] = {}
-    failed: dict[int, str] = {}
+    queue = _Queue(given, logs, notify)
     try:
         for job in jobs:
-            needed = submitted.get(job.after or 0)
-            submitted[job.number] = queued = _submit(command(job), needed, given, logs)
-            notify(
-                f"[job {job.number}] is {queued.job_id} on Slurm; its log is {queued.paths.stderr}"
-            )
-        for job in jobs:
-            queued = submitted[job.number]
-            cause = f"it needs job {job.after}" if job.after in failed else _wait(queued)
-            notify(f"[job {job.number}] {'failed' if cause else 'is finished'}: {job.name}")
-            failed |= {job.number: cause} if cause else {}
-            del submitted[job.number]
+            queue.submit(job, command(job))
+        while queue.running:
+            queue.wait(_SECONDS_BETWEEN_QUERIES)
     finally:
-        for queued in submitted.values():
+        for _, queued in queue.running.values():
             queued.cancel(check=False)
-    return failed
+    return queue.failed
+
+
+class _Queue:
+    """The jobs that Slurm holds for us, and the causes of those that ``failed``."""
+
+    def __init__(self, options: dict[str, Any], logs: Path, notify: Notify) -> None:
+        self._options, self._logs, self._notify = options, logs, notify
+        self.running: dict[int, tuple[Job, submitit.Job[None]]] = {}
+        self.failed: dict[int, str] = {}
+        self._has_accepted, self._seconds = False, 0
+        self._misses: dict[int, int] = {}
+
+    def submit(self, job: Job, words: list[str]) -> None:
+        """Queue ``job``, as soon as there is room for it."""
+        pause = 1
+        while job.after not in self.failed:
+            # Slurm forgets a job that has ended, and would refuse to wait for it.
+            needed = self.running[job.after][1] if job.after in self.running else None
+            try:
+                queued = _submit(words, needed, self._options, self._logs)
+            except FailedJobError as error:
+                refusal = " ".join(str(error).split())
+                if not self._may_pass(refusal):
+                    if not self._has_accepted:
+                        raise CbsumError(f"Slurm refused a job: {refusal}") from None
+                    self._end(job, f"Slurm refused it: {refusal}")
+                    return
+                if pause == 1:
+                    self._notify(f"[job {job.number}] waits for room in the queue: {refusal}")
+                self.wait(pause)
+                pause = min(2 * pause, 2 * _SECONDS_BETWEEN_QUERIES)
+            else:
+                self.running[job.number], self._has_accepted = (job, queued), True
+                log = queued.paths.stderr
+                self._notify(f"[job {job.number}] is {queued.job_id} on Slurm; its log is {log}")
+                return
+        self._end(job, f"it needs job {job.after}")
+
+    def _may_pass(self, refusal: str) -> bool:
+        """All jobs ask for the same, so after the first a limit can only be on their number."""
+        if self._has_accepted and (self.running or "limit" in refusal.lower()):
+            return True
+        return bool(_QUEUE_IS_FULL.search(refusal))
+
+    def wait(self, seconds: int) -> None:
+        """Return after so many ``seconds``, or once a job has ended."""
+        before = len(self.running)
+        for _ in range(seconds):
+            time.sleep(1)
+            self._seconds += 1
+            for job, queued in list(self.running.values()):
+                if job.after in self.failed:
+                    queued.cancel(check=False)
+                    self._end(job, f"it needs job {job.after}")
+                elif queued.paths.result_pickle.exists():
+                    self._end(job, _failure(queued))
+                elif job.after not in self.running and self._is_lost(job.number, queued.job_id):
+                    self._end(job, f"it was cancelled or killed (its log is {queued.paths.stderr})")
+            if len(self.running) < before:
+                return
+
+    def _is_lost(self, number: int, job_id: str) -> bool:
+        """submitit asks ``sacct``, which never tells of a killed job where there are no accounts.
+
+        A job has to be missed twice, since its result may be slow to cross the network.
+        """
+        if self._seconds % _SECONDS_BETWEEN_QUERIES == 0:
+            self._misses[number] = 0 if _is_queued(job_id) else self._misses.get(number, 0) + 1
+        return self._misses.get(number) == 2
+
+    def _end(self, job: Job, cause: str | None) -> None:
+        self.running.pop(job.number, None)
+        if cause:
+            self.failed[job.number] = cause
+        self._notify(f"[job {job.number}] {'failed' if cause else 'is finished'}: {job.name}")
 
 
 def _sbatch_options(options: Mapping[str, str | int]) -> dict[str, Any]:
@@ -112,25 +177,11 @@ def _submit(
     ties = {"job_name": f"cbsum-{name}", "dependency": dependency, "kill_on_invalid_dep": "yes"}
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
     executor.update_parameters(additional_parameters=ties | options)
-    try:
-        return executor.submit(_Command(), words, os.getcwd())
-    except FailedJobError as error:
-        raise CbsumError(f"Slurm refused a job: {' '.join(str(error).split())}") from None
+    return executor.submit(_Command(), words, os.getcwd())
 
 
-def _wait(job: "submitit.Job[None]") -> str | None:
-    """Why the ``job`` failed, if it did.
-
-    submitit's own wait asks ``sacct``, and so never ends for a killed job where Slurm keeps no
-    accounts. A job has to be missed twice, since its result may be slow to cross the network.
-    """
-    misses, seconds = 0, itertools.count(1)
-    while not job.paths.result_pickle.exists():
-        time.sleep(1)
-        if next(seconds) % _SECONDS_BETWEEN_QUERIES == 0:
-            misses = 0 if _is_queued(job.job_id) else misses + 1
-        if misses == 2:
-            return f"it was cancelled or killed (its log is {job.paths.stderr})"
+def _failure(job: "submitit.Job[None]") -> str | None:
+    """Why a ``job`` that has ended failed, if it did."""
     try:
         job.result()
     except UncompletedJobError:

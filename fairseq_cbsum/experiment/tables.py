@@ -116,13 +116,19 @@ def _figures(
     }
     baselines = list(dict.fromkeys(tested.values()))
     against = len(baselines) > 1
-    header = ["system", *["against"] * against, "seeds", *(titles[name] for name in columns)]
+    header = [
+        "system",
+        *(["against"] if against else []),
+        "seeds",
+        *(titles[name] for name in columns),
+    ]
     rows: list[Sequence[str | Cell]] = [header]
     for name, result in shown.items():
-        labels = [name, *[tested.get(name, "")] * against, str(len(result.seeds) or "")]
+        labels = [name, tested.get(name, "")] if against else [name]
+        labels.append(str(len(result.seeds) or ""))
         rows.append([*labels, *(column.get(name, "") for column in columns.values())])
     baseline = "the system under “against”" if against else "".join(baselines)
-    marks = score_table.describe_marks(baseline, found.resample_seeds) if tested else ""
+    marks = score_table.describe_marks(baseline, found.has_seeds) if tested else ""
     seeds = score_table.describe_seeds({name: len(x.seeds) or 1 for name, x in shown.items()})
     in_paper = " ".join(filter(None, [about, seeds, score_table.describe_bold(rows)]))
     yield _Table(title, rows, 1 + against, marks, in_paper)
@@ -146,7 +152,7 @@ def _significance(test: str, titles: Mapping[str, str], found: Gathered) -> Iter
             names = [system, result.baseline or "", titles[measure]]
             rows.append([*names, interval, *(f"{p:.4f}" for p in p_values)])
     if rows[1:]:
-        chance = score_table.describe_chance(found.resample_seeds)
+        chance = score_table.describe_chance(found.has_seeds)
         caption = f"Each test has {RESAMPLES:,} resamples. {chance}"
         yield _Table(f"{test}: significance", rows, 3, caption, f"Differences on {test}.")
 

@@ -8,21 +8,12 @@ from numpy.typing import NDArray
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.experiment.jobs import Layout
-from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_lines
 from fairseq_cbsum.io.options import ReadOptions
 from fairseq_cbsum.io.pairs import read_articles
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 from fairseq_cbsum.text.subwords import join_subwords
 from fairseq_cbsum.text.terminal import json_line
-
-
-def texts_file(layout: Layout, test: TestSet) -> str:
-    """The file in ``layout`` with the articles and summaries of ``test``. It is made if missing."""
-    if not (path := layout.texts(test)).exists():
-        write_texts(test.data, test.split, path)
-    return str(path)
 
 
 def write_texts(data: str, split: str, path: Path) -> None:

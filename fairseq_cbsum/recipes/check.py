@@ -4,7 +4,7 @@ The checks import the ``--user-dir`` and the reward functions that the flags nam
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from fairseq import options, utils
 from fairseq.criterions import CRITERION_REGISTRY
@@ -17,20 +17,24 @@ from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.model.checkpoint import is_ours, load_safely
 from fairseq_cbsum.plugin.criterion import loss_settings
 from fairseq_cbsum.plugin.generation_flags import generation_flags, search_settings
-from fairseq_cbsum.plugin.reinforcement import reinforcement_settings
-from fairseq_cbsum.plugin.stock.criterion import ClosedBookCriterion, closed_book_share
+from fairseq_cbsum.plugin.stock.criterion import ClosedBookCriterion
 from fairseq_cbsum.plugin.stock.encoders import is_stock, require_stock
 from fairseq_cbsum.plugin.stock.metadata import TASK
+from fairseq_cbsum.plugin.training_flags import check_flags
 from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
-from fairseq_cbsum.recipes.stages import Stage
+from fairseq_cbsum.recipes.stages import COVERAGE_WEIGHT, Stage
+from fairseq_cbsum.recipes.user_code import UserCode
 
 
-def check_stages(data: str, stages: Sequence[Stage], rl_flags: Flags) -> list[Stage]:
+def check_stages(
+    data: str, stages: Sequence[Stage], rl_flags: Flags, scaled: Container[str]
+) -> list[Stage]:
     """Refuse a flag of one of the ``stages`` with which training on ``data`` would fail.
 
     Returns:
         The stages. That of RL is without the flags that only the earlier stages' criterion or
-        optimizer has, unless they are among the ``rl_flags``.
+        optimizer has, unless they are among the ``rl_flags``. Those whose names are among
+        the ``scaled`` weigh the coverage loss by 1 - gamma, unless they have a weight.
     """
     checked = []
     for stage in stages:
@@ -43,21 +47,53 @@ def check_stages(data: str, stages: Sequence[Stage], rl_flags: Flags) -> list[St
         if unknown:
             raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
         if (getattr(flags, "rl_lambda", None) is not None) != is_rl:
-            kind = "closed_book_rl" if flags.task == TASK else "a subclass of CbsumReinforcement"
             raise CbsumError(
-                f"--criterion {flags.criterion} does not suit the {stage.name} stage: that of RL "
-                f'is {kind}, and is given as --rl-args="--criterion NAME"'
+                f"--criterion {flags.criterion} does not suit the {stage.name} stage: one for RL "
+                'alone is given as --rl-args="--criterion NAME"'
             )
+        if is_rl:
+            _check_own_loss(stages[0].flags["--criterion"][0], flags.criterion)
         if "gamma" not in flags:
             raise CbsumError(f"register {flags.criterion} with dataclass=CrossEntropyFlags")
         for name in RANGES:
             if (size := getattr(flags, name, None)) is not None:
                 check_range(name, size)
-        (closed_book_share if flags.task == TASK else loss_settings)(flags)
+        check_flags(flags, stage.keeps_optimizer)
         if is_rl:
-            reinforcement_settings(flags)
+            UserCode.of(stage.flags).try_functions("reward")
+        if stage.name in scaled:
+            before = stages[0].updates if stage.keeps_optimizer else 0
+            weight = _scaled_coverage(flags, before + stage.updates / 2)
+            stage = stage._replace(flags=weight | stage.flags)
         checked.append(stage)
     return checked
+
+
+def _check_own_loss(first: str, of_rl: str) -> None:
+    """Refuse a user's criterion for RL that lacks the loss of their ``first`` criterion.
+
+    Whoever names one of ours for RL asks for just that.
+    """
+    loss, reinforced = CRITERION_REGISTRY[first], CRITERION_REGISTRY[of_rl]
+    if reinforced.__module__.startswith("fairseq_cbsum.") or issubclass(reinforced, loss):
+        return
+    own = [vars(x) for x in loss.__mro__ if x not in reinforced.__mro__]
+    if any(callable(member) for members in own for member in members.values()):
+        raise CbsumError(
+            f"--criterion {of_rl} would drop the loss of {first} in the rl stage; "
+            f"make {reinforced.__name__} a subclass of {loss.__name__}"
+        )
+
+
+def _scaled_coverage(flags: argparse.Namespace, update: float) -> Flags:
+    """The weight that coverage has beside the pointer's loss without a closed-book decoder.
+
+    A gamma that decays counts with its value at ``update``.
+    """
+    gamma = loss_settings(flags).gamma
+    if flags.gamma_decay:
+        gamma *= max(0, 1 - update / flags.gamma_decay)
+    return {COVERAGE_WEIGHT: [f"{flags.coverage_weight * (1 - gamma):g}"]} if gamma else {}
 
 
 def check_decoding(data: str, given: Flags) -> None:
@@ -98,7 +134,7 @@ def _parse(
         utils.import_user_module(argparse.Namespace(user_dir=folder))
     except FileNotFoundError as error:
         raise CbsumError(f"--user-dir {folder}: no such file or folder: {error}") from None
-    except ImportError as error:
+    except (ImportError, SyntaxError, ValueError) as error:
         raise CbsumError(f"--user-dir {folder}: {error}") from None
     words = [data, *flag_words(given)]
     # This also registers fairseq's pointer-generator, so it comes before any parsing.

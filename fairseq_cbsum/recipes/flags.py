@@ -35,7 +35,7 @@ def parse_flags(words: str | Sequence[str], repeatable: Container[str] = ()) -> 
         if _FLAG.match(word):
             name, equals, value = word.partition("=")
             earlier = flags.get(name, []) if name in repeatable else []
-            values = flags[name] = earlier + [value] * bool(equals)
+            values = flags[name] = [*earlier, value] if equals else [*earlier]
         elif values is None:
             raise CbsumError(f'"{word}" follows no flag')
         else:

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from subprocess import PIPE, STDOUT, Popen
 
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.recipes.log import EPOCHS, TRAINING, parse_log
 
 # Is given each line that tells the user how the work goes on.
@@ -50,9 +50,10 @@ def run_fairseq(
         raise CbsumError(f"{log} is a link to another file; move it away first")
     tail: deque[str] = deque(maxlen=12)
     cause, progress = None, Progress(last_update)
-    with open(log, "a", encoding="utf-8", buffering=1) as file, _start(command) as process:
+    with _start(command) as process:
         for line in process.stdout or ():
-            file.write(line)
+            with file_errors(log), open(log, "a", encoding="utf-8") as file:
+                file.write(line)
             tail.append(line[:300].rstrip())
             if not cause and (error := _ERROR.search(line)):
                 cause = error[1].strip()
@@ -64,12 +65,24 @@ def run_fairseq(
         raise CbsumError(f"the {name} stage failed (its log is {log}): {cause}")
 
 
-def _start(command: Sequence[str]) -> "Popen[str]":
-    # The programs of this Python's environment, whether or not that is on the PATH.
+def for_shell(command: Sequence[str]) -> list[str]:
+    """``command``, with the whole path of each program for which a shell would find another."""
+    words = []
+    for word, located in zip(command, _located(command), strict=True):
+        words.append(word if located == word or shutil.which(word) == located else located)
+    return words
+
+
+def _located(command: Sequence[str]) -> list[str]:
+    """With the programs of this Python's environment, whether or not that is on the PATH."""
     scripts = sysconfig.get_path("scripts")
     programs = {word: shutil.which(word, path=scripts) for word in _PROGRAMS}
+    return [programs.get(word) or word for word in command]
+
+
+def _start(command: Sequence[str]) -> "Popen[str]":
     return Popen(
-        ["/bin/sh", "-c", _WATCHDOG, "sh", *(programs.get(word) or word for word in command)],
+        ["/bin/sh", "-c", _WATCHDOG, "sh", *_located(command)],
         stdin=PIPE,
         stdout=PIPE,
         stderr=STDOUT,

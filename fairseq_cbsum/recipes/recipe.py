@@ -90,7 +90,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     model = f"--arch cbsum_small --max-source-positions {source} --max-target-positions {target}"
     words = WordList.read(folder.dictionary)
     if words.subword_scheme():
-        vocabulary = f"is the whole dictionary of {words.size():,} subwords"
+        vocabulary = f"has the {words.public_size():,} subwords that two training articles have"
     else:
         # Rare words have to stay outside it, or the model would never learn to copy.
         frequent = len(CONTROL_SYMBOLS) + sum(count >= 10 for count in words.counts)

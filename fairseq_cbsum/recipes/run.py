@@ -4,6 +4,8 @@ import fcntl
 import filecmp
 import os
 import shlex
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,21 +16,31 @@ from fairseq import utils
 from fairseq_cbsum.data.fingerprint import training_fingerprint
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.atomic import atomic_path
 from fairseq_cbsum.model.checkpoint import FINAL
 from fairseq_cbsum.recipes import stage_folder
 from fairseq_cbsum.recipes.check import check_stages, task_flags
 from fairseq_cbsum.recipes.flags import Flags, first_value, flag_words
-from fairseq_cbsum.recipes.launch import Announce, Notify, run_fairseq
+from fairseq_cbsum.recipes.launch import Announce, Notify, for_shell, run_fairseq
 from fairseq_cbsum.recipes.options import TrainingOptions
 from fairseq_cbsum.recipes.processes import share_batch
 from fairseq_cbsum.recipes.recipe import RECIPES, export_flags
-from fairseq_cbsum.recipes.stage_folder import Checkpoint
-from fairseq_cbsum.recipes.stages import STAGE_CHECKPOINTS, Stage, plan_stages
+from fairseq_cbsum.recipes.stage_folder import CODE, Checkpoint
+from fairseq_cbsum.recipes.stages import (
+    COVERAGE_WEIGHT,
+    STAGE_CHECKPOINTS,
+    TIME_LIMIT,
+    Stage,
+    plan_stages,
+)
 from fairseq_cbsum.recipes.stock import for_stock_model, refuse_stock_start
+from fairseq_cbsum.recipes.user_code import UserCode
 
 USER_DIR = str(Path(__file__).parents[1])
 OWN_USER_DIR = {"--user-dir": [USER_DIR]}
 _SOURCE, _TARGET = ("--source-lang", "-s"), ("--target-lang", "-t")
+# With these the user asks fairseq to end a stage before its last update.
+_EARLY_ENDS = {"--patience", "--max-epoch", "--stop-min-lr"}
 
 
 class Training:
@@ -57,9 +69,19 @@ class Training:
         else:
             refuse_stock_start(given)
         self._processes = share_batch(self._recipe.batch, options)
-        self._export = first_value(given, "--finetune-from-model")
-        self._of_export = {k: x for k, x in export_flags(self._export).items() if k not in given}
-        self.stages = check_stages(self.data, plan_stages(self._recipe, options), options.rl_flags)
+        self._start = first_value(given, "--finetune-from-model")
+        self._of_export = {k: x for k, x in export_flags(self._start).items() if k not in given}
+        stages = plan_stages(self._recipe, options)
+        self._code = {stage.name: UserCode.of(stage.flags).fingerprint() for stage in stages}
+        # A model that is fine-tuned keeps its coverage from the first stage on.
+        scaled = [x.name for x in stages if self._start or "--coverage" in x.flags]
+        # Version 0.1 did not scale the coverage loss, and a training ends as it began.
+        if options.is_stock or (scaled and self._began_without(scaled[0], COVERAGE_WEIGHT)):
+            scaled = []
+        self.stages = check_stages(self.data, stages, options.rl_flags, scaled)
+
+    def _began_without(self, stage: str, setting: str) -> bool:
+        return stage_folder.began_without(self.save_dir / stage, setting)
 
     def notes(self) -> list[str]:
         """The settings that the recipe chose, in words."""
@@ -67,17 +89,35 @@ class Training:
         replaced = self._options.flags | self._of_export
         notes = [note for flag, note in self._recipe.notes.items() if flag not in replaced]
         if self._of_export:
-            notes.append(f"the vocabulary and the layers' sizes are those of {self._export}")
+            notes.append(f"the vocabulary and the layers' sizes are those of {self._start}")
+        for stage in self.stages:
+            if stage.name == "coverage" and COVERAGE_WEIGHT not in replaced:
+                weight = first_value(stage.flags, COVERAGE_WEIGHT) or 1
+                notes.append(f"the coverage loss has weight {weight}")
         notes += self._processes.notes
         notes.append(f"updates with a batch of {self._recipe.batch}: {updates}")
         return [f"[recipe] {note}" for note in notes]
 
-    def commands(self) -> Iterator[list[str]]:
-        """The commands of a new run in which the first stage's last checkpoint is its best."""
-        last_update = 0
-        for stage in self.stages:
-            last_update = last_update * stage.keeps_optimizer + stage.updates
-            yield self._command(stage, last_update, resumes=False)
+    def commands(self) -> list[list[str]]:
+        """The commands of a shell that do what ``run`` would do now.
+
+        Raises:
+            CbsumError: If ``run`` would refuse the destination, or the clock decides what runs.
+        """
+        if any(TIME_LIMIT in stage.flags for stage in self.stages):
+            raise CbsumError(
+                f"--dry-run does not go with {TIME_LIMIT}, since a shell would start the next "
+                "stage from one that was stopped"
+            )
+        commands = []
+        for stage in self._unfinished():
+            newest, behind = stage_folder.newest_checkpoint(self.save_dir / stage.name)
+            if newest:
+                commands += [["cp", str(newest.path), str(path)] for path in behind]
+            if not newest or newest.updates < self._last_update(stage):
+                commands.append(for_shell(self._command(stage, resumes=bool(newest))))
+        result = STAGE_CHECKPOINTS[self.stages[-1].name]
+        return [*commands, ["ln", "-sf", result, str(self.save_dir / FINAL)]]
 
     def decoding_flags(self, stage: str) -> Flags:
         """The flags that name the code and the task of ``stage``, for ``fairseq-generate``."""
@@ -96,25 +136,64 @@ class Training:
             yield "[done] to decode and score the test split:"
             yield shlex.join(words)
 
-    def run(self, notify: Notify, announce: Announce = lambda command: None) -> None:
+    def run(self, notify: Notify, announce: Announce = lambda command: None) -> bool:
         """Bring each stage to its end, and link ``FINAL`` to the last one's result.
 
         Args:
             notify: Is given the progress.
             announce: Is given each command before it starts.
 
+        Returns:
+            Whether the training is finished. It is not if ``--stop-time-hours`` stopped it.
+
         Raises:
             CbsumError: If a stage fails, or the destination holds other work or is in use.
         """
+        began, final = time.monotonic(), self.save_dir / FINAL
         self._check_final()
         with _locked(self.save_dir):
+            unfinished = self._unfinished()
+            if unfinished:
+                final.unlink(missing_ok=True)
             for stage in self.stages:
-                stage_folder.is_finished(self.save_dir / stage.name, self._settings(stage))
-            for stage in self.stages:
-                self._run(stage, notify, announce)
+                if stage in unfinished:
+                    # Each call makes some progress, however short its time.
+                    hours = 0.0 if stage is unfinished[0] else (time.monotonic() - began) / 3600
+                    if not self._train(stage, hours, notify, announce):
+                        notify(f"[{stage.name}] stopped by {TIME_LIMIT}; run it again to go on")
+                        return False
+                else:
+                    self._require_result(stage)
+                    if self._code[stage.name] and self._began_without(stage.name, CODE):
+                        # Version 0.1 noted no code. From here on, an edit is noticed.
+                        folder = self.save_dir / stage.name
+                        stage_folder.write_record(folder, self._settings(stage), finished=True)
+                    notify(f"[{stage.name}] is finished")
             self._check_final()
-            (self.save_dir / FINAL).unlink(missing_ok=True)
-            (self.save_dir / FINAL).symlink_to(STAGE_CHECKPOINTS[self.stages[-1].name])
+            final.unlink(missing_ok=True)
+            final.symlink_to(STAGE_CHECKPOINTS[self.stages[-1].name])
+        return True
+
+    def _unfinished(self) -> list[Stage]:
+        """The stages that have work left. A destination with other work is refused."""
+        self._check_final()
+        unfinished: list[Stage] = []
+        for stage in self.stages:
+            folder = self.save_dir / stage.name
+            is_finished = stage_folder.is_finished(folder, self._settings(stage))
+            if stage_folder.has_checkpoints(folder):
+                for earlier in filter(self._is_halfway, unfinished):
+                    raise CbsumError(
+                        f"{folder} started from the {earlier.name} stage before that had ended; "
+                        "delete that folder and those of later stages"
+                    )
+            if not is_finished:
+                unfinished.append(stage)
+        return unfinished
+
+    def _is_halfway(self, stage: Stage) -> bool:
+        newest, _ = stage_folder.newest_checkpoint(self.save_dir / stage.name)
+        return bool(newest and newest.updates < self._last_update(stage))
 
     def _check_final(self) -> None:
         """Refuse to replace anything but a link to a stage's result, or a copy of one."""
@@ -125,37 +204,79 @@ class Training:
         if not any(path.is_file() and filecmp.cmp(final, path, shallow=False) for path in paths):
             raise stage_folder.not_ours(final)
 
-    def _run(self, stage: Stage, notify: Notify, announce: Announce) -> None:
+    def _train(self, stage: Stage, hours_used: float, notify: Notify, announce: Announce) -> bool:
+        """Go on with ``stage``, and return whether it has ended before the time was up."""
         folder, settings = self.save_dir / stage.name, self._settings(stage)
-        if stage_folder.is_finished(folder, settings):
-            notify(f"[{stage.name}] is finished")
-        else:
-            last_update = stage.updates
-            if stage.start and stage.keeps_optimizer:
-                last_update += Checkpoint.read(self.save_dir / stage.start).updates
-            stage_folder.write_record(folder, settings, finished=False)
-            newest = stage_folder.recover(folder)
-            # fairseq would add an update to a run that has had them all.
-            if not newest or newest.updates < last_update:
-                announce(command := self._command(stage, last_update, resumes=bool(newest)))
-                run_fairseq(command, stage.name, folder / stage_folder.LOG, notify, last_update)
-            stage_folder.write_record(folder, settings, finished=True)
+        if UserCode.of(stage.flags).fingerprint() != self._code[stage.name]:
+            raise CbsumError(f"--user-dir or --rl-reward was edited before the {stage.name} stage")
+        limit = float(first_value(stage.flags, TIME_LIMIT) or 0)
+        if 0 < limit <= hours_used:
+            return False
+        stage_folder.write_record(folder, settings, finished=False)
+        newest, last_update = _recover(folder), self._last_update(stage)
+        # fairseq would add an update to a run that has had them all.
+        if not newest or newest.updates < last_update:
+            if limit > 0:
+                # fairseq counts the time of all earlier runs and stages too.
+                limit += self._hours_before(stage, newest) - hours_used
+            command = self._command(stage, resumes=bool(newest), time_limit=limit)
+            announce(for_shell(command))
+            run_fairseq(command, stage.name, folder / stage_folder.LOG, notify, last_update)
+            # fairseq's exit status is 0 whatever ended the training.
+            newest = _recover(folder)
+            if newest and newest.updates < last_update and 0 < limit < newest.hours:
+                return False
+            if not newest or (newest.updates < last_update and _EARLY_ENDS.isdisjoint(command)):
+                raise CbsumError(
+                    f"the {stage.name} stage ended without saving update {last_update:,} "
+                    f"(its log is {folder / stage_folder.LOG})"
+                )
+        self._require_result(stage)
+        stage_folder.write_record(folder, settings, finished=True)
+        return True
+
+    def _require_result(self, stage: Stage) -> None:
         if not (result := self.save_dir / STAGE_CHECKPOINTS[stage.name]).is_file():
             raise CbsumError(f"the {stage.name} stage left no {result}")
+
+    def _last_update(self, stage: Stage) -> int:
+        """fairseq's count at the end of ``stage``. The stages before it have ended."""
+        if stage.start and stage.keeps_optimizer:
+            return Checkpoint.read(self.save_dir / stage.start).updates + stage.updates
+        return stage.updates
+
+    def _hours_before(self, stage: Stage, newest: Checkpoint | None) -> float:
+        if newest:
+            return newest.hours
+        start = self.save_dir / stage.start if stage.start else Path(self._start or "")
+        return Checkpoint.read(start).hours if start.is_file() else 0.0
 
     def _settings(self, stage: Stage) -> Flags:
         return stage.flags | {
             "--batch-size": [str(self._recipe.batch)],
             "--updates": [str(stage.updates), str(stage.later_updates)],
             stage_folder.DATA: [self._data_fingerprint],
+            CODE: [self._code[stage.name]],
         }
 
     @cached_property
     def _data_fingerprint(self) -> str:
         return training_fingerprint(utils.split_paths(self.data))
 
-    def _command(self, stage: Stage, last_update: int, resumes: bool) -> list[str]:
+    def _command(self, stage: Stage, resumes: bool, time_limit: float = 0) -> list[str]:
         flags = OWN_USER_DIR | self._processes.flags | stage.flags | self._of_export
+        last_update = self._last_update(stage) if resumes else stage.updates
+        if stage.keeps_optimizer:
+            # The epochs of the first stage would leave this one none.
+            flags.pop("--max-epoch", None)
+            if not resumes:
+                # The task lowers the limit by as much as the best checkpoint lies before the last.
+                last_update += self.stages[0].updates
+                flags["--extra-updates"] = [str(stage.updates)]
+        if resumes:
+            flags.pop("--finetune-from-model", None)
+        if time_limit > 0:
+            flags[TIME_LIMIT] = [str(time_limit)]
         flags["--max-update"] = [str(last_update)]
         if flags.get("--lr-scheduler") == ["polynomial_decay"]:
             flags.setdefault("--total-num-update", [str(last_update + stage.later_updates)])
@@ -168,6 +289,16 @@ class Training:
             restore = {"--restore-file": start, "--reset-meters": []}
             flags |= restore if stage.keeps_optimizer else {"--finetune-from-model": start}
         return [*self._processes.program, self.data, *flag_words(flags)]
+
+
+def _recover(folder: Path) -> Checkpoint | None:
+    """Mend the last and the best checkpoint in ``folder``, and return the newest."""
+    newest, behind = stage_folder.newest_checkpoint(folder)
+    if newest:
+        for path in behind:
+            with atomic_path(path) as draft:
+                shutil.copyfile(newest.path, draft)
+    return newest
 
 
 @contextmanager

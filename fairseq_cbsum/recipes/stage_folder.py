@@ -2,38 +2,45 @@
 
 import contextlib
 import json
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_file, atomic_path
+from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.versioned import read_versioned
 from fairseq_cbsum.model.checkpoint import load_safely
 from fairseq_cbsum.recipes.flags import Flags
-from fairseq_cbsum.recipes.stages import BEST, FREE_FLAGS, LAST
+from fairseq_cbsum.recipes.stages import BEST, COVERAGE_WEIGHT, FREE_FLAGS, LAST, TIME_LIMIT
 
-FORMAT_VERSION = 1
+# Version 2 adds the user's code, and a stage that the clock stopped is not finished in it.
+FORMAT_VERSION = 2
 LOG = "train.log"
-# The setting with the fingerprint of the data. A record may lack it.
-DATA = "data"
+# The settings with the fingerprints of the data and of the user's code. Version 1 may lack them.
+DATA, CODE = "data", "code"
 _RECORD = "stage.json"
 _CURE = "choose another --save-dir, or delete that folder and those of later stages"
 
 
 class _StageRecord(msgspec.Struct):
+    format_version: int
     finished: bool
     settings: Flags
 
 
 class Checkpoint(NamedTuple):
-    """A checkpoint's place in its training. It ``is_best`` if none before it was better."""
+    """A checkpoint's place in its training.
+
+    Attributes:
+        is_best: Whether none before it was better.
+        hours: The time of all training that led to it, which is what fairseq's time limit counts.
+    """
 
     path: Path
     updates: int
     is_best: bool
+    hours: float
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -43,11 +50,12 @@ class Checkpoint(NamedTuple):
             raise CbsumError(f"{path}: not a checkpoint of fairseq")
         extra = state["extra_state"]
         is_best = extra.get("val_loss") is not None and extra.get("val_loss") == extra.get("best")
-        return cls(path, state["optimizer_history"][-1]["num_updates"], is_best)
+        hours = extra.get("previous_training_time", 0) / 3600
+        return cls(path, state["optimizer_history"][-1]["num_updates"], is_best, hours)
 
 
-def recover(folder: Path) -> Checkpoint | None:
-    """Mend the last and the best checkpoint in ``folder``, and return the newest whole one.
+def newest_checkpoint(folder: Path) -> tuple[Checkpoint | None, list[Path]]:
+    """The newest whole checkpoint in ``folder``, and the files that should be copies of it.
 
     fairseq writes one file of a save atomically, and then copies it to the other names. So after
     a kill the newest file that loads is what those copies were meant to be.
@@ -57,15 +65,15 @@ def recover(folder: Path) -> Checkpoint | None:
         with contextlib.suppress(CbsumError):
             found[path.name] = Checkpoint.read(path)
     if not paths:
-        return None
+        return None, []
     if not found:
         raise CbsumError(f"{folder}: none of its checkpoints loads; delete it to start anew")
     newest = max(found.values(), key=lambda checkpoint: checkpoint.updates)
-    for name in [BEST] * newest.is_best + [LAST]:
-        if name not in found or found[name].updates < newest.updates:
-            with atomic_path(folder / name) as draft:
-                shutil.copyfile(newest.path, draft)
-    return newest
+    if not newest.updates:
+        return None, []  # RL has only saved the model that it starts from.
+    names = [BEST, LAST] if newest.is_best else [LAST]
+    behind = [x for x in names if x not in found or found[x].updates < newest.updates]
+    return newest, [folder / name for name in behind]
 
 
 def is_finished(folder: Path, settings: Flags) -> bool:
@@ -82,10 +90,15 @@ def is_finished(folder: Path, settings: Flags) -> bool:
             raise not_ours(path)
     if not record or not checkpoints:
         return False
-    earlier = record.settings
+    # fairseq's default is the weight of every stage that names none.
+    earlier, settings = ({COVERAGE_WEIGHT: ["1"]} | x for x in (record.settings, settings))
     if earlier.get(DATA, settings[DATA]) != settings[DATA]:
         raise CbsumError(f"{folder} was trained on other data; {_CURE}")
-    for name in sorted((earlier.keys() | settings.keys()) - {DATA}):
+    if earlier.get(CODE, settings[CODE]) != settings[CODE]:
+        raise CbsumError(
+            f"{folder} was trained by other code in --user-dir or --rl-reward; {_CURE}"
+        )
+    for name in sorted((earlier.keys() | settings.keys()) - {DATA, CODE}):
         if not name.startswith(FREE_FLAGS) and earlier.get(name) != settings.get(name):
             then, now = (
                 "not given" if name not in flags else " ".join(flags[name]) or "given"
@@ -94,7 +107,19 @@ def is_finished(folder: Path, settings: Flags) -> bool:
             raise CbsumError(
                 f"{folder} was trained with other settings ({name}: {then}, now {now}); {_CURE}"
             )
-    return record.finished
+    # Version 1 calls a stage finished that the clock stopped, so its updates have to be counted.
+    return record.finished and not (record.format_version == 1 and TIME_LIMIT in earlier)
+
+
+def began_without(folder: Path, flag: str) -> bool:
+    """Whether the stage in ``folder`` has checkpoints that were trained without ``flag``."""
+    record = _read_record(folder)
+    return bool(record and flag not in record.settings and has_checkpoints(folder))
+
+
+def has_checkpoints(folder: Path) -> bool:
+    """Whether the stage in ``folder`` has saved any of its work."""
+    return any(folder.glob("checkpoint*.pt"))
 
 
 def not_ours(path: Path) -> CbsumError:

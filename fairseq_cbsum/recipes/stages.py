@@ -10,13 +10,16 @@ from fairseq_cbsum.recipes.recipe import Recipe
 BEST, LAST = "checkpoint_best.pt", "checkpoint_last.pt"
 # The checkpoint that is each stage's result, from the folder of the whole training.
 STAGE_CHECKPOINTS = {"xe": f"xe/{BEST}", "coverage": f"coverage/{LAST}", "rl": f"rl/{BEST}"}
-# Flags that may change when a run resumes, since they do not touch the weights.
+TIME_LIMIT, COVERAGE_WEIGHT = "--stop-time-hours", "--coverage-weight"
+# Flags that may change when a run resumes. A --user-dir counts by its code, and not by its path.
 FREE_FLAGS = (
     *("--log-", "--tensorboard", "--wandb", "--keep-"),
-    *("--num-workers", "--cpu", "--user-dir"),
+    *("--num-workers", "--cpu", "--user-dir", TIME_LIMIT),
 )
 _MANAGED = {
     "--max-update": "use --updates",
+    "--extra-updates": "use --updates",
+    "--continue-once": "use --finetune-from-model",
     "--max-tokens": "a recipe fixes the batch; use --batch-size",
     "--distributed-world-size": "use --processes",
     "--coverage": "there is a coverage stage unless --no-coverage is given",
@@ -24,11 +27,13 @@ _MANAGED = {
         ("--restore-file", "--no-save", "--no-last-checkpoints", "--log-format"),
         "the stages depend on it",
     ),
+    "--reset-optimizer": "a stage that resumes would lose its count of updates",
+    "--write-checkpoints-asynchronously": "fairseq would then leave out the best checkpoint",
     "--checkpoint-suffix": "the stages find their checkpoints by name",
 }
 # A rate that suits cross-entropy would wreck reinforcement learning.
 _BEFORE_RL = (
-    *("--criterion", "--optimizer", "--initial-accumulator", "--adam", "--momentum"),
+    *("--optimizer", "--initial-accumulator", "--adam", "--momentum"),
     *("--lr", "--warmup", "--end-learning-rate", "--power", "--total-num-update"),
 )
 _FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
@@ -91,9 +96,12 @@ def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
         stages.append(Stage("coverage", covered, extra, start, keeps_optimizer=True))
         start = f"coverage/{BEST if recipe.rl_starts_from_best else LAST}"
     if options.rl:
-        by_reward = "--best-checkpoint-metric greedy_reward --maximize-best-checkpoint-metric"
-        own = flags(by_rl, f"{recipe.rl} {by_reward}", rl) | switch
-        stages.append(Stage("rl", own | common | rl_given, rl, start))
+        own = flags(by_rl, f"{recipe.rl} --best-checkpoint-metric greedy_reward", rl) | switch
+        # A user's own criterion stays, and reinforces since it is given --rl-lambda.
+        own |= {k: x for k, x in common.items() if (k, x) != ("--criterion", [by_xe])} | rl_given
+        if not "".join(own["--best-checkpoint-metric"]).endswith(("loss", "ppl", "repetition")):
+            own["--maximize-best-checkpoint-metric"] = []
+        stages.append(Stage("rl", own, rl, start))
     return stages
 
 

@@ -141,14 +141,14 @@ def test_systems_that_differ_only_in_their_code_share_no_model():
     assert "a and b differ only in --user-dir" in cbsum("experiment plan.toml --list").refusal()
 
 
-def test_summaries_with_ids_are_paired_by_id_or_else_with_a_warning(corpus):
+def test_summaries_with_ids_are_paired_by_id_or_refused(corpus):
     test = [x | {"id": f"n{n}"} for n, x in enumerate(read_records(corpus / "test.jsonl"))]
     summaries = [{"id": x["id"], "summary": x["summary"]} for x in test]
     write_records("test.jsonl", test), write_records("same", summaries)
     write_records("shuffled", summaries[5:] + summaries[:5])
     systems = '[systems]\nsame.files.test = "same"\nshuffled.files.test = "shuffled"'
     write_plan(systems=f'analyses = ["abstraction"]\nreferences = "test.jsonl"\n{systems}')
-    assert "are not used" not in cbsum("experiment plan.toml").succeeded().err
+    cbsum("experiment plan.toml").succeeded()
     same, shuffled = Experiment("plan.toml").results().tests["test"].values()
     assert shuffled.figures == same.figures
     assert shuffled.figures["rougeL"].mean == 100
@@ -157,8 +157,7 @@ def test_summaries_with_ids_are_paired_by_id_or_else_with_a_warning(corpus):
     assert json.loads(printed) == record["outputs"]["abstraction"]
 
     write_plan(systems=systems)
-    assert "warning: The ids in shuffled are not used" in cbsum("experiment plan.toml").err
-    assert "The ids in shuffled are not used" in Path("runs/results/plan/tables.md").read_text()
+    assert "same has ids, but the references have none" in cbsum("experiment plan.toml").refusal()
     write_records("shuffled", [x | {"id": f"other-{x['id']}"} for x in summaries])
     write_plan(systems=f'references = "test.jsonl"\n{systems}')
     assert "the ids differ" in cbsum("experiment plan.toml --list").refusal()

@@ -53,6 +53,14 @@ class Reinforcement(plugin.CbsumReinforcement):
     pass
 
 
+@register_criterion("planned_loss", dataclass=LossFlags)
+class Loss(plugin.CbsumCrossEntropy):
+    def losses(self, summarizer, encoded, targets):
+        found = super().losses(summarizer, encoded, targets)
+        term = self.cfg.planned_weight * encoded.h.square().sum()
+        return found._replace(total=found.total + term, parts=found.parts | {"planned_loss": term})
+
+
 plugin.register_architecture("planned", base="cbsum_small", decoder=Decoder)
 """
 TRAIN = (
@@ -100,3 +108,17 @@ def test_it_trains_decodes_and_summarizes(data, tmp_path, monkeypatch):
     assert Path("decoded").exists()
     wrong = f"train data {TRAIN} --save-dir new --rl-args='--planned-weight 1'"
     assert "no flag --planned-weight in the rl stage" in cbsum(wrong).refusal()
+
+    assert (
+        "drop the loss"
+        in cbsum(f"train data {TRAIN} --criterion planned_loss --save-dir new").refusal()
+    )
+    own_loss = (
+        f"train data {TRAIN} --criterion planned_loss --rl-args= --no-coverage --save-dir new"
+    )
+    cbsum(own_loss).succeeded()
+    steps = [x for x in Path("new/rl/train.log").read_text().splitlines() if "train_inner" in x]
+    assert all(name in steps[0] for name in ("planned_loss", "rl_loss"))
+    assert load("new/rl")["cfg"]["criterion"]["planned_weight"] == 2
+    Path("planned_code/helper.py").write_text("BIAS = 1")
+    assert "trained by other code" in cbsum(own_loss).refusal()

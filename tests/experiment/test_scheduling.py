@@ -20,6 +20,10 @@ FAILURE = "echo 'cbsum experiment: error: no disk' >&2; exit 1"
 # It keeps each script, and runs it once the job that it needs has succeeded.
 SLURM = {
     "sbatch": """#!/bin/sh
+queued=$(( $(ls | grep -c ^script) - $(ls | grep -c ^status) ))
+if [ -e limit ] && [ $queued -ge $(cat limit) ]; then
+  echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1
+fi
 export SLURM_JOB_ID=$(( $(ls | grep -c ^script) + 71 )) SLURM_CPUS_ON_NODE=3
 cp "$1" script$SLURM_JOB_ID
 needed=$(sed -n 's/.*afterok:\\([0-9]*\\).*/\\1/p' "$1")
@@ -32,6 +36,7 @@ echo Submitted batch job $SLURM_JOB_ID
 """,
     "srun": '#!/bin/sh\nwhile [ ! -x "$1" ]; do shift; done\nexec "$@"\n',
     "squeue": '#!/bin/sh\n[ -s status$3 ] || echo "$3 RUNNING"\n',
+    "scancel": '#!/bin/sh\necho "$@" >> cancelled\n',
     "sacct": "#!/bin/sh\necho 'JobID|State|NodeList'\n",
 }
 
@@ -113,6 +118,22 @@ def test_slurm_gets_all_jobs_with_their_dependencies_and_options(run_on_slurm):
     assert sum(line.startswith("time=") for line in lines) == 1
 
 
+def test_a_full_queue_delays_the_rest_and_cancels_nothing(run_on_slurm):
+    Path("limit").write_text("1")
+    lines = []
+
+    def command(job):
+        return ["sh", "-c", FAILURE if job.number == 2 else f"touch done{job.number}"]
+
+    failed = run_on_slurm(JOBS, command, {}, Path("logs"), lines.append)
+    assert (sorted(failed), failed[4]) == ([2, 4], "it needs job 2")
+    assert sorted(path.name for path in Path().glob("done*")) == ["done1", "done3"]
+    assert any(line.startswith("[job 2] waits for room") for line in lines)
+    assert not Path("cancelled").exists()
+    # Slurm may have forgotten the job that it needs.
+    assert "afterok" not in Path("script73").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -132,4 +153,4 @@ def test_without_submitit_the_cure_is_named(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "submitit", None)
     monkeypatch.delitem(sys.modules, "fairseq_cbsum.experiment.slurm", raising=False)
     Path("plan.toml").write_text(f'data = "{data}"\n[tests.test]\n[systems.lead]\nlead = 1')
-    assert "pip install '.[slurm]'" in cbsum("experiment plan.toml --slurm").refusal()
+    assert "pip install submitit" in cbsum("experiment plan.toml --slurm").refusal()

@@ -95,19 +95,15 @@ def test_each_kind_of_system_has_its_figures(moved):
 def test_outside_seeds_and_the_metric_are_as_in_compare(moved):
     (texts,), (kept,) = Path("runs/texts").iterdir(), Path("runs/summaries/kept").glob("*.txt")
     command = f"compare {texts} outside=1,2,3 {kept} --metrics studied:missing --json"
-    widths = []
-    for flag in ("", "--resample-seeds"):
-        base, other = json.loads(cbsum(f"{command} {flag}").succeeded().out)["systems"]
-        found = Experiment("plan.toml", resample_seeds=bool(flag)).results().tests["test"]
-        runs = found["outside"].figures["studied:missing"].runs
-        assert runs == pytest.approx(base["studied:missing"]["runs"], abs=1e-4)
-        gain, low, high = found["kept"].differences["studied:missing"].estimate
-        assert gain == pytest.approx(other["studied:missing"]["difference"], abs=1e-4)
-        assert [low, high] == pytest.approx(
-            other["studied:missing"]["difference_interval"], abs=0.3
-        )
-        widths.append(high - low)
-    assert widths[1] > 2 * widths[0]
+    base, other = json.loads(cbsum(command).succeeded().out)["systems"]
+    found = Experiment("plan.toml").results().tests["test"]
+    runs = found["outside"].figures["studied:missing"].runs
+    assert runs == pytest.approx(base["studied:missing"]["runs"], abs=1e-4)
+    gain, low, high = found["kept"].differences["studied:missing"].estimate
+    assert gain == pytest.approx(other["studied:missing"]["difference"], abs=1e-4)
+    assert [low, high] == pytest.approx(other["studied:missing"]["difference_interval"], abs=0.3)
+    # The seeds of `outside` lie far apart, which an interval of the examples alone would not show.
+    assert high - low > max(runs) - min(runs)
 
 
 @needs_pdflatex
@@ -134,7 +130,7 @@ def test_existing_models_and_files_count_by_their_content(moved):
 def test_a_systems_flags_concern_it_alone_and_resampling_seeds_needs_no_new_work(moved):
     change_plan("--max-ngram 3", "--max-ngram 3 --resample-seeds")
     assert all(states().values())
-    assert "and of the seeds" in cbsum("experiment plan.toml --tables").succeeded().out
+    assert "and the seeds" in cbsum("experiment plan.toml --tables").succeeded().out
     change_plan("--min-len 1", "--min-len 2")
     assert [name for name, done in states().items() if not done] == ["export"]
 
@@ -183,6 +179,8 @@ def test_the_plan_and_the_results_of_format_2_give_their_tables(tmp_path, monkey
     monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "old"))
     shutil.copytree(FIXTURE.parent / "format-1", "first")
     expected = json.loads(Path("results/tables.json").read_text())
-    done = cbsum("experiment plan.toml --results results").succeeded().err
-    assert done.count("is finished") == 2
-    assert json.loads(Path("results/tables.json").read_text())["tests"] == expected["tests"]
+    # Its records do not tell which code their metric had, so a run makes them again.
+    for flag in ("--tables", ""):
+        printed = cbsum(f"experiment plan.toml --results results {flag}").succeeded().out
+        assert ("Version 0.1 made the figures of outside" in printed) == bool(flag)
+        assert json.loads(Path("results/tables.json").read_text())["tests"] == expected["tests"]

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,13 +19,16 @@ from commands import (
     assert_same_weights,
     cbsum,
     change_summaries,
+    fairseq,
     fork_programs,
     generate,
     load,
     write_records,
 )
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.recipes import stage_folder
 from fairseq_cbsum.recipes.flags import parse_flags
-from fairseq_cbsum.recipes.launch import Progress
+from fairseq_cbsum.recipes.launch import Progress, run_fairseq
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
 # A --user-dir that kills each fairseq-train at the next point in its file `kills` that it reaches.
@@ -49,7 +53,7 @@ if sys.argv[0] == "fairseq-train":
 
 def planned(data, flags):
     lines = cbsum(f"train {data} --save-dir unused --dry-run {flags}").succeeded().out.splitlines()
-    commands = [shlex.split(line) for line in lines]
+    commands = [shlex.split(line) for line in lines[:-1]]
     return [parse_flags(words[words.index(str(data)) + 1 :]) for words in commands]
 
 
@@ -162,6 +166,8 @@ def test_the_time_left_is_steady_though_validation_slows_some_intervals():
         "--task translation",
         "--criterion cross_entropy",
         "--criterion cbsum_rl",
+        "--continue-once other.pt",
+        "--optimizer adagrad",
         "--optimizer adam --adam-betas print(1)",
     ],
 )
@@ -186,7 +192,7 @@ def test_each_stage_continues_from_the_one_before(data, unbroken):
     w_c = [load(path)["model"]["summarizer.decoder.w_c"] for path in (xe, coverage, final)]
     assert not w_c[0].any()
     assert w_c[1].any()
-    assert not torch.equal(w_c[1], w_c[2])
+    assert not torch.equal(w_c[1], load(folder / "rl")["model"]["summarizer.decoder.w_c"])
     assert load(final)["cfg"]["criterion"]["_name"] == "cbsum_rl"
     assert len(generate(data, final, "--max-len-b 5").succeeded().texts()) == 12
 
@@ -301,6 +307,97 @@ def test_a_run_killed_while_each_stage_saves_ends_with_the_same_weights(data, un
             message = cbsum(f"{command} --user-dir {code}").refusal()
             assert f"the {point.partition('/')[0]} stage failed" in message
             assert f"exit status -{signal.SIGKILL.value}" in message
-    cbsum(command).succeeded()
+        assert "other code" in cbsum(command).refusal()
+        cbsum(f"{command} --user-dir {code}").succeeded()
     for name in ("xe", "coverage", "rl", "checkpoint_final.pt"):
         assert_same_weights(unbroken[0] / name, tmp_path / "m" / name)
+
+
+@pytest.mark.parametrize(
+    ("flags", "weight"),
+    [
+        ("", 1 / 3),
+        ("--gamma 1/4", 0.75),
+        ("--no-closed-book", 1),
+        ("--coverage-weight 2", 2),
+    ],
+)
+def test_coverage_has_the_same_weight_beside_the_pointers_loss(data, flags, weight):
+    for stage in planned(data, f"--recipe paper {flags}")[1:]:
+        assert float(*stage.get("--coverage-weight", [1])) == pytest.approx(weight, abs=1e-6)
+
+
+def test_rl_does_not_maximize_a_loss(data):
+    rl = planned(data, "--recipe paper --best-checkpoint-metric loss")[-1]
+    assert "--maximize-best-checkpoint-metric" not in rl
+
+
+def test_the_printed_commands_give_the_same_model(data, tmp_path, monkeypatch):
+    fork_programs(monkeypatch)
+    # By this metric the first checkpoint is the best. RL at this rate never beats its start.
+    rl = "--rl-args='--lr 1e-12 --best-checkpoint-metric greedy_reward'"
+    flags = f"{SMALL} --best-checkpoint-metric num_updates --lr 0.1 {rl}"
+    command = f"train {data} {flags} --save-dir {tmp_path}"
+    cbsum(f"{command}/run").succeeded()
+    assert updates(tmp_path / "run/xe/checkpoint_best.pt") == 2
+    for line in cbsum(f"{command}/pasted --dry-run").succeeded().out.splitlines():
+        name, _, arguments = line.partition(" ")
+        if name.endswith("fairseq-train"):
+            fairseq("train", arguments).succeeded()
+        else:
+            subprocess.run(line, shell=True, check=True)
+    for name in ("xe", "coverage", "rl", "checkpoint_final.pt"):
+        assert_same_weights(tmp_path / "run" / name, tmp_path / "pasted" / name)
+    assert updates(tmp_path / "pasted/coverage") == 6
+    assert updates(tmp_path / "run/checkpoint_final.pt") == 0
+    assert_same_weights(tmp_path / "run/checkpoint_final.pt", tmp_path / "run/coverage")
+    assert cbsum(f"{command}/run --dry-run").out.startswith("ln ")
+
+
+def test_a_printed_program_is_this_environments(data, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    printed = cbsum(f"train {data} --recipe paper --save-dir unused --dry-run").succeeded().out
+    assert Path(shlex.split(printed)[0]).is_file()
+
+
+def test_a_stage_that_the_clock_stops_goes_on(data, tmp_path, monkeypatch):
+    fork_programs(monkeypatch)
+    command = f"train {data} {SMALL} --no-rl --save-dir {tmp_path}"
+    stopped = cbsum(f"{command} --stop-time-hours 1e-9").succeeded().err
+    assert "[xe] stopped" in stopped
+    assert "[done]" not in stopped
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["xe"]
+    assert updates(tmp_path / "xe") == 1
+
+    # As version 0.1 left it, after more hours than the next run may take.
+    record = json.loads((tmp_path / "xe/stage.json").read_text())
+    (tmp_path / "xe/stage.json").write_text(
+        json.dumps(record | {"format_version": 1, "finished": True})
+    )
+    for path in tmp_path.glob("xe/*.pt"):
+        state = load(path)
+        state["extra_state"]["previous_training_time"] = 5 * 3600
+        torch.save(state, path)
+    assert "[done]" in cbsum(f"{command} --stop-time-hours 1").succeeded().err
+    assert updates(tmp_path / "xe") == 6
+    assert cbsum(command).succeeded().out == ""
+
+
+def test_a_stage_ends_early_only_if_that_was_asked_for(data, tmp_path, monkeypatch):
+    fork_programs(monkeypatch)
+    command = f"train {data} {SMALL} --no-rl --no-coverage --best-checkpoint-metric num_updates"
+    assert "[done]" in cbsum(f"{command} --patience 1 --save-dir {tmp_path}/a").succeeded().err
+    assert updates(tmp_path / "a/xe") == 4
+    monkeypatch.setattr("fairseq_cbsum.recipes.run.run_fairseq", lambda *_: None)
+    assert "without saving update 10" in cbsum(f"{command} --save-dir {tmp_path}/b").refusal()
+    assert not json.loads((tmp_path / "b/xe/stage.json").read_text())["finished"]
+
+
+def test_a_full_disk_names_the_log():
+    with pytest.raises(CbsumError, match=r"^/dev/full: No space left"):
+        run_fairseq(["echo", "a line"], "xe", Path("/dev/full"), print)
+
+
+def test_a_stage_record_of_version_2_opens():
+    folder = Path(__file__).parents[1] / "fixtures/stage-2"
+    assert stage_folder.has_ended(folder)
