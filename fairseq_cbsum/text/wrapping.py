@@ -88,6 +88,10 @@ def _ranges(lines: list[Line]) -> Iterator[tuple[int, int]]:
     texts = [line.text for line in lines]
     widest, is_hard, end = _width(texts), is_wrapped(texts), len(lines)
 
+    if is_hard and all(x.is_spaced for x in lines[1:]) and any(x[0].islower() for x in texts[1:]):
+        # The text is double-spaced.
+        lines = [line._replace(is_spaced=False) for line in lines]
+
     def goes_on(i: int) -> bool:
         line, following = texts[i - 1 : i + 1]
         is_long, is_closed = len(line) > widest / 2, _is_closed(line)
@@ -95,12 +99,13 @@ def _ranges(lines: list[Line]) -> Iterator[tuple[int, int]]:
             return False
         if lines[i].mark == "running head" or (_LABEL.match(line) and _LABEL.match(following)):
             return False
-        is_open = following[0].islower() or following[0] in ",.;:)" or _OPEN_END.search(line[-6:])
+        is_lower = following.lstrip('"“‘(')[:1].islower()
+        is_open = is_lower or following[0] in ",.;:)" or _OPEN_END.search(line[-6:])
         if is_open and (not is_closed or (is_hard and not lines[i].is_spaced)):
             return is_long or not lines[i].is_spaced
         # A column may be narrower than the rest.
         width = min(widest, max(30, *map(len, texts[max(0, i - 4) : i + 3])))
-        may_be_wrapped = is_hard or (not is_closed and 55 < len(line) <= WIDEST_WRAP)
+        may_be_wrapped = is_hard or (not is_closed and 40 < len(line) <= WIDEST_WRAP)
         if lines[i].is_spaced or not may_be_wrapped or not _is_full(line, following, width):
             return False
         is_first = i == 1 or lines[i - 1].is_spaced or not _is_full(texts[i - 2], line, width)
@@ -157,15 +162,20 @@ def _with_running_heads(pages: Iterator[list[Line]]) -> Iterator[Line]:
     """Mark what stands in the margins of several pages, alike but for the page's number."""
     keyed = []
     for page in pages:
-        rows, width = sorted(page, key=lambda line: line.top), _width([x.text for x in page])
-        edges = {x for x in rows[:_MARGIN_LINES] + rows[-_MARGIN_LINES:] if len(x.text) < 200}
-        for above, line in pairwise(page):
-            if line.text[:1].islower() and not line.is_spaced and len(above.text) > 0.8 * width:
-                edges -= {above} if _PAGE_NUMBER.match(line.text) else {above, line}
+        rows = sorted(page, key=lambda line: line.top)
+        edges = [x for x in rows[:_MARGIN_LINES] + rows[-_MARGIN_LINES:] if len(x.text) < 200]
         keyed.append((page, {x: _PAGE_NUMBER.sub("", x.text).strip() for x in edges}))
     counts = Counter(key for _, keys in keyed for key in set(keys.values()))
     for page, keys in keyed:
         heads = {x for x, key in keys.items() if counts[key] >= (3 if is_ended(key) else 2)}
+        # A line that is wrapped together with one of the body belongs to the body.
+        full = 0.6 * _width([line.text for line in page])
+        for above, line in [*pairwise(page), *reversed([*pairwise(page)])]:
+            is_wrapping = len(above.text) > full and not is_ended(above.text)
+            if is_wrapping and not line.is_spaced and (above in heads) != (line in heads):
+                heads -= {x for x in (above, line) if len(x.text) > full or is_ended(x.text)}
+            elif not line.is_spaced and above not in heads and len(line.text) > full:
+                heads.discard(line)
         is_after_head = False
         for line in page:
             mark = "running head" if line in heads and len(heads) < len(page) else line.mark

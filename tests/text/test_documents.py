@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import document_files as saved
 from corpus_files import save, zipped
 from document_files import word_paragraph, word_run
-from fairseq_cbsum import CbsumError
+from fairseq_cbsum import CbsumError, Summarizer
 from fairseq_cbsum.io.documents import document_kind, read_document
 from fairseq_cbsum.io.files import walk
 from fairseq_cbsum.io.options import ReadOptions
@@ -295,8 +295,13 @@ def as_every_kind(paragraphs, width):
     }
 
 
+@pytest.fixture(scope="module")
+def summarizer():
+    return Summarizer.from_pretrained()
+
+
 @pytest.mark.parametrize("seed", range(12))
-def test_ordinary_prose_comes_back_in_whole_sentences_from_every_kind(read, seed):
+def test_prose_comes_back_in_whole_sentences_from_every_kind(read, tmp_path, summarizer, seed):
     rng = random.Random(seed)
     paragraphs = prose(rng)
     texts = [" ".join(sentences) for sentences in paragraphs]
@@ -304,6 +309,8 @@ def test_ordinary_prose_comes_back_in_whole_sentences_from_every_kind(read, seed
         found = [x for x in marked(read(name, content)) if x not in ("Dear all,", "Best,", "Bo")]
         assert " ".join(found) == " ".join(texts), name
         assert all(paragraph.endswith(".") for paragraph in found), name
+        taken = summarizer.summaries(tmp_path / name)[0].sentences
+        assert set(taken) <= {sentence for paragraph in paragraphs for sentence in paragraph}, name
 
 
 @pytest.mark.parametrize("width", [20, 30, 45, 72, 110, 160])
@@ -312,6 +319,8 @@ def test_wrapping_at_any_width_is_undone(width):
     wrapped = "\n\n".join(textwrap.fill(text, width) for text in texts)
     assert is_wrapped(wrapped.split("\n"))
     assert marked(plain_paragraphs(wrapped)) == texts
+    double_spaced = textwrap.fill(texts[0], width).replace("\n", "\n\n")
+    assert marked(plain_paragraphs(double_spaced)) == texts[:1]
     assert [wrapped[a:b] for a, b in paragraph_spans(wrapped)] == wrapped.split("\n\n")
 
 

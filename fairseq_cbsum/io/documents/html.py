@@ -145,8 +145,9 @@ def _parsed(html: str) -> HtmlElement:
 
 def _visible(root: HtmlElement) -> HtmlElement:
     """Take the hidden text out of ``root``, and write out its exponents and formulas."""
-    # A linked style sheet may give the page any colour.
-    inherited = {None: {"bg": "unknown" if root.xpath("//link[@rel = 'stylesheet']") else "white"}}
+    # A style sheet may give the page a colour in ways that are not followed here.
+    is_styled = root.xpath("//link[@rel = 'stylesheet'] | //style[contains(., 'background')]")
+    inherited = {None: {"bg": "unknown" if is_styled else "white"}}
     for element, own in _styles(root):
         style = inherited[element] = dict(inherited[element.getparent()])
         style.update({x: own[x] for x in _INHERITED if own.get(x, "inherit") != "inherit"})

@@ -24,6 +24,7 @@ _PIXELS = 1000
 _SIGNS = str.maketrans({"\2": "-", "\ufffe": "-", "\xad": "-", "\uf0b7": "•", "\r": "", "\n": ""})
 _NO_LETTER = re.compile("[\0-\x08\x0b-\x1f\ue000-\uf8ff]")
 _CAPTION = re.compile(r"(?:Figure|Fig\.|Table) \d+[:.] ")
+_PAGE_NUMBER = re.compile(r"[-– ]*(?:page )?\d+(?: (?:of|/) \d+)?[-– ]*", re.IGNORECASE)
 _NOTE_MARK = re.compile(r"[⁰¹²³⁴-⁹*∗†‡^]")
 
 
@@ -56,7 +57,7 @@ def read(file: File) -> list[Paragraph]:
             page.close()
     # Lines count by their length, so that the cells of tables do not outvote the prose.
     votes = [line for page in pages for line in page for _ in range(1 + len(line.text) // 5)]
-    if not votes or 2 * scans > sum(map(bool, pages)):
+    if not votes or 2 * scans > sum(map(bool, pages)) or size < _FEWEST_LETTERS * scans:
         return []
     body = _Run("", 0, median(x.size for x in votes), mode(x.direction for x in votes))
     return page_paragraphs([_marked(x, y, body) for x, y in zip(pages, heights, strict=True) if x])
@@ -119,7 +120,7 @@ def _lines(runs: list[_Run]) -> Iterator[_Run]:
             and rows[-1][-1] is last
         ):
             last = rows[-1][-1] = run._replace(text=(last.text if cap in "AI" else cap) + run.text)
-        elif abs(run.top - last.top) < 0.7 * max(run.size, last.size):
+        elif abs(run.top - last.top) < 0.6 * max(run.size, last.size):
             rows[-1].append(run)
             last = run if run.size > 0.9 * last.size else last
         else:
@@ -159,10 +160,11 @@ def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
         is_last, below = is_last or below < top, top
         is_alone = len(block) == 1 and (share < 0.94 or len(text) < 0.6 * longest)
         is_at_edge = not edges[0] + size < top < edges[1] - size
-        is_note = _NOTE_MARK.match(text) or share < 0.7 or (is_last and top > 0.7 * height)
+        is_note = _NOTE_MARK.match(text) or (is_last and (top > 0.7 * height or text[:1].isdigit()))
+        is_tiny = share < 0.7 and (is_last or len(block) < 3)
         mark: Mark | None = None
         signs = "".join(line.text for line in block).replace(UNREADABLE, "x")
-        if direction != body.direction or (len(block) == 1 and text.strip("-– ").isdigit()):
+        if direction != body.direction or (len(block) == 1 and _PAGE_NUMBER.fullmatch(text)):
             mark = "page furniture"
         elif 3 * sum(map(str.isalpha, signs)) < len(signs) and not is_ended(signs):
             mark = "table cell"
@@ -172,7 +174,7 @@ def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
             mark = "running head"
         elif _CAPTION.match(text):
             mark = "caption"
-        elif share < 0.94 and has_body and (is_note or (is_last and text[:1].isdigit())):
+        elif share < 0.94 and has_body and (is_note or is_tiny):
             mark = "small print"
         is_last = is_last and mark is not None
         # The head of a column is no gap.
