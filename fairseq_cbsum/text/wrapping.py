@@ -9,7 +9,7 @@ from itertools import pairwise
 from statistics import mode
 from typing import NamedTuple
 
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, joined
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph
 from fairseq_cbsum.text.sentences import is_ended
 
 WIDEST_WRAP = 130
@@ -18,7 +18,6 @@ _LIST_ITEM = re.compile(r"(?:[-*•▪◦●]|\d{1,2}[.)]) ")
 _LABEL = re.compile(r"[A-Z][\w-]* ?: |[-=_]{2}")
 _OPEN_END = re.compile(r" (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is|Mrs?\.)\Z")
 _OPENING = re.compile(r"\W?(?:The|An?|It|This|These|There|We|He|She|They|In|On|By|But|Under) ")
-_FOOTNOTE_MARK = re.compile(r"(?:[⁰¹²³⁴-⁹]+|\[\d+\])\Z")
 _BROKEN_WORD = re.compile(r"\b(\w+)([-–—])\n(?=(\w+))")
 _PAGE_NUMBER = re.compile(r"^\W{0,3}\d+\b|\b\d+\W{0,3}$|\bpage \d+", re.IGNORECASE)
 _LINE_NUMBERS = re.compile(r"^(\d{1,4})(?: |$)"), re.compile(r" (\d{1,4})$")
@@ -52,11 +51,6 @@ def plain_paragraphs(text: str) -> list[Paragraph]:
         rows = [" ".join(row.split()) for row in page.strip().splitlines()]
         pages.append([Line(x, i, i > 0 and not rows[i - 1]) for i, x in enumerate(rows) if x])
     return page_paragraphs(pages)
-
-
-def unwrapped(text: str) -> str:
-    """``text`` with a line for each paragraph."""
-    return joined(plain_paragraphs(text))
 
 
 def page_paragraphs(pages: list[list[Line]]) -> list[Paragraph]:
@@ -129,7 +123,7 @@ def _is_full(line: str, following: str, width: int) -> bool:
 
 
 def _is_closed(line: str) -> bool:
-    return is_ended(_FOOTNOTE_MARK.sub("", line[-20:])) or line.endswith((":", ";"))
+    return is_ended(line) or line.endswith((":", ";"))
 
 
 def _is_title(line: str, following: str) -> bool:

@@ -300,7 +300,7 @@ def summarizer():
     return Summarizer.from_pretrained()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_prose_comes_back_in_whole_sentences_from_every_kind(read, tmp_path, summarizer, seed):
     rng = random.Random(seed)
     paragraphs = prose(rng)

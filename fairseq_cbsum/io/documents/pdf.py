@@ -154,7 +154,7 @@ def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
     has_body = any(abs(line.size / body.size - 1) < 0.06 for line in lines)
     marked: list[Line] = []
     is_last, below = True, math.inf
-    for above, block in reversed(list(pairwise([lines[-1:], *blocks]))):
+    for previous, block in reversed(list(pairwise([lines[-1:], *blocks]))):
         (text, top, size, direction), share = block[0], block[0].size / body.size
         # Nothing but notes and margins stands below the last block of a column.
         is_last, below = is_last or below < top, top
@@ -178,6 +178,6 @@ def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
             mark = "small print"
         is_last = is_last and mark is not None
         # The head of a column is no gap.
-        is_spaced = top > above[-1].top or (mark is not None and block is blocks[0])
+        is_spaced = top > previous[-1].top or (mark is not None and block is blocks[0])
         marked += reversed([Line(x.text, x.top, is_spaced and x is block[0], mark) for x in block])
     return marked[::-1]
