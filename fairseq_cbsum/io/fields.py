@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from numbers import Number
 from typing import Any, Literal
 
 from fairseq_cbsum.errors import CbsumError
@@ -71,8 +70,8 @@ class Field:
         if not self._name or (key := _look_up(record, self._name)) is None:
             return None
         if record.origin and record.origin is not self._origin:
-            self._origin = record.origin
             self._check_and_note(record.origin, record)
+            self._origin = record.origin
         # GEM's training splits have a target, and no references.
         if not self._is_given and key.strip().lower() == "references" and not record.fields[key]:
             if (target := record.find("target")) and record.origin:
@@ -109,9 +108,7 @@ class Field:
     def _check_and_note(self, origin: Origin, record: Record) -> None:
         key = _look_up(record, self._name or "")
         values = (x.fields[found] for x in origin.sample if (found := _look_up(x, key or "")))
-        # NaN, a missing value, is the one number that differs from itself.
-        texts = [str(x).strip() for x in values if isinstance(x, str | Number) and x == x]
-        texts = list(filter(None, texts))
+        texts = [x.strip() for x in values if isinstance(x, str) and x.strip()]
         problem = None
         for kind, pattern in _NOT_TEXT.items():
             if 2 * sum(bool(pattern.fullmatch(text)) for text in texts) > len(texts):

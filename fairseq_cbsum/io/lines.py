@@ -17,7 +17,7 @@ from fairseq_cbsum.text.characters import normalized
 
 # Bytes that are not text become half a surrogate pair, so that their line can be named.
 _UNDECODED, _MARK_UNDECODED = "\udc80", "cbsum-mark-undecoded"
-codecs.register_error(_MARK_UNDECODED, lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK_UNDECODED, lambda error: (_UNDECODED, error.end))
 
 
 class Line(NamedTuple):
@@ -100,7 +100,8 @@ def _pieces(
     stream: Any, place: str, options: ReadOptions, size: int, newline: str
 ) -> Iterator[Line]:
     decoder = webencodings.IncrementalDecoder(options.text_encoding, _MARK_UNDECODED)
-    number, start, length = 1, [], 0
+    start: list[str] = []
+    number, length = 1, 0
     try:
         while True:
             chunk = stream.read1(1 << 16)

@@ -61,7 +61,6 @@ class ReadOptions:
     summary_lists: Lists | None = None
     one_per: Unit | None = None
     notes: Notes = field(default_factory=Notes, compare=False, repr=False)
-    unreadable: Notes | None = field(default=None, compare=False, repr=False)
     keep_going: bool = False
 
     def __post_init__(self) -> None:

@@ -286,6 +286,7 @@ def test_every_input_has_its_place_whether_or_not_it_can_be_read(tmp_path, packe
         "b.txt.gz": b"\x1f\x8b\x08",
         "c.jsonl": LINES,
         "d.json": '[{"text": "First."},\n{"text"',
+        "e.csv": "id,text\n1,A, b.\n2,C.\n",
         "e.rtf": "{\\rtf1 Hello}",
         "f.txt": "Last.",
     }
@@ -296,6 +297,8 @@ def test_every_input_has_its_place_whether_or_not_it_can_be_read(tmp_path, packe
         *ANSWERS,
         (None, "First.", False),
         ("d.json", "", True),
+        ("1", "", True),
+        ("2", "C.", False),
         ("e.rtf", "", True),
         ("f.txt", "Last.", False),
     ]

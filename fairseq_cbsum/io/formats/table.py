@@ -101,13 +101,14 @@ def table_records(
         if [cell.strip() for cell in cells] == header.names and any(header.names):
             notes.add("left out the rows that repeat the header", file.place)
             continue
-        if len(cells) < least or width(cells) > len(names):
-            raise CbsumError(
-                f"{place}: the row has {len(cells)} cells, but the table has {len(names)} columns; "
+        if len(cells) < least or width(cells) > least:
+            problem = (
+                f"the row has {len(cells)} cells, but the table has {least} named columns; "
                 "a cell with the delimiter or a newline needs quotes"
             )
-        if width(cells) > least:
-            raise CbsumError(f"{place}: the row has a cell beyond the last named column")
+            # Only the first cell, which may be the id, is surely in its column.
+            yield Record(place, {names[0]: cells[0]}, error=CbsumError(f"{place}: {problem}"))
+            continue
         values = [cell if (items := parse_list(cell)) is None else items for cell in cells[:least]]
         if list in map(type, values):
             notes.add("cells such as ['a', 'b'] were read as lists", file.place)
