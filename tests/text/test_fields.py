@@ -35,7 +35,7 @@ def test_the_fields_are_named_once_for_many_files(tmp_path):
         ({"source": "Daily X", "full": TEXT, "summary": RIGHT}, '"source" or "full"'),
         ({"meta": {"source": "Daily X"}, "full": TEXT, "summary": RIGHT}, '"meta.source" or'),
         ({"text": TEXT, "target": "1"}, '"target" must be text, but holds numbers or labels'),
-        ({"text": TEXT, "target": True}, '"target" must be text, but holds numbers or labels'),
+        ({"text": TEXT, "target": True}, '"target" must be text, but is True'),
     ],
 )
 def test_a_usual_name_that_the_data_contradicts_is_refused(tmp_path, record, message):
@@ -73,9 +73,9 @@ def test_rivals_are_seen_in_parquet_and_under_any_name_beside_highlights(tmp_pat
 
 
 def test_a_systems_name_and_its_input_are_no_rivals(tmp_path):
-    record = {"model": "bart", "model_input": TEXT, "summary": RIGHT, "reference": RIGHT}
+    record = {"model": "bart", "model_input": TEXT, "summary": WRONG, "reference": RIGHT}
     path = write_records(tmp_path / "a", [record])
-    assert rouge(path, path) == [100] * 3
+    assert rouge(path, path) == rouge(save(tmp_path, {"h": WRONG}), save(tmp_path, {"r": RIGHT}))
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
