@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.text.paragraphs import UNREADABLE, Mark, Paragraph, joined
 from fairseq_cbsum.text.sentences import FULL_STOPS, split_prose
-from fairseq_cbsum.text.spans import paragraph_spans
+from fairseq_cbsum.text.wrapping import paragraph_spans
 
 # Plain text, or what a reader has made of a document.
 Text = str | Sequence[Paragraph]
@@ -33,11 +33,12 @@ _CITY = re.compile(
 _PLACE, _DASH = r"(?!The )(?:[A-Z][\w.,'’-]* +(?:\d\d? )?){0,5}", r"(?: ?(?:--+|—) ?| [–-] )"
 _OPENING = r"""(?=[A-Z\d"“'‘])"""
 _DATELINE = any_of(
-    # "Paris, France (AP) --", "London (CNN)The", "(Reuters) The", "SALEM, Ore., May 2 --"
-    rf"{_PLACE}\((?:(?:{_AGENCY})\){_DASH}|[A-Z][\w ]{{2,30}}\)){_OPENING}|\( cnn \) (?:-- )?",
+    # "Paris, France (AP) --", "(Reuters) The", "London (WIRED)The", "SALEM, Ore., May 2 --"
+    rf"{_PLACE}\((?:{_AGENCY})\){_DASH}{_OPENING}|\( cnn \) (?:-- )?",
     rf"(?:\((?:{_AGENCY})\)|{_PLACE}\((?:CNN|Reuters)\)) +{_OPENING}",
-    rf"(?P<name>[A-Z][A-Z.'’ ]{{1,30}}[A-Z])(?P<region>(?:,(?: [A-Z\d][\w.]*){{1,2}}){{1,3}})?"
-    rf"(?: \([\w ]+\))?{_DASH}{_OPENING}",
+    rf"""{_PLACE}\([A-Z][\w ]{{2,30}}\)(?=["“]?[A-Z\d])""",
+    r"(?P<name>[A-Z][A-Z.'’ ]{1,30}[A-Z])(?P<region>,(?: (?!\w+day)[A-Z][A-Za-z.]+){1,2})?"
+    rf"(?:, [\w.]+ \d\d?(?:, \d{{4}})?)?(?: \([\w ]+\))?{_DASH}{_OPENING}",
 )
 _FOOTNOTES = r"(?:(?<=[a-z][.])\d{1,2}|[⁰¹²³⁴-⁹,˒⁻–]*|(?: ?\[[^\[\]]{1,20}\])*)"
 _END = re.compile(rf"""[{"".join(FULL_STOPS)}!?…؟][\s"'`”’»)\]」』）*_]*{_FOOTNOTES}\Z""")
@@ -56,23 +57,24 @@ _CAPTION = any_of(
     r", (?:far )?(?:left|right|cent(?:re|er)) ?,|\b(?:seen|shown) (?:here|above)\b",
     r"\bphoto(?:graph)?(?: by|:| courtesy)|\( ?(?:\w+ )?photo ?[/:]",
 )
+_ITSELF = r"\bthis (?:report|document|publication|material|e-?mail|message)\b(?! finds| shows)"
 _NOTICE = any_of(
     r"^(?:by|posted (?:by|on|in)|written by|published|(?:last )?updated|filed under) ?[:.]",
     r"^(?:posted|published|printed|prepared|(?:last )?(?:updated|edited|modified)|retrieved|"
     r"archived) (?:on|by|at|in|for|from|\d)",
     r"^(?:please )?(?:subscribe|sign up|follow (?:us|me|@)|share this|contact us|see )",
     r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b|^copyright\b|©",
-    r"\b(?:(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe|herein\b|"
-    r"sent from my|all rights reserved|contributed to this (?:report|story|article)|"
+    r"\b(?:(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe|"
+    r"sent from my|all rights reserved|contributed to this (?:report|story|article)|reference herein|"
     r"(?:opinions|views|conclusions) expressed|intended recipient|permission is (?:hereby )?granted"
     r"|(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e|"
     r"(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release|"
     r"forward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)|"
-    r"(?:general )?information(?:al)? (?:purposes )?only|past performance is|trademarks? of)",
-    # The document speaks of itself in a lawyer's words.
-    r"^(?=.*\bthis (?:report|document|publication|material|presentation|e-?mail|message)\b).*\b"
-    r"(?:liab(?:le|ility)|warrant(?:y|ies)|reproduced|permission|consent|confidential|constitutes?|"
-    r"rel(?:ied|iance)|necessarily|advice|notice|(?:prepared|provided|funded) (?:by|for|as))",
+    r"for (?:general )?information(?:al)? (?:purposes )?only|past performance is|registered trade)",
+    # The document speaks of itself, to deny or forbid something in a lawyer's words.
+    rf"^(?=.*{_ITSELF})(?=.*\b(?:no|not|without|solely)\b).*\b(?:liab(?:le|ility)|warrant(?:y|ies)|"
+    r"reproduced|permission|consent|constitute|rel(?:ied|iance)|necessarily|advice|notice)\b",
+    rf"{_ITSELF}.{{0,30}}\b(?:is|are|was|been) (?:confidential|prepared|provided|funded)\b",
 )
 _BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,6}(?:,| and |\.?\Z)")
 _FEWEST_WORDS, _FEWEST_UNSPACED, _FEWEST_UNENDED, MOST_WORDS = 4, 8, 8, 200
@@ -111,7 +113,8 @@ def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> 
     if 2 * sum(len(x.text) for x in ended) >= sum(len(x.text) for x in prose):
         prose = ended
     # What stands above a byline at the top is a title and its subtitle.
-    byline = next((x.start for x in kept[:TITLE_LINES] if _BYLINE.match(x.text)), 0)
+    top = [x for x in kept[:TITLE_LINES] if _BYLINE.match(x.text) and not has_end(x.text)]
+    byline = top[0].start if top else 0
     wanted = {x for x in prose if x.start >= byline} or {x for x in kept if x.mark in body} or kept
     return [x._replace(is_prose=x in wanted and UNREADABLE not in x.text) for x in kept]
 
