@@ -6,7 +6,7 @@ from pathlib import Path
 from commands import cbsum, write_records
 
 FIXTURES = Path(__file__).parent / "fixtures"
-MARKUP = "</script><script>window.ran = 1</script><img src=x onerror=window.ran=1><!-- &amp;"
+MARKUP = "</script><script>window.ran = 1</script><img src=x onerror=window.ran=1><!-- &copy;"
 
 
 def as_json(arguments):
