@@ -214,7 +214,7 @@ def compare_by(
 
 
 def compare_runs(
-    groups: Sequence[Sequence[Statistics]], resamples: int, seed: int, resample_seeds: bool = False
+    groups: Sequence[Sequence[Statistics]], resamples: int, seed: int
 ) -> list[list[Result]]:
     """Test each group against the first. A group's runs are averaged example by example."""
     systems = [
