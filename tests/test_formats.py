@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from commands import cbsum, generate, load, train
+from fairseq_cbsum.data.folder import DataFolder
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1"
 # The fixture is `cbsum train data --save-dir run` with these flags, on made-up news.
@@ -44,6 +45,14 @@ def test_a_finished_recipe_is_known_as_finished(old):
     shutil.copy(old / CHECKPOINT, old / "run/xe/checkpoint_best.pt")
     result = cbsum(f"train {old}/data --save-dir {old}/run {RECIPE}").succeeded()
     assert "[coverage] is finished" in result.err
+
+
+def test_a_data_folder_of_version_3_has_its_private_words_last():
+    folder = DataFolder(FIXTURE.with_name("data-3"))
+    words = folder.marked_words()
+    assert words.words[words.public_size() - 4 :][:3] == ["Kx9041", "Quillby", "with"]
+    ids = folder.open_split("test").articles[0][:-1]
+    assert [words.words[index - 4] for index in ids] == ["Testerly", "met", "Validson", "."]
 
 
 def test_a_later_version_is_refused(old):

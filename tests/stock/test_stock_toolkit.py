@@ -123,7 +123,9 @@ def test_each_recipe_gives_a_stock_model_adam_and_its_own_criteria(data, recipe)
     assert "--criterion closed_book_rl --optimizer adam" in rl
 
 
-def test_a_checkpoint_of_the_first_version_gives_the_summary_of_its_release():
-    folder = Path(__file__).parents[1] / "fixtures/stock-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_version_gives_the_summary_of_its_release(version):
+    """The second is the export of a translation model with two dictionaries and its own codes."""
+    folder = Path(__file__).parents[1] / f"fixtures/stock-{version}"
     ((article, summary),) = json.loads((folder / "summaries.json").read_text()).items()
     assert Summarizer.from_pretrained(folder / "model.pt").summarize(article) == summary
