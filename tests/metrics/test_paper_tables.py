@@ -33,7 +33,7 @@ def test_the_table_has_rules_the_best_in_bold_marks_and_a_caption(systems):
     assert re.findall(r"\\(\w+)rule", table) == ["top", "mid", "bottom"]
     assert "4 seeds for ours; one run for the others" in table
     signature = re.search(r"\\texttt\{(.*)\}\}", table)[1].replace(r"\textbar\allowbreak{}", "|")
-    assert signature == as_json("compare", 4, 2)["signature"]
+    assert signature == as_json("compare", 4, "2,3")["signature"]
 
 
 @pytest.mark.parametrize(
