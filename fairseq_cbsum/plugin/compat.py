@@ -148,7 +148,7 @@ def _take_shard(batch: Any, task: Any, dataset: Any, *arguments: Any, **options:
     The examples are dealt out here, and not the batches, since it fails on a shard without one.
     """
     config = whole_config(getattr(task, "cfg", None))
-    flags = config.dataset if config is not None else getattr(task, "args", None)
+    flags = getattr(config, "dataset", None) or getattr(task, "args", None)
     count, shard = getattr(flags, "num_shards", 1), getattr(flags, "shard_id", 0)
     # fairseq-eval-lm does pass the flags on.
     if (count, shard) != (1, 0) and options.get("num_shards", 1) == 1:

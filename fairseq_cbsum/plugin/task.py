@@ -89,14 +89,14 @@ class CbsumTask(FolderTask):
                 check_code(self._setup.check_checkpoint(file), file)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        run = compat.whole_config(cfg)
-        check_architecture(cfg, None if from_checkpoint else run.criterion)
+        check_architecture(cfg)
         # A checkpoint's own flag does not count, since it may be decoded on another machine.
         if self.cfg.cbsum_cuda_graphs or (not from_checkpoint and cfg.cbsum_cuda_graphs):
             backend.switch.is_wanted = True
         if from_checkpoint:
             self._setup.from_checkpoint(cfg)
             return super().build_model(cfg, from_checkpoint)
+        run = compat.whole_config(cfg)
         flags = command_flags(run)
         check_flags(flags, keeps_optimizer=starting_checkpoint(run.checkpoint)[1])
         check_device(flags)

@@ -21,12 +21,14 @@ from fairseq_cbsum.plugin.stock.encoders import is_stock
 # By the last word of a metric's name. The direction of any other metric is the user's to know.
 _HIGHER_IS_BETTER = (*MEASURES, "reward", "bleu", "accuracy")
 _LOWER_IS_BETTER = ("loss", "ppl", "repetition", "wer")
-# A step of this size is as large as the initial weights themselves.
-_DIVERGENT_ADAGRAD_RATE = 0.05
+# This is the size of a trained weight, so such a first step leaves nothing of the model.
+_DIVERGENT_ADAGRAD_RATE = 0.1
 
 
 def command_flags(config: Any) -> Namespace:
     """fairseq's nested ``config`` in the flat form that its parser gives."""
+    if issubclass(CRITERION_REGISTRY[config.criterion._name], CbsumCrossEntropy):
+        require_dataclass(config.criterion, "criterion", "CrossEntropyFlags or ReinforcementFlags")
     sections: Any = OmegaConf.to_container(config)
     flags = {}
     for part in ("model", "task", "criterion", "optimizer", "lr_scheduler"):
@@ -58,8 +60,8 @@ def check_flags(flags: Namespace, keeps_optimizer: bool = False) -> None:
         _check_adagrad(flags)
 
 
-def check_architecture(flags: Any, criterion: Any) -> None:
-    """Refuse the model's or the criterion's flags if they do not suit ``--task cbsum``."""
+def check_architecture(flags: Any) -> None:
+    """Refuse a model's ``flags`` if they do not suit ``--task cbsum``."""
     if not issubclass(ARCH_MODEL_REGISTRY.get(flags._name, object), CbsumModel):
         message = f"--task cbsum needs --arch {' or '.join(ARCHITECTURES)}, not {flags._name}"
         if is_stock(flags._name):
@@ -69,8 +71,6 @@ def check_architecture(flags: Any, criterion: Any) -> None:
             )
         raise CbsumError(message)
     require_dataclass(flags, "model", "ModelFlags")
-    if criterion and issubclass(CRITERION_REGISTRY[criterion._name], CbsumCrossEntropy):
-        require_dataclass(criterion, "criterion", "CrossEntropyFlags or ReinforcementFlags")
 
 
 def best_metric(flags: Namespace) -> tuple[str, bool]:
@@ -125,12 +125,11 @@ def _check_splits(flags: Namespace) -> None:
 
 
 def _check_adagrad(flags: Namespace) -> None:
-    if flags.optimizer != "adagrad" or getattr(flags, "warmup_updates", 0):
-        return
-    if flags.lr[0] >= _DIVERGENT_ADAGRAD_RATE:
+    first_rate = flags.lr[0] / max(getattr(flags, "warmup_updates", 0), 1)
+    if flags.optimizer == "adagrad" and first_rate >= _DIVERGENT_ADAGRAD_RATE:
         raise CbsumError(
             "fairseq's --optimizer adagrad starts its sums at 0, so its first step would move "
-            f"every weight by the whole --lr of {flags.lr[0]}; use --optimizer cbsum_adagrad, "
+            f"every weight by the whole --lr of {first_rate:g}; use --optimizer cbsum_adagrad, "
             "which starts them at 0.1 as the paper does, or an --lr below "
             f"{_DIVERGENT_ADAGRAD_RATE}"
         )

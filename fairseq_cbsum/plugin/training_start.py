@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq import checkpoint_utils, utils
+from fairseq.file_io import PathManager
 
 from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.data.folder import read_manifest
@@ -53,11 +54,11 @@ def starting_checkpoint(options: Any) -> tuple[str | None, bool]:
         # A job that is requeued names its own last checkpoint before that exists.
         if _is_same(path, last) and not os.path.lexists(path):
             path, keeps_optimizer = None, False
-    elif os.path.exists(last) or options.continue_once:
-        path = last if os.path.exists(last) else options.continue_once
+    elif PathManager.exists(last) or options.continue_once:
+        path = last if PathManager.exists(last) else options.continue_once
         keeps_optimizer = not options.reset_optimizer
 
-    if path and not os.path.exists(path):
+    if path and not PathManager.exists(path):
         raise CbsumError(f"{path}: no such checkpoint")
     is_usable_export = path and path == options.finetune_from_model and is_export(path)
     if path and os.path.isdir(path) and not is_usable_export:
@@ -74,14 +75,20 @@ def starting_checkpoint(options: Any) -> tuple[str | None, bool]:
 
 def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
     """Check the run against its starting checkpoint, and let fairseq ``load`` that."""
-    config = trainer.cfg
-    path, keeps_optimizer = starting_checkpoint(options)
+    config, criterion = trainer.cfg, trainer.get_criterion()
+    # With sharded weights, each process has files of its own.
+    files = Namespace(**{**options, "checkpoint_suffix": trainer.checkpoint_suffix})
+    path, keeps_optimizer = starting_checkpoint(files)
     if path and os.path.isdir(path) and not isinstance(trainer.get_model(), CbsumModel):
         raise CbsumError(f"{path}: is an export of a cbsum architecture, and needs --task cbsum")
     for folder in utils.split_paths(getattr(config.task, "data", None) or ""):
         # fairseq's own tasks would go on without a shard that is missing.
         read_manifest(Path(folder))
-    saved, resumes = _read(path), _resumes(path, options)
+    saved, resumes = _read(path), _resumes(path, files)
+    # hydra, which alone adds this section, cannot show that the metric was left out.
+    is_default = "job_logging_cfg" in config and options.best_checkpoint_metric == "loss"
+    if is_default and isinstance(criterion, Reinforcement):
+        options.best_checkpoint_metric = ""
     if saved:
         _check_same_model(_section(saved, "model"), config.model, str(path))
     if saved and resumes:
@@ -99,7 +106,6 @@ def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
     if not resumes:
         # Another run's best score could keep this one from ever having a checkpoint_best.pt.
         vars(checkpoint_utils.save_checkpoint).pop("best", None)
-    criterion = trainer.get_criterion()
     if isinstance(criterion, Reinforcement) and criterion.rl_lambda is not None:
         if not path:
             logger.warning(
@@ -107,11 +113,11 @@ def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
                 "nothing; give a cross-entropy checkpoint with --finetune-from-model"
             )
         elif criterion.share and not hasattr(checkpoint_utils.save_checkpoint, "best"):
-            _save_start_as_best(trainer, batches)
+            _save_start_as_best(trainer, batches, _own_checkpoint(files, "best"))
     return extra_state, batches
 
 
-def _save_start_as_best(trainer: Any, batches: Any) -> None:
+def _save_start_as_best(trainer: Any, batches: Any, path: str) -> None:
     """Reinforcement learning can make a model worse, so its start is the score to beat."""
     # Importing this sets up the log, which a program that does not train should not notice.
     from fairseq_cli.train import validate
@@ -128,7 +134,7 @@ def _save_start_as_best(trainer: Any, batches: Any) -> None:
     place = {"version": 2, "epoch": batches.epoch, "iterations_in_epoch": 0, "shuffle": True}
     extra_state = {"train_iterator": place, "val_loss": score, "best": best, "is_start": True}
     trainer.consolidate_optimizer()
-    trainer.save_checkpoint(_own_checkpoint(options, "best"), extra_state)
+    trainer.save_checkpoint(path, extra_state)
 
 
 def _check_same_model(saved: Mapping[str, Any], flags: Any, path: str) -> None:

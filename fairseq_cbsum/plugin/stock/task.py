@@ -5,7 +5,6 @@ whole references, and keeps in a checkpoint all that is needed to summarize raw 
 """
 
 import itertools
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,8 +34,6 @@ from fairseq_cbsum.plugin.training_start import starting_checkpoint
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 from fairseq_cbsum.text.settings import settings_for
 from fairseq_cbsum.text.tokenizer import looks_tokenized
-
-logger = logging.getLogger(__name__)
 
 _LIMITS = MaxLengths(400, 100)
 # The positions that fairseq's models have by default, and those that control symbols take.
@@ -214,6 +211,7 @@ class CbsumStockTask(FolderTask):
     def _prepare_training(self, flags: Any) -> None:
         """Fit the metadata to the data, and the model's ``flags``, in place, to the metadata."""
         metadata, folder = self._metadata, self._folders[0]
+        takes_typed_text = metadata.text is None
         text = settings_for(folder.text_settings, self._words.words)
         metadata.text, metadata.bpe_codes = text.to_json(), text.bpe_codes
         metadata.lengths = self._training_lengths()
@@ -226,9 +224,9 @@ class CbsumStockTask(FolderTask):
             flags.share_decoder_input_output_embed = True
         if metadata.bart:
             bart.take_layout(flags, metadata.bart.config)
-            self._prepare_bart()
+            self._prepare_bart(takes_typed_text)
 
-    def _prepare_bart(self) -> None:
+    def _prepare_bart(self, takes_typed_text: bool) -> None:
         """BART reads the folder's words as they are, and its lengths count its own subwords."""
         metadata, folder = self._metadata, self._folders[0]
         if self._words.subword_scheme() or is_numbers(self._words):
@@ -236,13 +234,13 @@ class CbsumStockTask(FolderTask):
         articles, summaries = folder.open_split(self._config.dataset.train_subset)
         some = range(0, len(articles), -(-len(articles) // _SAMPLE) or 1)
         lines = (self._dictionary.string(articles[index].tolist()) for index in some)
-        if 2 * sum(map(looks_tokenized, lines)) > len(some):
-            logger.warning(
-                f"{folder.path} is tokenised, so BART will learn to write such text; to keep it "
-                "as it was typed, give --pretokenized to `cbsum preprocess`"
-            )
-        else:
+        if 2 * sum(map(looks_tokenized, lines)) <= len(some):
             metadata.text = None
+        elif takes_typed_text and folder.text_settings and not folder.text_settings.pretokenized:
+            raise CbsumError(
+                f"{folder.path} is tokenised, but BART needs text as it was typed; run "
+                "`cbsum preprocess` with --pretokenized"
+            )
         if summaries:
             texts = (self._dictionary.string(summaries[index].tolist()) for index in some)
             sizes = [len(self.lexicon.article_ids([text])) + 1 for text in texts]
