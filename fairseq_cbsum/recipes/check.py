@@ -4,6 +4,7 @@ The checks import the ``--user-dir`` and the reward functions that the flags nam
 """
 
 import argparse
+import inspect
 from collections.abc import Container, Sequence
 
 from fairseq import options, utils
@@ -78,7 +79,7 @@ def _check_own_loss(first: str, of_rl: str) -> None:
     if reinforced.__module__.startswith("fairseq_cbsum.") or issubclass(reinforced, loss):
         return
     own = [vars(x) for x in loss.__mro__ if x not in reinforced.__mro__]
-    if any(callable(member) for members in own for member in members.values()):
+    if any(inspect.isroutine(member) for members in own for member in members.values()):
         raise CbsumError(
             f"--criterion {of_rl} would drop the loss of {first} in the rl stage; "
             f"make {reinforced.__name__} a subclass of {loss.__name__}"

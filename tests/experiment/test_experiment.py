@@ -314,9 +314,11 @@ def test_the_texts_of_a_subword_folder_are_those_of_a_word_folder(corpus, data, 
     assert len((tmp_path / "words").read_text().splitlines()) == 12
 
 
-def test_the_plan_and_the_results_of_format_1_still_give_their_tables(tmp_path, monkeypatch):
+def test_the_plan_and_the_results_of_format_1_still_give_their_tables(
+    tmp_path, monkeypatch, measured
+):
     monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "old"))
     shutil.copytree(FIXTURE.parent / "format-1/data", "data")
-    expected = tables("results")
+    expected = measured("results/tables.json")
     assert "[job 2] is finished" in cbsum("experiment plan.toml --results results").succeeded().err
-    assert all(tables("results")[part] == expected[part] for part in ("training", "tests"))
+    assert measured("results/tables.json") == expected

@@ -175,12 +175,12 @@ def test_a_fault_is_refused_before_any_work(moved, old, new, words):
     assert not Path("new").exists()
 
 
-def test_the_plan_and_the_results_of_format_2_give_their_tables(tmp_path, monkeypatch):
+def test_the_plan_and_the_results_of_format_2_give_their_tables(tmp_path, monkeypatch, measured):
     monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "old"))
     shutil.copytree(FIXTURE.parent / "format-1", "first")
-    expected = json.loads(Path("results/tables.json").read_text())
+    expected = measured("results/tables.json")
     # Its records do not tell which code their metric had, so a run makes them again.
     for flag in ("--tables", ""):
         printed = cbsum(f"experiment plan.toml --results results {flag}").succeeded().out
         assert ("Version 0.1 made the figures of outside" in printed) == bool(flag)
-        assert json.loads(Path("results/tables.json").read_text())["tests"] == expected["tests"]
+        assert measured("results/tables.json") == expected
