@@ -137,10 +137,18 @@ def _figure(runs: list[float]) -> Figure:
 
 def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[str, Difference]:
     """The tests of ``cbsum compare``, from the examples' scores."""
-    measures = list(system[0].per_example)
+    scores = [name for name in system[0].per_example if name not in repetition.TITLES]
+    # Apart, as by their commands, since the random draws depend on the number of measures.
+    differences = _test(baseline, system, scores)
     # Records of version 1 have repetition only as a figure.
-    if not all(repetition.TITLES.keys() <= x.per_example.keys() for x in (*baseline, *system)):
-        measures = [name for name in measures if name not in repetition.TITLES]
+    if all(repetition.TITLES.keys() <= x.per_example.keys() for x in (*baseline, *system)):
+        differences |= _test(baseline, system, list(repetition.TITLES))
+    return differences
+
+
+def _test(
+    baseline: Sequence[Record], system: Sequence[Record], measures: Sequence[str]
+) -> dict[str, Difference]:
     if not measures:
         return {}
     sizes = {len(x.per_example.get(name, ())) for x in (*baseline, *system) for name in measures}

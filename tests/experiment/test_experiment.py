@@ -86,7 +86,8 @@ def test_the_figures_are_those_of_the_commands(moved):
     repeats = json.loads(cbsum(command).out)["systems"]
     for name in ("difference", "difference_interval"):
         expected = repeats[1]["repeated_3grams"][name]
-        assert lead["repeated_3grams"][name] == pytest.approx(expected, abs=0.01)
+        # Records have two decimals, and the interval of two seeds magnifies their rounding.
+        assert lead["repeated_3grams"][name] == pytest.approx(expected, abs=0.01, rel=1e-3)
     assert pg["rougeL"]["sd"] > 0
     assert "cosine" not in lead
     models = sorted(Path("runs/models").glob("*/xe/checkpoint_best.pt"))

@@ -106,7 +106,9 @@ def test_it_trains_decodes_and_summarizes(data, tmp_path, monkeypatch):
     cbsum(summarize.removeprefix("cbsum ")).succeeded()
     fairseq("generate", shlex.join(shlex.split(generate)[1:]), cwd=tmp_path).succeeded()
     assert Path("decoded").exists()
-    wrong = f"train data {TRAIN} --save-dir new --rl-args='--planned-weight 1'"
+    wrong = (
+        f"train data {TRAIN} --save-dir new --rl-args='--criterion planned_rl --planned-weight 1'"
+    )
     assert "no flag --planned-weight in the rl stage" in cbsum(wrong).refusal()
 
     assert (
