@@ -41,4 +41,9 @@ class BuildWithHook(build_py):
         (folder / HOOK_FILE).write_text(HOOK_LINE)
 
 
-setup(ext_modules=[KERNELS], cmdclass={"build_py": BuildWithHook})
+setup(
+    ext_modules=[KERNELS],
+    cmdclass={"build_py": BuildWithHook},
+    # The kernels do not use Python's API, so one wheel serves every version.
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)
