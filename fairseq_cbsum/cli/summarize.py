@@ -155,6 +155,7 @@ def run(args: argparse.Namespace) -> None:
 def _write(summarize: _Summarize, paths: list[str], args: argparse.Namespace) -> _Totals:
     options, totals = reading.read_options(args), _Totals()
     has_records = args.jsonl or args.with_text or (args.output or "").lower().endswith(".jsonl")
+    answers: Iterator[tuple[Pair, Summary]]
     if args.stream:
         answers = (x for pair in read_stream(options) for _, x in _answers(summarize, [pair], args))
     else:

@@ -68,7 +68,7 @@ _RETRACTING = any_of(
     rf"^\W*(?:{_BUT}|{_BACK}|none)\b\W*(?:\S+ ){{0,10}}{_UNDONE}\b",
     rf"^\W*{_BUT} ?,? (?:(?:{_BACK}|there)\S* (?:\w+ )?)?{_NOT}\b",
     rf"\b{_UNDONE} {_BACK} ?[.,]|\b(?:since|later|now) (?:been |was )?{_UNDONE}\b",
-    rf"\b(?:is|are|was|were|proved|to be) (?:\w+ly )?{_FALSE} ?[.,:;]",
+    rf"\b(?:is|are|was|were|been|proved|to be) (?:\w+ly )?{_FALSE} ?[.,:;]",
     rf"^\W*(?:\w+,? ){{0,2}}(?:{_UNDONE}|{_NOT})\W*\Z|^\W*(?:correction|fact|truth) ?[:—–-]",
 )
 # The author says what the document does or finds.

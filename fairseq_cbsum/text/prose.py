@@ -48,7 +48,7 @@ _LABEL = any_of(
     r"(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\divx][\w.-]{0,5}? ?[:.—–-](?!\d)",
     r"(?:photo(?:graph)?|image|picture|video|caption|credit|source|above|below|left|right)s? ?:",
     r"(?:(?:editor ?['’]s )?note|read(?: more)?|related(?: \w+)?|see also|watch|more|opinion) ?:",
-    r"(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)",
+    r"(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)|©",
     flags=re.IGNORECASE,
 )
 _CAPTION = any_of(
@@ -70,17 +70,23 @@ _NOTICE = any_of(
     r"|(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e|"
     r"(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release|"
     r"forward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)|"
-    r"for (?:general )?information(?:al)? (?:purposes )?only|past performance is|registered trade)",
+    r"for (?:general )?information(?:al)? (?:purposes )?only|past performance is|"
+    r"trademarks of|not be (?:held )?(?:liable|responsible) for any|received this \S+ in error|"
+    r"is registered in \w+ (?:and \w+ )?(?:under|with|no|number))",
     # The document speaks of itself, to deny or forbid something in a lawyer's words.
     rf"^(?=.*{_ITSELF})(?=.*\b(?:no|not|without|solely)\b).*\b(?:liab(?:le|ility)|warrant(?:y|ies)|"
     r"reproduced|permission|consent|constitute|rel(?:ied|iance)|necessarily|advice|notice)\b",
     rf"{_ITSELF}.{{0,30}}\b(?:is|are|was|been) (?:confidential|prepared|provided|funded)\b",
 )
+_SIGN_OFF = re.compile(
+    r"(?i:(?:\w+ ){0,2}(?:regards|wishes|sincerely|faithfully)|best|cheers)(?:,(?: [A-Z]\w*){0,3})?"
+)
+_AFTER_SIGNATURE = re.compile(r"(?i)forward|^(?:from:|p\.?s\b|dear |hi )")
 _BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,6}(?:,| and |\.?\Z)")
 _FEWEST_WORDS, _FEWEST_UNSPACED, _FEWEST_UNENDED, MOST_WORDS = 4, 8, 8, 200
 _LEAST_LETTERS, _MOST_CAPITALISED = 0.6, 0.75
-# The most sentences of a caption or a notice, words of a heading, and lines of a title.
-_LONGEST_ASIDE, _LONGEST_HEADING, TITLE_LINES = 5, 25, 4
+# The most sentences of a caption or a notice, words of a heading, and lines of the others.
+_LONGEST_ASIDE, _LONGEST_HEADING, TITLE_LINES, _SIGNATURE_LINES = 5, 25, 4, 6
 # What stands in for running text in a document that has none, the best first.
 _STAND_INS: tuple[Mark, ...] = ("table cell", "quoted mail", "small print", "page furniture")
 
@@ -169,8 +175,14 @@ def _sentences(source: Text, lang: str, is_tokenized: bool) -> Iterator[Sentence
     original = as_string(source)
     text, paragraphs = _SURROGATE.sub(UNREADABLE, original), list(_places(source))
     is_list = sum(bool(_LIST_MARK.match(text, start)) for start, *_ in paragraphs) > 1
-    has_begun, above = False, ""
+    has_begun, above, in_signature = False, "", 0
     for start, end, mark in paragraphs:
+        if has_begun and _SIGN_OFF.fullmatch(above):
+            in_signature = _SIGNATURE_LINES
+        if in_signature and not _AFTER_SIGNATURE.search(text[start:end]):
+            mark, in_signature = mark or "small print", in_signature - 1
+        else:
+            in_signature = 0
         if is_list and (bullet := _LIST_MARK.match(text, start, end)):
             start = bullet.end()
         if not has_begun and mark is None:

@@ -95,6 +95,13 @@ def test_marked_paragraphs_count_only_without_running_text():
     assert prose(f"The dose is {UNREADABLE} mg a day.") == []
 
 
+def test_a_signature_loses_but_what_follows_it_counts():
+    own, slogan = "The pier will close in May.", "We have built piers since 1902."
+    after = "P.S. The ferry will still run."
+    assert prose("\n\n".join([own, "Kind regards,", "Ann", slogan, after]))[-1].endswith("run.")
+    assert prose("\n\n".join([own, "Kind regards,", "Ann", slogan])) == [own]
+
+
 def test_a_reports_cover_and_notices_are_no_prose():
     finding = "Nitrate in the river rose by a third between 2019 and 2023."
     front = [
