@@ -30,7 +30,7 @@ def command_flags(config: Any) -> Namespace:
     if issubclass(CRITERION_REGISTRY[config.criterion._name], CbsumCrossEntropy):
         require_dataclass(config.criterion, "criterion", "CrossEntropyFlags or ReinforcementFlags")
     sections: Any = OmegaConf.to_container(config)
-    flags = {}
+    flags: dict[str, Any] = {}
     for part in ("model", "task", "criterion", "optimizer", "lr_scheduler"):
         section = sections[part] or {}
         given = vars(section) if isinstance(section, Namespace) else section

@@ -120,7 +120,7 @@ def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
 def _save_start_as_best(trainer: Any, batches: Any, path: str) -> None:
     """Reinforcement learning can make a model worse, so its start is the score to beat."""
     # Importing this sets up the log, which a program that does not train should not notice.
-    from fairseq_cli.train import validate
+    from fairseq_cli.train import validate  # type: ignore[import-untyped]
 
     config, options = trainer.cfg, trainer.cfg.checkpoint
     split = config.dataset.valid_subset.split(",")[0]
