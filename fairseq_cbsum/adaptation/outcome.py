@@ -78,7 +78,9 @@ class Outcome:
         command = shlex.join(self.command(first, self.trials[first][0]))
         if tied:
             others = " and ".join(_TITLES[name] for name in tied)
-            reason = f"it is a tie with {others}, since the intervals overlap, and this needs less"
+            reason = (
+                f"it is a tie with {others}, as far as these pairs can tell, and this needs less"
+            )
         else:
             reason = "the others' intervals of mean ROUGE are lower"
         return (
