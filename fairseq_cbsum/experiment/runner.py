@@ -112,7 +112,8 @@ class Runner:
         if self._layout.training_options(run).is_stock:
             logged, figure = "nll_loss", "validation_bits"
         for measure, split, stretches in read_log("", str(path.parent / LOG)).curves:
-            points = dict(sorted({u: x for stretch in stretches for u, x in stretch}.items()))
+            values = {point.update: point.value for stretch in stretches for point in stretch}
+            points = dict(sorted(values.items()))
             curves.setdefault(split, {})[measure] = {"at": [*points], "values": [*points.values()]}
             if split == "valid" and measure == logged and updates in points:
                 figures[figure] = points[updates]
