@@ -65,7 +65,8 @@ _NOTICE = any_of(
     r"^(?:please )?(?:subscribe|sign up|follow (?:us|me|@)|share this|contact us|see )",
     r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b|^copyright\b|©",
     r"\b(?:(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe|"
-    r"sent from my|all rights reserved|contributed to this (?:report|story|article)|reference herein|"
+    r"reference herein|i hope (?:you|this)\b.{0,30}\bwell\W*\Z|let (?:me|us) know if you have|"
+    r"sent from my|all rights reserved|contributed to this (?:report|story|article)|"
     r"(?:opinions|views|conclusions) expressed|intended recipient|permission is (?:hereby )?granted"
     r"|(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e|"
     r"(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release|"
@@ -76,7 +77,7 @@ _NOTICE = any_of(
     # The document speaks of itself, to deny or forbid something in a lawyer's words.
     rf"^(?=.*{_ITSELF})(?=.*\b(?:no|not|without|solely)\b).*\b(?:liab(?:le|ility)|warrant(?:y|ies)|"
     r"reproduced|permission|consent|constitute|rel(?:ied|iance)|necessarily|advice|notice)\b",
-    rf"{_ITSELF}.{{0,30}}\b(?:is|are|was|been) (?:confidential|prepared|provided|funded)\b",
+    rf"{_ITSELF}.{{0,30}}\b(?:is|are|was|been|also) (?:confidential|prepared|provided|available)\b",
 )
 _SIGN_OFF = re.compile(
     r"(?i:(?:\w+ ){0,2}(?:regards|wishes|sincerely|faithfully)|best|cheers)(?:,(?: [A-Z]\w*){0,3})?"
