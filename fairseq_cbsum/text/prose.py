@@ -72,7 +72,7 @@ _NOTICE = any_of(
     r"(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release|"
     r"forward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)|"
     r"for (?:general )?information(?:al)? (?:purposes )?only|past performance is|"
-    r"trademarks of|not be (?:held )?(?:liable|responsible) for any|received this \S+ in error|"
+    r"trademarks of|\w*not be (?:held )?(?:liable|responsible) for any|received this \S+ in error|"
     r"is registered in \w+ (?:and \w+ )?(?:under|with|no|number))",
     # The document speaks of itself, to deny or forbid something in a lawyer's words.
     rf"^(?=.*{_ITSELF})(?=.*\b(?:no|not|without|solely)\b).*\b(?:liab(?:le|ility)|warrant(?:y|ies)|"
