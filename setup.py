@@ -8,10 +8,10 @@ from setuptools.command.build_py import build_py
 HOOK_FILE = "fairseq_cbsum_hook.pth"
 HOOK_LINE = "import _fairseq_cbsum_hook; _fairseq_cbsum_hook.install()\n"
 
-C_SOURCES = Path("fairseq_cbsum/ops/csrc")
+C_SOURCES = Path("fairseq_cbsum/kernels/csrc")
 # A plain shared library for ctypes. Without a compiler the install goes on, and torch stands in.
 KERNELS = Extension(
-    "fairseq_cbsum.ops._native",
+    "fairseq_cbsum.kernels._native",
     sources=sorted(map(str, C_SOURCES.glob("*.c"))),
     depends=sorted(map(str, C_SOURCES.glob("*.h"))),
     extra_compile_args=[

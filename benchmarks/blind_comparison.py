@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum import TrainedModel
-from fairseq_cbsum.inference.engine import Engine
-from fairseq_cbsum.inference.options import Options
-from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.lines import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
+from fairseq_cbsum.summarize.engine import Engine
+from fairseq_cbsum.summarize.options import Options
 from fairseq_cbsum.text.prose import read_sentences
 from record import SHARED, provenance, write_result
 

@@ -42,9 +42,9 @@ def run(command: str, **options: Any) -> subprocess.CompletedProcess[str]:
 def tests(folder: Path, args: argparse.Namespace) -> Figures:
     """Both paths against the reference, and the stock commands in each precision."""
     of_the_cpu = "baseline or avx or plain or source"
-    chosen = f"tests/gpu tests/nn -k '(gpu or not ({of_the_cpu})) and not compiles'"
+    chosen = f"tests/kernels tests/nn -k '(gpu or not ({of_the_cpu})) and not compiles'"
     if args.small:
-        chosen = "tests/gpu/test_graphs.py tests/gpu/test_triton.py -k 'not compiles'"
+        chosen = "tests/kernels/test_graphs.py tests/kernels/test_triton.py -k 'not compiles'"
     chosen += " --numprocesses auto --maxprocesses 12"
     done = run(f"pytest -q -p no:cacheprovider --device {args.device} {chosen}", cwd=ROOT)
     failed = [line for line in done.stdout.splitlines() if line.startswith(("FAILED", "ERROR"))]

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from fairseq_cbsum.inference.loading import load_model
+from fairseq_cbsum.summarize.loading import load_model
 from fairseq_cbsum.symbols import BOS, PAD
 from record import SHARED, write_result
 from steps import Figures, output, run, start

@@ -24,8 +24,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_cbsum.io.jsonl import Record, parse_records
 from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.records import Record, parse_records
 from fairseq_cbsum.metrics.comparison import compare_runs
 from fairseq_cbsum.metrics.perl_rouge import prepare_script, read_averages
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores

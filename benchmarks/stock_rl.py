@@ -12,7 +12,7 @@ import re
 import sys
 from pathlib import Path
 
-from fairseq_cbsum.model.checkpoint import load_safely
+from fairseq_cbsum.checkpoints.checkpoint import load_safely
 from record import ROOT, write_result
 from steps import Figures, output, run, start
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from contest.connection import Contestant
-from fairseq_cbsum.ops import native
+from fairseq_cbsum.kernels import native
 from record import ROOT, SHARED
 
 CORPUS = SHARED / "data/cnndm"

@@ -3,7 +3,7 @@
 import functools
 
 from fairseq_cbsum.metrics.tokens import ngrams, tokens
-from fairseq_cbsum.text.boundaries import find_sentences, rule_for_style
+from fairseq_cbsum.text.sentences import find_sentences, rule_for_style
 
 
 def from_lead(summary: str, reference: str, article: str) -> float:

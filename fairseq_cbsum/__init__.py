@@ -12,11 +12,11 @@ import _fairseq_cbsum_hook
 from fairseq_cbsum.errors import CbsumError
 
 if TYPE_CHECKING:
+    from fairseq_cbsum.checkpoints.model import TrainedModel
     from fairseq_cbsum.export import export_model
-    from fairseq_cbsum.inference.summarizer import Summarizer
-    from fairseq_cbsum.inference.summary import Summary
-    from fairseq_cbsum.model.trained import TrainedModel
     from fairseq_cbsum.plugin.model import CbsumModel
+    from fairseq_cbsum.summarize.summarizer import Summarizer
+    from fairseq_cbsum.summarize.summary import Summary
 
 __version__ = "0.2.0"
 __all__ = [
@@ -31,9 +31,9 @@ __all__ = [
 
 _LAZY = {
     "CbsumModel": "fairseq_cbsum.plugin.model",
-    "Summarizer": "fairseq_cbsum.inference.summarizer",
-    "Summary": "fairseq_cbsum.inference.summary",
-    "TrainedModel": "fairseq_cbsum.model.trained",
+    "Summarizer": "fairseq_cbsum.summarize.summarizer",
+    "Summary": "fairseq_cbsum.summarize.summary",
+    "TrainedModel": "fairseq_cbsum.checkpoints.model",
     "export_model": "fairseq_cbsum.export",
 }
 

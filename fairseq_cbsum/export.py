@@ -5,10 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fairseq_cbsum.checkpoints import checkpoint
+from fairseq_cbsum.checkpoints.export import FILES, is_export
+from fairseq_cbsum.checkpoints.model import FilePath, TrainedModel
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_folder, check_destination
-from fairseq_cbsum.model import checkpoint, exported
-from fairseq_cbsum.model.trained import FilePath, TrainedModel
+from fairseq_cbsum.io.output import atomic_folder, check_destination
 
 
 class Export(NamedTuple):
@@ -44,7 +45,7 @@ def export_model(
     """
     source = Path(path).expanduser()
     state: Any = None
-    if source.name not in exported.FILES and not exported.is_export(source):
+    if source.name not in FILES and not is_export(source):
         source = checkpoint.find_checkpoint(source)
         state = checkpoint.load_safely(str(source))
     if _is_fairseqs(state) and not checkpoint.is_ours(state):
@@ -55,9 +56,9 @@ def export_model(
         return Export(source, _export_stock(state, source, destination, overwrite, transformers))
     if transformers:
         raise CbsumError(f"{source} is not a BART, so it cannot be written for transformers")
-    check_destination(Path(destination), "cbsum export", exported.FILES, overwrite)
+    check_destination(Path(destination), "cbsum export", FILES, overwrite)
     model = TrainedModel.load(source, user_dir=user_dir, ema=ema, second_decoder=False)
-    with atomic_folder(destination, exported.FILES) as folder:
+    with atomic_folder(destination, FILES) as folder:
         model.write(folder, half=half)
         return Export(model.path, sum(file.stat().st_size for file in folder.iterdir()))
 

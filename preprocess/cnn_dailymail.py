@@ -12,11 +12,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_cbsum.cli import preprocess, reading
+from fairseq_cbsum.cli import common as reading
+from fairseq_cbsum.cli import data as preprocess
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import read_lines
-from fairseq_cbsum.io.options import ReadOptions, add_text_flags
+from fairseq_cbsum.io.lines import ReadOptions, add_text_flags, read_lines
 from fairseq_cbsum.io.pairs import Pair, read_pairs
 from fairseq_cbsum.text.sentences import is_ended
 

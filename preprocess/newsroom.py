@@ -9,10 +9,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from fairseq_cbsum.cli import preprocess, reading
+from fairseq_cbsum.cli import common as reading
+from fairseq_cbsum.cli import data as preprocess
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.options import add_text_flags
+from fairseq_cbsum.io.lines import add_text_flags
 from fairseq_cbsum.io.pairs import read_pairs
 
 NAMES = {"train": "train", "valid": "dev", "test": "test"}

@@ -25,7 +25,7 @@ fi
 export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
 
 # Install again whenever the checkout has moved, or anything that is built from has changed.
-stamp=$(cd "$root" && { pwd; cat setup.py pyproject.toml scripts/constraints.txt fairseq_cbsum/ops/csrc/*; } | cksum)
+stamp=$(cd "$root" && { pwd; cat setup.py pyproject.toml scripts/constraints.txt fairseq_cbsum/kernels/csrc/*; } | cksum)
 if [ "$(cat "$venv/installed-$extras" 2>/dev/null)" != "$stamp" ] ||
   ! ls "$root"/fairseq_cbsum.egg-info >/dev/null 2>&1; then
   echo "Installing into $venv; the first time this takes a few minutes." >&2

@@ -12,7 +12,7 @@ trap 'rm -rf "$copy"' EXIT
 cd "$root"
 cp -r fairseq_cbsum tests examples pyproject.toml "$copy"
 cd "$copy"
-kernels=fairseq_cbsum/ops
+kernels=fairseq_cbsum/kernels
 rm -f $kernels/_native*.so
 # A CPU without AVX-512 still checks those kernels' 16-lane code, in narrower instructions.
 if ! grep -q avx512f /proc/cpuinfo; then

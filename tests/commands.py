@@ -136,7 +136,7 @@ def under_torchrun(name, arguments, **options):
 
 def fork_programs(monkeypatch):
     """Lets `cbsum train` and `cbsum experiment` fork fairseq's commands too."""
-    from fairseq_cbsum.recipes import launch
+    from fairseq_cbsum.train import launch
 
     def start(command, afresh=launch._start):
         if command[0] == sys.executable:
@@ -190,7 +190,7 @@ def generate(data, checkpoint, flags="", command="generate", **options):
 def load(checkpoint):
     import torch
 
-    from fairseq_cbsum.model.checkpoint import plain_data_types
+    from fairseq_cbsum.checkpoints.checkpoint import plain_data_types
 
     torch.serialization.add_safe_globals(plain_data_types())
     path = Path(checkpoint)

@@ -17,7 +17,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "passive"
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-LONG_TESTS = {"experiment", "gpu", "plugin", "stock", "test_manual.py"}
+LONG_TESTS = {"experiment", "kernels", "plugin", "stock", "train", "test_manual.py"}
 
 
 @pytest.fixture(scope="session")
@@ -88,7 +88,7 @@ def is_slow(item):
     kernels = item.callspec.params.get("kernels") if hasattr(item, "callspec") else None
     return (
         not {"shared", "data", "browser"}.isdisjoint(item.fixturenames)
-        or item.path.parent.name in ("experiment", "gpu")
+        or item.path.parent.name in ("experiment", "kernels")
         or kernels not in (None, "baseline")
     )
 
@@ -113,3 +113,10 @@ def no_processes_in_the_fast_tier(request):
             patch.setattr(subprocess.Popen, "_execute_child", skip)
             patch.setattr(multiprocessing.process.BaseProcess, "start", skip)
         yield
+
+
+@pytest.fixture(scope="session")
+def export(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    cbsum(f"export {trained} {folder}").succeeded()
+    return folder

@@ -13,9 +13,9 @@ import zipfile
 from backports import zstd
 
 from commands import cbsum
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.lines import ReadOptions
 from fairseq_cbsum.io.pairs import read_pairs
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
 

@@ -70,7 +70,7 @@ def follow(page):
 
 @pytest.mark.filterwarnings("ignore:an article is longer")
 def test_the_readme(monkeypatch):
-    monkeypatch.setattr("fairseq_cbsum.adaptation.fine_tuning._MOST_ROUNDS", 1)
+    monkeypatch.setattr("fairseq_cbsum.adapt.fine_tuning._MOST_ROUNDS", 1)
     with open("my-pairs.csv", "w", newline="") as file:
         table = csv.DictWriter(file, ["id", "article", "summary"])
         table.writeheader()

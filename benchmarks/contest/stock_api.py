@@ -72,7 +72,7 @@ def _counts(before: Message | None = None) -> Message:
 
 def _suit_the_standin() -> None:
     """Launches are counted without graphs."""
-    from fairseq_cbsum.ops.gpu import workspace
+    from fairseq_cbsum.kernels.gpu import workspace
 
     workspace.MOST_KEPT, workspace._SOURCE_MULTIPLE = 0, 32
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from fairseq_cbsum.errors import CbsumError, check_limit
-from fairseq_cbsum.io.lines import Line, read_lines
-from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.lines import Line, ReadOptions, read_lines
 
 MAX_QUESTION_LINES = 100_000
 

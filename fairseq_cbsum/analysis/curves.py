@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
-from fairseq_cbsum.recipes.log import EPOCHS, parse_log
-from fairseq_cbsum.recipes.log import TRAINING as TRAINING
+from fairseq_cbsum.train.launch import EPOCHS, parse_log
+from fairseq_cbsum.train.launch import TRAINING as TRAINING
 
 MAX_POINTS = 400
 TITLES = {

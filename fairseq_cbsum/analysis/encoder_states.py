@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.inference.loading import AnyModel
+from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.metrics.significance import Array
-from fairseq_cbsum.model.trained import TrainedModel
+from fairseq_cbsum.summarize.loading import AnyModel
 from fairseq_cbsum.symbols import PAD
 
 Texts = Sequence[Sequence[str]]

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from fairseq_cbsum.analysis.page import ATTENTION_STEPS
 from fairseq_cbsum.analysis.selection import find_taken, scored_passages
-from fairseq_cbsum.model.trained import TrainedModel
+from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
 from fairseq_cbsum.nn.copying import CopySlots
-from fairseq_cbsum.nn.decoding import Independent, decode
 from fairseq_cbsum.nn.next_word import NextWord
+from fairseq_cbsum.nn.search import Independent, decode
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 

@@ -11,10 +11,9 @@ from fairseq_cbsum import __version__
 from fairseq_cbsum.analysis.cloze import read_answers
 from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError, at_place, check_choice
-from fairseq_cbsum.io.pairing import pair_up
+from fairseq_cbsum.io.pairing import Texts, pair_up
 from fairseq_cbsum.io.summaries import read_summaries
-from fairseq_cbsum.io.texts import Texts
-from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency
+from fairseq_cbsum.metrics import memory, saliency
 from fairseq_cbsum.metrics.comparison import Comparison, Run, compare_by
 from fairseq_cbsum.metrics.corpus import (
     Corpus,
@@ -28,6 +27,12 @@ from fairseq_cbsum.metrics.corpus import (
 )
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
 from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.metrics.tokens import (
+    ABSTRACTION_TITLES,
+    REPETITION_TITLES,
+    abstraction_statistics,
+    repetition_statistics,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -194,7 +199,7 @@ def analyze_memory(
         logger.warning(f"{left_out} examples have no article or no reference, and are left out")
 
     from fairseq_cbsum.analysis.encoder_states import final_states
-    from fairseq_cbsum.inference.loading import AnyModel, load_model
+    from fairseq_cbsum.summarize.loading import AnyModel, load_model
 
     def measure(model: AnyModel) -> Statistics:
         read = partial(final_states, model, state=state)
@@ -217,9 +222,9 @@ def compare_repetition(corpus: Corpus, settings: Settings) -> Comparison:
     """``analyze_repetition`` for texts that are already read."""
 
     def measure(run: Texts) -> Statistics:
-        return repetition.repetition_statistics(run.summaries())
+        return repetition_statistics(run.summaries())
 
-    return _compare(measure, corpus.systems, repetition.TITLES, settings, "analysis:repetition")
+    return _compare(measure, corpus.systems, REPETITION_TITLES, settings, "analysis:repetition")
 
 
 def compare_abstraction(corpus: Corpus, settings: Settings) -> Comparison:
@@ -229,9 +234,9 @@ def compare_abstraction(corpus: Corpus, settings: Settings) -> Comparison:
 
     def measure(run: Texts) -> Statistics:
         with at_place(run.path):
-            return abstraction.abstraction_statistics(articles, run.summaries())
+            return abstraction_statistics(articles, run.summaries())
 
-    return _compare(measure, corpus.systems, abstraction.TITLES, settings, "analysis:abstraction")
+    return _compare(measure, corpus.systems, ABSTRACTION_TITLES, settings, "analysis:abstraction")
 
 
 def paths_by_system(systems: Mapping[str, FilePath | Seeds]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from fairseq_cbsum.errors import check_limit
 from fairseq_cbsum.metrics.corpus import Corpus
-from fairseq_cbsum.text.terminal import printable
+from fairseq_cbsum.text.characters import printable
 
 MAX_EXAMPLES = 1000
 MAX_SHOWN_CHARACTERS = 500_000

@@ -11,14 +11,19 @@ from fairseq_cbsum.analysis import curves
 from fairseq_cbsum.analysis.measures import compare_abstraction, compare_repetition, paths_by_system
 from fairseq_cbsum.analysis.page import ATTENTION_STEPS, articles_to_show, render_page
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_file
-from fairseq_cbsum.metrics.comparison import Comparison, Result
+from fairseq_cbsum.io.output import atomic_file
+from fairseq_cbsum.metrics.comparison import (
+    Comparison,
+    Result,
+    decimals,
+    describe_chance,
+    significance_mark,
+)
 from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Seeds, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.evaluation import Evaluation
-from fairseq_cbsum.metrics.score_table import decimals, describe_chance, significance_mark
 from fairseq_cbsum.metrics.scoring import compare_scores
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
-from fairseq_cbsum.text.boundaries import rule_for_style
+from fairseq_cbsum.text.sentences import rule_for_style
 
 TITLE = "Summarization report"
 EXAMPLES = 20
@@ -94,7 +99,7 @@ def make_report(
     shown = _examples(corpus, evaluation, _positions(corpus, examples, settings.seed))
     for name, path in models.items():
         from fairseq_cbsum.analysis.inspection import inspect
-        from fairseq_cbsum.model.trained import TrainedModel
+        from fairseq_cbsum.checkpoints.model import TrainedModel
 
         model = TrainedModel.load(path, device, user_dir=user_dir)
         tokenised = rule_for_style(corpus.systems[name][0].summaries()) == "stops"

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairseq_cbsum.inference.engine import Engine
-from fairseq_cbsum.model.trained import TrainedModel
+from fairseq_cbsum.checkpoints.model import TrainedModel
+from fairseq_cbsum.summarize.engine import Engine
 
 
 class Passage(NamedTuple):

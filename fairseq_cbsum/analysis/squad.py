@@ -6,8 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from fairseq_cbsum.errors import CbsumError, check_limit
-from fairseq_cbsum.io.lines import read_text
-from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.lines import ReadOptions, read_text
 from fairseq_cbsum.metrics.tokens import tokens
 
 MAX_CHARACTERS = 200_000_000

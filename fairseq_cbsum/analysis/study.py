@@ -13,14 +13,14 @@ import msgspec
 
 from fairseq_cbsum.analysis.page import MAX_EXAMPLES, articles_to_show, render_page
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_file
 from fairseq_cbsum.io.lines import read_text
-from fairseq_cbsum.io.texts import Texts
-from fairseq_cbsum.io.versioned import parse_versioned
+from fairseq_cbsum.io.output import atomic_file
+from fairseq_cbsum.io.pairing import Texts
+from fairseq_cbsum.io.records import parse_versioned
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus, runs_by_system
 from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
 from fairseq_cbsum.metrics.tokens import tokens
-from fairseq_cbsum.text.boundaries import rule_for_style
+from fairseq_cbsum.text.sentences import rule_for_style
 
 FORMAT_VERSION = 1
 PAIRS = 100

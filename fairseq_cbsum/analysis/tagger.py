@@ -17,7 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fairseq_cbsum.analysis.squad import Paragraph, read_squad
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.lines import ReadOptions
 from fairseq_cbsum.metrics.tokens import tokens
 
 THRESHOLD = 0.2

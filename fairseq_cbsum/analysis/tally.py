@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fairseq_cbsum.analysis.study import Answers, Key, read_study_file
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.corpus import FilePath
-from fairseq_cbsum.metrics.ratings import Agreement, agreement, sign_test
+from fairseq_cbsum.metrics.significance import Agreement, agreement, sign_test
 from fairseq_cbsum.text.tables import terminal_table
 
 # A rater's vote on each pair that they answered: 1 for the first system, -1 for the second, or 0.

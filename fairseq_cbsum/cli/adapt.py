@@ -3,17 +3,24 @@
 import argparse
 from pathlib import Path
 
-from fairseq_cbsum.adaptation.corpus import read_splits
-from fairseq_cbsum.cli import reading
+from fairseq_cbsum.adapt.corpus import read_splits
+from fairseq_cbsum.checkpoints.export import FILES
+from fairseq_cbsum.cli.common import (
+    add_model_options,
+    add_reading_options,
+    check_inputs,
+    model_path,
+    print_notes,
+    read_options,
+)
 from fairseq_cbsum.cli.messages import notify, printed_warnings
 from fairseq_cbsum.errors import CbsumError, parse_share
-from fairseq_cbsum.io.atomic import check_destination
-from fairseq_cbsum.io.options import whole_number
-from fairseq_cbsum.model import exported
-from fairseq_cbsum.text.terminal import json_line
+from fairseq_cbsum.io.lines import whole_number
+from fairseq_cbsum.io.output import check_destination
+from fairseq_cbsum.text.characters import json_line
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_adapt(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="articles with their summaries, in any format")
     add("--save-dir", required=True, metavar="DIR", help="the folder for the new model")
@@ -21,25 +28,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON in place of the examples and the table")
     add("--seed", type=whole_number(0, 2**63), default=1, metavar="N", help="(default: 1)")
     add("--gamma", default="0", metavar="G", help="share of a closed-book loss (default: 0)")
-    reading.add_model_options(parser)
-    reading.add_reading_options(parser, summaries=True)
+    add_model_options(parser)
+    add_reading_options(parser, summaries=True)
 
 
-def run(args: argparse.Namespace) -> None:
+def run_adapt(args: argparse.Namespace) -> None:
     if not args.save_dir:
         raise CbsumError("--save-dir is empty")
-    path, save_dir = reading.model_path(args), Path(args.save_dir)
+    path, save_dir = model_path(args), Path(args.save_dir)
     gamma = parse_share("--gamma", args.gamma)
-    reading.check_inputs(args.files)
-    check_destination(save_dir, "cbsum adapt", exported.FILES, args.overwrite)
-    options = reading.read_options(args)
+    check_inputs(args.files)
+    check_destination(save_dir, "cbsum adapt", FILES, args.overwrite)
+    options = read_options(args)
     splits = read_splits(args.files, options)
-    reading.print_notes(options.notes)
+    print_notes(options.notes)
     notify("{:,} pairs to train on, {:,} to validate and {:,} to test".format(*map(len, splits)))
     # Importing torch takes seconds, which a mistake in the flags or the files should not cost.
     from fairseq_cbsum import cores
-    from fairseq_cbsum.adaptation.adapt import adapt
-    from fairseq_cbsum.model.trained import TrainedModel
+    from fairseq_cbsum.adapt.adapt import adapt
+    from fairseq_cbsum.checkpoints.model import TrainedModel
 
     cores.share()
     base = TrainedModel.load(path, args.device, user_dir=args.user_dir, second_decoder=False)

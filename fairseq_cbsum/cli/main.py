@@ -5,6 +5,7 @@ import atexit
 import errno
 import gc
 import io
+import logging
 import os
 import signal
 import sys
@@ -14,24 +15,51 @@ from importlib import import_module
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.terminal import printable
+from fairseq_cbsum.text.characters import printable
 
+# Each command's module, which has its `add_NAME(parser)` and `run_NAME(args)`, and what it does.
 COMMANDS = {
-    "preprocess": "make a data folder for fairseq-train from articles and summaries",
-    "train": "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
-    "summarize": "summarize articles, web pages, e-mails, PDFs and Word files",
-    "adapt": "fine-tune a model on a few hundred pairs, and say whether to use it",
-    "export": "write a checkpoint's model without what only training needs",
-    "import-bart": "write a BART of transformers as a checkpoint of fairseq",
-    "score": "score summaries against references with ROUGE and METEOR",
-    "compare": "test whether systems differ from a baseline by more than chance",
-    "baseline": "make summaries without a model, such as the first sentences",
-    "analyze": "measure memory, saliency, repetition and abstraction",
-    "human-eval": "make a page for a blind comparison by raters, and tally their answers",
-    "report": "write one HTML page with scores, learning curves and examples",
-    "experiment": "train, decode, score and analyse the systems of a plan, and make its tables",
-    "user-dir": "print the path to give to fairseq's --user-dir",
+    "preprocess": ("data", "make a data folder for fairseq-train from articles and summaries"),
+    "train": (
+        "train",
+        "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
+    ),
+    "summarize": ("summarize", "summarize articles, web pages, e-mails, PDFs and Word files"),
+    "adapt": ("adapt", "fine-tune a model on a few hundred pairs, and say whether to use it"),
+    "export": ("models", "write a checkpoint's model without what only training needs"),
+    "import-bart": ("models", "write a BART of transformers as a checkpoint of fairseq"),
+    "score": ("evaluate", "score summaries against references with ROUGE and METEOR"),
+    "compare": ("evaluate", "test whether systems differ from a baseline by more than chance"),
+    "baseline": ("data", "make summaries without a model, such as the first sentences"),
+    "analyze": ("analysis", "measure memory, saliency, repetition and abstraction"),
+    "human-eval": (
+        "analysis",
+        "make a page for a blind comparison by raters, and tally their answers",
+    ),
+    "report": ("analysis", "write one HTML page with scores, learning curves and examples"),
+    "experiment": (
+        "train",
+        "train, decode, score and analyse the systems of a plan, and make its tables",
+    ),
+    "user-dir": ("models", "print the path to give to fairseq's --user-dir"),
 }
+
+
+class _Printer(logging.Handler):
+    """The package tells the user things by ``logging``. A command prints each line once."""
+
+    def __init__(self, command: str) -> None:
+        super().__init__()
+        self._command = command
+        self._printed: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            line = f"{self._command}: warning: {line}"
+        if line not in self._printed:
+            self._printed.add(line)
+            print(printable(line), file=sys.stderr, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,13 +80,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"cbsum {__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (topic, summary) in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         # Only the chosen command is imported, so that none pays for another's start-up.
         if name in argv[:1]:
-            module = import_module(f"fairseq_cbsum.cli.{name.replace('-', '_')}")
-            module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
+            module, word = import_module(f"{__package__}.{topic}"), name.replace("-", "_")
+            getattr(module, f"add_{word}")(subparser)
+            subparser.set_defaults(run=getattr(module, f"run_{word}"))
     args, others = parser.parse_known_args(argv)
     if others and "other_flags" not in args:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
@@ -75,6 +103,10 @@ def run_command(name: str, command: Callable[[], object]) -> int:
     before = (
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if is_main else None
     )
+    logger, printer = logging.getLogger("fairseq_cbsum"), _Printer(name)
+    logger.addHandler(printer)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
     try:
         command()
         sys.stdout.flush()
@@ -95,6 +127,9 @@ def run_command(name: str, command: Callable[[], object]) -> int:
     except KeyboardInterrupt:
         return 130
     finally:
+        logger.removeHandler(printer)
+        logger.setLevel(logging.NOTSET)
+        logger.propagate = True
         if before is not None:
             signal.signal(signal.SIGTERM, before)
     return 0

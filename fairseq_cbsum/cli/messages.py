@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fairseq_cbsum.text.terminal import printable
+from fairseq_cbsum.text.characters import printable
 
 
 def notify(line: str) -> None:

@@ -9,18 +9,26 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import tee
 
-from fairseq_cbsum.cli import reading
+from fairseq_cbsum.cli.common import (
+    add_model_options,
+    add_reading_options,
+    check_inputs,
+    check_summaries_path,
+    model_path,
+    open_output,
+    print_notes,
+    progress_bar,
+    read_options,
+)
 from fairseq_cbsum.cli.messages import notify
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.inference.options import RANGES, SWITCHES, Options
-from fairseq_cbsum.inference.summary import Summary
-from fairseq_cbsum.io.options import whole_number
-from fairseq_cbsum.io.order import Order, in_order
+from fairseq_cbsum.io.files import Order, in_order
+from fairseq_cbsum.io.lines import STANDARD_INPUT, whole_number
 from fairseq_cbsum.io.pairs import Pair, read_inputs, read_stream
-from fairseq_cbsum.io.streams import STANDARD_INPUT
-from fairseq_cbsum.text.characters import without_controls
+from fairseq_cbsum.summarize.options import RANGES, SWITCHES, Options
+from fairseq_cbsum.summarize.summary import Summary
+from fairseq_cbsum.text.characters import json_line, printable, without_controls
 from fairseq_cbsum.text.prose import Text
-from fairseq_cbsum.text.terminal import json_line, printable
 
 _HELP = {
     "min_len": "the shortest summary (default: from the training data)",
@@ -80,7 +88,7 @@ class _Totals:
             _warn(f"in {shares['language']} articles, such as {self.first['language']}")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_summarize(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "files",
@@ -88,7 +96,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="documents, tables, folders or archives (default: standard input)",
     )
-    reading.add_model_options(parser)
+    add_model_options(parser)
     add("--output", metavar="FILE", help="write here, not to standard output")
     add(
         "--jsonl", action="store_true", help="write JSON Lines with ids, as for an --output *.jsonl"
@@ -108,18 +116,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             add(flag, action=action, help=text)
         else:
             add(flag, type=whole_number(*RANGES[name]), default=default, metavar="N", help=text)
-    reading.add_reading_options(parser, summaries=False)
+    add_reading_options(parser, summaries=False)
 
 
-def run(args: argparse.Namespace) -> None:
-    paths, model = args.files or [STANDARD_INPUT], reading.model_path(args)
+def run_summarize(args: argparse.Namespace) -> None:
+    paths, model = args.files or [STANDARD_INPUT], model_path(args)
     _check_flags(args, paths)
-    reading.check_inputs(paths)
-    reading.check_summaries_path(args.output, paths, [model])
+    check_inputs(paths)
+    check_summaries_path(args.output, paths, [model])
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
     from fairseq_cbsum import cores
-    from fairseq_cbsum.inference.engine import Engine
-    from fairseq_cbsum.inference.loading import load_model
+    from fairseq_cbsum.summarize.engine import Engine
+    from fairseq_cbsum.summarize.loading import load_model
 
     cores.share()
     engine = Engine(load_model(model, args.device, args.user_dir))
@@ -153,14 +161,14 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _write(summarize: _Summarize, paths: list[str], args: argparse.Namespace) -> _Totals:
-    options, totals = reading.read_options(args), _Totals()
+    options, totals = read_options(args), _Totals()
     has_records = args.jsonl or args.with_text or (args.output or "").lower().endswith(".jsonl")
     answers: Iterator[tuple[Pair, Summary]]
     if args.stream:
         answers = (x for pair in read_stream(options) for _, x in _answers(summarize, [pair], args))
     else:
         answers = in_order(_answers(summarize, read_inputs(paths, options), args))
-    with reading.open_output(args.output) as stream:
+    with open_output(args.output) as stream:
         for pair, summary in answers:
             name = pair.id or str(totals.inputs + 1)
             totals.add(pair, summary, name)
@@ -174,7 +182,7 @@ def _write(summarize: _Summarize, paths: list[str], args: argparse.Namespace) ->
             if pair.error:
                 _warn(pair.error)
         if not args.quiet:
-            reading.print_notes(options.notes)
+            print_notes(options.notes)
         if not (totals.inputs or args.stream):
             raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
     return totals
@@ -195,7 +203,7 @@ def _answers(
 ) -> Iterator[tuple[Order, tuple[Pair, Summary]]]:
     ahead, behind = tee(map(_within_limits, pairs))
     is_hidden = args.quiet or args.stream or (not args.output and sys.stdout.isatty())
-    with reading.progress_bar("articles", hidden=is_hidden) as bar:
+    with progress_bar("articles", hidden=is_hidden) as bar:
         for summary in summarize(pair.paragraphs or pair.article for pair in ahead):
             pair = next(behind)
             bar.update()
@@ -205,7 +213,7 @@ def _answers(
 
 
 def _within_limits(pair: Pair) -> Pair:
-    from fairseq_cbsum.inference.engine import check_size
+    from fairseq_cbsum.summarize.engine import check_size
 
     try:
         check_size(pair.id or "an article", pair.article)

@@ -10,21 +10,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_cbsum.data import folder as layout
-from fairseq_cbsum.data.encoding import Texts, encode
-from fairseq_cbsum.data.held_out import PairStore
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.data.encoding import Block, Numbering, PairStore, Rows, Store, Texts, encode
+from fairseq_cbsum.data.folder import (
+    ALL_SPLITS,
+    HELD_OUT,
+    SOURCE,
+    TARGET,
+    TRAINING,
+    dictionary_path,
+    divide,
+    held_out_path,
+    split_prefix,
+    write_manifest,
+)
 from fairseq_cbsum.data.indexed import data_path, write_index
-from fairseq_cbsum.data.numbering import Numbering
 from fairseq_cbsum.data.report import SplitReport, Unknown
-from fairseq_cbsum.data.splitting import ALL_SPLITS, HELD_OUT, TRAINING, divide
-from fairseq_cbsum.data.store import Block, Rows, Store
-from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.order import Order, in_order
+from fairseq_cbsum.io.files import Order, in_order
 from fairseq_cbsum.io.pairs import Pair
-from fairseq_cbsum.text.settings import TextSettings
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
-from fairseq_cbsum.text.tokenizer import looks_tokenized
+from fairseq_cbsum.text.tokenizer import TextSettings, looks_tokenized
 
 # The vocabularies of cbsum_small and of cbsum.
 _USUAL_SIZES = (10_000, 50_000)
@@ -77,7 +83,7 @@ def build_folder(
             corpus.add(split, map(kept.add, pairs) if options.write_held_out else pairs, progress)
         store, settings, rows = corpus.store, corpus.settings, corpus.select()
         for split in (options.shares or {}).keys() - {"train"} if options.write_held_out else ():
-            kept.write(layout.held_out_path(folder, split), rows[split])
+            kept.write(held_out_path(folder, split), rows[split])
 
         words = store.words
         in_training = store.occurrences(_joined(rows, TRAINING))
@@ -99,9 +105,9 @@ def build_folder(
             blocks = map(numbering.renumber, store.blocks(some))
             lengths = _write_split(folder, split, blocks, unknown)
             reports[split] = SplitReport(lengths, unknown, corpus.remarks[split])
-    for side in (layout.SOURCE, layout.TARGET):
-        dictionary.write(layout.dictionary_path(folder, side))
-    layout.write_manifest(folder, settings)
+    for side in (SOURCE, TARGET):
+        dictionary.write(dictionary_path(folder, side))
+    write_manifest(folder, settings)
     return Built(reports, dictionary, settings)
 
 
@@ -220,8 +226,8 @@ def _look_tokenized(pairs: list[Pair]) -> bool:
 
 def _write_split(folder: Path, split: str, blocks: Iterable[Block], unknown: list[Unknown]) -> Rows:
     """Count the ``unknown`` words on the way, and return the texts' lengths [pairs, 2]."""
-    articles = layout.split_prefix(folder, split, layout.SOURCE)
-    summaries = layout.split_prefix(folder, split, layout.TARGET)
+    articles = split_prefix(folder, split, SOURCE)
+    summaries = split_prefix(folder, split, TARGET)
     parts = []
     with open(data_path(articles), "wb") as first, open(data_path(summaries), "wb") as second:
         for block in blocks:

@@ -3,23 +3,31 @@
 import functools
 import hashlib
 import itertools
+import json
 import multiprocessing
 import os
 import re
 import signal
 import threading
+from array import array
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.data.indexed import ID_TYPE
+from fairseq_cbsum.data.privacy import Occurrences
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.pairs import Pair
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.text.batches import batches
-from fairseq_cbsum.text.settings import TextSettings
-from fairseq_cbsum.text.tokenizer import Tokenizer
+from fairseq_cbsum.text.subwords import Subwords
+from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer
 
 # No word is empty, so this stands for the end symbol.
 END = ""
@@ -108,3 +116,171 @@ def _follow_parent() -> None:
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+# A corpus as provisional ids in a scratch file, until its splits and dictionary are known.
+
+
+Rows = NDArray[np.int64]
+
+_IDS_AT_A_TIME = 1 << 19
+
+
+class Block(NamedTuple):
+    """N pairs: each article's ids and then its summary's, all with their end symbols."""
+
+    ids: NDArray[np.int32]
+    sizes: NDArray[np.int64]  # [N, 2]
+
+
+class Store:
+    """A word's id is its position in ``words``. A pair is named by its row, counted from 0."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._ids: dict[str, int] = defaultdict(itertools.count(1).__next__, {END: 0})
+        self._sizes, self._fingerprints = array("i"), bytearray()
+
+    def __len__(self) -> int:
+        return len(self._sizes) // 2
+
+    @property
+    def words(self) -> list[str]:
+        """Every word so far, in the order of their ids."""
+        return list(self._ids)
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """[rows, 2], with the end symbols."""
+        return np.array(self._sizes, dtype=np.int64).reshape(-1, 2)
+
+    @property
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """A hash of each row's article."""
+        return np.frombuffer(bytes(self._fingerprints), "<u8")
+
+    def add(self, chunk: Encoded) -> None:
+        """Append the pairs of ``chunk``."""
+        own_ids = np.fromiter(map(self._ids.__getitem__, chunk.words), ID_TYPE, len(chunk.words))
+        self._file.seek(0, 2)
+        self._file.write(own_ids[chunk.ids].tobytes())
+        self._sizes.frombytes(chunk.sizes.tobytes())
+        self._fingerprints += chunk.fingerprints
+
+    def blocks(self, rows: Rows) -> Iterator[Block]:
+        """The pairs in ``rows``, in that order."""
+        sizes = self.sizes
+        lengths = sizes.sum(axis=1)
+        offsets = (np.cumsum(lengths) - lengths) * ID_TYPE.itemsize
+        block_numbers = np.cumsum(lengths[rows]) // _IDS_AT_A_TIME
+        for some in np.split(rows, np.flatnonzero(np.diff(block_numbers)) + 1) if len(rows) else ():
+            parts = []
+            for offset, length in zip(offsets[some].tolist(), lengths[some].tolist(), strict=True):
+                self._file.seek(offset)
+                parts.append(self._file.read(length * ID_TYPE.itemsize))
+            yield Block(np.frombuffer(b"".join(parts), ID_TYPE), sizes[some])
+
+    def occurrences(self, rows: Rows) -> Occurrences:
+        """How often each word occurs in ``rows``, and whether in more than one article."""
+        found, articles, done = Occurrences(len(self._ids)), self.fingerprints[rows], 0
+        for ids, sizes in self.blocks(rows):
+            found.add(ids, np.repeat(articles[done : done + len(sizes)], sizes.sum(axis=1)))
+            done += len(sizes)
+        return found
+
+    def counts(self, rows: Rows) -> NDArray[np.int64]:
+        """How often each word occurs in ``rows``."""
+        totals = np.zeros(len(self._ids), dtype=np.int64)
+        for block in self.blocks(rows):
+            totals += np.bincount(block.ids, minlength=len(totals))
+        return totals
+
+
+# The dictionary of a corpus, and the way from provisional ids to that dictionary's.
+
+
+class Numbering:
+    """``dictionary`` holds every word or subword that is used: the public ones by falling
+    frequency, or else ``vocabulary``, and then the others with a count of 0."""
+
+    def __init__(
+        self,
+        words: Sequence[str],
+        in_training: Occurrences,
+        in_all: Sequence[int],
+        subwords: Subwords,
+        vocabulary: WordList | None,
+    ) -> None:
+        """``words`` and their counts are by provisional id, so the first is the end symbol."""
+        pieces: list[str] = []
+        lengths = [1]
+        counts: dict[str, int] = {}
+        first_article: dict[str, int] = {}
+        public = set()
+        training_counts, articles = in_training.counts.tolist(), in_training.article.tolist()
+        for index, word in enumerate(words[1:], 1):
+            own = subwords.split(word) if in_all[index] else []
+            pieces += own
+            lengths.append(len(own))
+            for piece in own:
+                counts[piece] = counts.get(piece, 0) + training_counts[index]
+                if training_counts[index]:
+                    article = first_article.setdefault(piece, articles[index])
+                    if in_training.is_public[index] or article != articles[index]:
+                        public.add(piece)
+        by_frequency = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
+        if vocabulary is None:
+            first = [piece for piece in by_frequency if piece in public]
+            vocabulary = WordList(first, [counts[piece] for piece in first]).only_public()
+        known = set(vocabulary.words)
+        others = [piece for piece in by_frequency if piece not in known]
+        self.dictionary = WordList(vocabulary.words + others, vocabulary.counts + [0] * len(others))
+
+        ids = {word: i for i, word in enumerate(self.dictionary.words, len(CONTROL_SYMBOLS))}
+        self._ids = np.array([EOS, *map(ids.__getitem__, pieces)], ID_TYPE)
+        self._lengths = np.array(lengths)
+        self._starts = np.cumsum(self._lengths) - self._lengths
+        self._has_subwords = max(lengths) > 1
+
+    def renumber(self, block: Block) -> Block:
+        """``block`` with the dictionary's ids, and its words split into subwords."""
+        if not self._has_subwords:
+            return Block(self._ids[self._starts[block.ids]], block.sizes)
+        lengths = self._lengths[block.ids]
+        ends = np.cumsum(lengths)
+        positions = np.repeat(self._starts[block.ids] - (ends - lengths), lengths)
+        sizes = np.diff(ends[np.cumsum(block.sizes) - 1], prepend=0)
+        return Block(self._ids[positions + np.arange(ends[-1])], sizes.reshape(-1, 2))
+
+
+# The text of the pairs that ``--split`` keeps out of training.
+
+
+class PairStore:
+    """Pairs in a scratch file, under the rows that they have in the ``Store`` of their ids."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._offsets = array("q")
+
+    def add(self, pair: Pair) -> Pair:
+        """Keep and return ``pair``, which has a row for each of its summaries."""
+        self._offsets.extend([self._file.tell()] * max(1, len(pair.summaries)))
+        self._file.write(json.dumps([pair.id, pair.article, pair.summaries]).encode() + b"\n")
+        return pair
+
+    def write(self, path: Path, rows: Rows) -> None:
+        """Write the pairs in ``rows`` as JSON Lines, with their ids if these tell them apart."""
+        shapes = [(name, len(summaries)) for name, _, summaries in self._pairs(rows)]
+        has_ids = len({name for name, _ in shapes if name}) == len(shapes)
+        has_several = any(count > 1 for _, count in shapes)
+        with open(path, "w", encoding="utf-8") as file:
+            for name, article, summaries in self._pairs(rows):
+                record = ({"id": name} if has_ids else {}) | {"article": article}
+                record |= {"references": summaries} if has_several else {"summary": summaries[0]}
+                print(json.dumps(record, ensure_ascii=False), file=file)
+
+    def _pairs(self, rows: Rows) -> Iterator[Any]:
+        for row in rows:
+            self._file.seek(self._offsets[row])
+            yield json.loads(self._file.readline())

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from fairseq_cbsum.io.pairs import Pair
-from fairseq_cbsum.text.boundaries import Rule, find_sentences, rule_for_style
 from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.prose import read_sentences
+from fairseq_cbsum.text.sentences import Rule, find_sentences, rule_for_style
 
 # The openings of the articles are enough to tell tokenised text from prose.
 _SAMPLE_CHARACTERS = 500

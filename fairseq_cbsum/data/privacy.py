@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairseq_cbsum.data.dictionary import FILLER, WordList, filler
 from fairseq_cbsum.data.indexed import IndexedTexts
-from fairseq_cbsum.data.vocabulary import FILLER, WordList, filler
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.data.store import Block
+from fairseq_cbsum.data.encoding import Block
 from fairseq_cbsum.symbols import EOS
 
 # Running text has under 10% of its words outside a vocabulary of 10,000.

@@ -5,21 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_cbsum.analysis.squad import read_squad
+from fairseq_cbsum.checkpoints.export import read_description
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.experiment.evaluation import analysis_flags
 from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.summarize_flags import check_summarize_flags, unused
-from fairseq_cbsum.io.options import Notes
-from fairseq_cbsum.io.pairing import pair_up
-from fairseq_cbsum.io.texts import Texts
+from fairseq_cbsum.io.lines import Notes
+from fairseq_cbsum.io.pairing import Texts, pair_up
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.corpus import read_corpus
 from fairseq_cbsum.metrics.evaluation import check_metrics
-from fairseq_cbsum.model.exported import read_description
 
 # A model's vocabulary is not known before its training, but no recipe chooses a smaller one.
 _LEAST_VOCABULARY = 50
@@ -61,7 +60,7 @@ def check_plan(layout: Layout, jobs: Sequence[Job], import_code: bool) -> None:
 
 def _check_decoding(layout: Layout, run: Run, tests: Sequence[TestSet]) -> None:
     from fairseq_cbsum.experiment.decoding import task_flags
-    from fairseq_cbsum.recipes.check import check_decoding
+    from fairseq_cbsum.train.check import check_decoding
 
     path, system = layout.plan.path, run.system
     with at_place(place := f"{path}: systems.{system.name}"):
@@ -79,7 +78,7 @@ def _check_decoding(layout: Layout, run: Run, tests: Sequence[TestSet]) -> None:
 
 
 def _check_update(layout: Layout, run: Run, update: int) -> None:
-    from fairseq_cbsum.recipes.run import Training
+    from fairseq_cbsum.train.run import Training
 
     stages = Training(layout.training_options(run)).stages
     stage = next(x for x in stages if x.name == run.system.stage)
@@ -90,7 +89,7 @@ def _check_update(layout: Layout, run: Run, update: int) -> None:
 
 def _check_model(model: Path, tests: Sequence[TestSet]) -> None:
     """Refuse a ``model`` that cannot be read, or that lacks the vocabulary of the ``tests``."""
-    from fairseq_cbsum.model.checkpoint import Metadata, is_ours, load_safely
+    from fairseq_cbsum.checkpoints.checkpoint import Metadata, is_ours, load_safely
 
     if model.is_dir():
         read_description(model)

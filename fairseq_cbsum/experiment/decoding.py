@@ -8,13 +8,13 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.experiment.jobs import Layout, Run
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_lines
-from fairseq_cbsum.io.atomic import scratch_folder
-from fairseq_cbsum.recipes.check import checkpoint_task
-from fairseq_cbsum.recipes.flags import Flags, flag_words
-from fairseq_cbsum.recipes.launch import Notify, program, run_fairseq
-from fairseq_cbsum.recipes.run import OWN_USER_DIR, Training
-from fairseq_cbsum.text.terminal import json_line
+from fairseq_cbsum.io.output import scratch_folder
+from fairseq_cbsum.text.characters import json_line
 from fairseq_cbsum.text.tokenizer import Tokenizer
+from fairseq_cbsum.train.check import checkpoint_task
+from fairseq_cbsum.train.flags import Flags, flag_words
+from fairseq_cbsum.train.launch import Notify, program, run_fairseq
+from fairseq_cbsum.train.run import OWN_USER_DIR, Training
 
 
 def task_flags(layout: Layout, run: Run) -> Flags:

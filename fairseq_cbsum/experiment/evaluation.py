@@ -11,11 +11,12 @@ from fairseq_cbsum.errors import CbsumError, FlagParser
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import check_replaceable
-from fairseq_cbsum.metrics import Seeds, Settings, repetition, score
+from fairseq_cbsum.metrics import Seeds, Settings, score
 from fairseq_cbsum.metrics.corpus import read_corpus
 from fairseq_cbsum.metrics.evaluation import own_metrics
-from fairseq_cbsum.recipes.flags import first_value, flag_words
-from fairseq_cbsum.recipes.launch import Announce
+from fairseq_cbsum.metrics.tokens import REPETITION_TITLES, repetition_statistics
+from fairseq_cbsum.train.flags import first_value, flag_words
+from fairseq_cbsum.train.launch import Announce
 
 # The files of the test set that each analysis reads.
 _BOTH = ("articles", "references")
@@ -59,8 +60,8 @@ def evaluate(layout: Layout, run: Run, test: TestSet, announce: Announce) -> dic
         figures |= {name: x["score"] for name, x in found.items() if isinstance(x, dict)}
         if kind == "repetition":
             (texts,) = read_corpus({path: path}, Settings.from_flags(flags)).runs
-            shares = repetition.repetition_statistics(texts.summaries()).rows
-            per_example |= dict(zip(repetition.TITLES, shares.round(2).T.tolist(), strict=True))
+            shares = repetition_statistics(texts.summaries()).rows
+            per_example |= dict(zip(REPETITION_TITLES, shares.round(2).T.tolist(), strict=True))
     lower = [name for name, function in functions.items() if function.lower_is_better]
     return {
         "figures": figures,
@@ -116,8 +117,8 @@ def _user_dir(layout: Layout, run: Run) -> str | None:
 
 def _can_inspect(model: Path, user_dir: str | None) -> bool:
     """Whether the ``model`` is ours, and can read text. Its ``user_dir`` is imported."""
-    from fairseq_cbsum.model.checkpoint import describe, read_checkpoint
-    from fairseq_cbsum.model.extensions import import_user_dir
+    from fairseq_cbsum.checkpoints.checkpoint import describe, read_checkpoint
+    from fairseq_cbsum.checkpoints.model import import_user_dir
 
     if user_dir:
         import_user_dir(user_dir)

@@ -14,7 +14,7 @@ from fairseq_cbsum.experiment.jobs import Job, Layout
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.results import Gathered, Results, gather
 from fairseq_cbsum.metrics.corpus import FilePath
-from fairseq_cbsum.recipes.launch import Notify, program
+from fairseq_cbsum.train.launch import Notify, program
 
 
 class JobStatus(NamedTuple):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairseq_cbsum.data.fingerprint import fingerprint, training_fingerprint
-from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.checkpoints.export import NEWS_MODEL, WEIGHTS, is_export
+from fairseq_cbsum.data.folder import DataFolder, fingerprint, training_fingerprint
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.old_scores import has_old_rouge, still_holds
 from fairseq_cbsum.experiment.parts import System, TestSet
@@ -19,11 +19,10 @@ from fairseq_cbsum.experiment.plan import FILE_FLAGS, Plan
 from fairseq_cbsum.experiment.plan_file import PLAIN_NAME
 from fairseq_cbsum.experiment.records import Record, read_record
 from fairseq_cbsum.experiment.texts import write_texts
-from fairseq_cbsum.model.exported import NEWS_MODEL, WEIGHTS, is_export
-from fairseq_cbsum.recipes.flags import Flags, flag_words
-from fairseq_cbsum.recipes.options import TrainingOptions
-from fairseq_cbsum.recipes.stages import COVERAGE_WEIGHT, FREE_FLAGS, LAST, STAGE_CHECKPOINTS
-from fairseq_cbsum.recipes.user_code import UserCode
+from fairseq_cbsum.train.flags import Flags, flag_words
+from fairseq_cbsum.train.options import TrainingOptions
+from fairseq_cbsum.train.stages import COVERAGE_WEIGHT, FREE_FLAGS, LAST, STAGE_CHECKPOINTS
+from fairseq_cbsum.train.user_code import UserCode
 
 _FREE = (*FREE_FLAGS, "--processes")
 
@@ -199,7 +198,7 @@ class Layout:
             return _at_update(result.parent, run.system.update) if run.system.update else result
         if is_export(path := run.own(run.system.models)) or path.is_file():
             return path
-        from fairseq_cbsum.model.checkpoint import find_checkpoint
+        from fairseq_cbsum.checkpoints.checkpoint import find_checkpoint
 
         return find_checkpoint(path)
 

@@ -14,7 +14,7 @@ from fairseq_cbsum.experiment.records import Record
 from fairseq_cbsum.metrics import Settings, score
 from fairseq_cbsum.metrics.corpus import Source, read_corpus
 from fairseq_cbsum.metrics.settings import MIN_RESAMPLES
-from fairseq_cbsum.text.boundaries import Rule
+from fairseq_cbsum.text.sentences import Rule
 
 _STEMMERS = {"porter+wordnet": "wordnet", "porter": "porter", "none": "none"}
 

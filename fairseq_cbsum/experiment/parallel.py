@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 from fairseq_cbsum.experiment.jobs import Job
-from fairseq_cbsum.recipes.launch import Notify
+from fairseq_cbsum.train.launch import Notify
 
 
 def share_out(slots: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from fairseq_cbsum.analysis.flags import Analysis
 from fairseq_cbsum.experiment import summarize_flags
 from fairseq_cbsum.metrics.settings import METRICS, Settings
-from fairseq_cbsum.recipes.flags import Flags, flag_words, parse_flags
-from fairseq_cbsum.recipes.user_code import UserCode
+from fairseq_cbsum.train.flags import Flags, flag_words, parse_flags
+from fairseq_cbsum.train.user_code import UserCode
 
 _READING_FLAGS = ("--hypothesis-", "--reference-", "--encoding", "--delimiter")
 

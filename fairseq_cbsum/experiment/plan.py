@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fairseq_cbsum.checkpoints.export import FILES, is_export
 from fairseq_cbsum.errors import CbsumError, at_place, check_choice, check_limit, parse_share
 from fairseq_cbsum.experiment import plan_file, summarize_flags
 from fairseq_cbsum.experiment.parts import System, TestSet
 from fairseq_cbsum.experiment.plan_file import convert, named
 from fairseq_cbsum.metrics.settings import Settings
-from fairseq_cbsum.model.exported import FILES, is_export
-from fairseq_cbsum.recipes.flags import Flags, fairseq_flags, first_value, flag_words, parse_flags
-from fairseq_cbsum.recipes.options import TrainingOptions
-from fairseq_cbsum.recipes.stages import COVERAGE_WEIGHT
-from fairseq_cbsum.recipes.user_code import UserCode
+from fairseq_cbsum.train.flags import Flags, fairseq_flags, first_value, flag_words, parse_flags
+from fairseq_cbsum.train.options import TrainingOptions
+from fairseq_cbsum.train.stages import COVERAGE_WEIGHT
+from fairseq_cbsum.train.user_code import UserCode
 
 _SET_BY_THE_EXPERIMENT = {
     "train": ("--seed", "--save-dir", "--dry-run", "--fixed-encoder"),

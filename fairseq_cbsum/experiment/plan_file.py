@@ -12,9 +12,8 @@ from msgspec import Meta, Struct
 
 from fairseq_cbsum.analysis.flags import Analysis
 from fairseq_cbsum.errors import CbsumError, at_place
-from fairseq_cbsum.io.lines import read_text
-from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.recipes.flags import Flags, parse_flags
+from fairseq_cbsum.io.lines import ReadOptions, read_text
+from fairseq_cbsum.train.flags import Flags, parse_flags
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -13,8 +13,8 @@ from msgspec import Meta, Struct, field
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_file
-from fairseq_cbsum.io.versioned import read_versioned
+from fairseq_cbsum.io.output import atomic_file
+from fairseq_cbsum.io.records import read_versioned
 from fairseq_cbsum.metrics.functions import MAX_VALUE
 
 # Version 2 adds users' own metrics, whose values may have any scale.

@@ -10,9 +10,9 @@ from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import Record
-from fairseq_cbsum.metrics import repetition
 from fairseq_cbsum.metrics.comparison import Difference, compare_runs
 from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.metrics.tokens import REPETITION_TITLES
 
 RESAMPLES = 10_000
 
@@ -137,12 +137,12 @@ def _figure(runs: list[float]) -> Figure:
 
 def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[str, Difference]:
     """The tests of ``cbsum compare``, from the examples' scores."""
-    scores = [name for name in system[0].per_example if name not in repetition.TITLES]
+    scores = [name for name in system[0].per_example if name not in REPETITION_TITLES]
     # Apart, as by their commands, since the random draws depend on the number of measures.
     differences = _test(baseline, system, scores)
     # Records of version 1 have repetition only as a figure.
-    if all(repetition.TITLES.keys() <= x.per_example.keys() for x in (*baseline, *system)):
-        differences |= _test(baseline, system, list(repetition.TITLES))
+    if all(REPETITION_TITLES.keys() <= x.per_example.keys() for x in (*baseline, *system)):
+        differences |= _test(baseline, system, list(REPETITION_TITLES))
     return differences
 
 

@@ -13,10 +13,9 @@ from fairseq_cbsum.experiment.jobs import Job, Layout, Run
 from fairseq_cbsum.experiment.parts import TestSet
 from fairseq_cbsum.experiment.records import write_record
 from fairseq_cbsum.experiment.texts import write_lead
-from fairseq_cbsum.io.atomic import scratch_folder
-from fairseq_cbsum.recipes.launch import Notify, program, run_fairseq
-from fairseq_cbsum.recipes.run import USER_DIR, Training
-from fairseq_cbsum.recipes.stage_folder import LOG, Checkpoint, has_ended
+from fairseq_cbsum.io.output import scratch_folder
+from fairseq_cbsum.train.launch import Notify, program, run_fairseq
+from fairseq_cbsum.train.run import LOG, USER_DIR, Checkpoint, Training, has_ended
 
 
 class Runner:

@@ -14,7 +14,7 @@ from typing import Any
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment.jobs import Job
 from fairseq_cbsum.experiment.parallel import failure_cause
-from fairseq_cbsum.recipes.launch import Notify
+from fairseq_cbsum.train.launch import Notify
 
 try:
     import submitit

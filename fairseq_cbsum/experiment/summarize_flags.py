@@ -2,9 +2,9 @@
 
 from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.errors import CbsumError, FlagParser
-from fairseq_cbsum.inference.options import RANGES, Options
-from fairseq_cbsum.io.options import whole_number
-from fairseq_cbsum.recipes.flags import Flags, flag_words
+from fairseq_cbsum.io.lines import whole_number
+from fairseq_cbsum.summarize.options import RANGES, Options
+from fairseq_cbsum.train.flags import Flags, flag_words
 
 # The flags of fairseq-generate that `cbsum summarize` has too, with their names there.
 _EQUALS = {

@@ -6,13 +6,30 @@ from typing import Any, NamedTuple
 
 from fairseq_cbsum.experiment import records
 from fairseq_cbsum.experiment.results import RESAMPLES, Gathered, SystemResult
-from fairseq_cbsum.metrics import abstraction, memory, repetition, saliency, score_table
-from fairseq_cbsum.metrics.score_table import Entry
+from fairseq_cbsum.metrics import memory, saliency
+from fairseq_cbsum.metrics.comparison import (
+    Entry,
+    decimals,
+    describe_bold,
+    describe_chance,
+    describe_marks,
+    describe_seeds,
+    is_own,
+    score_column,
+)
 from fairseq_cbsum.metrics.settings import measure_titles
 from fairseq_cbsum.metrics.significance import with_interval
-from fairseq_cbsum.text.latex import latex_file, latex_table
-from fairseq_cbsum.text.tables import Cell, Rows, markdown_table, markdown_text, terminal_table
-from fairseq_cbsum.text.terminal import printable
+from fairseq_cbsum.metrics.tokens import ABSTRACTION_TITLES, REPETITION_TITLES
+from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.text.tables import (
+    Cell,
+    Rows,
+    latex_file,
+    latex_table,
+    markdown_table,
+    markdown_text,
+    terminal_table,
+)
 
 _TRAINING = {
     "updates": "updates",
@@ -22,8 +39,8 @@ _TRAINING = {
 _ANALYSES = {
     "memory": memory.memory_titles(memory.CANDIDATES) | {"retrieval": "own summary picked, %"},
     "saliency": saliency.TITLES,
-    "repetition": repetition.TITLES,
-    "abstraction": abstraction.TITLES,
+    "repetition": REPETITION_TITLES,
+    "abstraction": ABSTRACTION_TITLES,
 }
 # Its start is in every file of tables, also in those of earlier versions.
 _NOTE = "Figures are means over the seeds, with their standard deviation in brackets."
@@ -96,7 +113,7 @@ def _tables(training: Gathered, tests: Mapping[str, Gathered]) -> Iterator[_Tabl
             yield table._replace(signature=found.signature)
         for kind, titles in _ANALYSES.items():
             yield from _figures(f"{test}: {kind}", f"{kind.capitalize()} on {test}.", titles, found)
-        yield from _significance(test, scores | repetition.TITLES, found)
+        yield from _significance(test, scores | REPETITION_TITLES, found)
 
 
 def _figures(
@@ -107,7 +124,7 @@ def _figures(
     for measure in titles:
         entries = {k: _entry(x, measure) for k, x in found.systems.items() if measure in x.figures}
         if entries:
-            columns[measure] = score_table.score_column(measure, entries, found.lower_is_better)
+            columns[measure] = score_column(measure, entries, found.lower_is_better)
     shown = {k: x for k, x in found.systems.items() if x.figures.keys() & columns.keys()}
     if not shown:
         return
@@ -128,9 +145,9 @@ def _figures(
         labels.append(str(len(result.seeds) or ""))
         rows.append([*labels, *(column.get(name, "") for column in columns.values())])
     baseline = "the system under “against”" if against else "".join(baselines)
-    marks = score_table.describe_marks(baseline, found.has_seeds) if tested else ""
-    seeds = score_table.describe_seeds({name: len(x.seeds) or 1 for name, x in shown.items()})
-    in_paper = " ".join(filter(None, [about, seeds, score_table.describe_bold(rows)]))
+    marks = describe_marks(baseline, found.has_seeds) if tested else ""
+    seeds = describe_seeds({name: len(x.seeds) or 1 for name, x in shown.items()})
+    in_paper = " ".join(filter(None, [about, seeds, describe_bold(rows)]))
     yield _Table(title, rows, 1 + against, marks, in_paper)
 
 
@@ -148,11 +165,11 @@ def _significance(test: str, titles: Mapping[str, str], found: Gathered) -> Iter
             means = (
                 x.figures[measure].mean for x in found.systems.values() if measure in x.figures
             )
-            interval = with_interval(gain, "+", score_table.decimals(measure, means))
+            interval = with_interval(gain, "+", decimals(measure, means))
             names = [system, result.baseline or "", titles[measure]]
             rows.append([*names, interval, *(f"{p:.4f}" for p in p_values)])
     if rows[1:]:
-        chance = score_table.describe_chance(found.has_seeds)
+        chance = describe_chance(found.has_seeds)
         caption = f"Each test has {RESAMPLES:,} resamples. {chance}"
         yield _Table(f"{test}: significance", rows, 3, caption, f"Differences on {test}.")
 
@@ -162,7 +179,7 @@ def _as_json(system: str, result: SystemResult) -> dict[str, Any]:
     if result.differences:
         fields["baseline"] = result.baseline
     for name, (mean, deviation, runs) in result.figures.items():
-        places = 8 if score_table.is_own(name) else 4
+        places = 8 if is_own(name) else 4
         fields[name] = {"score": round(mean, places), "runs": runs}
         if deviation is not None:
             fields[name]["sd"] = round(deviation, places)

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.lead import lead_sentences
-from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.experiment.records import write_lines
-from fairseq_cbsum.io.options import ReadOptions
+from fairseq_cbsum.io.lines import ReadOptions
 from fairseq_cbsum.io.pairs import read_articles
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+from fairseq_cbsum.text.characters import json_line
 from fairseq_cbsum.text.subwords import join_subwords
-from fairseq_cbsum.text.terminal import json_line
 
 
 def write_texts(data: str, split: str, path: Path) -> None:

@@ -9,9 +9,37 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.jsonl import ONLY_TEXT, Origin, Record
-from fairseq_cbsum.io.options import Lists
-from fairseq_cbsum.io.token_lists import Sentences, joined_tokens
+from fairseq_cbsum.io.lines import Lists
+from fairseq_cbsum.io.records import ONLY_TEXT, Origin, Record
+
+# Texts that are stored as lists of tokens, as PreSumm stores them.
+
+
+_PRESUMM_FIELDS = ("src", "tgt")
+_MARKS = frozenset(".,!?。，")
+
+
+class Sentences(list[str]):
+    """A list that is known to hold the sentences of one text."""
+
+
+def joined_tokens(items: list[Any], name: str) -> list[Any] | str:
+    """Join the tokens in the field ``name``. Any other list of ``items`` is returned as it is.
+
+    A list of tokens gives one text, and a list of such lists its ``Sentences``. Tokens are known
+    by their lack of spaces, and by a mark that stands alone or by PreSumm's names for the fields.
+    """
+    is_nested = all(isinstance(item, list) for item in items)
+    sentences = items if is_nested else [items]
+    has_mark = False
+    for sentence in sentences:
+        if not all(isinstance(token, str) and " " not in token for token in sentence):
+            return items
+        has_mark = has_mark or (len(sentence) > 1 and not _MARKS.isdisjoint(sentence))
+    if not (has_mark or (items and is_nested and name.strip().lower() in _PRESUMM_FIELDS)):
+        return items
+    return Sentences(map(" ".join, items)) if is_nested else " ".join(items)
+
 
 Role = Literal["article", "summary", "hypothesis", "reference"]
 

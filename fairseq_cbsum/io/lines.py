@@ -1,19 +1,188 @@
 """Lines of a text file, however it was saved."""
 
+import argparse
 import codecs
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+import io
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import webencodings
 
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.options import MAX_LINE_CHARACTERS as MAX_LINE_CHARACTERS
-from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.streams import DAMAGE, Stream, damaged, open_stream
+from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.text.characters import normalized
+
+# What the user says about their files, and what they are told about how those were read.
+
+
+# The default limit of one line, and so of one record in any format.
+MAX_LINE_CHARACTERS = 10_000_000
+
+Lists = Literal["references", "sentences"]
+Unit = Literal["line", "file"]
+
+
+class Notes:
+    """Messages for the user. One that is about many files is listed once, with their number."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+
+    def add(self, message: str, place: str = "") -> None:
+        """Keep ``message``, which is about the file ``place`` if one is given."""
+        self._places.setdefault(message, {})[place] = None
+
+    def __iter__(self) -> Iterator[str]:
+        for message, places in self._places.items():
+            first, *others = places
+            more = f" and {len(others):,} others" if len(others) > 2 else ""
+            names = first + more if more else ", ".join(places)
+            yield f"{names}: {message}" if names else message
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a user's files. What is None is found from each file.
+
+    Attributes:
+        encoding: A browser's or Python's name for the encoding of the files that have no
+            byte-order mark. None is UTF-8.
+        delimiter: The character between the cells of a table, or ``tab``.
+        max_record_size: The most characters that one record may have.
+        article_field: The field, dotted path or column number of the article.
+        summary_field: The same for the summary.
+        summary_lists: What a list in the summary's field holds.
+        one_per: What one article is in plain text.
+        notes: Collects each choice that reading makes, such as a field.
+        keep_going: Whether a file or record that cannot be read is passed on with its error,
+            and not raised. ``read_inputs`` sets it.
+    """
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    max_record_size: int = MAX_LINE_CHARACTERS
+    article_field: str | None = None
+    summary_field: str | None = None
+    summary_lists: Lists | None = None
+    one_per: Unit | None = None
+    notes: Notes = field(default_factory=Notes, compare=False, repr=False)
+    keep_going: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            b"a".decode(self.text_encoding.codec_info.name, "ignore")
+        except (LookupError, ValueError):
+            raise CbsumError(f"--encoding: there is no text encoding {self.encoding!r}") from None
+        if self.delimiter and self.delimiter.lower() in ("tab", r"\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
+
+    @property
+    def text_encoding(self) -> webencodings.Encoding:
+        """``encoding`` as webencodings takes it."""
+        name = self.encoding or "utf-8"
+        return webencodings.lookup(name) or webencodings.Encoding(name, codecs.lookup(name))
+
+
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    """An argparse type."""
+
+    def parse(text: str) -> int:
+        digits = text.replace("_", "")
+        if digits.isdecimal() and least <= int(digits) <= (most or int(digits)):
+            return int(digits)
+        span = f"from {least} to {most}" if most else f"of at least {least}"
+        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
+
+    return parse
+
+
+def add_text_flags(add: Callable[..., argparse.Action]) -> None:
+    """Add ``--encoding`` and ``--delimiter`` by the ``add_argument`` of a parser or a group."""
+    add("--encoding", metavar="NAME", help="of the files, such as cp1252 (default: UTF-8)")
+    add("--delimiter", metavar="CHAR", help="between a table's cells, such as ';' or tab")
+
+
+# The bytes of a file, however it was compressed.
+
+
+STANDARD_INPUT = "-"
+DAMAGE = (OSError, EOFError, UnicodeError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+
+_HEAD_BYTES = 1 << 16
+
+
+class Stream(io.BufferedReader):
+    """A stream whose ``head``, its first 64 KiB, can be looked at before it is read."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(_WholeReads(source), _HEAD_BYTES)
+        self.head = self.peek()
+        self.is_all_head = len(self.head) < _HEAD_BYTES
+
+
+class _WholeReads(io.RawIOBase):
+    """Fills the buffer even from a pipe, and fails only after it has given all sound bytes."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self._error: OSError | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = 0
+        try:
+            while size < len(buffer) and not self._error:
+                if not (part := self._source.read1(len(buffer) - size)):
+                    break
+                buffer[size : size + len(part)] = part
+                size += len(part)
+        # Each decompressor has an error class of its own.
+        except Exception as error:
+            self._error = error if isinstance(error, OSError) else OSError(error)
+        if self._error and not size:
+            raise self._error
+        return size
+
+
+@contextmanager
+def open_stream(path: str | Path) -> Iterator[Stream]:
+    """Open and decompress the file at ``path``, or standard input for ``-``."""
+    with ExitStack() as stack:
+        with file_errors(path):
+            is_piped = path == STANDARD_INPUT
+            raw = sys.stdin.buffer if is_piped else stack.enter_context(open(path, "rb"))
+        yield decompressed(raw, str(path))
+
+
+def decompressed(source: Any, place: str) -> Stream:
+    """The content of the binary file ``source``, which errors call ``place``."""
+    from xopen import xopen
+
+    try:
+        content = xopen(Stream(source), "rb", threads=0)
+        return content if isinstance(content, Stream) else Stream(content)
+    except DAMAGE as error:
+        raise damaged(place, error) from error
+
+
+def damaged(place: str, error: Exception) -> CbsumError:
+    """The message for an ``error`` that came from reading ``place``."""
+    if isinstance(error, OSError) and error.strerror:
+        return CbsumError(f"{place}: {error.strerror}")
+    cause = str(error).partition("\n")[0][:200]
+    return CbsumError(f"{place}: the file is cut short or damaged ({cause})")
+
 
 # Bytes that are not text become half a surrogate pair, so that their line can be named.
 _UNDECODED, _MARK_UNDECODED = "\udc80", "cbsum-mark-undecoded"

@@ -11,15 +11,12 @@ from statistics import mean
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.corpora import read_parallel
 from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
-from fairseq_cbsum.io.formats import parallel, plain
-from fairseq_cbsum.io.jsonl import Record, parse_records
-from fairseq_cbsum.io.lines import lines_or_errors
-from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.order import Order, in_order
-from fairseq_cbsum.io.reader import PlainText, read_parts
-from fairseq_cbsum.io.split_names import OneSplit
-from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.io.files import Order, in_order
+from fairseq_cbsum.io.lines import STANDARD_INPUT, ReadOptions, lines_or_errors
+from fairseq_cbsum.io.reader import OneSplit, PlainText, read_parts, read_plain
+from fairseq_cbsum.io.records import Record, parse_records
 from fairseq_cbsum.text.paragraphs import Paragraph
 
 Wanted = Literal["required", "optional", "ignored"]
@@ -153,7 +150,7 @@ def read_articles(path: str, options: ReadOptions) -> list[Pair]:
 def _plain_records(part: PlainText, summaries: Wanted) -> Iterator[Record]:
     file, options = part.file, part.file.options
     if part.target and summaries != "ignored":
-        yield from parallel.read_parallel(file, part.target)
+        yield from read_parallel(file, part.target)
         return
     if summaries == "required" or (summaries == "optional" and options.summary_field):
         if not file.stream.head:
@@ -164,7 +161,7 @@ def _plain_records(part: PlainText, summaries: Wanted) -> Iterator[Record]:
             f"train.target is beside train.source{cure}"
         )
     try:
-        yield from plain.read_plain(file)
+        yield from read_plain(file)
     except CbsumError as error:
         yield Record(file.place, {"id": file.id}, error=error)
 

@@ -7,16 +7,134 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
 from fairseq_cbsum.io.fields import Field, Role, article_text, id_like_names, list_kind, record_id
-from fairseq_cbsum.io.generate_output import find_output, is_generate_output, parse_generate_output
-from fairseq_cbsum.io.jsonl import Record
-from fairseq_cbsum.io.lines import Line
-from fairseq_cbsum.io.options import Lists, ReadOptions
-from fairseq_cbsum.io.order import Order, file_numbers, in_order
+from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP, Order, by_number, file_numbers, in_order
+from fairseq_cbsum.io.lines import Line, Lists, ReadOptions, read_text
+from fairseq_cbsum.io.pairing import Texts
 from fairseq_cbsum.io.reader import PlainText, Records, read_parts
-from fairseq_cbsum.io.summary_folder import files_by_id, read_summary_file
-from fairseq_cbsum.io.texts import Texts
+from fairseq_cbsum.io.records import Record
+
+# What ``fairseq-generate`` and ``fairseq-interactive`` print: shuffled lines among log lines.
+
+
+MAX_IDS = 500_000
+MAX_OUTPUT_CHARACTERS = 1_000_000_000
+
+_RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")
+_SIGN_OF_FAIRSEQ = re.compile(r"[STHD]-\d+\t|\d{4}-[\d:, -]+\| INFO \| fairseq")
+_TWO_RUNS = "the file holds more than one run"
+
+
+def is_generate_output(line: str) -> bool:
+    """Whether only fairseq would print ``line``."""
+    return bool(_SIGN_OF_FAIRSEQ.match(line))
+
+
+def find_output(folder: str) -> str | None:
+    """The file that ``--results-path`` has put into ``folder``, if it is such a folder."""
+    names = sorted(map(str, Path(folder).glob("generate-*.txt*")))
+    if len(names) > 1:
+        raise CbsumError(f"{folder}: holds both {names[0]} and {names[1]}; give one of them")
+    return names[0] if names else None
+
+
+def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) -> dict[int, Line]:
+    """Each example's hypothesis with the highest score, or its target, in the order of the ids.
+
+    A ``D-`` line, which is detokenised like the target, is preferred to its ``H-`` line.
+    """
+    found: dict[str, dict[int, Line]] = {kind: {} for kind in "STHD"}
+    best: dict[tuple[str, int], float] = {}
+    apart: dict[int, str] = {}
+    previous, size = None, 0
+    for number, text in lines:
+        if not (match := _RESULT.match(text)):
+            continue
+        kind, example, place = match[1], int(match[2]), f"{path}, line {number}"
+        text = text[match.end() :] if kind != "S" else ""
+        earlier = found[kind].get(example)
+        if earlier and (kind in "ST" or example != previous):
+            twice = f"{place}: {kind}-{example} is also on line {earlier.number}; {_TWO_RUNS}"
+            if kind in "ST":
+                raise CbsumError(twice)
+            apart.setdefault(example, twice)
+        previous = example
+        if kind in "HD":
+            score, text = _split_score(text, place)
+            if earlier and not score > best[kind, example]:
+                continue
+            best[kind, example] = score
+        found[kind][example] = Line(number, text)
+        check_limit(place, len(found[kind]), MAX_IDS, "examples in one output of fairseq")
+        check_limit(
+            place, size := size + len(text), MAX_OUTPUT_CHARACTERS, "characters in one output"
+        )
+
+    # --nbest prints an example's hypotheses together. If they are apart, only a single S- or T-
+    # line shows that the file was sorted, and is not two runs.
+    for example, twice in apart.items():
+        if example not in found["S"] and example not in found["T"]:
+            raise CbsumError(twice)
+    wanted = "T-" if targets else "H- or D-"
+    chosen = found["T"] if targets else found["H"] | found["D"]
+    if not chosen:
+        raise CbsumError(f"{path}: this output of fairseq has no {wanted} lines")
+    if missing := set().union(*found.values()) - chosen.keys():
+        raise CbsumError(
+            f"{path}: example {min(missing)} has no {wanted} line; is the file cut short?"
+        )
+    return dict(sorted(chosen.items()))
+
+
+def _split_score(text: str, place: str) -> tuple[float, str]:
+    score, _, words = text.partition("\t")
+    try:
+        return float(score), words
+    except ValueError:
+        raise CbsumError(
+            f"{place}: expected a score, a tab and the hypothesis, but found {text[:40]!r}"
+        ) from None
+
+
+# Folders with one file a summary and one sentence a line, as pyrouge takes them.
+
+
+_REFERENCE_LETTER = re.compile(r"(?<=[._-])[A-Z]([._-]|$)")
+_LAST_NUMBER = re.compile(r"(\d+)(?=\D*$)")
+_HTML_SENTENCE = re.compile(r'<a [^>]*name="\d+">\[\d+\]</a>\s+<a href="#\d+" id=\d+>(.*)</a>')
+
+
+def files_by_id(folder: str) -> dict[str, list[Path]]:
+    """The folder's files under their ids, in numerical order.
+
+    If the names differ only in their last number, and in a capital letter that tells several
+    references apart (``text.A.007.txt``), that number is the id. If not, the id is the name
+    without that letter and the extension.
+    """
+    with file_errors(folder):
+        files = sorted(
+            file for file in Path(folder).iterdir() if not LEFT_BY_THE_DESKTOP.fullmatch(file.name)
+        )
+    stems = [file.name if file.suffix[1:].isdigit() else file.stem for file in files]
+    ids = [_REFERENCE_LETTER.sub("", stem).rstrip("._-") for stem in stems]
+    if len({_LAST_NUMBER.sub("#", name) for name in ids}) == 1:
+        ids = [number[1] if (number := _LAST_NUMBER.search(name)) else name for name in ids]
+
+    groups: dict[str, list[Path]] = {}
+    for name, file in zip(ids, files, strict=True):
+        groups.setdefault(name, []).append(file)
+    return {name: groups[name] for name in by_number(list(groups))}
+
+
+def read_summary_file(file: Path, options: ReadOptions) -> str:
+    """The file's sentences, one a line, also if pyrouge has converted it to HTML."""
+    lines = read_text(file, options.max_record_size, options).split("\n")
+    if any(map(is_generate_output, lines)):
+        raise CbsumError(f"{file}: is the output of fairseq; give this file, and not its folder")
+    converted = [match[1] for line in lines if (match := _HTML_SENTENCE.match(line))]
+    return "\n".join(converted or lines)
+
 
 # ROUGE-L takes quadratic time in the length of a summary, once for each reference.
 MAX_SUMMARY_CHARACTERS = 50_000

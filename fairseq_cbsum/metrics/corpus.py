@@ -12,11 +12,9 @@ from typing import TypeAlias
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import Role
-from fairseq_cbsum.io.options import ReadOptions
-from fairseq_cbsum.io.pairing import example_ids, pair_up
-from fairseq_cbsum.io.streams import STANDARD_INPUT
+from fairseq_cbsum.io.lines import STANDARD_INPUT, ReadOptions
+from fairseq_cbsum.io.pairing import Texts, example_ids, pair_up
 from fairseq_cbsum.io.summaries import check_not_gold, read_summaries, texts_in_memory
-from fairseq_cbsum.io.texts import Texts
 from fairseq_cbsum.metrics.settings import Settings
 from fairseq_cbsum.text.markup import check_decoded, without_markup
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.texts import Texts
+from fairseq_cbsum.io.pairing import Texts
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.corpus import Corpus, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.functions import UserFunction
@@ -17,10 +17,9 @@ from fairseq_cbsum.metrics.meteor import check_meteor, meteor_statistics
 from fairseq_cbsum.metrics.perl_rouge import check_perl
 from fairseq_cbsum.metrics.settings import METRICS, Settings
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.metrics.stemmer import wordnet_exceptions
-from fairseq_cbsum.metrics.words import language_of, mask_unknown
-from fairseq_cbsum.text.boundaries import Rule, is_tagged
+from fairseq_cbsum.metrics.words import language_of, mask_unknown, wordnet_exceptions
 from fairseq_cbsum.text.markup import with_brackets_of
+from fairseq_cbsum.text.sentences import Rule, is_tagged
 
 Sentences = Rule | Literal["auto", "files2rouge", "eos"]
 

@@ -11,8 +11,7 @@ from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.metrics.installed import rouge_home, run_program
 from fairseq_cbsum.metrics.rouge import Rouge
 from fairseq_cbsum.metrics.significance import Array, Estimate
-from fairseq_cbsum.metrics.stemmer import wordnet_exceptions
-from fairseq_cbsum.metrics.words import spaced_words
+from fairseq_cbsum.metrics.words import spaced_words, wordnet_exceptions
 
 # The script keeps a table of every word of a summary against every word of its reference.
 MAX_WORDS = 4000

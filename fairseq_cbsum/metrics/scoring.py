@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from fairseq_cbsum.errors import CbsumError, check_choice
-from fairseq_cbsum.io.atomic import atomic_file
-from fairseq_cbsum.io.texts import Texts
+from fairseq_cbsum.io.output import atomic_file
+from fairseq_cbsum.io.pairing import Texts
 from fairseq_cbsum.metrics import files2rouge
-from fairseq_cbsum.metrics.comparison import Comparison, compare_by
+from fairseq_cbsum.metrics.comparison import Comparison, compare_by, decimals, is_own
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems
 from fairseq_cbsum.metrics.evaluation import Evaluation
 from fairseq_cbsum.metrics.perl_rouge import check_lengths, run_script
-from fairseq_cbsum.metrics.score_table import decimals, is_own
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings, measure_titles
 from fairseq_cbsum.metrics.significance import (
     Array,
@@ -26,7 +25,7 @@ from fairseq_cbsum.metrics.significance import (
     side_by_side,
     with_interval,
 )
-from fairseq_cbsum.text.terminal import printable
+from fairseq_cbsum.text.characters import printable
 
 Engine = Literal["builtin", "perl", "files2rouge"]
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
 from fairseq_cbsum.errors import CbsumError, FlagParser, check_bounds, check_choice
-from fairseq_cbsum.io.options import Lists, ReadOptions, add_text_flags, whole_number
-from fairseq_cbsum.metrics import files2rouge, functions
+from fairseq_cbsum.io.lines import Lists, ReadOptions, add_text_flags, whole_number
+from fairseq_cbsum.metrics import files2rouge
+from fairseq_cbsum.metrics.functions import NAME
 from fairseq_cbsum.metrics.rouge import MultiReference, Rouge
 from fairseq_cbsum.metrics.words import Stemmer
-from fairseq_cbsum.text.boundaries import Rule
+from fairseq_cbsum.text.sentences import Rule
 
 METRICS = ("rouge", "meteor", "meteor-exact")
 MAX_NGRAM = 9
@@ -89,7 +90,7 @@ class Settings:
     def __post_init__(self) -> None:
         names = self.metrics.split(",") if isinstance(self.metrics, str) else self.metrics
         wanted = [name.strip() if ":" in name else name.strip().lower() for name in names] or [""]
-        own = dict.fromkeys(filter(functions.NAME.fullmatch, wanted))
+        own = dict.fromkeys(filter(NAME.fullmatch, wanted))
         if unknown := set(wanted) - {*METRICS, *own}:
             raise CbsumError(
                 f"--metrics: {min(unknown)!r} is not one of {', '.join(METRICS)}, "
@@ -156,7 +157,7 @@ class Settings:
 
 def measure_titles(measures: Collection[str]) -> dict[str, str]:
     """The headings of those ``measures`` that are scores. A user's is the function's name."""
-    own = {name: name.partition(":")[2] for name in measures if functions.NAME.fullmatch(name)}
+    own = {name: name.partition(":")[2] for name in measures if NAME.fullmatch(name)}
     if len(set(own.values())) < len(own):
         own = {name: name for name in own}
     return {name: title for name, title in TITLES.items() if name in measures} | own

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fairseq_cbsum.nn.backend import accelerated
-from fairseq_cbsum.nn.embedding import in_vocabulary
+from fairseq_cbsum.nn.layers import in_vocabulary
 from fairseq_cbsum.precision import LOG_ZERO
 from fairseq_cbsum.symbols import PAD
 

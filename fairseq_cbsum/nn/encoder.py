@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.nn.counts import CountEmbedding
-from fairseq_cbsum.nn.embedding import Part
+from fairseq_cbsum.nn.layers import CountEmbedding, Part
 from fairseq_cbsum.nn.lstm import run_lstm
 from fairseq_cbsum.nn.targets import pad_right
 from fairseq_cbsum.precision import precise

@@ -6,9 +6,8 @@ from torch import nn
 
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.closed_book import ClosedBookDecoder
-from fairseq_cbsum.nn.embedding import Embedding
 from fairseq_cbsum.nn.encoder import Encoder
-from fairseq_cbsum.nn.init import initialise
+from fairseq_cbsum.nn.layers import Embedding, initialise
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
 from fairseq_cbsum.nn.selector import Selector
 

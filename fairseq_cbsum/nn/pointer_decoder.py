@@ -10,8 +10,8 @@ from torch.nn.functional import logsigmoid
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.nn.backend import guarded
 from fairseq_cbsum.nn.copying import CopySlots, log_attention_on
-from fairseq_cbsum.nn.embedding import Part, in_vocabulary
 from fairseq_cbsum.nn.encoder import Encoded
+from fairseq_cbsum.nn.layers import Part, in_vocabulary
 from fairseq_cbsum.nn.next_word import NextWord
 from fairseq_cbsum.nn.recurrence import Memory, State, Step, recurrence
 from fairseq_cbsum.nn.softmax import smooth, vocabulary_logits, word_log_probs

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.nn.counts import KINDS, occurrences
-from fairseq_cbsum.nn.embedding import Part, in_vocabulary
 from fairseq_cbsum.nn.encoder import Encoder
+from fairseq_cbsum.nn.layers import KINDS, Part, in_vocabulary, occurrences
 from fairseq_cbsum.nn.lstm import run_lstm
 from fairseq_cbsum.precision import precise
 from fairseq_cbsum.symbols import EOS, PAD

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from fairseq_cbsum.nn import softmax
 from fairseq_cbsum.nn.backend import guarded
-from fairseq_cbsum.nn.decoding import Decoding, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.next_word import NextWord
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
+from fairseq_cbsum.nn.search import Decoding, Independent, decode
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import EOS
 

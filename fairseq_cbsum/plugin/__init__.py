@@ -1,6 +1,6 @@
 """What fairseq sees. Importing this package registers all of it."""
 
-from fairseq_cbsum.plugin import compat, optimizer, rouge  # noqa: F401
+from fairseq_cbsum.plugin import compat, optimizer, scoring  # noqa: F401
 from fairseq_cbsum.plugin.architectures import ModelFlags, register_architecture
 from fairseq_cbsum.plugin.criterion import (
     CbsumCrossEntropy,

@@ -30,11 +30,11 @@ from torch import Tensor
 from torch.multiprocessing.spawn import ProcessRaisedException
 
 from fairseq_cbsum import cores
+from fairseq_cbsum.checkpoints.checkpoint import plain_data_types
 from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.io.lines import read_lines
-from fairseq_cbsum.model.checkpoint import plain_data_types
-from fairseq_cbsum.ops.allocator import reuse_freed_memory
-from fairseq_cbsum.ops.clipping import scale_and_clip
+from fairseq_cbsum.kernels.allocator import reuse_freed_memory
+from fairseq_cbsum.kernels.clipping import scale_and_clip
 
 
 def on_import() -> None:

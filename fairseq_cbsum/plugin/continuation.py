@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fairseq_cbsum.checkpoints.export import is_export
+from fairseq_cbsum.checkpoints.model import (
+    class_names,
+    load_weights,
+    read_export_weights,
+    with_optional_parts_of,
+)
 from fairseq_cbsum.config import WIDTHS, ModelConfig, flag_name
 from fairseq_cbsum.errors import CbsumError, check_choice
-from fairseq_cbsum.model.exported import is_export
-from fairseq_cbsum.model.extensions import class_names
-from fairseq_cbsum.model.weights import load_weights, read_export_weights, with_optional_parts_of
 from fairseq_cbsum.nn import ClosedBookSummarizer
 from fairseq_cbsum.plugin.architectures import ARCHITECTURES, ModelFlags
 

@@ -19,8 +19,8 @@ from fairseq_cbsum.nn.losses import (
     cross_entropy,
     selector_loss,
 )
-from fairseq_cbsum.nn.oracle import Selection
 from fairseq_cbsum.nn.self_critical import SelfCritical, self_critical, without_dropout
+from fairseq_cbsum.nn.targets import Selection
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.reinforcement import (
     LAMBDA_HELP,

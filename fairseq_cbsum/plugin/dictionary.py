@@ -6,10 +6,10 @@ import torch
 from fairseq.data import Dictionary
 from torch import Tensor
 
-from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.model.text import Splitter, Vocabulary
-from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.checkpoints.metadata import Splitter, Vocabulary
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.text.subwords import Subwords
+from fairseq_cbsum.text.tokenizer import TextSettings
 
 
 class OpenDictionary(Dictionary):

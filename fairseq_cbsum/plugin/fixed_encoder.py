@@ -3,10 +3,10 @@
 import logging
 from pathlib import Path
 
+from fairseq_cbsum.checkpoints.checkpoint import Metadata, read_checkpoint, summarizer_weights
+from fairseq_cbsum.checkpoints.model import load_weights
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.model.checkpoint import Metadata, read_checkpoint, summarizer_weights
-from fairseq_cbsum.model.weights import load_weights
 from fairseq_cbsum.nn import ClosedBookSummarizer
 from fairseq_cbsum.plugin.continuation import first_difference
 

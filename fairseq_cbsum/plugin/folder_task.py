@@ -14,15 +14,22 @@ from fairseq.tasks import FairseqTask
 from omegaconf import MISSING
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints.metadata import Lengths
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.vocabulary import WordList
 from fairseq_cbsum.errors import CbsumError, check_bounds
-from fairseq_cbsum.model.description import Lengths
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.dataset import Chained, Ids, MaxLengths, SummaryDataset, TextList, Texts
+from fairseq_cbsum.plugin.dataset import (
+    Chained,
+    Ids,
+    MaxLengths,
+    SummaryDataset,
+    TextList,
+    Texts,
+    report_truncation,
+)
 from fairseq_cbsum.plugin.dictionary import OpenDictionary
 from fairseq_cbsum.plugin.flags import flag
-from fairseq_cbsum.plugin.split_report import report_truncation
 
 logger = logging.getLogger(__name__)
 

@@ -10,11 +10,15 @@ from fairseq import hub_utils
 from fairseq.models import ARCH_MODEL_REGISTRY, BaseFairseqModel, register_model
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, Metadata, read_checkpoint
+from fairseq_cbsum.checkpoints.model import (
+    find_classes,
+    import_user_dir,
+    missing_module,
+    with_optional_parts_of,
+)
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.model.checkpoint import Checkpoint, Metadata, read_checkpoint
-from fairseq_cbsum.model.extensions import find_classes, import_user_dir, missing_module
-from fairseq_cbsum.model.weights import with_optional_parts_of
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoder, PointerDecoder
 from fairseq_cbsum.nn.copying import CopySlots
 from fairseq_cbsum.nn.model import OPTIONAL_PARTS
@@ -26,7 +30,7 @@ from fairseq_cbsum.plugin.architectures import (
     model_config,
     register_stock_architectures,
 )
-from fairseq_cbsum.plugin.hub import SummaryHub
+from fairseq_cbsum.plugin.generator import SummaryHub
 from fairseq_cbsum.symbols import PAD
 
 logger = logging.getLogger(__name__)

@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, Metadata, read_checkpoint
+from fairseq_cbsum.checkpoints.export import EXPORTED_SETTINGS, is_export, read_description
+from fairseq_cbsum.checkpoints.metadata import Description, Lengths
+from fairseq_cbsum.checkpoints.model import class_names
 from fairseq_cbsum.config import ModelConfig, flag_name
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.errors import CbsumError, parse_share
-from fairseq_cbsum.model import exported
-from fairseq_cbsum.model.checkpoint import Checkpoint, Metadata, read_checkpoint
-from fairseq_cbsum.model.description import Description, Lengths
-from fairseq_cbsum.model.extensions import class_names
 from fairseq_cbsum.plugin.architectures import TASK_SIZES, complete, model_config
 from fairseq_cbsum.plugin.continuation import Start, discarded_parts
 from fairseq_cbsum.plugin.fixed_encoder import take_fixed_encoder
 from fairseq_cbsum.plugin.pretrained import load_embeddings
 from fairseq_cbsum.plugin.training_start import starting_checkpoint
-from fairseq_cbsum.text.settings import TextSettings, settings_for
+from fairseq_cbsum.text.tokenizer import TextSettings, settings_for
 
 logger = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class ModelSetup:
     def _starting_point(self, flags: Any, run: Any) -> Start:
         path, keeps_optimizer = starting_checkpoint(run.checkpoint)
         origin = run.checkpoint.finetune_from_model
-        if origin and exported.is_export(origin):
+        if origin and is_export(origin):
             description = self._follow_export(Path(origin), flags)
             if path == origin:
                 return Start(path, False, description.config, description.classes)
@@ -142,14 +142,14 @@ class ModelSetup:
 
     def _follow_export(self, folder: Path, flags: Any) -> Description:
         """Give the flags that were left out the export's values."""
-        description = exported.read_description(folder)
+        description = read_description(folder)
         if self.words.first(description.config.vocab_size).words != description.vocabulary.words:
             raise CbsumError(
                 f"{self._dictionary} does not start with the vocabulary of {folder}; "
                 f"make the data folder with `cbsum preprocess --vocab {folder}`"
             )
         # `Start.pass_on` hands on the selector, since a run that resumes may be without it.
-        for name in set(exported.EXPORTED_SETTINGS) - {"selector", *discarded_parts(flags)}:
+        for name in set(EXPORTED_SETTINGS) - {"selector", *discarded_parts(flags)}:
             flags[name] = flags[name] or getattr(description.config, name)
         return description
 

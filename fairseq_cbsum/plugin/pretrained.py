@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.checkpoints.metadata import Vocabulary
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.lines import read_lines
-from fairseq_cbsum.model.text import Vocabulary
 
 logger = logging.getLogger(__name__)
 

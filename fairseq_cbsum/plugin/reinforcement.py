@@ -1,7 +1,9 @@
 """The base of the four criteria: self-critical training, which ``--rl-lambda`` switches on."""
 
 import argparse
+import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Optional
@@ -12,13 +14,57 @@ from fairseq.logging import metrics
 
 from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
-from fairseq_cbsum.metrics.repetition import repeated_share
-from fairseq_cbsum.metrics.reward import RewardFormula
+from fairseq_cbsum.metrics.functions import RewardFormula
+from fairseq_cbsum.metrics.tokens import repeated_share
 from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical
 from fairseq_cbsum.plugin.flags import flag
-from fairseq_cbsum.plugin.rl_watch import CollapseWatch
-from fairseq_cbsum.plugin.rouge import Evaluator
+from fairseq_cbsum.plugin.scoring import Evaluator
 from fairseq_cbsum.symbols import EOS
+
+# Notices reinforcement learning that has gone wrong.
+
+
+logger = logging.getLogger(__name__)
+
+WINDOW = 20
+_SHORTEST_SHARE = 0.25
+_MOST_REPETITION = 0.5
+
+
+class CollapseWatch:
+    """Looks at the sums of every ``WINDOW`` updates."""
+
+    def __init__(self, reward_name: str) -> None:
+        self._reward_name = reward_name
+        self._sums: Counter[str] = Counter()
+        self._updates = 0
+        self._collapsed = False
+
+    def observe(self, sums: Mapping[str, float]) -> None:
+        self._sums.update(sums)
+        self._updates += 1
+        if self._updates % WINDOW:
+            return
+        window, self._sums = self._sums, Counter()
+        if not window["rewarded"]:
+            raise CbsumError(
+                f"every reward ({self._reward_name}) has been 0 for {WINDOW} updates, so there is "
+                "nothing to learn from; check --rl-reward, and start from a trained model with "
+                "--finetune-from-model"
+            )
+        length, wanted, repetition = (
+            window[name] / window["nsentences"]
+            for name in ("greedy_length", "reference_length", "greedy_repetition")
+        )
+        collapsed = length < _SHORTEST_SHARE * wanted or repetition > _MOST_REPETITION
+        if collapsed and not self._collapsed:
+            logger.warning(
+                f"the output has collapsed: greedy summaries have {length:.0f} words (references "
+                f"{wanted:.0f}), and {repetition:.0%} of their trigrams are repeats; "
+                "lower --lr or --rl-lambda"
+            )
+        self._collapsed = collapsed
+
 
 Logs = Sequence[Mapping[str, Any]]
 LAMBDA_HELP = "share of the self-critical loss, from 0 to 1"

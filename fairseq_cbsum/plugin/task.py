@@ -11,7 +11,7 @@ from fairseq.tasks import register_task
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn import backend
-from fairseq_cbsum.nn.oracle import SentenceEnds
+from fairseq_cbsum.nn.targets import SentenceEnds
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.architectures import GPU_HELP, setting_flag
 from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy
@@ -20,6 +20,7 @@ from fairseq_cbsum.plugin.dataset import (
     SelectorDataset,
     SummaryDataset,
     Texts,
+    report_unknown,
 )
 from fairseq_cbsum.plugin.dictionary import InputTokenizer
 from fairseq_cbsum.plugin.flags import flag
@@ -28,7 +29,7 @@ from fairseq_cbsum.plugin.generator import Generator
 from fairseq_cbsum.plugin.model import check_code
 from fairseq_cbsum.plugin.model_setup import ModelSetup
 from fairseq_cbsum.plugin.reinforcement import log_means
-from fairseq_cbsum.plugin.rouge import (
+from fairseq_cbsum.plugin.scoring import (
     EVAL_ARGS_HELP,
     EVAL_HELP,
     MEASURES,
@@ -36,7 +37,6 @@ from fairseq_cbsum.plugin.rouge import (
     subword_joiner,
     validation_search,
 )
-from fairseq_cbsum.plugin.split_report import report_unknown
 from fairseq_cbsum.plugin.training_flags import (
     check_architecture,
     check_device,

@@ -15,7 +15,7 @@ from fairseq_cbsum.plugin.compat import require_dataclass
 from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy
 from fairseq_cbsum.plugin.model import CbsumModel
 from fairseq_cbsum.plugin.reinforcement import Reinforcement, reinforcement_settings
-from fairseq_cbsum.plugin.rouge import MEASURES
+from fairseq_cbsum.plugin.scoring import MEASURES
 from fairseq_cbsum.plugin.stock.encoders import is_stock
 
 # By the last word of a metric's name. The direction of any other metric is the user's to know.

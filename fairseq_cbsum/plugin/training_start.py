@@ -16,11 +16,11 @@ from typing import Any
 from fairseq import checkpoint_utils, utils
 from fairseq.file_io import PathManager
 
+from fairseq_cbsum.checkpoints.checkpoint import load_safely
+from fairseq_cbsum.checkpoints.export import is_export
 from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.data.folder import read_manifest
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.model.checkpoint import load_safely
-from fairseq_cbsum.model.exported import is_export
 from fairseq_cbsum.plugin.model import CbsumModel
 from fairseq_cbsum.plugin.reinforcement import Reinforcement
 from fairseq_cbsum.plugin.training_flags import best_metric, check_flags, command_flags

@@ -11,10 +11,8 @@ from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import Any
 
-from fairseq_cbsum.text import styles
 from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS, split_sentences
-from fairseq_cbsum.text.settings import TextSettings
-from fairseq_cbsum.text.tokenizer import Token
+from fairseq_cbsum.text.tokenizer import UNSPACED, TextSettings, Token, unspell
 
 # Quotes, brackets and clitics are shown to Moses as signs whose spacing it knows.
 _OPENER, _CLOSER = "(", ")"
@@ -94,7 +92,7 @@ class Detokenizer:
         """The word as it is printed inside a sentence. One that ``follows`` goes on with a run."""
         style = self._settings.style
         if place is None or not self._is_raw:
-            text = styles.unspell(word if place is None else self._article[place].typed, style)
+            text = unspell(word if place is None else self._article[place].typed, style)
             if style.startswith("ptb") and word in _PTB_QUOTES:
                 return _PTB_QUOTES[word][0]
             if text == "i" and self._settings.lowercase and self._settings.lang == "en":
@@ -198,7 +196,7 @@ def _has_letters(text: str) -> bool:
 def _is_wide(character: str) -> bool:
     """Whether the character is written without spaces around it."""
     is_punctuation = "\u3000" <= character <= "\u303f" or "\uff01" <= character <= "\uff65"
-    return is_punctuation or bool(styles.UNSPACED.match(character))
+    return is_punctuation or bool(UNSPACED.match(character))
 
 
 @functools.cache

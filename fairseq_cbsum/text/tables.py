@@ -1,10 +1,12 @@
 """Tables for a terminal or Markdown, in which users' text stays text."""
 
 import re
-from collections.abc import Sequence
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fairseq_cbsum.text.terminal import printable
+from fairseq_cbsum.text.characters import printable
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$@#:]")
 
@@ -53,3 +55,116 @@ def _tabulate(rows: Sequence[Sequence[str]], labels: int, style: str) -> str:
     # A header is padded more than a cell, and in a terminal has no rule that sets it apart.
     header = () if style == "plain" else "firstrow"
     return tabulate(rows, header, style, disable_numparse=True, colalign=alignment)
+
+
+# Tables for a paper. They need only ``booktabs``, and compile whatever text they hold.
+
+
+_HEADER_WIDTH = 12
+_GREEK = r"""alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma
+tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega
+pm times leq geq neq approx rightarrow infty"""
+_SYMBOLS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ±×≤≥≠≈→∞", _GREEK.split(), strict=True))
+_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # After a row's closing backslashes, [ or * would be read as their argument.
+    **{character: f"{{{character}}}" for character in "[]*`"},
+    **{character: f"$\\{name}$" for character, name in _SYMBOLS.items()},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "−": "$-$",
+}
+# What pdfLaTeX's standard fonts have, beside ASCII.
+_IN_THE_FONTS = (
+    "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
+    "ĂăĆćČčĎďĚěĞğİıŁłŃńŇňŐőŒœŘřŚśŞşŠšŤťŮůŰűŹźŻżŽž–—‘’“”†‡…§°"
+)
+_NOT_IN_THE_FONTS = re.compile(f"[^ -~{_IN_THE_FONTS}]+")
+_FIT_TO_THE_LINE = r"""% With graphicx, a table that is too wide shrinks.
+\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi
+\usebox0"""
+# \@nodocument is \relax only inside a document.
+_OPENING = r"""% \input this into a document with \usepackage{booktabs}, or compile it by itself.
+\expandafter\ifx\csname @nodocument\endcsname\relax \def\cbsumend{}\else
+  \documentclass{article}\usepackage{booktabs,graphicx}\addtolength\textwidth{4cm}\hoffset=-2cm
+  \begin{document}\def\cbsumend{\end{document}}
+\fi"""
+
+
+def latex_text(text: str) -> str:
+    """``text`` as LaTeX prints it. pdfLaTeX prints the code of a character that its fonts lack."""
+
+    def by_engine(match: re.Match[str]) -> str:
+        codes = " ".join(f"U+{ord(character):04X}" for character in match[0])
+        return rf"\ifdefined\Umathcode {match[0]}\else {{[{codes}]}}\fi{{}}"
+
+    plain = unicodedata.normalize("NFC", printable(text)).translate(str.maketrans(_ESCAPES))
+    return _NOT_IN_THE_FONTS.sub(by_engine, re.sub("-(?=-)", "-{}", plain))
+
+
+def latex_table(rows: Rows, labels: int, caption: str, signature: str = "") -> str:
+    """A floating table. The first of the ``rows`` is the header, and ``labels`` columns are text.
+
+    The ``caption`` is plain text, and is followed by the ``signature`` if there is one.
+    """
+    header, *body = rows
+    # A score's mark and deviation have a column of their own, so that the scores line up.
+    doubled = [any(map(_scripts, column)) for column in zip(*rows, strict=True)]
+    columns = ["l" if i < labels else "r@{}l" if x else "r" for i, x in enumerate(doubled)]
+    lines = [[*map(_heading, header, columns)], *([*map(_cell, row, columns)] for row in body)]
+    first, *others = (" & ".join(line) + r" \\" for line in lines)
+    text = latex_text(caption)
+    if signature:
+        breakable = latex_text(signature).replace(r"\textbar{}", r"\textbar\allowbreak{}")
+        text += rf" Signature: \texttt{{{breakable}}}"
+    return "\n".join(
+        [
+            r"\begin{table}[htbp]",
+            r"\centering\small\sloppy",
+            rf"\sbox0{{\begin{{tabular}}{{{' '.join(columns)}}}",
+            *(r"\toprule", first, r"\midrule", *others, r"\bottomrule"),
+            r"\end{tabular}}",
+            _FIT_TO_THE_LINE,
+            rf"\caption{{{text}}}",
+            r"\end{table}",
+        ]
+    )
+
+
+def latex_file(comments: Iterable[str], tables: Iterable[str]) -> str:
+    """A file that starts with ``comments``, and holds ``tables`` of ``latex_table``."""
+    head = "\n".join([*(f"% {printable(line)}" for line in comments), _OPENING])
+    return "\n\n".join([head, *tables, r"\cbsumend"])
+
+
+def _heading(title: str | Cell, column: str) -> str:
+    lines = textwrap.wrap(str(title), _HEADER_WIDTH, break_long_words=False, break_on_hyphens=False)
+    text = r"\\".join(map(latex_text, lines))
+    if len(lines) > 1:
+        alignment = column if len(column) == 1 else "c"
+        text = rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{text}\end{{tabular}}"
+    return text if len(column) == 1 else rf"\multicolumn{{2}}{{c}}{{{text}}}"
+
+
+def _cell(cell: str | Cell, column: str) -> str:
+    if isinstance(cell, str):
+        text = latex_text(cell) if column == "l" else _number(cell)
+    else:
+        text = rf"\textbf{{{_number(cell.score)}}}" if cell.is_best else _number(cell.score)
+    return text if len(column) == 1 else f"{text} & {_scripts(cell)}"
+
+
+def _scripts(cell: str | Cell) -> str:
+    if isinstance(cell, str) or not (cell.mark or cell.deviation):
+        return ""
+    above = cell.mark and f"^{{{cell.mark}}}"
+    below = cell.deviation and rf"_{{\,\pm {cell.deviation}}}"
+    return f"${{}}{above}{below}$"
+
+
+def _number(text: str) -> str:
+    return latex_text(text).replace("-", "$-$")

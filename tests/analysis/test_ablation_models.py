@@ -9,8 +9,8 @@ from omegaconf import OmegaConf
 import reference
 import tiny
 from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.constraints import SearchSettings
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.plugin.architectures import ModelFlags, complete, model_config
 from fairseq_cbsum.symbols import BOS, EOS
 

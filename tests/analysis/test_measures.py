@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from commands import cbsum, write_records
 from fairseq_cbsum.metrics import memory
-from fairseq_cbsum.metrics.abstraction import fragment_lengths, novel_share
-from fairseq_cbsum.metrics.ratings import agreement, sign_test
 from fairseq_cbsum.metrics.saliency import count_found
-from fairseq_cbsum.metrics.tokens import tokens
+from fairseq_cbsum.metrics.significance import agreement, sign_test
+from fairseq_cbsum.metrics.tokens import fragment_lengths, novel_share, tokens
 
 words = st.lists(st.sampled_from("abc"), max_size=12)
 

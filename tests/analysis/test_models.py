@@ -10,9 +10,9 @@ import tiny
 from commands import cbsum, generate, read_records, train, write_records
 from fairseq_cbsum.analysis.encoder_states import final_states
 from fairseq_cbsum.analysis.inspection import closed_book_summary
+from fairseq_cbsum.checkpoints.model import TrainedModel
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.model.trained import TrainedModel
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
 from fairseq_cbsum.experiment.jobs import Layout, Run
 from fairseq_cbsum.experiment.plan import Plan
-from fairseq_cbsum.recipes.user_code import UserCode
+from fairseq_cbsum.train.user_code import UserCode
 
 TOP = f"""
 data = "data"

@@ -7,8 +7,8 @@ import pytest
 
 import corpus_files as files
 from commands import TINY, cbsum, read_records, write_records
+from fairseq_cbsum.checkpoints.export import NEWS_MODEL
 from fairseq_cbsum.experiment.plan import Plan
-from fairseq_cbsum.model.exported import NEWS_MODEL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLANS = sorted(EXAMPLES.glob("plans/*.toml"))

@@ -147,7 +147,7 @@ def test_a_test_set_without_its_references_is_refused(here):
 
 
 def test_fairseqs_scorer_and_the_reward_agree_with_the_command():
-    from fairseq_cbsum.plugin.rouge import Evaluator
+    from fairseq_cbsum.plugin.scoring import Evaluator
 
     ours, theirs = ["▁Die ▁Bü ren ▁mögen ▁Hon ig"], ["Die Bären mögen Honig"]
     (found,) = Evaluator(str, theirs).score(ours, theirs)

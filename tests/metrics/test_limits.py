@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from scoring_helpers import as_json, cbsum, f1, refusal, write
 
 from fairseq_cbsum.analysis import page, squad
-from fairseq_cbsum.io import generate_output, summaries
-from fairseq_cbsum.metrics import Rouge, abstraction, rouge
+from fairseq_cbsum.io import summaries
+from fairseq_cbsum.io import summaries as generate_output
+from fairseq_cbsum.metrics import Rouge, rouge
+from fairseq_cbsum.metrics import tokens as abstraction
 
 PAGES = ["report h --articles a --references r", "human-eval make h r --articles a --references r"]
 COMMANDS = [

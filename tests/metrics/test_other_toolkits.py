@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scoring_helpers import as_json, cbsum, f1, refusal, write
 
 from fairseq_cbsum import analysis
-from fairseq_cbsum.io.generate_output import parse_generate_output
 from fairseq_cbsum.io.lines import Line
+from fairseq_cbsum.io.summaries import parse_generate_output
 from fairseq_cbsum.metrics import compare, score
 from fairseq_cbsum.text.markup import without_markup
 

@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 from scoring_helpers import as_json, cbsum, write
 
-from fairseq_cbsum.metrics.comparison import compare_runs
-from fairseq_cbsum.metrics.score_table import Entry, score_column
+from fairseq_cbsum.metrics.comparison import Entry, compare_runs, score_column
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.text.latex import latex_file, latex_table
-from fairseq_cbsum.text.tables import Cell
+from fairseq_cbsum.text.tables import Cell, latex_file, latex_table
 from papers import needs_pdflatex, printed
 
 

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.metrics import words
-from fairseq_cbsum.metrics.lcs import union_lcs
-from fairseq_cbsum.metrics.rouge import Rouge
+from fairseq_cbsum.metrics.rouge import Rouge, union_lcs
 
 sentences = st.lists(st.lists(st.sampled_from("abcd"), max_size=9), max_size=4)
 pieces = ["a", "b", "c", "went", "go", "cats", "cat", "<unk>", "\n", ".", "é", "中文", "a b " * 20]

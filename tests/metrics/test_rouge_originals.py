@@ -15,7 +15,7 @@ from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.installed import rouge_home, run_program
 from fairseq_cbsum.metrics.perl_rouge import run_script
 from fairseq_cbsum.metrics.rouge import Rouge
-from fairseq_cbsum.metrics.stemmer import porter, wordnet_exceptions
+from fairseq_cbsum.metrics.words import porter, wordnet_exceptions
 
 VISIBLE = """the The a of cat cats go went better best good running ran accidental accidents agreed
 1990s 3.5 1,000 $ $5 well-known x-ray - -- . , ! it's U.S. café naïve İ \u212a Привет 中文 🙂

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scoring_helpers import as_json, f1, refusal, write
 
-from fairseq_cbsum.io.generate_output import parse_generate_output
 from fairseq_cbsum.io.lines import Line
-from fairseq_cbsum.text.boundaries import find_sentences
+from fairseq_cbsum.io.summaries import parse_generate_output
+from fairseq_cbsum.text.sentences import find_sentences
 
 SUMMARIES = [f"w{n} rose . the café {n} shut ." for n in range(11)]
 REFERENCES = [f"the café {n} opened {'late ' * n}. w{n} rose ." for n in range(11)]

@@ -1,6 +1,6 @@
 import pytest
 
-from fairseq_cbsum.ops import native
+from fairseq_cbsum.kernels import native
 
 
 @pytest.fixture(params=["plain", "torch", "baseline", "avx2", "avx512"])

@@ -7,12 +7,12 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fairseq_cbsum.kernels import native
+from fairseq_cbsum.kernels.screen import Screen
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.backend import approximately, cpu
-from fairseq_cbsum.nn.constraints import SearchSettings
+from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.nn.softmax import vocabulary_logits, word_log_probs
-from fairseq_cbsum.ops import native
-from fairseq_cbsum.ops.screen import Screen
 from tiny import make_model, make_texts, padded
 
 quick = settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -12,11 +12,11 @@ from torch.nn.functional import logsigmoid
 
 import fairseq_cbsum
 from commands import program
+from fairseq_cbsum.kernels import native
 from fairseq_cbsum.nn import PointerDecoder, search
 from fairseq_cbsum.nn.backend.stock import STOCK, checksum
-from fairseq_cbsum.nn.constraints import SearchSettings
+from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.ops import native
 from tiny import assert_equal_enough, encode, losses, make_model, make_texts, padded
 
 ARTICLES, SUMMARIES = make_texts(1, [9, 5, 14, 6]), make_texts(1, [4, 7, 2, 7], end=True)

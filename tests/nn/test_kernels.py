@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 import reference
 from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.kernels import native, output
+from fairseq_cbsum.kernels.clipping import scale_and_clip
+from fairseq_cbsum.kernels.wide_rows import wide_draw
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.next_word import NextWord
 from fairseq_cbsum.nn.softmax import vocabulary_logits
-from fairseq_cbsum.ops import native, output
-from fairseq_cbsum.ops.clipping import scale_and_clip
-from fairseq_cbsum.ops.wide_rows import wide_draw
 from tiny import (
     SIZES,
     VOCAB,

@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 
 import reference
 from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.constraints import SearchSettings
-from fairseq_cbsum.nn.decoding import Decoding
-from fairseq_cbsum.nn.splices import Splicing
+from fairseq_cbsum.nn.search import Decoding, SearchSettings, Splicing
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from tiny import VOCAB, encode, make_model, make_texts, padded
@@ -117,7 +115,7 @@ def test_beam_1_is_greedy():
         assert words == greedy[1:]
 
 
-@pytest.mark.parametrize("find", [search.beam_search, search.sample])
+@pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 @pytest.mark.parametrize("members", [1, 2])
 def test_scoring_a_summary_gives_the_searchs_score(kernels, device, find, members):
     models = [make_model(seed, coverage=seed == 0).to(device) for seed in range(members)]
@@ -168,7 +166,7 @@ def test_an_article_has_the_same_summary_alone_and_in_a_padded_batch(kernels, si
     assert best_words(decode(model, ARTICLES, side=side)) == alone
 
 
-@pytest.mark.parametrize("find", [search.beam_search, search.sample])
+@pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 def test_summaries_that_never_end_are_cut_at_each_articles_own_limit(find):
     found = decode(favour(make_model(), EOS, -50), ARTICLES, find, max_len_a=0.5, max_len_b=110)
     for article, hypotheses in zip(ARTICLES, found, strict=True):
@@ -176,7 +174,7 @@ def test_summaries_that_never_end_are_cut_at_each_articles_own_limit(find):
         assert [h.score for h in hypotheses] == sorted((h.score for h in hypotheses), reverse=True)
 
 
-@pytest.mark.parametrize("find", [search.beam_search, search.sample])
+@pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 def test_minimum_length_and_trigram_blocking_with_copied_words(find):
     model = favour(make_model(), EOS, 10)
     with torch.no_grad():
@@ -195,7 +193,7 @@ def test_minimum_length_and_trigram_blocking_with_copied_words(find):
     assert repeats(3) == 0
 
 
-@pytest.mark.parametrize("find", [search.beam_search, search.sample])
+@pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 def test_a_summary_ends_early_when_every_word_is_blocked(find):
     found = decode(make_model(vocab_size=5), [[4]], find, min_len=6, no_repeat_ngram_size=1)
     assert sorted(best_words(found)[0]) == [EOS, UNK, 4]
@@ -210,14 +208,14 @@ def test_unk_penalty_also_reaches_an_unk_in_the_article(article):
     assert UNK not in best_words(decode(model, [article], unk_penalty=math.inf))[0]
 
 
-@pytest.mark.parametrize("find", [search.beam_search, search.sample])
+@pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 def test_an_empty_article_has_an_empty_summary(find):
     words = best_words(decode(make_model(), [[4, 5], [EOS], [6]], find, min_len=3))
     assert [len(summary) > 3 for summary in words] == [True, False, True]
     assert words[1] == [EOS]
 
 
-@pytest.mark.parametrize("find", [search.beam_search, search.sample])
+@pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 def test_a_prefix_is_followed(find):
     prefix = torch.tensor([[VOCAB, VOCAB + 1, 7], [5, EOS, PAD]])
     words = best_words(decode(make_model(), [[VOCAB, 4], [4]], find, prefix=prefix))
@@ -236,7 +234,9 @@ def test_sample_frequencies_match_the_probabilities(kernels, options):
     for word in sorted(table, key=table.get, reverse=True)[: options.get("top_k")]:
         if sum(kept.values()) < options.get("top_p", 2) * total:
             kept[word] = table[word]
-    found = decode(model, [article], search.sample, beam=draws, min_len=0, max_len_b=1, **options)
+    found = decode(
+        model, [article], search.sample_summaries, beam=draws, min_len=0, max_len_b=1, **options
+    )
     seen = collections.Counter(int(hypothesis.words[0]) for hypothesis in found[0])
     assert seen.keys() <= kept.keys()
     assert seen[VOCAB] > 0
@@ -245,7 +245,7 @@ def test_sample_frequencies_match_the_probabilities(kernels, options):
         assert abs(seen[word] / draws - p) < 4.5 * math.sqrt(p * (1 - p) / draws), word
 
 
-@pytest.mark.parametrize("find", [search.beam_search, search.sample])
+@pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 def test_broken_weights_are_an_error_and_not_a_summary(kernels, find):
     with pytest.raises(FloatingPointError, match="not finite"):
         decode(favour(make_model(), 7, math.nan), ARTICLES, find)

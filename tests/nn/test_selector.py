@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import tiny
 from fairseq_cbsum.nn import LossSettings, Targets, cross_entropy
 from fairseq_cbsum.nn.losses import selector_loss
-from fairseq_cbsum.nn.oracle import SentenceEnds, oracle, selection
+from fairseq_cbsum.nn.targets import SentenceEnds, oracle, selection
 
 STOP, CLOSER = 4, 5
 ENDS = SentenceEnds([STOP], [CLOSER])

@@ -4,10 +4,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fairseq_cbsum.nn import decoding, search, self_critical
-from fairseq_cbsum.nn.constraints import SearchSettings
+from fairseq_cbsum.kernels import native
+from fairseq_cbsum.nn import search, self_critical
+from fairseq_cbsum.nn import search as decoding
+from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.ops import native
 from tiny import encode, make_model, make_texts, padded
 
 TEXTS = make_texts(0, [7, 1, 4]), make_texts(1, [3, 5, 1], end=True)

@@ -2,10 +2,10 @@ import pytest
 
 from commands import assert_same_weights, load, train
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.metrics.reward import RewardFormula
+from fairseq_cbsum.metrics.functions import RewardFormula
 from fairseq_cbsum.metrics.rouge import Rouge
-from fairseq_cbsum.plugin.rl_watch import WINDOW, CollapseWatch
-from fairseq_cbsum.plugin.rouge import Evaluator
+from fairseq_cbsum.plugin.reinforcement import WINDOW, CollapseWatch
+from fairseq_cbsum.plugin.scoring import Evaluator
 
 RL = "--criterion cbsum_rl --coverage"
 

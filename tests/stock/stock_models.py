@@ -33,7 +33,7 @@ def train(data, folder, flags, family="transformer", run=fairseq):
 
 
 def load(folder):
-    from fairseq_cbsum.model.checkpoint import load_safely
+    from fairseq_cbsum.checkpoints.checkpoint import load_safely
 
     return load_safely(str(folder / "checkpoint_last.pt"))
 

@@ -8,7 +8,7 @@ import torch
 
 from commands import cbsum, fork_programs, read_records
 from fairseq_cbsum import Summarizer
-from fairseq_cbsum.inference.loading import load_model
+from fairseq_cbsum.summarize.loading import load_model
 from fairseq_cbsum.symbols import BOS, CONTROL_SYMBOLS, PAD
 
 transformers = pytest.importorskip("transformers")

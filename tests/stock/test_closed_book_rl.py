@@ -8,7 +8,7 @@ from stock_models import ADDED, EVERY_MODEL, load, train, weights
 
 from commands import USER_DIR, fairseq, in_two_processes
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.plugin.stock.wording import joiner
 from parallel_text import preprocess, write_parallel
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stock_models import EVERY_MODEL, batch, built
 
-from fairseq_cbsum.data.vocabulary import WordList
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.nn.self_critical import Estimator, without_dropout
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.stock import search

@@ -11,7 +11,7 @@ from stock_models import ADDED, MODELS, POINTER, load, train
 
 from commands import cbsum, fairseq, fork_programs, read_records
 from fairseq_cbsum import CbsumError, Summarizer
-from fairseq_cbsum.inference.loading import load_model
+from fairseq_cbsum.summarize.loading import load_model
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from parallel_text import preprocess, write_parallel
 

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_cbsum.text.cues import Need, needs, retracts
 from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph
-from fairseq_cbsum.text.prose import is_prose, read_sentences
+from fairseq_cbsum.text.prose import Need, is_prose, needs_of, read_sentences, retracts
 
 
 def sentences(text, **options):
@@ -175,9 +174,9 @@ def test_what_is_prose(text, expected):
     ],
 )
 def test_a_sentence_needs_the_one_that_it_refers_to(text, dangles):
-    assert (Need((0,), -math.inf) in needs(["It rained.", text])[1]) == dangles
+    assert (Need((0,), -math.inf) in needs_of(["It rained.", text])[1]) == dangles
 
 
 def test_a_definite_noun_needs_the_sentence_that_last_brought_it_in():
     texts = ["Ann wrote a letter.", "Bob sent a letter too.", "It rained.", "The letter was lost."]
-    assert [need.earlier for need in needs(texts)[3]] == [(2,), (1,)]
+    assert [need.earlier for need in needs_of(texts)[3]] == [(2,), (1,)]

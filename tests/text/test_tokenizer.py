@@ -14,9 +14,8 @@ from corpus_files import read
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.text.detokenizer import Detokenizer
 from fairseq_cbsum.text.sentences import split_prose
-from fairseq_cbsum.text.settings import STYLES, TextSettings
 from fairseq_cbsum.text.subwords import Subwords, check_codes, learn_codes
-from fairseq_cbsum.text.tokenizer import Tokenizer
+from fairseq_cbsum.text.tokenizer import STYLES, TextSettings, Tokenizer
 
 QUOTE = "“I can’t,” Dr. O'Neil said (twice) — 'AT&T's £5.50' isn't 3% of the U.S. total."
 CODES = learn_codes({"banana": 5, "a@@": 9, "@@": 9, "河水上涨": 4}, 20)

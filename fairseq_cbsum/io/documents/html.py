@@ -17,8 +17,7 @@ from fairseq_cbsum.io.documents.inline import PICTURE, formula, name_of, without
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
 from fairseq_cbsum.text.characters import without_controls
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, scripted
-from fairseq_cbsum.text.wrapping import is_wrapped, plain_paragraphs
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph, is_wrapped, plain_paragraphs, scripted
 
 _MOST_TAGS, _MOST_TAGS_TO_JUDGE, _MOST_MATCHES = 200_000, 30_000, 5_000_000
 _BLOCKS = re.compile(

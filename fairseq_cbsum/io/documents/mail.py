@@ -8,8 +8,7 @@ from typing import Any
 from fairseq_cbsum.io.documents import html
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.paragraphs import Paragraph, joined
-from fairseq_cbsum.text.wrapping import plain_paragraphs
+from fairseq_cbsum.text.paragraphs import Paragraph, joined, plain_paragraphs
 
 _PREFIX = re.compile(r"\b(?:(re|aw|sv|antw|odp|res)|fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)
 _FORWARD = re.compile(r"\W*(?:(?:begin )?forwarded message|weitergeleitete nachricht)\W*", re.I)

@@ -13,9 +13,15 @@ from pypdfium2 import raw
 
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.paragraphs import UNREADABLE, Mark, Paragraph, scripted
+from fairseq_cbsum.text.paragraphs import (
+    UNREADABLE,
+    Line,
+    Mark,
+    Paragraph,
+    page_paragraphs,
+    scripted,
+)
 from fairseq_cbsum.text.sentences import is_ended
-from fairseq_cbsum.text.wrapping import Line, page_paragraphs
 
 # A page that is a picture, with fewer letters than this, is a scan with a stamp or a number.
 _FEWEST_LETTERS = 100

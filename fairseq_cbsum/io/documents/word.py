@@ -10,8 +10,7 @@ from lxml.etree import _Element as Element
 from fairseq_cbsum.io.documents.inline import PICTURE, formula, name_of, without_pictures
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, scripted
-from fairseq_cbsum.text.wrapping import plain_paragraphs
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph, plain_paragraphs, scripted
 
 # Word writes about this many bytes of XML for one character of text.
 _BYTES_A_CHARACTER = 5

@@ -14,10 +14,10 @@ from typing import Any, TypeVar, cast
 import torch
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.kernels import native
 from fairseq_cbsum.nn.backend import cpu
 from fairseq_cbsum.nn.backend.cpu import approximately
 from fairseq_cbsum.nn.backend.stock import is_stock
-from fairseq_cbsum.ops import native
 
 __all__ = ["accelerated", "approximately", "guarded", "is_stock", "switch"]
 

@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fairseq_cbsum.kernels import logits, native, output, search, wide_rows
+from fairseq_cbsum.kernels.lstm import fused_lstm
+from fairseq_cbsum.kernels.recurrence import FusedRecurrence
+from fairseq_cbsum.kernels.screen import Screen
 from fairseq_cbsum.nn.backend.stock import is_exactly, is_stock, stock_recurrence
-from fairseq_cbsum.ops import logits, native, output, search, wide_rows
-from fairseq_cbsum.ops.lstm import fused_lstm
-from fairseq_cbsum.ops.recurrence import FusedRecurrence
-from fairseq_cbsum.ops.screen import Screen
 from fairseq_cbsum.precision import precise
 
 _say_once = functools.cache(logging.getLogger(__name__).info)

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.kernels.gpu import search
+from fairseq_cbsum.kernels.gpu.recurrence import LONGEST_SOURCE, GpuRecurrence
+from fairseq_cbsum.kernels.gpu.workspace import forget as forget
 from fairseq_cbsum.nn.backend.stock import is_stock, stock_recurrence
-from fairseq_cbsum.ops.gpu import search
-from fairseq_cbsum.ops.gpu.recurrence import LONGEST_SOURCE, GpuRecurrence
-from fairseq_cbsum.ops.gpu.workspace import forget as forget
 
 _say_once = functools.cache(logging.getLogger(__name__).warning)
 

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from fairseq_cbsum.nn import Encoded, PointerDecoder, Targets
 from fairseq_cbsum.nn.backend import gpu
-from fairseq_cbsum.nn.constraints import SearchSettings
-from fairseq_cbsum.nn.search import beam_search
+from fairseq_cbsum.nn.search import SearchSettings, beam_search
 from fairseq_cbsum.precision import precise, without_autocast
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fairseq_cbsum.ops import native
-from fairseq_cbsum.ops.recurrence import Shared
+from fairseq_cbsum.kernels import native
+from fairseq_cbsum.kernels.recurrence import Shared
 
 # The checksum of each function's source text, as it is when the fast ops equal it.
 STOCK = {

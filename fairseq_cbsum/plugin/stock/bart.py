@@ -15,9 +15,9 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from omegaconf import OmegaConf
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints.metadata import Lengths
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_folder, check_destination
-from fairseq_cbsum.model.description import Lengths
+from fairseq_cbsum.io.output import atomic_folder, check_destination
 from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.stock.files import write_checkpoint
 from fairseq_cbsum.plugin.stock.lexicon import missing_transformers

@@ -22,7 +22,7 @@ from torch.func import functional_call
 
 from fairseq_cbsum.config import ModelConfig, check_range
 from fairseq_cbsum.errors import CbsumError, parse_share
-from fairseq_cbsum.nn.bridged import BridgedDecoder
+from fairseq_cbsum.nn.closed_book import BridgedDecoder
 from fairseq_cbsum.nn.targets import Targets, pad_right
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.criterion import GAMMA_HELP
@@ -37,7 +37,7 @@ from fairseq_cbsum.plugin.reinforcement import (
     log_rollouts,
     total,
 )
-from fairseq_cbsum.plugin.rouge import (
+from fairseq_cbsum.plugin.scoring import (
     EVAL_ARGS_HELP,
     EVAL_HELP,
     MEASURES,

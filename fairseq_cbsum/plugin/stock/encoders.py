@@ -16,7 +16,7 @@ from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.nn.bridged import mean_state
+from fairseq_cbsum.nn.closed_book import mean_state
 from fairseq_cbsum.plugin.compat import whole_config
 
 _POINTER_GENERATOR = Path("examples/pointer_generator/pointer_generator_src")

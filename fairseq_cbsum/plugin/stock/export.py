@@ -15,10 +15,10 @@ from fairseq.dataclass.configs import FairseqConfig
 from fairseq.registry import REGISTRIES
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints.checkpoint import marked_dictionary
+from fairseq_cbsum.data.dictionary import WordList, read_exactly
 from fairseq_cbsum.data.privacy import blank_private, without_paths
-from fairseq_cbsum.data.vocabulary import WordList, read_exactly
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.model.checkpoint import marked_dictionary
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.stock.criterion import ClosedBookReinforcementFlags
 from fairseq_cbsum.plugin.stock.metadata import FORMAT_VERSION, StockMetadata

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.atomic import atomic_path
-from fairseq_cbsum.io.destinations import check_output_path
+from fairseq_cbsum.io.output import atomic_path, check_output_path
 
 
 def write_checkpoint(make: Callable[[], Any], name: str, source: str, overwrite: bool) -> int:

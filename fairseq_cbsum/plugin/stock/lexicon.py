@@ -9,7 +9,7 @@ from fairseq.tasks import FairseqTask
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.data.vocabulary import FILLER, WordList
+from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.dictionary import OpenDictionary

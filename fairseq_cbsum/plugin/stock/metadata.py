@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
+from fairseq_cbsum.checkpoints.metadata import Lengths
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.privacy import names_a_path
-from fairseq_cbsum.data.vocabulary import WordList
-from fairseq_cbsum.io.versioned import parse_versioned
-from fairseq_cbsum.model.description import Lengths
+from fairseq_cbsum.io.records import parse_versioned
 from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.stock.lexicon import MARKER, BartLexicon, Lexicon, WordLexicon
-from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.text.tokenizer import TextSettings
 
 TASK = "cbsum_stock"
 # Version 2 adds what the export of another task needs: `source_vocabulary` and `outside_codes`.

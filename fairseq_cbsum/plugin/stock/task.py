@@ -15,16 +15,15 @@ import numpy as np
 from fairseq.tasks import register_task
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
+from fairseq_cbsum.checkpoints.metadata import Lengths
 from fairseq_cbsum.config import check_range
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.model.checkpoint import is_ours, load_safely
-from fairseq_cbsum.model.description import Lengths
-from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, SummaryDataset
+from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, SummaryDataset, report_unknown
 from fairseq_cbsum.plugin.dictionary import InputTokenizer
 from fairseq_cbsum.plugin.flags import flag
 from fairseq_cbsum.plugin.folder_task import FolderFlags, FolderTask
-from fairseq_cbsum.plugin.rouge import Evaluator
-from fairseq_cbsum.plugin.split_report import report_unknown
+from fairseq_cbsum.plugin.scoring import Evaluator
 from fairseq_cbsum.plugin.stock import bart
 from fairseq_cbsum.plugin.stock.encoders import require_stock
 from fairseq_cbsum.plugin.stock.lexicon import Lexicon
@@ -32,8 +31,7 @@ from fairseq_cbsum.plugin.stock.metadata import TASK, StockMetadata, without_mar
 from fairseq_cbsum.plugin.stock.wording import Sample, Wording, is_numbers, joiner
 from fairseq_cbsum.plugin.training_start import starting_checkpoint
 from fairseq_cbsum.symbols import BOS, EOS, PAD
-from fairseq_cbsum.text.settings import settings_for
-from fairseq_cbsum.text.tokenizer import looks_tokenized
+from fairseq_cbsum.text.tokenizer import looks_tokenized, settings_for
 
 _LIMITS = MaxLengths(400, 100)
 # The positions that fairseq's models have by default, and those that control symbols take.

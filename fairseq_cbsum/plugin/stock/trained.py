@@ -17,12 +17,11 @@ from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.lstm import LSTMModel
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints import checkpoint
+from fairseq_cbsum.checkpoints.metadata import Article, Description, Lengths, Splitter, Vocabulary
 from fairseq_cbsum.config import ModelConfig, flag_name
-from fairseq_cbsum.data.vocabulary import FILLER, WordList
+from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.model import checkpoint
-from fairseq_cbsum.model.description import Description, Lengths
-from fairseq_cbsum.model.text import Article, Splitter, Vocabulary
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.stock.encoders import family_of, is_stock
@@ -31,8 +30,8 @@ from fairseq_cbsum.plugin.stock.metadata import StockMetadata
 from fairseq_cbsum.plugin.stock.search import beam_search
 from fairseq_cbsum.plugin.stock.wording import decoder_of, is_numbers, text_settings_of
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD
-from fairseq_cbsum.text.settings import TextSettings, settings_for
 from fairseq_cbsum.text.subwords import Subwords
+from fairseq_cbsum.text.tokenizer import TextSettings, settings_for
 
 # These take text that is tokenised. The other kinds of BPE take it as it was typed.
 _OF_WORDS = ("subword_nmt", "fastbpe")

@@ -8,12 +8,12 @@ from typing import Any
 from fairseq import utils
 from fairseq.data.data_utils import post_process
 
+from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.vocabulary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.rouge import Evaluator, subword_joiner
+from fairseq_cbsum.plugin.scoring import Evaluator, subword_joiner
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
-from fairseq_cbsum.text.settings import TextSettings
+from fairseq_cbsum.text.tokenizer import TextSettings
 
 Sample = Mapping[str, Any]
 

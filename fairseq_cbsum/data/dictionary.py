@@ -1,0 +1,145 @@
+"""fairseq's dictionary file: one ``word count`` line for each id after the control symbols."""
+
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+from fairseq_cbsum.errors import CbsumError, file_errors
+from fairseq_cbsum.io.lines import ReadOptions, read_lines
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+from fairseq_cbsum.text.tokenizer import TextSettings
+
+# With this flag fairseq gives a word an id of its own even if an earlier one is spelled alike.
+_OWN_ID = " #fairseq:overwrite"
+# A dictionary is one of subwords if more than this share of its entries carry a joining mark.
+_SUBWORD_SHARE = 0.1
+# fairseq's spelling of an id that stands for no word.
+FILLER = re.compile(r"madeupword\d+")
+# A word that was counted less often is in one article at most.
+LEAST_PUBLIC_COUNT = 2
+
+
+def filler(number: int) -> str:
+    """The spelling of an id that stands for no word."""
+    return f"madeupword{number:04}"
+
+
+def read_exactly(path: Path) -> str:
+    """The UTF-8 file at ``path``. Ids rest on its spelling, which ``read_lines`` may normalise."""
+    try:
+        with file_errors(path):
+            return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CbsumError(f"{path}, byte {error.start}: must be UTF-8") from None
+
+
+@dataclass(frozen=True)
+class WordList:
+    """The words of a dictionary and their counts in training. Word i has id i + 4.
+
+    A private word, as ``data.privacy`` defines it, has a count of 0 wherever that is known.
+    """
+
+    words: list[str]
+    counts: list[int]
+
+    @classmethod
+    def read(cls, path: Path) -> "WordList":
+        """The dictionary in the file at ``path``."""
+        return cls.parse(read_exactly(path), path)
+
+    @classmethod
+    def read_foreign(cls, path: Path, options: ReadOptions | None = None) -> "WordList":
+        """Another tool's list of words and counts, such as See et al.'s ``vocab``."""
+        try:
+            found = cls.parse(content := read_exactly(path), path)
+        except CbsumError:
+            # That one has a count for the empty word, and any may have been through an editor.
+            lines = (line.text.strip().replace("\t", " ") for line in read_lines(path, options))
+            found = cls.parse(content := "\n".join(lines), path, lenient=True)
+        marked = (x.rstrip() for x in content.split("\n") if x.rstrip().endswith(_OWN_ID))
+        repeats = Counter(found.words) - Counter(set(found.words))
+        for word in repeats - Counter(line.rsplit(" ", 2)[0] for line in marked):
+            raise CbsumError(f"{path}: lists the word {word!r} twice")
+        return found
+
+    @classmethod
+    def parse(cls, content: str, path: Path, lenient: bool = False) -> "WordList":
+        """With ``lenient``, lines without a word are passed over."""
+        words, counts = [], []
+        for number, line in enumerate(content.rstrip().split("\n"), 1):
+            word, _, count = line.rstrip().removesuffix(_OWN_ID).rpartition(" ")
+            if lenient and not word and (not count or count.isdecimal()):
+                continue
+            if not word or not count.isdecimal() or len(count) > 18:
+                raise CbsumError(f'{path}, line {number}: expected "word count", not {line[:40]!r}')
+            words.append(word.rstrip(" ") if lenient else word)
+            counts.append(int(count))
+        if not words:
+            raise CbsumError(f"{path}: holds no word")
+        return cls(words, counts)
+
+    def dump(self) -> str:
+        """The content of the dictionary's file."""
+        seen, lines = set(CONTROL_SYMBOLS), []
+        for word, count in zip(self.words, self.counts, strict=True):
+            lines.append(f"{word} {count}{_OWN_ID if word in seen else ''}\n")
+            seen.add(word)
+        return "".join(lines)
+
+    def write(self, path: Path) -> None:
+        """Write the dictionary to ``path``."""
+        path.write_bytes(self.dump().encode())
+
+    def first(self, size: int) -> "WordList":
+        """The words of the first ``size`` ids."""
+        end = size - len(CONTROL_SYMBOLS)
+        return WordList(self.words[:end], self.counts[:end])
+
+    def size(self) -> int:
+        """The number of ids, with the control symbols."""
+        return len(CONTROL_SYMBOLS) + len(self.words)
+
+    def training_size(self) -> int:
+        """The number of ids up to the last word seen in training: the largest useful vocabulary."""
+        unseen = next((i for i, count in enumerate(reversed(self.counts)) if count), 0)
+        return self.size() - unseen
+
+    def counted(self) -> "WordList":
+        """A list with 0 or 1 throughout, such as SentencePiece's, has no counts and is public."""
+        if set(self.counts) in ({0}, {1}):
+            return WordList(self.words, [LEAST_PUBLIC_COUNT] * len(self.words))
+        return self
+
+    def is_public(self) -> list[bool]:
+        """Whether each word may be passed on with a model, as far as the counts tell."""
+        counts = self.counted().counts if any(self.counts) else self.counts
+        return [count >= LEAST_PUBLIC_COUNT for count in counts]
+
+    def public_size(self) -> int:
+        """The number of ids up to the last public word. A vocabulary has at least one word."""
+        last = max((i for i, is_public in enumerate(self.is_public()) if is_public), default=0)
+        return len(CONTROL_SYMBOLS) + last + 1
+
+    def only_public(self) -> "WordList":
+        """Without the private words, so that the others get new ids. It is never empty."""
+        is_public = self.is_public()
+        if not any(is_public):
+            return WordList([filler(0)], [LEAST_PUBLIC_COUNT])
+        return WordList([*compress(self.words, is_public)], [*compress(self.counts, is_public)])
+
+    def fingerprint(self, size: int) -> str:
+        """A hash of the first ``size`` ids' words. The words after them do not bind a model."""
+        return hashlib.sha256("\n".join(self.first(size).words).encode()).hexdigest()[:16]
+
+    def subword_scheme(self, text: TextSettings | None = None) -> str | None:
+        """fairseq's ``--post-process`` name for the subwords that ``text`` or the words show."""
+        enough = _SUBWORD_SHARE * len(self.words)
+        if (text and text.bpe_codes) or sum(word.endswith("@@") for word in self.words) > enough:
+            return "subword_nmt"
+        if sum(word.startswith("▁") for word in self.words) > enough:
+            return "sentencepiece"
+        return None

@@ -1,1 +1,0 @@
-"""One parser for each format. ``io.reader`` chooses among them."""

@@ -1,0 +1,157 @@
+"""The pointer decoder's recurrence as one autograd function.
+
+The attention's tanh is computed again in the backward pass instead of being stored, and each
+weight's gradient is one product after the loop. Shapes are those of ``nn``, with L layers.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_cbsum.kernels import native
+from fairseq_cbsum.precision import precise, without_autocast
+
+
+class Steps(NamedTuple):
+    x: Tensor  # [N, E]
+    h: Tensor  # [N, L, H]
+    c: Tensor  # [N, L, H]
+    context: Tensor  # [N, C]
+    attention: Tensor  # [N, S]
+    log_attention: Tensor  # [N, S]
+    coverage: Tensor  # [N, S]
+
+
+class Shared(NamedTuple):
+    """What every step reads. Each layer has two inputs side by side."""
+
+    keys: Tensor  # [B, S, A]
+    states: Tensor  # [B, S, C]
+    w_c: Tensor  # [A]
+    v: Tensor  # [A]
+    weights: Sequence[Tensor]  # [outputs, inputs] of the input layer, each LSTM layer and W_s
+    biases: Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class FusedRecurrence:
+    """Selecting articles only changes an index; the kernels read the states where they lie."""
+
+    shared: Shared
+    lengths: Tensor  # [B]
+    uses_coverage: bool
+    kind: int
+    packed: tuple[Tensor, Tensor]  # all weights and all biases, as the kernel reads them
+    articles: Tensor  # [G, K], the article of each row
+
+    @classmethod
+    def of(
+        cls, shared: Shared, lengths: Tensor, uses_coverage: bool, group: int
+    ) -> "FusedRecurrence":
+        keys, states, w_c, v = (precise(x).contiguous() for x in shared[:4])
+        weights, biases = ([*map(precise, tensors)] for tensors in shared[4:])
+        kind = native.kind_for(weights[0])
+        with torch.no_grad():
+            packed = _packed([weight.t() for weight in weights], kind), torch.cat(biases)
+        articles = torch.arange(len(lengths))[:, None].repeat(1, group)
+        shared = Shared(keys, states, w_c, v, weights, biases)
+        return cls(shared, lengths.contiguous(), uses_coverage, kind, packed, articles)
+
+    def select(self, groups: Tensor) -> "FusedRecurrence":
+        return replace(self, articles=self.articles[groups])
+
+    def __call__(
+        self, embedded: Tensor, state: Sequence[Tensor], rows_at_step: Sequence[int]
+    ) -> tuple[Tensor, ...]:
+        inputs = [precise(x).contiguous() for x in (embedded, *state)]
+        if not torch.is_grad_enabled():
+            return self.run(rows_at_step, None, *inputs)[:7]
+        *memory, weights, biases = self.shared
+        with without_autocast(embedded):
+            return tuple(_Recurrence.apply(self, rows_at_step, *inputs, *memory, *weights, *biases))
+
+    def run(
+        self, rows_at_step: Sequence[int], parts: Tensor | None, embedded: Tensor, *state: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The fields of ``Steps``, then the gates and the queries."""
+        (layers, hidden), (_, length, width) = state[0].shape[1:], self.shared.keys.shape
+        sizes = [embedded.shape[1:], *(x.shape[1:] for x in state), (length,), (length,)]
+        sizes += [(layers, 4 * hidden), (width,)]
+        found = [embedded.new_empty(len(embedded), *size) for size in sizes]
+        fields = self.fields(rows_at_step, parts, [*state, *found])
+        native.call("decoder", *fields, embedded, *self.packed)
+        return tuple(found)
+
+    def fields(
+        self, rows_at_step: Sequence[int], parts: Tensor | None, tensors: Sequence[Tensor]
+    ) -> tuple[Tensor | int | None, ...]:
+        """The struct ``Recurrence``. ``tensors`` are the first state and the results of ``run``."""
+        (rows, layers, hidden), (keys, states, w_c, v, weights, _) = tensors[0].shape, self.shared
+        count = min(rows, torch.get_num_threads()) if parts is None else int(parts.max()) + 1
+        sizes = (rows, len(rows_at_step), count, layers, len(weights[0]), hidden, *keys.shape[1:])
+        starts = torch.tensor([0, *itertools.accumulate(rows_at_step)])
+        layout = (states.size(2), self.uses_coverage, starts, self.articles, parts)
+        return self.kind, *sizes, *layout, keys, states, self.lengths, w_c, v, *tensors
+
+
+class _Recurrence(torch.autograd.Function):
+    """It takes the embedded words, the four tensors of the first state, and the shared ones."""
+
+    @staticmethod
+    def forward(ctx: Any, loop: FusedRecurrence, rows_at_step: list[int], *inputs: Tensor) -> Any:
+        ctx.loop, ctx.rows_at_step = loop, rows_at_step
+        # Whether each row has a word at each step, [T, R].
+        ctx.is_word = torch.arange(rows_at_step[0]) < torch.tensor(rows_at_step)[:, None]
+        ctx.parts = _share_out(loop.articles.flatten(), ctx.is_word.sum(dim=0))
+        found = loop.run(rows_at_step, ctx.parts, *inputs[:5])
+        ctx.save_for_backward(*inputs[:5], *found)
+        return found[:7]
+
+    @staticmethod
+    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        (embedded, *tensors), loop, is_word = ctx.saved_tensors, ctx.loop, ctx.is_word
+        first, steps, (gates, query) = tensors[:4], Steps(*tensors[4:11]), tensors[11:]
+        d = Steps(*(x.clone(memory_format=torch.contiguous_format) for x in d_outputs))
+        d_embedded, d_gates = torch.empty_like(embedded), torch.empty_like(gates)
+        d_query, d_keys, *d_first = map(torch.zeros_like, (query, loop.shared.keys, *first))
+        d_w_c, d_v = query.new_zeros(2, int(ctx.parts.max()) + 1, query.size(1))
+        fields, weights = loop.fields(ctx.rows_at_step, ctx.parts, tensors), loop.shared.weights
+        outputs = (d_embedded, d_gates, d_query, *d_first, d_keys, d_w_c, d_v)
+        native.call("decoder_backward", *fields, _packed(weights[::-1], loop.kind), *d, *outputs)
+
+        goes_on = torch.cat([is_word[1:], torch.zeros_like(is_word[:1])])[is_word]
+        h_before = torch.cat([first[0], steps.h[goes_on]])
+        layer_inputs = [
+            (embedded, torch.cat([first[2], steps.context[goes_on]])),
+            *zip([steps.x, *steps.h.unbind(1)], h_before.unbind(1), strict=False),
+            (steps.c[:, -1], steps.h[:, -1]),
+        ]
+        d_sums = [d.x, *d_gates.unbind(1), d_query]
+        d_weights = [
+            native.weight_gradient(x, torch.cat(y, dim=1), loop.kind)
+            for x, y in zip(d_sums, layer_inputs, strict=True)
+        ]
+        owners = loop.articles.view(1, -1).expand_as(is_word)[is_word]
+        by_article = owners.argsort().split(owners.bincount(minlength=len(d_keys)).tolist())
+        d_states = torch.stack([steps.attention[x].t() @ d.context[x] for x in by_article])
+        d_memory = (d_keys, d_states, d_w_c.sum(dim=0), d_v.sum(dim=0))
+        d_biases = (x.sum(dim=0) for x in d_sums)
+        return None, None, d_embedded, *d_first, *d_memory, *d_weights, *d_biases
+
+
+def _share_out(articles: Tensor, lengths: Tensor) -> Tensor:
+    """Each row's thread. An article's rows stay together, and the threads get equal work."""
+    work = articles.bincount(lengths).tolist()
+    loads, thread = [0.0] * torch.get_num_threads(), [0] * len(work)
+    for article in sorted(range(len(work)), key=work.__getitem__, reverse=True):
+        thread[article] = loads.index(min(loads))
+        loads[thread[article]] += work[article]
+    return torch.tensor(thread)[articles]
+
+
+def _packed(matrices: Sequence[Tensor], kind: int) -> Tensor:
+    return torch.cat([native.pack(matrix, kind).flatten() for matrix in matrices])
