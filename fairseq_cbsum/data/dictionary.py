@@ -20,6 +20,8 @@ _SUBWORD_SHARE = 0.1
 FILLER = re.compile(r"madeupword\d+")
 # A word that was counted less often is in one article at most.
 LEAST_PUBLIC_COUNT = 2
+# Running text has under 10% of its words outside a vocabulary of 10,000.
+SUSPICIOUS_UNKNOWN = 0.3
 
 
 def filler(number: int) -> str:

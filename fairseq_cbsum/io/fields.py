@@ -82,6 +82,7 @@ class Field:
         """``name`` is the user's choice: a name, a dotted path, or a column's number from 1."""
         self._role, self._name, self._is_given = role, name, bool(name)
         self._origin: Origin | None = None
+        self.rivals: list[str] = []
 
     def find(self, record: Record) -> str | None:
         """The key under which ``record.fields`` has the field, or None if it has none.

@@ -21,6 +21,12 @@ from fairseq_cbsum.io.lines import (
     decompressed,
     open_stream,
 )
+from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS as MAX_LINE_CHARACTERS
+from fairseq_cbsum.io.lines import Line as Line
+from fairseq_cbsum.io.lines import Lists as Lists
+from fairseq_cbsum.io.lines import read_lines as read_lines
+from fairseq_cbsum.io.lines import read_text as read_text
+from fairseq_cbsum.io.lines import too_large as too_large
 
 LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
 COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
