@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
+from fairseq_cbsum.options import flag_name
 
 WIDTHS = ("embed_dim", "encoder_dim", "decoder_dim", "attention_dim", "output_dim")
 # A vocabulary has the four control symbols and at least one word.
@@ -50,7 +51,7 @@ class ModelConfig:
     output_dim: int = _setting(256, "width of the layer before the pointer decoder's softmax")
     layers: int = _setting(1, "LSTM layers in the encoder and in the pointer decoder")
     dropout: float = _setting(0.0, "dropout on the embeddings")
-    weight_init: str = _setting("paper", "first weights: paper, scaled or tiny")
+    weight_init: str = _setting("paper", "initialization: paper, scaled or tiny")
     coverage: bool = _setting(False, "let attention see its coverage, and add the coverage loss")
     no_pointer: bool = _setting(False, "switch copying off: a plain attention decoder")
     second_decoder: str = _setting("closed-book", "what --gamma weighs: closed-book or pointer")
@@ -102,7 +103,3 @@ SETTINGS = {setting.name: setting for setting in fields(ModelConfig) if setting.
 def check_range(name: str, value: int | None, like: str | None = None) -> None:
     """Refuse a ``value`` outside the range of the setting ``name``, or else ``like``."""
     check_bounds(flag_name(name), value, *RANGES[like or name])
-
-
-def flag_name(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -1,4 +1,4 @@
-"""Sharing the cores with other programs, and with forked workers. Both hold for a whole process.
+"""Settings for a whole process: how it shares the cores, forks workers and reuses memory.
 
 torch's threads spin while they wait for each other. That is fastest on an idle machine, but on a
 busy one a spinning thread takes the core from the thread that it is waiting for.
@@ -7,7 +7,9 @@ busy one a spinning thread takes the core from the thread that it is waiting for
 import ctypes
 import functools
 import math
+import mmap
 import os
+import platform
 import resource
 import threading
 from contextlib import suppress
@@ -23,6 +25,9 @@ _SECONDS_BETWEEN_LOOKS, _LONGEST_WAIT_TO_FORK = 0.25, 2.0
 _SHORTFALL, _INTERRUPTIONS = 0.3, 40
 # The quota and the period, under cgroup 2 and cgroup 1.
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# Address space only, until it is used. It stays below the threshold for trimming.
+_HUGE_HEAP = 1_800_000_000
 
 
 @functools.cache
@@ -59,6 +64,26 @@ def _let_threads_end() -> None:
                 if "State:\tS" in status.read_text():
                     break
                 sleep(0.001)
+
+
+def reuse_freed_memory() -> None:
+    """glibc maps each large tensor afresh, and the system then clears it page by page, at every
+    update. This setting holds for the whole process, so only fairseq's commands ask for it."""
+    # torch's bfloat16 products keep buffers for each of the last 1,024 shapes, and batches hardly
+    # ever have the same. That comes to gigabytes.
+    for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "4")
+    if platform.libc_ver()[0] != "glibc" or "MALLOC_MMAP_MAX_" in os.environ:
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    # The kernels stride through far more small pages than the CPU can keep track of.
+    libc.malloc.restype = ctypes.c_void_p
+    if start := libc.malloc(ctypes.c_size_t(_HUGE_HEAP)):
+        page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
+        libc.madvise(page, ctypes.c_size_t(_HUGE_HEAP), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
 
 
 def quota(cgroup: Path = Path("/sys/fs/cgroup")) -> float:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_cbsum.kernels.clipping import scale_and_clip as scale_and_clip
 from fairseq_cbsum.precision import product_dtype
 
 logger = logging.getLogger(__name__)

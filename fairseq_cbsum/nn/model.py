@@ -5,6 +5,8 @@ from dataclasses import replace
 from torch import nn
 
 from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.nn import backend
+from fairseq_cbsum.nn.closed_book import BridgedDecoder as BridgedDecoder
 from fairseq_cbsum.nn.closed_book import ClosedBookDecoder
 from fairseq_cbsum.nn.encoder import Encoder
 from fairseq_cbsum.nn.layers import Embedding, initialise
@@ -71,3 +73,14 @@ class ClosedBookSummarizer(nn.Module):
         if config.selector_only:
             self.requires_grad_(False)
         self.selector = selector(config, self.embedding) if config.selector else None
+        self.kernels = None
+
+    def choose_kernels(
+        self, training: bool, triton: bool = False, skip_small_gradients: bool = False
+    ) -> None:
+        """Choose the kernels for a run."""
+        backend.switch.is_wanted |= triton
+        backend.cpu._screens.set({} if skip_small_gradients else None)
+
+
+initialize = initialise
