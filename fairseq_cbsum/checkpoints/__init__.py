@@ -1,1 +1,1 @@
-"""A trained model: its one description, and loading and exporting it. No fairseq is needed."""
+"""Trained models: their metadata, and loading and exporting them. Ours need no fairseq."""

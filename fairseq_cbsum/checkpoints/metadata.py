@@ -1,24 +1,60 @@
-"""All that there is to know about a model, but for its weights."""
+"""All that there is to know about a model but its weights, and the three formats that store it.
 
-import functools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+Every version of these formats is read here, without torch.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.config import WIDTHS, ModelConfig
 from fairseq_cbsum.data.dictionary import WordList
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS, PAD
-from fairseq_cbsum.text.subwords import JOINER, Subwords
-from fairseq_cbsum.text.tokenizer import TextSettings, Token, Tokenizer
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.errors import CbsumError, file_errors
+from fairseq_cbsum.io.records import parse_versioned, read_versioned
+from fairseq_cbsum.text.subwords import check_codes
+from fairseq_cbsum.text.tokenizer import TextSettings, settings_for
 
-MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS, MAX_SENTENCES = 100, 10_000, 1_000
+# A splice that costs this many nats is as good as forbidden.
+MAX_SPLICE_PENALTY = 100
+# The search keeps every step of a summary in memory.
+MAX_SUMMARY_WORDS = 10_000
+# Choosing a sentence compares it with all that are already chosen.
+MAX_SENTENCES = 1_000
+
+# 2 adds the splice penalty. 3 adds checksums, an extension's classes, the selector, word counts
+# and the defaults for whole sentences.
+EXPORT_VERSION = 3
+# 2 adds the style and the summaries' lengths, and keeps the vocabulary and subwords as the task's
+# state. 3 adds an extension's classes and options.
+CHECKPOINT_VERSION = 3
+# 2 adds what the export of another task's model needs: `source_vocabulary` and `outside_codes`.
+FAIRSEQ_VERSION = 2
+
+# The link by which `cbsum train` names its result.
+FINAL = "checkpoint_final.pt"
+# The task for fairseq's own models, and the key of their metadata in its state.
+FAIRSEQ_TASK = "cbsum_stock"
+# The export that comes with the package. fairseq would import a folder named "models".
+NEWS_MODEL = Path(__file__).parents[1] / "news_model"
+
+MANIFEST, VOCABULARY, WEIGHTS = "model.json", "vocabulary.txt", "model.safetensors"
+BPE_CODES = "bpe.codes"
+FILES = (MANIFEST, VOCABULARY, WEIGHTS, BPE_CODES)
+# The folder in an export with the `transformers` model that an extension builds on.
+PRETRAINED = "./pretrained"
+
+_LENGTHS = ("max_source_positions", "max_target_positions")
+_REQUIRED = ("vocab_size", *_LENGTHS, *WIDTHS, "no_pointer", "coverage")
+_ENCODER = ("layers", "frozen_encoder", "train_embedding", "word_counts")
+# The settings that matter once a model is trained.
+EXPORTED_SETTINGS = (*_REQUIRED, *_ENCODER, "selector", "selector_dim", "selector_positions")
 
 
 class Lengths(NamedTuple):
@@ -34,12 +70,51 @@ class Lengths(NamedTuple):
         return cls(max(1, int(short)), int(long) + 20)
 
 
+# For a model whose training summaries are not known.
+_ANY_LENGTHS = Lengths(1, 200)
+
+
+class Bart(msgspec.Struct):
+    """A model's configuration in ``transformers``, and the content of its other small files."""
+
+    config: dict[str, Any]
+    files: dict[str, str]
+
+
 @dataclass(frozen=True)
-class Description:
+class FairseqModelConfig:
+    """What one of fairseq's own models needs beside the flags in its checkpoint.
+
+    Attributes:
+        max_source_positions: The most ids that it reads.
+        max_target_positions: The most ids that it is taught to write.
+        is_raw: Whether its text is only split at spaces, and not tokenised.
+        markers: How many position markers of fairseq's pointer-generator follow the vocabulary.
+        bart: The settings and the tokenizer of an imported BART, whose vocabulary is then empty.
+        length_penalty: Its search's ``--lenpen``.
+        source_vocabulary: The articles' dictionary, if it is not that of the summaries.
+        outside_codes: The content of fairseq's ``--bpe-codes``, in an export.
+    """
+
+    max_source_positions: int
+    max_target_positions: int
+    is_raw: bool = False
+    markers: int = 0
+    bart: Bart | None = None
+    length_penalty: float = 1.0
+    source_vocabulary: WordList | None = None
+    outside_codes: str = ""
+
+
+_Config = TypeVar("_Config", ModelConfig, FairseqModelConfig)
+
+
+@dataclass(frozen=True)
+class Metadata(Generic[_Config]):
     """What a checkpoint or an export says about its model.
 
     Attributes:
-        config: The sizes and switches.
+        config: The sizes and switches of its architecture.
         vocabulary: The model's words, without those that it can only copy.
         text: How raw text becomes such words.
         lengths: Of a summary, unless the user asks for others.
@@ -51,10 +126,10 @@ class Description:
         dictionary: The dictionary's file of a checkpoint's data, as its training named it.
     """
 
-    config: ModelConfig
+    config: _Config
     vocabulary: WordList
-    text: TextSettings
-    lengths: Lengths
+    text: TextSettings = field(default_factory=lambda: TextSettings(pretokenized=True))
+    lengths: Lengths = _ANY_LENGTHS
     splice_penalty: int = 0
     classes: Mapping[str, str] = field(default_factory=dict)
     whole_sentences: bool = False
@@ -63,80 +138,260 @@ class Description:
     dictionary: Path | None = field(default=None, compare=False)
 
 
-# The one way from raw text to a model's words, and from those to ids.
+class _Manifest(msgspec.Struct):
+    """An export's ``model.json``."""
+
+    format_version: int
+    model: dict[str, Any]
+    text: dict[str, Any]
+    vocabulary_fingerprint: str
+    min_len: Annotated[int, msgspec.Meta(ge=0, le=MAX_SUMMARY_WORDS)]
+    max_len: Annotated[int, msgspec.Meta(ge=1, le=MAX_SUMMARY_WORDS)]
+    splice_penalty: Annotated[int, msgspec.Meta(ge=0, le=MAX_SPLICE_PENALTY)] = 0
+    whole_sentences: bool = False
+    num_sentences: Annotated[int, msgspec.Meta(ge=1, le=MAX_SENTENCES)] = 3
+    lead_bias: bool = False
+    classes: dict[str, str] = {}
+    sha256: dict[str, str] = {}
+
+    def settings(self) -> bytes:
+        """What the weights are bound to. A user may edit the rest, which are only defaults."""
+        bound = self.model, self.text, self.classes, self.vocabulary_fingerprint
+        return msgspec.json.encode(bound, order="sorted")
+
+    def check(self, name: str, content: bytes, file: Path) -> None:
+        if self.format_version >= 3 and self.sha256.get(name) != _sha256(content):
+            raise CbsumError(f"{file}: cut short, damaged or edited; it does not fit its checksum")
 
 
-class Article(NamedTuple):
-    """``words`` are the model's, so perhaps subwords. ``tokens`` have their typed spellings."""
-
-    tokens: list[Token]
-    words: list[str]
-    is_truncated: bool
+def is_export(path: str | Path) -> bool:
+    return any(Path(path, name).is_file() for name in (MANIFEST, WEIGHTS))
 
 
-class Splitter:
-    """Splits raw text as the training data was split. It caches words, so make one for each job."""
-
-    def __init__(self, settings: TextSettings, subwords: Subwords) -> None:
-        self.settings, self._tokenizer = settings, Tokenizer(settings)
-        self._as_it_is, self._as_raw = (Tokenizer(settings, x) for x in (True, False))
-        self._split = functools.lru_cache(10_000)(subwords.split)
-
-    def article(self, text: str, limit: int | None = None) -> Article:
-        """Only as much of ``text`` is read as gives ``limit`` words."""
-        tokens, words = [], []
-        for token in self._tokenizer.tokens(text):
-            tokens.append(token)
-            words += self._split(token.word)
-            if limit and len(words) > limit:
-                return Article(tokens, words[:limit], True)
-        return Article(tokens, words, False)
-
-    def is_tokenized(self, text: str) -> bool:
-        """Whether ``text`` is only to be split at its spaces."""
-        return self._tokenizer.is_tokenized(text)
-
-    def words(self, text: str, is_tokenized: bool) -> list[str]:
-        """The model's words for a part of a text that ``is_tokenized`` or not."""
-        words = (self._as_it_is if is_tokenized else self._as_raw).words(text)
-        return (
-            [x for word in words for x in self._split(word)] if self.settings.bpe_codes else words
-        )
-
-    def summary(self, text: str, tokenised: bool = False) -> list[str]:
-        """A summary that is ``tokenised``, as fairseq prints it, is taken word for word."""
-        words = self._as_it_is.words(text) if tokenised else self._tokenizer.summary_words(text)
-        if tokenised and f"{JOINER} " in text:
-            return words
-        return [piece for word in words for piece in self._split(word)]
+def write_export(folder: Path, metadata: Metadata[ModelConfig], weights: bytes) -> None:
+    """Fill the empty ``folder``."""
+    config, words = metadata.config, metadata.vocabulary
+    files = {WEIGHTS: weights}
+    if metadata.text.bpe_codes:
+        files[BPE_CODES] = metadata.text.bpe_codes.encode()
+    manifest = _Manifest(
+        EXPORT_VERSION,
+        {name: getattr(config, name) for name in (*EXPORTED_SETTINGS, "options")},
+        metadata.text.to_json(),
+        words.fingerprint(config.vocab_size),
+        *metadata.lengths,
+        metadata.splice_penalty,
+        metadata.whole_sentences,
+        metadata.num_sentences,
+        metadata.lead_bias,
+        dict(metadata.classes),
+        {name: _sha256(content) for name, content in files.items()},
+    )
+    manifest.sha256["settings"] = _sha256(manifest.settings())
+    files[MANIFEST] = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+    files[VOCABULARY] = words.dump().encode()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
 
 
-class Batch(NamedTuple):
-    """Texts as ids.
+def export_metadata(folder: Path) -> Metadata[ModelConfig]:
+    file, codes = folder / MANIFEST, ""
+    manifest = read_versioned(file, _Manifest, EXPORT_VERSION)
+    if manifest.text.get("bpe"):
+        codes = _read_codes(folder / BPE_CODES)
+        manifest.check(BPE_CODES, codes.encode(), folder / BPE_CODES)
+    try:
+        for name in _REQUIRED:
+            if name not in manifest.model:
+                raise CbsumError(f"it lacks {name}")
+        config = msgspec.convert(manifest.model | {"has_closed_book": False}, ModelConfig)
+        text = TextSettings.from_json(manifest.text, codes)
+    except (CbsumError, ValueError, TypeError) as error:
+        raise CbsumError(f"{file}: damaged ({error})") from None
+    manifest.check("settings", manifest.settings(), file)
+    words, size = WordList.read(folder / VOCABULARY), config.vocab_size
+    if words.size() != size or words.fingerprint(size) != manifest.vocabulary_fingerprint:
+        raise CbsumError(f"{folder / VOCABULARY}: not the vocabulary that {file} was made with")
+    pretrained = str(folder.absolute() / PRETRAINED)
+    options = {name: pretrained if x == PRETRAINED else x for name, x in config.options.items()}
+    return Metadata(
+        replace(config, options=options),
+        words,
+        text,
+        Lengths(manifest.min_len, manifest.max_len),
+        manifest.splice_penalty,
+        manifest.classes,
+        manifest.whole_sentences,
+        manifest.num_sentences,
+        manifest.lead_bias,
+    )
 
-    Attributes:
-        ids: [B, L], padded on the right. An empty text is the end symbol alone.
-        dictionary: The spelling of each id: the vocabulary, then the new words of these texts.
+
+def read_weights_file(folder: Path) -> bytes:
+    """The content of an export's weights, which has to fit its checksum."""
+    file = folder / WEIGHTS
+    with file_errors(file):
+        content = file.read_bytes()
+    read_versioned(folder / MANIFEST, _Manifest, EXPORT_VERSION).check(WEIGHTS, content, file)
+    return content
+
+
+class DataStamp(msgspec.Struct):
+    """Our checkpoints' flag ``data_stamp``: fairseq restores no settings but the model's flags.
+
+    The vocabulary and the subwords' codes are the task's state instead, since flags are logged.
     """
 
-    ids: Tensor
-    dictionary: list[str]
+    fingerprint: str
+    dictionary: str
+    text: dict[str, Any] | None
+    lengths: Lengths | None = None
+    classes: dict[str, str] = {}
+    options: dict[str, Any] = {}
+    format_version: int = CHECKPOINT_VERSION
 
+    def dump(self) -> str:
+        # OmegaConf would read "${" in a path as a reference.
+        return msgspec.json.encode(self).decode().replace("$", "\\u0024")
 
-class Vocabulary:
-    """A model's words. A new word gets an id for its batch alone, so that it can be copied."""
+    @classmethod
+    def of(cls, flags: Mapping[str, Any], checkpoint: str) -> "DataStamp":
+        return parse_versioned(flags["data_stamp"], cls, CHECKPOINT_VERSION, checkpoint)
 
-    def __init__(self, words: WordList) -> None:
-        self.symbols = [*CONTROL_SYMBOLS, *words.words]
-        self.ids = {word: index for index, word in enumerate(words.words, len(CONTROL_SYMBOLS))}
+    def text_settings(self, task_state: Mapping[str, str]) -> TextSettings | None:
+        codes = task_state.get("bpe_codes", "")
+        return TextSettings.from_json(self.text, codes) if self.text else None
 
-    def batch(self, texts: Iterable[Sequence[str]]) -> Batch:
-        new: dict[str, int] = {}
-        size = len(self.symbols)
-        rows = [
-            torch.tensor(
-                [self.ids.get(x) or new.setdefault(x, size + len(new)) for x in words] or [EOS]
+    def check_dictionary(self, checkpoint: str, size: int, words: WordList, file: Path) -> None:
+        """Refuse a dictionary that does not start with the checkpoint's ``size`` words."""
+        if words.size() < size or words.fingerprint(size) != self.fingerprint:
+            raise CbsumError(
+                f"{checkpoint} was trained with the dictionary {self.dictionary}, and the first "
+                f"{size:,} entries of {file} are not the same. Use the training data's folder, "
+                "or make this one with `cbsum preprocess --vocab THAT_FOLDER`"
             )
-            for words in texts
-        ]
-        return Batch(pad_sequence(rows, batch_first=True, padding_value=PAD), [*self.symbols, *new])
+
+
+def checkpoint_metadata(checkpoint: Mapping[str, Any], path: Path) -> Metadata[ModelConfig]:
+    """That of a ``checkpoint`` of one of our architectures."""
+    flags, task_state = checkpoint["cfg"]["model"], checkpoint.get("task_state") or {}
+    stamp = DataStamp.of(flags, str(path))
+    config, named = ModelConfig.from_flags(flags, options=stamp.options), Path(stamp.dictionary)
+    if task_state.get("vocabulary"):
+        dictionary, words = path, WordList.parse(task_state["vocabulary"], path)
+    else:
+        dictionary = _find_dictionary(path, named)
+        words = WordList.read(dictionary)
+    stamp.check_dictionary(str(path), config.vocab_size, words, dictionary)
+    words = words.first(config.vocab_size)
+
+    text = settings_for(stamp.text_settings(task_state), words.words)
+    if words.subword_scheme() and not text.bpe_codes:
+        bpe = checkpoint["cfg"].get("bpe") or {}
+        if bpe.get("_name") != "subword_nmt" or not Path(bpe["bpe_codes"] or "").is_file():
+            raise CbsumError(
+                f"{path}: its corpus was split into subwords by another tool, whose codes it "
+                "lacks; use fairseq-interactive with --bpe, or train on `cbsum preprocess --bpe`"
+            )
+        text = replace(text, bpe_codes=_read_codes(Path(bpe["bpe_codes"])))
+    lengths = stamp.lengths or _lengths_beside(dictionary, config)
+    return Metadata(config, words, text, lengths, classes=stamp.classes, dictionary=named)
+
+
+def _find_dictionary(checkpoint: Path, named: Path) -> Path:
+    """A checkpoint of version 1 has only the path of its dictionary."""
+    above = (folder / named for folder in checkpoint.resolve().parents)
+    for candidate in (checkpoint.with_name(named.name), named, *above):
+        if candidate.is_file():
+            return candidate
+    raise CbsumError(f"{checkpoint} needs its dictionary {named}; copy that file beside it")
+
+
+def _lengths_beside(dictionary: Path, config: ModelConfig) -> Lengths:
+    try:
+        summaries = DataFolder(dictionary.parent).open_split("train").summaries
+    except CbsumError:
+        summaries = None
+    return Lengths.of(summaries.sizes) if summaries else Lengths(1, config.max_target_positions)
+
+
+class _FairseqTaskState(msgspec.Struct):
+    """What a checkpoint of one of fairseq's own models holds, as JSON, in its task's state."""
+
+    limits: tuple[int, int]
+    lengths: Lengths | None = None
+    vocabulary: str = ""
+    markers: int = 0
+    bart: Bart | None = None
+    text: dict[str, Any] | None = None
+    bpe_codes: str = ""
+    length_penalty: float = 1.0
+    source_vocabulary: str = ""
+    outside_codes: str = ""
+    format_version: int = FAIRSEQ_VERSION
+
+
+def fairseq_metadata(
+    task_state: Mapping[str, str] | None, place: str | Path
+) -> Metadata[FairseqModelConfig] | None:
+    """That of one of fairseq's own models. A checkpoint of one of fairseq's tasks has none."""
+    if not task_state or FAIRSEQ_TASK not in task_state:
+        return None
+    saved = parse_versioned(
+        task_state[FAIRSEQ_TASK], _FairseqTaskState, FAIRSEQ_VERSION, str(place)
+    )
+    words, source = (
+        WordList.parse(content, Path(place)) if content else None
+        for content in (saved.vocabulary, saved.source_vocabulary)
+    )
+    config = FairseqModelConfig(
+        *saved.limits,
+        is_raw=not saved.text,
+        markers=saved.markers,
+        bart=saved.bart,
+        length_penalty=saved.length_penalty,
+        source_vocabulary=source,
+        outside_codes=saved.outside_codes,
+    )
+    metadata = Metadata(config, words or WordList([], []), lengths=saved.lengths or _ANY_LENGTHS)
+    if saved.text:
+        return replace(metadata, text=TextSettings.from_json(saved.text, saved.bpe_codes))
+    return metadata
+
+
+def fairseq_task_state(metadata: Metadata[FairseqModelConfig]) -> dict[str, str]:
+    """What ``fairseq_metadata`` reads."""
+    config = metadata.config
+    saved = _FairseqTaskState(
+        (config.max_source_positions, config.max_target_positions),
+        metadata.lengths,
+        metadata.vocabulary.dump(),
+        config.markers,
+        config.bart,
+        None if config.is_raw else metadata.text.to_json(),
+        metadata.text.bpe_codes,
+        config.length_penalty,
+        config.source_vocabulary.dump() if config.source_vocabulary else "",
+        config.outside_codes,
+    )
+    return {FAIRSEQ_TASK: msgspec.json.encode(saved).decode()}
+
+
+def _read_codes(file: Path) -> str:
+    with file_errors(file):
+        return check_codes(file.read_bytes().decode("utf-8-sig", "replace"), str(file))
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+Description = Metadata
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("Article", "Splitter", "Vocabulary"):
+        raise AttributeError(name)
+    from fairseq_cbsum.checkpoints import interface
+
+    return getattr(interface, name)

@@ -1,33 +1,50 @@
-"""A trained model with all that it needs, from a checkpoint, a training run or an export."""
+"""A trained model of our own architecture: building it, running it, and exporting it."""
 
+import json
 import os
-import pkgutil
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.checkpoints import checkpoint
-from fairseq_cbsum.checkpoints.export import (
+from fairseq_cbsum.checkpoints.interface import (
+    ExportOptions,
+    FilePath,
+    Generation,
+    Model,
+    SavedModel,
+    Splitter,
+    Vocabulary,
+    Words,
+    find_model,
+    import_user_dir,
+)
+from fairseq_cbsum.checkpoints.metadata import (
     FILES,
     NEWS_MODEL,
+    PRETRAINED,
     WEIGHTS,
-    is_export,
-    read_description,
+    Metadata,
+    checkpoint_metadata,
+    export_metadata,
     read_weights_file,
     write_export,
 )
-from fairseq_cbsum.checkpoints.metadata import Batch, Description, Splitter, Vocabulary
-from fairseq_cbsum.config import ModelConfig, flag_name
+from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.data.dictionary import FILLER
-from fairseq_cbsum.data.privacy import blank_private, without_paths
+from fairseq_cbsum.data.privacy import blank_private, names_a_path, without_paths
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.output import atomic_folder, check_destination
 from fairseq_cbsum.nn import (
     ClosedBookDecoder,
     ClosedBookSummarizer,
@@ -38,46 +55,370 @@ from fairseq_cbsum.nn import (
     Targets,
 )
 from fairseq_cbsum.nn.model import OPTIONAL_PARTS, SECOND_DECODERS
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
+from fairseq_cbsum.nn.search import SearchSettings, beam_search, largest_batch, score
+from fairseq_cbsum.nn.targets import SentenceEnds
+from fairseq_cbsum.options import flag_name
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS, PAD
 from fairseq_cbsum.text.subwords import Subwords, codes_for
 
-# A user's own classes. A model's file names them, but only the user's word imports their code.
-
-
-STOCK_CLASSES = {
+_DEFAULT_CLASSES = {
     "summarizer": ClosedBookSummarizer,
     "encoder": Encoder,
     "decoder": PointerDecoder,
     "closed_book": ClosedBookDecoder,
     "selector": Selector,
 }
+# For each size, a weight and a dimension that show it.
+_SHOWN_BY = {
+    "embed_dim": ("embedding.weight", 1),
+    "encoder_dim": ("encoder.lstm.weight_hh_l0", 1),
+    "decoder_dim": ("decoder.cell.weight_hh", 1),
+    "attention_dim": ("decoder.W_s.weight", 0),
+    "output_dim": ("decoder.vocabulary.weight", 1),
+    "selector_dim": ("selector.state.weight", 0),
+}
+_PRETRAINED_FILES = (
+    *("*config.json", "tokenizer.json", "*tokens*.json", "vocab.*", "merges.txt", "*.model"),
+    *("model*.safetensors*", "pytorch_model*.bin*"),
+)
+# The logit of a word that is never generated. It fits into 16 bits.
+_NEVER = -1000.0
 
 
-def import_user_dir(path: str | os.PathLike[str]) -> None:
-    """Import the folder ``path`` as fairseq imports its ``--user-dir``."""
-    folder = Path(os.path.abspath(path))
-    if not folder.is_dir() and os.fspath(path) != "fairseq_cbsum":
-        raise CbsumError(f"--user-dir {path}: no such folder")
-    if folder.name not in sys.modules:
-        sys.path.insert(0, str(folder.parent))
-        import_module(folder.name)
-        for kind in ("tasks", "models"):
-            for module in pkgutil.iter_modules([str(folder / kind)]):
-                import_module(f"{folder.name}.{kind}.{module.name}")
+class Batch(NamedTuple):
+    """Texts as ids.
+
+    Attributes:
+        ids: [B, L], padded on the right. An empty text is the end symbol alone.
+        dictionary: The spelling of each id: the vocabulary, then the new words of these texts.
+    """
+
+    ids: Tensor
+    dictionary: list[str]
+
+
+class Inspection(NamedTuple):
+    """What a model does while it reads an article of S words and a summary of T.
+
+    Attributes:
+        article: The S words that it read. They are subwords if the model has such.
+        summary: The summary's T words, of which the last is ``</s>``.
+        pointer_log_probs: [T], log P_attn of each. An unknown word counts as ``<unk>`` unless it
+            can be copied.
+        closed_book_log_probs: [T], log P_cbdec of each, or None without that decoder.
+        p_gen: [T].
+        attention: [T, S]. It has a gradient, but none can be taken for it.
+        coverage: [T, S], the sum of the attention before each step.
+        encoder_states: [S, 2 * encoder_dim], the h_i.
+        h: [decoder_dim], the hidden state from which both decoders start.
+        c: [decoder_dim], their first cell state.
+    """
+
+    article: list[str]
+    summary: list[str]
+    pointer_log_probs: Tensor
+    closed_book_log_probs: Tensor | None
+    p_gen: Tensor
+    attention: Tensor
+    coverage: Tensor
+    encoder_states: Tensor
+    h: Tensor
+    c: Tensor
+
+
+class TrainedModel(Model):
+    """A trained model for research. Make one with ``load``.
+
+    Attributes:
+        network: The torch module, in 32 bits and in ``eval`` mode. Call its ``requires_grad_()``
+            to get gradients from ``inspect``.
+        description: Its settings and vocabulary, which are also its ``metadata``.
+        path: The checkpoint or folder that it was read from.
+    """
+
+    network: ClosedBookSummarizer
+    metadata: Metadata[ModelConfig]
+
+    def __init__(
+        self, network: ClosedBookSummarizer, description: Metadata[ModelConfig], path: Path
+    ) -> None:
+        self.network, self.path = network, path
+        self.metadata = self.description = description
+        self.vocabulary = Vocabulary(description.vocabulary)
+        self.subwords = Subwords(description.text.bpe_codes)
+
+    @classmethod
+    def load(
+        cls,
+        path: FilePath = NEWS_MODEL,
+        device: str | torch.device | None = "cpu",
+        *,
+        user_dir: FilePath | None = None,
+        ema: bool = False,
+        second_decoder: bool = True,
+    ) -> "TrainedModel":
+        """Load an exported model, a checkpoint, or the ``--save-dir`` of a finished training.
+
+        Args:
+            path: By default the small model of English news that comes with the package.
+            device: Such as ``"cpu"`` or ``"cuda:1"``. None takes a GPU if there is one.
+            user_dir: A folder of Python code to import first, for a model with parts of your own.
+            ema: Take the averaged weights that ``--store-ema`` keeps in a checkpoint.
+            second_decoder: Keep the closed-book decoder if there is one. Exports have none.
+
+        Raises:
+            CbsumError: If the model is missing or damaged, or needs code that is not imported.
+        """
+        import_user_dir(user_dir)
+        return cls.read(find_model(path), device, ema, second_decoder)
+
+    @classmethod
+    def read(
+        cls, saved: SavedModel, device: str | torch.device | None, ema: bool, second_decoder: bool
+    ) -> "TrainedModel":
+        path, state = saved
+        if state is None and ema:
+            raise CbsumError(f"{path}: an export has no averaged weights; give its checkpoint")
+        if state is None:
+            metadata, weights = export_metadata(path), read_export_weights(path)
+        elif checkpoint.is_ours(state):
+            metadata = checkpoint_metadata(state, path)
+            weights = checkpoint.summarizer_weights(state, path, ema)
+        else:
+            raise CbsumError(f"{path}: not a checkpoint of a cbsum architecture")
+        config = replace(metadata.config, cbsum_bf16=False, selector_only=False)
+        classes = dict(metadata.classes)
+        if not second_decoder:
+            config = replace(config, has_closed_book=False)
+            classes.pop("closed_book", None)
+        metadata = replace(metadata, config=config, classes=classes)
+        network = build(metadata, weights, path).eval().requires_grad_(False)
+        return cls(network.to(choose_device(device)), metadata, path)
+
+    def rebuilt(
+        self, metadata: Metadata[ModelConfig], weights: Mapping[str, Tensor] | None = None
+    ) -> "TrainedModel":
+        """A copy on the same device, with other ``metadata`` and perhaps other ``weights``."""
+        network = build(metadata, weights or self.network.state_dict(), self.path)
+        network.eval().requires_grad_(False).to(self.network.embedding.weight.device)
+        return TrainedModel(network, metadata, self.path)
+
+    def inspect(self, article: str, summary: str, *, tokenised: bool = False) -> Inspection:
+        """Teacher-force both decoders through a summary, and return what they computed.
+
+        Args:
+            article: Raw text. It is truncated as in training.
+            summary: Raw text.
+            tokenised: The summary is already in the model's words, as fairseq prints them.
+        """
+        splitter = self.splitter()
+        words = splitter.article(article, self.metadata.config.max_source_positions).words
+        return self.inspect_words(words, splitter.summary(summary, tokenised))
+
+    def inspect_words(self, article: Sequence[str], summary: Sequence[str]) -> Inspection:
+        """Like ``inspect``, for an ``article`` and a ``summary`` that are split into words."""
+        (source, target), dictionary = self.batch([article, summary])
+        encoded = self.network.encoder(source[None, : max(1, len(article))], None, dictionary)
+        # The decoders read these very tensors, so that a gradient can be taken for them.
+        states, h, c = (x[0] for x in encoded[2:])
+        encoded = encoded._replace(states=states[None], h=h[None], c=c[None])
+        targets = Targets.of(torch.cat([target[: len(summary)], target.new_tensor([EOS])])[None])
+        pointer, second = self.network.decoder.score(encoded, targets), self.network.closed_book
+        attention = pointer.steps.attention[:, : len(article)]
+        return Inspection(
+            list(article),
+            [*summary, CONTROL_SYMBOLS[EOS]],
+            pointer.log_probs,
+            second.score(encoded, targets).log_probs if second else None,
+            pointer.p_gen,
+            attention,
+            torch.nn.functional.pad(attention.cumsum(dim=0), (0, 0, 1, -1)),
+            states if article else states[:0],
+            h,
+            c,
+        )
+
+    def encode(self, articles: str | Iterable[str]) -> Encoded:
+        """Run the encoder over one or more raw ``articles``, each truncated as in training."""
+        articles = [articles] if isinstance(articles, str) else list(articles)
+        if not articles:
+            raise CbsumError("articles must hold at least one text")
+        splitter, limit = self.splitter(), self.metadata.config.max_source_positions
+        ids, dictionary = self.batch(splitter.article(text, limit).words for text in articles)
+        encoded: Encoded = self.network.encoder(ids, None, dictionary)
+        return encoded
+
+    def splitter(self) -> Splitter:
+        """A new splitter of raw text into this model's words."""
+        return Splitter(self.metadata.text, self.subwords)
+
+    def batch(self, texts: Iterable[Sequence[str]]) -> Batch:
+        """The ids of ``texts``, which are split into words, on the model's device."""
+        symbols, known = self.vocabulary.symbols, self.vocabulary.ids
+        # A new word gets an extended-vocabulary id for this batch alone, so that it can be copied.
+        new: dict[str, int] = {}
+        rows = []
+        for words in texts:
+            row = [known.get(x) or new.setdefault(x, len(symbols) + len(new)) for x in words]
+            rows.append(torch.tensor(row or [EOS]))
+        ids = pad_sequence(rows, batch_first=True, padding_value=PAD)
+        return Batch(ids.to(self.network.embedding.weight.device), [*symbols, *new])
+
+    def count_unknown(self, words: Words) -> int:
+        return sum(word not in self.vocabulary.ids for word in words)
+
+    def largest_batch(self, settings: SearchSettings, limit: int) -> int:
+        return largest_batch(self.network.decoder, settings, limit)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        articles: Sequence[Words],
+        settings: SearchSettings,
+        limit: int,
+        copy_threshold: int = 0,
+    ) -> list[Generation]:
+        ids, dictionary = self.batch(articles)
+        encoder, selector = self.network.encoder, self.network.selector
+        encoded = encoder(ids, None, dictionary)
+        if copy_threshold and selector:
+            ends = SentenceEnds.of(self.vocabulary.ids)
+            numbers = np.stack([ends.number(row) for row in ids.cpu().numpy()])
+            sentence = torch.from_numpy(numbers).to(ids.device).masked_fill(ids == PAD, 0)
+            percent = 100 * selector.score(encoder, ids, sentence, dictionary).words.sigmoid()
+            encoded = encoded._replace(words=ids.masked_fill(percent < copy_threshold, PAD))
+        summaries = []
+        for best, *_ in beam_search([self.network.decoder], [encoded], settings):
+            pieces = [dictionary[index] for index in best.words[:-1].tolist()]
+            reached_limit = len(pieces) == settings.max_len_b
+            summaries.append(Generation(self.subwords.join(pieces), reached_limit))
+        return summaries
+
+    @torch.no_grad()
+    def coverage(
+        self, articles: Sequence[Words], settings: SearchSettings, limit: int
+    ) -> list[NDArray[np.float32]]:
+        ids, dictionary = self.batch(articles)
+        decoders, encoded = [self.network.decoder], [self.network.encoder(ids, None, dictionary)]
+        summaries = [best.words for best, *_ in beam_search(decoders, encoded, settings)]
+        targets = Targets.of(pad_sequence(summaries, True, PAD).to(ids.device))
+        attentions = [scored.attention for scored in score(decoders, encoded, targets, 0)]
+        return [x.sum(dim=0).clamp(max=1).numpy() for x in attentions if x is not None]
+
+    @torch.no_grad()
+    def encoder_state(self, texts: Sequence[Words], state: str) -> Tensor:
+        ids, dictionary = self.batch(texts)
+        read = self.network.encoder if state == "bridge" else self.network.encoder.read
+        found = read(ids, (ids != PAD).sum(dim=1), dictionary)
+        return found.c if state == "cell" else torch.cat([found.h, found.c], dim=1)
+
+    @classmethod
+    def export(cls, saved: SavedModel, destination: FilePath, options: ExportOptions) -> int:
+        if options.transformers:
+            raise CbsumError(
+                f"{saved.path} is not a BART, so it cannot be written for transformers"
+            )
+        names = (*FILES, Path(PRETRAINED).name)
+        check_destination(Path(destination), "cbsum export", names, options.overwrite)
+        model = cls.read(saved, "cpu", options.ema, second_decoder=False)
+        with atomic_folder(destination, names) as folder:
+            model.write(folder, half=options.half)
+            return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+    def write(self, folder: Path, *, half: bool = False) -> None:
+        """Export into the empty ``folder``, without the second decoder, paths and private words.
+
+        With ``half`` the weights are stored in 16 bits. They are loaded in 32 all the same.
+        """
+        model, weights = shareable(self), {}
+        for name, weight in model.network.state_dict().items():
+            if name.partition(".")[0] in SECOND_DECODERS:
+                continue
+            dtype = torch.half if half and weight.is_floating_point() else weight.dtype
+            weights[name] = weight.to("cpu", dtype, copy=True)
+            if half and not weights[name].isfinite().all():
+                raise CbsumError(f"{self.path}: the weight {name} is too large for 16 bits")
+        classes = {k: x for k, x in class_names(self.network).items() if k not in SECOND_DECODERS}
+        config = replace(model.metadata.config, options=_exported_options(model, folder))
+        # `save_file` would make a file that only its owner can read, and hide a full disk's error.
+        content = safetensors.torch.save(weights)
+        write_export(folder, replace(model.metadata, config=config, classes=classes), content)
+
+
+def shareable(model: TrainedModel) -> TrainedModel:
+    """``model`` without private words, which it then reads as unknown and only copies."""
+    old = model.metadata
+    dictionary = checkpoint.marked_dictionary(model.path, old.dictionary, old.vocabulary)
+    words = blank_private(old.vocabulary, dictionary)
+    codes = codes_for(old.text.bpe_codes, (dictionary or words).only_public().words)
+    metadata = replace(old, vocabulary=words, text=replace(old.text, bpe_codes=codes))
+    if metadata == old:
+        return model
+    shared = model.rebuilt(metadata)
+    fillers = [i for i, word in enumerate(shared.vocabulary.symbols) if FILLER.fullmatch(word)]
+    shared.network.decoder.vocabulary.bias[fillers] = _NEVER
+    return shared
+
+
+def _exported_options(model: TrainedModel, export: Path) -> dict[str, Any]:
+    """An extension's options without paths. What the model needs stays if it only looks like one,
+    as a name on a hub does, and is copied into the ``export`` if it is a pretrained model."""
+    options = dict(model.metadata.config.options)
+    for name, cleaned in without_paths(options, model.path).items():
+        value = options[name]
+        if cleaned == value or _computes_alike(model, name, cleaned):
+            options[name] = cleaned
+        elif Path(str(value), "config.json").is_file() and PRETRAINED not in options.values():
+            _copy_pretrained(Path(value), export / PRETRAINED)
+            options[name] = PRETRAINED
+        elif os.path.exists(str(value)):
+            raise CbsumError(
+                f"{model.path}: an export holds no path, but this model needs {flag_name(name)} "
+                f"{value}; train it with a name on a hub, or with a folder's bare name"
+            )
+    return options
+
+
+def _computes_alike(model: TrainedModel, option: str, value: Any) -> bool:
+    old, words = model.metadata, model.metadata.vocabulary.words[:20]
+    config = replace(old.config, options={**old.config.options, option: value})
+    try:
+        pair = model, model.rebuilt(replace(old, config=config))
+        first, second = (each.inspect_words(words, words).pointer_log_probs for each in pair)
+    # An extension's code can raise anything.
+    except Exception:
+        return False
+    return torch.allclose(first, second, atol=1e-5)
+
+
+def _copy_pretrained(source: Path, destination: Path) -> None:
+    """Only the files that ``transformers`` reads, since a training may have left others there."""
+    destination.mkdir()
+    for pattern in _PRETRAINED_FILES:
+        for file in source.glob(pattern):
+            shutil.copyfile(file, destination / file.name)
+    for file in destination.glob("*config.json"):
+        file.write_text(settings_without_paths(file.read_text("utf-8")), "utf-8")
+
+
+def settings_without_paths(content: str) -> str:
+    """``transformers`` may note in a JSON file of settings where it read the model from."""
+    kept = {name: x for name, x in json.loads(content).items() if not names_a_path(name)}
+    return json.dumps(kept, indent=2) + "\n"
 
 
 def class_names(summarizer: ClosedBookSummarizer) -> dict[str, str]:
-    """``module:Class`` for the summarizer and each of its parts, unless it is the stock one."""
-    parts = {name: getattr(summarizer, name, summarizer) for name in STOCK_CLASSES}
+    """``module:Class`` for the summarizer and each of its parts, unless it is the default one."""
+    parts = {name: getattr(summarizer, name, summarizer) for name in _DEFAULT_CLASSES}
     return {
         name: f"{type(part).__module__}:{type(part).__qualname__}"
         for name, part in parts.items()
-        if part is not None and type(part) is not STOCK_CLASSES[name]
+        if part is not None and type(part) is not _DEFAULT_CLASSES[name]
     }
 
 
 def find_classes(names: Mapping[str, str], place: object) -> dict[str, Any]:
-    """The classes that ``names`` name, among the modules that are already imported."""
+    """The classes that ``names`` name, among the modules that the user has imported."""
     classes = {}
     for part, name in names.items():
         module, _, path = name.partition(":")
@@ -86,7 +427,7 @@ def find_classes(names: Mapping[str, str], place: object) -> dict[str, Any]:
             raise missing_module(place, f"its {part} is {path}", module)
         for attribute in path.split("."):
             found = getattr(found, "__dict__", {}).get(attribute)
-        if not (isinstance(found, type) and issubclass(found, STOCK_CLASSES.get(part, ()))):
+        if not (isinstance(found, type) and issubclass(found, _DEFAULT_CLASSES.get(part, ()))):
             raise CbsumError(f"{place}: the module {module} has no {part} class named {path}")
         classes[part] = found
     return classes
@@ -99,20 +440,6 @@ def missing_module(place: object, need: str, module: str) -> CbsumError:
     )
 
 
-# Giving a model its weights, with a message for each way in which they can be wrong.
-
-
-# For each size, a weight and a dimension that show it.
-_SHOWN_BY = {
-    "embed_dim": ("embedding.weight", 1),
-    "encoder_dim": ("encoder.lstm.weight_hh_l0", 1),
-    "decoder_dim": ("decoder.cell.weight_hh", 1),
-    "attention_dim": ("decoder.W_s.weight", 0),
-    "output_dim": ("decoder.vocabulary.weight", 1),
-}
-_SELECTOR_SHOWN_BY = {"selector_dim": ("selector.state.weight", 0)}
-
-
 def read_export_weights(folder: Path) -> dict[str, Tensor]:
     try:
         return safetensors.torch.load(read_weights_file(folder))
@@ -121,20 +448,20 @@ def read_export_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def build(
-    description: Description, weights: Mapping[str, Tensor], place: Path
+    metadata: Metadata[ModelConfig], weights: Mapping[str, Tensor], place: Path
 ) -> ClosedBookSummarizer:
-    """The model that ``description`` describes. Wrong sizes are refused before they take memory."""
-    classes = find_classes(description.classes, place)
-    shown_by = _SHOWN_BY | (_SELECTOR_SHOWN_BY if description.config.selector else {})
-    for size, (name, dimension) in () if classes else shown_by.items():
-        wanted = getattr(description.config, size)
+    """The network with these ``weights``. Wrong sizes are refused before they take memory."""
+    config, classes = metadata.config, find_classes(metadata.classes, place)
+    for size, (name, dimension) in _SHOWN_BY.items():
+        if classes or (size == "selector_dim" and not config.selector):
+            continue
+        wanted = getattr(config, size)
         if name not in weights or weights[name].shape[dimension : dimension + 1] != (wanted,):
             raise CbsumError(f"{place}: the weight {name} does not fit its {size} of {wanted}")
-    # The first weights are drawn at random, which the caller's seed should not notice.
+    kind = classes.pop("summarizer", ClosedBookSummarizer)
+    # Initialization draws random numbers, which the caller's seed should not notice.
     with torch.random.fork_rng(devices=[]):
-        model: ClosedBookSummarizer = classes.pop("summarizer", ClosedBookSummarizer)(
-            description.config, **classes
-        )
+        model: ClosedBookSummarizer = kind(config, **classes)
     unwanted = tuple(f"{name}." for name in SECOND_DECODERS if getattr(model, name) is None)
     load_weights(model, {x: y for x, y in weights.items() if not x.startswith(unwanted)}, place)
     return model
@@ -168,230 +495,8 @@ def with_optional_parts_of(
     return fitted
 
 
-FilePath = str | os.PathLike[str]
-# The logit of a word that is never generated. It fits into 16 bits.
-_NEVER = -1000.0
-
-
-class Inspection(NamedTuple):
-    """What a model does while it reads an article of S words and a summary of T.
-
-    Attributes:
-        article: The S words that it read. They are subwords if the model has such.
-        summary: The summary's T words, of which the last is ``</s>``.
-        pointer_log_probs: [T], log P_attn of each. An unknown word counts as ``<unk>`` unless it
-            can be copied.
-        closed_book_log_probs: [T], log P_cbdec of each, or None without that decoder.
-        p_gen: [T].
-        attention: [T, S]. It has a gradient, but none can be taken for it.
-        coverage: [T, S], the sum of the attention before each step.
-        encoder_states: [S, 2 * encoder_dim], the h_i.
-        h: [decoder_dim], the hidden state from which both decoders start.
-        c: [decoder_dim], their first cell state.
-    """
-
-    article: list[str]
-    summary: list[str]
-    pointer_log_probs: Tensor
-    closed_book_log_probs: Tensor | None
-    p_gen: Tensor
-    attention: Tensor
-    coverage: Tensor
-    encoder_states: Tensor
-    h: Tensor
-    c: Tensor
-
-
-class TrainedModel:
-    """A trained model for research. Make one with ``load``.
-
-    Attributes:
-        network: The torch module, in 32 bits and in ``eval`` mode. Call its ``requires_grad_()``
-            to get gradients from ``inspect``.
-        description: Its settings and vocabulary.
-        path: The checkpoint or folder that it was read from.
-    """
-
-    def __init__(self, network: ClosedBookSummarizer, description: Description, path: Path) -> None:
-        self.network, self.description, self.path = network, description, path
-        self.vocabulary = Vocabulary(description.vocabulary)
-        self.subwords = Subwords(description.text.bpe_codes)
-
-    @classmethod
-    def load(
-        cls,
-        path: FilePath = NEWS_MODEL,
-        device: str | torch.device | None = "cpu",
-        *,
-        user_dir: FilePath | None = None,
-        ema: bool = False,
-        second_decoder: bool = True,
-    ) -> "TrainedModel":
-        """Load an exported model, a checkpoint, or the ``--save-dir`` of a finished training.
-
-        Args:
-            path: By default the small model of English news that comes with the package.
-            device: Such as ``"cpu"`` or ``"cuda:1"``. None takes a GPU if there is one.
-            user_dir: A folder of Python code to import first, for a model with parts of your own.
-            ema: Take the averaged weights that ``--store-ema`` keeps in a checkpoint.
-            second_decoder: Keep the closed-book decoder if there is one. Exports have none.
-
-        Raises:
-            CbsumError: If the model is missing or damaged, or needs code that is not imported.
-        """
-        target, source = _choose_device(device), Path(path).expanduser()
-        if user_dir is not None:
-            import_user_dir(user_dir)
-        if source.name in FILES:
-            source = source.parent
-        if not is_export(source):
-            source = checkpoint.find_checkpoint(source)
-            state = checkpoint.read_checkpoint(str(source))
-            checkpoint.check_sums(source)
-            description = checkpoint.describe(state, source)
-            weights = checkpoint.summarizer_weights(state, source, ema)
-        elif ema:
-            raise CbsumError(f"{source}: an export has no averaged weights; give its checkpoint")
-        else:
-            description, weights = read_description(source), read_export_weights(source)
-        config, classes = description.config, dict(description.classes)
-        if not second_decoder:
-            config = replace(config, has_closed_book=False)
-            classes.pop("closed_book", None)
-        config = replace(config, cbsum_bf16=False, selector_only=False)
-        description = replace(description, config=config, classes=classes)
-        network = build(description, weights, source)
-        return cls(network.eval().requires_grad_(False).to(target), description, source)
-
-    def inspect(self, article: str, summary: str, *, tokenised: bool = False) -> Inspection:
-        """Teacher-force both decoders through a summary, and return what they computed.
-
-        Args:
-            article: Raw text. It is truncated as in training.
-            summary: Raw text.
-            tokenised: The summary is already in the model's words, as fairseq prints them.
-        """
-        splitter = self.splitter()
-        words = splitter.article(article, self.description.config.max_source_positions).words
-        return self.inspect_words(words, splitter.summary(summary, tokenised))
-
-    def inspect_words(self, article: Sequence[str], summary: Sequence[str]) -> Inspection:
-        """Like ``inspect``, for an ``article`` and a ``summary`` that are split into words."""
-        (source, target), dictionary = self.batch([article, summary])
-        encoded = self.network.encoder(source[None, : max(1, len(article))], None, dictionary)
-        # The decoders read these very tensors, so that a gradient can be taken for them.
-        states, h, c = (x[0] for x in encoded[2:])
-        encoded = encoded._replace(states=states[None], h=h[None], c=c[None])
-        targets = Targets.of(torch.cat([target[: len(summary)], target.new_tensor([EOS])])[None])
-        pointer, second = self.network.decoder.score(encoded, targets), self.network.closed_book
-        attention = pointer.steps.attention[:, : len(article)]
-        return Inspection(
-            list(article),
-            [*summary, CONTROL_SYMBOLS[EOS]],
-            pointer.log_probs,
-            second.score(encoded, targets).log_probs if second else None,
-            pointer.p_gen,
-            attention,
-            torch.nn.functional.pad(attention.cumsum(dim=0), (0, 0, 1, -1)),
-            states if article else states[:0],
-            h,
-            c,
-        )
-
-    def encode(self, articles: str | Iterable[str]) -> Encoded:
-        """Run the encoder over one or more raw ``articles``, each truncated as in training."""
-        articles = [articles] if isinstance(articles, str) else list(articles)
-        if not articles:
-            raise CbsumError("articles must hold at least one text")
-        splitter, limit = self.splitter(), self.description.config.max_source_positions
-        ids, dictionary = self.batch(splitter.article(text, limit).words for text in articles)
-        encoded: Encoded = self.network.encoder(ids, None, dictionary)
-        return encoded
-
-    def splitter(self) -> Splitter:
-        """A new splitter of raw text into this model's words."""
-        return Splitter(self.description.text, self.subwords)
-
-    def batch(self, texts: Iterable[Sequence[str]]) -> Batch:
-        """The ids of ``texts``, which are split into words, on the model's device."""
-        ids, dictionary = self.vocabulary.batch(texts)
-        return Batch(ids.to(self.network.embedding.weight.device), dictionary)
-
-    def write(self, folder: Path, *, half: bool = False) -> None:
-        """Export into the empty ``folder``, without the second decoder, paths and private words.
-
-        With ``half`` the weights are stored in 16 bits. They are loaded in 32 all the same.
-        """
-        model = shareable(self)
-        state = model.network.state_dict().items()
-        weights = {
-            name: x.to("cpu", torch.half if half and x.is_floating_point() else x.dtype, copy=True)
-            for name, x in state
-            if name.partition(".")[0] not in SECOND_DECODERS
-        }
-        for name, weight in weights.items():
-            if half and not weight.isfinite().all():
-                raise CbsumError(f"{self.path}: the weight {name} is too large for 16 bits")
-        classes = {
-            part: x for part, x in class_names(self.network).items() if part not in SECOND_DECODERS
-        }
-        # `save_file` would make a file that only its owner can read, and hide a full disk's error.
-        content = safetensors.torch.save(weights)
-        write_export(folder, replace(model.description, classes=classes), content)
-
-
-def shareable(model: TrainedModel) -> TrainedModel:
-    """``model`` without paths and private words, which it then reads as unknown and only copies."""
-    old = model.description
-    dictionary = checkpoint.marked_dictionary(model.path, old.dictionary, old.vocabulary)
-    words = blank_private(old.vocabulary, dictionary)
-    codes = codes_for(old.text.bpe_codes, (dictionary or words).only_public().words)
-    config = replace(old.config, options=_options_without_paths(model))
-    text = replace(old.text, bpe_codes=codes)
-    description = replace(old, config=config, vocabulary=words, text=text)
-    if description == old:
-        return model
-    shared = _rebuilt(model, description)
-    fillers = [i for i, word in enumerate(shared.vocabulary.symbols) if FILLER.fullmatch(word)]
-    shared.network.decoder.vocabulary.bias[fillers] = _NEVER
-    return shared
-
-
-def _options_without_paths(model: TrainedModel) -> dict[str, Any]:
-    """What only looks like a path, such as a model's name on a hub, stays if the model needs it."""
-    config = model.description.config
-    options = dict(config.options)
-    for name, cleaned in without_paths(config.options, model.path).items():
-        if cleaned == options[name]:
-            continue
-        if _computes_alike(model, replace(config, options=options | {name: cleaned})):
-            options[name] = cleaned
-        elif os.path.exists(str(options[name])):
-            raise CbsumError(
-                f"{model.path}: an export holds no path, but this model needs {flag_name(name)} "
-                f"{options[name]}; train it with a name on a hub, or with a folder's bare name"
-            )
-    return options
-
-
-def _computes_alike(model: TrainedModel, config: ModelConfig) -> bool:
-    words = model.description.vocabulary.words[:20]
-    try:
-        pair = model, _rebuilt(model, replace(model.description, config=config))
-        first, second = (each.inspect_words(words, words).pointer_log_probs for each in pair)
-    # An extension's code can raise anything.
-    except Exception:
-        return False
-    return torch.allclose(first, second, atol=1e-5)
-
-
-def _rebuilt(model: TrainedModel, description: Description) -> TrainedModel:
-    network = build(description, model.network.state_dict(), model.path).requires_grad_(False)
-    network = network.eval().to(model.network.embedding.weight.device)
-    return TrainedModel(network, description, model.path)
-
-
-def _choose_device(name: str | torch.device | None) -> torch.device:
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The device with this ``name``, or for None a GPU if there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

@@ -9,7 +9,7 @@ import torch
 
 from fairseq_cbsum.checkpoints import checkpoint
 from fairseq_cbsum.checkpoints.export import FILES, is_export
-from fairseq_cbsum.checkpoints.model import FilePath, TrainedModel, _choose_device, import_user_dir
+from fairseq_cbsum.checkpoints.model import FilePath, TrainedModel, choose_device, import_user_dir
 
 if TYPE_CHECKING:
     from fairseq_cbsum.plugin.stock.trained import StockModel
@@ -29,7 +29,7 @@ def load_model(
             stock = import_stock("trained")
             if user_dir is not None:
                 import_user_dir(user_dir)
-            model: StockModel = stock.StockModel(state, source, _choose_device(device))
+            model: StockModel = stock.StockModel(state, source, choose_device(device))
             return model
     return TrainedModel.load(source, device, user_dir=user_dir, second_decoder=False)
 
