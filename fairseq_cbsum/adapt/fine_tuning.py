@@ -121,8 +121,8 @@ def _batches(model: TrainedModel, examples: Iterable[Example]) -> Iterator[_Batc
     device, rest = model.network.embedding.weight.device, iter(examples)
     while some := list(itertools.islice(rest, _BATCH_SIZE)):
         # In one call, so that a new word has one id in an article and in its summary.
-        ids, dictionary = model.vocabulary.batch(itertools.chain.from_iterable(some))
-        rows = [row[row != PAD] for row in ids]
+        ids, dictionary = model.batch(itertools.chain.from_iterable(some))
+        rows = [row[row != PAD] for row in ids.cpu()]
         articles, summaries = rows[::2], rows[1::2]
         source = [x[: config.max_source_positions] for x in articles]
         target = [

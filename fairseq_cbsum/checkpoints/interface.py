@@ -102,13 +102,12 @@ class SavedModel(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """The keyword arguments of ``export_model``, and the flags of ``cbsum export``."""
+    """How ``export_model`` and ``cbsum export`` write a model."""
 
     overwrite: bool = option("replace an earlier export", False)
     ema: bool = option("take the averaged weights that --store-ema keeps", False)
     half: bool = option("store a pointer-generator's weights in 16 bits, at half the size", False)
     transformers: bool = option("write an imported BART as a folder for transformers", False)
-    user_dir: FilePath | None = option("your code, for a model with parts from it", metavar="DIR")
 
 
 class Export(NamedTuple):
@@ -227,7 +226,7 @@ def export_model(
     saved = find_model(path)
     implementation = _implementation(saved)
     import_user_dir(user_dir)
-    options = ExportOptions(overwrite, ema, half, transformers, user_dir)
+    options = ExportOptions(overwrite, ema, half, transformers)
     return Export(saved.path, implementation.export(saved, destination, options))
 
 
