@@ -109,17 +109,14 @@ def speed(folder: Path, args: argparse.Namespace) -> Figures:
     }
     requests = {"cbsum_xe": {"update": {"job": "update", "batch": 0}, "beam search": search}}
     requests["cbsum_rl"] = {"RL update": {"job": "update", "batch": 0}}
-    systems = {
-        path: (PLUGIN, flag) for path, flag in PATHS.items() if args.device == "cuda" or not flag
-    }
-    systems |= {"release": (args.release.resolve(), "")} if args.release else {}
+    systems = {path: flag for path, flag in PATHS.items() if args.device == "cuda" or not flag}
     figures: Figures = {name: {} for name in TARGETS}
-    for system, (plugin, flag) in systems.items():
+    for system, flag in systems.items():
         for criterion, jobs in requests.items():
             settings = {
                 "folder": str(folder),
                 "data": str(folder / "random"),
-                "plugin": str(plugin),
+                "plugin": str(PLUGIN),
             }
             settings |= {
                 "flags": f"{PAPER} --criterion {criterion} {flag} {small}",
@@ -155,7 +152,6 @@ def main() -> int:
     add("--only", nargs="+", choices=PARTS)
     add("--rounds", type=int, default=10, help="timed calls of each kind")
     add("--articles", type=int, default=32, help="in the batch of beam search")
-    add("--release", type=Path, help="the fairseq_cbsum folder of another release, to compare with")
     add("--small", action="store_true", help="tiny sizes, for a trial without a real GPU")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu is for such a trial")
     args = parser.parse_args()

@@ -7,7 +7,8 @@ usage() {
 usage: benchmarks/studies.sh STUDY [FLAG...]
 
 The flags go to `cbsum experiment`, such as --parallel 2, --job 3 or --tables. Jobs with records in
-benchmarks/results are skipped; --results FOLDER runs them anew. Run this in a folder for the work
+benchmarks/results are skipped, and the tables there are replaced.
+Give --results FOLDER to keep them. Run this in a folder for the work
 that has the corpora under corpora/, as NAME.jsonl.xz in a format of docs/data.md.
 
   STUDY                                     needs under corpora/

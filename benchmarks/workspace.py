@@ -32,9 +32,9 @@ class Workspace:
         self.folder = Path(self.folder).absolute()
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def run(self, command: str, root: Path = ROOT, **variables: str) -> str:
-        """What ``python -m command`` prints, with the package that is in ``root``."""
-        settings = [f"{name}={x}" for name, x in {"PYTHONPATH": root, **variables}.items()]
+    def run(self, command: str, **variables: str) -> str:
+        """What ``python -m command`` prints, with this checkout's package."""
+        settings = [f"{name}={x}" for name, x in {"PYTHONPATH": ROOT, **variables}.items()]
         words = ["env", *settings, sys.executable, "-m", *command.split()]
         done = subprocess.run(words, cwd=self.folder, capture_output=True, text=True)
         return sys.exit(f"{command} failed:\n{done.stderr}") if done.returncode else done.stdout
@@ -45,20 +45,19 @@ class Workspace:
         weights: Path,
         data: Path,
         device: str = "cpu",
-        root: Path = ROOT,
         **variables: str,
     ) -> Contestant:
         """fairseq's trainer, at a rate that is too low to change what the ``weights`` do."""
         settings = {
             "folder": self.folder,
             "data": data,
-            "plugin": root / "fairseq_cbsum",
+            "plugin": ROOT / "fairseq_cbsum",
             "weights": weights,
         }
         settings = {name: str(x) for name, x in settings.items()}
         settings |= {"device": device, "flags": f"{flags} --lr 1e-4"}
         return Contestant(
-            sys.executable, "stock_api", settings, {"PYTHONPATH": str(root), **variables}
+            sys.executable, "stock_api", settings, {"PYTHONPATH": str(ROOT), **variables}
         )
 
     def data(self) -> Path:
@@ -83,13 +82,3 @@ class Workspace:
             self.run(f"fairseq_cbsum train {recipe}")
             (self.folder / f"{name}.part").rename(stage.parent)
         return stage
-
-    def release(self, commit: str) -> Path:
-        """A checkout of that commit, with its kernels built."""
-        if not (root := self.folder / f"release-{commit}").exists():
-            subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, root], check=True)
-            subprocess.run(["git", "checkout", "-q", commit], cwd=root, check=True)
-        if not any(root.rglob("_native*.so")):
-            build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
-            subprocess.run(build, cwd=root, check=True, capture_output=True)
-        return root

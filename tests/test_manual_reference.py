@@ -1,6 +1,5 @@
 """The API reference is current and complete, and the manual's links lead somewhere."""
 
-import inspect
 import re
 from pathlib import Path
 
@@ -17,23 +16,18 @@ def test_the_api_reference_is_current():
 
 
 def unexplained(value):
-    """The arguments that its docstring neither lists nor puts in backquotes."""
-    function, text = value, value.__doc__
-    if inspect.isclass(value):
-        function = vars(value).get("__init__")
-        text = "\n".join(kind.__doc__ or "" for kind in value.__mro__)
-    if not value.__doc__:
-        return ["no docstring"]
-    if function is None or not function.__code__.co_filename.endswith(".py"):
-        return []
-    names = inspect.signature(function).parameters.keys() - {"self", "cls", "_"}
+    """The arguments of a function that its docstring neither lists nor puts in backquotes."""
+    text = value.docstring.value
+    names = {x.name for x in value.parameters} - {"self", "cls", "_"} if value.is_function else ()
     return sorted(x for x in names if not re.search(rf"``{x}``|^ *\**{x}: ", text, re.MULTILINE))
 
 
 def test_each_public_docstring_names_each_argument():
-    entries = [x for package in api_reference.packages() for x in api_reference.entries(package)]
-    assert "Summarizer.summarize" in dict(entries)
-    assert {name: gaps for name, value in entries if (gaps := unexplained(value))} == {}
+    public = [x for x in api_reference.public_objects() if not x.is_module]
+    assert [x.path for x in public if not x.docstring] == []
+    methods = [x for kind in public for x in kind.functions.values() if x.docstring and x.is_public]
+    assert "summarize" in {x.name for x in methods}
+    assert {x.path: unexplained(x) for x in public + methods if unexplained(x)} == {}
 
 
 def prose(page):

@@ -1,9 +1,8 @@
-"""Updates and searches through fairseq's own classes, so that any release of the plugin runs.
+"""Updates and searches through fairseq's own classes.
 
 The settings name the plugin's folder, a data folder, and the flags of ``fairseq-train``.
 """
 
-import select
 import sys
 from typing import Any
 
@@ -31,7 +30,6 @@ class StockApi:
             config, self._task, model, self._task.build_criterion(config.criterion)
         )
         if path := settings.get("weights"):
-            # A release cannot read a later version's checkpoint, so only the weights are taken.
             trained = torch.load(path, weights_only=False)["model"]
             model.load_state_dict({name: trained[name] for name in model.state_dict()})
         if "standin" in sys.modules and "--cbsum-cuda-graphs" in sys.argv:
@@ -42,14 +40,6 @@ class StockApi:
         before = _counts()
         self._trainer.train_step([sample])
         return _counts(before) | {"words": sample["ntokens"]}
-
-    def train_on(self) -> None:
-        """Until the next request comes."""
-        while not select.select([sys.stdin], [], [], 0)[0]:
-            self.update(0)
-
-    def stop(self) -> None:
-        """A request that only ends ``train_on``."""
 
     def decode(self, articles: int, words: int, first: int = 0) -> Message:
         model, sample = self._trainer.get_model().eval(), self._sample(first, articles)
