@@ -10,9 +10,9 @@ from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import check_output_path
 from fairseq_cbsum.metrics import Comparison, Seeds, Settings, compare, score
-from fairseq_cbsum.metrics.comparison import TableFormat
-from fairseq_cbsum.metrics.scoring import COMPARE_RESAMPLES, Engine
+from fairseq_cbsum.metrics.evaluation import Engine
 from fairseq_cbsum.metrics.settings import add_scoring_flags
+from fairseq_cbsum.text.tables import TableFormat
 
 # Systems side by side: how a command is given them and their test set, and how it prints.
 
@@ -124,7 +124,7 @@ def add_compare(parser: argparse.ArgumentParser) -> None:
     add("systems", metavar="SYSTEM", nargs="+", help=SYSTEMS_HELP)
     add_format_flags(parser)
     add_article_flags(parser)
-    add_scoring_flags(parser, COMPARE_RESAMPLES)
+    add_scoring_flags(parser)
 
 
 def run_compare(args: argparse.Namespace) -> None:

@@ -17,7 +17,7 @@ from fairseq_cbsum.text.sentences import Rule, find_sentences, is_tagged, rule_f
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Texts:
     """A file's examples. Each is a list of texts, since it may have several references.
 

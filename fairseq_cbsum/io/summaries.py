@@ -11,7 +11,7 @@ from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
 from fairseq_cbsum.io.fields import Field, Role, article_text, id_like_names, list_kind, record_id
 from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP, Order, by_number, file_numbers, in_order
 from fairseq_cbsum.io.lines import Line, Lists, ReadOptions, read_text
-from fairseq_cbsum.io.pairing import Texts
+from fairseq_cbsum.io.pairing import Texts as Texts
 from fairseq_cbsum.io.reader import PlainText, Records, read_parts
 from fairseq_cbsum.io.records import Record
 

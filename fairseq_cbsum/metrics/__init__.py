@@ -2,8 +2,8 @@
 
 from fairseq_cbsum.metrics.comparison import Comparison
 from fairseq_cbsum.metrics.corpus import Seeds
+from fairseq_cbsum.metrics.evaluation import SystemScores, compare, evaluate, score
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores, Score
-from fairseq_cbsum.metrics.scoring import SystemScores, compare, score
 from fairseq_cbsum.metrics.settings import Settings
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "Settings",
     "SystemScores",
     "compare",
+    "evaluate",
     "score",
 ]

@@ -3,20 +3,26 @@
 import logging
 import os
 import random
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import Role
-from fairseq_cbsum.io.lines import STANDARD_INPUT, ReadOptions
-from fairseq_cbsum.io.pairing import Texts, example_ids, pair_up
+from fairseq_cbsum.io.lines import STANDARD_INPUT, Notes, ReadOptions
+from fairseq_cbsum.io.pairing import Texts, example_ids
+from fairseq_cbsum.io.pairing import pair_up as _pair_up
 from fairseq_cbsum.io.summaries import check_not_gold, read_summaries, texts_in_memory
-from fairseq_cbsum.metrics.settings import Settings
-from fairseq_cbsum.text.markup import check_decoded, without_markup
+from fairseq_cbsum.metrics.words import mask_unknown
+from fairseq_cbsum.text.markup import check_decoded, with_brackets_of, without_markup
+from fairseq_cbsum.text.sentences import Rule, is_tagged
+
+if TYPE_CHECKING:
+    from fairseq_cbsum.metrics.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +60,7 @@ class Corpus:
     articles: Texts | None
     references: Texts | None
     systems: dict[str, list[Texts]]
+    settings: "Settings"
     kept: Sequence[int] = ()
 
     @property
@@ -69,10 +76,110 @@ class Corpus:
         # Python promises the same numbers in every version for `random()` alone.
         return sorted(range(len(self.ids)), key=lambda _: rng.random())[:count]
 
+    def pairs(
+        self, run: Texts, rule: Literal["lines", "files2rouge"] | None = None
+    ) -> tuple[list[str], list[list[str]]]:
+        """The summaries of ``run`` and each one's references, with one sentence a line.
+
+        Sentences end where the settings say, unless there is another ``rule``.
+        """
+        assert self.references is not None
+        summaries = self._sentences(self._comparable[run], rule)
+        references = self._sentences(self._comparable[self.references], rule)
+        return [summary for (summary,) in summaries], references
+
+    def sentence_rules(self) -> str:
+        """Where the summaries' and the references' sentences end, such as "stops/lines"."""
+
+        def name(file: Texts) -> str:
+            rule = self.settings.preset or self._rule(file)
+            return file.sentence_rules() if rule == "auto" else rule
+
+        references, *runs = map(name, self._comparable.values())
+        return f"{','.join(dict.fromkeys(runs))}/{references}"
+
+    def signature(self) -> list[str]:
+        """What a comparison with the references depends on, whatever the metric."""
+        assert self.references is not None
+        ignored = {
+            "reference": self.settings.ignore_empty_reference,
+            "summary": self.settings.ignore_empty_summary,
+        }
+        sides = "+".join(side for side, is_ignored in ignored.items() if is_ignored)
+        parts = [f"ignore-empty:{sides}"] if sides else []
+        if self.masks_unknown:
+            parts.append("unk:no-match")
+        counts = [len(texts) for texts in self.references.examples]
+        fewest, most = min(counts), max(counts)
+        return [*parts, f"refs:{fewest}" if fewest == most else f"refs:{fewest}-{most}"]
+
+    @cached_property
+    def masks_unknown(self) -> bool:
+        """Whether ``<unk>`` stands for a word that fairseq does not know, and matches nothing."""
+        assert self.references is not None
+        has_unknown = any("<unk>" in text for text in self.references.texts())
+        from_fairseq = any(file.format == "fairseq" for file in self.files)
+        return from_fairseq or (has_unknown and not self.settings.preset)
+
+    @cached_property
+    def _comparable(self) -> dict[Texts, Texts]:
+        """The references and then each run, with their brackets spelled alike and <unk> masked."""
+        assert self.references is not None
+        references, eos = list(self.references.texts()), self.settings.eos
+        if not any(references):
+            raise CbsumError(f"{self.references.path}: all of its references are blank")
+        files = {}
+        for file in (self.references, *self.runs):
+            texts = list(file.texts())
+            if not self.settings.preset:
+                texts = with_brackets_of(references, texts)
+            if self.masks_unknown:
+                texts = [mask_unknown(text, reference=file is self.references) for text in texts]
+            files[file] = file.with_texts(texts)
+        if eos and not self.settings.preset:
+            all_texts = (text for file in files for text in file.texts())
+            if not any(eos in text.split() or is_tagged(text) for text in all_texts):
+                raise CbsumError(f"--eos {eos}: no summary or reference has this token")
+        return files
+
+    def _rule(self, file: Texts) -> Rule | Literal["auto", "eos"]:
+        eos = self.settings.eos
+        if eos and not self.settings.preset and any(eos in text.split() for text in file.texts()):
+            return "eos"
+        return self.settings.sentences or "auto"
+
+    def _sentences(
+        self, file: Texts, given: Literal["lines", "files2rouge"] | None
+    ) -> list[list[str]]:
+        rule, eos = given or self._rule(file), self.settings.eos
+        if rule == "files2rouge":
+            return [[files2rouge_sentences(x, eos) for x in texts] for texts in file.examples]
+        if rule == "eos":
+            token = re.compile(rf" ?(?<!\S){re.escape(eos or '')}(?!\S) ?")
+            examples = file.in_sentences("lines")
+            return [[token.sub("\n", text).strip() for text in texts] for texts in examples]
+        return file.in_sentences(rule)
+
+
+def files2rouge_sentences(text: str, eos: str | None = None) -> str:
+    """The sentences that files2rouge passes to the script, one a line.
+
+    The tool breaks after every space-and-``eos``. It then wraps each sentence in HTML without
+    escaping it, and the script reads a sentence only as far as the first "<".
+    """
+    end = f" {eos or '.'}"
+    sentences = re.sub("[\r\n]", " ", text).strip().replace(end, f"{end}\n").split("\n")
+    return "\n".join(sentence.partition("<")[0] for sentence in sentences)
+
+
+def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts]) -> list[Texts]:
+    """The files of ``test_set`` and ``systems``, with the same example at the same position."""
+    return _pair_up(test_set, systems, Notes())
+
 
 def read_corpus(
     systems: Systems | None,
-    settings: Settings,
+    settings: "Settings",
     articles: Source | None = None,
     references: Source | None = None,
 ) -> Corpus:
@@ -93,7 +200,7 @@ def read_corpus(
             _check_articles(article_file, is_one_file)
         reference_file = None if references is None else read(references, "reference", "references")
         test_set = [file for file in (reference_file, article_file) if file]
-        paired = pair_up(test_set, [*chain(*groups.values())], options.notes)
+        paired = _pair_up(test_set, [*chain(*groups.values())], options.notes)
     ids, kept = example_ids(paired), []
     if settings.ignore_empty_reference or settings.ignore_empty_summary:
         needed = paired[:1] if reference_file and settings.ignore_empty_reference else []
@@ -103,7 +210,7 @@ def read_corpus(
     rest = iter(paired)
     reference_file, article_file = reference_file and next(rest), article_file and next(rest)
     groups = {name: [next(rest) for _ in runs] for name, runs in groups.items()}
-    corpus = Corpus(ids, article_file, reference_file, groups, kept)
+    corpus = Corpus(ids, article_file, reference_file, groups, settings, kept)
     if reference_file:
         for run in corpus.runs:
             check_not_gold(run, reference_file)
@@ -115,7 +222,7 @@ def read_corpus(
 
 
 @contextmanager
-def logged_notes(settings: Settings) -> Iterator[ReadOptions]:
+def logged_notes(settings: "Settings") -> Iterator[ReadOptions]:
     """Options for reading. When the block ends, their notes are logged at the level INFO."""
     options = settings.read_options()
     try:
@@ -132,7 +239,9 @@ def runs_by_system(systems: Systems) -> dict[str, Sequence[Source]]:
     return {name: x.runs if isinstance(x, Seeds) else [x] for name, x in systems.items()}
 
 
-def _read(source: Source, role: Role, name: str, settings: Settings, options: ReadOptions) -> Texts:
+def _read(
+    source: Source, role: Role, name: str, settings: "Settings", options: ReadOptions
+) -> Texts:
     lists = settings.reference_lists
     if isinstance(source, str | os.PathLike):
         field = getattr(settings, f"{role}_field")

@@ -1,186 +1,266 @@
-"""A corpus made ready for ROUGE, METEOR and users' own metrics."""
+"""``evaluate``, which every command's scores come from, and ``score`` and ``compare`` on it."""
 
+import csv
+import json
+import logging
 import re
-from dataclasses import replace
-from itertools import islice
-from typing import Literal
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
 
 from fairseq_cbsum import __version__
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.pairing import Texts
-from fairseq_cbsum.metrics import files2rouge
-from fairseq_cbsum.metrics.corpus import Corpus, Source, Systems, read_corpus
-from fairseq_cbsum.metrics.functions import UserFunction
-from fairseq_cbsum.metrics.meteor import check_meteor, meteor_statistics
-from fairseq_cbsum.metrics.perl_rouge import check_perl
-from fairseq_cbsum.metrics.settings import METRICS, Settings
-from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.metrics.words import language_of, mask_unknown, wordnet_exceptions
-from fairseq_cbsum.text.markup import with_brackets_of
-from fairseq_cbsum.text.sentences import Rule, is_tagged
+from fairseq_cbsum.errors import CbsumError, check_choice, check_limit
+from fairseq_cbsum.io.output import atomic_file
+from fairseq_cbsum.metrics.comparison import Comparison, compare_statistics
+from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Source, Systems, read_corpus
+from fairseq_cbsum.metrics.metric import Metric, is_own
+from fairseq_cbsum.metrics.perl_rouge import Engine as Engine
+from fairseq_cbsum.metrics.perl_rouge import original_rouge
+from fairseq_cbsum.metrics.rouge import RougeMetric
+from fairseq_cbsum.metrics.settings import (
+    COMPARE_RESAMPLES,
+    DEFAULTS,
+    RESAMPLES,
+    Settings,
+    score_measures,
+)
+from fairseq_cbsum.metrics.significance import Array, Estimate, side_by_side, with_interval
+from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.text.tables import Table
 
-Sentences = Rule | Literal["auto", "files2rouge", "eos"]
+logger = logging.getLogger(__name__)
 
+# Every resampled score is kept, for the percentiles.
+MAX_RESAMPLED_SCORES = 50_000_000
 
-class Evaluation:
-    """Scores the runs in ``systems``, all with the ROUGE that suits the references."""
-
-    def __init__(self, corpus: Corpus, settings: Settings) -> None:
-        assert corpus.references is not None
-        self.references, self.systems = corpus.references, corpus.systems
-        self.corpus, self.settings, self.functions = corpus, settings, own_metrics(settings)
-        references = list(self.references.texts())
-        if not any(references):
-            raise CbsumError(f"{self.references.path}: all of its references are blank")
-        self.rouge = settings.rouge().for_references(references)
-        if "meteor" in settings.metrics and not language_of(references).is_english:
-            raise CbsumError(
-                f"{self.references.path}: is not English, and meteor knows only English stems and "
-                "synonyms; --metrics meteor-exact uses none"
-            )
-        if settings.preset:
-            self.require_ascii("files2rouge")
-        else:
-            self.systems = {
-                name: [x.with_texts(with_brackets_of(references, [*x.texts()])) for x in runs]
-                for name, runs in self.systems.items()
-            }
-        has_unknown = not settings.preset and any("<unk>" in text for text in references)
-        if has_unknown or any(file.format == "fairseq" for file in corpus.files):
-            # Masking here makes the rule hold for the outside programs too.
-            self.rouge = replace(self.rouge, match_unknown=False)
-            self.references = _masked(self.references, reference=True)
-            self.systems = {
-                name: [_masked(run, reference=False) for run in runs]
-                for name, runs in self.systems.items()
-            }
-        self.runs = [run for runs in self.systems.values() for run in runs]
-        self._most_references = max(map(len, self.references.examples))
-        if settings.preset and self._most_references > 1:
-            raise CbsumError(
-                f"{self.references.path}: has up to {self._most_references} references an "
-                "example, but files2rouge takes one"
-            )
-        self._eos = re.compile(rf" ?(?<!\S){re.escape(settings.eos or '')}(?!\S) ?")
-        if settings.eos and not settings.preset:
-            texts = (text for file in (self.references, *self.runs) for text in file.texts())
-            if not any(self._eos.search(text) or is_tagged(text) for text in texts):
-                raise CbsumError(f"--eos {settings.eos}: no summary or reference has this token")
-
-    @classmethod
-    def read(
-        cls, systems: Systems, references: Source, articles: Source | None, settings: Settings
-    ) -> "Evaluation":
-        """Read the texts. ``articles`` are read only if a metric takes them."""
-        readers = [
-            name for name, function in own_metrics(settings).items() if function.takes_article
-        ]
-        if readers and articles is None:
-            raise CbsumError(f"the metric {readers[0]} takes the article; give --articles FILE")
-        return cls(
-            read_corpus(systems, settings, articles if readers else None, references), settings
-        )
-
-    def require_ascii(self, program: str) -> None:
-        """Refuse references that ``program``, which keeps only a to z, would garble."""
-        if self.rouge.unicode and "rouge" in self.settings.metrics:
-            raise CbsumError(
-                f"{self.references.path}: has many letters outside a-z, which {program} drops; "
-                "use the built-in ROUGE, or give --no-unicode to drop them"
-            )
-
-    def signature(self, *extras: str) -> str:
-        """The settings, what was found in the files, and ``extras``."""
-        parts, metrics = [], self.settings.metrics
-        if "rouge" in metrics:
-            systems = ",".join(dict.fromkeys(map(self._rule_name, self.runs)))
-            rules = f"{systems}/{self._rule_name(self.references)}"
-            parts += [self.rouge.signature, f"sentences:{rules}"]
-            parts += [f"eos:{self.settings.eos}"] if self.settings.eos else []
-        parts += [f"{name}:1.5-en-norm" for name in metrics if name in METRICS[1:]]
-        parts += [f"metric:{name}" for name in self.functions]
-        sides = [x for x in ("reference", "summary") if vars(self.settings)[f"ignore_empty_{x}"]]
-        parts += [f"ignore-empty:{'+'.join(sides)}"] if sides else []
-        if "rouge" not in metrics and not self.rouge.match_unknown:
-            parts.append("unk:no-match")
-        fewest, most = min(map(len, self.references.examples)), self._most_references
-        parts.append(f"refs:{fewest}" if fewest == most else f"refs:{fewest}-{most}")
-        return "|".join([*parts, *extras, f"cbsum:{__version__}"])
-
-    def rouge_input(self, run: Texts) -> tuple[list[str], list[list[str]]]:
-        """The run's summaries and their references, one sentence a line."""
-        return [text for (text,) in self._split(run)], self._split(self.references)
-
-    def statistics(self, run: Texts, metric: str) -> Statistics:
-        """ROUGE has P, R and F of each of its measures. All but a user's run from 0 to 100."""
-        if metric in self.functions:
-            return self._own_statistics(run, self.functions[metric])
-        if metric != "rouge":
-            summaries = [text for (text,) in run.in_sentences("lines")]
-            references = self.references.in_sentences("lines")
-            return meteor_statistics(summaries, references, exact=metric == "meteor-exact")
-        texts, most = self.rouge_input(run), self.settings.max_ngram or 2
-        scores = np.array([(*one, *two, *lcs) for one, two, lcs in self.rouge.score_many(*texts)])
-        pairs = list(zip(*texts, strict=True))
-        longer = ([self.rouge.score_ngrams(*pair, n) for pair in pairs] for n in range(3, most + 1))
-        columns = [scores[:, : 3 * min(most, 2)], *map(np.array, longer), scores[:, 6:]]
-        return Statistics(100 * np.hstack(columns))
-
-    def _own_statistics(self, run: Texts, function: UserFunction) -> Statistics:
-        """With several references, a summary takes its best value."""
-        split = Texts.in_sentences if self.settings.preset else self._split
-        summaries, references, ids = split(run), split(self.references), self.corpus.ids
-        articles = self.corpus.articles.untagged() if self.corpus.articles else [""] * len(ids)
-        examples = zip(summaries, references, articles, ids, strict=True)
-        pairs = [(ours, x, *rest) for (ours,), theirs, *rest in examples for x in theirs]
-        values, best = (
-            iter(function(*zip(*pairs, strict=True))),
-            min if function.lower_is_better else max,
-        )
-        return Statistics(np.array([[best(islice(values, len(theirs)))] for theirs in references]))
-
-    def _rule(self, file: Texts) -> Sentences:
-        if self.settings.preset:
-            return self.settings.preset
-        if self.settings.eos and any(map(self._eos.search, file.texts())):
-            return "eos"
-        return self.settings.sentences or "auto"
-
-    def _split(self, file: Texts) -> list[list[str]]:
-        rule, eos = self._rule(file), self.settings.eos
-        if rule == "files2rouge":
-            return [[files2rouge.tool_sentences(x, eos) for x in texts] for texts in file.examples]
-        if rule == "eos":
-            examples = file.in_sentences("lines")
-            return [[self._eos.sub("\n", x).strip() for x in texts] for texts in examples]
-        return file.in_sentences(rule)
-
-    def _rule_name(self, file: Texts) -> str:
-        rule = self._rule(file)
-        return file.sentence_rules() if rule == "auto" else rule
+_ROUGE_PART = re.compile(r"^(rouge\w)_([prf])$")
 
 
-def check_metrics(settings: Settings, import_code: bool = True, engine: str = "builtin") -> None:
-    """Refuse metrics that could not run, before anything is trained or decoded for them.
+def evaluate(
+    systems: Mapping[str, Sequence[Any]], corpus: Corpus, metrics: Sequence[Metric]
+) -> Comparison:
+    """Measure each system with each metric, and test it against the first system.
 
-    A user's function is loaded only with ``import_code``.
+    Args:
+        systems: Each system's runs, one for each seed: ``corpus.systems``, or models for metrics
+            that look inside them. A run has a ``path``.
+        corpus: The test set. Its settings give the number of resamples and the seed.
+        metrics: What to measure.
+
+    Returns:
+        The scores, their intervals and the paired tests, with each example's own scores.
+
+    Raises:
+        CbsumError: If a metric cannot be computed for these texts.
     """
-    if "rouge" in settings.metrics and settings.rouge().stemmer in (None, "wordnet"):
-        wordnet_exceptions()
-    if "rouge" in settings.metrics and engine == "perl":
-        check_perl()
-    if {"meteor", "meteor-exact"} & set(settings.metrics):
-        check_meteor()
-    if import_code:
-        own_metrics(settings)
+    resamples, seed = corpus.settings.resamples or RESAMPLES, corpus.settings.seed
+    measures = {name: x for metric in metrics for name, x in metric.measures.items()}
+    size, place = len(systems) * len(measures) * resamples, f"{len(systems)} systems"
+    check_limit(place, size, MAX_RESAMPLED_SCORES, "resampled scores", "lower --resamples")
+    statistics = {
+        name: [side_by_side([metric.statistics(run, corpus) for metric in metrics]) for run in runs]
+        for name, runs in systems.items()
+    }
+    single = [name for name, runs in systems.items() if len(runs) == 1]
+    has_seeds = len(single) < len(systems)
+    resampling = [f"resamples:{resamples}", f"seed:{seed}"]
+    if has_seeds:
+        resampling.insert(0, "resampled:examples+seeds")
+    if has_seeds and single:
+        logger.info(f"note: one run tells nothing of the seeds' variance: {', '.join(single)}")
+    return Comparison(
+        results=compare_statistics(statistics, list(measures), resamples, seed),
+        titles={name: measure.title for name, measure in measures.items()},
+        files={name: [str(run.path) for run in runs] for name, runs in systems.items()},
+        pairs=len(next(iter(statistics.values()))[0].rows),
+        resamples=resamples,
+        signature=_signature(metrics, corpus, resampling),
+        resample_seeds=has_seeds,
+        lower_is_better=[
+            name for name, x in measures.items() if is_own(name) and x.best == "lowest"
+        ],
+        measures=measures,
+        statistics=statistics,
+    )
 
 
-def own_metrics(settings: Settings) -> dict[str, UserFunction]:
-    """Import the user's functions among the metrics of ``settings``."""
-    return {name: UserFunction(name, "metric") for name in settings.metrics if name not in METRICS}
+def _signature(metrics: Sequence[Metric], corpus: Corpus, method: Sequence[str]) -> str:
+    parts = [part for metric in metrics for part in metric.signature(corpus)]
+    if any(metric.needs_references for metric in metrics):
+        parts += corpus.signature()
+    return "|".join(dict.fromkeys([*parts, *method, f"cbsum:{__version__}"]))
 
 
-def _masked(file: Texts, *, reference: bool) -> Texts:
-    return file.with_texts(mask_unknown(text, reference=reference) for text in file.texts())
+@dataclass(frozen=True)
+class SystemScores:
+    """One system's scores, from 0 to 100, under names such as "rouge1_f", "rougeL_r" and "meteor".
+
+    A metric of your own is under its "module:function", and keeps its scale.
+
+    Attributes:
+        scores: Each corpus score as its ``value``, with the ``low`` and ``high`` ends of its 95%
+            interval.
+        per_example: Each example's scores, in the order of ``ids``.
+        ids: The examples' own ids, or their line numbers.
+        empty: How many summaries have no words.
+        signature: Every setting that can change a score, to quote beside it.
+    """
+
+    scores: dict[str, Estimate]
+    per_example: dict[str, Array] = field(repr=False)
+    ids: list[str] = field(repr=False)
+    empty: int
+    signature: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON object that ``cbsum score --json`` prints."""
+        scores: dict[str, Any] = {}
+        intervals: dict[str, Any] = {}
+        for name, estimate in self.scores.items():
+            value, *interval = (round(number, 8 if is_own(name) else 4) for number in estimate)
+            if part := _ROUGE_PART.fullmatch(name):
+                scores.setdefault(part[1], {})[part[2]] = value
+                intervals.setdefault(part[1], {})[part[2]] = interval
+            else:
+                scores[name], intervals[name] = value, interval
+        counts = {"pairs": len(self.ids), "empty": self.empty}
+        return {**scores, "intervals": intervals, "signature": self.signature, **counts}
+
+    def to_table(self) -> str:
+        """The text that ``cbsum score`` prints."""
+        measures = score_measures([_ROUGE_PART.sub(r"\1", name) for name in self.scores])
+        header = ["", "F1", "precision", "recall"] if "rouge1" in measures else ["", "score"]
+        rows = [header]
+        for name, measure in measures.items():
+            names = [name] if name in self.scores else [f"{name}_{part}" for part in "fpr"]
+            scores = [self.scores[name] for name in names]
+            cells = [with_interval(x, "", measure.places([x.value])) for x in scores]
+            rows.append([measure.title, *cells, "", ""][: len(header)])
+        counts = f"pairs: {len(self.ids)}, empty summaries: {self.empty}; 95% intervals in brackets"
+        return Table(rows, notes=[counts], signature=self.signature).render()
+
+    def save_per_example(self, path: FilePath) -> None:
+        """Write one row for each example.
+
+        Args:
+            path: JSON Lines if it ends in ``.jsonl``, CSV for ``.csv``, else tab-separated.
+        """
+        suffix, columns = Path(path).suffix.lower(), list(self.per_example)
+        rows = zip(self.ids, *(x.tolist() for x in self.per_example.values()), strict=True)
+        places = [6 if is_own(name) else 3 for name in columns]
+        with atomic_file(Path(path)) as stream:
+            if suffix in (".jsonl", ".json"):
+                for name, *row in rows:
+                    numbers = dict(zip(columns, map(round, row, places), strict=True))
+                    print(json.dumps({"id": name, **numbers}), file=stream)
+                return
+            delimiter = "," if suffix == ".csv" else "\t"
+            writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n")
+            writer.writerow(["id", *columns])
+            for name, *row in rows:
+                # A spreadsheet would run a cell that starts like a formula.
+                guard = "'" if name.lstrip().startswith(("=", "+", "-", "@")) else ""
+                writer.writerow([guard + printable(name), *map("{:.{}f}".format, row, places)])
+
+
+def score(
+    hypotheses: Source,
+    references: Source,
+    settings: Settings = DEFAULTS,
+    *,
+    engine: Engine = "builtin",
+    articles: Source | None = None,
+) -> SystemScores:
+    """Score one system, as ``cbsum score`` does. Warnings about the input go to ``logging``.
+
+    Args:
+        hypotheses: The path of a file or folder, a list of summaries, or a dictionary of them by
+            id. A single string is always a path.
+        references: The same. An example's item may be a list of several references.
+        settings: The metrics and their settings.
+        engine: The program that computes ROUGE: "builtin", "perl" or "files2rouge".
+        articles: The articles, for a metric of your own that takes them.
+
+    Returns:
+        The corpus scores with their intervals, and each example's scores.
+
+    Raises:
+        CbsumError: If the texts cannot be read or paired, or an outside program is missing.
+    """
+    check_choice("engine", engine, get_args(Engine))
+    if engine == "files2rouge":
+        settings = replace(settings, preset="files2rouge")
+    metrics = settings.load_metrics()
+    corpus = _read({"hypotheses": hypotheses}, references, articles, settings, metrics)
+    (run,), method = corpus.runs, []
+    scores: dict[str, Estimate] = {}
+    per_example: dict[str, Array] = {}
+    remaining = metrics
+    if "rouge" in settings.metrics:
+        rouge = metrics[0] = RougeMetric.from_settings(settings, in_parts=True)
+        # The original programs print the mean of their own resamples, and the preset does too.
+        is_original = engine != "builtin" or settings.preset
+        method += [f"engine:{engine}", "mean:resampled" if is_original else "mean:plain"]
+        if is_original:
+            scores, per_example = original_rouge(engine, rouge, run, corpus)
+            remaining = metrics[1:]
+    if remaining or not settings.preset:
+        method.append(f"resamples:{settings.resamples or RESAMPLES}")
+    if remaining:
+        comparison = evaluate(corpus.systems, corpus, remaining)
+        scores |= {name: result.score for name, result in comparison.results["hypotheses"].items()}
+        per_example |= comparison.per_example("hypotheses")
+        method.append(f"seed:{settings.seed}")
+    signature = _signature(metrics, corpus, method)
+    return SystemScores(scores, per_example, corpus.ids, run.count_empty(), signature)
+
+
+def compare(
+    systems: Systems,
+    references: Source,
+    settings: Settings = DEFAULTS,
+    *,
+    articles: Source | None = None,
+) -> Comparison:
+    """Test whether systems differ from a baseline by more than chance, as ``cbsum compare`` does.
+
+    Args:
+        systems: Each system's summaries by its name, in any form that ``score`` takes, or
+            ``Seeds`` of them. The first is the baseline.
+        references: As for ``score``.
+        settings: The metrics, their settings and the number of resamples.
+        articles: As for ``score``.
+
+    Returns:
+        Each system's F1 of each ROUGE and its other scores, with their gains over the baseline.
+
+    Raises:
+        CbsumError: If the texts cannot be read or paired.
+    """
+    settings = replace(settings, resamples=settings.resamples or COMPARE_RESAMPLES)
+    metrics = settings.load_metrics()
+    corpus = _read(systems, references, articles, settings, metrics)
+    return evaluate(corpus.systems, corpus, metrics)
+
+
+def _read(
+    systems: Systems,
+    references: Source,
+    articles: Source | None,
+    settings: Settings,
+    metrics: Sequence[Metric],
+) -> Corpus:
+    """The articles are read only if a metric takes them."""
+    readers = [name for metric in metrics if metric.needs_articles for name in metric.measures]
+    if readers and articles is None:
+        raise CbsumError(f"the metric {readers[0]} takes the article; give --articles FILE")
+    return read_corpus(systems, settings, articles if readers else None, references)
+
+
+def __getattr__(name: str) -> Any:  # FORMER: until the callers have moved
+    from fairseq_cbsum.metrics import _former_evaluation
+
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(_former_evaluation, name)

@@ -6,15 +6,19 @@ a formula of the summed counts, which is applied here so that it can be resample
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.installed import package_file, run_program
+from fairseq_cbsum.metrics.metric import Measure, Metric
 from fairseq_cbsum.metrics.significance import Array, Statistics
+from fairseq_cbsum.metrics.words import language_of
 
 # The program's search for an alignment takes cubic time in how often a word is repeated.
 MAX_MATCHES = 200_000
@@ -25,6 +29,35 @@ _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 _COUNTS = 23
 _ADVICE = "METEOR needs Java and 2 GB of memory (on Debian or Ubuntu: apt install default-jre)"
+
+
+class Meteor(Metric):
+    """Matches words exactly, by stem, by synonym and by paraphrase. Scores run from 0 to 100."""
+
+    measures: Mapping[str, Measure] = {"meteor": Measure("METEOR")}
+    _exact = False
+
+    def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
+        assert corpus.references is not None
+        if not self._exact and not language_of(list(corpus.references.texts())).is_english:
+            raise CbsumError(
+                f"{corpus.references.path}: is not English, and meteor knows only English stems "
+                "and synonyms; --metrics meteor-exact uses none"
+            )
+        return meteor_statistics(*corpus.pairs(run, "lines"), exact=self._exact)
+
+    def signature(self, corpus: Corpus) -> list[str]:
+        return ["meteor-exact:1.5-en-norm" if self._exact else "meteor:1.5-en-norm"]
+
+    def check(self) -> None:
+        run_program(["java", "-version"], _jar().parent, advice=_ADVICE)
+
+
+class ExactMeteor(Meteor):
+    """Matches only equal words."""
+
+    measures: Mapping[str, Measure] = {"meteor_exact": Measure("METEOR exact")}
+    _exact = True
 
 
 def meteor_statistics(

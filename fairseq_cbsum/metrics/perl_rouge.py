@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.installed import rouge_home, run_program
-from fairseq_cbsum.metrics.rouge import Rouge
+from fairseq_cbsum.metrics.rouge import Rouge, RougeMetric, check_ascii
 from fairseq_cbsum.metrics.significance import Array, Estimate
 from fairseq_cbsum.metrics.words import spaced_words, wordnet_exceptions
 
@@ -26,6 +29,50 @@ _BUILD_DATABASE = (
 )
 _AVERAGE = re.compile(r"ROUGE-([1-9L]) Average_([PRF]): ([\d.]+) \(\S+ ([\d.]+) - ([\d.]+)\)")
 _EXAMPLE = re.compile(r"ROUGE-([1-9L]) Eval (\d+)\.\S+ R:([\d.]+) P:([\d.]+) F:([\d.]+)")
+
+
+Engine = Literal["builtin", "perl", "files2rouge"]
+
+
+def original_rouge(
+    engine: Engine, metric: RougeMetric, run: Texts, corpus: Corpus
+) -> tuple[dict[str, Estimate], dict[str, Array]]:
+    """The averages that an original program prints, and each example's scores if it has them.
+
+    With the ``engine`` "builtin" these are the averages that files2rouge would print.
+    """
+    from fairseq_cbsum.metrics.files2rouge import run_tool, tool_averages
+
+    assert corpus.references is not None
+    settings, rouge = corpus.settings, metric.scorer(corpus)
+    lines = corpus.kept or range(len(corpus.ids))
+    if engine != "builtin":
+        if settings.unicode:
+            raise CbsumError(f"--engine {engine} has no Unicode mode; leave out one of the two")
+        check_ascii(rouge, corpus.references, f"--engine {engine}")
+        for file in (run, corpus.references):
+            check_lengths(file.path, file.texts())
+    if engine == "files2rouge":
+        if settings.max_words or settings.max_bytes or settings.stemmer == "wordnet":
+            raise CbsumError("--engine files2rouge has no length limit or WordNet; use --preset")
+        texts = corpus._comparable[run].texts(), corpus._comparable[corpus.references].texts()
+        averages = run_tool(
+            *texts,
+            lines,
+            eos=settings.eos,
+            max_ngram=metric.max_ngram,
+            stemming=settings.stemmer != "none",
+        )
+        return dict(zip(metric.measures, averages, strict=True)), {}
+    if engine == "perl":
+        pairs = corpus.pairs(run, settings.preset)
+        averages, rows = run_script(rouge, *pairs, settings.resamples or 1000, metric.max_ngram)
+    else:
+        rows = metric.statistics(run, corpus).rows
+    if settings.preset:
+        averages = tool_averages(rows, lines)
+    names = metric.measures
+    return dict(zip(names, averages, strict=True)), dict(zip(names, rows.T, strict=True))
 
 
 def check_perl() -> None:

@@ -1,13 +1,21 @@
 """ROUGE-1, ROUGE-2 and summary-level ROUGE-L, equal to those of the Perl script ROUGE-1.5.5."""
 
+import math
+import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
+import numpy as np
+
+from fairseq_cbsum.errors import CbsumError, check_bounds
+from fairseq_cbsum.io.summaries import Texts
 from fairseq_cbsum.metrics.batch import count_overlaps
+from fairseq_cbsum.metrics.corpus import Corpus
+from fairseq_cbsum.metrics.metric import NAME, Measure, Metric, UserFunction, is_own
+from fairseq_cbsum.metrics.significance import Statistics
 from fairseq_cbsum.metrics.tokens import ngrams
 from fairseq_cbsum.metrics.words import (
     Stemmer,
@@ -18,7 +26,11 @@ from fairseq_cbsum.metrics.words import (
     spaced_words,
     stems,
 )
+from fairseq_cbsum.options import check_options, option
 from fairseq_cbsum.text.batches import batches
+
+if TYPE_CHECKING:
+    from fairseq_cbsum.metrics.settings import Settings
 
 # The union of longest common subsequences that summary-level ROUGE-L counts (Lin, 2004).
 #
@@ -89,7 +101,8 @@ def _columns(
     return columns
 
 
-__all__ = ["Rouge", "RougeScores", "Score"]
+# As in the script.
+MAX_NGRAM = 9
 
 MultiReference = Literal["average", "best"]
 # Hits, the summary's size and the reference's size.
@@ -99,6 +112,7 @@ _Overlap = Sequence[int]
 _BATCH_PAIRS, _BATCH_CHARACTERS = 2000, 1_000_000
 # The script picks the best reference by recall, which it rounds first for ROUGE-1 and ROUGE-2.
 _RECALL_DIGITS = (5, 5, 17)
+_REWARD_TERM = re.compile(rf"(?:(-?(?:\d+\.?\d*|\.\d+))\*)?(rouge-[12lL]|{NAME.pattern})")
 
 
 class Score(NamedTuple):
@@ -118,38 +132,40 @@ class RougeScores(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rouge:
-    """A scorer. For English its defaults are those behind the published CNN/Daily Mail tables.
+class RougeOptions:
+    """What ``Rouge`` and the ``Settings`` of the commands have in common."""
 
-    Args:
-        stemmer: "wordnet" looks up irregular forms and then applies Porter's stemmer (the
-            script's ``-m``), "porter" skips the look-up, and "none" keeps words as they are.
-            The default is "wordnet" for English references, and "none" for others.
-        unicode: Keep the letters of every script. The original keeps only a-z and 0-9, which is
-            the default for English references.
-        match_unknown: Whether ``<unk>`` is ordinary text. If not, it and ``<<unk>>`` count as a
-            word but match nothing, which is right for text that fairseq has decoded.
-        multi_reference: "average" pools the counts of all references (``-f A``); "best" takes,
-            for each measure, the reference with the highest recall (``-f B``).
-        max_words: Truncate summary and references to this many words (``-l``).
-        max_bytes: Truncate them to this many bytes of UTF-8 (``-b``).
-    """
-
-    stemmer: Stemmer | None = None
-    unicode: bool | None = None
-    match_unknown: bool = True
-    multi_reference: MultiReference = "average"
-    max_words: int | None = None
-    max_bytes: int | None = None
+    stemmer: Stemmer | None = option(
+        "wordnet looks up irregular forms and then applies Porter's stemmer, as the script's -m "
+        "does, and porter skips the look-up (default: wordnet for English references, else none)"
+    )
+    unicode: bool | None = option(
+        "keep the letters of every script, or only a-z and 0-9 as the script does (default: a-z "
+        "for English references)"
+    )
+    multi_reference: MultiReference | None = option(
+        "average pools the counts of all references, and best takes for each measure the one with "
+        "the highest recall (default: average)"
+    )
+    max_words: int | None = option("truncate every text to this many words", bounds=(1, math.inf))
+    max_bytes: int | None = option("truncate every text to this many bytes", bounds=(1, math.inf))
 
     def __post_init__(self) -> None:
-        if self.stemmer is not None:
-            check_choice("stemmer", self.stemmer, get_args(Stemmer))
-        check_choice("multi_reference", self.multi_reference, get_args(MultiReference))
-        check_bounds("max_words", self.max_words, 1)
-        check_bounds("max_bytes", self.max_bytes, 1)
+        check_options(self)
         if self.max_words and self.max_bytes:
-            raise CbsumError("give max_words or max_bytes, not both")
+            raise CbsumError("give --max-words or --max-bytes, not both")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rouge(RougeOptions):
+    """A scorer. For English its defaults are those behind the published CNN/Daily Mail tables."""
+
+    multi_reference: MultiReference = option("average or best, as in Settings", "average")
+    match_unknown: bool = option(
+        "whether <unk> is ordinary text; if not, it and <<unk>> count as a word but match nothing, "
+        "which is right for text that fairseq has decoded",
+        True,
+    )
 
     @property
     def signature(self) -> str:
@@ -317,3 +333,111 @@ def _clipped_hits(items: Iterable[Hashable], counts: Counter[Any]) -> int:
         left[item] -= 1
         hits += 1
     return hits
+
+
+class RougeMetric(Metric):
+    """ROUGE-N and ROUGE-L, from 0 to 100: F1, or ``in_parts`` precision, recall and F1."""
+
+    measures: Mapping[str, Measure] = {
+        f"rouge{n}": Measure(f"ROUGE-{n}") for n in (*range(1, MAX_NGRAM + 1), "L")
+    }
+
+    def __init__(self, max_ngram: int, in_parts: bool = False) -> None:
+        self.max_ngram, self._in_parts = max_ngram, in_parts
+        suffixes = ["_p", "_r", "_f"] if in_parts else [""]
+        self.measures = {
+            f"rouge{n}{suffix}": RougeMetric.measures[f"rouge{n}"]
+            for n in (*range(1, max_ngram + 1), "L")
+            for suffix in suffixes
+        }
+
+    @classmethod
+    def from_settings(cls, settings: "Settings", in_parts: bool = False) -> "RougeMetric":
+        return cls(settings.max_ngram or 2, in_parts)
+
+    def scorer(self, corpus: Corpus) -> Rouge:
+        """The one scorer for all systems, which suits the references."""
+        assert corpus.references is not None
+        rouge = corpus.settings.rouge().for_references(corpus.references.texts())
+        if corpus.settings.preset:
+            check_ascii(rouge, corpus.references, "files2rouge")
+            most = max(map(len, corpus.references.examples))
+            if most > 1:
+                raise CbsumError(
+                    f"{corpus.references.path}: has up to {most} references an example, but "
+                    "files2rouge takes one"
+                )
+        return replace(rouge, match_unknown=not corpus.masks_unknown)
+
+    def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
+        rouge = self.scorer(corpus)
+        summaries, references = corpus.pairs(run, corpus.settings.preset)
+        scores = np.array(rouge.score_many(summaries, references))
+        columns = [scores[:, n] for n in range(min(self.max_ngram, 2))]
+        for n in range(3, self.max_ngram + 1):
+            pairs = zip(summaries, references, strict=True)
+            columns.append(np.array([rouge.score_ngrams(*pair, n) for pair in pairs]))
+        rows = 100 * np.hstack([*columns, scores[:, 2]])
+        return Statistics(rows if self._in_parts else rows[:, 2::3])
+
+    def signature(self, corpus: Corpus) -> list[str]:
+        parts = [*self.scorer(corpus).signature.split("|"), f"sentences:{corpus.sentence_rules()}"]
+        return [*parts, f"eos:{corpus.settings.eos}"] if corpus.settings.eos else parts
+
+
+def check_ascii(rouge: Rouge, references: Texts, program: str) -> None:
+    """Refuse ``references`` that ``program``, which keeps only a to z, would garble."""
+    if rouge.unicode:
+        raise CbsumError(
+            f"{references.path}: has many letters outside a-z, which {program} drops; "
+            "use the built-in ROUGE, or give --no-unicode to drop them"
+        )
+
+
+class RewardFormula:
+    """Such as ``rouge-l`` or ``0.5*rouge-2+0.5*my_module:my_function``. ROUGE is F1, 0 to 1."""
+
+    def __init__(self, formula: str) -> None:
+        self.formula = formula
+        self._measures: list[tuple[float, str]] = []
+        self._functions: list[tuple[float, UserFunction]] = []
+        for term in formula.replace(" ", "").split("+"):
+            match = _REWARD_TERM.fullmatch(term)
+            if not match:
+                raise CbsumError(
+                    f'--rl-reward: cannot read "{term}"; join terms such as rouge-l, 0.5*rouge-2 '
+                    "and module:function with +"
+                )
+            weight, name = float(match[1] or 1), match[2]
+            if is_own(name):
+                self._functions.append((weight, _load(name)))
+            else:
+                self._measures.append((weight, "rouge" + name[-1].upper()))
+
+    @property
+    def needs_articles(self) -> bool:
+        return any(function.takes_article for _, function in self._functions)
+
+    def rewards(
+        self,
+        rouge: Rouge,
+        summaries: Sequence[str],
+        references: Sequence[str],
+        articles: Sequence[str],
+    ) -> list[float]:
+        """Each summary's reward. Texts have one sentence a line."""
+        totals = [0.0] * len(summaries)
+        all_scores = rouge.score_many(summaries, references) if self._measures else []
+        for i, scores in enumerate(all_scores):
+            totals[i] = sum(weight * getattr(scores, name).f for weight, name in self._measures)
+        for weight, function in self._functions:
+            for i, value in enumerate(function(summaries, references, articles)):
+                totals[i] += weight * value
+        return totals
+
+
+def _load(name: str) -> UserFunction:
+    try:
+        return UserFunction(name, "reward")
+    except CbsumError as error:
+        raise CbsumError(f"--rl-reward: {error}") from error

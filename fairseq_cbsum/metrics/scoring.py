@@ -11,9 +11,9 @@ from fairseq_cbsum.errors import CbsumError, check_choice
 from fairseq_cbsum.io.output import atomic_file
 from fairseq_cbsum.io.pairing import Texts
 from fairseq_cbsum.metrics import files2rouge
-from fairseq_cbsum.metrics.comparison import Comparison, compare_by, decimals, is_own
+from fairseq_cbsum.metrics._former_comparison import Comparison, compare_by, decimals, is_own
+from fairseq_cbsum.metrics._former_evaluation import Evaluation
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems
-from fairseq_cbsum.metrics.evaluation import Evaluation
 from fairseq_cbsum.metrics.perl_rouge import check_lengths, run_script
 from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings, measure_titles
 from fairseq_cbsum.metrics.significance import (

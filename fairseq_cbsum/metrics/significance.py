@@ -19,6 +19,8 @@ Array = NDArray[np.float64]
 _BLOCK_CELLS = 1 << 17
 # Sums of the same numbers in another order must still count as a tie.
 _TIE = 1e-9
+# With fewer examples the plain bootstrap calls too many differences significant.
+_FEW_PAIRS = 50
 
 
 class Statistics(NamedTuple):
@@ -40,6 +42,14 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+class Difference(NamedTuple):
+    """A system's score less the baseline's, and two two-sided p-values for it."""
+
+    estimate: Estimate
+    p_bootstrap: float
+    p_randomization: float
 
 
 class SeedChance(NamedTuple):
@@ -105,6 +115,47 @@ def side_by_side(parts: Sequence[Statistics]) -> Statistics:
     return Statistics(np.hstack([part.rows for part in parts]), to_scores)
 
 
+def resample_systems(
+    systems: Sequence[Sequence[Statistics]], resamples: int, seed: int
+) -> Iterator[tuple[list[Estimate], Sequence[Difference | None]]]:
+    """Each system's scores, and their differences from the first system's.
+
+    A system's runs are averaged example by example, and their variance counts too.
+    """
+    means = [
+        Statistics(np.mean([run.rows for run in runs], axis=0), runs[0].to_scores)
+        for runs in systems
+    ]
+    resampled = np.split(bootstrap(side_by_side(means), resamples, seed), len(means), axis=1)
+    by_run = [np.array([run.corpus_scores() for run in runs]) for runs in systems]
+    for i, system in enumerate(means):
+        scores = system.corpus_scores()
+        differences: Sequence[Difference | None] = [None] * len(scores)
+        if i:
+            gains = resampled[i] - resampled[0]
+            differences = _differences(means[0], system, gains, [by_run[0], by_run[i]], seed)
+        widened = SeedChance.draw([by_run[i]], resampled[i], seed).widen(resampled[i], scores)
+        yield estimates(scores, widened), differences
+
+
+def _differences(
+    baseline: Statistics, system: Statistics, resampled: Array, by_run: list[Array], seed: int
+) -> list[Difference]:
+    """Both paired tests, from the ``resampled`` gains and the two systems' scores ``by_run``."""
+    gains, size = system.corpus_scores() - baseline.corpus_scores(), len(system.rows)
+    if size < _FEW_PAIRS:
+        resampled = widen_for_few(resampled, gains, size, seed)
+    seed_variance = SeedChance.draw(by_run, resampled, seed)
+    resampled = seed_variance.widen(resampled, gains)
+    by_bootstrap = bootstrap_p_values(gains, resampled)
+    by_swaps = randomization_p_values(baseline, system, len(resampled), seed, seed_variance)
+    if size < _FEW_PAIRS:
+        # A few examples may all differ alike, and then so does every resample.
+        by_bootstrap = np.maximum(by_bootstrap, by_swaps)
+    intervals = estimates(gains, resampled)
+    return list(map(Difference, intervals, by_bootstrap.tolist(), by_swaps.tolist()))
+
+
 def bootstrap(statistics: Statistics, resamples: int, seed: int) -> Array:
     """The scores (resamples, measures) of test sets that are drawn with replacement."""
     size = len(statistics.rows)
@@ -131,6 +182,13 @@ def estimates(values: Array, resampled: Array) -> list[Estimate]:
     shares = np.linspace(0, 1, len(resampled))
     ends = (np.interp([0.025, 0.975], shares, np.sort(column)) for column in resampled.T)
     return [Estimate(float(x), *both.tolist()) for x, both in zip(values, ends, strict=True)]
+
+
+def mean_interval(values: Array, resamples: int = 1000, seed: int = 1) -> Estimate:
+    """The mean of ``values`` (examples,), with an interval that is widened if they are few."""
+    mean = np.array([np.mean(values)])
+    resampled = bootstrap(Statistics(np.asarray(values)[:, None]), resamples, seed)
+    return estimates(mean, widen_for_few(resampled, mean, len(values), seed))[0]
 
 
 def bootstrap_p_values(differences: Array, resampled: Array) -> Array:

@@ -16,6 +16,7 @@ import regex
 
 from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.metrics.significance import Statistics, ratio_statistics
+from fairseq_cbsum.metrics.words import spaced_words as spaced_words
 
 _Word = TypeVar("_Word", bound=Hashable)
 

@@ -4,7 +4,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fairseq_cbsum.text.characters import printable
 
@@ -24,6 +24,62 @@ class Cell(NamedTuple):
 
 
 Rows = Sequence[Sequence[str | Cell]]
+
+
+TableFormat = Literal["table", "markdown", "latex"]
+
+
+class Table(NamedTuple):
+    """Rows of cells, with the text that goes with them.
+
+    Attributes:
+        rows: The first is the header.
+        labels: How many columns, from the left, are text. The others are numbers.
+        title: Its heading in a terminal and in Markdown.
+        notes: The lines under it.
+        caption: In LaTeX, which has no heading, what comes before the notes.
+        signature: The settings behind its scores.
+    """
+
+    rows: Rows
+    labels: int = 1
+    title: str = ""
+    notes: Sequence[str] = ()
+    caption: str = ""
+    signature: str = ""
+
+    def render(self, format: TableFormat = "table") -> str:
+        """The text for a terminal ("table"), in Markdown, or as a floating table in LaTeX."""
+        if format == "latex":
+            caption = " ".join([self.caption, *self.notes]).strip()
+            return latex_table(self.rows, self.labels, caption, self.signature)
+        if format == "markdown":
+            heading = self.title and f"## {markdown_text(self.title)}"
+            signature = self.signature and f"Signature: `{printable(self.signature)}`"
+            grid, notes = markdown_table(self.rows, self.labels), map(markdown_text, self.notes)
+            return _paragraphs(heading, grid, *notes, signature)
+        head = f"{printable(self.title)}\n" if self.title else ""
+        foot = [*self.notes, f"signature: {self.signature}"] if self.signature else self.notes
+        grid = terminal_table(self.rows, self.labels)
+        return _paragraphs(head + grid, "\n".join(map(printable, foot)))
+
+
+def render(
+    tables: Iterable[Table], format: TableFormat, title: str = "", notes: Sequence[str] = ()
+) -> str:
+    """A whole file of ``tables``. In LaTeX its ``title`` and ``notes`` are comments."""
+    texts = [table.render(format) for table in tables]
+    if format == "latex":
+        return latex_file([title, *notes] if title else notes, texts)
+    if format == "markdown":
+        return _paragraphs(
+            title and f"# {markdown_text(title)}", *map(markdown_text, notes), *texts
+        )
+    return _paragraphs(*texts, *map(printable, notes))
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text)
 
 
 def terminal_table(rows: Rows, labels: int) -> str:

@@ -1,0 +1,184 @@
+"""What a metric is, and a user's own function as one.
+
+To add a metric to the package, subclass ``Metric`` and enter the class in ``METRICS`` in
+``settings.py``. It then has intervals, paired tests and tables in every command.
+"""
+
+import importlib
+import inspect
+import numbers
+import os
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.metrics.corpus import Corpus
+from fairseq_cbsum.metrics.significance import Statistics
+
+if TYPE_CHECKING:
+    from fairseq_cbsum.metrics.settings import Settings
+
+# Sums and squares of larger numbers lose their digits.
+MAX_VALUE = 1e15
+
+NAME = re.compile(r"\w[\w.]*:\w+")
+_FOR_LISTS = ("summaries", "hypotheses", "predictions")
+
+
+class Measure(NamedTuple):
+    """One score of a metric, as tables show it.
+
+    Attributes:
+        title: Its heading.
+        best: Which end is the best. Of a length, for example, neither is.
+        decimals: How many to show, or None if the scale is unknown.
+    """
+
+    title: str
+    best: Literal["highest", "lowest"] | None = "highest"
+    decimals: int | None = 2
+
+    def places(self, scores: Iterable[float]) -> int:
+        """The decimals for a column of ``scores``: on an unknown scale, enough for four digits."""
+        if self.decimals is not None:
+            return self.decimals
+        exponent = int(f"{max(map(abs, scores)):.3e}".partition("e")[2])
+        return min(max(3 - exponent, 2), 8)
+
+
+class Metric(ABC):
+    """Gives statistics for each example, from which scores, intervals and tests follow.
+
+    Attributes:
+        measures: The scores that it gives, under their names in JSON.
+        needs_articles: Whether the corpus has to have the articles.
+        needs_references: Whether it compares with the references, which the signature then counts.
+    """
+
+    measures: Mapping[str, Measure]
+    needs_articles = False
+    needs_references = True
+
+    @classmethod
+    def from_settings(cls, settings: "Settings") -> "Metric":
+        """The metric that ``--metrics`` names. Override this if it has flags."""
+        return cls()
+
+    @abstractmethod
+    def statistics(self, run: Any, corpus: Corpus) -> Statistics:
+        """One row for each example of ``run``, which is one seed's ``Texts`` or its model.
+
+        ``corpus.pairs(run)`` has the summaries and their references. Most metrics return
+        ``Statistics(scores)``, with a column for each measure.
+        """
+
+    @abstractmethod
+    def signature(self, corpus: Corpus) -> list[str]:
+        """Everything that can change a score, each as "name:value"."""
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse to go on if a program is missing. A plan asks this before it trains."""
+
+
+class UserFunction:
+    """Imports the function ``name``, which errors call the ``role``, such as "metric".
+
+    It takes a summary and a reference, and the ``article`` if it has such an argument. If its first
+    argument is ``summaries``, it takes lists of these, ``articles`` too, and returns a list.
+    """
+
+    def __init__(self, name: str, role: str) -> None:
+        self._label = f"the {role} {name}"
+        module, _, attribute = name.partition(":")
+        # A console script, unlike `python`, does not look in the current folder.
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        try:
+            self._function = getattr(importlib.import_module(module), attribute)
+            arguments = list(inspect.signature(self._function).parameters)
+        except Exception as error:
+            raise CbsumError(f"cannot load {self._label}: {error!r}") from error
+        self._takes_lists = bool(arguments) and arguments[0] in _FOR_LISTS
+        self._keyword = "articles" if self._takes_lists else "article"
+        self.takes_article = self._keyword in arguments
+        self.lower_is_better = bool(getattr(self._function, "lower_is_better", False))
+
+    def __call__(
+        self,
+        summaries: Sequence[str],
+        references: Sequence[str],
+        articles: Sequence[str],
+        ids: Sequence[str] = (),
+    ) -> list[float]:
+        """The value of each of the ``summaries``. Errors name its place among the ``ids``."""
+        places = [f" for the example {name}" for name in ids] or [""] * len(summaries)
+        if not self._takes_lists:
+            values = map(self._call, summaries, references, articles, places)
+            return list(map(self._number, values, places))
+        found = self._call(list(summaries), list(references), list(articles), "")
+        found = found.tolist() if hasattr(found, "tolist") else found
+        if not isinstance(found, list | tuple) or len(found) != len(summaries):
+            raise CbsumError(
+                f"{self._label} was given {len(summaries):,} summaries, and has to return a number "
+                f"for each, but returned {found!r:.60}"
+            )
+        return list(map(self._number, found, places))
+
+    def _call(self, summary: object, reference: object, article: object, place: str) -> Any:
+        extra = {self._keyword: article} if self.takes_article else {}
+        try:
+            return self._function(summary, reference, **extra)
+        except Exception as error:
+            raise CbsumError(f"{self._label} raised {error!r}{place}") from error
+
+    def _number(self, value: Any, place: str) -> float:
+        # A scalar of numpy or torch is as good as a number.
+        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(value, numbers.Real) or not abs(value) <= MAX_VALUE:  # type: ignore[operator]
+            raise CbsumError(
+                f"{self._label} returned {value!r:.60}{place}, not a finite number of at most "
+                f"{MAX_VALUE:.0e}"
+            )
+        return float(value)
+
+
+class UserMetric(Metric):
+    """The user's function ``name``. With several references, a summary takes its best value."""
+
+    def __init__(self, name: str, all_names: Collection[str] = ()) -> None:
+        self._name, self._function = name, UserFunction(name, "metric")
+        self.measures = {name: own_measure(name, all_names, self._function.lower_is_better)}
+        self.needs_articles = self._function.takes_article
+
+    def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
+        summaries, references = corpus.pairs(run)
+        articles = corpus.articles.untagged() if corpus.articles else [""] * len(summaries)
+        examples = zip(summaries, references, articles, corpus.ids, strict=True)
+        calls = [(summary, text, *rest) for summary, texts, *rest in examples for text in texts]
+        values = iter(self._function(*zip(*calls, strict=True)))
+        best = min if self._function.lower_is_better else max
+        return Statistics(np.array([[best(islice(values, len(texts)))] for texts in references]))
+
+    def signature(self, corpus: Corpus) -> list[str]:
+        return [f"metric:{self._name}"]
+
+
+def is_own(name: str) -> bool:
+    """Whether the metric or measure ``name`` is a user's ``module:function``."""
+    return bool(NAME.fullmatch(name))
+
+
+def own_measure(name: str, all_names: Collection[str], lower_is_better: bool) -> Measure:
+    """Its title is the function's name, unless another of ``all_names`` has that too."""
+    function = name.partition(":")[2]
+    is_shared = sum(other.endswith(f":{function}") for other in set(all_names)) > 1
+    return Measure(
+        name if is_shared else function, "lowest" if lower_is_better else "highest", None
+    )
