@@ -1,11 +1,8 @@
-"""How much a summary repeats itself, and how much of it is not copied from the article.
+"""The metrics of ``cbsum analyze``: repetition, abstraction, saliency and memory."""
 
-The fragments are those of Grusky, Naaman and Artzi, "Newsroom: A Dataset of 1.3 Million Summaries
-with Diverse Extractive Strategies", NAACL 2018.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress, count, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +10,19 @@ from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.io.summaries import Texts
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.metric import Measure, Metric
-from fairseq_cbsum.metrics.significance import Statistics, ratio_statistics
-from fairseq_cbsum.metrics.tokens import ngrams, repeated_share, tokens
+from fairseq_cbsum.metrics.significance import Array, Statistics, ratio_statistics
+from fairseq_cbsum.metrics.tokens import ngrams, repeated_share, spaced_words, tokens
 
 # The search for fragments takes quadratic time in texts that repeat a few words over and over.
 MAX_COMPARISONS = 10_000_000
 
 _REPEATED_ORDERS = (3, 4, 5)
 _NOVEL_ORDERS = (1, 2, 3, 4)
+# The memory test picks an article's own summary out of so many.
+_CANDIDATES = 100
+# Equal states from different batches differ by rounding, and must still tie.
+_TIE = 1e-9
+_BLOCK_CELLS = 1 << 22
 
 
 class Repetition(Metric):
@@ -52,7 +54,11 @@ def _repetition(summary: str) -> list[float]:
 
 
 class Abstraction(Metric):
-    """Novel n-grams and extracted fragments, over the summaries that are long enough for each."""
+    """Novel n-grams and extracted fragments, over the summaries that are long enough for each.
+
+    The fragments are those of Grusky, Naaman and Artzi, "Newsroom: A Dataset of 1.3 Million
+    Summaries with Diverse Extractive Strategies", NAACL 2018.
+    """
 
     measures: Mapping[str, Measure] = {
         **{f"novel_{n}grams": Measure(f"novel {n}-grams, %", None) for n in _NOVEL_ORDERS},
@@ -118,3 +124,109 @@ def fragment_lengths(article: Sequence[str], summary: Sequence[str]) -> list[int
             lengths.append(longest)
         start += longest or 1
     return lengths
+
+
+class Saliency(Metric):
+    """The share of the ``wanted`` phrases that summaries name, and their length, which helps them.
+
+    Args:
+        wanted: Under "cloze_answers", "keywords" or both, each example's phrases.
+        extra_signature: How they were chosen.
+    """
+
+    measures: Mapping[str, Measure] = {
+        "cloze_answers": Measure("cloze answers found, %"),
+        "keywords": Measure("keywords found, %"),
+        "words": Measure("words a summary", None),
+    }
+    needs_references = False
+
+    def __init__(
+        self, wanted: Mapping[str, Sequence[Sequence[str]]], extra_signature: Sequence[str] = ()
+    ) -> None:
+        self.measures = {name: Saliency.measures[name] for name in (*wanted, "words")}
+        self._wanted, self._extra_signature = wanted, extra_signature
+
+    def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
+        examples = []
+        for summary, *lists in zip(run.summaries(), *self._wanted.values(), strict=True):
+            shares = [(100 * count_found(phrases, summary), len(phrases)) for phrases in lists]
+            examples.append([*shares, (len(tokens(summary)), 1)])
+        return ratio_statistics(examples)
+
+    def signature(self, corpus: Corpus) -> list[str]:
+        return ["analysis:saliency", *self._extra_signature]
+
+
+def count_found(phrases: Iterable[str], summary: str) -> int:
+    """How many ``phrases`` occur as whole words, whatever the case and the punctuation."""
+    text = _spaced(summary)
+    return sum(bool(phrase.strip()) and phrase in text for phrase in map(_spaced, phrases))
+
+
+def _spaced(text: str) -> str:
+    words = spaced_words(" ".join(tokens(text)), unicode=True).split()
+    return f" {' '.join(words)} "
+
+
+class Memory(Metric):
+    """Whether an encoder's state for an article is like its state for that article's summary.
+
+    Args:
+        encode: Gives a model's states (pairs, width) for the articles and for the summaries.
+        pairs: Their number, which is at least two.
+        state: Which of the encoder's states they are, for the signature.
+    """
+
+    measures: Mapping[str, Measure] = {
+        "cosine": Measure("cosine with own summary, x100", None),
+        "cosine_mismatched": Measure("cosine with other summaries, x100", None),
+        "cosine_gap": Measure("own less others, x100"),
+        "retrieval": Measure("own summary picked, %"),
+    }
+    needs_references = False
+
+    def __init__(
+        self, encode: Callable[[Any], tuple[Array, Array]], pairs: int, state: str
+    ) -> None:
+        retrieval = Measure(f"own summary picked out of {min(pairs, _CANDIDATES)}, %")
+        self.measures = {**Memory.measures, "retrieval": retrieval}
+        self._encode, self._state = encode, state
+
+    def statistics(self, run: Any, corpus: Corpus) -> Statistics:
+        return memory_statistics(*self._encode(run))
+
+    def signature(self, corpus: Corpus) -> list[str]:
+        return ["analysis:memory", f"state:{self._state}"]
+
+
+def memory_statistics(articles: Array, summaries: Array) -> Statistics:
+    """The measures of ``Memory``, from the states (pairs, width) of articles and summaries."""
+    articles, summaries = _unit_length(articles), _unit_length(summaries)
+    size = len(articles)
+    own = (articles * summaries).sum(axis=1)
+    others = (articles @ summaries.sum(axis=0) - own) / (size - 1)
+    rivals = np.empty(size, dtype=np.int64)
+    step = max(1, _BLOCK_CELLS // size)
+    for start in range(0, size, step):
+        rows = slice(start, start + step)
+        rivals[rows] = (articles[rows] @ summaries.T >= own[rows, None] - _TIE).sum(axis=1) - 1
+    picked = _chance_of_no_rival(rivals.astype(np.float64), size - 1, min(size, _CANDIDATES) - 1)
+    return Statistics(100 * np.column_stack([own, others, own - others, picked]))
+
+
+def _chance_of_no_rival(rivals: Array, others: int, drawn: int) -> Array:
+    """The chance that ``drawn`` of the ``others``, taken at random, include none of the rivals.
+
+    This is the mean over every possible line-up, so the figure depends on no seed.
+    """
+    chance = np.ones_like(rivals)
+    for taken in range(drawn):
+        chance *= np.maximum(others - rivals - taken, 0) / (others - taken)
+    return chance
+
+
+def _unit_length(states: Array) -> Array:
+    norms: Array = np.linalg.norm(states, axis=1, keepdims=True)
+    norms[norms == 0] = 1
+    return states / norms
