@@ -33,6 +33,14 @@ _SUMMARY_HEADING = re.compile(
     r"|(?:key |main )?findings|conclusions?|summary (?:and conclusions?|of findings))\W*",
     re.IGNORECASE,
 )
+# The body of a report starts at such a heading, if few sentences stand above it.
+_BODY_HEADING = re.compile(
+    r"[\W\d]*(?:abstract|(?:executive )?summary|introduction|(?:key |main )?findings|results)\W*",
+    re.IGNORECASE,
+)
+_LONGEST_COVER = 8
+# The weight of what seems a cover, a caption, a notice or a courtesy.
+_DOUBTFUL = -5.5
 _STEM = re.compile(r"(\w{3,5})\w*")
 # The weights for standing under a heading such as "Abstract", and for having the title's words.
 _UNDER_SUMMARY_HEADING, _SENTENCES_UNDER, _LIKE_TITLE = 1.0, 3, 2.0
@@ -64,6 +72,7 @@ class Candidate(NamedTuple):
     words: list[str]
     weight: float
     is_retracted: bool
+    is_doubtful: bool
 
 
 class Document(NamedTuple):
@@ -79,20 +88,43 @@ def read_document(source: Text, splitter: Splitter, limit: int | None = None) ->
     text, found, read = as_string(source), list[Candidate](), 0
     is_tokenized = splitter.is_tokenized(text)
     sentences = read_sentences(source, splitter.settings.lang, is_tokenized)
+    sentences = _with_doubtful_cover(sentences)
     for index, (sentence, weight) in enumerate(zip(sentences, _places(sentences), strict=True)):
-        # A caption is never taken, but it tells the model what matters.
-        is_read = sentence.is_prose or (
+        is_eligible = (
+            sentence.is_prose or sentence.is_doubtful
+        ) and UNREADABLE not in sentence.text
+        # What is never taken still tells the model what matters.
+        is_read = is_eligible or (
             found and not sentence.mark and (found[-1].is_retracted or has_end(sentence.text))
         )
         if is_read and (words := splitter.words(sentence.text, is_tokenized)):
             if limit and read >= limit:
                 return Document(text, found, True)
-            weight = weight + cue_weight(sentence.text) if sentence.is_prose else -math.inf
+            weight = weight + cue_weight(sentence.text) if is_eligible else -math.inf
+            weight += _DOUBTFUL if sentence.is_doubtful else 0
             following = [x.text for x in sentences[index + 1 : index + 2] if x.mark != "heading"]
             is_retracted = any(map(retracts, following))
-            found.append(Candidate(sentence[:2], sentence.text, words, weight, is_retracted))
+            found.append(
+                Candidate(
+                    sentence[:2], sentence.text, words, weight, is_retracted, sentence.is_doubtful
+                )
+            )
             read += len(words)
     return Document(text, found, False)
+
+
+def _with_doubtful_cover(sentences: list[Sentence]) -> list[Sentence]:
+    """What stands above a report's first heading, and is less than its body, is its cover."""
+    for index, sentence in enumerate(sentences):
+        if not sentence.is_prose and _BODY_HEADING.fullmatch(sentence.text):
+            cover, body = sentences[:index], sentences[index:]
+            if sum(x.is_prose for x in cover) <= min(_LONGEST_COVER, sum(x.is_prose for x in body)):
+                cover = [
+                    x._replace(is_prose=False, is_doubtful=x.is_doubtful or x.is_prose)
+                    for x in cover
+                ]
+            return cover + body
+    return sentences
 
 
 def choose(
@@ -109,6 +141,9 @@ def choose(
     """
     needs = needs_of([sentence.text for sentence in sentences])
     shortlist = sorted(np.argsort(-merits, kind="stable")[: count + _SHORTLIST].tolist())
+    # A doubtful sentence has to rival the best, and never just fills a summary.
+    rival = merits.max(initial=-math.inf) - _FILLER
+    shortlist = [x for x in shortlist if not sentences[x].is_doubtful or merits[x] > rival]
     stems = {index: _stems(sentences[index].text) for index in shortlist}
     groups = {index: _with_retraction(sentences, index) for index in shortlist}
     chosen, said = list[int](), set[str]()
@@ -152,9 +187,10 @@ def merits_of(model: TrainedModel, sentences: Sequence[Candidate], logits: Numbe
     merits: Numbers = trust * logits + [sentence.weight for sentence in sentences]
     merits += _CENTRAL * centrality - _repetitiveness(sentences)
     if model.description.lead_bias:
-        merits += _LATER * np.log1p(np.arange(len(merits)).clip(max=_LAST_POSITION) / 3)
-        is_full = len(sentences[0].words) > _LONGEST_TEASER
-        merits[0] += _CENTRAL_OPENING * centrality[0] + _FULL_OPENING * is_full
+        lead = next((i for i, x in enumerate(sentences) if not x.is_doubtful), 0)
+        merits += _LATER * np.log1p(abs(np.arange(len(merits)) - lead).clip(max=_LAST_POSITION) / 3)
+        is_full = len(sentences[lead].words) > _LONGEST_TEASER
+        merits[lead] += _CENTRAL_OPENING * centrality[lead] + _FULL_OPENING * is_full
     return merits
 
 

@@ -9,7 +9,7 @@ from fairseq_cbsum.errors import CbsumError
 RANGES = {
     "min_len": (0, MAX_SUMMARY_WORDS),
     "max_len": (1, MAX_SUMMARY_WORDS),
-    "beam": (1, 100),
+    "beam": (1, 1_000),
     "no_repeat_ngram_size": (0, 10_000),
     "max_source_positions": (1, 100_000),
     "batch_size": (1, 10_000),

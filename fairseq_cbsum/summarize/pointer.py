@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fairseq_cbsum.checkpoints.metadata import Article
 from fairseq_cbsum.checkpoints.model import TrainedModel
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.nn import Encoded, Targets
 from fairseq_cbsum.nn.search import SearchSettings, Splicing, beam_search, largest_batch, score
 from fairseq_cbsum.nn.targets import SentenceEnds
@@ -23,6 +23,8 @@ from fairseq_cbsum.text.detokenizer import Detokenizer
 from fairseq_cbsum.text.prose import word_ends
 from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS
 
+# Each scores the whole vocabulary at every word, so a batch of so many takes several minutes.
+MAX_HYPOTHESES = 32_000
 _BEAM = 4
 # The search has to write this much for each sentence after the first that a user asks for.
 _WORDS_A_SENTENCE = 35
@@ -72,6 +74,9 @@ class Pointer:
         """The articles that have words, sorted by length."""
         lengths, batches = [len(article.words) for article in articles], []
         order = sorted(filter(lengths.__getitem__, range(len(lengths))), key=lengths.__getitem__)
+        hypotheses = self._settings.beam * min(len(order), self._options.batch_size)
+        advice = "lower --beam or --batch-size"
+        check_limit("a batch", hypotheses, MAX_HYPOTHESES, "hypotheses", advice)
         # A short article cannot fill the training data's usual length without inventing.
         halves = [max(1, n // 2) if self._options.min_len is None else math.inf for n in lengths]
         shortest = [int(min(self._settings.min_len, half)) for half in halves]

@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache
-from importlib.resources import files
 from itertools import pairwise
 from statistics import mode
 from typing import Literal, NamedTuple
@@ -66,7 +65,11 @@ WIDEST_WRAP = 130
 
 _LIST_ITEM = re.compile(r"(?:[-*•▪◦●]|\d{1,2}[.)]) ")
 _LABEL = re.compile(r"[A-Z][\w-]* ?: |[-=_]{2}")
-_OPEN_END = re.compile(r" (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is|Mrs?\.)\Z")
+_OPEN_END = re.compile(
+    r" (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is|(?:Mrs?|Ms|Dr|Prof)\.)\Z"
+)
+# A sentence has begun after another, or has come to a comma.
+_MID_SENTENCE = re.compile(r"[a-z]{3}\. [A-Z][^.]* [a-z]+\Z|.{30} [a-z]+,\Z")
 _OPENING = re.compile(r"\W?(?:The|An?|It|This|These|There|We|He|She|They|In|On|By|But|Under) ")
 _BROKEN_WORD = re.compile(r"\b(\w+)([-–—])\n(?=(\w+))")
 _PAGE_NUMBER = re.compile(r"^\W{0,3}\d+\b|\b\d+\W{0,3}$|\bpage \d+", re.IGNORECASE)
@@ -101,6 +104,19 @@ def plain_paragraphs(text: str) -> list[Paragraph]:
         rows = [" ".join(row.split()) for row in page.strip().splitlines()]
         pages.append([Line(x, i, i > 0 and not rows[i - 1]) for i, x in enumerate(rows) if x])
     return page_paragraphs(pages)
+
+
+def unwrapped(blocks: Sequence[str], mark: Mark | None) -> list[Paragraph]:
+    """The paragraphs of neighbouring ``blocks``, each of which may be only one wrapped line."""
+    lines = [line.strip() for block in blocks for line in block.split("\n")]
+    text = ("\n" if is_wrapped(lines) else "\n\n").join(blocks)
+    return [Paragraph(paragraph.text, mark) for paragraph in plain_paragraphs(text)]
+
+
+def runs_on(line: str, following: str) -> bool:
+    """Whether the words show that a sentence goes on from ``line`` to the ``following`` one."""
+    is_lower = following.lstrip('"“‘(')[:1].islower()
+    return is_lower or following.startswith(tuple(",.;:)")) or bool(_OPEN_END.search(line[-6:]))
 
 
 def page_paragraphs(pages: list[list[Line]]) -> list[Paragraph]:
@@ -143,8 +159,9 @@ def _ranges(lines: list[Line]) -> Iterator[tuple[int, int]]:
             return False
         if lines[i].mark == "running head" or (_LABEL.match(line) and _LABEL.match(following)):
             return False
-        is_lower = following.lstrip('"“‘(')[:1].islower()
-        is_open = is_lower or following[0] in ",.;:)" or _OPEN_END.search(line[-6:])
+        is_open = runs_on(line, following)
+        if not (is_open or lines[i].is_spaced or _OPENING.match(following)):
+            is_open = bool(_MID_SENTENCE.search(line[-200:])) and not is_closed
         if is_open and (not is_closed or (is_hard and not lines[i].is_spaced)):
             return is_long or not lines[i].is_spaced
         # A column may be narrower than the rest.
@@ -173,7 +190,7 @@ def _is_full(line: str, following: str, width: int) -> bool:
 
 
 def _is_closed(line: str) -> bool:
-    return is_ended(line) or line.endswith((":", ";"))
+    return (is_ended(line) or line.endswith((":", ";"))) and not _OPEN_END.search(line[-6:])
 
 
 def _is_title(line: str, following: str) -> bool:
@@ -181,7 +198,8 @@ def _is_title(line: str, following: str) -> bool:
     words = line.split()
     has_capitals = len(words) > 4 and not any(x.islower() and len(x) > 3 for x in words)
     is_in_title_case = has_capitals and not words[-1].islower() and not _OPENING.match(line)
-    return "," not in line and (is_in_title_case or bool(_OPENING.match(following)))
+    signs = [is_in_title_case, bool(_OPENING.match(following))]
+    return all(signs) if "," in line else any(signs)
 
 
 def _without_line_numbers(pages: list[list[Line]]) -> Iterator[list[Line]]:
@@ -244,6 +262,8 @@ def _with_whole_words(text: str) -> str:
 
 
 @cache
-def _english() -> frozenset[str]:
-    vocabulary = files("fairseq_cbsum") / "news_model" / "vocabulary.txt"
-    return frozenset(vocabulary.read_text(encoding="utf-8").split())
+def _english() -> Container[str]:
+    from spellchecker import SpellChecker
+
+    words: Container[str] = SpellChecker("en").word_frequency.dictionary
+    return words

@@ -24,6 +24,7 @@ _TOKENISED = re.compile(r"\S.*?(?: (?:[.。]+(?: ''| [)”’])*|[?!](?! ''| [)'
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff][^\w\s]*|[^\s\u3040-\u30ff\u3400-\u9fff]{1,200}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LIST_MARK = re.compile(r"(?:[*•◦▪‣·]|[-+](?! \d)|\d{1,2}[.)]|\((?:\d{1,2}|[a-z]|[ivx]+)\))\s+")
+_BULLET, _LONGEST_LIST = re.compile("[-*•] "), 8
 _AGENCY = r"AP|AFP|UPI|dpa|(?i:Reuters|Bloomberg|Xinhua|Associated Press|Business Wire|CNN\w*)"
 _CITY = re.compile(
     "ATLANTA|BEIJING|BERLIN|BOSTON|BRUSSELS|CAIRO|CHICAGO|GENEVA|HONG KONG|HOUSTON|JERUSALEM|KYIV|"
@@ -32,6 +33,13 @@ _CITY = re.compile(
 )
 _PLACE, _DASH = r"(?!The )(?:[A-Z][\w.,'’-]* +(?:\d\d? )?){0,5}", r"(?: ?(?:--+|—) ?| [–-] )"
 _OPENING = r"""(?=[A-Z\d"“'‘])"""
+# Labels that say how to take what follows them.
+_DISOWNING = "myth|false|fake|hoax|fiction|rumou?r|misconception|satire|debunked|retracted"
+_VERDICT = re.compile(
+    rf"\b(?:{_DISOWNING}|true|fact|claim|misleading|unconfirmed|correct\w+|update|opinion|warning)\b",
+    re.IGNORECASE,
+)
+_DISOWNED = re.compile(rf"(?:the )?(?:{_DISOWNING})(?: claim| no\.)?[\W\d]*", re.IGNORECASE)
 _DATELINE = any_of(
     # "Paris, France (AP) --", "(Reuters) The", "London (WIRED)The", "SALEM, Ore., May 2 --"
     rf"{_PLACE}\((?:{_AGENCY})\){_DASH}{_OPENING}|\( cnn \) (?:-- )?",
@@ -57,15 +65,31 @@ _CAPTION = any_of(
     r", (?:far )?(?:left|right|cent(?:re|er)) ?,|\b(?:seen|shown) (?:here|above)\b",
     r"\bphoto(?:graph)?(?: by|:| courtesy)|\( ?(?:\w+ )?photo ?[/:]",
 )
-_ITSELF = r"\bthis (?:report|document|publication|material|e-?mail|message)\b(?! finds| shows)"
+# A disclaimer speaks of its own document, or heaps up a lawyer's words.
+_ITSELF = re.compile(
+    r"\bthis (?:report|document|publication|material|e-?mail|message)\b(?! finds| shows)"
+)
+_LEGAL = re.compile(
+    r"\b(liab|warrant[yi]|responsib|reproduc|copied|permission|consent|constitute|relied|reliance|"
+    r"necessarily|endorse|impl[yi]|confidential|recipient|sender|in error|prohibited|solely|"
+    r"any (?:loss|form|damage)|no part|written approval|before printing)"
+)
+# It only addresses the reader.
+_COURTESY = any_of(
+    r"^(?:please )?(?:subscribe |sign up|follow (?:us|me|@)|share this|contact us|click here)",
+    r"^\W*(?:(?:many )?thanks(?! to)|thank you|i hope (?:you|this)\b.{0,30}\bwell\W*\Z|fyi\W*\Z)",
+    r"^\W*(?:(?:please )?let (?:me|us) know if|looking forward to|(?:please )?see below)",
+    r"^\W*(?:adding|looping in|copying)(?: \w+){1,3}(?: (?:the|this) thread)?\W*\Z",
+)
+_REPORTED = re.compile(r"\b(?:said|says|told|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b")
 _NOTICE = any_of(
     r"^(?:by|posted (?:by|on|in)|written by|published|(?:last )?updated|filed under) ?[:.]",
     r"^(?:posted|published|printed|prepared|(?:last )?(?:updated|edited|modified)|retrieved|"
     r"archived) (?:on|by|at|in|for|from|\d)",
-    r"^(?:please )?(?:subscribe|sign up|follow (?:us|me|@)|share this|contact us|see )",
+    r"^(?:please )?see ",
     r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b|^copyright\b|©",
     r"\b(?:(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe|"
-    r"reference herein|i hope (?:you|this)\b.{0,30}\bwell\W*\Z|let (?:me|us) know if you have|"
+    r"reference herein|"
     r"sent from my|all rights reserved|contributed to this (?:report|story|article)|"
     r"(?:opinions|views|conclusions) expressed|intended recipient|permission is (?:hereby )?granted"
     r"|(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e|"
@@ -74,10 +98,7 @@ _NOTICE = any_of(
     r"for (?:general )?information(?:al)? (?:purposes )?only|past performance is|"
     r"trademarks of|\w*not be (?:held )?(?:liable|responsible) for any|received this \S+ in error|"
     r"is registered in \w+ (?:and \w+ )?(?:under|with|no|number))",
-    # The document speaks of itself, to deny or forbid something in a lawyer's words.
-    rf"^(?=.*{_ITSELF})(?=.*\b(?:no|not|without|solely)\b).*\b(?:liab(?:le|ility)|warrant(?:y|ies)|"
-    r"reproduced|permission|consent|constitute|rel(?:ied|iance)|necessarily|advice|notice)\b",
-    rf"{_ITSELF}.{{0,30}}\b(?:is|are|was|been|also) (?:confidential|prepared|provided|available)\b",
+    rf"{_ITSELF.pattern}.{{0,30}}\b(?:is|are|was|been|also) (?:prepared|provided|available)\b",
 )
 _SIGN_OFF = re.compile(
     r"(?i:(?:\w+ ){0,2}(?:regards|wishes|sincerely|faithfully)|best|cheers)(?:,(?: [A-Z]\w*){0,3})?"
@@ -93,13 +114,18 @@ _STAND_INS: tuple[Mark, ...] = ("table cell", "quoted mail", "small print", "pag
 
 
 class Sentence(NamedTuple):
-    """``text`` is what stands from ``start`` to ``end``, on one line."""
+    """``text`` is what stands from ``start`` to ``end``, on one line.
+
+    A sentence ``is_doubtful`` if it has the form of prose, but the wording or the place of a
+    caption, a notice or a courtesy.
+    """
 
     start: int
     end: int
     text: str
     mark: Mark | None
     is_prose: bool
+    is_doubtful: bool
 
 
 def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> list[Sentence]:
@@ -108,7 +134,7 @@ def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> 
     sizes = Counter[Mark | None]()
     for sentence in every:
         is_reply = sentence.mark is None and has_end(sentence.text) and " " in sentence.text
-        if sentence.is_prose or is_reply:
+        if sentence.is_prose or (is_reply and not sentence.is_doubtful):
             sizes[sentence.mark] += len(sentence.text)
     body = {next((mark for mark in (None, *_STAND_INS) if sizes[mark]), None)}
     if sizes["table cell"] > sizes[None]:
@@ -122,8 +148,16 @@ def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> 
     # What stands above a byline at the top is a title and its subtitle.
     top = [x for x in kept[:TITLE_LINES] if _BYLINE.match(x.text) and not has_end(x.text)]
     byline = top[0].start if top else 0
-    wanted = {x for x in prose if x.start >= byline} or {x for x in kept if x.mark in body} or kept
-    return [x._replace(is_prose=x in wanted and UNREADABLE not in x.text) for x in kept]
+    lines = [x for x in kept if x.mark in body]
+    telling = [x for x in lines if not x.is_doubtful and x.text.count(" ") > 1]
+    wanted = set([x for x in prose if x.start >= byline] or telling or lines or kept)
+    return [
+        x._replace(
+            is_prose=x in wanted and UNREADABLE not in x.text,
+            is_doubtful=x.is_doubtful and x not in wanted and x.mark in body,
+        )
+        for x in kept
+    ]
 
 
 def as_string(text: Text) -> str:
@@ -152,6 +186,21 @@ def is_aside(text: str) -> bool:
 
 def is_prose(sentence: str) -> bool:
     """Whether ``sentence``, which is on one line, could stand in a summary."""
+    return _has_form_of_prose(sentence) and not _sounds_like_aside(sentence.lower())
+
+
+def _sounds_like_aside(lower: str) -> bool:
+    return _is_legal(lower) or any(x.search(lower) for x in (_CAPTION, _NOTICE, _COURTESY))
+
+
+def _is_legal(lower: str) -> bool:
+    count = len(set(_LEGAL.findall(lower)))
+    return (count > 2 or (count > 0 and bool(_ITSELF.search(lower)))) and not _REPORTED.search(
+        lower
+    )
+
+
+def _has_form_of_prose(sentence: str) -> bool:
     words, lower = _ADDRESS.sub("", sentence).split(), sentence.lower()
     size = sum(map(len, words))
     if len(words) > MOST_WORDS or sum(map(str.isalpha, "".join(words))) < _LEAST_LETTERS * size:
@@ -166,15 +215,14 @@ def is_prose(sentence: str) -> bool:
         or _MARKUP.search(sentence)
         or is_aside(sentence)
         or _BYLINE.match(sentence)
-        or _CAPTION.search(lower)
-        or _NOTICE.search(lower)
     )
 
 
 def _sentences(source: Text, lang: str, is_tokenized: bool) -> Iterator[Sentence]:
     """All sentences. They leave out only white space, the marks of lists and a dateline."""
     original = as_string(source)
-    text, paragraphs = _SURROGATE.sub(UNREADABLE, original), list(_places(source))
+    text = _SURROGATE.sub(UNREADABLE, original)
+    paragraphs = _with_short_lists(text, _places(source))
     is_list = sum(bool(_LIST_MARK.match(text, start)) for start, *_ in paragraphs) > 1
     has_begun, above, in_signature = False, "", 0
     for start, end, mark in paragraphs:
@@ -194,11 +242,21 @@ def _sentences(source: Text, lang: str, is_tokenized: bool) -> Iterator[Sentence
             spans = list(_spans(text, start, end, lang))
         lines = [on_one_line(original[a:b]) for a, b in spans]
         # A label, on its line or above it, holds for a whole paragraph.
-        is_labelled = is_aside(" ".join(lines)) or _LABEL.fullmatch(above)
-        for span, line in zip(spans, lines, strict=True):
-            is_wanted = not (is_labelled and len(lines) <= _LONGEST_ASIDE) and is_prose(line)
+        whole, is_short = " ".join(lines), len(lines) <= _LONGEST_ASIDE
+        is_labelled = is_short and (is_aside(whole) or _LABEL.fullmatch(above))
+        is_barred = is_labelled or _DISOWNED.fullmatch(above)
+        is_notice = is_short and _is_legal(whole.lower())
+        doubts = [is_notice or _sounds_like_aside(line.lower()) for line in lines]
+        # A lead reports, or opens a paragraph of plain prose, which a caption or a notice does not.
+        if lines and not has_begun and not _COURTESY.search(lines[0].lower()):
+            is_lead = _REPORTED.search(lines[0].lower()) or doubts[1:2] == [False]
+            doubts[0] = doubts[0] and not is_lead
+        for span, line, is_doubtful in zip(spans, lines, doubts, strict=True):
+            has_form = not is_barred and _has_form_of_prose(line)
+            is_wanted = has_form and not is_doubtful
             has_begun = has_begun or (is_wanted and mark is None and has_end(line))
-            yield Sentence(*span, line, mark, is_wanted)
+            is_doubtful = is_doubtful and (has_form or bool(_COURTESY.search(line.lower())))
+            yield Sentence(*span, line, mark, is_wanted, is_doubtful)
         above = text[start:end]
 
 
@@ -212,6 +270,22 @@ def _places(text: Text) -> Iterator[tuple[int, int, Mark | None]]:
         start += len(paragraph.text) + len("\n\n")
 
 
+def _with_short_lists(
+    text: str, places: Iterator[tuple[int, int, Mark | None]]
+) -> list[tuple[int, int, Mark | None]]:
+    """Items that are no sentences finish the sentence that leads to them with a colon."""
+    found: list[tuple[int, int, Mark | None]] = []
+    items = _LONGEST_LIST
+    for start, end, mark in places:
+        is_item = _BULLET.match(text, start) and not has_end(text[start:end])
+        if is_item and items < _LONGEST_LIST and found[-1][2] == mark:
+            found[-1], items = (found[-1][0], end, mark), items + 1
+        else:
+            found.append((start, end, mark))
+            items = 0 if text.endswith(":", start, end) else _LONGEST_LIST
+    return found
+
+
 def _spans(text: str, position: int, end: int, lang: str) -> Iterator[tuple[int, int]]:
     for sentence in split_prose(text[position:end], lang):
         start = position = text.index(sentence[0], position)
@@ -223,6 +297,8 @@ def _spans(text: str, position: int, end: int, lang: str) -> Iterator[tuple[int,
 def _after_dateline(text: str, start: int, end: int) -> int:
     """Capitals before a dash may be a label, such as "MYTH", so something must show a place."""
     match = _DATELINE.match(text, start, end)
+    if match and _VERDICT.search(match[0]):
+        return start
     if match and match["name"] and not (match["region"] or _CITY.fullmatch(match["name"])):
         is_wire_story = "--" in match[0] and re.search(rf"\b(?:{_AGENCY})\b", text[:start][-200:])
         if not (is_wire_story or f" in {match['name'].title()}" in text[start : start + 5_000]):
@@ -294,7 +370,8 @@ _RETRACTING = any_of(
     rf"^\W*{_BUT} ?,? (?:(?:{_BACK}|there)\S* (?:\w+ )?)?{_NOT}\b",
     rf"\b{_UNDONE} {_BACK} ?[.,]|\b(?:since|later|now) (?:been |was )?{_UNDONE}\b",
     rf"\b(?:is|are|was|were|been|proved|to be) (?:\w+ly )?{_FALSE} ?[.,:;]",
-    rf"^\W*(?:\w+,? ){{0,2}}(?:{_UNDONE}|{_NOT})\W*\Z|^\W*(?:correction|fact|truth) ?[:—–-]",
+    rf"^\W*(?:\w+,? ){{0,2}}(?:{_UNDONE}|{_NOT})\W*\Z",
+    r"^\W*(?:correction|updated?|fact|truth) ?[:—–-]",
 )
 # The author says what the document does or finds.
 _STATEMENT = any_of(
@@ -311,13 +388,11 @@ _POINTS_ELSEWHERE = any_of(
     r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)",
     r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b|\w \[ ?\d+[ ,\]]",
 )
-_COURTESY = re.compile(r"^\W*(?:thanks|thank you|many thanks|i hope (?:you|this)|looking forward)")
 _QUESTION = re.compile(r"""\?[\s"'”’]{0,9}\Z""")
 _WEIGHTS = {
     _STATEMENT: 1.5,
     _DEFINITION: 0.6,
     _POINTS_ELSEWHERE: -1.5,
-    _COURTESY: -3.0,
     _QUESTION: -0.7,
 }
 _UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0

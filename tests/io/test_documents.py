@@ -129,8 +129,11 @@ def test_markdown_keeps_what_only_looks_like_a_tag_or_like_front_matter(read):
             "x²",
         ),
         ("<w:r><w:object/></w:r>", UNREADABLE),
+        (word_run("m", '<w:rFonts w:ascii="Symbol"/>') + word_run("g"), "μg"),
+        ('<w:r><w:sym w:font="Symbol" w:char="F0B3"/></w:r>' + word_run("5"), "≥5"),
+        ('<w:r><w:sym w:font="Wingdings" w:char="F0E0"/></w:r>', UNREADABLE),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_sentence_of_word_has_what_word_shows(read, inner, shown):
     body = word_paragraph(word_run("Replace this."), "Hint")
@@ -339,8 +342,42 @@ def test_unwrapping_keeps_every_letter(text):
         ("It is known [ 1 2 ] . It lies in [0, 1].", None),
         ("Legal Aid Reaches the High Court\nLawyers met there on Monday.", None),
         ("They need two things from us:\n1. Roads\n2. Bridges", None),
+        ("No. 7. Heard March 3, 2020—Decided May 5, 2020\nThe town had closed the road.", None),
         ("Week 1\nWeek 2\nWeek 3\nWeek 4", None),
     ],
 )
 def test_what_is_joined(typed, mended):
     assert marked(plain_paragraphs(typed)) == (mended or typed).split("\n")
+
+
+def test_lines_that_are_each_a_block_are_joined(read):
+    lines = ["Hi Ann,", *textwrap.wrap(f"{FIRST} {SECOND}", 45)]
+    files = {
+        "a.eml": "Content-Type: text/html\n\n" + "".join(f"<div>{x}</div>" for x in lines),
+        "a.docx": saved.word("".join(word_paragraph(word_run(x)) for x in lines)),
+    }
+    files["a.eml"] = files["a.eml"].encode("ascii", "xmlcharrefreplace")
+    for name, content in files.items():
+        assert marked(read(name, content)) == ["Hi Ann,", f"{FIRST} {SECOND}"]
+
+
+def test_neither_a_line_break_nor_another_size_of_type_ends_a_sentence(read):
+    first, second = f"{FIRST} They thanked", "Mayor Lee for her help."
+    assert marked(read("a.html", f"<p>{first}<br>{second}")) == [f"{first} {second}"]
+    page = [(14 if row == 1 else 11, line) for row, (_, line) in enumerate(LINES[1])]
+    assert marked(read("a.pdf", saved.pdf([page]))) == [SECOND]
+
+
+@pytest.mark.parametrize(
+    ("sheet", "rest", "is_shown"),
+    [
+        (".a {opacity: 0; transition: opacity 1s}", "", True),
+        (".a {display: none} @media (min-width: 40em) {.a {display: block}}", "", True),
+        (".a {display: none} @media print {.a {display: block}}", "", False),
+        (".a {display: none}", "", False),
+        (".a {display: none}", "<h1>Floods</h1>", True),
+    ],
+)
+def test_what_a_browser_brings_into_view_is_read(read, sheet, rest, is_shown):
+    page = f"<style>{sheet}</style><div class=a>{rest}<p>{FIRST}<p>{SECOND}</div><p>Please wait."
+    assert (FIRST in marked(read("a.html", page))) == is_shown

@@ -221,3 +221,45 @@ def test_options_that_cannot_work_are_refused(news, without_selector):
 def test_python_warns_of_another_language(news):
     with pytest.warns(UserWarning, match="is the text in the language"):
         news.summarize("Der Stadtrat beschloss am Dienstag, den alten Bahnhof wieder zu öffnen.")
+
+
+OTHERS = "The weather was mild that day. Lunch was served in the hall."
+DISCLAIMER = "If you are not the recipient, tell the sender. Its content is confidential."
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "The builder accepts no liability for the collapse that killed nine workers, it said.",
+        "Published in a journal this week, a study links the factory to the deaths of fish.",
+        "Wolves were last seen here in 1890, but a pack has now settled in the valley.",
+    ],
+)
+def test_a_lead_that_sounds_like_a_notice_or_a_caption_is_taken(news, lead):
+    assert news.summarize(f"{lead} {OTHERS}", num_sentences=1) == lead
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        ["Hi Bo,", FACT, "Ann Lee", DISCLAIMER],
+        ["Thank you for all of your help with this.", FACT],
+        ["A report to the county by Orr and Sons, May 2021.", "Results", FACT],
+        ["Myth 2", "Earthquakes happen only in hot weather, when the ground is dry.", FACT],
+    ],
+)
+def test_courtesies_disclaimers_covers_and_myths_fill_no_summary(news, page):
+    assert news.summarize("\n\n".join(page)) == FACT
+
+
+def test_a_list_or_the_quoted_mail_beats_a_courtesy(news):
+    decided = "We agreed on these:\n- A new roof\n- Two more desks"
+    assert news.summarize(f"{decided}\n\nThanks for coming along.") == decided.replace("\n", " ")
+    mail = [Paragraph("Looping in Dana."), Paragraph(FACT, "quoted mail")]
+    assert [x.text for x in Engine(TrainedModel.load()).run([mail], Options())] == [FACT]
+
+
+def test_a_wide_beam_is_refused_only_in_a_large_batch(news):
+    assert news.summarize(FACT, beam=200, batch_size=5000, max_len=5)
+    with pytest.raises(CbsumError, match="lower --beam or --batch-size"):
+        news.summarize([FACT] * 60, beam=900, batch_size=5000)

@@ -69,6 +69,7 @@ def test_a_dateline_is_left_out_only_at_the_start(dateline):
         "COVID–19 cases doubled in the county last week.",
         "PARIS–Dakar drivers set off on Monday.",
         "MYTH - Vaccines cause the illness that they prevent.",
+        "SATIRE (Reuters) — The mayor has sold the town hall.",
         "WARNING — Do not open the valve.",
         "UNCONFIRMED (Draft) -- The plant will close in May.",
         "CORRECTION, May 2 — The plant will stay open.",
@@ -119,6 +120,7 @@ def test_a_reports_cover_and_notices_are_no_prose():
     [
         ("That was wrong.", True),
         ("It did not.", True),
+        ("Update: The road is open.", True),
         ("However, it has now been called off.", True),
         ("The concert has since been cancelled.", True),
         ("The company denies this.", True),

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import groupby
+from typing import Any
 
 import cssselect2
 import lxml.etree
@@ -17,7 +19,7 @@ from fairseq_cbsum.io.documents.inline import PICTURE, formula, name_of, without
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
 from fairseq_cbsum.text.characters import without_controls
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, is_wrapped, plain_paragraphs, scripted
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph, is_wrapped, scripted, unwrapped
 
 _MOST_TAGS, _MOST_TAGS_TO_JUDGE, _MOST_MATCHES = 200_000, 30_000, 5_000_000
 _BLOCKS = re.compile(
@@ -147,12 +149,15 @@ def _visible(root: HtmlElement) -> HtmlElement:
     # A style sheet may give the page a colour in ways that are not followed here.
     is_styled = root.xpath("//link[@rel = 'stylesheet'] | //style[contains(., 'background')]")
     inherited = {None: {"bg": "unknown" if is_styled else "white"}}
+    frames = _frames(root)
     for element, own in _styles(root):
+        # What is set to move or fade is on its way into view.
+        if any(name.startswith(("animation", "transition")) for name in own):
+            own = {name: own[name] for name in own.keys() - {"opacity", "visibility"}}
         style = inherited[element] = dict(inherited[element.getparent()])
         style.update({x: own[x] for x in _INHERITED if own.get(x, "inherit") != "inherit"})
         is_unseen = _UNSEEN.fullmatch(str(element.tag)) or element.get("hidden") is not None
-        # A page that hides its whole body has a script that shows it.
-        if element.tag in ("html", "body"):
+        if element in frames and not _UNSEEN.fullmatch(element.tag):
             style.pop("visibility", None)
         elif is_unseen or _HIDING.search(";".join(["", *map(":".join, own.items()), ""])):
             style["display"] = "none"
@@ -185,21 +190,47 @@ def _visible(root: HtmlElement) -> HtmlElement:
     return root
 
 
+def _frames(root: HtmlElement) -> set[HtmlElement]:
+    """The elements around the page's whole article. If one is hidden, a script shows it."""
+    parts = root.xpath("//article | //h1") or (root.xpath("//script") and root.xpath("//p"))
+    frames = {root, *root.iter("body")}
+    if parts:
+        first, last = ({x, *x.iterancestors()} for x in (parts[0], parts[-1]))
+        sizes = {x: len(x.xpath(".//p")) for x in first & last}
+        frames |= {x for x, size in sizes.items() if 2 * size > sizes[root]}
+    return frames
+
+
+def _screen_rules(rules: list[Any]) -> Iterator[Any]:
+    """The rules of a style sheet that hold on a wide screen."""
+    for rule in rules:
+        is_group = rule.type == "at-rule" and rule.lower_at_keyword in (
+            "media",
+            "supports",
+            "layer",
+        )
+        if rule.type == "qualified-rule":
+            yield rule
+        elif is_group and not re.search(
+            "print|max-|prefers|<|not ", tinycss2.serialize(rule.prelude)
+        ):
+            yield from _screen_rules(tinycss2.parse_rule_list(rule.content or []))
+
+
 def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
     """Each element with what the page's own style sheets and its attribute declare of it."""
     matcher, alike = cssselect2.Matcher(), Counter[object]()
     # KaTeX writes each formula twice, and Markdown adds an arrow to each footnote.
     sheets = [".katex-html, .footnote-backref, .sr-only, dialog:not([open]) {display: none}"]
     sheets += root.xpath("//style[not(@media = 'print') and not(ancestor::noscript)]/text()")
-    for rule in tinycss2.parse_stylesheet("\n".join(sheets)):
-        if rule.type == "qualified-rule":
-            try:
-                for selector in cssselect2.compile_selector_list(rule.prelude):
-                    if selector.pseudo_element is None:
-                        alike[selector.id or selector.class_name or selector.local_name] += 1
-                        matcher.add_selector(selector, tinycss2.serialize(rule.content))
-            except cssselect2.SelectorError:
-                continue
+    for rule in _screen_rules(tinycss2.parse_stylesheet("\n".join(sheets))):
+        try:
+            for selector in cssselect2.compile_selector_list(rule.prelude):
+                if selector.pseudo_element is None:
+                    alike[selector.id or selector.class_name or selector.local_name] += 1
+                    matcher.add_selector(selector, tinycss2.serialize(rule.content))
+        except cssselect2.SelectorError:
+            continue
     if max(alike.values()) * root.xpath("count(//*)") > _MOST_MATCHES:
         raise ValueError("it has too many rules of style for so many tags")
     matched = [
@@ -217,6 +248,14 @@ def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
 
 def _blocks(root: HtmlElement) -> Iterator[tuple[Paragraph, str]]:
     """Each paragraph with the class of the element that contains its block."""
+    for (mark, container, _), run in groupby(_texts(root), lambda block: block[1:]):
+        texts = [text for text, *_ in run]
+        found = [Paragraph(x, mark) for x in texts] if mark == "code" else unwrapped(texts, mark)
+        yield from ((paragraph, container) for paragraph in found)
+
+
+def _texts(root: HtmlElement) -> Iterator[tuple[str, Mark | None, str, HtmlElement | None]]:
+    """Each block's text, mark and container, and the block itself if it cannot be a mere line."""
     own = {element: mark for mark, path in _MARKS.items() for element in root.xpath(path)}
     blocks: list[tuple[HtmlElement, Mark | None]] = [(root, None)]
     pieces: list[str] = []
@@ -228,11 +267,9 @@ def _blocks(root: HtmlElement) -> Iterator[tuple[Paragraph, str]]:
             is_code = block.tag == "pre" and (
                 block.find("code") is not None or not _is_prose(text.split("\n"))
             )
-            if is_code:
-                yield Paragraph(text, mark or "code"), container
-            elif text.strip():
-                for line in plain_paragraphs(text) if "\n" in text else [Paragraph(text.strip())]:
-                    yield Paragraph(line.text, mark), container
+            if text.strip():
+                apart = None if block.tag in ("p", "div") else block
+                yield text.strip(), mark or ("code" if is_code else None), container, apart
             if event == "end":
                 blocks.pop()
             else:

@@ -19,6 +19,7 @@ from fairseq_cbsum.text.paragraphs import (
     Mark,
     Paragraph,
     page_paragraphs,
+    runs_on,
     scripted,
 )
 from fairseq_cbsum.text.sentences import is_ended
@@ -149,10 +150,11 @@ def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
     leading = min(steps[len(steps) // 4], 2.6) if len(steps) > 2 else 1.6
     blocks = [lines[:1]]
     for above, line in pairwise(lines):
-        is_other = (
-            abs(line.size - above.size) > 0.06 * line.size or line.direction != above.direction
-        )
-        if is_other or not 0 < line.top - above.top < 1.25 * leading * line.size:
+        is_resized = abs(line.size - above.size) > 0.06 * line.size
+        if line.text[:1].isalpha() and runs_on(above.text, line.text) and not is_ended(above.text):
+            is_resized = not 0.6 < line.size / above.size < 1.7
+        is_near = 0 < line.top - above.top < 1.25 * leading * max(line.size, above.size)
+        if is_resized or not is_near or line.direction != above.direction:
             blocks.append([])
         blocks[-1].append(line)
     tops, longest = [line.top for line in lines], max(len(line.text) for line in lines)

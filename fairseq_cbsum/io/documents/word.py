@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from itertools import groupby
 
 import lxml.etree
 from lxml.etree import _Element as Element
@@ -10,7 +11,7 @@ from lxml.etree import _Element as Element
 from fairseq_cbsum.io.documents.inline import PICTURE, formula, name_of, without_pictures
 from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.lines import too_large
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, plain_paragraphs, scripted
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph, scripted, unwrapped
 
 # Word writes about this many bytes of XML for one character of text.
 _BYTES_A_CHARACTER = 5
@@ -25,7 +26,16 @@ _STYLES: dict[str, Mark] = {
     "toc|table of figures": "page furniture",
 }
 _SIGNS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-_SIGNS |= dict.fromkeys(("sym", "drawing", "pict", "object", "AlternateContent"), PICTURE)
+_SIGNS |= dict.fromkeys(("drawing", "pict", "object", "AlternateContent"), PICTURE)
+# What the font Symbol shows for each code from 0x20, and from 0xA0.
+_SYMBOL = dict(
+    enumerate(
+        " !∀#∃%&∋()∗+,−./0123456789:;<=>?≅ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ[∴]⊥_‾"
+        "αβχδεφγηιϕκλμνοπθρστυϖωξψζ{|}∼",
+        0x20,
+    )
+)
+_SYMBOL |= enumerate("€ϒ′≤⁄∞ƒ♣♦♥♠↔←↑→↓°±″≥×∝∂•÷≠≡≈…", 0xA0)
 
 Properties = dict[str, str]
 
@@ -47,13 +57,15 @@ def read(file: File) -> list[Paragraph]:
         for pattern, mark in _PARTS.items()
         for name, part in parts.items()
         if re.fullmatch(pattern, name)
-        for paragraph in _paragraphs(part, styles, mark)
+        for (own, _), blocks in groupby(_blocks(part, styles, mark), lambda block: block[1:])
+        for paragraph in unwrapped([text for text, *_ in blocks], own)
     ]
 
 
-def _paragraphs(
+def _blocks(
     part: Element, styles: dict[str, Properties], mark: Mark | None
-) -> Iterator[Paragraph]:
+) -> Iterator[tuple[str, Mark | None, Element]]:
+    """Each paragraph's text and mark, and an element that it shares with those it may join."""
     # A text box is stored twice, once for older programs.
     lxml.etree.strip_elements(part, "{*}Fallback", "{*}moveFrom", "{*}rt")
     cells = {x for row in part.iter("{*}tr") if len(row.findall("{*}tc")) > 1 for x in row}
@@ -73,10 +85,11 @@ def _paragraphs(
             continue
         own = [x for start, x in _STYLES.items() if re.match(start, style.get("name", name), re.I)]
         own += ["table cell"] if paragraph.getparent() in cells else []
-        for line in plain_paragraphs(without_pictures(text)):
-            yield Paragraph(line.text, mark or next(iter(own), None))
+        is_apart = own or "numPr" in style | _properties(paragraph.find("{*}pPr"))
+        group = paragraph if is_apart else paragraph.getparent()
+        yield without_pictures(text), mark or next(iter(own), None), group
         text = ""
-    yield Paragraph(without_pictures(text), mark)
+    yield without_pictures(text), mark, part
 
 
 def _text(element: Element, style: Properties, styles: dict[str, Properties]) -> str:
@@ -84,6 +97,8 @@ def _text(element: Element, style: Properties, styles: dict[str, Properties]) ->
     if name in ("del", "pPr", "rPr") or name in _SIGNS:
         is_floating = name in _SIGNS and element.find(".//{*}anchor") is not None
         return "" if is_floating else _SIGNS.get(name, "")
+    if name == "sym":
+        return _in_symbols(chr(int(_value(element, "char"), 16)), _value(element, "font"))
     if name in ("t", "oMath"):
         return (element.text or "") if name == "t" else formula(element)
     text = "".join(_text(child, style, styles) for child in element)
@@ -93,8 +108,16 @@ def _text(element: Element, style: Properties, styles: dict[str, Properties]) ->
     own = style | _style(own.get("rStyle", ""), styles) | own
     if _is_hidden(own):
         return ""
+    if re.match("Symbol$|W(ing|eb)dings", own.get("rFonts", "")):
+        text = _in_symbols(text, own["rFonts"])
     sign = {"superscript": "^", "subscript": "_"}.get(own.get("vertAlign", ""))
     return scripted(text, sign) if sign else text
+
+
+def _in_symbols(text: str, font: str) -> str:
+    """What ``font`` shows for ``text``. Word stores a code as it is, or with 0xF000 added."""
+    signs = _SYMBOL if font == "Symbol" else {0x20: " "}
+    return re.sub("[ -\xff\uf020-\uf0ff]", lambda x: signs.get(ord(x[0]) % 256, PICTURE), text)
 
 
 def _is_hidden(run: Properties) -> bool:
@@ -109,7 +132,8 @@ def _style(name: str, styles: dict[str, Properties], depth: int = 10) -> Propert
 
 
 def _properties(element: Element | None) -> Properties:
-    return {} if element is None else {name_of(child): _value(child, "val") for child in element}
+    children = [] if element is None else element
+    return {name_of(x): _value(x, "val") or _value(x, "ascii") for x in children}
 
 
 def _value(element: Element, name: str) -> str:
