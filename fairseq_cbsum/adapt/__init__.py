@@ -1,1 +1,115 @@
-"""``cbsum adapt``: from a few hundred pairs to a model. It needs torch, but not fairseq."""
+"""``cbsum adapt``: from a few hundred pairs to a model, and advice on whether to use it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass
+from itertools import compress, islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fairseq_cbsum.checkpoints.metadata import FILES, NEWS_MODEL
+from fairseq_cbsum.data.encoding import article_fingerprint
+from fairseq_cbsum.data.folder import SPLITS, divide
+from fairseq_cbsum.errors import CbsumError, parse_share
+from fairseq_cbsum.io.files import ReadOptions
+from fairseq_cbsum.io.output import atomic_folder, check_destination
+from fairseq_cbsum.io.pairs import Pair, read_pairs
+from fairseq_cbsum.options import check_options, option
+
+if TYPE_CHECKING:
+    from fairseq_cbsum.adapt.comparison import Adaptation
+
+logger = logging.getLogger(__name__)
+
+# All pairs are held in memory, and so many are enough to train a new model.
+MAX_ADAPT_PAIRS = 20_000
+_FEWEST_ARTICLES = 20
+# Each of the two held-out splits gets this share of the articles, up to this many.
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 300
+
+
+@dataclass(frozen=True)
+class AdaptOptions:
+    """The flags of ``cbsum adapt``. The last three choose the model to start from."""
+
+    save_dir: str = option("the folder for the new model", MISSING, metavar="DIR")
+    overwrite: bool = option("replace an earlier model in that folder", False)
+    seed: int = option("for the batches' order and dropout (default: 1)", 1, bounds=(0, 2**63))
+    gamma: str = option("the share of a closed-book loss, such as 2/3 (default: 0)", "0")
+    model: str | None = None
+    device: str | None = None
+    user_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        parse_share("--gamma", self.gamma)
+        if not self.save_dir:
+            raise CbsumError("--save-dir is empty")
+
+
+def adapt(
+    files: Sequence[str], options: AdaptOptions, reading: ReadOptions | None = None
+) -> "Adaptation":
+    """Fine-tune a model on the pairs in ``files``, export it, and compare it with the alternatives.
+
+    Every length, and the mode, is chosen on the validation pairs. The test pairs only judge.
+    """
+    save_dir = Path(options.save_dir)
+    check_destination(save_dir, "cbsum adapt", FILES, options.overwrite)
+    splits = read_splits(files, reading or ReadOptions())
+    sizes = [len(splits[split]) for split in SPLITS]
+    logger.info("{:,} pairs to train on, {:,} to validate and {:,} to test".format(*sizes))
+
+    # Importing torch takes seconds, which a mistake in the flags or the files should not cost.
+    from fairseq_cbsum import cores
+    from fairseq_cbsum.adapt.comparison import compare_on_test, with_best_defaults
+    from fairseq_cbsum.adapt.fine_tuning import examples, fine_tune, new_words, resized
+    from fairseq_cbsum.checkpoints.model import TrainedModel, shareable
+
+    cores.share()
+    path, gamma = options.model or NEWS_MODEL, parse_share("--gamma", options.gamma)
+    base = TrainedModel.load(path, options.device, user_dir=options.user_dir, second_decoder=False)
+    # The folder comes first, so that one that cannot be written costs no training.
+    with atomic_folder(save_dir, FILES) as folder:
+        model = shareable(base)
+        train, valid = examples(model, splits["train"]), examples(model, splits["valid"])
+        if not (train and valid):
+            raise CbsumError(f"{', '.join(files)}: the articles or the summaries have no words")
+        model = resized(model, train, new_words(model, splits["train"]))
+        fine_tune(model, train, valid, options.seed, gamma)
+        logger.info("fitting the lengths")
+        model = with_best_defaults(model, splits, [len(example.summary) for example in train])
+        logger.info("comparing on the test pairs")
+        adaptation = compare_on_test(model, save_dir, base, splits)
+        model.write(folder)
+    for warning in adaptation.warnings():
+        logger.warning(warning)
+    return adaptation
+
+
+def read_splits(paths: Sequence[str], options: ReadOptions) -> dict[str, list[Pair]]:
+    """The pairs of "train", "valid" and "test". All that share an article are in one of them."""
+    place = ", ".join(paths)
+    every = list(islice(read_pairs(paths, "required", options), MAX_ADAPT_PAIRS + 1))
+    if len(every) > MAX_ADAPT_PAIRS:
+        raise CbsumError(
+            f"{place}: over the limit of {MAX_ADAPT_PAIRS:,} pairs; for so many, use "
+            "cbsum preprocess and cbsum train"
+        )
+    pairs = [pair for pair in every if pair.article and pair.summaries]
+    if empty := len(every) - len(pairs):
+        logger.info(f"note: left out {empty:,} pairs with an empty article or summary")
+    # The order of the records then changes nothing.
+    pairs.sort(key=lambda pair: (article_fingerprint(pair.article), pair.article, pair.summaries))
+    fingerprints = np.frombuffer(b"".join(article_fingerprint(x.article) for x in pairs), "<u8")
+    count = len(np.unique(fingerprints))
+    if count < _FEWEST_ARTICLES:
+        raise CbsumError(
+            f"{place}: has {count} different articles with a summary; adapting needs at least "
+            f"{_FEWEST_ARTICLES}, and works best with a few hundred"
+        )
+    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / count)
+    members = divide(fingerprints, {"train": 1 - 2 * share, "valid": share, "test": share})
+    return {split: list(compress(pairs, members[split])) for split in SPLITS}

@@ -1,116 +1,155 @@
-"""What a model does while it writes a given summary, and what it writes with the book closed."""
+"""For the report: how a model came to a summary, and what it writes with the book closed."""
 
+import bisect
+import itertools
 import math
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
-from fairseq_cbsum.analysis.page import ATTENTION_STEPS
-from fairseq_cbsum.analysis.selection import find_taken, scored_passages
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
-from fairseq_cbsum.nn.copying import CopySlots
-from fairseq_cbsum.nn.next_word import NextWord
-from fairseq_cbsum.nn.search import Independent, decode
+from fairseq_cbsum.summarize.engine import Engine
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 
+# The page holds a row of attention for each word of a summary.
 MAX_INSPECTED_WORDS = 500
-# A page leaves out smaller weights, counted in ATTENTION_STEPS.
-_LEAST_ATTENTION = 2
 # Of the news model's summaries, its pointer decoder writes three in four as whole sentences too.
 _LEAST_WHOLE = 0.9
 
 
+class Passage(NamedTuple):
+    """A sentence of the article with its score, or the text between two, which has none."""
+
+    text: str
+    score: float | None
+
+
+class Taken(NamedTuple):
+    """A part of the summary, and the number of the passage that it is, if it is one."""
+
+    text: str
+    passage: int | None
+
+
 def inspect(
-    model: TrainedModel, articles: Sequence[str], summaries: Sequence[str], tokenised: bool
+    model: TrainedModel, pairs: Sequence[tuple[str, str]], tokenised: bool, steps: int
 ) -> list[dict[str, Any]]:
-    """For a report: how ``model`` came to each summary, and its closed-book decoder's own.
+    """What the page shows for ``pairs`` of an article and a summary, which may be ``tokenised``.
 
-    ``tokenised`` tells whether the ``summaries`` are already split into words.
+    Attention is given in ``steps`` parts of 1.
     """
-    pairs = list(zip(articles, summaries, strict=True))
-    found = _selections(model, pairs) or [_decoding(model, *pair, tokenised) for pair in pairs]
-    return [
-        {**shown, "recalled": _recalled(model, article)}
-        for shown, article in zip(found, articles, strict=True)
-    ]
+    cards = _selections(model, pairs) if model.network.selector else []
+    cards = cards or [_teacher_forced(model, *pair, tokenised, steps) for pair in pairs]
+    if decoder := model.network.closed_book:
+        limit = model.metadata.config.max_target_positions
+        for card, (article, _) in zip(cards, pairs, strict=True):
+            ids = closed_book_summary(decoder, model.encode([article]), limit)
+            sentences = split_sentences([model.vocabulary.symbols[i] for i in ids])
+            card["recalled"] = "\n".join(map(" ".join, sentences))
+    return cards
 
 
-def _selections(model: TrainedModel, pairs: list[tuple[str, str]]) -> list[dict[str, Any]]:
-    """The selector's scores and the sentences that were taken, unless the pointer decoder wrote.
-
-    A model with a selector can do either, and only its summaries tell which it did.
-    """
-    if model.network.selector is None:
-        return []
-    found, is_whole = [], []
-    for article, summary in pairs:
-        passages = scored_passages(model, article)
-        taken = find_taken(passages, summary)
-        found.append({"passages": passages, "taken": taken})
-        is_whole.append(all(part.passage is not None for part in taken))
-    least = len(pairs) * (_LEAST_WHOLE if model.description.whole_sentences else 1)
-    return found if sum(is_whole) >= least else []
-
-
-def _recalled(model: TrainedModel, article: str) -> str | None:
-    if not (decoder := model.network.closed_book):
-        return None
-    limit = model.description.config.max_target_positions
-    ids = closed_book_summary(decoder, model.encode([article]), limit)
-    return "\n".join(map(" ".join, split_sentences([model.vocabulary.symbols[i] for i in ids])))
-
-
-def _decoding(model: TrainedModel, article: str, summary: str, tokenised: bool) -> dict[str, Any]:
+def _teacher_forced(
+    model: TrainedModel, article: str, summary: str, tokenised: bool, steps: int
+) -> dict[str, Any]:
     """Feed ``summary`` to the pointer decoder, which then does as it did when it wrote it."""
-    splitter, config = model.splitter(), model.description.config
+    splitter, limit = model.splitter(), model.metadata.config.max_source_positions
     source, words = splitter.article(article).words, splitter.summary(summary, tokenised)
-    found = model.inspect_words(source[: config.max_source_positions], words[:MAX_INSPECTED_WORDS])
-    steps, read = [], found.attention.size(1)
-    rows = (found.attention * ATTENTION_STEPS).round().long().tolist()
+    found = model.inspect_words(source[:limit], words[:MAX_INSPECTED_WORDS])
+    rows = (found.attention * steps).round().long().tolist()
     probabilities = found.pointer_log_probs.exp().tolist()
+    by_word = []
     for p_gen, p, row in zip(found.p_gen.tolist(), probabilities, rows, strict=True):
-        weights = [[position, a] for position, a in enumerate(row) if a >= _LEAST_ATTENTION]
-        steps.append({"pGen": round(p_gen, 3), "p": round(p, 3), "attention": weights})
+        attention = [[position, weight] for position, weight in enumerate(row) if weight > 1]
+        by_word.append({"pGen": round(p_gen, 3), "p": round(p, 3), "attention": attention})
     return {
-        "read": source[:read],
-        "unread": " ".join(source[read:]),
+        "read": source[:limit],
+        "unread": " ".join(source[limit:]),
         "sentences": split_sentences(words),
-        "steps": steps[:-1],  # the last one writes the end symbol
+        "steps": by_word[:-1],  # the last one writes the end symbol
     }
 
 
 def closed_book_summary(decoder: ClosedBookDecoder, encoded: Encoded, limit: int) -> list[int]:
-    """The greedy summary of one article, without its end symbol."""
-    found = decode(_Prefix(decoder, encoded), _Greedy(1, encoded.h.device, limit), limit)
-    return [word for word in found.words[0].tolist() if word not in (EOS, PAD)]
+    """The greedy summary of one article. Each step runs any second decoder on all words so far."""
+    words = [BOS]
+    while len(words) <= limit:
+        prefix = encoded.words.new_tensor([words])
+        features = decoder(decoder.embedding(prefix), encoded, Targets.of(prefix))
+        probabilities = torch.softmax(decoder.vocabulary(features[-1]), dim=0)
+        # <unk> stands for every rare word at once, so on real text it would win nearly each step.
+        # It is written only where it is likelier than all other words together.
+        probabilities[[BOS, PAD] if probabilities[UNK] > 0.5 else [BOS, PAD, UNK]] = -math.inf
+        word = int(probabilities.argmax())
+        if word == EOS:
+            break
+        words.append(word)
+    return words[1:]
 
 
-class _Prefix:
-    """Runs any second decoder on all the words so far, which is quick enough for a report."""
+def _selections(model: TrainedModel, pairs: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
+    """The selector's scores and the sentences that were taken, unless the pointer decoder wrote.
 
-    def __init__(self, decoder: ClosedBookDecoder, encoded: Encoded) -> None:
-        self._decoder, self._encoded, self._words = decoder, encoded, encoded.words[:, :0]
-        self.slots = CopySlots.of(torch.full_like(encoded.words, PAD), decoder.config.vocab_size)
+    A model with a selector can do either, and only its summaries tell which it did.
+    """
+    cards, whole = [], 0
+    for article, summary in pairs:
+        passages, done = [], 0
+        for start, end, score in Engine(model).sentence_scores(article):
+            passages.append(Passage(article[done:start], None))
+            passages.append(Passage(article[start:end], round(score, 3)))
+            done = end
+        passages.append(Passage(article[done:], None))
+        taken = find_taken(passages, summary)
+        cards.append({"passages": passages, "taken": taken})
+        whole += all(part.passage is not None for part in taken)
+    least = _LEAST_WHOLE if model.metadata.whole_sentences else 1
+    return cards if whole >= least * len(pairs) else []
 
-    def next_word(self, previous: Tensor) -> NextWord:
-        decoder, self._words = self._decoder, torch.cat([self._words, previous[:, None]], dim=1)
-        features = decoder(decoder.embedding(self._words), self._encoded, Targets.of(self._words))
-        log_probs = torch.log_softmax(decoder.vocabulary(features[-1:]), dim=1)
-        return NextWord(log_probs, torch.zeros_like(log_probs[:, :1]), log_probs[:, :0])
 
-    def reorder(self, rows: Tensor, groups: Tensor | None) -> None:
-        """Its one row stays."""
+def find_taken(passages: Sequence[Passage], summary: str) -> list[Taken]:
+    """Cut ``summary`` into the article's sentences, from the left.
+
+    Only letters and digits are compared, since a summary's file may split sentences and space words
+    in its own way. A sentence that a limit of length has cut is known by its start.
+    """
+    sentences = [(_letters(text), score, i) for i, (text, score) in enumerate(passages)]
+    sentences = [(text, score, i) for text, score, i in sentences if text and score is not None]
+    letters = _letters(summary)
+    # How many letters come before each character, and before the end.
+    before = list(itertools.accumulate((len(_letters(x)) for x in summary), initial=0))
+    word_ends = {before[word.end()] for word in re.finditer(r"[^\W_]+", summary)}
+    taken, start = [], 0
+    while before[start] < len(letters):
+        done = before[start]
+        line_end = f"{summary}\n".index("\n", bisect.bisect_right(before, done) - 1)
+        rest = letters[done : before[line_end]]
+        whole = [
+            (len(text), score, i)
+            for text, score, i in sentences
+            if letters.startswith(text, done) and done + len(text) in word_ends
+        ]
+        begun = [(len(rest), score, i) for text, score, i in sentences if text.startswith(rest)]
+        length, _, passage = max(whole or begun, default=(len(rest), None, None))
+        end = _end_of_sentence(summary, bisect.bisect_left(before, done + length))
+        taken.append(Taken(" ".join(summary[start:end].split()), passage))
+        start = end
+    return taken
 
 
-class _Greedy(Independent):
-    def pick(self, p_attn: NextWord) -> tuple[Tensor, Tensor, Tensor]:
-        """``<unk>`` stands for every rare word at once, so on real text it would win nearly each
-        step. It is written only where it is likelier than all other words together."""
-        log_probs = p_attn.logits
-        log_probs[0, [BOS, PAD] if log_probs[0, UNK].exp() > 0.5 else [BOS, PAD, UNK]] = -math.inf
-        best, words = log_probs.max(dim=1, keepdim=True)
-        return best, words, words == EOS
+def _end_of_sentence(text: str, last_letter: int) -> int:
+    """Punctuation belongs to the sentence before it, but for what clings to the next word."""
+    following = next((i for i in range(last_letter, len(text)) if text[i].isalnum()), None)
+    if following is None:
+        return len(text)
+    gap = text[last_letter:following]
+    space = gap.find("\n") if "\n" in gap else gap.rfind(" ")
+    return following if space < 0 else last_letter + space
+
+
+def _letters(text: str) -> str:
+    return "".join(character.casefold() for character in text if character.isalnum())

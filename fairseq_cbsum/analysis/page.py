@@ -7,33 +7,49 @@ import json
 import re
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import NamedTuple
 
 from fairseq_cbsum.errors import check_limit
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.text.characters import printable
 
+# A browser holds all of a page's examples at once.
 MAX_EXAMPLES = 1000
+# Each word of an article becomes an element of the page.
 MAX_SHOWN_CHARACTERS = 500_000
+# Browsers refuse much longer strings.
 MAX_PAGE_CHARACTERS = 100_000_000
-# A page holds attention in so many parts of 1.
-ATTENTION_STEPS = 10_000
 
 # Without "<" the data can neither close its element nor open a comment in it. The others are the
 # control characters that JSON allows.
 _UNSAFE = re.compile("[<\x7f-\x9f]")
 
 
-def articles_to_show(corpus: Corpus, positions: Sequence[int]) -> list[str]:
-    """The articles at ``positions``, if a page can hold them."""
+class ShownExample(NamedTuple):
+    """An example's texts. ``summaries`` has that of each system's first run, by its name."""
+
+    id: str
+    article: str
+    references: Sequence[str]
+    summaries: dict[str, str]
+
+
+def shown_examples(corpus: Corpus, positions: Sequence[int]) -> list[ShownExample]:
+    """The examples at ``positions``, if a page can hold them."""
     assert corpus.articles is not None
+    assert corpus.references is not None
     check_limit("the page", len(positions), MAX_EXAMPLES, "examples")
     size = sum(len(text) for file in corpus.files for text in file.select(positions).texts())
     check_limit("the page", size, MAX_PAGE_CHARACTERS, "characters", "lower --examples")
-    articles = corpus.articles.select(positions).untagged()
-    for position, article in zip(positions, articles, strict=True):
-        place = f"{corpus.articles.path}, example {corpus.ids[position]}"
+    references = corpus.references.in_sentences()
+    systems = {name: runs[0].summaries() for name, runs in corpus.systems.items()}
+    examples = []
+    for i, article in zip(positions, corpus.articles.select(positions).untagged(), strict=True):
+        place = f"{corpus.articles.path}, example {corpus.ids[i]}"
         check_limit(place, len(article), MAX_SHOWN_CHARACTERS, "characters in a page's article")
-    return articles
+        summaries = {name: texts[i] for name, texts in systems.items()}
+        examples.append(ShownExample(corpus.ids[i], article, references[i], summaries))
+    return examples
 
 
 def render_page(name: str, title: str, data: object, scripts: Sequence[str] = ()) -> str:

@@ -1,32 +1,54 @@
-"""``make_report``: one offline page with scores, learning curves and examples."""
+"""The report: one offline page with scores, learning curves and examples."""
 
+import math
 import random
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fairseq_cbsum.analysis import curves
-from fairseq_cbsum.analysis.measures import compare_abstraction, compare_repetition, paths_by_system
-from fairseq_cbsum.analysis.page import ATTENTION_STEPS, articles_to_show, render_page
+from fairseq_cbsum.analysis.page import render_page, shown_examples
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.io.output import atomic_file
-from fairseq_cbsum.metrics.comparison import (
-    Comparison,
-    Result,
-    decimals,
-    describe_chance,
-    significance_mark,
+from fairseq_cbsum.metrics.analyses import Abstraction, Repetition
+from fairseq_cbsum.metrics.comparison import Comparison, describe_chance
+from fairseq_cbsum.metrics.corpus import (
+    Corpus,
+    FilePath,
+    Seeds,
+    Source,
+    Systems,
+    read_corpus,
+    runs_by_system,
 )
-from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Seeds, Source, Systems, read_corpus
-from fairseq_cbsum.metrics.evaluation import Evaluation
-from fairseq_cbsum.metrics.scoring import compare_scores
-from fairseq_cbsum.metrics.settings import DEFAULTS, RESAMPLES, Settings
+from fairseq_cbsum.metrics.evaluation import evaluate
+from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
 from fairseq_cbsum.text.sentences import rule_for_style
+from fairseq_cbsum.train.launch import EPOCHS, TRAINING, parse_log
 
 TITLE = "Summarization report"
 EXAMPLES = 20
+# The page holds attention in so many parts of 1.
+ATTENTION_STEPS = 10_000
+# Neighbours are averaged in a curve with more points.
+CURVE_POINTS = 400
+
+_CURVE_TITLES = {
+    "loss": "loss",
+    "nll_loss": "negative log-likelihood",
+    "pointer_loss": "pointer decoder's loss",
+    "closed_book_loss": "closed-book decoder's loss",
+    "second_pointer_loss": "second pointer decoder's loss",
+    "coverage_loss": "coverage loss",
+    "p_gen": "mean p_gen",
+    "greedy_reward": "reward of the greedy summary",
+    "greedy_length": "length of the greedy summary",
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +57,7 @@ class Report:
 
     Attributes:
         html: The whole page, which loads nothing else.
-        scores: ROUGE and METEOR.
+        scores: ROUGE and the other metrics of the settings.
         repetition: What ``analyze_repetition`` gives.
         abstraction: What ``analyze_abstraction`` gives.
     """
@@ -46,12 +68,8 @@ class Report:
     abstraction: Comparison
 
     def save(self, path: FilePath) -> None:
-        """Write the page.
-
-        Args:
-            path: The file, which appears whole or not at all.
-        """
-        with atomic_file(Path(path)) as file:
+        """Write the page to ``path``, where it appears whole or not at all."""
+        with atomic_file(path) as file:
             file.write(self.html)
 
 
@@ -68,10 +86,10 @@ def make_report(
     device: str = "cpu",
     user_dir: FilePath | None = None,
 ) -> Report:
-    """Make the page of ``cbsum report``.
+    """Make the page of ``cbsum report``, not yet saved.
 
     Args:
-        systems: As for ``fairseq_cbsum.metrics.compare``.
+        systems: Each system's summaries by its name.
         articles: The test set's articles.
         references: Its references, if the file of the articles does not hold them.
         settings: The metrics and their settings.
@@ -81,56 +99,61 @@ def make_report(
         title: The page's heading.
         device: Where the models run, such as "cpu" or "cuda:1".
         user_dir: A folder of Python code to import first, for models with parts of your own.
-
-    Returns:
-        The page, not yet saved.
-
-    Raises:
-        CbsumError: If a file cannot be read, or the texts cannot be paired.
     """
     models = models or {}
-    if strays := [name for name in models if name not in systems]:
-        names = ", ".join(map(repr, systems))
-        raise CbsumError(f"--model {strays[0]}: expected NAME=CHECKPOINT, with one of {names}")
-    trainings = curves.read_logs(paths_by_system(logs) if logs else {})
+    for name in models:
+        if name not in systems:
+            names = ", ".join(map(repr, systems))
+            raise CbsumError(f"--model {name}: expected NAME=CHECKPOINT, with one of {names}")
+    trainings = read_logs(logs) if logs else []
     references = articles if references is None else references
     corpus = read_corpus(systems, settings, articles, references)
-    evaluation = Evaluation(corpus, settings)
-    shown = _examples(corpus, evaluation, _positions(corpus, examples, settings.seed))
+    positions = _positions(corpus, examples)
+    shown = shown_examples(corpus, positions)
+    cards: dict[str, list[dict[str, Any]]] = {
+        name: [{"name": name, "text": example.summaries[name]} for example in shown]
+        for name in systems
+    }
     for name, path in models.items():
         from fairseq_cbsum.analysis.inspection import inspect
         from fairseq_cbsum.checkpoints.model import TrainedModel
 
         model = TrainedModel.load(path, device, user_dir=user_dir)
+        pairs = [(example.article, example.summaries[name]) for example in shown]
         tokenised = rule_for_style(corpus.systems[name][0].summaries()) == "stops"
-        summaries = [example["systems"][list(systems).index(name)] for example in shown]
-        texts = [x["article"] for x in shown], [x["text"] for x in summaries]
-        for summary, found in zip(summaries, inspect(model, *texts, tokenised), strict=True):
-            summary.update(found)
-    scores = compare_scores(evaluation, settings.resamples or RESAMPLES)
-    repetition = compare_repetition(corpus, settings)
-    abstraction = compare_abstraction(corpus, settings)
-    higher_is_better = {name: name not in scores.lower_is_better for name in scores.titles}
+        found = inspect(model, pairs, tokenised, ATTENTION_STEPS)
+        cards[name] = [card | more for card, more in zip(cards[name], found, strict=True)]
+
+    scores = evaluate(corpus.systems, corpus, settings.load_metrics())
+    repetition = evaluate(corpus.systems, corpus, [Repetition()])
+    abstraction = evaluate(corpus.systems, corpus, [Abstraction()])
+    for name in systems:
+        rouge = [x for key, x in scores.per_example(name).items() if re.fullmatch(r"rouge.", key)]
+        for card, i in zip(cards[name], positions, strict=True):
+            card["rouge"] = [round(values[i], 1) for values in rouge]
     data = {
         "note": f"{describe_chance(scores.resample_seeds)} {scores.pairs:,} examples. "
         f"Signature: {scores.signature}",
         "tables": [
-            _table("Against the references", scores, higher_is_better),
-            _table("Repetition", repetition, dict.fromkeys(repetition.titles, False)),
-            _table("Abstraction", abstraction, {}),
+            _table("Against the references", scores),
+            _table("Repetition", repetition),
+            _table("Abstraction", abstraction),
         ],
         "logs": [{"name": log.name, "notFinite": log.not_finite} for log in trainings],
-        "charts": [chart for measure in curves.TITLES if (chart := _chart(measure, trainings))],
+        "charts": _charts(trainings),
         "attentionSteps": ATTENTION_STEPS,
-        "examples": shown,
+        "examples": [
+            {"id": x.id, "article": x.article, "references": x.references, "systems": its_cards}
+            for x, *its_cards in zip(shown, *cards.values(), strict=True)
+        ],
     }
     page = render_page("report", title, data, scripts=["charts", "examples"])
     return Report(page, scores, repetition, abstraction)
 
 
-def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list[int]:
+def _positions(corpus: Corpus, examples: int | Sequence[str]) -> list[int]:
     if isinstance(examples, int):
-        return sorted(corpus.sample(examples, random.Random(seed)))
+        return sorted(corpus.sample(examples, random.Random(corpus.settings.seed)))
     known = {name: position for position, name in enumerate(corpus.ids)}
     for name in examples:
         if name not in known:
@@ -138,56 +161,103 @@ def _positions(corpus: Corpus, examples: int | Sequence[str], seed: int) -> list
     return [known[name] for name in dict.fromkeys(examples)]
 
 
-def _examples(corpus: Corpus, evaluation: Evaluation, positions: list[int]) -> list[dict[str, Any]]:
-    assert corpus.references is not None
-    articles, references = articles_to_show(corpus, positions), corpus.references.in_sentences()
-    examples: list[dict[str, Any]] = [
-        {"id": corpus.ids[i], "article": article, "references": references[i], "systems": []}
-        for i, article in zip(positions, articles, strict=True)
+def _table(caption: str, comparison: Comparison) -> dict[str, Any]:
+    """The figures of ``comparison``, for the page's script to lay out."""
+    rows: dict[str, list[Any]] = {system: [system] for system in comparison.results}
+    for name, measure in comparison.measures.items():
+        results = {system: found[name] for system, found in comparison.results.items()}
+        places = measure.places([result.score.value for result in results.values()])
+        for system, result in results.items():
+            cell = {"score": result.score, "sd": result.deviation, "decimals": places}
+            if result.difference:
+                gain, _, p = result.difference
+                cell["test"] = {"gain": gain.value, "p": p, "mark": result.mark}
+            rows[system].append(cell | {"best": measure.best})
+    columns = [measure.title for measure in comparison.measures.values()]
+    return {"caption": caption, "columns": columns, "rows": list(rows.values())}
+
+
+class Point(NamedTuple):
+    """A measure's mean over the entries of a log from the update ``first`` to ``update``."""
+
+    update: int
+    value: float
+    first: int
+
+
+class Curve(NamedTuple):
+    """One measure on one split. A new stretch starts where a run resumes an earlier checkpoint."""
+
+    measure: str
+    split: str
+    stretches: list[list[Point]]
+
+
+class Log(NamedTuple):
+    """A training's curves, and how many of its figures were NaN or infinite and are left out."""
+
+    name: str
+    curves: list[Curve]
+    not_finite: int
+
+
+def read_logs(groups: Mapping[str, FilePath | Seeds]) -> list[Log]:
+    """Read log files, or folders of ``cbsum train``, which have a log for each stage."""
+    logs = []
+    for name, runs in runs_by_system(groups).items():
+        for number, path in enumerate(map(Path, map(str, runs)), 1):
+            label = f"{name} {number}" if len(runs) > 1 else name
+            if not path.is_dir():
+                logs.append(read_log(label, path))
+                continue
+            files = sorted([*path.glob("train.log"), *path.glob("*/train.log")])
+            if not files:
+                raise CbsumError(f"{path}: neither it nor a folder in it has a train.log")
+            for file in files:
+                logs.append(read_log(" ".join([label, *file.parent.relative_to(path).parts]), file))
+    return logs
+
+
+def read_log(name: str, path: str | Path) -> Log:
+    """The curves in the log of ``fairseq-train`` at ``path``, under the label ``name``."""
+    found: dict[tuple[str, str], list[list[Point]]] = {}
+    not_finite = 0
+    for split, update, figures in parse_log(line.text for line in read_lines(path)):
+        if "pointer_loss" in figures:
+            # It is the mix in training but the pointer's in validation, so no chart can hold both.
+            figures.pop("loss", None)
+        for measure in _CURVE_TITLES.keys() & figures.keys():
+            if not math.isfinite(figures[measure]):
+                not_finite += 1
+                continue
+            stretches = found.setdefault((measure, split), [])
+            if not stretches or update < stretches[-1][-1].update:
+                stretches.append([])
+            stretches[-1].append(Point(update, figures[measure], update))
+    if not found and not not_finite:
+        raise CbsumError(f"{path}: has none of fairseq-train's lines of progress")
+    curves = []
+    for (measure, split), stretches in sorted(found.items()):
+        # An epoch's mean only stands in where the log has nothing finer.
+        if split != EPOCHS or (measure, TRAINING) not in found:
+            shown = TRAINING if split == EPOCHS else split
+            curves.append(Curve(measure, shown, [_thinned(points) for points in stretches]))
+    return Log(name, curves, not_finite)
+
+
+def _thinned(points: list[Point]) -> list[Point]:
+    size = math.ceil(len(points) / CURVE_POINTS)
+    groups = (points[start : start + size] for start in range(0, len(points), size))
+    return [
+        Point(group[-1].update, round(sum(x.value / len(group) for x in group), 4), group[0].update)
+        for group in groups
     ]
-    for name, (run, *_) in corpus.systems.items():
-        summaries, scored = run.summaries(), evaluation.rouge_input(evaluation.systems[name][0])
-        for example, i in zip(examples, positions, strict=True):
-            scores = evaluation.rouge.score(scored[0][i], scored[1][i])
-            rouge = [round(100 * score.f, 1) for score in scores]
-            example["systems"].append({"name": name, "text": summaries[i], "rouge": rouge})
-    return examples
 
 
-def _table(
-    caption: str, comparison: Comparison, higher_is_better: Mapping[str, bool]
-) -> dict[str, Any]:
-    """A measure that is not in ``higher_is_better`` has no better end."""
-
-    def cell(measure: str, result: Result) -> dict[str, Any]:
-        test = None
-        if result.difference:
-            gain, _, p = result.difference
-            test = {"gain": gain.value, "p": p, "mark": significance_mark(p)}
-            test["verdict"] = _verdict(gain.value > 0, higher_is_better.get(measure))
-        places = decimals(measure, (found[measure].score.value for found in results.values()))
-        return {"score": result.score, "sd": result.deviation, "test": test, "decimals": places}
-
-    results = comparison.results
-    return {
-        "caption": caption,
-        "columns": list(comparison.titles.values()),
-        "rows": [[name, *starmap(cell, found.items())] for name, found in results.items()],
-    }
-
-
-def _verdict(is_higher: bool, higher_is_better: bool | None) -> str:
-    if higher_is_better is None:
-        return "higher" if is_higher else "lower"
-    return "better" if is_higher == higher_is_better else "worse"
-
-
-def _chart(measure: str, logs: Sequence[curves.Log]) -> dict[str, Any] | None:
-    lines = [
-        {"log": index, "split": split, "training": split == curves.TRAINING, "points": points}
-        for index, log in enumerate(logs)
-        for name, split, stretches in log.curves
-        for points in stretches
-        if name == measure
-    ]
-    return {"title": curves.TITLES[measure], "lines": lines} if lines else None
+def _charts(logs: Sequence[Log]) -> list[dict[str, Any]]:
+    lines: dict[str, list[dict[str, Any]]] = {measure: [] for measure in _CURVE_TITLES}
+    for index, log in enumerate(logs):
+        for measure, split, stretches in log.curves:
+            line = {"log": index, "split": split, "training": split == TRAINING}
+            lines[measure] += [line | {"points": points} for points in stretches]
+    return [{"title": _CURVE_TITLES[name], "lines": x} for name, x in lines.items() if x]

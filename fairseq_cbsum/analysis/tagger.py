@@ -1,38 +1,178 @@
 """The keyword tagger: how likely each word of a text is to lie in the answer to some question.
 
-It is a logistic regression over a window of words. That learns from a few hundred paragraphs,
-takes seconds, and has a single optimum, so the same file always gives the same keywords. It sees
-lower-cased words alone, as the usual summarization corpora have no capitals.
+It is a logistic regression over a window of words, trained on a file in SQuAD's format. That learns
+from a few hundred paragraphs and has a single optimum, so the same file always gives the same
+keywords. It sees lower-cased words alone, as the usual summarization corpora have no capitals.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
+import msgspec
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fairseq_cbsum.analysis.squad import Paragraph, read_squad
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import ReadOptions
+from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.io.files import ReadOptions, read_text
 from fairseq_cbsum.metrics.tokens import tokens
+
+# The file and all of its words are held in memory. SQuAD 2.0 has 42 million characters.
+MAX_SQUAD_CHARACTERS = 100_000_000
+# A paragraph is split into words again for each of its answers.
+MAX_PARAGRAPH_CHARACTERS = 100_000
+# The same reason holds here.
+MAX_PARAGRAPH_ANSWERS = 1000
 
 THRESHOLD = 0.2
 _HELD_OUT_EVERY = 5
 _WINDOW = 2
 # The best of 1, 3, 10, 30 and 100 in a cross-validation within the training part of XQuAD.
 _PENALTY = 30.0
-_EDGE = ""
 
 
-class HeldOut(NamedTuple):
-    """Percentages over the words of the paragraphs that the tagger was not trained on.
+class _Answer(msgspec.Struct):
+    text: str
+    answer_start: int
 
-    ``chance`` is the share of those words that lie in an answer: a blind tagger's precision.
-    """
+
+class _Question(msgspec.Struct):
+    answers: list[_Answer]
+
+
+class _Context(msgspec.Struct):
+    context: str
+    qas: list[_Question]
+
+
+class _Article(msgspec.Struct):
+    paragraphs: list[_Context]
+
+
+class _Squad(msgspec.Struct):
+    data: list[_Article]
+
+
+class TaggedWords(NamedTuple):
+    """A paragraph's words, and whether each lies in an answer."""
+
+    words: list[str]
+    in_answer: list[bool]
+
+
+def read_squad(path: str, options: ReadOptions | None = None) -> list[list[TaggedWords]]:
+    """Each article's paragraphs, of SQuAD 1.1 or 2.0. Those without any answer are left out."""
+    try:
+        squad = msgspec.json.decode(read_text(path, MAX_SQUAD_CHARACTERS, options), type=_Squad)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise CbsumError(f"{path}: not JSON in SQuAD's format ({error})") from None
+    articles = []
+    for i, article in enumerate(squad.data):
+        tagged = [
+            _tag_answers(paragraph, f"{path}, data[{i}].paragraphs[{j}]")
+            for j, paragraph in enumerate(article.paragraphs)
+        ]
+        articles.append([paragraph for paragraph in tagged if any(paragraph.in_answer)])
+    return [article for article in articles if article]
+
+
+def _tag_answers(paragraph: _Context, place: str) -> TaggedWords:
+    context = unicodedata.normalize("NFC", paragraph.context)
+    answers = [answer for question in paragraph.qas for answer in question.answers]
+    check_limit(place, len(context), MAX_PARAGRAPH_CHARACTERS, "characters")
+    check_limit(place, len(answers), MAX_PARAGRAPH_ANSWERS, "answers")
+    words = tokens(context)
+    marked: set[int] = set()
+    for answer in answers:
+        text, given = unicodedata.normalize("NFC", answer.text).strip(), max(answer.answer_start, 0)
+        # Unicode normalisation and translation both shift the offsets, so the nearest match counts.
+        matches = context.find(text, given), context.rfind(text, 0, given + len(text))
+        if max(matches) < 0:
+            raise CbsumError(f"{place}: the paragraph does not hold the answer {text[:40]!r}")
+        start = min((x for x in matches if x >= 0), key=lambda x: abs(x - given))
+        end = len(tokens(context[: start + len(text)]))
+        marked.update(range(end - len(tokens(text)), end))
+    return TaggedWords(words, [position in marked for position in range(len(words))])
+
+
+class KeywordTagger:
+    """Learns from each of the ``articles``' paragraphs when it is made."""
+
+    def __init__(self, articles: Sequence[Sequence[TaggedWords]]) -> None:
+        self._articles_with = Counter(
+            word for article in articles for word in {w for words, _ in article for w in words}
+        )
+        self._feature_ids: dict[tuple[str, object], int] = {}
+        paragraphs = list(chain.from_iterable(articles))
+        inputs = self._encode([words for words, _ in paragraphs], training=True)
+        labels = torch.tensor([x for _, marks in paragraphs for x in marks], dtype=torch.float64)
+        # One row for each feature, and a row of zeros for those not seen in training.
+        shape = len(self._feature_ids) + 1, 2 * _WINDOW + 1
+        self._weights = labels.new_zeros(shape, requires_grad=True)
+        self._bias = labels.new_zeros((), requires_grad=True)
+        optimizer = torch.optim.LBFGS(
+            [self._weights, self._bias],
+            max_iter=500,
+            history_size=20,
+            line_search_fn="strong_wolfe",
+        )
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            value = binary_cross_entropy_with_logits(self._logits(*inputs), labels)
+            value = value + _PENALTY / 2 * self._weights.square().sum() / len(labels)
+            value.backward()
+            return value.detach()
+
+        optimizer.step(loss)
+
+    @torch.no_grad()
+    def tag(self, texts: Sequence[Sequence[str]]) -> list[list[bool]]:
+        """For each word of each text, whether its probability is over the threshold."""
+        tags = torch.sigmoid(self._logits(*self._encode(texts, training=False))) > THRESHOLD
+        return [part.tolist() for part in tags.split([len(words) for words in texts])]
+
+    def keywords(self, texts: Iterable[str]) -> list[list[str]]:
+        """Each text's distinct tagged words, without punctuation."""
+        split = [tokens(text) for text in texts]
+        return [
+            sorted(set(filter(_is_word, compress(words, tags))))
+            for words, tags in zip(split, self.tag(split), strict=True)
+        ]
+
+    def _encode(self, texts: Sequence[Sequence[str]], training: bool) -> tuple[Tensor, Tensor]:
+        """The features [K, F] of K distinct words, and the words as one stream of rows of those.
+
+        Padding, which is row 0, keeps each text's window away from its neighbours.
+        """
+        padding, rows = [""] * _WINDOW, {"": 0}
+        words = chain(padding, *(chain(text, padding) for text in texts))
+        stream = [rows.setdefault(word, len(rows)) for word in words]
+        ids, table = self._feature_ids, []
+        for word in rows:
+            if training:
+                # A word's own article does not count, so that rare words look unseen.
+                features = _features(word, max(self._articles_with[word] - 1, 0))
+                table.append([ids.setdefault(feature, len(ids)) for feature in features])
+            else:
+                features = _features(word, self._articles_with[word])
+                table.append([ids.get(feature, len(ids)) for feature in features])
+        return torch.tensor(table), torch.tensor(stream)
+
+    def _logits(self, table: Tensor, stream: Tensor) -> Tensor:
+        by_word = self._weights.index_select(0, table.flatten()).view(*table.shape, -1).sum(dim=1)
+        centres, logits = stream.nonzero()[:, 0], self._bias
+        for shift, column in enumerate(by_word.unbind(dim=1), start=-_WINDOW):
+            logits = logits + column.index_select(0, stream[centres + shift])
+        return logits
+
+
+class TaggerScores(NamedTuple):
+    """Percentages over the words of held-out paragraphs. ``chance`` is a blind one's precision."""
 
     precision: float
     recall: float
@@ -41,80 +181,7 @@ class HeldOut(NamedTuple):
     training_paragraphs: int
 
 
-class KeywordTagger:
-    def __init__(self, articles: Sequence[Sequence[Paragraph]]) -> None:
-        """Learn from each article's paragraphs."""
-        self._spread = Counter(
-            word for article in articles for word in {w for words, _ in article for w in words}
-        )
-        self._features: dict[tuple[str, object], int] = {}
-        paragraphs = list(chain.from_iterable(articles))
-        table, kinds = self._describe([words for words, _ in paragraphs], training=True)
-        labels = torch.tensor([x for _, marks in paragraphs for x in marks], dtype=torch.float64)
-        # One row for each feature, and a row of zeros for those not seen in training.
-        self._weights = labels.new_zeros(len(self._features) + 1, 2 * _WINDOW + 1)
-        self._bias = labels.new_zeros(())
-        self._fit(table, kinds, labels)
-
-    def probabilities(self, texts: Sequence[Sequence[str]]) -> list[list[float]]:
-        """For each word of each text."""
-        found = torch.sigmoid(self._logits(*self._describe(texts, training=False)))
-        return [part.tolist() for part in found.split([len(words) for words in texts])]
-
-    def keywords(self, texts: Iterable[str]) -> list[list[str]]:
-        """Each text's distinct words with a probability over the threshold. Never punctuation."""
-        split = [tokens(text) for text in texts]
-        return [
-            sorted({w for w, p in zip(words, found, strict=True) if p > THRESHOLD and _is_word(w)})
-            for words, found in zip(split, self.probabilities(split), strict=True)
-        ]
-
-    def _describe(self, texts: Sequence[Sequence[str]], training: bool) -> tuple[Tensor, Tensor]:
-        """The features [K, F] of K distinct words, and the words as one stream of rows of those.
-
-        Edges, which are row 0, keep each text's window away from its neighbours.
-        """
-        edges = [_EDGE] * _WINDOW
-        rows = {_EDGE: 0}
-        stream = chain(edges, *(chain(words, edges) for words in texts))
-        kinds = [rows.setdefault(word, len(rows)) for word in stream]
-        known = self._features
-        table = []
-        for word in rows:
-            # In training a word's own article does not count, so that rare words look unseen.
-            features = _features(word, max(self._spread[word] - training, 0))
-            if training:
-                table.append([known.setdefault(feature, len(known)) for feature in features])
-            else:
-                table.append([known.get(feature, len(known)) for feature in features])
-        return torch.tensor(table), torch.tensor(kinds)
-
-    def _logits(self, table: Tensor, kinds: Tensor) -> Tensor:
-        by_word = self._weights.index_select(0, table.flatten()).view(*table.shape, -1).sum(dim=1)
-        centres = kinds.nonzero()[:, 0]
-        logits = self._bias
-        for shift, column in enumerate(by_word.unbind(dim=1), start=-_WINDOW):
-            logits = logits + column.index_select(0, kinds[centres + shift])
-        return logits
-
-    def _fit(self, table: Tensor, kinds: Tensor, labels: Tensor) -> None:
-        parameters = [self._weights.requires_grad_(), self._bias.requires_grad_()]
-        optimizer = torch.optim.LBFGS(
-            parameters, max_iter=500, history_size=20, line_search_fn="strong_wolfe"
-        )
-
-        def loss() -> Tensor:
-            optimizer.zero_grad()
-            value = binary_cross_entropy_with_logits(self._logits(table, kinds), labels)
-            value = value + _PENALTY / 2 * self._weights.square().sum() / len(labels)
-            value.backward()
-            return value.detach()
-
-        optimizer.step(loss)
-        self._weights, self._bias = self._weights.detach(), self._bias.detach()
-
-
-def train_tagger(path: str, options: ReadOptions) -> tuple[KeywordTagger, HeldOut]:
+def train_tagger(path: str, options: ReadOptions) -> tuple[KeywordTagger, TaggerScores]:
     """Train on a SQuAD file, and test on every fifth article, or paragraph if it has few."""
     articles = read_squad(path, options)
     if len(articles) < _HELD_OUT_EVERY:
@@ -128,17 +195,16 @@ def train_tagger(path: str, options: ReadOptions) -> tuple[KeywordTagger, HeldOu
     held_out = list(chain.from_iterable(articles[every_fifth]))
     del articles[every_fifth]
     tagger = KeywordTagger(articles)
-    found = tagger.probabilities([words for words, _ in held_out])
     counts = Counter(
-        (probability > THRESHOLD, in_answer)
-        for paragraph, probabilities in zip(held_out, found, strict=True)
-        for word, in_answer, probability in zip(*paragraph, probabilities, strict=True)
+        (is_tagged, in_answer)
+        for paragraph, tags in zip(held_out, tagger.tag([x.words for x in held_out]), strict=True)
+        for word, in_answer, is_tagged in zip(*paragraph, tags, strict=True)
         if _is_word(word)
     )
     right = counts[True, True]
-    marked, answers = right + counts[True, False], right + counts[False, True]
-    return tagger, HeldOut(
-        precision=100 * right / max(marked, 1),
+    tagged, answers = right + counts[True, False], right + counts[False, True]
+    return tagger, TaggerScores(
+        precision=100 * right / max(tagged, 1),
         recall=100 * right / max(answers, 1),
         chance=100 * answers / max(counts.total(), 1),
         paragraphs=len(held_out),
@@ -147,11 +213,10 @@ def train_tagger(path: str, options: ReadOptions) -> tuple[KeywordTagger, HeldOu
 
 
 def _features(word: str, other_articles: int) -> list[tuple[str, object]]:
-    shape = re.sub(r"\d", "0", re.sub(r"[^\W\d]+", "a", word))[:6]
     return [
         ("word", word if other_articles else None),
         ("ending", word[-2:]),
-        ("shape", shape),
+        ("shape", re.sub(r"\d", "0", re.sub(r"[^\W\d]+", "a", word))[:6]),
         ("rarity", other_articles.bit_length()),
     ]
 

@@ -12,16 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import cbsum, write_records
-from fairseq_cbsum import TrainedModel
-from fairseq_cbsum.adapt import corpus, fine_tuning
-from fairseq_cbsum.adapt.faults import Faults
-from fairseq_cbsum.adapt.outcome import Outcome
-from fairseq_cbsum.adapt.resizing import examples, new_words, resized
-from fairseq_cbsum.adapt.systems import System, Trial
-from fairseq_cbsum.io.lines import ReadOptions
+from fairseq_cbsum import TrainedModel, adapt
+from fairseq_cbsum.adapt import fine_tuning, read_splits
+from fairseq_cbsum.adapt.comparison import Adaptation, Trial
+from fairseq_cbsum.adapt.fine_tuning import examples, new_words, resized
+from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import Pair
-from fairseq_cbsum.metrics import score
-from fairseq_cbsum.summarize.options import Options
 
 TINY = Path(__file__).parents[1] / "fixtures/export-1/model"
 NOUNS = "council school bridge market harbour museum library station garden theatre".split()  # noqa: SIM905
@@ -60,7 +56,7 @@ def test_it_learns_and_the_saved_model_gives_the_reported_scores(tmp_path):
     assert (report["tied"], report["same_as_lead"]) == ([], 0)
     assert str(tmp_path).encode() not in b"".join(file.read_bytes() for file in model.iterdir())
 
-    test = corpus.read_splits([str(pairs)], ReadOptions()).test
+    test = read_splits([str(pairs)], ReadOptions())["test"]
     held_out = write_records(
         tmp_path / "b.jsonl", [{"article": x.article, "summary": x.summaries[0]} for x in test]
     )
@@ -94,7 +90,7 @@ def test_it_says_when_the_opening_sentence_is_as_good_and_repeats_itself(tmp_pat
         result = cbsum(f"adapt {pairs} --model {TINY} --save-dir {tmp_path}/m --overwrite")
         outputs.append((result.succeeded().out, (tmp_path / "m/model.safetensors").read_bytes()))
         assert torch.equal(seed, torch.get_rng_state())
-    assert "Use the opening sentences, not the new model (cbsum baseline lead -n 1" in result.out
+    assert "a tie between the opening sentences (cbsum baseline lead -n 1 FILE)" in result.out
     assert result.out.count("reference: Resolved") == 3
     assert outputs[0] == outputs[1]
 
@@ -109,14 +105,15 @@ def test_it_warns_of_summaries_that_are_alike_and_made_up(tmp_path, monkeypatch)
     assert TrainedModel.load(tmp_path / "m").description.whole_sentences
 
 
-def test_training_that_only_does_harm_stops_early_and_is_undone(monkeypatch):
+def test_training_that_only_does_harm_stops_early_and_is_undone(monkeypatch, caplog):
     monkeypatch.setattr(fine_tuning, "_DROPOUT", 0.0)
-    model, log = TrainedModel.load(TINY), []
+    model = TrainedModel.load(TINY)
+    caplog.set_level("INFO", "fairseq_cbsum")
     before = {name: x.clone() for name, x in model.network.state_dict().items()}
     monkeypatch.setattr(torch.optim, "Adam", partial(torch.optim.Adam, maximize=True))
     pairs = examples(model, [Pair("It rained on Monday.", ("It rained.",))])
-    fine_tuning.fine_tune(model, pairs, pairs, 1, 0, log.append)
-    assert len(log) == 3
+    fine_tuning.fine_tune(model, pairs, pairs, 1, 0)
+    assert caplog.text.count("validation loss") == 3
     torch.testing.assert_close(model.network.state_dict(), before, rtol=0, atol=0)
 
 
@@ -138,9 +135,14 @@ def test_new_words_are_ordinary_words_of_several_articles_and_are_read_as_before
 @pytest.mark.parametrize(
     ("right", "best", "words"),
     [
-        ((20, 20, 20), ["lead", "unadapted", "adapted"], "it is a tie"),
-        ((23, 0, 20), ["lead", "adapted"], "a tie with the adapted model"),
-        ((38, 36, 2), ["unadapted", "adapted"], "Use the unadapted model, not the new"),
+        ((20, 20, 20), ["lead", "unadapted", "adapted"], "It is a tie"),
+        (
+            (23, 0, 20),
+            ["lead", "adapted"],
+            "sentences (lead FILE) and the adapted model",
+        ),
+        ((38, 36, 2), ["unadapted", "adapted"], "It is a tie between the unadapted model"),
+        ((2, 36, 10), ["unadapted"], "Use the unadapted model (unadapted FILE)"),
         ((38, 10, 12), ["adapted"], "Use the adapted model"),
     ],
 )
@@ -150,33 +152,34 @@ def test_the_new_model_wins_only_with_an_interval_above_the_others(right, best, 
     trials = {}
     for name, count in zip(("adapted", "unadapted", "lead"), right, strict=True):
         summaries = ["The bridge closed."] * count + ["Rain fell."] * (40 - count)
-        scores = score(summaries, [pair.summaries[0] for pair in pairs])
-        trials[name] = [Trial(System(None, Options(num_sentences=1)), summaries, scores)]
-    outcome = Outcome(trials, corpus.Splits([], [], pairs), Path("new"), Path("old"))
-    assert outcome.best() == best
-    assert words in outcome.advice()
-    assert f"equals the opening sentences for {40 - right[0]} of 40" in outcome.advice()
+        trials[name] = [Trial(pairs, summaries, command=[name])]
+    adaptation = Adaptation(trials, {"test": pairs})
+    assert ("Use " in adaptation.advice()) == (len(best) == 1)
+    assert adaptation.best() == best
+    assert words in adaptation.advice()
+    assert f"equals the opening sentences for {40 - right[0]} of 40" in adaptation.advice()
 
 
 def test_an_articles_copies_stay_in_one_split(tmp_path):
     records = minutes(40)
     records += [{"article": x["article"].upper(), "summary": "Other."} for x in records]
     path = write_records(tmp_path / "a.jsonl", records)
-    splits = corpus.read_splits([str(path)], ReadOptions())
-    articles = [{pair.article.lower() for pair in split} for split in splits]
+    splits = read_splits([str(path)], ReadOptions())
+    articles = [{x.article.lower() for x in splits[name]} for name in ("train", "valid", "test")]
     assert [*map(len, articles)] == [28, 6, 6]
 
 
 def test_a_splice_is_ungrounded_although_the_article_has_each_word():
     filler = "Nothing else happened during those long weeks between them. " * 2
     pair = Pair(f"Alice robbed Tesco. {filler} Brian joined Oxfam.", ())
-    assert Faults.of(["Brian robbed Tesco Alice."], [pair]) == (0, 1 / 4)
+    trial = Trial([pair], ["Brian robbed Tesco Alice."])
+    assert (trial.alike, trial.ungrounded) == (0, 1 / 4)
 
 
 @given(st.lists(st.text(), min_size=1, max_size=5), st.data())
 def test_sentences_of_the_article_are_grounded(sentences, data):
     summary = "\n".join(data.draw(st.lists(st.sampled_from(sentences), max_size=3)))
-    assert Faults.of([summary], [Pair(" \n".join(sentences), ())]).ungrounded == 0
+    assert Trial([Pair(" \n".join(sentences), ())], [summary]).ungrounded == 0
 
 
 @pytest.mark.parametrize(
@@ -191,7 +194,7 @@ def test_sentences_of_the_article_are_grounded(sentences, data):
     ],
 )
 def test_what_cannot_work_is_refused_before_training(tmp_path, monkeypatch, count, flags, message):
-    monkeypatch.setattr(corpus, "MOST_PAIRS", 30)
+    monkeypatch.setattr(adapt, "MAX_ADAPT_PAIRS", 30)
     pairs = write_records(tmp_path / "a.jsonl", minutes(count))
     result = cbsum(f"adapt {pairs} {flags.format(tmp_path=tmp_path, TINY=TINY)}")
     assert message in result.refusal()

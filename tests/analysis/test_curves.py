@@ -6,9 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import train
-from fairseq_cbsum.analysis.curves import MAX_POINTS, read_log, read_logs
+from fairseq_cbsum.analysis.report import CURVE_POINTS, read_log, read_logs
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.train.launch import parse_log
+
+
+def point(update, value):
+    return update, value, update
 
 
 def step(update, loss):
@@ -22,11 +26,11 @@ def test_every_form_of_a_real_log_gives_the_figures_that_fairseq_printed(data, t
         result = train(data, tmp_path / form, f"{flags} {form} --log-file {tmp_path}/{form}.file")
         logs += [write_lines(tmp_path / f"{form}.out", result.out), tmp_path / f"{form}.file"]
     expected = {
-        (measure, split): [[(row["num_updates"], row[measure]) for row in result.logged(tag)]]
+        (measure, split): [[point(row["num_updates"], row[measure]) for row in result.logged(tag)]]
         for measure in ("pointer_loss", "closed_book_loss", "p_gen")
         for split, tag in (("training", "train_inner"), ("valid", "valid"))
     }
-    assert [update for update, _ in expected["p_gen", "training"][0]] == [2, 4]
+    assert [update for update, *_ in expected["p_gen", "training"][0]] == [2, 4]
     for log in logs:
         assert {c[:2]: c.stretches for c in read_log("run", str(log)).curves} == expected
 
@@ -34,7 +38,7 @@ def test_every_form_of_a_real_log_gives_the_figures_that_fairseq_printed(data, t
 def test_a_run_that_was_killed_resumed_and_diverged(tmp_path):
     lines = [step(10, 5), step(20, 4), step(300, 1)[:-9], step(10, 4.5), step(20, "nan")]
     log = read_log("run", str(write_lines(tmp_path / "log", *lines)))
-    assert log.curves == [("loss", "training", [[(10, 5), (20, 4)], [(10, 4.5)]])]
+    assert log.curves == [("loss", "training", [[point(10, 5), point(20, 4)], [point(10, 4.5)]])]
     assert log.not_finite == 1
 
 
@@ -43,23 +47,23 @@ def test_a_progress_bar_leaves_the_epochs_means(tmp_path):
         "epoch 001:  50%| | 1/2 [loss=9, num_updates=1]\repoch 001 | loss 3 | num_updates 2 | x 1"
     )
     log = read_log("run", str(write_lines(tmp_path / "log", "start", line)))
-    assert log.curves == [("loss", "training", [[(2, 3)]])]
+    assert log.curves == [("loss", "training", [[point(2, 3)]])]
 
 
 def test_a_log_copied_from_a_terminal_or_a_web_page(tmp_path):
     line = "epoch 001 | valid on 'dev' subset | loss\xa03 | num_updates 2\x1b[0m"
     log = read_log("run", str(write_lines(tmp_path / "log", line)))
-    assert log.curves == [("loss", "dev", [[(2, 3)]])]
+    assert log.curves == [("loss", "dev", [[point(2, 3)]])]
 
 
 def test_a_long_log_is_averaged(tmp_path):
-    lines = (step(update, update % 2) for update in range(1, 2 * MAX_POINTS + 1))
+    lines = (step(update, update % 2) for update in range(1, 2 * CURVE_POINTS + 1))
     [(_, _, [points])] = read_log("run", str(write_lines(tmp_path / "log", *lines))).curves
-    assert points == [(update, 0.5, update - 1) for update in range(2, 2 * MAX_POINTS + 1, 2)]
+    assert points == [(update, 0.5, update - 1) for update in range(2, 2 * CURVE_POINTS + 1, 2)]
 
 
 def test_figures_near_the_largest_number_are_averaged_too(tmp_path):
-    lines = (step(update, 1.5e308) for update in range(2 * MAX_POINTS))
+    lines = (step(update, 1.5e308) for update in range(2 * CURVE_POINTS))
     [(_, _, [points])] = read_log("run", str(write_lines(tmp_path / "log", *lines))).curves
     assert {point.value for point in points} == {1.5e308}
 
@@ -77,7 +81,7 @@ def test_a_folder_gives_a_log_for_each_stage(tmp_path):
     for stage in ("xe", "rl"):
         (tmp_path / stage).mkdir()
         write_lines(tmp_path / stage / "train.log", step(1, 2))
-    assert {log.name for log in read_logs({"pg": [str(tmp_path)]})} == {"pg xe", "pg rl"}
+    assert {log.name for log in read_logs({"pg": tmp_path})} == {"pg xe", "pg rl"}
 
 
 def test_a_file_without_progress_is_refused(tmp_path):

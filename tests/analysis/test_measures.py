@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import cbsum, write_records
-from fairseq_cbsum.metrics import memory
-from fairseq_cbsum.metrics.saliency import count_found
+from fairseq_cbsum.metrics import analyses
+from fairseq_cbsum.metrics.analyses import count_found, fragment_lengths, novel_share
 from fairseq_cbsum.metrics.significance import agreement, sign_test
-from fairseq_cbsum.metrics.tokens import fragment_lengths, novel_share, tokens
+from fairseq_cbsum.metrics.tokens import tokens
 
 words = st.lists(st.sampled_from("abc"), max_size=12)
 
@@ -106,12 +106,12 @@ def test_memory_by_hand():
     r = math.sqrt(0.5)
     articles, summaries = np.array([[2.0, 0], [0, 1], [3, 0]]), np.array([[1.0, 0], [0, 5], [1, 1]])
     own, others = (2 + r) / 3, (2 * r + 1) / 6
-    found = memory.memory_statistics(articles, summaries).corpus_scores()
+    found = analyses.memory_statistics(articles, summaries).corpus_scores()
     assert found == pytest.approx(100 * np.array([own, others, own - others, 2 / 3]))
 
 
 def test_an_encoder_whose_states_are_all_alike_fails_the_controls():
-    found = memory.memory_statistics(np.ones((150, 4)), np.ones((150, 4))).corpus_scores()
+    found = analyses.memory_statistics(np.ones((150, 4)), np.ones((150, 4))).corpus_scores()
     assert found == pytest.approx([100, 100, 0, 0], abs=1e-9)
 
 
@@ -125,9 +125,9 @@ def test_retrieval_is_the_mean_over_every_line_up(seed):
         for line_up in itertools.combinations(set(range(7)) - {own}, 3)
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(memory, "CANDIDATES", 4)
-        patch.setattr(memory, "_BLOCK_CELLS", 21)
-        found = memory.memory_statistics(articles, summaries).corpus_scores()
+        patch.setattr(analyses, "_CANDIDATES", 4)
+        patch.setattr(analyses, "_BLOCK_CELLS", 21)
+        found = analyses.memory_statistics(articles, summaries).corpus_scores()
     assert found[3] == pytest.approx(100 * np.mean(picked))
 
 

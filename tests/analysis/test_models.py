@@ -8,8 +8,8 @@ from analysis_helpers import as_json, page_data, scores, write_lines
 import reference
 import tiny
 from commands import cbsum, generate, read_records, train, write_records
-from fairseq_cbsum.analysis.encoder_states import final_states
 from fairseq_cbsum.analysis.inspection import closed_book_summary
+from fairseq_cbsum.analysis.memory import final_states
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
@@ -30,7 +30,7 @@ def articles(model, corpus):
 
 @pytest.mark.parametrize("kind", ["lstm", "cell", "bridge"])
 def test_final_states_are_the_references(model, articles, kind):
-    found = final_states(model, articles, kind).vectors
+    found = final_states(model, articles, kind)
     for words, state in list(zip(articles, found, strict=True))[::4]:
         plain = reference.Reference(model.network, model.batch([words]).ids[0].tolist())
         expected = {"lstm": plain.final, "cell": plain.final[1:], "bridge": plain.start[:2]}[kind]

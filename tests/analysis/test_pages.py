@@ -11,7 +11,7 @@ import pytest
 from analysis_helpers import MARKUP, as_json, page_data, write_lines, write_two_systems
 
 from commands import cbsum, read_records, write_records
-from fairseq_cbsum.checkpoints.export import NEWS_MODEL
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs the package playwright")
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}

@@ -63,7 +63,7 @@ function describePoint(line, index) {
   const from = line.training && previous !== undefined ? previous + 1 : first;
   const shown = (number) => number.toLocaleString("en");
   if (from < update) return `mean ${value} of updates ${shown(from)} to ${shown(update)}`;
-  if (line.training && from === undefined && update > 1) return `mean ${value} up to ${shown(update)}`;
+  if (line.training && index === 0 && update > 1) return `mean ${value} up to ${shown(update)}`;
   return `${value} at ${shown(update)}`;
 }
 

@@ -205,10 +205,10 @@ function showExample(number) {
   const summaries = example.systems.map((system) => {
     const block = inspected.includes(system) ? inspectedSummary(system) : textBlock(system.text);
     const scores = system.rouge.map((score) => score.toFixed(1)).join(" / ");
-    return summaryCard(system.name, `ROUGE ${scores}`, block, "system");
+    return summaryCard(system.name, scores && `ROUGE ${scores}`, block, "system");
   });
   const recalled = inspected
-    .filter((system) => system.recalled !== null)
+    .filter((system) => "recalled" in system)
     .map((system) =>
       summaryCard(system.name, "closed-book decoder, from memory", textBlock(system.recalled), "recalled"),
     );

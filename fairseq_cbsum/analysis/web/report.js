@@ -1,5 +1,5 @@
 
-function scoreCell({ score: [value, low, high], sd, test, decimals }) {
+function scoreCell({ score: [value, low, high], sd, test, decimals, best }) {
   const shown = (number) => number.toFixed(decimals).replace("-", "−");
   const remarks = [`${shown(low)} to ${shown(high)}`];
   if (sd !== null) remarks.push(`SD over seeds ${shown(sd)}`);
@@ -9,9 +9,12 @@ function scoreCell({ score: [value, low, high], sd, test, decimals }) {
   }
   const lines = remarks.map((remark) => element("div", { class: "faint" }, [remark]));
   if (!test?.mark) return element("td", {}, [element("div", {}, [shown(value)]), ...lines]);
-  const score = element("div", { class: `significant ${test.verdict}` }, [shown(value), test.mark]);
-  const verdict = element("div", { class: `faint ${test.verdict}` }, [`${test.gain > 0 ? "▲" : "▼"} ${test.verdict}`]);
-  return element("td", {}, [score, ...lines, verdict]);
+  const isHigher = test.gain > 0;
+  let verdict = isHigher ? "higher" : "lower";
+  if (best) verdict = isHigher === (best === "highest") ? "better" : "worse";
+  const score = element("div", { class: `significant ${verdict}` }, [shown(value), test.mark]);
+  const direction = element("div", { class: `faint ${verdict}` }, [`${isHigher ? "▲" : "▼"} ${verdict}`]);
+  return element("td", {}, [score, ...lines, direction]);
 }
 
 function scoreTable({ caption, columns, rows }) {

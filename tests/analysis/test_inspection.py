@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import cbsum, write_records
-from fairseq_cbsum.analysis.selection import Passage, find_taken
-from fairseq_cbsum.checkpoints.export import NEWS_MODEL
+from fairseq_cbsum.analysis.inspection import Passage, find_taken
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 
 SENTENCES = ["No.", "“No one came,” he said.", "(It cost £5.)", "雨停了。", "Die Straße ist zu."]
 PASSAGES = [Passage(text, 0.5) for text in SENTENCES]
