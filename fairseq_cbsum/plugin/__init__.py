@@ -1,17 +1,16 @@
 """What fairseq sees. Importing this package registers all of it."""
 
-from fairseq_cbsum.plugin import compat, optimizer, scoring  # noqa: F401
-from fairseq_cbsum.plugin.architectures import ModelFlags, register_architecture
-from fairseq_cbsum.plugin.criterion import (
+from fairseq_cbsum.plugin import compat, optimizer  # noqa: F401
+from fairseq_cbsum.plugin.closed_book import ClosedBookCriterion, ClosedBookFlags
+from fairseq_cbsum.plugin.compat import flag
+from fairseq_cbsum.plugin.criteria import (
     CbsumCrossEntropy,
     CbsumReinforcement,
     CrossEntropyFlags,
     ReinforcementFlags,
 )
-from fairseq_cbsum.plugin.flags import flag
-from fairseq_cbsum.plugin.model import CbsumModel
-from fairseq_cbsum.plugin.stock import criterion as stock_criteria  # noqa: F401
-from fairseq_cbsum.plugin.stock import encoders
+from fairseq_cbsum.plugin.model import CbsumModel, ModelFlags, register_architecture
+from fairseq_cbsum.plugin.stock import encoders, task as _task  # noqa: F401
 from fairseq_cbsum.plugin.task import CbsumTask, TaskFlags
 
 __all__ = [
@@ -19,6 +18,8 @@ __all__ = [
     "CbsumModel",
     "CbsumReinforcement",
     "CbsumTask",
+    "ClosedBookCriterion",
+    "ClosedBookFlags",
     "CrossEntropyFlags",
     "ModelFlags",
     "ReinforcementFlags",

@@ -14,13 +14,10 @@ from omegaconf import OmegaConf
 from fairseq_cbsum.config import RANGES, check_range
 from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.options import FlagParser
-from fairseq_cbsum.plugin.architectures import ARCHITECTURES
-from fairseq_cbsum.plugin.compat import require_dataclass
-from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy
-from fairseq_cbsum.plugin.generator import Generator
-from fairseq_cbsum.plugin.model import CbsumModel
-from fairseq_cbsum.plugin.reinforcement import Reinforcement as Criterion
-from fairseq_cbsum.plugin.scoring import MEASURES, validation_search
+from fairseq_cbsum.plugin.criteria import CbsumCrossEntropy, Criterion
+from fairseq_cbsum.plugin.generator import Generator, validation_search
+from fairseq_cbsum.plugin.model import ARCHITECTURES, CbsumModel
+from fairseq_cbsum.plugin.scoring import MEASURES
 from fairseq_cbsum.plugin.stock.encoders import is_stock
 
 # By the last word of a metric's name. The direction of any other metric is the user's to know.
@@ -68,8 +65,6 @@ def _parse(make_parser: Any, words: list[str]) -> tuple[Namespace, list[str]]:
 
 def flags_of(config: Any) -> Namespace:
     """A training's nested ``config`` in the flat form that fairseq's parser gives."""
-    if issubclass(CRITERION_REGISTRY[config.criterion._name], Criterion):
-        require_dataclass(config.criterion, "criterion", "CrossEntropyFlags or ReinforcementFlags")
     sections: Any = OmegaConf.to_container(config)
     flags: dict[str, Any] = {}
     for part in ("model", "task", "criterion", "optimizer", "lr_scheduler"):
@@ -100,7 +95,8 @@ def check_training(flags: Namespace, keeps_optimizer: bool = False) -> None:
     criterion = CRITERION_REGISTRY[flags.criterion]
     if issubclass(criterion, Criterion):
         if "rl_lambda" not in flags:
-            raise CbsumError(f"register {flags.criterion} with dataclass=CrossEntropyFlags")
+            base = "CrossEntropyFlags" if _is_ours(flags.arch) else "ClosedBookFlags"
+            raise CbsumError(f"register the criterion {flags.criterion} with dataclass={base}")
         criterion.check_flags(flags)
     _check_validation(flags)
     _check_splits(flags)

@@ -32,7 +32,7 @@ from torch.multiprocessing.spawn import ProcessRaisedException
 from fairseq_cbsum import cores
 from fairseq_cbsum.checkpoints.checkpoint import plain_data_types
 from fairseq_cbsum.errors import CbsumError, check_bounds
-from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.kernels.allocator import reuse_freed_memory
 from fairseq_cbsum.kernels.clipping import scale_and_clip
 
@@ -69,9 +69,8 @@ def install() -> None:
     _wrap(TransformerEncoderLayerBase, "__init__", _avoid_fused_encoder)
     _wrap(distributed, "_infer_torch_distributed_launch_init", _launch_without_gpus)
     _wrap(models, "DistributedFairseqModel", _expect_unused_copies)
-    _wrap(utils, "clip_grad_norm_", _clip_on_the_cpu)
     AMPOptimizer.step = _unscale_once
-    NGramRepeatBlock._no_repeat_ngram = ban_repeats
+    NGramRepeatBlock._no_repeat_ngram = _ban_repeats
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -83,6 +82,11 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *arguments, **options)
 
     setattr(owner, name, wrapped)
+
+
+def flag(help_text: str, default: Any = None) -> Any:
+    """A dataclass field that fairseq turns into a flag with this ``help_text`` and ``default``."""
+    return dataclasses.field(default=default, metadata={"help": help_text})
 
 
 def whole_config(part: Any) -> Any:
@@ -108,8 +112,10 @@ def _install_for_checkpoints(opener: Any, path: Any, *arguments: Any, **options:
 def _start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
     """fairseq has no hook for the start of a training that works with every task."""
     # It needs the criteria, which need this module.
-    from fairseq_cbsum.plugin.training_start import start_training
+    from fairseq_cbsum.plugin.start import start_training
 
+    if torch.cuda.is_available() and not trainer.cuda:
+        _wrap(utils, "clip_grad_norm_", _clip_on_the_cpu)
     read = checkpoint_utils.load_checkpoint_to_cpu
 
     def read_and_complete(*arguments: Any, **keywords: Any) -> Any:
@@ -133,13 +139,9 @@ def _keep_last_batch(cut: Any, indices: Any, *arguments: Any, **options: Any) ->
     also when it validates or decodes."""
     if not isinstance(indices, np.ndarray):
         indices = np.fromiter(indices, dtype=np.int64)
-    return with_last_batch(cut(indices, *arguments, **options), indices) if len(indices) else []
-
-
-def with_last_batch(batches: Sequence[Any], indices: Any) -> list[Any]:
-    """``batches`` cut from ``indices``, and what they leave."""
+    batches = list(cut(indices, *arguments, **options)) if len(indices) else []
     rest = indices[sum(map(len, batches)) :]
-    return [*batches, rest] if len(rest) else list(batches)
+    return [*batches, rest] if len(rest) else batches
 
 
 def _take_shard(batch: Any, task: Any, dataset: Any, *arguments: Any, **options: Any) -> Any:
@@ -161,7 +163,7 @@ def _take_shard(batch: Any, task: Any, dataset: Any, *arguments: Any, **options:
     return batch(task, dataset, *arguments, **options)
 
 
-def ban_repeats(self, tokens: Tensor, lprobs: Tensor, bsz: int, beam_size: int, step: int):  # type: ignore[no-untyped-def]
+def _ban_repeats(self, tokens: Tensor, lprobs: Tensor, bsz: int, beam_size: int, step: int):  # type: ignore[no-untyped-def]
     """Without its CUDA extension, ``NGramRepeatBlock`` looks at the padding, and bans nothing."""
     size = self.no_repeat_ngram_size
     if step >= size:
@@ -190,6 +192,14 @@ def suit_plain_fairseq(flags: dict[str, Any]) -> None:
     # it computes is a Transformer with those flags.
     if ARCH_MODEL_REGISTRY.get(flags.get("_name")) is BARTModel:
         flags["_name"] = flags["arch"] = "transformer"
+
+
+def stop_renormalising(model: Any) -> None:
+    """fairseq's pointer-generator limits its embeddings' norm to infinity. That changes no value,
+    but counts as writing to them, so the backward pass would refuse a second use of them."""
+    for embedding in (model.encoder.embed_tokens, model.decoder.embed_tokens):
+        if getattr(embedding, "max_norm", None) == math.inf:
+            embedding.max_norm = None
 
 
 def _avoid_fused_encoder(build: Any, layer: Any, *arguments: Any, **options: Any) -> None:
@@ -229,7 +239,7 @@ def _unscale_once(amp: Any) -> None:
 def _clip_on_the_cpu(clip: Any, params: Any, max_norm: float, *others: Any, **options: Any) -> Any:
     """fairseq puts the gradients' norm on a GPU if there is one, and so fails with ``--cpu``."""
     params = [params] if torch.is_tensor(params) else list(params)
-    if torch.cuda.is_available() and all(x.is_cpu for x in params):
+    if all(x.is_cpu for x in params):
         return scale_and_clip(params, 1.0, max_norm)
     return clip(params, max_norm, *others, **options)
 

@@ -1,27 +1,74 @@
-"""Pairs of ids, truncated and batched."""
+"""The dictionary, and pairs of its ids, truncated and batched."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
+from fairseq.data import Dictionary, FairseqDataset
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.data.report import SUSPICIOUS_UNKNOWN
+from fairseq_cbsum.checkpoints.metadata import Splitter, Vocabulary
+from fairseq_cbsum.data.dictionary import SUSPICIOUS_UNKNOWN, WordList
+from fairseq_cbsum.text.subwords import Subwords
+from fairseq_cbsum.text.tokenizer import TextSettings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.targets import SentenceEnds, selection
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 
+logger = logging.getLogger(__name__)
+
 Ids = NDArray[np.int64]
+Sample = Mapping[str, Any]
 _MOST_FOREIGN_SENTENCES = 10
+# Rates come from so many evenly spaced articles, so that start-up does not grow with the corpus.
+_SAMPLE = 500
+_ENOUGH_WORDS = 10
 
 
-class Texts(Protocol):
+class OpenDictionary(Dictionary):
+    """Gives a new word an id of its own, in memory, so that it can be copied and printed.
+
+    Control symbols have no spelling here: a ``</s>`` typed in a text is an ordinary word.
+    """
+
+    def __init__(self, words: WordList) -> None:
+        super().__init__()
+        vocabulary = Vocabulary(words)
+        self.indices, self.symbols = vocabulary.ids, vocabulary.symbols
+        self.count += words.counts
+
+    def encode_line(self, line: str, **options: Any) -> Tensor:
+        ids: Tensor = super().encode_line(line, **{**options, "add_if_not_exist": True})
+        return ids
+
+    def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
+        # fairseq walks a tensor element by element, which is slow for whole articles.
+        if torch.is_tensor(tensor) and tensor.dim() == 1:
+            tensor = tensor.tolist()
+        return str(super().string(tensor, *args, **kwargs))
+
+
+class InputTokenizer:
+    """fairseq's tokenizer interface. Input is split as in training; output is in whole words but
+    stays tokenised, as the references that it is scored against are."""
+
+    def __init__(self, settings: TextSettings, subwords: bool) -> None:
+        self._subwords = Subwords(settings.bpe_codes if subwords else "")
+        self._splitter = Splitter(settings, self._subwords)
+
+    def encode(self, text: str) -> str:
+        return " ".join(self._splitter.article(text).words)
+
+    def decode(self, text: str) -> str:
+        return " ".join(self._subwords.join(text.split(" ")))
+
+
+class IdTexts(Protocol):
     """Texts as ids, each with its end symbol."""
 
     sizes: Ids
@@ -44,7 +91,7 @@ class TextList:
 class Chained:
     """Shards, one after the other."""
 
-    def __init__(self, shards: Sequence[Texts]) -> None:
+    def __init__(self, shards: Sequence[IdTexts]) -> None:
         self._shards = shards
         self._starts = np.cumsum([0] + [len(shard.sizes) for shard in shards])
         self.sizes = np.concatenate([shard.sizes for shard in shards])
@@ -61,18 +108,12 @@ class MaxLengths(NamedTuple):
     target: int
 
 
-class Example(NamedTuple):
-    id: int
-    source: Ids
-    reference: Ids | None
-
-
 class SummaryDataset(FairseqDataset):
     """In a batch, ``target`` is the whole reference, which fairseq prints and scores against, and
     ``truncated_target`` is the part to train on. All are dictionary ids, padded on the right."""
 
     def __init__(
-        self, articles: Texts, summaries: Texts | None, max_lengths: MaxLengths, training: bool
+        self, articles: IdTexts, summaries: IdTexts | None, max_lengths: MaxLengths, training: bool
     ):
         self.articles, self.summaries, self.max_lengths = articles, summaries, max_lengths
         self.sizes = self._source_sizes = np.clip(articles.sizes - 1, 1, max_lengths.source)
@@ -86,34 +127,28 @@ class SummaryDataset(FairseqDataset):
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __getitem__(self, index: int) -> Example:
+    def __getitem__(self, index: int) -> dict[str, Any]:
         # The article loses its end symbol, unless it has nothing else.
         source = self.articles[index][: self._source_sizes[index]]
-        return Example(index, source, None if self.summaries is None else self.summaries[index])
+        target = None if self.summaries is None else self.summaries[index]
+        return {"id": index, "source": source, "target": target}
 
-    def collater(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collater(self, examples: Sequence[Sample]) -> dict[str, Any]:
         if not examples:
             return {}
-        batch: dict[str, Any] = {
-            "id": torch.tensor([example.id for example in examples]),
-            "nsentences": len(examples),
-            "net_input": {
-                "src_tokens": _padded([example.source for example in examples]),
-                "src_lengths": torch.tensor([len(example.source) for example in examples]),
-            },
-            "target": None,
-        }
-        if references := [e.reference for e in examples if e.reference is not None]:
-            batch["target"] = _padded(references)
-            # A truncated summary has no end symbol, so the model does not learn to stop there.
-            batch["truncated_target"] = batch["target"][:, : self.max_lengths.target].clone()
-            previous = (
-                batch["truncated_target"].roll(1, dims=1).index_fill_(1, torch.tensor(0), BOS)
-            )
-            padding = batch["truncated_target"] == PAD
-            batch["net_input"]["prev_output_tokens"] = previous.masked_fill_(padding, PAD)
-            batch["ntokens"] = int((batch["truncated_target"] != PAD).sum())
-        return batch
+        sources = [example["source"] for example in examples]
+        inputs = {"src_tokens": _padded(sources), "src_lengths": torch.tensor([*map(len, sources)])}
+        ids = torch.tensor([example["id"] for example in examples])
+        batch = {"id": ids, "nsentences": len(examples), "net_input": inputs, "target": None}
+        if self.summaries is None:
+            return batch
+        target = _padded([example["target"] for example in examples])
+        # A truncated summary has no end symbol, so the model does not learn to stop there.
+        truncated = target[:, : self.max_lengths.target].clone()
+        previous = truncated.roll(1, dims=1).index_fill_(1, torch.tensor(0), BOS)
+        inputs["prev_output_tokens"] = previous.masked_fill_(truncated == PAD, PAD)
+        ntokens = int((truncated != PAD).sum())
+        return batch | {"target": target, "truncated_target": truncated, "ntokens": ntokens}
 
     def ordered_indices(self) -> Ids:
         """By the articles' length. A batch mixes long and short summaries, which costs little,
@@ -144,10 +179,11 @@ class SelectorDataset(SummaryDataset):
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
-    def collater(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collater(self, examples: Sequence[Sample]) -> dict[str, Any]:
         batch = super().collater(examples)
-        if summaries := [e.reference[:-1] for e in examples if e.reference is not None]:
-            articles = [self._for_selector(example.id) for example in examples]
+        if examples and self.summaries is not None:
+            articles = [self._for_selector(example["id"]) for example in examples]
+            summaries = [example["target"][:-1] for example in examples]
             batch["selection"] = selection(articles, summaries, self._ends)._asdict()
         return batch
 
@@ -171,17 +207,8 @@ def _padded(texts: Sequence[Ids]) -> Tensor:
     return pad_sequence([*map(torch.from_numpy, texts)], batch_first=True, padding_value=PAD)
 
 
-# What the log says about a split: how much is truncated, and how much is unknown.
-
-
-logger = logging.getLogger(__name__)
-
-# Rates come from evenly spaced articles, so that start-up does not grow with the corpus.
-_SAMPLE = 500
-_ENOUGH_WORDS = 10
-
-
 def report_truncation(name: str, dataset: SummaryDataset) -> None:
+    """Log how much of the split ``name`` is truncated or left out."""
     text = f"{name}: {len(dataset.used):,} examples; "
     long_articles = np.mean(dataset.articles.sizes - 1 > dataset.max_lengths.source)
     text += f"{long_articles:.1%} of articles are truncated to {dataset.max_lengths.source} words"
@@ -198,8 +225,9 @@ def report_truncation(name: str, dataset: SummaryDataset) -> None:
 def report_unknown(
     name: str, dataset: SummaryDataset, vocab_size: int, dictionary_size: int
 ) -> None:
+    """Warn if many of the words in the split ``name`` are unknown."""
     sample = range(0, len(dataset), -(-len(dataset) // _SAMPLE))
-    words = np.concatenate([dataset[index].source for index in sample])
+    words = np.concatenate([dataset[index]["source"] for index in sample])
     if words.max() >= dictionary_size:
         raise CbsumError(
             f"{name} holds word id {words.max():,}, but the dictionary has {dictionary_size:,} "

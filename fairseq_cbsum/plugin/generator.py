@@ -1,9 +1,10 @@
-"""The search, as the generator that fairseq's commands and its hub call."""
+"""Decoding: our search as fairseq's generator and hub, and fairseq's search for its models."""
 
-import dataclasses
+import argparse
+import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ from fairseq.hub_utils import GeneratorHubInterface
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.config import flag_name
 from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.nn import Targets
 from fairseq_cbsum.nn.search import (
@@ -24,89 +24,54 @@ from fairseq_cbsum.nn.search import (
     sample_summaries,
     score,
 )
-from fairseq_cbsum.plugin.dataset import SummaryDataset, TextList
+from fairseq_cbsum.options import flag_name
+from fairseq_cbsum.plugin import compat
+from fairseq_cbsum.plugin.dataset import Sample, SummaryDataset, TextList
 from fairseq_cbsum.symbols import EOS, PAD
 
-# fairseq's decoding flags: each is honoured or refused.
-
-
-_LENGTHS = ("min_len", "max_len_a", "max_len_b", "prefix_size")
-_SAMPLING = ("sampling", "sampling_topk", "sampling_topp", "temperature")
-_SEARCH = (*_LENGTHS, *_SAMPLING, "unkpen", "no_repeat_ngram_size")
+# Each of fairseq's decoding flags is either among these, or refused.
+_LENGTHS = ("min_len", "max_len_a", "max_len_b", "prefix_size", "no_repeat_ngram_size")
+_SEARCH = (*_LENGTHS, "sampling", "sampling_topk", "sampling_topp", "temperature", "unkpen")
 _OUTPUT = ("beam", "nbest", "lenpen", "unnormalized", "score_reference", "print_alignment")
 # These do not change what fairseq's own search finds either.
 _NEUTRAL = ("_name", "sacrebleu", "no_seed_provided", "no_beamable_mm", "no_early_stop")
-_LEAST = dict.fromkeys((*_LENGTHS, "no_repeat_ngram_size"), 0)
-_LEAST |= {"beam": 1, "nbest": 1, "sampling_topk": 1}
-_CURES = {"replace_unk": "; the pointer copies unknown words by itself"}
-_DEFAULTS = {field.name: field.default for field in dataclasses.fields(GenerationConfig)}
-
-
-def generation_flags(args: Any) -> Any:
-    """All flags, from a config, a namespace or a dictionary that may hold only some."""
-    given = dict(args) if hasattr(args, "keys") else vars(args)
-    if hasattr(args, "keys") and (unknown := sorted(given.keys() - _DEFAULTS.keys())):
-        raise CbsumError(f"{unknown[0]} is not one of fairseq's decoding options")
-    return GenerationConfig(**{name: given[name] for name in _DEFAULTS if name in given})
-
-
-def search_settings(flags: Any) -> SearchSettings:
-    changed = [name for name, default in _DEFAULTS.items() if getattr(flags, name) != default]
-    for name in changed:
-        if name not in _SEARCH + _OUTPUT + _NEUTRAL:
-            raise CbsumError(
-                f"{flag_name(name)} does not work with --task cbsum{_CURES.get(name, '')}"
-            )
-        if name in _SEARCH and flags.score_reference:
-            raise CbsumError(f"{flag_name(name)} does nothing with --score-reference")
-        if name.startswith("sampling_") and not flags.sampling:
-            raise CbsumError(f"{flag_name(name)} needs --sampling")
-    _check_ranges(flags, changed)
-    return SearchSettings(
-        beam=flags.beam,
-        min_len=flags.min_len,
-        max_len_a=flags.max_len_a,
-        max_len_b=flags.max_len_b,
-        length_penalty=0.0 if flags.unnormalized else flags.lenpen,
-        unk_penalty=flags.unkpen,
-        no_repeat_ngram_size=flags.no_repeat_ngram_size,
-        temperature=flags.temperature,
-        top_k=max(flags.sampling_topk, 0),
-        top_p=max(flags.sampling_topp, 0.0),
-    )
-
-
-def _check_ranges(flags: Any, changed: list[str]) -> None:
-    for name in filter(_LEAST.__contains__, changed):
-        check_bounds(flag_name(name), getattr(flags, name), _LEAST[name])
-    check_bounds("--lenpen", flags.lenpen, -50, 50)
-    if flags.nbest > flags.beam:
-        raise CbsumError(f"--nbest {flags.nbest} is more than --beam {flags.beam}")
-    if not flags.max_len_a and flags.min_len > flags.max_len_b:
-        raise CbsumError(f"--min-len {flags.min_len} is more than --max-len-b {flags.max_len_b}")
-    if not 0 < flags.temperature < math.inf:
-        raise CbsumError(f"--temperature must be above 0, but is {flags.temperature}")
-    if "sampling_topp" in changed and not 0 < (share := flags.sampling_topp) <= 1:
-        raise CbsumError(f"--sampling-topp must be above 0 and at most 1, but is {share}")
-    if not flags.unkpen > -math.inf:
-        raise CbsumError(f"--unkpen must be a number or inf, but is {flags.unkpen}")
-    for first, second in (("sampling_topk", "sampling_topp"), ("lenpen", "unnormalized")):
-        if first in changed and second in changed:
-            raise CbsumError(f"give {flag_name(first)} or {flag_name(second)}, not both")
+_DEFAULTS = {field.name: field.default for field in fields(GenerationConfig)}
 
 
 class Generator:
+    """Our search, with fairseq's decoding flags ``args``. Those that it cannot honour are refused.
+
+    ``args`` is a config, a namespace or a dictionary, and need not hold every flag.
+    """
+
     eos = EOS
 
     def __init__(self, args: Any, exact: bool = False) -> None:
-        self._flags = generation_flags(args)
-        self.settings = replace(search_settings(self._flags), exact=exact)
+        given = dict(args) if hasattr(args, "keys") else vars(args)
+        unknown = sorted(given.keys() - _DEFAULTS.keys())
+        if unknown and hasattr(args, "keys"):
+            raise CbsumError(f"{unknown[0]} is not one of fairseq's decoding options")
+        self._flags = flags = GenerationConfig(**{x: given[x] for x in _DEFAULTS if x in given})
+        _check(flags)
+        self.settings = SearchSettings(
+            beam=flags.beam,
+            min_len=flags.min_len,
+            max_len_a=flags.max_len_a,
+            max_len_b=flags.max_len_b,
+            length_penalty=0.0 if flags.unnormalized else flags.lenpen,
+            unk_penalty=flags.unkpen,
+            no_repeat_ngram_size=flags.no_repeat_ngram_size,
+            temperature=flags.temperature,
+            top_k=max(flags.sampling_topk, 0),
+            top_p=max(flags.sampling_topp, 0.0),
+            exact=exact,
+        )
 
     @torch.no_grad()
     def generate(
         self,
         models: Sequence[Any],
-        sample: Mapping[str, Any],
+        sample: Sample,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
     ) -> list[list[dict[str, Any]]]:
@@ -163,7 +128,65 @@ class Generator:
         }
 
 
-# fairseq's hub interface, with scores for given summaries.
+def _check(flags: Any) -> None:
+    changed = [name for name, default in _DEFAULTS.items() if getattr(flags, name) != default]
+    for name in changed:
+        if name not in _SEARCH + _OUTPUT + _NEUTRAL:
+            raise CbsumError(f"{flag_name(name)} does not work with --task cbsum")
+        if name in _SEARCH and flags.score_reference:
+            raise CbsumError(f"{flag_name(name)} does nothing with --score-reference")
+        if name.startswith("sampling_") and not flags.sampling:
+            raise CbsumError(f"{flag_name(name)} needs --sampling")
+        if name in _LENGTHS:
+            check_bounds(flag_name(name), getattr(flags, name), 0)
+        if name in ("beam", "nbest", "sampling_topk"):
+            check_bounds(flag_name(name), getattr(flags, name), 1)
+    check_bounds("--lenpen", flags.lenpen, -50, 50)
+    if flags.nbest > flags.beam:
+        raise CbsumError(f"--nbest {flags.nbest} is more than --beam {flags.beam}")
+    if not flags.max_len_a and flags.min_len > flags.max_len_b:
+        raise CbsumError(f"--min-len {flags.min_len} is more than --max-len-b {flags.max_len_b}")
+    if not 0 < flags.temperature < math.inf:
+        raise CbsumError(f"--temperature must be above 0, but is {flags.temperature}")
+    if "sampling_topp" in changed and not 0 < (share := flags.sampling_topp) <= 1:
+        raise CbsumError(f"--sampling-topp must be above 0 and at most 1, but is {share}")
+    if not flags.unkpen > -math.inf:
+        raise CbsumError(f"--unkpen must be a number or inf, but is {flags.unkpen}")
+    for first, second in (("sampling_topk", "sampling_topp"), ("lenpen", "unnormalized")):
+        if first in changed and second in changed:
+            raise CbsumError(f"give {flag_name(first)} or {flag_name(second)}, not both")
+
+
+def validation_search(options: str) -> dict[str, Any]:
+    """The flags of ``--eval-rouge``: beam 4 and at most 120 words, unless ``options`` differ."""
+    try:
+        chosen = {"beam": 4, "max_len_b": 120, **json.loads(options)}
+        Generator(chosen)
+    except (ValueError, TypeError):
+        raise CbsumError(
+            f'--eval-rouge-args must be a JSON object such as {{"beam": 4}}, but is {options}'
+        ) from None
+    return chosen
+
+
+@torch.no_grad()
+def fairseq_beam_search(
+    task: Any, model: Any, batch: Sample, flags: Mapping[str, Any], prefix: Tensor
+) -> list[list[int]]:
+    """Each article's best summary by a model of fairseq's. It starts with its row of ``prefix``.
+
+    ``flags`` are those of ``fairseq-generate``. Their lengths do not count the prefix.
+    """
+    compat.install()
+    room = model.max_decoder_positions() - 1
+    lengths = {x: min(flags.get(x, 1) + prefix.size(1), room) for x in ("min_len", "max_len_b")}
+    generator = task.build_generator([model], argparse.Namespace(**{**flags, **lengths}))
+    found = generator.generate([model], batch, prefix_tokens=prefix if prefix.numel() else None)
+    # The search leaves BART expecting beams, with which training would go wrong.
+    if hasattr(model, "set_beam_size"):
+        model.set_beam_size(1)
+        vars(model.encoder).pop("reorder_encoder_out", None)
+    return [best["tokens"].tolist() for best, *_ in found]
 
 
 class SummaryHub(GeneratorHubInterface):

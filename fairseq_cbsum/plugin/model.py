@@ -1,15 +1,33 @@
-"""The summarizer as a fairseq model."""
+"""The summarizer as a fairseq model, with its flags and its named architectures."""
 
+import argparse
+import dataclasses
 import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Optional
 
+import numpy as np
 import torch
 from fairseq import hub_utils
-from fairseq.models import ARCH_MODEL_REGISTRY, BaseFairseqModel, register_model
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import (
+    ARCH_CONFIG_REGISTRY,
+    ARCH_MODEL_NAME_REGISTRY,
+    ARCH_MODEL_REGISTRY,
+    MODEL_DATACLASS_REGISTRY,
+    BaseFairseqModel,
+    register_model,
+    register_model_architecture,
+)
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints.metadata import Vocabulary
+from fairseq_cbsum.config import SETTINGS
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.errors import check_choice
+from fairseq_cbsum.io.files import read_lines
+from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, Metadata, read_checkpoint
 from fairseq_cbsum.checkpoints.model import (
     find_classes,
@@ -23,17 +41,42 @@ from fairseq_cbsum.nn import ClosedBookSummarizer, Encoder, PointerDecoder
 from fairseq_cbsum.nn.copying import CopySlots
 from fairseq_cbsum.nn.model import OPTIONAL_PARTS
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.architectures import (
-    ARCHITECTURES,
-    PARTS,
-    ModelFlags,
-    model_config,
-    register_stock_architectures,
-)
 from fairseq_cbsum.plugin.generator import SummaryHub
 from fairseq_cbsum.symbols import PAD
 
 logger = logging.getLogger(__name__)
+
+
+GPU_HELP = "on a GPU, use the fused Triton kernels and CUDA graphs"
+PARTS = ("encoder", "decoder", "closed_book", "selector")
+# Each architecture's values for flags that are left out, and its classes for the PARTS.
+ARCHITECTURES: dict[str, dict[str, Any]] = {"cbsum": {}}
+
+
+def _declare(setting: dataclasses.Field[Any]) -> tuple[str, Any, Any]:
+    """The flag of a field of ``ModelConfig``. None means that it was left out."""
+    help_text = setting.metadata["help"] or argparse.SUPPRESS
+    if setting.type is bool:
+        return setting.name, bool, flag(help_text, False)
+    return setting.name, Optional[setting.type], flag(help_text)
+
+
+_TEXT = Optional[str]
+ModelFlags: Any = dataclasses.make_dataclass(
+    "ModelFlags",
+    [
+        *map(_declare, SETTINGS.values()),
+        ("embed_path", _TEXT, flag("pretrained embeddings, as GloVe or word2vec text")),
+        ("fixed_encoder", _TEXT, flag("take the encoder from this checkpoint, and freeze it")),
+        ("cbsum_cuda_graphs", bool, flag(GPU_HELP, False)),
+        ("discard", _TEXT, flag("parts of the starting model to drop, such as coverage,selector")),
+        ("options_left_out", _TEXT, flag(argparse.SUPPRESS)),
+        ("data_stamp", _TEXT, flag(argparse.SUPPRESS)),
+    ],
+    bases=(FairseqDataclass,),
+)
+ModelFlags.__module__ = __name__
+ModelFlags.__doc__ = "The model's flags. Those that a subclass adds go to ``ModelConfig.options``."
 
 
 @register_model("cbsum", dataclass=ModelFlags)
@@ -46,7 +89,7 @@ class CbsumModel(BaseFairseqModel):
 
     def __init__(self, summarizer: ClosedBookSummarizer) -> None:
         super().__init__()
-        self.summarizer = summarizer
+        self.summarizer, self.num_updates = summarizer, 0
 
     @classmethod
     def build_model(cls, flags: Any, task: Any) -> "CbsumModel":
@@ -54,7 +97,7 @@ class CbsumModel(BaseFairseqModel):
         if not hasattr(type(task), "max_lengths"):
             raise CbsumError(f"a model of --arch {flags._name} needs --task cbsum")
         architecture = ARCHITECTURES.get(flags._name, {})
-        parts = {name: x for name in PARTS if callable(x := architecture.get(name))}
+        parts = {name: architecture[name] for name in PARTS if callable(architecture.get(name))}
         model = cls(cls.build_summarizer(model_config(flags), **parts))
         model.encoder.dictionary = task.source_dictionary.symbols
         return model
@@ -141,6 +184,11 @@ class CbsumModel(BaseFairseqModel):
         found = torch.where(is_known, slots.words_of(columns), columns).view_as(words)
         return found.masked_fill(words == PAD, PAD)
 
+    def set_num_updates(self, num_updates: int) -> None:
+        """fairseq tells only the model, so the criterion reads the number here."""
+        super().set_num_updates(num_updates)
+        self.num_updates = num_updates
+
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
         """A run's optional parts need not be those of its checkpoint."""
         fitted = with_optional_parts_of(self.summarizer, state_dict, "summarizer.")
@@ -165,4 +213,122 @@ def check_code(state: Checkpoint, path: str) -> None:
         raise missing_module(path, f"its architecture is {flags['_name']}", module)
 
 
-register_stock_architectures()
+def register_architecture(
+    name: str, base: str = "cbsum", model: str | None = None, **changes: Any
+) -> None:
+    """Make ``--arch NAME`` known to fairseq.
+
+    Args:
+        name: The new name.
+        base: The architecture that it is like, such as ``cbsum_small``.
+        model: The name under which its subclass of ``CbsumModel`` is registered. By default
+            it is the model of ``base``.
+        **changes: Defaults for the model's flags, and classes of your own as ``encoder``,
+            ``decoder``, ``closed_book`` and ``selector``. ``selector=True`` adds the default one.
+
+    Raises:
+        CbsumError: If ``base`` or a keyword is not known.
+    """
+    check_choice("base", base, ARCHITECTURES)
+    model = model or ARCH_MODEL_NAME_REGISTRY[base]
+    known: Mapping[str, Any] = getattr(
+        MODEL_DATACLASS_REGISTRY.get(model), "__dataclass_fields__", {}
+    )
+    if unknown := sorted(changes.keys() - {*known, *PARTS}):
+        raise CbsumError(f"{unknown[0]} is neither a flag of {model} nor {' or '.join(PARTS)}")
+
+    @register_model_architecture(model, name)
+    def add_own_defaults(flags: argparse.Namespace) -> None:
+        """``complete`` fills in the settings, also under hydra, which never calls this."""
+        # Only here can a flag that was left out be told from one that was given its default.
+        options = known.keys() - ModelFlags.__dataclass_fields__.keys()
+        flags.options_left_out = " ".join(sorted(options - vars(flags).keys()))
+        for option in ARCHITECTURES[name].keys() - {*SETTINGS, *PARTS}:
+            vars(flags).setdefault(option, ARCHITECTURES[name][option])
+
+    ARCHITECTURES[name] = ARCHITECTURES[base] | changes
+
+
+def _register_architectures() -> None:
+    small = _widths(64, 128, 64, 64)
+    small.update(vocab_size=10_000, max_source_positions=200, dropout=0.1, weight_init="scaled")
+    register_architecture("cbsum_small", **small)
+    medium = _widths(128, 256, 128, 128)
+    medium.update(vocab_size=16_000, max_source_positions=400)
+    register_architecture("cbsum_medium", "cbsum_small", **medium)
+    # Both are widened until they have as many parameters without a closed-book decoder as the plain
+    # model has with it. The wide one is the paper's pg-big; the big one keeps its embedding.
+    big = {"cbsum": _widths(128, 444, 888, 444), "cbsum_small": _widths(64, 236, 118, 118)}
+    wide = {"cbsum": _widths(195, 390, 780, 390), "cbsum_small": _widths(101, 202, 101, 101)}
+    for base in ("cbsum", "cbsum_small"):
+        register_architecture(f"{base}_big", base, **big[base])
+        register_architecture(f"{base}_wide", base, **wide[base])
+        register_architecture(f"{base}_2layer", base, layers=2)
+        register_architecture(f"{base}_ptrdec", base, second_decoder="pointer")
+
+
+def _widths(embedding: int, lstms: int, attention: int, output: int) -> dict[str, Any]:
+    outer = {"embed_dim": embedding, "attention_dim": attention, "output_dim": output}
+    return outer | {"encoder_dim": lstms, "decoder_dim": lstms}
+
+
+def complete(flags: Any) -> None:
+    """Give the flags that were left out their architecture's values, for checkpoints to hold."""
+    given = argparse.Namespace(**{name: x for name, x in flags.items() if x is not None})
+    # On the command line the task's flags hide from fairseq's kind of architecture function that
+    # they were left out, and under hydra it never runs.
+    ARCH_CONFIG_REGISTRY[flags._name](given)
+    for name, setting in SETTINGS.items():
+        own = ARCHITECTURES.get(flags._name, {}).get(name)
+        if setting.type is bool:
+            flags[name] = bool(flags[name] or own)
+        elif flags[name] is None:
+            flags[name] = getattr(given, name, setting.default if own is None else own)
+    flags.frozen_encoder = flags.frozen_encoder or bool(flags.fixed_encoder)
+
+
+def model_config(flags: Mapping[str, Any]) -> ModelConfig:
+    options = {name: flags[name] for name in flags if name not in ModelFlags.__dataclass_fields__}
+    return ModelConfig.from_flags(flags, options=options)
+
+
+@torch.no_grad()
+def load_embeddings(path: str, words: WordList, weight: Tensor) -> None:
+    """Copy the vocabulary's vectors from GloVe's or word2vec's text into ``weight`` [V, E]."""
+    (vocab_size, width), ids = weight.shape, Vocabulary(words).ids
+    found: set[int] = set()
+    checked = False
+    for number, text in read_lines(path):
+        word, _, rest = text.strip(" \t").replace("\t", " ").partition(" ")
+        is_header = number == 1 and word.isdecimal() and rest.isdecimal()
+        index = ids.get(word, vocab_size)
+        wanted = index < vocab_size and index not in found
+        if is_header or not word or (checked and not wanted):
+            continue
+        fields = rest.split()
+        # A few of GloVe's entries, such as ". . .", hold spaces; they are no word of ours.
+        if checked and len(fields) > width and not _is_number(fields[0]):
+            continue
+        if len(fields) != width:
+            raise CbsumError(
+                f"{path}, line {number}: {len(fields)} numbers, but --embed-dim is {width}"
+            )
+        if not all(map(_is_number, fields)):
+            raise CbsumError(f"{path}, line {number}: the vector is not all finite numbers")
+        checked = True
+        if wanted:
+            weight[index] = torch.from_numpy(np.array(fields, dtype=np.float32))
+            found.add(index)
+    if not found:
+        raise CbsumError(f"{path}: has none of the vocabulary's words")
+    logger.info(f"{path}: vectors for {len(found):,} of the vocabulary's {vocab_size:,} words")
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return bool(np.isfinite(float(text)))
+    except ValueError:
+        return False
+
+
+_register_architectures()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import check_bounds
 from fairseq_cbsum.kernels.clipping import scale_and_clip
-from fairseq_cbsum.plugin.flags import flag
+from fairseq_cbsum.plugin.compat import flag
 
 
 @dataclass

@@ -1,67 +1,226 @@
-"""``--task cbsum``."""
+"""``--task cbsum``, and its base, which reads a data folder for any model."""
 
+import argparse
+import filecmp
+import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Optional
 
 from fairseq import utils
-from fairseq.tasks import register_task
+from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import FairseqTask, register_task
+from omegaconf import MISSING
+from torch import Tensor
 
-from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.checkpoints.checkpoint import Metadata
+from fairseq_cbsum.checkpoints.metadata import Lengths
+from fairseq_cbsum.checkpoints.model import class_names
+from fairseq_cbsum.config import ModelConfig, check_range
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
 from fairseq_cbsum.nn import backend
 from fairseq_cbsum.nn.targets import SentenceEnds
-from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.architectures import GPU_HELP, setting_flag
-from fairseq_cbsum.plugin.criterion import CbsumCrossEntropy
+from fairseq_cbsum.options import flag_name
+from fairseq_cbsum.plugin import checks, compat, start
+from fairseq_cbsum.plugin.compat import flag
+from fairseq_cbsum.plugin.criteria import watch_logs
 from fairseq_cbsum.plugin.dataset import (
+    Chained,
+    Ids,
+    IdTexts,
+    InputTokenizer,
     MaxLengths,
+    OpenDictionary,
+    Sample,
     SelectorDataset,
     SummaryDataset,
-    Texts,
+    TextList,
+    report_truncation,
     report_unknown,
 )
-from fairseq_cbsum.plugin.dictionary import InputTokenizer
-from fairseq_cbsum.plugin.flags import flag
-from fairseq_cbsum.plugin.folder_task import FolderFlags, FolderTask
-from fairseq_cbsum.plugin.generator import Generator
-from fairseq_cbsum.plugin.model import check_code
-from fairseq_cbsum.plugin.model_setup import ModelSetup
-from fairseq_cbsum.plugin.reinforcement import log_means
-from fairseq_cbsum.plugin.scoring import (
-    EVAL_ARGS_HELP,
-    EVAL_HELP,
-    MEASURES,
-    Evaluator,
-    subword_joiner,
-    validation_search,
-)
-from fairseq_cbsum.plugin.training_flags import (
-    check_architecture,
-    check_device,
-    check_flags,
-    command_flags,
-)
-from fairseq_cbsum.plugin.training_start import starting_checkpoint
-from fairseq_cbsum.symbols import PAD
+from fairseq_cbsum.plugin.generator import Generator, validation_search
+from fairseq_cbsum.plugin.model import GPU_HELP, check_code, complete, load_embeddings, model_config
+from fairseq_cbsum.plugin.scoring import Evaluator, ValidationFlags, task_evaluator
+from fairseq_cbsum.text.tokenizer import settings_for
+
+logger = logging.getLogger(__name__)
+
+# These are flags of the task as well as of the model, so that fairseq-generate has them.
+_LENGTHS = ("max_source_positions", "max_target_positions")
+_SIZES = ("vocab_size", *_LENGTHS)
 
 
 @dataclass
-class TaskFlags(FolderFlags):
+class FolderFlags(FairseqDataclass):
+    data: str = flag("the data folder; several, joined by colons, take turns by epoch", MISSING)
+    source_lang: Optional[str] = flag("the articles' suffix, if the folder has several pairs")
+    target_lang: Optional[str] = flag("the summaries' suffix, if the folder has several pairs")
+    upsample_primary: int = flag("how often an epoch has the split train, beside train1 once", 1)
+    extra_updates: int = flag("stop this many updates after those of --restore-file", 0)
+    vocab_size: Optional[int] = flag("the model's vocabulary is the dictionary's first N entries")
+    max_source_positions: Optional[int] = flag("truncate articles to this many words")
+    max_target_positions: Optional[int] = flag("truncate summaries to this many words for the loss")
+    truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
+
+
+class FolderTask(FairseqTask):
+    """The base of our tasks. Batches hold ids of the whole dictionary, whatever the model knows."""
+
+    def __init__(self, cfg: FolderFlags) -> None:
+        super().__init__(cfg)
+        compat.install()
+        check_bounds("--upsample-primary", cfg.upsample_primary, 1, 1000)
+        check_bounds("--extra-updates", cfg.extra_updates, 0)
+        for name in _SIZES:
+            check_range(name, getattr(cfg, name))
+        self._inputs = 0
+        self._config = compat.whole_config(cfg)
+        sides = cfg.source_lang, cfg.target_lang
+        self._folders = [DataFolder(path, *sides) for path in utils.split_paths(cfg.data)]
+        first = self._folders[0].dictionary
+        for folder in self._folders[1:]:
+            if not filecmp.cmp(folder.dictionary, first, shallow=False):
+                raise CbsumError(f"{folder.dictionary} differs from {first}")
+        self._words = WordList.read(first)
+        self._dictionary = OpenDictionary(self._words)
+        self._text = self._folders[0].text_settings
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        # `--tokenizer moses` shares these two flags, and fails on a default of None.
+        for side, short in (("source", "-s"), ("target", "-t")):
+            help_text = FolderFlags.__dataclass_fields__[f"{side}_lang"].metadata["help"]
+            parser.add_argument(f"--{side}-lang", short, default=argparse.SUPPRESS, help=help_text)
+        super().add_args(parser)
+
+    @cached_property
+    def source_dictionary(self) -> OpenDictionary:
+        return self._dictionary
+
+    @cached_property
+    def target_dictionary(self) -> OpenDictionary:
+        return self._dictionary
+
+    @property
+    def max_lengths(self) -> MaxLengths:
+        """The most words that the model reads, and that it is taught to write."""
+        raise NotImplementedError
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """What validation and rewards score with."""
+        return task_evaluator(self)
+
+    def build_tokenizer(self, args: Any) -> Any:
+        chosen = super().build_tokenizer(args)
+        if chosen is None and self._text is not None:
+            # fairseq's own --bpe comes after the tokenizer, and must not split words again.
+            return InputTokenizer(self._text, subwords=not (self._config and self._config.bpe))
+        return chosen
+
+    def load_dataset(self, split: str, combine: bool = False, epoch: int = 1, **_: Any) -> None:
+        training = self._config is not None and split == self._config.dataset.train_subset
+        # Only fairseq-train combines shards; decoding the training split keeps every pair.
+        training = training and combine
+        folder = self._folders[(epoch - 1) % len(self._folders) if training else 0]
+        shards = [*map(folder.open_split, folder.shards(split) if combine else [split])]
+        if training and self.cfg.upsample_primary > 1:
+            if len(shards) == 1:
+                raise CbsumError(
+                    f"--upsample-primary weighs {split} against {split}1, which {folder.path} "
+                    "lacks; `cbsum preprocess` makes it with --train1"
+                )
+            shards[:1] *= self.cfg.upsample_primary
+        summaries = [shard.summaries for shard in shards if shard.summaries is not None]
+        dataset = self._dataset(
+            Chained([shard.articles for shard in shards]),
+            Chained(summaries) if len(summaries) == len(shards) else None,
+            training,
+        )
+        name = os.path.join(folder.path, split)
+        if not len(dataset.used):
+            raise CbsumError(f"{name}: the split is empty")
+        purpose = self._purpose_of_summaries()
+        if purpose and dataset.summaries is None:
+            raise CbsumError(f"{name} has no summaries, which {purpose} needs")
+        report_truncation(name, dataset)
+        size = self._words.size()
+        report_unknown(name, dataset, self._known_words(size), size)
+        self.datasets[split] = dataset
+
+    def build_dataset_for_inference(
+        self, src_tokens: Sequence[Tensor], src_lengths: Any, **_: Any
+    ) -> SummaryDataset:
+        dataset = SummaryDataset(TextList(src_tokens), None, self.max_lengths, training=False)
+        limit = self.max_lengths.source
+        for index in range(len(dataset)):
+            length = self._source_length(dataset.articles[index][:-1])
+            if length > limit:
+                logger.warning(
+                    f"input {self._inputs + index} is truncated from {length:,} tokens to "
+                    f"{limit:,}, the model's --max-source-positions"
+                )
+        self._inputs += len(dataset)
+        if len(dataset):
+            size = len(self._dictionary)
+            report_unknown("input", dataset, self._known_words(size), size)
+        return dataset
+
+    def get_batch_iterator(self, dataset: SummaryDataset, *arguments: Any, **options: Any) -> Any:
+        """The seed alone decides the batches. fairseq 0.12.3 would add the epoch that a run starts
+        in, so that a resumed run would get other batches than an unbroken one."""
+        dataset.seed = options.get("seed", 1)
+        return super().get_batch_iterator(dataset, *arguments, **options)
+
+    def filter_indices_by_size(
+        self, indices: Any, dataset: SummaryDataset, max_positions: Any = None, *_: Any
+    ) -> Any:
+        """Long texts are truncated, never dropped. The only limit here is --max-tokens."""
+        longest = dataset.sizes.max()
+        if max_positions is not None and longest > max_positions:
+            raise CbsumError(
+                f"--max-tokens {max_positions} cannot hold one example of {longest} words; "
+                "raise it, or lower --max-source-positions and --max-target-positions"
+            )
+        return indices
+
+    def _dataset(self, articles: IdTexts, summaries: IdTexts | None, training: bool) -> SummaryDataset:
+        return SummaryDataset(articles, summaries, self.max_lengths, training)
+
+    def _source_length(self, article: Ids) -> int:
+        """The tokens that the model would read of the whole ``article``."""
+        return len(article)
+
+    def _known_words(self, dictionary_size: int) -> int:
+        """How many of the dictionary's first entries the model knows."""
+        raise NotImplementedError
+
+    def _training_lengths(self) -> Lengths | None:
+        summaries = self._folders[0].open_split(self._config.dataset.train_subset).summaries
+        return Lengths.of(summaries.sizes) if summaries else None
+
+    def _purpose_of_summaries(self) -> str | None:
+        config = self._config
+        if config is None:
+            return None
+        if not config.common_eval.path:
+            return "training"
+        if config.generation.score_reference:
+            return "--score-reference"
+        return "--prefix-size" if config.generation.prefix_size else None
+
+
+@dataclass
+class TaskFlags(ValidationFlags, FolderFlags):
     """The flags of ``--task cbsum``. Subclass it to add your own."""
 
-    vocab_size: Optional[int] = setting_flag("vocab_size")
-    max_source_positions: Optional[int] = setting_flag("max_source_positions")
-    max_target_positions: Optional[int] = setting_flag("max_target_positions")
-    truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
     cbsum_cuda_graphs: bool = flag(GPU_HELP, False)
-    skip_small_gradients: bool = flag(
-        "on a CPU, only sample the gradients of unlikely words", False
-    )
-    exact_search: bool = flag("on a CPU, do not screen a large vocabulary in 8 bits", False)
-    eval_rouge: bool = flag(EVAL_HELP, False)
-    eval_rouge_args: str = flag(EVAL_ARGS_HELP, "{}")
+    skip_small_gradients: bool = flag("on a CPU, only sample unlikely words' gradients", False)
+    exact_search: bool = flag("on a CPU, search a large vocabulary without a shortlist", False)
 
 
 @register_task("cbsum", dataclass=TaskFlags)
@@ -78,86 +237,17 @@ class CbsumTask(FolderTask):
         # fairseq 0.12.3 passes `from_checkpoint`, which `build_model` is told as well.
         compat.require_dataclass(cfg, "task", "TaskFlags")
         super().__init__(cfg)
-        first = self._folders[0]
-        self._setup = ModelSetup(cfg, first.dictionary, self._words, first.text_settings)
+        self._model: ModelConfig | None = None
+        self._state: Mapping[str, str] = {}
+        self._dictionary_file = self._folders[0].dictionary
         self._rouge_generator = Generator(validation_search(cfg.eval_rouge_args), cfg.exact_search)
+        watch_logs(self)
+        # fairseq would fail on these without naming the flag or the file.
         if self._config is not None and self._config.common_eval.path:
             Generator(self._config.generation)
             for path in utils.split_paths(self._config.common_eval.path):
-                suffix = self._config.checkpoint.checkpoint_suffix
-                file = path.replace(".pt", f"{suffix}.pt")
-                check_code(self._setup.check_checkpoint(file), file)
-
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        check_architecture(cfg)
-        # A checkpoint's own flag does not count, since it may be decoded on another machine.
-        if self.cfg.cbsum_cuda_graphs or (not from_checkpoint and cfg.cbsum_cuda_graphs):
-            backend.switch.is_wanted = True
-        if from_checkpoint:
-            self._setup.from_checkpoint(cfg)
-            return super().build_model(cfg, from_checkpoint)
-        run = compat.whole_config(cfg)
-        flags = command_flags(run)
-        check_flags(flags, keeps_optimizer=starting_checkpoint(run.checkpoint)[1])
-        check_device(flags)
-        words, lengths = self._folders[0].marked_words(), self._training_lengths()
-        return self._setup.for_training(cfg, run, words, lengths, super().build_model)
-
-    def state_dict(self) -> dict[str, str]:
-        return dict(self._setup.state)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        # fairseq calls this before it builds a checkpoint's model.
-        self._setup.state = state_dict
-
-    def build_generator(self, models: Any, args: Any, **options: Any) -> Generator:
-        if options.get("prefix_allowed_tokens_fn") or options.get("seq_gen_cls"):
-            raise CbsumError("prefix_allowed_tokens_fn and seq_gen_cls do not work with cbsum")
-        return Generator(args, self.cfg.exact_search)
-
-    def build_tokenizer(self, args: Any) -> Any:
-        chosen = super().build_tokenizer(args)
-        if chosen is None and self._setup.text is not None:
-            # fairseq's own --bpe comes after the tokenizer, and must not split words again.
-            has_own_bpe = self._config is not None and self._config.bpe
-            return InputTokenizer(self._setup.text, subwords=not has_own_bpe)
-        return chosen
-
-    def train_step(
-        self,
-        sample: Mapping[str, Any],
-        model: Any,
-        criterion: Any,
-        optimizer: Any,
-        update_num: int,
-        ignore_grad: bool = False,
-    ) -> Any:
-        if isinstance(criterion, CbsumCrossEntropy):
-            criterion.set_num_updates(update_num)
-        with backend.approximately(self.cfg.skip_small_gradients):
-            return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
-
-    def valid_step(self, sample: Mapping[str, Any], model: Any, criterion: Any) -> Any:
-        loss, size, log = super().valid_step(sample, model, criterion)
-        if self.cfg.eval_rouge:
-            found = self._rouge_generator.generate([model], sample)
-            string = partial(self._dictionary.string, extra_symbols_to_ignore={PAD})
-            summaries = [string(hypotheses[0]["tokens"]) for hypotheses in found]
-            log |= self.evaluator.sums(summaries, [*map(string, sample["target"])])
-        return loss, size, log
-
-    def reduce_metrics(self, logging_outputs: Sequence[Mapping[str, Any]], criterion: Any) -> None:
-        if isinstance(criterion, CbsumCrossEntropy):
-            criterion.check(logging_outputs)
-        super().reduce_metrics(logging_outputs, criterion)
-        log_means(logging_outputs, MEASURES, "nsentences")
-
-    @cached_property
-    def evaluator(self) -> Evaluator:
-        """What validation and rewards score with."""
-        bpe = self.build_bpe(self._config.bpe) if self._config is not None else None
-        join = bpe.decode if bpe else subword_joiner(self._setup.words, self._setup.text)
-        return Evaluator(join, self._some_summaries())
+                file = path.replace(".pt", f"{self._config.checkpoint.checkpoint_suffix}.pt")
+                check_code(start.read_fitting(file, self._words, self._dictionary_file), file)
 
     @property
     def max_lengths(self) -> MaxLengths:
@@ -165,18 +255,134 @@ class CbsumTask(FolderTask):
         config = self._model_config
         return MaxLengths(config.max_source_positions, config.max_target_positions)
 
+    def state_dict(self) -> dict[str, str]:
+        return dict(self._state)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        # fairseq calls this before it builds a checkpoint's model.
+        self._state = state_dict
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        checks.check_architecture("cbsum", cfg._name)
+        compat.require_dataclass(cfg, "model", "ModelFlags")
+        for name in _LENGTHS if from_checkpoint else _SIZES:
+            cfg[name] = getattr(self.cfg, name) or cfg[name]
+        # A checkpoint's own flag does not count, since it may be decoded on another machine.
+        if self.cfg.cbsum_cuda_graphs or (not from_checkpoint and cfg.cbsum_cuda_graphs):
+            backend.switch.is_wanted = True
+        if not from_checkpoint:
+            return self._build_for_training(cfg)
+        self._follow_checkpoint(cfg)
+        return super().build_model(cfg, from_checkpoint)
+
+    def build_generator(self, models: Any, args: Any, **options: Any) -> Generator:
+        if options.get("prefix_allowed_tokens_fn") or options.get("seq_gen_cls"):
+            raise CbsumError("prefix_allowed_tokens_fn and seq_gen_cls do not work with cbsum")
+        return Generator(args, self.cfg.exact_search)
+
+    def train_step(self, *arguments: Any, **options: Any) -> Any:
+        with backend.approximately(self.cfg.skip_small_gradients):
+            return super().train_step(*arguments, **options)
+
+    def valid_step(self, sample: Sample, model: Any, criterion: Any) -> Any:
+        loss, size, log = super().valid_step(sample, model, criterion)
+        if self.cfg.eval_rouge:
+            found = self._rouge_generator.generate([model], sample)
+            log |= self.evaluator.sums(self, sample, [x[0]["tokens"].tolist() for x in found])
+        return loss, size, log
+
+    def _build_for_training(self, flags: Any) -> Any:
+        """The model's ``flags`` are completed in place, so that checkpoints hold them."""
+        run = compat.whole_config(flags)
+        command = checks.flags_of(run)
+        origin = start.StartingModel.find(run.checkpoint, flags, self._words, self._dictionary_file)
+        checks.check_training(command, keeps_optimizer=bool(origin and origin.keeps_optimizer))
+        checks.check_device(command)
+        words = self._choose_vocabulary(flags, origin, run.bpe)
+        gamma = parse_share("--gamma", vars(command).get("gamma", 0))
+        flags.has_closed_book = gamma > 0 and not flags.selector_only
+        if flags.selector_only and not origin:
+            raise CbsumError("--selector-only needs a trained model, as --finetune-from-model")
+        config = self._model = model_config(flags)
+        if origin:
+            origin.check(config)
+        logger.info(f"vocabulary: {words.size():,} of {self._words.size():,} dictionary entries")
+
+        # This run's checkpoints hold the encoder, and must load without that file.
+        fixed_encoder, flags.fixed_encoder = flags.fixed_encoder, None
+        model = super().build_model(flags)
+        summarizer, text = model.summarizer, self._text
+        self._state = {"vocabulary": words.dump(), "bpe_codes": text.bpe_codes if text else ""}
+        flags.data_stamp = Metadata(
+            fingerprint=words.fingerprint(config.vocab_size),
+            dictionary=str(self._dictionary_file),
+            text=text.to_json() if text else None,
+            lengths=self._training_lengths(),
+            classes=class_names(summarizer),
+            options=dict(config.options),
+        ).dump()
+
+        if origin:
+            origin.load(summarizer, flags)
+            if fixed_encoder:
+                logger.info(f"{origin.path} has the fixed encoder; {fixed_encoder} is not read")
+            return model
+        if fixed_encoder:
+            start.take_fixed_encoder(summarizer, fixed_encoder, self._words, self._dictionary_file)
+        if flags.embed_path:
+            load_embeddings(flags.embed_path, words, summarizer.embedding.weight)
+        return model
+
+    def _choose_vocabulary(
+        self, flags: Any, origin: start.StartingModel | None, bpe: Any
+    ) -> WordList:
+        """New weights get no private word. Of subwords they get all the others by default."""
+        marked = self._folders[0].marked_words()
+        is_whole = flags.vocab_size is None and (bpe or self._words.subword_scheme(self._text))
+        complete(flags)
+        asked = marked.size() if is_whole else flags.vocab_size
+        flags.vocab_size = min(asked, marked.public_size())
+        if origin and (is_whole or flags.vocab_size <= origin.config.vocab_size <= asked):
+            flags.vocab_size = origin.config.vocab_size
+        return marked.first(flags.vocab_size)
+
+    def _follow_checkpoint(self, flags: Any) -> None:
+        """Take the settings of the checkpoint whose model has these ``flags``."""
+        stamp, size = Metadata.of(flags, "the checkpoint"), flags.vocab_size
+        stamp.check_dictionary("the checkpoint", size, self._words, self._dictionary_file)
+        asked = self.cfg.vocab_size
+        if asked is not None and not min(asked, self._words.only_public().size()) <= size <= asked:
+            raise CbsumError(f"--vocab-size is {asked}, but the checkpoint's is {size}")
+        words, stored = self._words.first(size).words, stamp.text_settings(self._state)
+        text, data = (x and settings_for(x, words) for x in (stored, self._text))
+        if text and data and text.lowercase != data.lowercase:
+            raise CbsumError(
+                f"only one of the checkpoint and {self._folders[0].path} was made with "
+                "--lowercase; run `cbsum preprocess` as for the training data"
+            )
+        config = ModelConfig.from_flags(flags)
+        for name in ("vocab_size", "no_pointer", "max_source_positions"):
+            first, this = getattr(self._model or config, name), getattr(config, name)
+            if first != this:
+                raise CbsumError(
+                    f"the models of an ensemble need the same {flag_name(name)}, "
+                    f"but have {first} and {this}"
+                )
+        self._text, self._model = text or data, config
+
     @property
     def _model_config(self) -> ModelConfig:
-        if self._setup.config is None:
+        if self._model is None:
             raise CbsumError("build or load the model before its data: the lengths come from it")
-        return self._setup.config
+        return self._model
 
-    def _dataset(self, articles: Texts, summaries: Texts | None, training: bool) -> SummaryDataset:
-        if not (config := self._model_config).selector:
+    def _dataset(self, articles: IdTexts, summaries: IdTexts | None, training: bool) -> SummaryDataset:
+        config = self._model_config
+        if not config.selector:
             return super()._dataset(articles, summaries, training)
         ends = SentenceEnds.of(self._dictionary.indices)
         parts = articles, summaries, self.max_lengths, training
         return SelectorDataset(*parts, config=config, ends=ends)
 
-    def _report_unknown(self, name: str, dataset: SummaryDataset, dictionary_size: int) -> None:
-        report_unknown(name, dataset, self._model_config.vocab_size, dictionary_size)
+    def _known_words(self, dictionary_size: int) -> int:
+        return self._model_config.vocab_size

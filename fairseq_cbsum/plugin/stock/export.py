@@ -20,7 +20,7 @@ from fairseq_cbsum.data.dictionary import WordList, read_exactly
 from fairseq_cbsum.data.privacy import blank_private, without_paths
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.stock.criterion import ClosedBookReinforcementFlags
+from fairseq_cbsum.plugin.closed_book import ClosedBookReinforcementFlags
 from fairseq_cbsum.plugin.stock.metadata import FORMAT_VERSION, StockMetadata
 from fairseq_cbsum.plugin.stock.trained import BPE_FILES, find_dictionaries, from_data_folder
 from fairseq_cbsum.text.subwords import check_codes, codes_for

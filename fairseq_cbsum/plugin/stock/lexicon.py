@@ -12,12 +12,14 @@ from torch.nn.utils.rnn import pad_sequence
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.dataset import MaxLengths
-from fairseq_cbsum.plugin.dictionary import OpenDictionary
+from fairseq_cbsum.plugin.dataset import OpenDictionary
 from fairseq_cbsum.symbols import BOS, CONTROL_SYMBOLS, EOS, PAD, UNK
 
 Words = Sequence[str]
 # How fairseq's example of a pointer-generator spells the unknown word at a position.
 MARKER = "<unk-{}>"
+# GPT-2's BPE is stored as numbers. Among words, not nearly this many are.
+_NUMBER_SHARE, _LEAST_BPE = 0.99, 256
 
 
 class Lexicon(FairseqTask):
@@ -144,3 +146,9 @@ def missing_transformers() -> CbsumError:
 
 def _padded(texts: Sequence[list[int]], device: torch.device) -> Tensor:
     return pad_sequence([*map(torch.tensor, texts)], True, PAD).to(device)
+
+
+def is_numbers(words: WordList) -> bool:
+    return sum(map(str.isdecimal, words.words)) > _NUMBER_SHARE * max(len(words.words), _LEAST_BPE)
+
+

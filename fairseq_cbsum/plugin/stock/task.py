@@ -20,16 +20,14 @@ from fairseq_cbsum.checkpoints.metadata import Lengths
 from fairseq_cbsum.config import check_range
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, SummaryDataset, report_unknown
-from fairseq_cbsum.plugin.dictionary import InputTokenizer
-from fairseq_cbsum.plugin.flags import flag
-from fairseq_cbsum.plugin.folder_task import FolderFlags, FolderTask
-from fairseq_cbsum.plugin.scoring import Evaluator
+from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
 from fairseq_cbsum.plugin.stock import bart
-from fairseq_cbsum.plugin.stock.encoders import require_stock
+from fairseq_cbsum.plugin.checks import check_architecture
 from fairseq_cbsum.plugin.stock.lexicon import Lexicon
 from fairseq_cbsum.plugin.stock.metadata import TASK, StockMetadata, without_markers
-from fairseq_cbsum.plugin.stock.wording import Sample, Wording, is_numbers, joiner
-from fairseq_cbsum.plugin.training_start import starting_checkpoint
+from fairseq_cbsum.plugin.dataset import Sample
+from fairseq_cbsum.plugin.stock.lexicon import is_numbers
+from fairseq_cbsum.plugin.start import starting_checkpoint
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 from fairseq_cbsum.text.tokenizer import looks_tokenized, settings_for
 
@@ -39,27 +37,16 @@ _POSITIONS, _CONTROLS = 1024, 2
 _SAMPLE = 200
 
 
-@dataclass
-class StockFlags(FolderFlags):
-    vocab_size: Optional[int] = flag("the model knows the first N entries; default: all")
-    max_source_positions: Optional[int] = flag("truncate articles to N (400 for new weights)")
-    max_target_positions: Optional[int] = flag("train on a summary's first N (100 for new weights)")
-    truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
-
-
-@register_task(TASK, dataclass=StockFlags)
+@register_task(TASK, dataclass=FolderFlags)
 class CbsumStockTask(FolderTask):
     """Each step translates its batch into the model's own ids. Build the model before the data."""
 
     lexicon: Lexicon
     _metadata: StockMetadata
 
-    def __init__(self, cfg: StockFlags, **_: Any) -> None:
+    def __init__(self, cfg: FolderFlags, **_: Any) -> None:
         # fairseq 0.12.3 passes `from_checkpoint`, which `build_model` is told as well.
         super().__init__(cfg)
-        for name in ("vocab_size", "max_source_positions", "max_target_positions"):
-            if (value := getattr(cfg, name)) is not None:
-                check_range(name, value)
         self._saved: StockMetadata | None = None
 
     @property
@@ -74,7 +61,7 @@ class CbsumStockTask(FolderTask):
         self._saved = StockMetadata.of(state_dict, "the checkpoint")
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        require_stock(cfg._name, f"--task {TASK}", "--task cbsum")
+        check_architecture(TASK, cfg._name)
         saved = self._saved if from_checkpoint else self._metadata_of_start()
         folder = self._folders[0]
         text = folder.text_settings
@@ -91,6 +78,7 @@ class CbsumStockTask(FolderTask):
         self._metadata, self.lexicon = metadata, metadata.lexicon()
         if not from_checkpoint:
             self._prepare_training(cfg)
+        self._text = text and metadata.text_settings()
         model = self.lexicon.build_model(cfg, from_checkpoint)
         room = (most - _CONTROLS for most in model.max_positions())
         metadata.limits = MaxLengths(*map(min, metadata.limits, room))
@@ -98,12 +86,6 @@ class CbsumStockTask(FolderTask):
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
         return self.lexicon.build_generator(models, args, **options)
-
-    def build_tokenizer(self, args: Any) -> Any:
-        chosen, text = super().build_tokenizer(args), self._metadata.text_settings()
-        if chosen is None and text and self._folders[0].text_settings:
-            return InputTokenizer(text, subwords=not (self._config and self._config.bpe))
-        return chosen
 
     def train_step(self, sample: Sample, *arguments: Any, **options: Any) -> Any:
         return super().train_step(self._for_model(sample), *arguments, **options)
@@ -143,12 +125,6 @@ class CbsumStockTask(FolderTask):
         most = self._config and self._config.dataset.max_tokens
         return super().filter_indices_by_size(indices, dataset, most)
 
-    @cached_property
-    def evaluator(self) -> Evaluator:
-        text = self._folders[0].text_settings
-        join = joiner(self, self._config, self._words, text)
-        return Evaluator(join, self._some_summaries())
-
     def _for_model(self, sample: Sample) -> dict[str, Any]:
         """``sample`` in the model's ids, with the words of its ``articles`` and ``references``."""
         source, target = sample["net_input"]["src_tokens"], sample.get("target")
@@ -166,9 +142,8 @@ class CbsumStockTask(FolderTask):
     def _source_length(self, article: Ids) -> int:
         return len(self.lexicon.article_ids([self._dictionary[index] for index in article]))
 
-    def _report_unknown(self, name: str, dataset: SummaryDataset, dictionary_size: int) -> None:
-        size = dictionary_size if self._metadata.bart else len(self.lexicon.source_dictionary)
-        report_unknown(name, dataset, size, dictionary_size)
+    def _known_words(self, dictionary_size: int) -> int:
+        return dictionary_size if self._metadata.bart else len(self.lexicon.source_dictionary)
 
     def _metadata_of_start(self) -> StockMetadata | None:
         """A training keeps the vocabulary of the checkpoint that it starts from."""
@@ -253,27 +228,3 @@ def _has_merges(codes: str, of_model: str) -> bool:
 def _can_copy(flags: Any) -> bool:
     """Whether a model's ``flags`` are those of fairseq's pointer-generator, or of a subclass."""
     return hasattr(flags, "force_generation")
-
-
-class StockWording(Wording):
-    """The batches of ``--task cbsum_stock`` bring their words along."""
-
-    def __init__(self, task: CbsumStockTask, config: Any) -> None:
-        super().__init__(task, config)
-        self.lexicon, self.prefix_size = task.lexicon, len(task.lexicon.prefix)
-
-    def summaries(
-        self, sample: Sample, owners: Sequence[int], found: Sequence[list[int]]
-    ) -> list[str]:
-        pairs = zip(found, (sample["articles"][owner] for owner in owners), strict=True)
-        return [*map(" ".join, itertools.starmap(self.lexicon.words, pairs))]
-
-    def references(self, sample: Sample) -> list[str]:
-        return [*map(" ".join, sample["references"])]
-
-    def articles(self, sample: Sample) -> list[str]:
-        return [*map(" ".join, sample["articles"])]
-
-    @property
-    def evaluator(self) -> Evaluator:
-        return self._task.evaluator  # type: ignore[no-any-return]

@@ -27,8 +27,9 @@ from fairseq_cbsum.plugin.dataset import MaxLengths
 from fairseq_cbsum.plugin.stock.encoders import family_of, is_stock
 from fairseq_cbsum.plugin.stock.lexicon import Lexicon, Words
 from fairseq_cbsum.plugin.stock.metadata import StockMetadata
-from fairseq_cbsum.plugin.stock.search import beam_search
-from fairseq_cbsum.plugin.stock.wording import decoder_of, is_numbers, text_settings_of
+from fairseq_cbsum.plugin.generator import fairseq_beam_search
+from fairseq_cbsum.plugin.scoring import data_folder, decoder_of
+from fairseq_cbsum.plugin.stock.lexicon import is_numbers
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD
 from fairseq_cbsum.text.subwords import Subwords
 from fairseq_cbsum.text.tokenizer import TextSettings, settings_for
@@ -107,7 +108,7 @@ class StockModel:
         flags = {**flags, "lenpen": self._length_penalty}
         # fairseq's search keeps the beam's width in the model.
         with self._lock:
-            found = beam_search(self.lexicon, self.network, batch, flags, prefix)
+            found = fairseq_beam_search(self.lexicon, self.network, batch, flags, prefix)
         by_place = dict(zip(batch["order"], found, strict=True))
         return [self.lexicon.words(by_place[i], article) for i, article in enumerate(articles)]
 
@@ -234,7 +235,7 @@ def from_data_folder(state: Mapping[str, Any], path: Path) -> StockMetadata:
     source, target = map(WordList.read, files)
     markers = getattr(flags, "source_position_markers", None) or 0
     task = vars(_section(state, "task")) | {"data": str(files[0].parent)}
-    text = settings_for(text_settings_of(argparse.Namespace(**task)), source.words)
+    text = settings_for(getattr(data_folder(argparse.Namespace(**task), 'text_settings', None)), source.words)
     source_limit, target_limit = (
         task.get(name) or getattr(flags, name, None) or _POSITIONS
         for name in ("max_source_positions", "max_target_positions")

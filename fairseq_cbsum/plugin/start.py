@@ -1,7 +1,8 @@
-"""The start of a training under any task: which checkpoint it takes, and what it may overwrite.
+"""Where a training starts: which checkpoint it takes, what it inherits, and what it may overwrite.
 
 fairseq starts from random weights whenever it finds no checkpoint, and saves over whatever is in
-``--save-dir``. ``start_training`` stands in for its ``checkpoint_utils.load_checkpoint``.
+``--save-dir``. Under any task, ``start_training`` stands in for its ``load_checkpoint``.
+``StartingModel`` is what our own model inherits, before that.
 """
 
 import logging
@@ -9,24 +10,43 @@ import math
 import os
 import re
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq import checkpoint_utils, utils
 from fairseq.file_io import PathManager
 
-from fairseq_cbsum.checkpoints.checkpoint import load_safely
-from fairseq_cbsum.checkpoints.export import is_export
-from fairseq_cbsum.config import flag_name
+from fairseq_cbsum.checkpoints.checkpoint import (
+    Checkpoint,
+    Metadata,
+    load_safely,
+    read_checkpoint,
+    summarizer_weights,
+)
+from fairseq_cbsum.checkpoints.export import EXPORTED_SETTINGS, is_export, read_description
+from fairseq_cbsum.checkpoints.model import (
+    class_names,
+    load_weights,
+    read_export_weights,
+    with_optional_parts_of,
+)
+from fairseq_cbsum.config import WIDTHS, ModelConfig
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import read_manifest
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.model import CbsumModel
-from fairseq_cbsum.plugin.reinforcement import Reinforcement
-from fairseq_cbsum.plugin.training_flags import best_metric, check_flags, command_flags
+from fairseq_cbsum.errors import CbsumError, check_choice
+from fairseq_cbsum.nn import ClosedBookSummarizer
+from fairseq_cbsum.options import flag_name
+from fairseq_cbsum.plugin.checks import best_metric, check_training, flags_of
+from fairseq_cbsum.plugin.criteria import Criterion
+from fairseq_cbsum.plugin.model import ARCHITECTURES, PARTS, CbsumModel, ModelFlags
 
 logger = logging.getLogger(__name__)
 
+# The switches that stand for trained weights.
+_SWITCHES = ("coverage", "selector", "word_counts", "closed_book_bridge", "share_output_layer")
+# The bridge belongs to the encoder, so a fixed encoder binds the decoder's width too.
+_OF_ENCODER = ("vocab_size", "embed_dim", "encoder_dim", "decoder_dim", "layers", "word_counts")
 # These change what a Transformer computes but no weight's shape, so fairseq would load it anyway.
 _SHAPELESS_FLAGS = (
     "encoder_attention_heads",
@@ -87,26 +107,31 @@ def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
     saved, resumes = _read(path), _resumes(path, files)
     # hydra, which alone adds this section, cannot show that the metric was left out.
     is_default = "job_logging_cfg" in config and options.best_checkpoint_metric == "loss"
-    if is_default and isinstance(criterion, Reinforcement):
+    if is_default and isinstance(criterion, Criterion):
         options.best_checkpoint_metric = ""
     if saved:
-        _check_same_model(_section(saved, "model"), config.model, str(path))
+        _check_same(path, _as_dict(saved["cfg"]["model"]), _as_dict(config.model), _SHAPELESS_FLAGS)
+        if saved.get("criterion") and not utils.has_parameters(criterion):
+            logger.warning(
+                f"{path} has weights in its criterion, such as a closed-book decoder, which this "
+                "run drops; --criterion closed_book with a --gamma above 0 keeps that decoder"
+            )
     if saved and resumes:
-        _check_origin(_section(saved, "checkpoint"), options, str(path))
+        _check_origin(saved["cfg"]["checkpoint"], options, str(path))
     if saved and keeps_optimizer:
-        _keep_average(_section(saved, "ema"), config.ema)
+        _keep_average(saved["cfg"].get("ema") or {}, config.ema)
         _add_updates(saved["optimizer_history"][-1]["num_updates"], config)
         if resumes and not options.reset_meters and "best" in saved["extra_state"]:
-            _keep_best_metric(_section(saved, "checkpoint"), options)
-    flags = command_flags(config)
-    check_flags(flags, keeps_optimizer)
+            _keep_best_metric(saved["cfg"]["checkpoint"], options)
+    flags = flags_of(config)
+    check_training(flags, keeps_optimizer)
     options.best_checkpoint_metric, options.maximize_best_checkpoint_metric = best_metric(flags)
 
     extra_state, batches = load(options, trainer, **others)
     if not resumes:
         # Another run's best score could keep this one from ever having a checkpoint_best.pt.
         vars(checkpoint_utils.save_checkpoint).pop("best", None)
-    if isinstance(criterion, Reinforcement) and criterion.rl_lambda is not None:
+    if isinstance(criterion, Criterion) and criterion.cfg.rl_lambda is not None:
         if not path:
             logger.warning(
                 "reinforcement learning starts from random weights, where it learns next to "
@@ -137,9 +162,11 @@ def _save_start_as_best(trainer: Any, batches: Any, path: str) -> None:
     trainer.save_checkpoint(path, extra_state)
 
 
-def _check_same_model(saved: Mapping[str, Any], flags: Any, path: str) -> None:
-    for name in _SHAPELESS_FLAGS:
-        then, now = saved.get(name), getattr(flags, name, None)
+def _check_same(
+    path: object, saved: Mapping[str, Any], flags: Mapping[str, Any], names: Sequence[str]
+) -> None:
+    for name in names:
+        then, now = saved.get(name), flags.get(name)
         if None not in (then, now) and str(then) != str(now):
             raise CbsumError(
                 f"{path} has {flag_name(name)} {then}, but this run has {now}; give the flags "
@@ -199,9 +226,9 @@ def _read(path: str | None) -> Mapping[str, Any] | None:
     return state if isinstance(state, dict) and state.get("cfg") else None
 
 
-def _section(state: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    section = state["cfg"].get(name) or {}
-    return vars(section) if isinstance(section, Namespace) else section
+def _as_dict(flags: Any) -> Mapping[str, Any]:
+    """A model without a dataclass, as most of fairseq's are, has its flags in a namespace."""
+    return vars(flags) if isinstance(flags, Namespace) else dict(flags or {})
 
 
 def _own_checkpoint(options: Any, name: str) -> str:
@@ -231,3 +258,138 @@ def _resumes(path: str | None, options: Any) -> bool:
 
 def _is_same(first: str, second: str) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
+
+
+class StartingModel(NamedTuple):
+    """The checkpoint or export that a training of our model starts from."""
+
+    path: str
+    keeps_optimizer: bool
+    config: ModelConfig
+    classes: Mapping[str, str]
+    architecture: str | None = None
+
+    @classmethod
+    def find(
+        cls, options: Any, flags: Any, words: WordList, dictionary: Path
+    ) -> "StartingModel | None":
+        """The one that the ``options`` for checkpoints name. It has to fit the dictionary.
+
+        The model's ``flags`` that were left out get its values, so that nothing trained is lost.
+        """
+        path, keeps_optimizer = starting_checkpoint(options)
+        if not path:
+            return None
+        origin, discarded = options.finetune_from_model, _discarded_parts(flags)
+        # An export gives the sizes too, also when a run that started from it resumes.
+        if origin and is_export(origin):
+            export = read_description(Path(origin))
+            if words.first(export.config.vocab_size).words != export.vocabulary.words:
+                raise CbsumError(
+                    f"{dictionary} does not start with the vocabulary of {origin}; "
+                    f"make the data folder with `cbsum preprocess --vocab {origin}`"
+                )
+            # A run that resumes may be without the export's selector.
+            for name in set(EXPORTED_SETTINGS) - {"selector", *discarded}:
+                flags[name] = flags[name] or getattr(export.config, name)
+        if is_export(path):
+            start = cls(path, False, export.config, export.classes)
+        else:
+            saved = read_fitting(path, words, dictionary)["cfg"]["model"]
+            stamp = Metadata.of(saved, path)
+            config = ModelConfig.from_flags(saved, options=stamp.options)
+            start = cls(path, keeps_optimizer, config, stamp.classes, saved["_name"])
+        for name, value in start._inherited(flags).items():
+            if flags[name] != value and name not in discarded:
+                logger.info(f"{flag_name(name)} is {value}, as in {path}")
+                flags[name] = value
+        return start
+
+    def _inherited(self, flags: Any) -> dict[str, Any]:
+        saved = self.config
+        names = [name for name in _SWITCHES if getattr(saved, name)]
+        if saved.selector:
+            names += [x for x in ("selector_dim", "selector_positions") if flags[x] is None]
+        if saved.second_decoder == "pointer" and flags.second_decoder is None:
+            names.append("second_decoder")
+        values = {name: getattr(saved, name) for name in names}
+        # To name another architecture is to ask for its values.
+        asked = ARCHITECTURES.get(flags._name, {}) if flags._name != self.architecture else {}
+        for name in (flags.options_left_out or "").split():
+            if name in saved.options and name not in asked:
+                values[name] = saved.options[name]
+        return values
+
+    def check(self, config: ModelConfig) -> None:
+        """Refuse to go on training the checkpoint as another model than it is."""
+        saved, path = self.config, self.path
+        if saved.frozen_encoder != config.frozen_encoder:
+            has, cure = ("a", "give") if saved.frozen_encoder else ("no", "leave out")
+            raise CbsumError(f"{path} has {has} fixed encoder; {cure} --fixed-encoder")
+        names = ["vocab_size", *WIDTHS, "no_pointer", "layers", "train_embedding"]
+        if self.keeps_optimizer:
+            names += ["selector", "selector_only", "word_counts"]
+        if self.keeps_optimizer and config.has_closed_book:
+            names += ["second_decoder", "closed_book_bridge", "share_output_layer"]
+        if saved.selector and config.selector:
+            names.append("selector_dim")
+        _check_same(path, vars(saved), vars(config), names)
+        if self.keeps_optimizer and saved.has_closed_book != config.has_closed_book:
+            raise CbsumError(
+                f"{path} has {'a' if saved.has_closed_book else 'no'} closed-book decoder, so "
+                "its optimizer's state does not fit this --gamma; start from it with "
+                "--finetune-from-model and another --save-dir"
+            )
+        for name, then in saved.options.items():
+            now = config.options.get(name, then)
+            if now != then:
+                logger.info(f"{path} has {flag_name(name)} {then}, but this run has {now}")
+
+    def load(self, summarizer: ClosedBookSummarizer, flags: Any) -> None:
+        """Load an export's weights. fairseq loads a checkpoint's, and finds none in a folder."""
+        own, discarded = class_names(summarizer), _discarded_parts(flags)
+        for part in PARTS:
+            is_lost = part in self.classes and part not in own and part not in discarded
+            if is_lost and getattr(summarizer, part) is not None:
+                raise CbsumError(
+                    f"{self.path} was trained with the {part} {self.classes[part]}, which this "
+                    f"--arch lacks; give its --arch, or --discard {part.replace('_', '-')}"
+                )
+        if is_export(self.path):
+            weights = with_optional_parts_of(summarizer, read_export_weights(Path(self.path)))
+            load_weights(summarizer, weights, Path(self.path))
+            logger.info(f"starting from the weights in {self.path}, in place of a checkpoint")
+
+
+def _discarded_parts(flags: Any) -> set[str]:
+    """The parts that ``--discard`` names among the model's ``flags``."""
+    names = flags.discard.split(",") if flags.discard else []
+    options = [name for name in flags if name not in ModelFlags.__dataclass_fields__]
+    parts = [name.replace("_", "-") for name in dict.fromkeys([*_SWITCHES, *PARTS, *options])]
+    for name in names:
+        check_choice("--discard", name, parts)
+    return {name.replace("-", "_") for name in names}
+
+
+def read_fitting(path: str, words: WordList, dictionary: Path) -> Checkpoint:
+    """Read a checkpoint of our model, which has to fit the ``words`` of the ``dictionary``."""
+    state = read_checkpoint(path)
+    flags = state["cfg"]["model"]
+    Metadata.of(flags, path).check_dictionary(path, flags["vocab_size"], words, dictionary)
+    return state
+
+
+def take_fixed_encoder(
+    summarizer: ClosedBookSummarizer, path: str, words: WordList, dictionary: Path
+) -> None:
+    """Copy the encoder of the checkpoint ``path``, and its embedding unless ours is trained."""
+    state = read_fitting(path, words, dictionary)
+    saved = ModelConfig.from_flags(state["cfg"]["model"])
+    _check_same(f"--fixed-encoder {path}", vars(saved), vars(summarizer.config), _OF_ENCODER)
+    weights = summarizer_weights(state, Path(path))
+    encoder = {x.removeprefix("encoder."): weights[x] for x in weights if x.startswith("encoder.")}
+    load_weights(summarizer.encoder, encoder, Path(path))
+    if not summarizer.config.train_embedding:
+        embedding = weights.get("frozen_embedding.weight", weights["embedding.weight"])
+        summarizer.encoder.embedding.load_state_dict({"weight": embedding})
+    logger.info(f"the encoder is that of {path}, frozen")
