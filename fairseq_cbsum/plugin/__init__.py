@@ -10,7 +10,8 @@ from fairseq_cbsum.plugin.criteria import (
     ReinforcementFlags,
 )
 from fairseq_cbsum.plugin.model import CbsumModel, ModelFlags, register_architecture
-from fairseq_cbsum.plugin.stock import encoders, task as _task  # noqa: F401
+from fairseq_cbsum.plugin.stock import encoders
+from fairseq_cbsum.plugin.stock import task as _task  # noqa: F401
 from fairseq_cbsum.plugin.task import CbsumTask, TaskFlags
 
 __all__ = [

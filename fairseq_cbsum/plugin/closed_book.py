@@ -22,8 +22,9 @@ from torch.func import functional_call
 
 from fairseq_cbsum.config import ModelConfig, check_range
 from fairseq_cbsum.errors import CbsumError, parse_share
-from fairseq_cbsum.nn.closed_book import BridgedDecoder
+from fairseq_cbsum.nn.encoder import pad_right
 from fairseq_cbsum.nn.losses import Losses
+from fairseq_cbsum.nn.model import BridgedDecoder
 from fairseq_cbsum.nn.self_critical import (
     Estimator,
     Rollouts,
@@ -31,7 +32,7 @@ from fairseq_cbsum.nn.self_critical import (
     sample_weights,
     without_dropout,
 )
-from fairseq_cbsum.nn.targets import Targets, pad_right
+from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.checks import check_criterion
 from fairseq_cbsum.plugin.compat import flag

@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
 
@@ -33,8 +33,7 @@ from fairseq_cbsum import cores
 from fairseq_cbsum.checkpoints.checkpoint import plain_data_types
 from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.io.files import read_lines
-from fairseq_cbsum.kernels.allocator import reuse_freed_memory
-from fairseq_cbsum.kernels.clipping import scale_and_clip
+from fairseq_cbsum.kernels.native import scale_and_clip
 
 
 def on_import() -> None:
@@ -45,7 +44,7 @@ def on_import() -> None:
     command = os.path.basename(sys.argv[0]) if sys.argv else ""
     if command.startswith("fairseq-"):
         _shorten_user_errors(command)
-        reuse_freed_memory()
+        cores.reuse_freed_memory()
         cores.share()
 
 

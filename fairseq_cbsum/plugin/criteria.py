@@ -21,7 +21,7 @@ from fairseq.logging import metrics
 from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
-from fairseq_cbsum.metrics.functions import RewardFormula
+from fairseq_cbsum.metrics.rouge import RewardFormula
 from fairseq_cbsum.metrics.tokens import repeated_share
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Targets
 from fairseq_cbsum.nn.losses import (

@@ -22,27 +22,24 @@ from fairseq.models import (
 )
 from torch import Tensor
 
-from fairseq_cbsum.checkpoints.metadata import Vocabulary
-from fairseq_cbsum.config import SETTINGS
-from fairseq_cbsum.data.dictionary import WordList
-from fairseq_cbsum.errors import check_choice
-from fairseq_cbsum.io.files import read_lines
-from fairseq_cbsum.plugin.compat import flag
-from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, Metadata, read_checkpoint
+from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, read_checkpoint
+from fairseq_cbsum.checkpoints.interface import Vocabulary, import_user_dir
+from fairseq_cbsum.checkpoints.metadata import DataStamp
 from fairseq_cbsum.checkpoints.model import (
     find_classes,
-    import_user_dir,
     missing_module,
     with_optional_parts_of,
 )
-from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.config import SETTINGS, ModelConfig
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.errors import CbsumError, check_choice
+from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoder, PointerDecoder
-from fairseq_cbsum.nn.copying import CopySlots
+from fairseq_cbsum.nn.extended_vocabulary import target_ids
 from fairseq_cbsum.nn.model import OPTIONAL_PARTS
 from fairseq_cbsum.plugin import compat
+from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.plugin.generator import SummaryHub
-from fairseq_cbsum.symbols import PAD
 
 logger = logging.getLogger(__name__)
 
@@ -176,13 +173,8 @@ class CbsumModel(BaseFairseqModel):
 
     def get_targets(self, sample: Mapping[str, Any], net_output: Any) -> Tensor:
         """[B, T], the places of the ``sample``'s summary words in ``net_output``, or PAD."""
-        words, size = sample["truncated_target"], self.summarizer.config.vocab_size
-        rows = torch.arange(len(words), device=words.device).repeat_interleave(words.size(1))
-        slots = CopySlots.of(net_output[1]["source"], size).reorder(rows)
-        columns = slots.columns(words.flatten())[:, None]
-        is_known = slots.words_of(columns) < size
-        found = torch.where(is_known, slots.words_of(columns), columns).view_as(words)
-        return found.masked_fill(words == PAD, PAD)
+        size = self.summarizer.config.vocab_size
+        return target_ids(net_output[1]["source"], sample["truncated_target"], size)
 
     def set_num_updates(self, num_updates: int) -> None:
         """fairseq tells only the model, so the criterion reads the number here."""
@@ -207,7 +199,7 @@ class CbsumModel(BaseFairseqModel):
 def check_code(state: Checkpoint, path: str) -> None:
     """Refuse a checkpoint that fairseq can build only with a ``--user-dir`` that it lacks."""
     flags, user_dir = state["cfg"]["model"], state["cfg"]["common"].get("user_dir") or "?"
-    find_classes(Metadata.of(flags, path).classes, path)
+    find_classes(DataStamp.of(flags, path).classes, path)
     if flags["_name"] not in ARCH_MODEL_REGISTRY:
         module = os.path.basename(user_dir.rstrip("/"))
         raise missing_module(path, f"its architecture is {flags['_name']}", module)

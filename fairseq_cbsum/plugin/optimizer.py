@@ -11,7 +11,7 @@ from omegaconf import II
 from torch import Tensor
 
 from fairseq_cbsum.errors import check_bounds
-from fairseq_cbsum.kernels.clipping import scale_and_clip
+from fairseq_cbsum.kernels.native import scale_and_clip
 from fairseq_cbsum.plugin.compat import flag
 
 

@@ -43,7 +43,7 @@ class Evaluator:
         texts, _ = without_markup([join(reference) for reference in references])
         # A toy task may well have small numbers for words.
         if any(word.isdecimal() and len(word) > 3 for text in texts for word in text.split()):
-            check_decoded(texts, "the references of ROUGE (name a BPE of numbers, as in --bpe gpt2)")
+            check_decoded(texts, "ROUGE's references (is --bpe gpt2 missing?)")
         self._join, self.rule = join, rule_for_style(texts)
         self.rouge = Rouge(match_unknown=False).for_references(texts)
 
@@ -97,9 +97,9 @@ def decoder_of(bpe: Any) -> Callable[[str], str]:
 
 def data_folder(flags: Any) -> DataFolder | None:
     """That of a task's ``flags``. Another task's data need not be a folder that we can read."""
-    sides = (getattr(flags, f"{side}_lang", None) for side in ("source", "target"))
+    source, target = (getattr(flags, f"{side}_lang", None) for side in ("source", "target"))
     try:
-        return DataFolder(utils.split_paths(flags.data)[0], *sides)
+        return DataFolder(utils.split_paths(flags.data)[0], source, target)
     except (CbsumError, AttributeError):
         return None
 

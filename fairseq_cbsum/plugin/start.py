@@ -19,12 +19,16 @@ from fairseq.file_io import PathManager
 
 from fairseq_cbsum.checkpoints.checkpoint import (
     Checkpoint,
-    Metadata,
     load_safely,
     read_checkpoint,
     summarizer_weights,
 )
-from fairseq_cbsum.checkpoints.export import EXPORTED_SETTINGS, is_export, read_description
+from fairseq_cbsum.checkpoints.metadata import (
+    EXPORTED_SETTINGS,
+    DataStamp,
+    export_metadata,
+    is_export,
+)
 from fairseq_cbsum.checkpoints.model import (
     class_names,
     load_weights,
@@ -283,7 +287,7 @@ class StartingModel(NamedTuple):
         origin, discarded = options.finetune_from_model, _discarded_parts(flags)
         # An export gives the sizes too, also when a run that started from it resumes.
         if origin and is_export(origin):
-            export = read_description(Path(origin))
+            export = export_metadata(Path(origin))
             if words.first(export.config.vocab_size).words != export.vocabulary.words:
                 raise CbsumError(
                     f"{dictionary} does not start with the vocabulary of {origin}; "
@@ -296,7 +300,7 @@ class StartingModel(NamedTuple):
             start = cls(path, False, export.config, export.classes)
         else:
             saved = read_fitting(path, words, dictionary)["cfg"]["model"]
-            stamp = Metadata.of(saved, path)
+            stamp = DataStamp.of(saved, path)
             config = ModelConfig.from_flags(saved, options=stamp.options)
             start = cls(path, keeps_optimizer, config, stamp.classes, saved["_name"])
         for name, value in start._inherited(flags).items():
@@ -375,7 +379,7 @@ def read_fitting(path: str, words: WordList, dictionary: Path) -> Checkpoint:
     """Read a checkpoint of our model, which has to fit the ``words`` of the ``dictionary``."""
     state = read_checkpoint(path)
     flags = state["cfg"]["model"]
-    Metadata.of(flags, path).check_dictionary(path, flags["vocab_size"], words, dictionary)
+    DataStamp.of(flags, path).check_dictionary(path, flags["vocab_size"], words, dictionary)
     return state
 
 

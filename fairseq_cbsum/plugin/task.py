@@ -15,14 +15,12 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import MISSING
 from torch import Tensor
 
-from fairseq_cbsum.checkpoints.checkpoint import Metadata
-from fairseq_cbsum.checkpoints.metadata import Lengths
+from fairseq_cbsum.checkpoints.metadata import DataStamp, Lengths
 from fairseq_cbsum.checkpoints.model import class_names
 from fairseq_cbsum.config import ModelConfig, check_range
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
-from fairseq_cbsum.nn import backend
 from fairseq_cbsum.nn.targets import SentenceEnds
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import checks, compat, start
@@ -68,7 +66,7 @@ class FolderFlags(FairseqDataclass):
 
 
 class FolderTask(FairseqTask):
-    """The base of our tasks. Batches hold ids of the whole dictionary, whatever the model knows."""
+    """The base of our tasks. Batches hold the whole dictionary's ids, whatever the model knows."""
 
     def __init__(self, cfg: FolderFlags) -> None:
         super().__init__(cfg)
@@ -188,7 +186,9 @@ class FolderTask(FairseqTask):
             )
         return indices
 
-    def _dataset(self, articles: IdTexts, summaries: IdTexts | None, training: bool) -> SummaryDataset:
+    def _dataset(
+        self, articles: IdTexts, summaries: IdTexts | None, training: bool
+    ) -> SummaryDataset:
         return SummaryDataset(articles, summaries, self.max_lengths, training)
 
     def _source_length(self, article: Ids) -> int:
@@ -267,22 +267,25 @@ class CbsumTask(FolderTask):
         compat.require_dataclass(cfg, "model", "ModelFlags")
         for name in _LENGTHS if from_checkpoint else _SIZES:
             cfg[name] = getattr(self.cfg, name) or cfg[name]
-        # A checkpoint's own flag does not count, since it may be decoded on another machine.
-        if self.cfg.cbsum_cuda_graphs or (not from_checkpoint and cfg.cbsum_cuda_graphs):
-            backend.switch.is_wanted = True
-        if not from_checkpoint:
-            return self._build_for_training(cfg)
-        self._follow_checkpoint(cfg)
-        return super().build_model(cfg, from_checkpoint)
+        if from_checkpoint:
+            self._follow_checkpoint(cfg)
+            model = super().build_model(cfg, from_checkpoint)
+        else:
+            model = self._build_for_training(cfg)
+        # A checkpoint's own flags do not count, since it may be decoded on another machine.
+        training = not from_checkpoint
+        triton = self.cfg.cbsum_cuda_graphs or (training and cfg.cbsum_cuda_graphs)
+        model.summarizer.choose_kernels(
+            training=training,
+            triton=triton and not (self._config and self._config.common.cpu),
+            skip_small_gradients=training and self.cfg.skip_small_gradients,
+        )
+        return model
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Generator:
         if options.get("prefix_allowed_tokens_fn") or options.get("seq_gen_cls"):
             raise CbsumError("prefix_allowed_tokens_fn and seq_gen_cls do not work with cbsum")
         return Generator(args, self.cfg.exact_search)
-
-    def train_step(self, *arguments: Any, **options: Any) -> Any:
-        with backend.approximately(self.cfg.skip_small_gradients):
-            return super().train_step(*arguments, **options)
 
     def valid_step(self, sample: Sample, model: Any, criterion: Any) -> Any:
         loss, size, log = super().valid_step(sample, model, criterion)
@@ -313,7 +316,7 @@ class CbsumTask(FolderTask):
         model = super().build_model(flags)
         summarizer, text = model.summarizer, self._text
         self._state = {"vocabulary": words.dump(), "bpe_codes": text.bpe_codes if text else ""}
-        flags.data_stamp = Metadata(
+        flags.data_stamp = DataStamp(
             fingerprint=words.fingerprint(config.vocab_size),
             dictionary=str(self._dictionary_file),
             text=text.to_json() if text else None,
@@ -348,7 +351,7 @@ class CbsumTask(FolderTask):
 
     def _follow_checkpoint(self, flags: Any) -> None:
         """Take the settings of the checkpoint whose model has these ``flags``."""
-        stamp, size = Metadata.of(flags, "the checkpoint"), flags.vocab_size
+        stamp, size = DataStamp.of(flags, "the checkpoint"), flags.vocab_size
         stamp.check_dictionary("the checkpoint", size, self._words, self._dictionary_file)
         asked = self.cfg.vocab_size
         if asked is not None and not min(asked, self._words.only_public().size()) <= size <= asked:
@@ -376,7 +379,9 @@ class CbsumTask(FolderTask):
             raise CbsumError("build or load the model before its data: the lengths come from it")
         return self._model
 
-    def _dataset(self, articles: IdTexts, summaries: IdTexts | None, training: bool) -> SummaryDataset:
+    def _dataset(
+        self, articles: IdTexts, summaries: IdTexts | None, training: bool
+    ) -> SummaryDataset:
         config = self._model_config
         if not config.selector:
             return super()._dataset(articles, summaries, training)

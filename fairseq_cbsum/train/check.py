@@ -16,12 +16,12 @@ from fairseq_cbsum import plugin
 from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
 from fairseq_cbsum.config import RANGES, check_range, flag_name
 from fairseq_cbsum.errors import CbsumError, FlagParser
-from fairseq_cbsum.plugin.criterion import loss_settings
-from fairseq_cbsum.plugin.generator import generation_flags, search_settings
-from fairseq_cbsum.plugin.stock.criterion import ClosedBookCriterion
+from fairseq_cbsum.plugin.checks import check_training
+from fairseq_cbsum.plugin.closed_book import ClosedBookCriterion
+from fairseq_cbsum.plugin.criteria import loss_settings
+from fairseq_cbsum.plugin.generator import Generator
 from fairseq_cbsum.plugin.stock.encoders import is_stock, require_stock
 from fairseq_cbsum.plugin.stock.metadata import TASK
-from fairseq_cbsum.plugin.training_flags import check_flags
 from fairseq_cbsum.train.flags import Flags, first_value, flag_words
 from fairseq_cbsum.train.stages import COVERAGE_WEIGHT, Stage
 from fairseq_cbsum.train.user_code import UserCode
@@ -59,7 +59,7 @@ def check_stages(
         for name in RANGES:
             if (size := getattr(flags, name, None)) is not None:
                 check_range(name, size)
-        check_flags(flags, stage.keeps_optimizer)
+        check_training(flags, stage.keeps_optimizer)
         if is_rl:
             UserCode.of(stage.flags).try_functions("reward")
         if stage.name in scaled:
@@ -103,7 +103,7 @@ def check_decoding(data: str, given: Flags) -> None:
     if unknown:
         raise CbsumError(f"fairseq-generate has no flag {unknown[0]}")
     if flags.task != TASK:
-        search_settings(generation_flags(flags))
+        Generator(flags)
 
 
 def checkpoint_task(path: str) -> Flags:

@@ -10,7 +10,7 @@ from commands import TINY, cbsum, generate, load, train
 from fairseq_cbsum import Summarizer
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.criterion import CrossEntropyFlags, loss_settings
+from fairseq_cbsum.plugin.criteria import CrossEntropyFlags, loss_settings
 
 
 def test_a_fixed_encoder_stays_bit_for_bit_and_needs_its_source_once(

@@ -11,7 +11,7 @@ import tiny
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.search import SearchSettings
-from fairseq_cbsum.plugin.architectures import ModelFlags, complete, model_config
+from fairseq_cbsum.plugin.model import ModelFlags, complete, model_config
 from fairseq_cbsum.symbols import BOS, EOS
 
 ARTICLES, SUMMARIES = tiny.make_texts(1, [9, 4, 7]), tiny.make_texts(1, [3, 6, 5], end=True)

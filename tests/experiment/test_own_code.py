@@ -11,7 +11,7 @@ from fairseq import criterions, models, tasks
 from commands import TINY, cbsum, fairseq, load
 from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.plugin.architectures import ARCHITECTURES
+from fairseq_cbsum.plugin.model import ARCHITECTURES
 
 CODE = """
 from dataclasses import dataclass

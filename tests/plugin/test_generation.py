@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import re
+import shutil
 
 import pytest
 import torch
@@ -91,10 +92,18 @@ def test_an_ensemble_of_one_model_twice_is_that_model(data, trained, decoded, tm
 
 
 def test_a_last_batch_that_fairseq_drops_is_put_back():
-    from fairseq_cbsum.plugin.compat import with_last_batch
+    from fairseq_cbsum.plugin.compat import _keep_last_batch
 
-    assert with_last_batch([[5, 3]], [5, 3, 4]) == [[5, 3], [4]]
-    assert with_last_batch([], [4]) == with_last_batch([[4]], [4]) == [[4]]
+    for cut, whole in ([[5, 3]], [[5, 3], [4]]), ([], [[5, 3, 4]]), ([[5], [3, 4]], [[5], [3, 4]]):
+        assert [*map(list, _keep_last_batch(lambda _, cut=cut: cut, [5, 3, 4]))] == whole
+
+
+def test_data_that_is_lowercased_unlike_the_training_data_is_refused(data, trained, tmp_path):
+    other = shutil.copytree(data, tmp_path / "other")
+    manifest = (other / "cbsum.json").read_text()
+    (other / "cbsum.json").write_text(re.sub(r'("lowercase": ?)false', r"\1true", manifest))
+    line = generate(other, trained).refusal()
+    assert f"only one of the checkpoint and {other} was made with --lowercase" in line
 
 
 def test_sampling_follows_the_seed(data, trained):

@@ -2,9 +2,8 @@ import pytest
 
 from commands import assert_same_weights, load, train
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.metrics.functions import RewardFormula
-from fairseq_cbsum.metrics.rouge import Rouge
-from fairseq_cbsum.plugin.reinforcement import WINDOW, CollapseWatch
+from fairseq_cbsum.metrics.rouge import RewardFormula, Rouge
+from fairseq_cbsum.plugin.criteria import WINDOW, CollapseWatch
 from fairseq_cbsum.plugin.scoring import Evaluator
 
 RL = "--criterion cbsum_rl --coverage"
@@ -122,7 +121,7 @@ def test_the_evaluator_joins_subwords_finds_sentences_and_never_matches_unk():
 
 def test_repetition_is_a_collapse_too_and_is_said_once(caplog):
     watch = CollapseWatch("rouge-l")
-    sums = {"nsentences": 2, "rewarded": 1, "greedy_length": 100, "reference_length": 100}
+    sums = {"nsentences": 2, "rewarded": 1, "greedy_length": 100, "ntokens": 100}
     for repetition in [0.2] * WINDOW + [1.6] * 2 * WINDOW:
         watch.observe({**sums, "greedy_repetition": repetition})
     assert [("80% of their trigrams" in message) for message in caplog.messages] == [True]

@@ -154,16 +154,16 @@ def test_extra_updates_count_from_the_restored_checkpoint(data, tmp_path):
 def test_the_check_of_flags_needs_no_data(flags, words):
     from fairseq import options
 
-    from fairseq_cbsum.plugin.training_flags import check_flags
+    from fairseq_cbsum.plugin.checks import check_training
 
     parsed = options.parse_args_and_arch(
         options.get_training_parser(), f"nowhere --arch lstm {flags}".split()
     )
     if words is None:
-        check_flags(parsed)
+        check_training(parsed)
     else:
         with pytest.raises(CbsumError, match=words):
-            check_flags(parsed)
+            check_training(parsed)
 
 
 LOADS = """

@@ -106,6 +106,37 @@ def test_another_width_than_the_checkpoints_is_refused(stock_data, tmp_path):
     assert checkpoint.read_bytes() == before
 
 
+def test_fine_tuning_without_the_criterion_says_what_it_drops(stock_data, tmp_path):
+    train(stock_data, tmp_path, f"{ADDED} --max-update 1").succeeded()
+    flags = f"--user-dir {USER_DIR} --finetune-from-model {tmp_path}/checkpoint_last.pt"
+    result = train(stock_data, tmp_path / "m", f"{flags} --max-update 1").succeeded()
+    assert "closed-book decoder, which this run drops" in result.out
+
+
+OWN_LOSS = """
+from fairseq.criterions import register_criterion
+from fairseq_cbsum import plugin
+
+@register_criterion("small_state", dataclass=plugin.ClosedBookFlags)
+class SmallState(plugin.ClosedBookCriterion):
+    def losses(self, model, encoder_out, net_output, sample):
+        found = super().losses(model, encoder_out, net_output, sample)
+        norm = encoder_out["encoder_out"][0].square().sum()
+        return found._replace(total=found.total + norm, parts=found.parts | {"state_loss": norm})
+"""
+
+
+def test_a_loss_of_ones_own_is_trained_and_logged_also_in_rl(stock_data, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text(OWN_LOSS)
+    flags = f"--user-dir {tmp_path}/mine --criterion small_state --gamma 0 --label-smoothing 0"
+    result = train(stock_data, tmp_path, f"{flags} --rl-lambda 0.5 --max-update 1").succeeded()
+    (step,), (valid,) = result.logged("train"), result.logged("valid")
+    assert step["xe_loss"] == pytest.approx(step["nll_loss"] + step["state_loss"], abs=3e-3)
+    assert step["loss"] == pytest.approx((step["xe_loss"] + step["rl_loss"]) / 2, abs=3e-3)
+    assert valid["loss"] == valid["nll_loss"] < valid["state_loss"]
+
+
 def test_our_own_architecture_is_sent_to_its_criterion(data, tmp_path):
     result = fairseq("train", f"{data} --task cbsum {TINY} {COMMON} {ADDED} --save-dir {tmp_path}")
     assert "--criterion cbsum_xe" in result.refusal()

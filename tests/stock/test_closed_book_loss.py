@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from stock_models import EVERY_MODEL, batch, built
 
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.nn.closed_book import BridgedDecoder, mean_state
+from fairseq_cbsum.nn.closed_book import mean_state
+from fairseq_cbsum.nn.model import BridgedDecoder
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import PAD
 from tiny import assert_equal_enough, make_texts, padded
@@ -61,7 +62,7 @@ def test_gamma_mixes_the_losses_and_padding_changes_neither(stock_data, family):
     assert size == stock_size
     assert loss.item() == pytest.approx((0.75 * own + 0.25 * log["closed_book_loss"]).item())
     alone = [criterion(model, batch(task, [row]))[2]["closed_book_loss"] for row in range(4)]
-    assert log["closed_book_loss"].item() == pytest.approx(sum(alone).item(), rel=1e-5)
+    assert log["closed_book_loss"] == pytest.approx(sum(alone), rel=1e-5)
 
 
 @pytest.mark.parametrize("family", EVERY_MODEL)
@@ -94,9 +95,9 @@ def test_the_closed_book_loss_reaches_the_encoder_through_one_vector(
 def test_autocast_gives_nearly_the_same_loss_and_finite_gradients(stock_data, family):
     task, model, criterion = built(stock_data, family)
     sample = batch(task, range(4))
-    expected = criterion(model, sample)[2]["closed_book_loss"].item()
+    expected = criterion(model, sample)[2]["closed_book_loss"]
     with torch.autocast("cpu", torch.bfloat16), torch.backends.mkldnn.flags(enabled=False):
         loss, _, log = criterion(model, sample)
         gradients = torch.autograd.grad(loss, list(criterion.parameters()))
-    assert log["closed_book_loss"].item() == pytest.approx(expected, rel=0.01)
+    assert log["closed_book_loss"] == pytest.approx(expected, rel=0.01)
     assert all(x.isfinite().all() and x.any() for x in gradients)

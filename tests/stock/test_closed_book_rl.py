@@ -9,7 +9,7 @@ from stock_models import ADDED, EVERY_MODEL, load, train, weights
 from commands import USER_DIR, fairseq, in_two_processes
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.data.dictionary import WordList
-from fairseq_cbsum.plugin.stock.wording import joiner
+from fairseq_cbsum.plugin.scoring import build_evaluator
 from parallel_text import preprocess, write_parallel
 
 RL = f"{ADDED} --criterion closed_book_rl"
@@ -95,11 +95,7 @@ def test_refusals_name_the_cure(stock_data, tmp_path, flags, words):
 
 def test_every_kind_of_subword_becomes_words():
     def join(line, words, bpe=None):
-        task, config = (
-            SimpleNamespace(build_bpe=lambda _: bpe),
-            SimpleNamespace(bpe=None, task=None),
-        )
-        return joiner(task, config, WordList(words, []), None)(line).split()
+        return build_evaluator([], None, WordList(words, []), bpe).text(line).split()
 
     assert join("▁a b ▁c", ["▁a", "b", "▁c"]) == ["ab", "c"]
     assert join("a <unk-12> <unk>", ["a"]) == ["a", "copied12", "<unk>"]
@@ -107,4 +103,4 @@ def test_every_kind_of_subword_becomes_words():
     bpe = SimpleNamespace(decode=lambda line: "".join(chr(int(x)) for x in line.split()))
     assert join("97 98 madeupword0000 <unk> 99", numbers, bpe) == ["ab", "<unk>", "c"]
     with pytest.raises(CbsumError, match="--bpe gpt2"):
-        join("97", numbers)
+        build_evaluator(["464 7850 11173 13"], None, WordList(numbers, []))

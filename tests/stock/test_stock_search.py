@@ -9,8 +9,7 @@ from stock_models import EVERY_MODEL, batch, built
 
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.nn.self_critical import Estimator, without_dropout
-from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.stock import search
+from fairseq_cbsum.plugin import closed_book, compat
 from fairseq_cbsum.plugin.stock.lexicon import WordLexicon
 from fairseq_cbsum.symbols import EOS, PAD
 
@@ -22,7 +21,13 @@ def rolled_out(data, family, estimator, limit, forced=0, rows=range(3)):
     start = inputs["prev_output_tokens"][:, : 1 + forced]
     torch.manual_seed(0)
     encoded = model.encoder(inputs["src_tokens"], src_lengths=inputs["src_lengths"])
-    return model, sample, encoded, start, search.roll_out(model, encoded, start, estimator, limit)
+    return (
+        model,
+        sample,
+        encoded,
+        start,
+        closed_book.roll_out(model, encoded, start, estimator, limit),
+    )
 
 
 def read_alone(model, sample, row, previous):
@@ -41,7 +46,7 @@ def test_rollouts_are_what_the_model_gives_each_alone(stock_data, family, forced
     model, sample, encoded, start, rollouts = rolled_out(
         stock_data, family, Estimator(samples=20), 9, forced
     )
-    found = search.sample_log_probs(model, encoded, start, rollouts).view(3, 20)
+    found = closed_book.sample_log_probs(model, encoded, start, rollouts).view(3, 20)
     assert rollouts.lengths.min() < 9, "no summary ended early, so none left the batch"
     for row, column in [
         (r, c) for r in range(3) for c in (0, 19, 20, rollouts.lengths[r].argmin())

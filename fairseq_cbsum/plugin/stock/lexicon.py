@@ -11,8 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.dataset import MaxLengths
-from fairseq_cbsum.plugin.dataset import OpenDictionary
+from fairseq_cbsum.plugin.dataset import MaxLengths, OpenDictionary
 from fairseq_cbsum.symbols import BOS, CONTROL_SYMBOLS, EOS, PAD, UNK
 
 Words = Sequence[str]
@@ -150,5 +149,3 @@ def _padded(texts: Sequence[list[int]], device: torch.device) -> Tensor:
 
 def is_numbers(words: WordList) -> bool:
     return sum(map(str.isdecimal, words.words)) > _NUMBER_SHARE * max(len(words.words), _LEAST_BPE)
-
-

@@ -4,11 +4,8 @@ Unlike fairseq's translation task, it limits the vocabulary, truncates both side
 whole references, and keeps in a checkpoint all that is needed to summarize raw text.
 """
 
-import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Optional
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,17 +14,14 @@ from torch import Tensor
 
 from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
 from fairseq_cbsum.checkpoints.metadata import Lengths
-from fairseq_cbsum.config import check_range
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, SummaryDataset, report_unknown
-from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
-from fairseq_cbsum.plugin.stock import bart
 from fairseq_cbsum.plugin.checks import check_architecture
-from fairseq_cbsum.plugin.stock.lexicon import Lexicon
-from fairseq_cbsum.plugin.stock.metadata import TASK, StockMetadata, without_markers
-from fairseq_cbsum.plugin.dataset import Sample
-from fairseq_cbsum.plugin.stock.lexicon import is_numbers
+from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, Sample, SummaryDataset
 from fairseq_cbsum.plugin.start import starting_checkpoint
+from fairseq_cbsum.plugin.stock import bart
+from fairseq_cbsum.plugin.stock.lexicon import Lexicon, is_numbers
+from fairseq_cbsum.plugin.stock.metadata import TASK, StockMetadata, without_markers
+from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
 from fairseq_cbsum.symbols import BOS, EOS, PAD
 from fairseq_cbsum.text.tokenizer import looks_tokenized, settings_for
 

@@ -24,12 +24,11 @@ from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import MaxLengths
-from fairseq_cbsum.plugin.stock.encoders import family_of, is_stock
-from fairseq_cbsum.plugin.stock.lexicon import Lexicon, Words
-from fairseq_cbsum.plugin.stock.metadata import StockMetadata
 from fairseq_cbsum.plugin.generator import fairseq_beam_search
 from fairseq_cbsum.plugin.scoring import data_folder, decoder_of
-from fairseq_cbsum.plugin.stock.lexicon import is_numbers
+from fairseq_cbsum.plugin.stock.encoders import family_of, is_stock
+from fairseq_cbsum.plugin.stock.lexicon import Lexicon, Words, is_numbers
+from fairseq_cbsum.plugin.stock.metadata import StockMetadata
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD
 from fairseq_cbsum.text.subwords import Subwords
 from fairseq_cbsum.text.tokenizer import TextSettings, settings_for
@@ -235,7 +234,9 @@ def from_data_folder(state: Mapping[str, Any], path: Path) -> StockMetadata:
     source, target = map(WordList.read, files)
     markers = getattr(flags, "source_position_markers", None) or 0
     task = vars(_section(state, "task")) | {"data": str(files[0].parent)}
-    text = settings_for(getattr(data_folder(argparse.Namespace(**task), 'text_settings', None)), source.words)
+    text = settings_for(
+        getattr(data_folder(argparse.Namespace(**task)), "text_settings", None), source.words
+    )
     source_limit, target_limit = (
         task.get(name) or getattr(flags, name, None) or _POSITIONS
         for name in ("max_source_positions", "max_target_positions")
