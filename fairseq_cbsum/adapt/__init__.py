@@ -36,8 +36,10 @@ class AdaptOptions:
 
     save_dir: str = option("the folder for the new model", MISSING, metavar="DIR")
     overwrite: bool = option("replace an earlier model in that folder", False)
-    seed: int = option("for the batches' order and dropout (default: 1)", 1, bounds=(0, 2**63))
-    gamma: str = option("the share of a closed-book loss, such as 2/3 (default: 0)", "0")
+    seed: int = option(
+        "for the order of batches and dropout, not the split (default: 1)", 1, bounds=(0, 2**63)
+    )
+    gamma: str = option("a new closed-book decoder's share of the loss, as 2/3 (default: 0)", "0")
     model: str | None = None
     device: str | None = None
     user_dir: str | None = None

@@ -55,9 +55,13 @@ class AnalysisOptions:
     device: str = option("where the models run, such as cuda:1 (default: cpu)", "cpu")
     user_dir: str | None = option("your own code, for a model with parts from it", metavar="DIR")
     questions: Sequence[str] | None = option(
-        "Hermann et al.'s .question files; may be repeated", action="append", metavar="FOLDER"
+        "count the answers to the .question files here; repeatable",
+        action="append",
+        metavar="FOLDER",
     )
-    squad: str | None = option("train the keyword tagger on this SQuAD file", metavar="FILE")
+    squad: str | None = option(
+        "count keywords, with a tagger trained on SQuAD 1.1 or 2.0", metavar="FILE"
+    )
     urls: str | None = option("the examples' URLs in order, if their ids lack them", metavar="FILE")
 
 

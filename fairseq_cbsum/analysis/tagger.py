@@ -23,9 +23,9 @@ from fairseq_cbsum.metrics.tokens import tokens
 
 # The file and all of its words are held in memory. SQuAD 2.0 has 42 million characters.
 MAX_SQUAD_CHARACTERS = 100_000_000
-# A paragraph is split into words again for each of its answers.
+# Finding an answer's words takes time in proportion to its paragraph.
 MAX_PARAGRAPH_CHARACTERS = 100_000
-# The same reason holds here.
+# A paragraph is split into words again for each of its answers.
 MAX_PARAGRAPH_ANSWERS = 1000
 
 THRESHOLD = 0.2

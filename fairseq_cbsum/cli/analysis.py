@@ -10,6 +10,7 @@ from fairseq_cbsum.analysis.human_eval import PAIRS
 from fairseq_cbsum.analysis.page import MAX_EXAMPLES
 from fairseq_cbsum.analysis.report import EXAMPLES, TITLE
 from fairseq_cbsum.cli import common
+from fairseq_cbsum.cli.common import whole_number
 from fairseq_cbsum.cli.evaluate import (
     SYSTEMS_HELP,
     add_format_flags,
@@ -44,7 +45,8 @@ def add_analyze(parser: argparse.ArgumentParser) -> None:
         elif name == "abstraction":
             add_test_set_flags(kind, "the references, whose ids pair summaries with articles")
         elif name == "saliency":
-            kind.add_argument("--references", metavar="FILE", help="with the examples' ids, if any")
+            about = "the references, whose keywords are sought, and the examples' ids"
+            kind.add_argument("--references", metavar="FILE", help=about)
         add_format_flags(kind)
         analysis.add_analysis_flags(kind, name)
 
@@ -73,8 +75,8 @@ def add_report(parser: argparse.ArgumentParser) -> None:
     add_options(parser, analysis.AnalysisOptions, only=("device", "user_dir"))
     add("--title", default=TITLE, metavar="TEXT", help="the page's heading (default: %(default)s)")
     add = parser.add_mutually_exclusive_group().add_argument
-    about, number = "examples to draw (default: %(default)s)", common.whole_number(0, MAX_EXAMPLES)
-    add("--examples", type=number, default=EXAMPLES, metavar="N", help=about)
+    about = f"examples to draw at random, up to {MAX_EXAMPLES} (default: {EXAMPLES})"
+    add("--examples", type=whole_number(0, MAX_EXAMPLES), default=EXAMPLES, metavar="N", help=about)
     add("--ids", metavar="ID,ID,...", help="show these examples in place of random ones")
     add_scoring_flags(parser)
 
@@ -116,8 +118,8 @@ def add_human_eval(parser: argparse.ArgumentParser) -> None:
     add_test_set_flags(make)
     add("--output", metavar="FILE", required=True, help="the page")
     add("--key", metavar="FILE", help="the key (default: the page's name, with .key.json)")
-    about, number = "pairs to rate (default: %(default)s)", common.whole_number(1, MAX_EXAMPLES)
-    add("--examples", type=number, default=PAIRS, metavar="N", help=about)
+    about = f"pairs to rate, up to {MAX_EXAMPLES} (default: {PAIRS})"
+    add("--examples", type=whole_number(1, MAX_EXAMPLES), default=PAIRS, metavar="N", help=about)
     add_options(make, Settings, only=["seed"])
     add_reading_flags(make)
 
