@@ -1,12 +1,14 @@
-"""fairseq's checkpoints: finding one, and reading it without running any code."""
+"""fairseq's checkpoints: finding one, reading it without running any code, and writing one."""
 
 import argparse
 import collections
 import contextlib
+import io
 import os
 import pickle
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from fairseq_cbsum.checkpoints.metadata import checkpoint_metadata as describe  
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.output import atomic_path, check_output_path
 
 Checkpoint = dict[str, Any]
 
@@ -60,6 +63,13 @@ def is_ours(state: Any) -> bool:
     config = state.get("cfg") if isinstance(state, dict) else None
     flags = config.get("model") if isinstance(config, dict) else None
     return isinstance(flags, dict) and bool(flags.get("data_stamp"))
+
+
+def is_fairseqs(state: Any) -> bool:
+    """Whether fairseq wrote ``state``. Before version 0.10 its flags were ``args``."""
+    if not isinstance(state, dict) or not {"model", "optimizer_history"} <= state.keys():
+        return False
+    return isinstance(state.get("cfg"), dict) or isinstance(state.get("args"), argparse.Namespace)
 
 
 def read_checkpoint(path: str) -> Checkpoint:
@@ -112,6 +122,21 @@ def summarizer_weights(state: Checkpoint, path: Path, ema: bool = False) -> dict
     """What a subclass of the fairseq model holds beside its summarizer is left out."""
     weights = model_state(state, path, ema).items()
     return {name.removeprefix(_PREFIX): x for name, x in weights if name.startswith(_PREFIX)}
+
+
+def write_checkpoint(make: Callable[[], Any], name: str, source: str, overwrite: bool) -> int:
+    """Save what ``make`` reads from ``source`` as the file ``name``, and return its size."""
+    destination = Path(name)
+    if name.endswith("/") or (destination.exists() and not destination.is_file()):
+        raise CbsumError(f"{destination} is no file; name one, such as {destination / 'model.pt'}")
+    check_output_path(name, inputs=[source] if os.path.exists(source) else [])
+    if destination.exists() and not overwrite:
+        raise CbsumError(f"{destination} exists; give --overwrite to replace it")
+    # torch would turn a full disk into an error that does not say so.
+    content = io.BytesIO()
+    torch.save(make(), content)
+    with atomic_path(destination) as draft:
+        return draft.write_bytes(content.getbuffer())
 
 
 def marked_dictionary(

@@ -237,26 +237,24 @@ def find_model(path: FilePath) -> SavedModel:
         source = source.parent
     if is_export(source):
         return SavedModel(source, None)
-    from fairseq_cbsum.checkpoints.checkpoint import check_sums, find_checkpoint, load_safely
+    from fairseq_cbsum.checkpoints import checkpoint
 
-    source = find_checkpoint(source)
-    checkpoint = load_safely(str(source))
-    check_sums(source)
-    entries = checkpoint if isinstance(checkpoint, dict) else {}
-    if "model" not in entries or not (entries.get("cfg") or entries.get("args")):
-        raise CbsumError(f"{source}: not a checkpoint of a cbsum architecture, or of fairseq's")
-    return SavedModel(source, checkpoint)
+    source = checkpoint.find_checkpoint(source)
+    state = checkpoint.load_safely(str(source))
+    checkpoint.check_sums(source)
+    return SavedModel(source, state)
 
 
 def _implementation(saved: SavedModel) -> type[Model]:
     """Each is imported only for its own models, so that ours need no fairseq."""
-    from fairseq_cbsum.checkpoints.checkpoint import is_ours
+    from fairseq_cbsum.checkpoints.checkpoint import is_fairseqs, is_ours
     from fairseq_cbsum.checkpoints.model import TrainedModel
 
-    if saved.checkpoint is None or is_ours(saved.checkpoint):
-        return TrainedModel
-    implementation: type[Model] = import_fairseq_models("model").FairseqModel
-    return implementation
+    state = saved.checkpoint
+    if state is not None and is_fairseqs(state) and not is_ours(state):
+        implementation: type[Model] = import_fairseq_models("model").FairseqModel
+        return implementation
+    return TrainedModel
 
 
 def import_fairseq_models(name: str) -> Any:

@@ -4,6 +4,8 @@ Every version of these formats is read here, without torch.
 """
 
 import hashlib
+import json
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 from fairseq_cbsum.config import WIDTHS, ModelConfig
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.data.privacy import names_a_path
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.records import parse_versioned, read_versioned
 from fairseq_cbsum.text.subwords import check_codes
@@ -49,6 +52,10 @@ BPE_CODES = "bpe.codes"
 FILES = (MANIFEST, VOCABULARY, WEIGHTS, BPE_CODES)
 # The folder in an export with the `transformers` model that an extension builds on.
 PRETRAINED = "./pretrained"
+_PRETRAINED_FILES = (
+    *("*config.json", "tokenizer.json", "*tokens*.json", "vocab.*", "merges.txt", "*.model"),
+    *("model*.safetensors*", "pytorch_model*.bin*"),
+)
 
 _LENGTHS = ("max_source_positions", "max_target_positions")
 _REQUIRED = ("vocab_size", *_LENGTHS, *WIDTHS, "no_pointer", "coverage")
@@ -192,6 +199,23 @@ def write_export(folder: Path, metadata: Metadata[ModelConfig], weights: bytes) 
     files[VOCABULARY] = words.dump().encode()
     for name, content in files.items():
         (folder / name).write_bytes(content)
+
+
+def copy_pretrained(source: Path, export: Path) -> None:
+    """Only the files that ``transformers`` reads, since a training may have left others there."""
+    destination = export / PRETRAINED
+    destination.mkdir()
+    for pattern in _PRETRAINED_FILES:
+        for file in source.glob(pattern):
+            shutil.copyfile(file, destination / file.name)
+    for file in destination.glob("*config.json"):
+        file.write_text(settings_without_paths(file.read_text("utf-8")), "utf-8")
+
+
+def settings_without_paths(content: str) -> str:
+    """``transformers`` may note in a JSON file of settings where it read the model from."""
+    kept = {name: x for name, x in json.loads(content).items() if not names_a_path(name)}
+    return json.dumps(kept, indent=2) + "\n"
 
 
 def export_metadata(folder: Path) -> Metadata[ModelConfig]:

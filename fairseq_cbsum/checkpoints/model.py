@@ -1,8 +1,6 @@
 """A trained model of our own architecture: building it, running it, and exporting it."""
 
-import json
 import os
-import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -36,13 +34,14 @@ from fairseq_cbsum.checkpoints.metadata import (
     WEIGHTS,
     Metadata,
     checkpoint_metadata,
+    copy_pretrained,
     export_metadata,
     read_weights_file,
     write_export,
 )
 from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.data.dictionary import FILLER
-from fairseq_cbsum.data.privacy import blank_private, names_a_path, without_paths
+from fairseq_cbsum.data.privacy import blank_private, without_paths
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_folder, check_destination
 from fairseq_cbsum.nn import (
@@ -77,10 +76,6 @@ _SHOWN_BY = {
     "output_dim": ("decoder.vocabulary.weight", 1),
     "selector_dim": ("selector.state.weight", 0),
 }
-_PRETRAINED_FILES = (
-    *("*config.json", "tokenizer.json", "*tokens*.json", "vocab.*", "merges.txt", "*.model"),
-    *("model*.safetensors*", "pytorch_model*.bin*"),
-)
 # The logit of a word that is never generated. It fits into 16 bits.
 _NEVER = -1000.0
 
@@ -369,7 +364,7 @@ def _exported_options(model: TrainedModel, export: Path) -> dict[str, Any]:
         if cleaned == value or _computes_alike(model, name, cleaned):
             options[name] = cleaned
         elif Path(str(value), "config.json").is_file() and PRETRAINED not in options.values():
-            _copy_pretrained(Path(value), export / PRETRAINED)
+            copy_pretrained(Path(value), export)
             options[name] = PRETRAINED
         elif os.path.exists(str(value)):
             raise CbsumError(
@@ -389,22 +384,6 @@ def _computes_alike(model: TrainedModel, option: str, value: Any) -> bool:
     except Exception:
         return False
     return torch.allclose(first, second, atol=1e-5)
-
-
-def _copy_pretrained(source: Path, destination: Path) -> None:
-    """Only the files that ``transformers`` reads, since a training may have left others there."""
-    destination.mkdir()
-    for pattern in _PRETRAINED_FILES:
-        for file in source.glob(pattern):
-            shutil.copyfile(file, destination / file.name)
-    for file in destination.glob("*config.json"):
-        file.write_text(settings_without_paths(file.read_text("utf-8")), "utf-8")
-
-
-def settings_without_paths(content: str) -> str:
-    """``transformers`` may note in a JSON file of settings where it read the model from."""
-    kept = {name: x for name, x in json.loads(content).items() if not names_a_path(name)}
-    return json.dumps(kept, indent=2) + "\n"
 
 
 def class_names(summarizer: ClosedBookSummarizer) -> dict[str, str]:
@@ -472,9 +451,14 @@ def load_weights(model: nn.Module, given: Mapping[str, Tensor], place: Path) -> 
     for name in sorted(own.keys() | given.keys()):
         if name not in own or name not in given or own[name].shape != given[name].shape:
             raise CbsumError(f"{place}: the weight {name} does not fit the model's settings")
-        if not given[name].isfinite().all():
-            raise CbsumError(f"{place}: the weight {name} is not finite; did training diverge?")
+    check_finite(given.items(), place)
     model.load_state_dict(given)
+
+
+def check_finite(weights: Iterable[tuple[str, Tensor]], place: Path) -> None:
+    for name, weight in weights:
+        if not weight.isfinite().all():
+            raise CbsumError(f"{place}: the weight {name} is not finite; did training diverge?")
 
 
 def with_optional_parts_of(
