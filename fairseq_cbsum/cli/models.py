@@ -1,8 +1,14 @@
-"""``cbsum export``: a checkpoint's model, without what only training needs."""
+"""``cbsum export``, ``cbsum import-bart`` and ``cbsum user-dir``."""
 
 import argparse
-import sys
+import logging
+from dataclasses import asdict
 from pathlib import Path
+
+from fairseq_cbsum.checkpoints.interface import ExportOptions, export_model, import_fairseq_models
+from fairseq_cbsum.options import add_options, options_from
+
+logger = logging.getLogger(__name__)
 
 
 def add_export(parser: argparse.ArgumentParser) -> None:
@@ -13,23 +19,14 @@ def add_export(parser: argparse.ArgumentParser) -> None:
         metavar="DESTINATION",
         help="the folder to make, or the file for a model of one of fairseq's own architectures",
     )
-    add("--overwrite", action="store_true", help="replace an earlier export")
-    add("--ema", action="store_true", help="take the averaged weights of --store-ema")
-    add("--half", action="store_true", help="store the weights in 16 bits, at half the size")
-    add("--transformers", action="store_true", help="write an imported BART back, as a folder")
+    add_options(parser, ExportOptions)
     add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
 
 
 def run_export(args: argparse.Namespace) -> None:
-    from fairseq_cbsum.export import export_model
-
-    names = ("overwrite", "ema", "user_dir", "transformers", "half")
-    options = {name: getattr(args, name) for name in names}
-    source, size = export_model(args.checkpoint, args.destination, **options)
-    print(f"wrote {args.destination} ({size / 1e6:.1f} MB) from {source}", file=sys.stderr)
-
-
-# ``cbsum import-bart``: a BART of ``transformers`` as a checkpoint of fairseq.
+    options = asdict(options_from(ExportOptions, args))
+    export = export_model(args.checkpoint, args.destination, user_dir=args.user_dir, **options)
+    logger.info(f"wrote {args.destination} ({export.size / 1e6:.1f} MB) from {export.source}")
 
 
 def add_import_bart(parser: argparse.ArgumentParser) -> None:
@@ -40,13 +37,9 @@ def add_import_bart(parser: argparse.ArgumentParser) -> None:
 
 
 def run_import_bart(args: argparse.Namespace) -> None:
-    from fairseq_cbsum.summarize.loading import import_stock
-
-    size = import_stock("bart").import_bart(args.model, args.destination, args.overwrite)
-    print(f"wrote {args.destination} ({size / 1e6:.1f} MB) from {args.model}", file=sys.stderr)
-
-
-# ``cbsum user-dir``: the package's folder.
+    convert = import_fairseq_models("convert")
+    size = convert.import_bart(args.model, args.destination, args.overwrite)
+    logger.info(f"wrote {args.destination} ({size / 1e6:.1f} MB) from {args.model}")
 
 
 def add_user_dir(parser: argparse.ArgumentParser) -> None:

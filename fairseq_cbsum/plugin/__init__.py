@@ -1,6 +1,6 @@
 """What fairseq sees. Importing this package registers all of it."""
 
-from fairseq_cbsum.plugin import compat, optimizer  # noqa: F401
+from fairseq_cbsum.plugin import compat, fairseq_models, optimizer  # noqa: F401
 from fairseq_cbsum.plugin.closed_book import ClosedBookCriterion, ClosedBookFlags
 from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.plugin.criteria import (
@@ -9,9 +9,8 @@ from fairseq_cbsum.plugin.criteria import (
     CrossEntropyFlags,
     ReinforcementFlags,
 )
+from fairseq_cbsum.plugin.fairseq_models import task as _task  # noqa: F401
 from fairseq_cbsum.plugin.model import CbsumModel, ModelFlags, register_architecture
-from fairseq_cbsum.plugin.stock import encoders
-from fairseq_cbsum.plugin.stock import task as _task  # noqa: F401
 from fairseq_cbsum.plugin.task import CbsumTask, TaskFlags
 
 __all__ = [
@@ -32,7 +31,7 @@ __all__ = [
 
 def attach() -> None:
     """Called on import, and by the start-up hook whenever fairseq has read a ``--user-dir``."""
-    encoders.offer_pointer_generator()
+    fairseq_models.offer_pointer_generator()
     compat.attach()
 
 

@@ -15,10 +15,10 @@ from fairseq_cbsum.config import RANGES, check_range
 from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.options import FlagParser
 from fairseq_cbsum.plugin.criteria import CbsumCrossEntropy, Criterion
+from fairseq_cbsum.plugin.fairseq_models import is_fairseq_model
 from fairseq_cbsum.plugin.generator import Generator, validation_search
 from fairseq_cbsum.plugin.model import ARCHITECTURES, CbsumModel
 from fairseq_cbsum.plugin.scoring import MEASURES
-from fairseq_cbsum.plugin.stock.encoders import is_stock
 
 # By the last word of a metric's name. The direction of any other metric is the user's to know.
 _HIGHER_IS_BETTER = (*MEASURES, "reward", "bleu", "accuracy")
@@ -51,7 +51,7 @@ def _parse(make_parser: Any, words: list[str]) -> tuple[Namespace, list[str]]:
     except (ImportError, SyntaxError, ValueError) as error:
         raise CbsumError(f"--user-dir {first.user_dir}: {error}") from None
     # This registers fairseq's pointer-generator, so it comes before the parser is made.
-    is_stock(first.arch)
+    is_fairseq_model(first.arch)
     parser: ArgumentParser = make_parser()
     parser.error = early.error  # type: ignore[method-assign]
     # Before their own flags are parsed, since fairseq's other models evaluate some of theirs.
@@ -114,9 +114,9 @@ def check_architecture(task: str, arch: str) -> None:
     """Refuse a ``task`` and an ``arch`` that do not go together."""
     if _is_ours(arch) and not _is_task(task, "cbsum"):
         raise CbsumError(f"a model of --arch {arch} needs --task cbsum, not {task}")
-    if _is_task(task, "cbsum_stock") and not is_stock(arch):
+    if _is_task(task, "cbsum_stock") and not is_fairseq_model(arch):
         raise CbsumError(f"--task {task} is for {_FAMILIES}, but --arch is {arch}")
-    if _is_task(task, "cbsum") and is_stock(arch):
+    if _is_task(task, "cbsum") and is_fairseq_model(arch):
         raise CbsumError(
             f"--arch {arch} needs --task cbsum_stock, with --criterion closed_book in place of "
             "cbsum_xe or closed_book_rl in place of cbsum_rl"
@@ -138,7 +138,7 @@ def check_criterion(name: str, arch: str) -> None:
     elif _is_ours(arch):
         if _is_built_in(criterion) or issubclass(criterion, Criterion):
             raise CbsumError(f"--task cbsum needs --criterion cbsum_xe or cbsum_rl, not {name}")
-    elif issubclass(criterion, Criterion) and not is_stock(arch):
+    elif issubclass(criterion, Criterion) and not is_fairseq_model(arch):
         raise CbsumError(f"--criterion {name} is for {_FAMILIES}, but --arch is {arch}")
 
 

@@ -45,9 +45,9 @@ from fairseq_cbsum.plugin.criteria import (
     total,
 )
 from fairseq_cbsum.plugin.dataset import Sample
+from fairseq_cbsum.plugin.fairseq_models import family_of
 from fairseq_cbsum.plugin.generator import fairseq_beam_search, validation_search
 from fairseq_cbsum.plugin.scoring import ValidationFlags
-from fairseq_cbsum.plugin.stock.encoders import family_of
 from fairseq_cbsum.symbols import EOS, PAD
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         self._family = family = family_of(config.model)
         self._search = validation_search(cfg.eval_rouge_args) if cfg.eval_rouge else None
         # Under --task cbsum_stock the model has dictionaries of its own, and BART has a prefix.
-        self._vocabulary = getattr(task, "lexicon", task)
+        self._vocabulary = getattr(task, "vocabulary", task)
         self._forced = max(self.ignore_prefix_size, len(getattr(self._vocabulary, "prefix", ())))
         if not self.gamma:
             return

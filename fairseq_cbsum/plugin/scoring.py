@@ -114,7 +114,7 @@ def summary_lines(
     if "articles" not in sample:
         return _lines(task.target_dictionary, summaries)
     pairs = zip(summaries, owners, strict=True)
-    return [" ".join(task.lexicon.words(ids, sample["articles"][owner])) for ids, owner in pairs]
+    return [" ".join(task.vocabulary.words(ids, sample["articles"][owner])) for ids, owner in pairs]
 
 
 def reference_lines(task: Any, sample: Sample) -> list[str]:

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from commands import cbsum, fairseq, train, write_records
 from corpus_files import preprocess, stored
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
-from fairseq_cbsum.checkpoints.model import build
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.privacy import Occurrences, without_paths
 from fairseq_cbsum.nn import Encoder
@@ -64,7 +63,7 @@ def fairseqs_folder(place, flags="", encode=str):
 
 
 def leaks(export):
-    files = export.iterdir() if export.is_dir() else [export]
+    files = filter(Path.is_file, export.rglob("*")) if export.is_dir() else [export]
     return PRIVATE.findall(b"".join(x.read_bytes() for x in files).replace(b" ", b""))
 
 
@@ -173,22 +172,41 @@ class ReadingEncoder(Encoder):
         super().__init__(config, *arguments)
         assert config.options["name"]
         if config.options["table"]:
-            scale = float(Path(config.options["table"]).read_text())
+            table = Path(config.options["table"])
+            scale = float((table / "vocab.txt" if table.is_dir() else table).read_text())
             self.embedding.register_forward_hook(lambda _, inputs, output: scale * output)
 
 
-def test_an_extension_keeps_a_name_that_it_needs_but_is_refused_a_path(tmp_path):
-    def export(table):
-        model = TrainedModel.load(FIXTURES / "export-1/model")
-        options = {"name": "owner/model", "table": table, "notes": "secret/notes"}
-        config = replace(model.description.config, options=options)
-        classes = {"encoder": f"{__name__}:ReadingEncoder"}
-        description = replace(model.description, config=config, classes=classes)
-        network = build(description, model.network.state_dict(), model.path).eval()
-        TrainedModel(network, description, model.path).write(tmp_path)
-        return json.loads((tmp_path / "model.json").read_text())["model"]["options"]
+def extension(table):
+    model = TrainedModel.load(FIXTURES / "export-1/model")
+    options = {"name": "owner/model", "table": str(table), "notes": "secret/notes"}
+    config = replace(model.metadata.config, options=options)
+    classes = {"encoder": f"{__name__}:ReadingEncoder"}
+    return model.rebuilt(replace(model.metadata, config=config, classes=classes))
 
-    assert export("") == {"name": "owner/model", "table": "", "notes": ""}
+
+def test_an_extension_keeps_a_name_that_it_needs_but_is_refused_a_path(tmp_path):
+    extension("").write(tmp_path)
+    options = json.loads((tmp_path / "model.json").read_text())["model"]["options"]
+    assert options == {"name": "owner/model", "table": "", "notes": ""}
     (tmp_path / "table").write_text("2")
     with pytest.raises(CbsumError, match="needs --table"):
-        export(str(tmp_path / "table"))
+        extension(tmp_path / "table").write(tmp_path)
+
+
+def test_an_extensions_pretrained_model_goes_into_the_export_without_its_path(tmp_path):
+    bert, first, second = (tmp_path / name for name in ("secret-bert", "first", "second"))
+    bert.mkdir()
+    first.mkdir()
+    (bert / "config.json").write_text(json.dumps({"_name_or_path": str(bert), "hidden_size": 8}))
+    (bert / "vocab.txt").write_text("2")
+    (bert / "train.jsonl").write_text(SECRET)
+    model = extension(bert)
+    model.write(first)
+    shutil.rmtree(bert)
+    for flags in ("", "--overwrite"):
+        cbsum(f"export {first} {second} {flags}").succeeded()
+    shutil.rmtree(first)
+    assert not leaks(second)
+    assert json.loads((second / "pretrained/config.json").read_text()) == {"hidden_size": 8}
+    assert TrainedModel.load(second).encode(SECRET).h.equal(model.encode(SECRET).h)

@@ -50,7 +50,7 @@ def built(data, family):
     from fairseq import options, tasks
     from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-    from fairseq_cbsum.plugin.stock.encoders import register_pointer_generator
+    from fairseq_cbsum.plugin.fairseq_models import register_pointer_generator
 
     register_pointer_generator()
     flags = f"{data} {EVERY_MODEL[family]} --criterion closed_book --closed-book-dim 9 --gamma 1/4"

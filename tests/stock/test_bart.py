@@ -8,7 +8,9 @@ import torch
 
 from commands import cbsum, fork_programs, read_records
 from fairseq_cbsum import Summarizer
-from fairseq_cbsum.summarize.loading import load_model
+from fairseq_cbsum.checkpoints.checkpoint import load_safely
+from fairseq_cbsum.checkpoints.interface import load
+from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.symbols import BOS, CONTROL_SYMBOLS, PAD
 
 transformers = pytest.importorskip("transformers")
@@ -52,8 +54,8 @@ def imported(original, tmp_path_factory):
 def assert_same_model(folder, checkpoint):
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
-    ours, words = load_model(checkpoint, "cpu", None), [text.split() for text in TEXTS]
-    batch = ours.lexicon.batch(words, words[::-1], ours.room, torch.device("cpu"))
+    ours, words = load(checkpoint), [text.split() for text in TEXTS]
+    batch = ours.vocabulary.batch(words, words[::-1], ours.positions, torch.device("cpu"))
     texts = [TEXTS[place] for place in batch["order"]]
     inputs = tokenizer(texts, text_target=texts[::-1], padding=True, return_tensors="pt")
     assert inputs["labels"].equal(batch["target"])
@@ -70,8 +72,9 @@ def assert_same_model(folder, checkpoint):
         **search,
     )
     summaries = [text.split() for text in tokenizer.batch_decode(ids, skip_special_tokens=True)]
-    flags = {"beam": 1, "min_len": 10, "max_len_b": 10, "no_repeat_ngram_size": 2}
-    assert ours.search([text.split() for text in texts], 60, flags) == summaries
+    settings = SearchSettings(beam=1, min_len=10, max_len_b=10, no_repeat_ngram_size=2)
+    found = ours.generate([text.split() for text in texts], settings, 60)
+    assert [summary.words for summary in found] == summaries
 
 
 def test_fairseq_computes_what_transformers_does(original, imported):
@@ -100,6 +103,25 @@ def test_it_is_fine_tuned_on_raw_text_and_written_back(imported, corpus, tmp_pat
         (summary,) = Summarizer.from_pretrained(tmp_path / "m").summaries([TEXTS[0] * 4])
     assert summary.text
     assert summary.unknown == 0
+
+
+@pytest.mark.parametrize("flag", ["", "--transformers"])
+def test_its_export_holds_no_path(original, imported, tmp_path, flag):
+    """Older versions of `transformers` note in the settings where they read a model from."""
+    state = load_safely(str(imported))
+    metadata = json.loads(state["task_state"]["cbsum_stock"])
+    bart = metadata["bart"]
+    bart["config"]["_name_or_path"] = str(original)
+    for name, key in ("config.json", "_name_or_path"), ("tokenizer_config.json", "vocab_file"):
+        bart["files"][name] = json.dumps(json.loads(bart["files"][name]) | {key: str(original)})
+    state["task_state"]["cbsum_stock"] = json.dumps(metadata)
+    state["cfg"]["task"]["data"] = state["cfg"]["checkpoint"]["save_dir"] = str(tmp_path)
+    torch.save(state, tmp_path / "bart.pt")
+    out = tmp_path / "out"
+    cbsum(f"export {tmp_path}/bart.pt {out} {flag}").succeeded()
+    content = b"".join(file.read_bytes() for file in (out.iterdir() if flag else [out]))
+    assert b"max_position_embeddings" in content
+    assert str(tmp_path.parent).encode() not in content
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from stock_models import EVERY_MODEL, batch, built
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.nn.self_critical import Estimator, without_dropout
 from fairseq_cbsum.plugin import closed_book, compat
-from fairseq_cbsum.plugin.stock.lexicon import WordLexicon
+from fairseq_cbsum.plugin.fairseq_models.task import WordVocabulary
 from fairseq_cbsum.symbols import EOS, PAD
 
 
@@ -85,9 +85,9 @@ def test_exactly_the_words_that_repeat_a_run_are_banned(words, size):
 
 @given(*[st.lists(st.sampled_from("abxyz"), max_size=8)] * 2, st.integers(0, 5))
 def test_a_word_comes_back_if_it_is_known_or_has_a_marker(article, summary, markers):
-    lexicon = WordLexicon(WordList(["a", "b"], [1, 1]), markers)
-    ids = lexicon.summary_ids(summary, article)
-    assert all(index < len(lexicon.target_dictionary) == 6 + markers for index in ids)
+    vocabulary = WordVocabulary(WordList(["a", "b"], [1, 1]), markers)
+    ids = vocabulary.summary_ids(summary, article)
+    assert all(index < len(vocabulary.target_dictionary) == 6 + markers for index in ids)
     expected = [word if word in ["a", "b", *article[:markers]] else "<unk>" for word in summary]
-    assert lexicon.words([*ids, EOS], article) == expected
-    assert {index for index in ids if index >= 6} <= set(lexicon.article_ids(article))
+    assert vocabulary.words([*ids, EOS], article) == expected
+    assert {index for index in ids if index >= 6} <= set(vocabulary.article_ids(article))

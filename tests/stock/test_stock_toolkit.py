@@ -11,7 +11,7 @@ from stock_models import ADDED, MODELS, POINTER, load, train
 
 from commands import cbsum, fairseq, fork_programs, read_records
 from fairseq_cbsum import CbsumError, Summarizer
-from fairseq_cbsum.summarize.loading import load_model
+from fairseq_cbsum.checkpoints import interface
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from parallel_text import preprocess, write_parallel
 
@@ -70,10 +70,10 @@ def test_summarize_needs_only_the_checkpoint_or_its_export(pointer, corpus, tmp_
 def test_the_memory_test_compares_it_with_our_own_model(pointer, trained, corpus):
     command = f"analyze memory ours={trained} stock={pointer[0]} --articles {corpus}/test.jsonl"
     _, stock = json.loads(cbsum(f"{command} --json").succeeded().out)["systems"]
-    model, records = load_model(pointer[0], "cpu", None), read_records(corpus / "test.jsonl")
+    model, records = interface.load(pointer[0]), read_records(corpus / "test.jsonl")
 
     def mean_output(words):
-        ids = model.lexicon.article_ids(words[: model.description.config.max_source_positions])
+        ids = model.vocabulary.article_ids(words[: model.metadata.config.max_source_positions])
         return model.network.encoder(torch.tensor([[*ids, 2]]))["encoder_out"][0].mean(dim=0)
 
     splitter = model.splitter()
