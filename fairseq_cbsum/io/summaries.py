@@ -1,61 +1,253 @@
 """Files of summaries or articles, in every format that the scoring commands read."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from itertools import chain, count
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
 from fairseq_cbsum.io.fields import Field, Role, article_text, id_like_names, list_kind, record_id
-from fairseq_cbsum.io.files import LEFT_BY_THE_DESKTOP, Order, by_number, file_numbers, in_order
-from fairseq_cbsum.io.lines import Line, Lists, ReadOptions, read_text
-from fairseq_cbsum.io.pairing import Texts as Texts
+from fairseq_cbsum.io.files import (
+    LEFT_BY_THE_DESKTOP,
+    Line,
+    Lists,
+    Order,
+    ReadOptions,
+    by_number,
+    file_numbers,
+    in_order,
+    read_text,
+)
 from fairseq_cbsum.io.reader import PlainText, Records, read_parts
 from fairseq_cbsum.io.records import Record
+from fairseq_cbsum.text.sentences import Rule, find_sentences, is_tagged, rule_for_style
 
-# What ``fairseq-generate`` and ``fairseq-interactive`` print: shuffled lines among log lines.
+# ROUGE-L takes quadratic time in the length of a summary.
+MAX_SUMMARY_CHARACTERS = 50_000
+# It does so once for each reference.
+MAX_REFERENCES = 1000
+# A whole file is held in memory.
+MAX_EXAMPLES = 500_000
+# The same, with room for the articles of CNN/Daily Mail's training split.
+MAX_CHARACTERS = 1_250_000_000
 
-
-MAX_IDS = 500_000
-MAX_OUTPUT_CHARACTERS = 1_000_000_000
-
-_RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")
+_WORD_CHARACTER = re.compile(r"[^\W_]")
+_FAIRSEQ_RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")
 _SIGN_OF_FAIRSEQ = re.compile(r"[STHD]-\d+\t|\d{4}-[\d:, -]+\| INFO \| fairseq")
-_TWO_RUNS = "the file holds more than one run"
+_REFERENCE_LETTER = re.compile(r"(?<=[._-])[A-Z]([._-]|$)")
+_LAST_NUMBER = re.compile(r"(\d+)(?=\D*$)")
+_HTML_SENTENCE = re.compile(r'<a [^>]*name="\d+">\[\d+\]</a>\s+<a href="#\d+" id=\d+>(.*)</a>')
 
 
-def is_generate_output(line: str) -> bool:
-    """Whether only fairseq would print ``line``."""
-    return bool(_SIGN_OF_FAIRSEQ.match(line))
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """A file's examples. Each is a list of texts, since it may have several references.
+
+    Attributes:
+        ids: The examples' own ids, if they have any. fairseq's are positions, from 0.
+        listed: Whether the file gives its texts as lists of sentences.
+        numbered: Whether the ids are only the numbers in the names of files of one record each.
+        id_fields: The values of the records' fields with names such as ``id`` and ``doc_id``.
+        rivals: If the texts may be a copy of the references: their field, and then the other
+            fields that may hold the system's summaries.
+    """
+
+    path: str
+    format: Literal["text", "records", "fairseq", "folder", "memory"]
+    examples: list[list[str]]
+    ids: list[str] | None = None
+    listed: bool = False
+    numbered: bool = False
+    id_fields: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    rivals: Sequence[str] = ()
+
+    def texts(self) -> Iterator[str]:
+        """All examples' texts in a row."""
+        return chain.from_iterable(self.examples)
+
+    def with_texts(self, texts: Iterable[str]) -> "Texts":
+        """The same examples, with ``texts`` in place of those that ``texts()`` gives."""
+        rest = iter(texts)
+        return replace(self, examples=[list(islice(rest, len(one))) for one in self.examples])
+
+    def select(self, positions: Iterable[int]) -> "Texts":
+        """The examples at ``positions``, in that order."""
+        positions = list(positions)
+        ids = self.ids and [self.ids[position] for position in positions]
+        id_fields = {name: [x[i] for i in positions] for name, x in self.id_fields.items()}
+        examples = [self.examples[position] for position in positions]
+        return replace(self, examples=examples, ids=ids, id_fields=id_fields)
+
+    def count_empty(self) -> int:
+        """How many texts have no letter or digit."""
+        return sum(not _WORD_CHARACTER.search(text) for text in self.untagged())
+
+    def untagged(self) -> list[str]:
+        """Each text as it is, but with newlines for its sentence tags."""
+        return [_in_sentences(text, "lines") for text in self.texts()]
+
+    def summaries(self) -> list[str]:
+        """Each example's first text, with one sentence a line."""
+        return [texts[0] for texts in self.in_sentences()]
+
+    def in_sentences(self, rule: Rule | Literal["auto"] = "auto") -> list[list[str]]:
+        """Each example's texts, with one sentence a line."""
+        if rule == "auto":
+            return self._by_own_rules[0].examples
+        return [[_in_sentences(text, rule) for text in texts] for texts in self.examples]
+
+    def sentence_rules(self) -> str:
+        """How "auto" finds the sentences, for a signature: such as "prose" or "lines+stops"."""
+        return self._by_own_rules[1]
+
+    @cached_property
+    def _by_own_rules(self) -> tuple["Texts", str]:
+        """Tags and newlines say where a text's sentences end. Else the file's style does."""
+        texts = list(self.texts())
+        style = rule_for_style(text for text in texts if not is_tagged(text))
+        with_lines = [text for text in texts if "\n" in text]
+        # A tokenised corpus with a sentence a line, such as CNN/Daily Mail, is taken as it is.
+        all_marked = self.listed or (style == "stops" and 2 * len(with_lines) > len(texts))
+        has_paragraphs = style == "prose" and _are_paragraphs(with_lines)
+        split, used = [], set()
+        for text in texts:
+            if is_tagged(text):
+                split.append(_in_sentences(text, "lines"))
+                used.add("tags")
+            elif text and (all_marked or ("\n" in text and not has_paragraphs)):
+                split.append(text)
+                used.add("lines")
+            else:
+                split.append(_in_sentences(text, style))
+                if "\n" in split[-1]:
+                    used.add(style)
+        names = [name for name in ("tags", "lines", style) if name in used]
+        return self.with_texts(split), "+".join(names) or style
 
 
-def find_output(folder: str) -> str | None:
-    """The file that ``--results-path`` has put into ``folder``, if it is such a folder."""
-    names = sorted(map(str, Path(folder).glob("generate-*.txt*")))
-    if len(names) > 1:
-        raise CbsumError(f"{folder}: holds both {names[0]} and {names[1]}; give one of them")
-    return names[0] if names else None
+def _in_sentences(text: str, rule: Rule) -> str:
+    is_split = rule == "lines" and not is_tagged(text)
+    return text if is_split else "\n".join(find_sentences(text, rule))
+
+
+def _are_paragraphs(texts: Iterable[str]) -> bool:
+    """Whether the newlines in prose part paragraphs, as in a chat model's answers."""
+    lines = [line for text in texts for line in text.split("\n")]
+    return 4 * sum(len(find_sentences(line, "prose")) > 1 for line in lines) > len(lines)
+
+
+def read_summaries(
+    path: str,
+    role: Role,
+    field: str | None = None,
+    lists: Lists | None = None,
+    options: ReadOptions | None = None,
+) -> Texts:
+    """Read records, one text a line, fairseq's output or a folder of texts.
+
+    Args:
+        path: A file or folder, or ``-`` for standard input.
+        role: Which texts to take: the "article", the "hypothesis" or the "reference".
+        field: The records' field with those texts, if it has none of the usual names.
+        lists: What a list of strings in a reference's field is.
+        options: Give the encoding and the delimiter.
+
+    Raises:
+        CbsumError: If the file is empty, ambiguous, damaged or over a limit.
+    """
+    options = options or ReadOptions()
+    # fairseq-generate's --results-path is a folder with such a file.
+    outputs = sorted(map(str, Path(path).glob("generate-*.txt*")))
+    if len(outputs) > 1:
+        raise CbsumError(f"{path}: holds both {outputs[0]} and {outputs[1]}; give one of them")
+    examples = _Examples(path, role)
+    parts = read_parts(outputs or [path], options, [field])
+    first = next(parts, None)
+    if isinstance(first, PlainText) and not first.file.within:
+        return _from_lines(first.file.lines(), examples)
+    if isinstance(first, PlainText) and Path(path).is_dir():
+        return _from_folder(examples, options)
+    if isinstance(first, PlainText):
+        raise CbsumError(f"{path}: holds plain text files; unpack it, and give one or the folder")
+    files = (part for part in chain([first], parts) if isinstance(part, Records))
+    return _from_records(files, examples, field, lists)
+
+
+def texts_in_memory(values: Iterable[Any], role: Role, name: str, lists: Lists | None) -> Texts:
+    """Read a list of texts, or a dictionary of them by id, as the same records in a file."""
+    items = values.items() if isinstance(values, Mapping) else ((None, x) for x in values)
+    records = (
+        Record(f"{name}, item {number}", {"id": key, role: [*x] if isinstance(x, tuple) else x})
+        for number, (key, x) in enumerate(items)
+    )
+    examples = _Examples(name, role)
+    texts = _from_records([Records(records, (0, ()))], examples, role, lists or "references")
+    return replace(texts, format="memory")
+
+
+class _Examples:
+    """Collects a file's examples, as long as they are within the limits."""
+
+    def __init__(self, path: str, role: Role) -> None:
+        self.path, self.role = path, role
+        self._found: list[list[str]] = []
+        self._size = 0
+
+    def add(self, texts: list[str], place: str) -> None:
+        sizes = [len(text) for text in texts] or [0]
+        self._size += sum(sizes)
+        if self.role != "article":
+            check_limit(place, max(sizes), MAX_SUMMARY_CHARACTERS, "characters in a summary")
+        check_limit(place, len(texts), MAX_REFERENCES, "references")
+        check_limit(place, len(self._found) + 1, MAX_EXAMPLES, "examples in one file")
+        check_limit(place, self._size, MAX_CHARACTERS, "characters in one file")
+        stripped = ("\n".join(filter(None, map(str.strip, text.split("\n")))) for text in texts)
+        # An empty reference beside a real one is a missing one.
+        self._found.append([text for text in stripped if text] or [""])
+
+    def all(self) -> list[list[str]]:
+        if not self._found:
+            raise CbsumError(f"{self.path}: is empty")
+        return self._found
+
+
+def _from_lines(lines: Iterator[Line], examples: _Examples) -> Texts:
+    path = examples.path
+    for line in lines:
+        if _SIGN_OF_FAIRSEQ.match(line.text):
+            # The lines before were some program's log.
+            examples, targets = _Examples(path, examples.role), examples.role == "reference"
+            by_id = parse_generate_output(path, chain([line], lines), targets=targets)
+            for number, text in by_id.values():
+                examples.add([text], f"{path}, line {number}")
+            return Texts(path, "fairseq", examples.all(), list(map(str, by_id)))
+        examples.add([line.text], f"{path}, line {line.number}")
+    return Texts(path, "text", examples.all())
 
 
 def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) -> dict[int, Line]:
     """Each example's hypothesis with the highest score, or its target, in the order of the ids.
 
-    A ``D-`` line, which is detokenised like the target, is preferred to its ``H-`` line.
+    ``fairseq-generate`` prints these shuffled, among log lines. A ``D-`` line, which is detokenised
+    like the target, is preferred to its ``H-`` line.
     """
     found: dict[str, dict[int, Line]] = {kind: {} for kind in "STHD"}
     best: dict[tuple[str, int], float] = {}
     apart: dict[int, str] = {}
     previous, size = None, 0
     for number, text in lines:
-        if not (match := _RESULT.match(text)):
+        match = _FAIRSEQ_RESULT.match(text)
+        if not match:
             continue
         kind, example, place = match[1], int(match[2]), f"{path}, line {number}"
         text = text[match.end() :] if kind != "S" else ""
         earlier = found[kind].get(example)
         if earlier and (kind in "ST" or example != previous):
-            twice = f"{place}: {kind}-{example} is also on line {earlier.number}; {_TWO_RUNS}"
+            twice = f"{place}: {kind}-{example} is also on line {earlier.number}; "
+            twice += "the file holds more than one run"
             if kind in "ST":
                 raise CbsumError(twice)
             apart.setdefault(example, twice)
@@ -66,10 +258,9 @@ def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) ->
                 continue
             best[kind, example] = score
         found[kind][example] = Line(number, text)
-        check_limit(place, len(found[kind]), MAX_IDS, "examples in one output of fairseq")
-        check_limit(
-            place, size := size + len(text), MAX_OUTPUT_CHARACTERS, "characters in one output"
-        )
+        size += len(text)
+        check_limit(place, len(found[kind]), MAX_EXAMPLES, "examples in one file")
+        check_limit(place, size, MAX_CHARACTERS, "characters in one file")
 
     # --nbest prints an example's hypotheses together. If they are apart, only a single S- or T-
     # line shows that the file was sorted, and is not two runs.
@@ -97,15 +288,20 @@ def _split_score(text: str, place: str) -> tuple[float, str]:
         ) from None
 
 
-# Folders with one file a summary and one sentence a line, as pyrouge takes them.
+def _from_folder(examples: _Examples, options: ReadOptions) -> Texts:
+    """One file a summary and one sentence a line, as pyrouge takes them."""
+    groups = _files_by_id(examples.path)
+    for name, files in groups.items():
+        if len(files) > 1 and examples.role != "reference":
+            raise CbsumError(
+                f"{examples.path}: {files[0].name} and {files[1].name} share the id {name!r}"
+            )
+        examples.add([_read_summary_file(file, options) for file in files], str(files[0]))
+    ids = list(groups)
+    return Texts(examples.path, "folder", examples.all(), ids, id_fields={"id": ids})
 
 
-_REFERENCE_LETTER = re.compile(r"(?<=[._-])[A-Z]([._-]|$)")
-_LAST_NUMBER = re.compile(r"(\d+)(?=\D*$)")
-_HTML_SENTENCE = re.compile(r'<a [^>]*name="\d+">\[\d+\]</a>\s+<a href="#\d+" id=\d+>(.*)</a>')
-
-
-def files_by_id(folder: str) -> dict[str, list[Path]]:
+def _files_by_id(folder: str) -> dict[str, list[Path]]:
     """The folder's files under their ids, in numerical order.
 
     If the names differ only in their last number, and in a capital letter that tells several
@@ -119,7 +315,7 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
     stems = [file.name if file.suffix[1:].isdigit() else file.stem for file in files]
     ids = [_REFERENCE_LETTER.sub("", stem).rstrip("._-") for stem in stems]
     if len({_LAST_NUMBER.sub("#", name) for name in ids}) == 1:
-        ids = [number[1] if (number := _LAST_NUMBER.search(name)) else name for name in ids]
+        ids = [(_LAST_NUMBER.findall(name) or [name])[0] for name in ids]
 
     groups: dict[str, list[Path]] = {}
     for name, file in zip(ids, files, strict=True):
@@ -127,173 +323,34 @@ def files_by_id(folder: str) -> dict[str, list[Path]]:
     return {name: groups[name] for name in by_number(list(groups))}
 
 
-def read_summary_file(file: Path, options: ReadOptions) -> str:
+def _read_summary_file(file: Path, options: ReadOptions) -> str:
     """The file's sentences, one a line, also if pyrouge has converted it to HTML."""
     lines = read_text(file, options.max_record_size, options).split("\n")
-    if any(map(is_generate_output, lines)):
+    if any(map(_SIGN_OF_FAIRSEQ.match, lines)):
         raise CbsumError(f"{file}: is the output of fairseq; give this file, and not its folder")
-    converted = [match[1] for line in lines if (match := _HTML_SENTENCE.match(line))]
+    converted = [match[1] for match in map(_HTML_SENTENCE.match, lines) if match]
     return "\n".join(converted or lines)
-
-
-# ROUGE-L takes quadratic time in the length of a summary, once for each reference.
-MAX_SUMMARY_CHARACTERS = 50_000
-MAX_REFERENCES = 1000
-# A whole file is held in memory.
-MAX_EXAMPLES = 500_000
-MAX_CHARACTERS = {"summaries": 500_000_000, "articles": 1_250_000_000}
-
-# The names of fields, or of their last part. Data sets keep their references under the first kind.
-_MAY_BE_GOLD = re.compile("summary|highlights|abstract|target|tgt|tldr")
-_ARTICLE = re.compile("article|document|source|src|story|dialogue")
-_SELDOM_A_SUMMARY = re.compile(
-    r"article|doc|source|src|story|dialog|^text$|context|body|^content$|input|prompt|instruction|question"
-    r"|query|title|headline|gold|truth|human|(?<![a-z])ref|target|abstract|highlights|summaries"
-    r"|name|author|date|time|url|path|file|topic|categor|section|keyword|error|warning|note|model$"
-)
-_SAMPLE_RECORDS = 50
-
-
-def read_summaries(
-    path: str,
-    role: Role,
-    field: str | None = None,
-    lists: Lists | None = None,
-    options: ReadOptions | None = None,
-) -> Texts:
-    """Read records, one text a line, fairseq's output or a folder of texts.
-
-    Args:
-        path: A file or folder, or ``-`` for standard input.
-        role: Which texts to take: the "article", the "hypothesis" or the "reference".
-        field: The records' field with those texts, if it has none of the usual names.
-        lists: What a list of strings in a reference's field is.
-        options: Give the encoding and the delimiter, and take the notes on how the file was read.
-
-    Raises:
-        CbsumError: If the file is empty, ambiguous, damaged or over a limit.
-    """
-    options = options or ReadOptions()
-    if output := find_output(path):
-        options.notes.add(f"read {Path(output).name}", path)
-    examples = _Examples(path, role, options)
-    parts = read_parts([output or path], options, [field])
-    first = next(parts, None)
-    if isinstance(first, PlainText) and not first.file.within:
-        return _from_lines(first.file.lines(), examples)
-    if isinstance(first, PlainText) and Path(path).is_dir():
-        return _from_folder(examples)
-    if isinstance(first, PlainText):
-        raise CbsumError(f"{path}: holds plain text files; unpack it, and give one or the folder")
-    files = (part for part in chain([first], parts) if isinstance(part, Records))
-    return _from_records(files, examples, field, lists)
-
-
-def texts_in_memory(
-    values: Iterable[Any], role: Role, name: str, lists: Lists | None, options: ReadOptions
-) -> Texts:
-    """Read a list of texts, or a dictionary of them by id, as the same records in a file."""
-    items = values.items() if isinstance(values, Mapping) else ((None, x) for x in values)
-    records = (
-        Record(f"{name}, item {number}", {"id": key, role: [*x] if isinstance(x, tuple) else x})
-        for number, (key, x) in enumerate(items)
-    )
-    examples = _Examples(name, role, options)
-    texts = _from_records([Records(records, (0, ()))], examples, role, lists or "references")
-    return replace(texts, format="memory")
-
-
-def check_not_gold(run: Texts, references: Texts) -> None:
-    """Refuse a ``run`` that repeats the ``references`` while its file has other texts too."""
-    if not run.rivals:
-        return
-    pairs = zip(run.examples, references.examples, strict=True)
-    copies = sum(_letters(ours) in map(_letters, theirs) for (ours,), theirs in pairs)
-    if 2 * copies > len(run.examples):
-        taken, *others = (f'"{name}"' for name in run.rivals)
-        raise CbsumError(
-            f"{run.path}: {taken} holds the references of {references.path}; --hypothesis-field "
-            f"names the field with the system's summaries, such as {' or '.join(others[:5])}"
-        )
-
-
-class _Examples:
-    """Collects a file's examples, as long as they are within the limits."""
-
-    def __init__(self, path: str, role: Role, options: ReadOptions) -> None:
-        self.path, self.role, self.options = path, role, options
-        self.found: list[list[str]] = []
-        self._kind, self._size = "articles" if role == "article" else "summaries", 0
-
-    def add(self, texts: list[str], place: str) -> None:
-        self._size += sum(map(len, texts))
-        for text in texts if self.role != "article" else ():
-            check_limit(place, len(text), MAX_SUMMARY_CHARACTERS, "characters in a summary")
-        check_limit(place, len(texts), MAX_REFERENCES, "references")
-        check_limit(place, len(self.found) + 1, MAX_EXAMPLES, "examples in one file")
-        check_limit(place, self._size, MAX_CHARACTERS[self._kind], f"characters of {self._kind}")
-        texts = list(map(_without_blanks, texts))
-        if len(texts) > 1 and not all(texts):
-            self.options.notes.add("left out empty references beside real ones", self.path)
-            texts = list(filter(None, texts))
-        self.found.append(texts or [""])
-
-    def all(self) -> list[list[str]]:
-        if not self.found:
-            raise CbsumError(f"{self.path}: is empty")
-        return self.found
-
-
-def _without_blanks(text: str) -> str:
-    if "\n" not in text:
-        return text.strip()
-    return "\n".join(filter(None, map(str.strip, text.split("\n"))))
-
-
-def _from_lines(lines: Iterator[Line], examples: _Examples) -> Texts:
-    path = examples.path
-    for line in lines:
-        if is_generate_output(line.text):
-            # The lines before were some program's log.
-            examples.found.clear()
-            targets = examples.role == "reference"
-            by_id = parse_generate_output(path, chain([line], lines), targets=targets)
-            for number, text in by_id.values():
-                examples.add([text], f"{path}, line {number}")
-            return Texts(path, "fairseq", examples.all(), list(map(str, by_id)))
-        examples.add([line.text], f"{path}, line {line.number}")
-    return Texts(path, "text", examples.all())
-
-
-def _from_folder(examples: _Examples) -> Texts:
-    groups = files_by_id(examples.path)
-    for name, files in groups.items():
-        if len(files) > 1 and examples.role != "reference":
-            raise CbsumError(
-                f"{examples.path}: {files[0].name} and {files[1].name} share the id {name!r}"
-            )
-        examples.add([read_summary_file(file, examples.options) for file in files], str(files[0]))
-    return Texts(examples.path, "folder", examples.all(), list(groups))
 
 
 def _from_records(
     files: Iterable[Records], examples: _Examples, field_name: str | None, lists: Lists | None
 ) -> Texts:
-    field, is_guess = Field(examples.role, field_name), not field_name
+    text_field = Field(examples.role, field_name)
     places: dict[str, str] = {}
+    id_fields: dict[str, list[str | None]] = {}
     orders: list[Order] = []
-    other_ids: dict[str, list[str | None]] = {}
-    sample: list[Record] = []
-    key, listed = "", False
+    listed = False
     for file in files:
         for record in file.records:
-            key = field.require(record)
+            key = text_field.require(record)
             values = [record.fields[key]]
             if isinstance(values[0], list):
                 if examples.role == "reference" and _holds_references(record, key, lists):
                     values = values[0]
                 listed = listed or any(isinstance(x, list) and len(x) > 1 for x in values)
-                values = [article_text(record, key)] if examples.role == "article" else values
+                if examples.role == "article":
+                    values = [article_text(record, key)]
+            examples.add([record.as_text(key, value) for value in values], record.place)
 
             name = record_id(record)
             if orders and (name is not None) != bool(places):
@@ -303,16 +360,15 @@ def _from_records(
             if name is not None:
                 places[name] = record.place
             if not orders:
-                other_ids = {other: [] for other in id_like_names(record)}
-            if len(sample) < _SAMPLE_RECORDS:
-                sample.append(record)
-            for other, found in other_ids.items():
+                id_fields = {other: [] for other in id_like_names(record) if other != "id"}
+            for other, found in id_fields.items():
                 found.append(record_id(record, other))
-            examples.add([record.as_text(key, value) for value in values], record.place)
             orders.append(file.order)
     ids = list(places) or None
-    rivals = _rivals(sample, key) if examples.role == "hypothesis" and is_guess else []
-    texts = Texts(examples.path, "records", examples.all(), ids, listed, False, other_ids, rivals)
+    if ids:
+        id_fields["id"] = list(ids)
+    texts = Texts(examples.path, "records", examples.all(), ids, listed)
+    texts = replace(texts, id_fields=id_fields, rivals=text_field.rivals)
     if not any(within for _, within in orders):
         return texts
     numbers = file_numbers(["/".join(within) for _, within in orders])
@@ -321,56 +377,11 @@ def _from_records(
     return texts.select(in_order(zip(orders, count())))
 
 
-def _rivals(sample: list[Record], key: str) -> list[str]:
-    """For ``Texts.rivals``, where the hypotheses were guessed to be in the field ``key``.
-
-    Raises:
-        CbsumError: If another field with text has no name that says what else it is.
-    """
-    if not _MAY_BE_GOLD.fullmatch(key.strip().lower().rpartition(".")[2]):
-        return []
-    columns: dict[str, set[str]] = {}
-    longest = 0
-    for record in sample:
-        own = _letters(" ".join(text for _, text in _strings("", record.fields.get(key))))
-        longest = max(longest, len(own))
-        for name, text in _strings("", record.fields):
-            is_text = len(text.split()) > 1 or not text.isascii()
-            if is_text and name != key and _letters(text) != own:
-                columns.setdefault(name, set()).add(text)
-    # What all records have in common is a label, such as the model's name.
-    names = [name for name, texts in columns.items() if len(texts) > 1 or len(sample) == 1]
-    longer = {name for name in names if max(map(len, columns[name])) > 2 * longest}
-    names = [x for x in names if not (x in longer and _ARTICLE.fullmatch(x.strip().lower()))]
-    for name in names:
-        if not _SELDOM_A_SUMMARY.search(name.strip().lower()):
-            raise CbsumError(
-                f'{sample[0].place}: the hypothesis may be "{key}" or "{name}"; '
-                "--hypothesis-field names one"
-            )
-    return [key, *names] if names else []
-
-
-def _strings(path: str, value: object, depth: int = 6) -> Iterator[tuple[str, str]]:
-    """The texts in ``value`` under their dotted paths. A list of strings is one text."""
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
-        yield path, " ".join(value)
-    elif isinstance(value, dict | list) and depth:
-        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _strings(f"{path}.{name}" if path else str(name), inner, depth - 1)
-
-
-def _letters(text: str) -> str:
-    """What stays the same if ``text`` is tokenised or lower-cased."""
-    return re.sub(r"[\W_]+", "", text[:MAX_SUMMARY_CHARACTERS]).lower()
-
-
 def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:
     """Whether the list in the field holds several references, and not the sentences of one."""
     nested = any(isinstance(item, list) for item in record.fields[key])
-    if kind := "references" if nested else lists or list_kind(record, key):
+    kind = "references" if nested else lists or list_kind(record, key)
+    if kind:
         return kind == "references"
     raise CbsumError(
         f'{record.place}: "{key}" is a list, which may be several references or the sentences of '

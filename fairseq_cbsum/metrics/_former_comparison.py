@@ -10,7 +10,7 @@ import numpy as np
 from fairseq_cbsum.errors import check_limit
 from fairseq_cbsum.metrics.significance import (
     Estimate,
-    SeedChance,
+    SeedVariance,
     Statistics,
     bootstrap,
     bootstrap_p_values,
@@ -323,7 +323,7 @@ def compare_runs(
             gains, resampled_gains = scores - systems[0].corpus_scores(), samples - resampled[0]
             if size < _FEW_PAIRS:
                 resampled_gains = widen_for_few(resampled_gains, gains, size, seed)
-            chance = SeedChance.draw([by_run[0], by_run[i]], resampled_gains, seed)
+            chance = SeedVariance.draw([by_run[0], by_run[i]], resampled_gains, seed)
             resampled_gains = chance.widen(resampled_gains, gains)
             by_bootstrap = bootstrap_p_values(gains, resampled_gains).tolist()
             by_swaps = randomization_p_values(systems[0], system, resamples, seed, chance).tolist()
@@ -332,7 +332,7 @@ def compare_runs(
                 by_bootstrap = list(map(max, by_bootstrap, by_swaps))
             intervals = estimates(gains, resampled_gains)
             differences = list(map(Difference, intervals, by_bootstrap, by_swaps))
-        samples = SeedChance.draw([by_run[i]], samples, seed).widen(samples, scores)
+        samples = SeedVariance.draw([by_run[i]], samples, seed).widen(samples, scores)
         results.append(
             list(map(Result, estimates(scores, samples), by_run[i].T.tolist(), differences))
         )

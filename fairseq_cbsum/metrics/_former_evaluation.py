@@ -13,7 +13,7 @@ from fairseq_cbsum.io.pairing import Texts
 from fairseq_cbsum.metrics import files2rouge
 from fairseq_cbsum.metrics.corpus import Corpus, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.functions import UserFunction
-from fairseq_cbsum.metrics.meteor import check_meteor, meteor_statistics
+from fairseq_cbsum.metrics.meteor import Meteor
 from fairseq_cbsum.metrics.perl_rouge import check_perl
 from fairseq_cbsum.metrics.settings import METRICS, Settings
 from fairseq_cbsum.metrics.significance import Statistics
@@ -120,7 +120,7 @@ class Evaluation:
         if metric != "rouge":
             summaries = [text for (text,) in run.in_sentences("lines")]
             references = self.references.in_sentences("lines")
-            return meteor_statistics(summaries, references, exact=metric == "meteor-exact")
+            return METRICS[metric]().statistics(run, self.corpus)
         texts, most = self.rouge_input(run), self.settings.max_ngram or 2
         scores = np.array([(*one, *two, *lcs) for one, two, lcs in self.rouge.score_many(*texts)])
         pairs = list(zip(*texts, strict=True))
@@ -172,7 +172,7 @@ def check_metrics(settings: Settings, import_code: bool = True, engine: str = "b
     if "rouge" in settings.metrics and engine == "perl":
         check_perl()
     if {"meteor", "meteor-exact"} & set(settings.metrics):
-        check_meteor()
+        Meteor().check()
     if import_code:
         own_metrics(settings)
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +32,9 @@ class Result(NamedTuple):
     @classmethod
     def of_runs(cls, runs: Sequence[float], difference: Difference | None = None) -> "Result":
         """The mean of ``runs``, without an interval."""
-        return cls(Estimate(fmean(runs), math.nan, math.nan), list(runs), difference)
+        return cls(
+            Estimate(math.fsum(runs) / len(runs), math.nan, math.nan), list(runs), difference
+        )
 
     @property
     def deviation(self) -> float | None:

@@ -1,4 +1,4 @@
-"""A test set and systems' summaries of it. Every score and analysis reads through here."""
+"""A test set and systems' summaries of it, paired up. Every score and analysis reads this way."""
 
 import logging
 import os
@@ -7,17 +7,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain
+from functools import cached_property
+from itertools import chain, product
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import Role
-from fairseq_cbsum.io.lines import STANDARD_INPUT, Notes, ReadOptions
-from fairseq_cbsum.io.pairing import Texts, example_ids
-from fairseq_cbsum.io.pairing import pair_up as _pair_up
-from fairseq_cbsum.io.summaries import check_not_gold, read_summaries, texts_in_memory
-from fairseq_cbsum.metrics.words import mask_unknown
+from fairseq_cbsum.io.files import STANDARD_INPUT, ReadOptions
+from fairseq_cbsum.io.summaries import Texts, read_summaries, texts_in_memory
+from fairseq_cbsum.metrics.tokens import Language, language_of, mask_unknown
 from fairseq_cbsum.text.markup import check_decoded, with_brackets_of, without_markup
 from fairseq_cbsum.text.sentences import Rule, is_tagged
 
@@ -53,7 +51,7 @@ class Corpus:
     """Texts with the same example at the same position. Those not asked for are None.
 
     Attributes:
-        kept: The examples' positions in their files, if the settings leave out blank texts.
+        positions: The examples' places in their files, since the settings may leave some out.
     """
 
     ids: list[str]
@@ -61,7 +59,7 @@ class Corpus:
     references: Texts | None
     systems: dict[str, list[Texts]]
     settings: "Settings"
-    kept: Sequence[int] = ()
+    positions: Sequence[int]
 
     @property
     def runs(self) -> list[Texts]:
@@ -84,8 +82,8 @@ class Corpus:
         Sentences end where the settings say, unless there is another ``rule``.
         """
         assert self.references is not None
-        summaries = self._sentences(self._comparable[run], rule)
-        references = self._sentences(self._comparable[self.references], rule)
+        summaries = self._sentences(self.comparable[run], rule)
+        references = self._sentences(self.comparable[self.references], rule)
         return [summary for (summary,) in summaries], references
 
     def sentence_rules(self) -> str:
@@ -95,7 +93,7 @@ class Corpus:
             rule = self.settings.preset or self._rule(file)
             return file.sentence_rules() if rule == "auto" else rule
 
-        references, *runs = map(name, self._comparable.values())
+        references, *runs = map(name, self.comparable.values())
         return f"{','.join(dict.fromkeys(runs))}/{references}"
 
     def signature(self) -> list[str]:
@@ -114,6 +112,12 @@ class Corpus:
         return [*parts, f"refs:{fewest}" if fewest == most else f"refs:{fewest}-{most}"]
 
     @cached_property
+    def language(self) -> Language:
+        """That of the references."""
+        assert self.references is not None
+        return language_of(list(self.references.texts()))
+
+    @cached_property
     def masks_unknown(self) -> bool:
         """Whether ``<unk>`` stands for a word that fairseq does not know, and matches nothing."""
         assert self.references is not None
@@ -122,7 +126,7 @@ class Corpus:
         return from_fairseq or (has_unknown and not self.settings.preset)
 
     @cached_property
-    def _comparable(self) -> dict[Texts, Texts]:
+    def comparable(self) -> dict[Texts, Texts]:
         """The references and then each run, with their brackets spelled alike and <unk> masked."""
         assert self.references is not None
         references, eos = list(self.references.texts()), self.settings.eos
@@ -135,7 +139,7 @@ class Corpus:
                 texts = with_brackets_of(references, texts)
             if self.masks_unknown:
                 texts = [mask_unknown(text, reference=file is self.references) for text in texts]
-            files[file] = file.with_texts(texts)
+            files[file] = file if texts == list(file.texts()) else file.with_texts(texts)
         if eos and not self.settings.preset:
             all_texts = (text for file in files for text in file.texts())
             if not any(eos in text.split() or is_tagged(text) for text in all_texts):
@@ -172,11 +176,6 @@ def files2rouge_sentences(text: str, eos: str | None = None) -> str:
     return "\n".join(sentence.partition("<")[0] for sentence in sentences)
 
 
-def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts]) -> list[Texts]:
-    """The files of ``test_set`` and ``systems``, with the same example at the same position."""
-    return _pair_up(test_set, systems, Notes())
-
-
 def read_corpus(
     systems: Systems | None,
     settings: "Settings",
@@ -190,46 +189,33 @@ def read_corpus(
     if sum(isinstance(source, str) and source == STANDARD_INPUT for source in given) > 1:
         raise CbsumError("standard input can be read only once")
 
-    with logged_notes(settings) as options:
-        read = partial(_read, settings=settings, options=options)
-        groups = {
-            name: [read(x, "hypothesis", name) for x in runs] for name, runs in sources.items()
-        }
-        article_file = None if articles is None else read(articles, "article", "articles")
-        if article_file:
-            _check_articles(article_file, is_one_file)
-        reference_file = None if references is None else read(references, "reference", "references")
-        test_set = [file for file in (reference_file, article_file) if file]
-        paired = _pair_up(test_set, [*chain(*groups.values())], options.notes)
-    ids, kept = example_ids(paired), []
-    if settings.ignore_empty_reference or settings.ignore_empty_summary:
-        needed = paired[:1] if reference_file and settings.ignore_empty_reference else []
-        needed += paired[len(test_set) :] if settings.ignore_empty_summary else []
-        kept = _not_blank(needed, len(ids))
-        ids, paired = [ids[i] for i in kept], [file.select(kept) for file in paired]
+    groups = {
+        name: [_read(run, "hypothesis", name, settings) for run in runs]
+        for name, runs in sources.items()
+    }
+    test_set = {}
+    if articles is not None:
+        test_set["articles"] = _read(articles, "article", "articles", settings)
+        _check_articles(test_set["articles"], is_one_file)
+    if references is not None:
+        test_set = {"references": _read(references, "reference", "references", settings)} | test_set
+    paired = pair_up(list(test_set.values()), list(chain(*groups.values())))
+
+    not_blank = paired[:1] if references is not None and settings.ignore_empty_reference else []
+    if settings.ignore_empty_summary:
+        not_blank += paired[len(test_set) :]
+    ids = _example_ids(paired)
+    positions = _not_blank(not_blank, len(ids))
+    if len(positions) < len(ids):
+        ids, paired = [ids[i] for i in positions], [file.select(positions) for file in paired]
     rest = iter(paired)
-    reference_file, article_file = reference_file and next(rest), article_file and next(rest)
+    test_set = {name: next(rest) for name in test_set}
     groups = {name: [next(rest) for _ in runs] for name, runs in groups.items()}
-    corpus = Corpus(ids, article_file, reference_file, groups, settings, kept)
-    if reference_file:
-        for run in corpus.runs:
-            check_not_gold(run, reference_file)
-    for file in filter(None, (*corpus.runs, reference_file)):
-        if empty := file.count_empty():
-            total = sum(map(len, file.examples))
-            logger.warning(f"{file.path}: {empty} of {total} texts have no words, and are counted")
+    corpus = Corpus(
+        ids, test_set.get("articles"), test_set.get("references"), groups, settings, positions
+    )
+    _check_summaries(corpus)
     return corpus
-
-
-@contextmanager
-def logged_notes(settings: "Settings") -> Iterator[ReadOptions]:
-    """Options for reading. When the block ends, their notes are logged at the level INFO."""
-    options = settings.read_options()
-    try:
-        yield options
-    finally:
-        for note in options.notes:
-            logger.info(note)
 
 
 def runs_by_system(systems: Systems) -> dict[str, Sequence[Source]]:
@@ -239,15 +225,15 @@ def runs_by_system(systems: Systems) -> dict[str, Sequence[Source]]:
     return {name: x.runs if isinstance(x, Seeds) else [x] for name, x in systems.items()}
 
 
-def _read(
-    source: Source, role: Role, name: str, settings: "Settings", options: ReadOptions
-) -> Texts:
+def _read(source: Source, role: Role, name: str, settings: "Settings") -> Texts:
+    """The texts of ``source``, without the markup of other toolkits."""
     lists = settings.reference_lists
     if isinstance(source, str | os.PathLike):
         field = getattr(settings, f"{role}_field")
-        file = read_summaries(os.fspath(source), role, field, lists, options)
+        with logged_notes(settings) as options:  # FORMER
+            file = read_summaries(os.fspath(source), role, field, lists, options)
     else:
-        file = texts_in_memory(source, role, f"<{name}>", lists, options)
+        file = texts_in_memory(source, role, f"<{name}>", lists)
     given = list(file.texts())
     texts, notes = without_markup(given, are_summaries=role != "article")
     if role != "article":
@@ -264,7 +250,7 @@ def _read(
             )
         return file
     for note in notes:
-        options.notes.add(note, file.path)
+        logger.info(f"note: {file.path}: {note}")
     return file.with_texts(texts) if notes else file
 
 
@@ -275,7 +261,7 @@ def _not_blank(files: Sequence[Texts], size: int) -> list[int]:
         if not left:
             raise CbsumError(f"{file.path}: no example is left once those with blank texts are out")
         if len(left) < len(kept):
-            logger.info(f"{file.path}: left out {len(kept) - len(left):,} examples that are blank")
+            logger.info(f"note: {file.path}: left out {len(kept) - len(left):,} blank examples")
         kept = left
     return kept
 
@@ -287,3 +273,182 @@ def _check_articles(file: Texts, with_references: bool) -> None:
         )
     if with_references and (file.format != "records" or file.path == STANDARD_INPUT):
         raise CbsumError(f"{file.path} gives the articles alone; name a file with --references")
+
+
+def _check_summaries(corpus: Corpus) -> None:
+    """Refuse a run that repeats the references while its file has other texts too."""
+    for run in corpus.runs:
+        if run.rivals and corpus.references:
+            pairs = zip(run.examples, corpus.references.examples, strict=True)
+            copies = sum(_letters(ours) in map(_letters, theirs) for (ours,), theirs in pairs)
+            if 2 * copies > len(run.examples):
+                taken, *others = (f'"{name}"' for name in run.rivals[:6])
+                raise CbsumError(
+                    f"{run.path}: {taken} holds the references of {corpus.references.path}; "
+                    "--hypothesis-field names the field with the system's summaries, such as "
+                    + " or ".join(others)
+                )
+    for file in filter(None, (*corpus.runs, corpus.references)):
+        if empty := file.count_empty():
+            total = sum(map(len, file.examples))
+            logger.warning(f"{file.path}: {empty} of {total} texts have no words, and are counted")
+
+
+def _letters(text: str) -> str:
+    """What stays the same if ``text`` is tokenised or lower-cased."""
+    return re.sub(r"[\W_]+", "", text).lower()
+
+
+def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts]) -> list[Texts]:
+    """The files of ``test_set`` and ``systems``, with the same example at the same position.
+
+    Each file is put in the order of the first earlier one with which it shares ids, whatever their
+    field is called. If there is none, it is taken to be in order. fairseq's ids are positions in
+    its data folder, so they are only ever compared with fairseq's.
+
+    Raises:
+        CbsumError: If the files differ in their ids or lengths.
+    """
+    files = [*test_set, *systems]
+    size = max(map(_size, files))
+    paired: list[Texts] = []
+    for file in files:
+        if file.format == "fairseq" and any(other.format != "fairseq" for other in files):
+            _check_no_gaps(file)
+        for number, earlier in enumerate(paired):
+            positions = _positions_by_id(earlier, file, number < len(test_set), bool(test_set))
+            if positions:
+                if positions != sorted(positions):
+                    logger.info(f"note: {file.path}: put in the order of {earlier.path}, by id")
+                    file = file.select(positions)
+                break
+        else:
+            if paired and file.ids and file.format != "fairseq":
+                lack = f"{paired[0].path} does not have its ids"
+                logger.info(f"note: {file.path}: paired by position, since {lack}")
+        # A blank last line is an empty summary only if another file has an example there.
+        paired.append(file.select(range(size)) if len(file.examples) > size else file)
+        if len(paired[-1].examples) != len(paired[0].examples):
+            counts = _counts(paired[-1], paired[0])
+            raise CbsumError(f"{counts}; they must have one each per example")
+    return paired
+
+
+def _positions_by_id(
+    first: Texts, file: Texts, is_test_set: bool, has_test_set: bool
+) -> list[int] | None:
+    """Where ``file`` has each example of ``first``, or None if they share no ids."""
+    both_have_ids = (
+        first.ids and file.ids and (first.format == "fairseq") == (file.format == "fairseq")
+    )
+    is_numbered = first.numbered or file.numbered
+    names = None if both_have_ids and not is_numbered else _shared_field(first, file, is_test_set)
+    if names:
+        first, file = _with_ids(first, names[0]), _with_ids(file, names[1])
+    elif not both_have_ids:
+        return None
+    assert first.ids is not None
+    assert file.ids is not None
+    wanted, found = _positions(first.ids), _positions(file.ids)
+    if found.keys() != wanted.keys():
+        # A file's name pads its number with zeros, and a spreadsheet drops them.
+        short = [_positions([*map(_unpadded, ids)]) for ids in (first.ids, file.ids)]
+        if [*map(len, short)] == [len(wanted), len(found)]:
+            wanted, found = short
+    if found.keys() == wanted.keys():
+        return [found[name] for name in wanted]
+    # Beside a test set without ids, each system may have ids of its own making.
+    may_differ = not names and (is_numbered or (has_test_set and not is_test_set))
+    if may_differ and found.keys().isdisjoint(wanted):
+        return None
+    strays = {
+        file.path: [file.ids[i] for name, i in found.items() if name not in wanted],
+        first.path: [first.ids[i] for name, i in wanted.items() if name not in found],
+    }
+    only = (f"{len(x):,} only in {path}, such as {x[0]!r}" for path, x in strays.items() if x)
+    raise CbsumError(f"{_counts(file, first)}, and the ids differ: {'; '.join(only)}")
+
+
+def _shared_field(first: Texts, file: Texts, is_test_set: bool) -> tuple[str, str] | None:
+    """The names in the two files of the field that best tells their examples apart, if any does."""
+    ranks = {}
+    for (name, ours), (other, theirs) in product(first.id_fields.items(), file.id_fields.items()):
+        wanted, found = ({_unpadded(x) for x in ids if x} for ids in (ours, theirs))
+        is_unique = len(wanted) == len(ours) or len(found) == len(theirs)
+        is_same_name = name.strip().lower() == other.strip().lower()
+        if is_same_name:
+            # Two systems may each have ids of their own, as for their requests to a model.
+            serves = is_unique and (is_test_set or bool(wanted & found))
+        else:
+            serves = is_unique and 2 * len(wanted & found) > len(wanted) and not _counts_up(theirs)
+        if serves:
+            is_row_number = _counts_up(ours) and _counts_up(theirs)
+            ranks[name, other] = (not is_row_number, len(wanted & found), is_same_name)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _counts_up(ids: Sequence[str | None]) -> bool:
+    """Whether ``ids`` may be only the numbers of a table's rows."""
+    return any(list(ids) == [str(start + i) for i in range(len(ids))] for start in (0, 1))
+
+
+def _with_ids(file: Texts, name: str) -> Texts:
+    ids: dict[str, None] = {}
+    for number, value in enumerate(file.id_fields[name], 1):
+        if not value or value in ids:
+            problem = f'the "{name}" {value!r} of an earlier one' if value else f'no "{name}"'
+            raise CbsumError(f"{file.path}: record {number} has {problem}, so it cannot be paired")
+        ids[value] = None
+    return replace(file, ids=list(ids))
+
+
+def _example_ids(files: Sequence[Texts]) -> list[str]:
+    """Names for paired examples: their own ids, else fairseq's, else line numbers from 1."""
+    for file in sorted(files, key=lambda file: (file.format == "fairseq", file.numbered)):
+        if file.ids:
+            return file.ids
+    for ids in files[0].id_fields.values():
+        if len({x for x in ids if x}) == len(ids):
+            return list(map(str, ids))
+    return [str(number + 1) for number in range(len(files[0].examples))]
+
+
+def _size(file: Texts) -> int:
+    """The number of examples, not counting blank lines that end a text file."""
+    size = len(file.examples)
+    while file.format == "text" and size > 1 and file.examples[size - 1] == [""]:
+        size -= 1
+    return size
+
+
+def _positions(ids: Sequence[str]) -> dict[str, int]:
+    return {name: position for position, name in enumerate(ids)}
+
+
+def _unpadded(name: str) -> str:
+    return name.lstrip("0") or "0" if name.isdecimal() else name
+
+
+def _check_no_gaps(file: Texts) -> None:
+    for position, name in enumerate(file.ids or ()):
+        if name != str(position):
+            raise CbsumError(
+                f"{file.path}: has {len(file.examples):,} examples but no example {position}, "
+                "so it cannot be matched by position; is it one shard, or were inputs skipped?"
+            )
+
+
+def _counts(file: Texts, other: Texts) -> str:
+    return (
+        f"{file.path} has {len(file.examples)} summaries and {other.path} has {len(other.examples)}"
+    )
+
+
+@contextmanager
+def logged_notes(settings: "Settings") -> Iterator[ReadOptions]:  # FORMER
+    options = settings.read_options()
+    try:
+        yield options
+    finally:
+        for note in getattr(options, "notes", ()):
+            logger.info(f"note: {note}")

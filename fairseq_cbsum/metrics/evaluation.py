@@ -15,8 +15,8 @@ from fairseq_cbsum.io.output import atomic_file
 from fairseq_cbsum.metrics.comparison import Comparison, compare_statistics
 from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.metric import Metric, is_own
-from fairseq_cbsum.metrics.perl_rouge import Engine as Engine
-from fairseq_cbsum.metrics.perl_rouge import original_rouge
+from fairseq_cbsum.metrics.programs import Engine as Engine
+from fairseq_cbsum.metrics.programs import original_rouge
 from fairseq_cbsum.metrics.rouge import RougeMetric
 from fairseq_cbsum.metrics.settings import (
     COMPARE_RESAMPLES,

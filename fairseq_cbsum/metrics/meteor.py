@@ -15,10 +15,10 @@ import numpy as np
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.summaries import Texts
 from fairseq_cbsum.metrics.corpus import Corpus
-from fairseq_cbsum.metrics.installed import package_file, run_program
 from fairseq_cbsum.metrics.metric import Measure, Metric
+from fairseq_cbsum.metrics.programs import run_program
 from fairseq_cbsum.metrics.significance import Array, Statistics
-from fairseq_cbsum.metrics.words import language_of
+from fairseq_cbsum.metrics.tokens import package_file
 
 # The program's search for an alignment takes cubic time in how often a word is repeated.
 MAX_MATCHES = 200_000
@@ -39,12 +39,21 @@ class Meteor(Metric):
 
     def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
         assert corpus.references is not None
-        if not self._exact and not language_of(list(corpus.references.texts())).is_english:
+        if not self._exact and not corpus.language.is_english:
             raise CbsumError(
                 f"{corpus.references.path}: is not English, and meteor knows only English stems "
                 "and synonyms; --metrics meteor-exact uses none"
             )
-        return meteor_statistics(*corpus.pairs(run, "lines"), exact=self._exact)
+        summaries, references = corpus.pairs(run, "lines")
+        pairs = []
+        for number, (summary, texts) in enumerate(zip(summaries, references, strict=True), 1):
+            pairs += [(summary, text) for text in texts]
+            most = max(_candidate_matches(summary, text) for text in texts)
+            check_limit(f"METEOR, example {number}", most, MAX_MATCHES, "pairs of equal words")
+        rows = _weigh(_count_matches(pairs, self._exact))
+        # Each summary takes its best reference.
+        groups = np.split(rows, np.cumsum([len(texts) for texts in references[:-1]], dtype=int))
+        return Statistics(np.array([group[_score(group).argmax()] for group in groups]), _score)
 
     def signature(self, corpus: Corpus) -> list[str]:
         return ["meteor-exact:1.5-en-norm" if self._exact else "meteor:1.5-en-norm"]
@@ -60,28 +69,8 @@ class ExactMeteor(Meteor):
     _exact = True
 
 
-def meteor_statistics(
-    summaries: Sequence[str], references: Sequence[Sequence[str]], *, exact: bool
-) -> Statistics:
-    """Each summary's statistics against its best reference. Scores run from 0 to 100."""
-    pairs = []
-    for number, (summary, texts) in enumerate(zip(summaries, references, strict=True), 1):
-        pairs += [(summary, text) for text in texts]
-        most = max(_candidate_matches(summary, text) for text in texts)
-        check_limit(f"METEOR, example {number}", most, MAX_MATCHES, "pairs of equal words")
-    rows = _weigh(_count_matches(pairs, exact))
-    groups = np.split(rows, np.cumsum([len(texts) for texts in references[:-1]], dtype=int))
-    return Statistics(np.array([group[_score(group).argmax()] for group in groups]), _score)
-
-
-def check_meteor() -> None:
-    """Refuse to go on if the program or Java is missing."""
-    run_program(["java", "-version"], _jar().parent, advice=_ADVICE)
-
-
 def _jar() -> Path:
-    advice = "run: pip install pycocoevalcap"
-    return package_file("pycocoevalcap", "meteor/meteor-1.5.jar", advice=advice)
+    return package_file("pycocoevalcap", "meteor/meteor-1.5.jar")
 
 
 def _candidate_matches(summary: str, reference: str) -> int:
@@ -93,14 +82,15 @@ def _count_matches(pairs: Sequence[tuple[str, str]], exact: bool) -> Array:
     jar = _jar()
     command = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-jar", str(jar)]
     command += ["summaries", "references", "-l", "en", "-norm", "-ssOut"]
-    command += ["-m", "exact", "-w", "1.0"] if exact else []
+    if exact:
+        command += ["-m", "exact", "-w", "1.0"]
     # In files, unlike on the program's standard input, "|||" has no meaning.
     with TemporaryDirectory(prefix="cbsum-") as name:
         for file, texts in zip(("summaries", "references"), zip(*pairs, strict=True), strict=True):
             lines = "".join(" ".join(text.split()) + "\n" for text in texts)
             Path(name, file).write_text(lines, encoding="utf-8")
         report = run_program(command, Path(name), advice=_ADVICE)
-    counts = [fields for line in report.splitlines() if len(fields := line.split()) == _COUNTS]
+    counts = [fields for fields in map(str.split, report.splitlines()) if len(fields) == _COUNTS]
     if len(counts) != len(pairs):
         raise CbsumError(
             f"METEOR scored {len(counts):,} of {len(pairs):,} pairs: {report.strip()[-200:]!r}"

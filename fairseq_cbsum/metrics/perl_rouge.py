@@ -45,7 +45,7 @@ def original_rouge(
 
     assert corpus.references is not None
     settings, rouge = corpus.settings, metric.scorer(corpus)
-    lines = corpus.kept or range(len(corpus.ids))
+    lines = corpus.positions or range(len(corpus.ids))
     if engine != "builtin":
         if settings.unicode:
             raise CbsumError(f"--engine {engine} has no Unicode mode; leave out one of the two")
@@ -55,7 +55,7 @@ def original_rouge(
     if engine == "files2rouge":
         if settings.max_words or settings.max_bytes or settings.stemmer == "wordnet":
             raise CbsumError("--engine files2rouge has no length limit or WordNet; use --preset")
-        texts = corpus._comparable[run].texts(), corpus._comparable[corpus.references].texts()
+        texts = corpus.comparable[run].texts(), corpus.comparable[corpus.references].texts()
         averages = run_tool(
             *texts,
             lines,

@@ -1,115 +1,47 @@
-"""ROUGE-1, ROUGE-2 and summary-level ROUGE-L, equal to those of the Perl script ROUGE-1.5.5."""
+"""ROUGE-N and summary-level ROUGE-L (Lin, 2004), equal to those of the Perl script ROUGE-1.5.5.
+
+``Rouge`` scores texts. ``RougeMetric`` puts it under ``evaluate``, and ``RewardFormula`` under RL.
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from itertools import accumulate, chain, groupby, islice, pairwise
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from fairseq_cbsum.errors import CbsumError, check_bounds
+from fairseq_cbsum.errors import CbsumError, at_place, check_bounds
 from fairseq_cbsum.io.summaries import Texts
-from fairseq_cbsum.metrics.batch import count_overlaps
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.metric import NAME, Measure, Metric, UserFunction, is_own
+from fairseq_cbsum.metrics.overlap import count_overlaps, union_lcs
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.metrics.tokens import ngrams
-from fairseq_cbsum.metrics.words import (
+from fairseq_cbsum.metrics.tokens import (
+    Language,
     Stemmer,
-    first_bytes,
-    first_words,
     language_of,
     mask_unknown,
+    ngrams,
     spaced_words,
     stems,
 )
 from fairseq_cbsum.options import check_options, option
-from fairseq_cbsum.text.batches import batches
 
 if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
 
-# The union of longest common subsequences that summary-level ROUGE-L counts (Lin, 2004).
-#
-# The usual table has a row for each reference word and a column for each summary word. Down a
-# column its values rise by 0 or 1, so a column fits in the bits of one integer and the next
-# follows from it by an addition (Hyyrö, 2004). All reference sentences share that integer. With its
-# bits mirrored, a subtraction takes one step back through all their tables at once, so the time does
-# not depend on the number of sentences.
-
-
-Sentences = Sequence[Sequence[str]]
-
-_MIRRORED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-
-
-def union_lcs(reference: Sentences, summary: Sentences) -> list[str]:
-    """The words of each reference sentence that are in its LCS with any summary sentence.
-
-    Among equally long subsequences it takes the one that ROUGE-1.5.5 takes, since the size of
-    the union depends on that choice.
-    """
-    # An unused row before each sentence stops a carry or a borrow from reaching its neighbour.
-    words = [word for sentence in reference for word in ("", *sentence)]
-    size = len(words) // 8 + 1
-
-    def mirrored(rows: int) -> int:
-        return int.from_bytes(rows.to_bytes(size, "little").translate(_MIRRORED_BYTES), "big")
-
-    wanted = {""}.union(*summary)
-    rows_of_word: dict[str, int] = {}
-    for row, word in enumerate(words):
-        if word in wanted:
-            rows_of_word[word] = rows_of_word.get(word, 0) | 1 << row
-    unused, every_row = rows_of_word.pop("", 0), (1 << len(words)) - 1
-    used, last_rows = every_row ^ unused, mirrored((unused | every_row + 1) >> 1)
-
-    union = 0
-    for sentence in summary:
-        # Walk from each table's last cell: diagonally on a match, else up if that loses nothing.
-        rows = last_rows
-        for matches, level in reversed(_columns(sentence, rows_of_word, used)):
-            stops = mirrored(matches | (every_row ^ level))
-            rows = stops & ~(stops - rows)
-            if matches:
-                matched = rows & mirrored(matches)
-                union |= matched
-                rows += matched
-    bits = f"{union:0{8 * size}b}"
-    return [word for word, bit in zip(words, bits, strict=False) if bit == "1"]
-
-
-def _columns(
-    sentence: Sequence[str], rows_of_word: dict[str, int], used: int
-) -> list[tuple[int, int]]:
-    """For each column, the rows that match and the rows where the value does not rise."""
-    columns = []
-    level = used
-    after_match = False
-    for matches in map(rows_of_word.get, sentence):
-        if matches:
-            gains = level & matches
-            level = ((level + gains) | (level - gains)) & used
-            columns.append((matches, level))
-        elif after_match:
-            # Words without a match all repeat the same column, so one stands for a run of them.
-            columns.append((0, level))
-        after_match = bool(matches)
-    return columns
-
-
-# As in the script.
+# Longer n-grams tell nothing, and each order costs a pass over the texts.
 MAX_NGRAM = 9
 
 MultiReference = Literal["average", "best"]
 # Hits, the summary's size and the reference's size.
 _Overlap = Sequence[int]
 
-# A batch ends at this many pairs or characters, which bounds its memory.
-_BATCH_PAIRS, _BATCH_CHARACTERS = 2000, 1_000_000
+# This bounds the memory of a batch of pairs.
+_BATCH_CHARACTERS = 1_000_000
 # The script picks the best reference by recall, which it rounds first for ROUGE-1 and ROUGE-2.
 _RECALL_DIGITS = (5, 5, 17)
 _REWARD_TERM = re.compile(rf"(?:(-?(?:\d+\.?\d*|\.\d+))\*)?(rouge-[12lL]|{NAME.pattern})")
@@ -189,7 +121,9 @@ class Rouge(RougeOptions):
         """
         if self.stemmer is not None and self.unicode is not None:
             return self
-        language = language_of(list(references))
+        return self._for_language(language_of(list(references)))
+
+    def _for_language(self, language: Language) -> "Rouge":
         return replace(
             self,
             stemmer=self.stemmer or ("wordnet" if language.is_english else "none"),
@@ -238,9 +172,8 @@ class Rouge(RougeOptions):
         if self.max_bytes:
             return list(map(rouge.score, summaries, references))
         ours = (self._prepare(summary, reference=False) for summary in summaries)
-        pairs = ((one, text) for one, texts in zip(ours, groups, strict=True) for text in texts)
-        parts = batches(pairs, _BATCH_PAIRS, _BATCH_CHARACTERS)
-        overlaps = chain.from_iterable(map(rouge._batch_overlaps, parts))
+        pairs = [(one, text) for one, texts in zip(ours, groups, strict=True) for text in texts]
+        overlaps = rouge._many_overlaps(pairs)
         return [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
 
     def score_ngrams(self, summary: str, references: str | Sequence[str], n: int) -> Score:
@@ -261,11 +194,14 @@ class Rouge(RougeOptions):
         overlaps = [((ours & found).total(), ours.total(), found.total()) for found in theirs]
         return _score(self._over_references(overlaps, _RECALL_DIGITS[0]))
 
-    def _batch_overlaps(self, pairs: list[tuple[str, str]]) -> list[Sequence[_Overlap]]:
-        summaries, references = zip(*pairs, strict=True)
+    def _many_overlaps(self, pairs: list[tuple[str, str]]) -> Iterator[Sequence[_Overlap]]:
         assert self.stemmer is not None
-        counted = count_overlaps(summaries, references, self.stemmer, bool(self.unicode))
-        return [found or self._overlaps(*pair) for found, pair in zip(counted, pairs, strict=True)]
+        ends = accumulate(len(summary) + len(reference) + 2 for summary, reference in pairs)
+        for _, group in groupby(pairs, lambda _: next(ends) // _BATCH_CHARACTERS):
+            batch = list(group)
+            counted = count_overlaps(batch, self.stemmer, bool(self.unicode))
+            for overlaps, pair in zip(counted, batch, strict=True):
+                yield overlaps or self._overlaps(*pair)
 
     def _prepare_references(self, references: str | Sequence[str]) -> list[str]:
         texts = [references] if isinstance(references, str) else references
@@ -276,7 +212,7 @@ class Rouge(RougeOptions):
     def _prepare(self, text: str, *, reference: bool) -> str:
         if not self.match_unknown:
             text = mask_unknown(text, reference=reference)
-        return first_words(text, self.max_words) if self.max_words else text
+        return _first_words(text, self.max_words) if self.max_words else text
 
     def _overlaps(self, summary: str, reference: str) -> Sequence[_Overlap]:
         (ours, our_sentences), (theirs, their_sentences) = map(self._read, (summary, reference))
@@ -294,8 +230,8 @@ class Rouge(RougeOptions):
     def _read(self, text: str) -> tuple[list[str], list[list[str]]]:
         """The words that count, and the sentences that ROUGE-L aligns, which may have more."""
         if self.max_bytes:
-            counted = self._split(first_bytes(text, self.max_bytes))
-            aligned = self._split(first_bytes(text, self.max_bytes, running_total=False))
+            counted = self._split(_first_bytes(text, self.max_bytes))
+            aligned = self._split(_first_bytes(text, self.max_bytes, running_total=False))
         else:
             counted = aligned = self._split(text)
         return list(chain.from_iterable(counted)), aligned
@@ -335,6 +271,37 @@ def _clipped_hits(items: Iterable[Hashable], counts: Counter[Any]) -> int:
     return hits
 
 
+def _first_words(text: str, limit: int) -> str:
+    """The script's ``-l``. White space parts words here, so punctuation may count as one."""
+    kept = []
+    for line in text.encode(errors="replace").split(b"\n"):
+        words = line.split()
+        if words and line[:1].isspace():
+            # Perl's split gives an empty first field, and the script counts it.
+            words.insert(0, b"")
+        kept.append(b" ".join(words[:limit]))
+        limit -= len(words)
+        if limit <= 0:
+            break
+    return b"\n".join(kept).decode()
+
+
+def _first_bytes(text: str, limit: int, *, running_total: bool = True) -> str:
+    """The script's ``-b``. Line ends are not counted.
+
+    For the sentences that ROUGE-L aligns the script keeps no ``running_total``: it stops at
+    the first sentence that reaches the limit alone.
+    """
+    kept = []
+    for line in text.encode(errors="replace").split(b"\n"):
+        kept.append(line[:limit])
+        if len(line) >= limit:
+            break
+        if running_total:
+            limit -= len(line)
+    return b"\n".join(kept).decode(errors="ignore")
+
+
 class RougeMetric(Metric):
     """ROUGE-N and ROUGE-L, from 0 to 100: F1, or ``in_parts`` precision, recall and F1."""
 
@@ -358,7 +325,7 @@ class RougeMetric(Metric):
     def scorer(self, corpus: Corpus) -> Rouge:
         """The one scorer for all systems, which suits the references."""
         assert corpus.references is not None
-        rouge = corpus.settings.rouge().for_references(corpus.references.texts())
+        rouge = corpus.settings.rouge()._for_language(corpus.language)
         if corpus.settings.preset:
             check_ascii(rouge, corpus.references, "files2rouge")
             most = max(map(len, corpus.references.examples))
@@ -372,7 +339,8 @@ class RougeMetric(Metric):
     def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
         rouge = self.scorer(corpus)
         summaries, references = corpus.pairs(run, corpus.settings.preset)
-        scores = np.array(rouge.score_many(summaries, references))
+        numbers = chain.from_iterable(chain.from_iterable(rouge.score_many(summaries, references)))
+        scores = np.fromiter(numbers, float).reshape(-1, 3, 3)
         columns = [scores[:, n] for n in range(min(self.max_ngram, 2))]
         for n in range(3, self.max_ngram + 1):
             pairs = zip(summaries, references, strict=True)
@@ -395,7 +363,7 @@ def check_ascii(rouge: Rouge, references: Texts, program: str) -> None:
 
 
 class RewardFormula:
-    """Such as ``rouge-l`` or ``0.5*rouge-2+0.5*my_module:my_function``. ROUGE is F1, 0 to 1."""
+    """``--rl-reward``, such as ``0.5*rouge-2+0.5*my_module:my_function``. ROUGE is F1, 0 to 1."""
 
     def __init__(self, formula: str) -> None:
         self.formula = formula
@@ -410,7 +378,8 @@ class RewardFormula:
                 )
             weight, name = float(match[1] or 1), match[2]
             if is_own(name):
-                self._functions.append((weight, _load(name)))
+                with at_place("--rl-reward"):
+                    self._functions.append((weight, UserFunction(name, "reward")))
             else:
                 self._measures.append((weight, "rouge" + name[-1].upper()))
 
@@ -434,10 +403,3 @@ class RewardFormula:
             for i, value in enumerate(function(summaries, references, articles)):
                 totals[i] += weight * value
         return totals
-
-
-def _load(name: str) -> UserFunction:
-    try:
-        return UserFunction(name, "reward")
-    except CbsumError as error:
-        raise CbsumError(f"--rl-reward: {error}") from error

@@ -221,7 +221,7 @@ def _rouge(
     """The averages that an original program prints, if one is meant, and each example's scores."""
     for file in (run, evaluation.references) if engine != "builtin" else ():
         check_lengths(file.path, file.texts())
-    settings, lines = evaluation.settings, evaluation.corpus.kept or range(len(run.examples))
+    settings, lines = evaluation.settings, evaluation.corpus.positions or range(len(run.examples))
     max_ngram = settings.max_ngram or 2
     if engine == "files2rouge":
         texts, stemming = (run.texts(), evaluation.references.texts()), settings.stemmer != "none"

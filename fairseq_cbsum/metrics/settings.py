@@ -7,10 +7,11 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import Lists, ReadOptions
+from fairseq_cbsum.io.files import Lists, ReadOptions
 from fairseq_cbsum.metrics.meteor import ExactMeteor, Meteor
 from fairseq_cbsum.metrics.metric import Measure, Metric, UserMetric, is_own, own_measure
 from fairseq_cbsum.metrics.rouge import MAX_NGRAM, Rouge, RougeMetric, RougeOptions
+from fairseq_cbsum.metrics.significance import RESAMPLES as RESAMPLES
 from fairseq_cbsum.options import FlagParser, add_options, flag_name, option, options_from
 from fairseq_cbsum.text.sentences import Rule
 
@@ -21,7 +22,7 @@ METRICS: dict[str, type[Metric]] = {
     "meteor-exact": ExactMeteor,
 }
 
-RESAMPLES, COMPARE_RESAMPLES = 1000, 10_000
+COMPARE_RESAMPLES = 10_000
 MIN_RESAMPLES = 100
 # The time grows with their number, and more tell nothing new.
 MAX_RESAMPLES = 1_000_000

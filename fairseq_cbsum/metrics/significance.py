@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
+RESAMPLES = 1000
+
 # Small enough to stay in the processor's cache.
 _BLOCK_CELLS = 1 << 17
 # Sums of the same numbers in another order must still count as a tie.
@@ -52,14 +54,14 @@ class Difference(NamedTuple):
     p_randomization: float
 
 
-class SeedChance(NamedTuple):
-    """The chance of the seeds, as random draws (resamples, measures). Make one with ``draw``."""
+class SeedVariance(NamedTuple):
+    """The variance of the seeds, as random draws (resamples, measures). Make one with ``draw``."""
 
     shifts: Array | float = 0.0
     scales: Array | float = 1.0
 
     @classmethod
-    def draw(cls, systems: Sequence[Array], resampled: Array, seed: int) -> "SeedChance":
+    def draw(cls, systems: Sequence[Array], resampled: Array, seed: int) -> "SeedVariance":
         """For one system's score or the difference of two, from their scores (runs, measures).
 
         A mean over seeds has the variance s^2 / runs, which adds to that of the ``resampled`` test
@@ -78,11 +80,11 @@ class SeedChance(NamedTuple):
         return cls(shifts, np.sqrt(freedom / generator.chisquare(freedom, resampled.shape)))
 
     def widen(self, resampled: Array, center: Array | float = 0.0) -> Array:
-        """Add this chance to scores that were ``resampled`` round ``center``."""
+        """Add this variance to scores that were ``resampled`` round ``center``."""
         return center + (resampled - center + self.shifts) * self.scales
 
 
-SAME_SEEDS = SeedChance()
+SAME_SEEDS = SeedVariance()
 
 
 def with_interval(estimate: Estimate, sign: str = "", decimals: int = 2) -> str:
@@ -134,7 +136,7 @@ def resample_systems(
         if i:
             gains = resampled[i] - resampled[0]
             differences = _differences(means[0], system, gains, [by_run[0], by_run[i]], seed)
-        widened = SeedChance.draw([by_run[i]], resampled[i], seed).widen(resampled[i], scores)
+        widened = SeedVariance.draw([by_run[i]], resampled[i], seed).widen(resampled[i], scores)
         yield estimates(scores, widened), differences
 
 
@@ -145,7 +147,7 @@ def _differences(
     gains, size = system.corpus_scores() - baseline.corpus_scores(), len(system.rows)
     if size < _FEW_PAIRS:
         resampled = widen_for_few(resampled, gains, size, seed)
-    seed_variance = SeedChance.draw(by_run, resampled, seed)
+    seed_variance = SeedVariance.draw(by_run, resampled, seed)
     resampled = seed_variance.widen(resampled, gains)
     by_bootstrap = bootstrap_p_values(gains, resampled)
     by_swaps = randomization_p_values(baseline, system, len(resampled), seed, seed_variance)
@@ -184,7 +186,7 @@ def estimates(values: Array, resampled: Array) -> list[Estimate]:
     return [Estimate(float(x), *both.tolist()) for x, both in zip(values, ends, strict=True)]
 
 
-def mean_interval(values: Array, resamples: int = 1000, seed: int = 1) -> Estimate:
+def mean_interval(values: Array, resamples: int = RESAMPLES, seed: int = 1) -> Estimate:
     """The mean of ``values`` (examples,), with an interval that is widened if they are few."""
     mean = np.array([np.mean(values)])
     resampled = bootstrap(Statistics(np.asarray(values)[:, None]), resamples, seed)
@@ -197,7 +199,7 @@ def bootstrap_p_values(differences: Array, resampled: Array) -> Array:
 
 
 def randomization_p_values(
-    first: Statistics, second: Statistics, trials: int, seed: int, chance: SeedChance = SAME_SEEDS
+    first: Statistics, second: Statistics, trials: int, seed: int, seeds: SeedVariance = SAME_SEEDS
 ) -> Array:
     """Two-sided p-values, from swapping the systems' results on a random half of the examples."""
     size = len(first.rows)
@@ -211,7 +213,7 @@ def randomization_p_values(
         swaps[:] = np.unpackbits(coins, axis=1, count=size)
         moved = swaps @ gaps
         null.append(second.to_scores(second_means - moved) - first.to_scores(first_means + moved))
-    return _p_values(_as_extreme(chance.widen(np.concatenate(null)), differences), trials)
+    return _p_values(_as_extreme(seeds.widen(np.concatenate(null)), differences), trials)
 
 
 def _draw_examples(generator: np.random.SFC64, size: int) -> NDArray[np.int64]:
@@ -242,11 +244,8 @@ def _p_values(extreme: Array, trials: int) -> Array:
     return (extreme + 1) / (trials + 1)
 
 
-# The statistics of a comparison by raters.
-
-
 class Agreement(NamedTuple):
-    """Over the ``items`` that have two or more ratings.
+    """How far raters agree, over the ``items`` that have two or more ratings.
 
     Attributes:
         observed: How often two ratings of one item are the same, from 0 to 1.
@@ -259,7 +258,7 @@ class Agreement(NamedTuple):
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """The exact two-sided p-value. Ties are left out."""
+    """The exact two-sided p-value of raters' votes. Ties are left out."""
     trials = wins + losses
     tail = sum(comb(trials, k) for k in range(min(wins, losses) + 1))
     return min(1.0, 2 * tail / (1 << trials))

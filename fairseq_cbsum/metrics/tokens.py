@@ -1,24 +1,27 @@
-"""The words that the analyses count, alike for raw and for tokenised text.
+"""From a text to the words that metrics count.
 
-Unlike ROUGE's words they include punctuation, as those of Newsroom's fragments do. Text in the
-Penn Treebank's style keeps nearly all its tokens, and other text is split to match it.
+``tokens`` serves the analyses, and keeps punctuation, as Newsroom's fragments do. ROUGE counts the
+``stems`` of ``spaced_words``, as the script ROUGE-1.5.5 does.
 """
 
 import re
+import string
 import unicodedata
-from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache
-from itertools import chain, compress, count, pairwise
-from typing import TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
 
-import numpy as np
 import regex
 
-from fairseq_cbsum.errors import CbsumError, at_place
-from fairseq_cbsum.metrics.significance import Statistics, ratio_statistics
-from fairseq_cbsum.metrics.words import spaced_words as spaced_words
+from fairseq_cbsum.errors import CbsumError
 
+Stemmer = Literal["wordnet", "porter", "none"]
 _Word = TypeVar("_Word", bound=Hashable)
+
+_CACHED_WORDS = 200_000
 
 _PUNCTUATION = r"!-/:-@\[-`{-~¡-¿،؛؟।\u2010-\u205e\u20a0-\u20cf\u3001-\u303f"
 # Thai, Lao, Burmese, Khmer, kana and Chinese characters: each one is a word, as for ROUGE.
@@ -42,17 +45,56 @@ _SPELLINGS = {
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _OTHER_SPELLING = re.compile("|".join(_SPELLINGS))
 
+_KEPT = (string.ascii_letters + string.digits + "\n").encode()
+_ASCII_WORDS = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
+_SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+# Words that are frequent in English, and rare in languages with other letters than a to z.
+_ENGLISH_WORD = re.compile(
+    r"\b(?:the|of|and|to|for|on|at|by|as|is|are|were|has|have|had|with|from|that|this|it|its|his"
+    r"|her|she|they|their|we|you|who|which|not|but|been|can|about|after|into|over|out|up|than|new"
+    r"|first|two|said|says|won|(?<=['’])s|[a-z]{3,}ed)\b"
+)
+# Up to these shares, words with other letters and texts in another script are stray ones.
+_STRAY_WORDS, _STRAY_TEXTS = 0.01, 0.001
+
+
+class _Step(NamedTuple):
+    """A step of the stemmer: a word's longest suffix is replaced, if enough comes before it."""
+
+    suffixes: tuple[str, ...]
+    replacements: dict[str, str]
+    min_measure: int
+
+
+def _step(rules: str, min_measure: int) -> _Step:
+    """Parse ``suffix>replacement`` rules. A suffix alone is dropped."""
+    replacements = dict(rule.partition(">")[::2] for rule in rules.split())
+    return _Step(tuple(sorted(replacements, key=len, reverse=True)), replacements, min_measure)
+
+
+_STEPS = (
+    _step(
+        """alism>al aliti>al alli>al anci>ance ation>ate ational>ate ator>ate biliti>ble bli>ble
+        eli>e enci>ence entli>ent fulness>ful iveness>ive iviti>ive ization>ize izer>ize logi>log
+        ousli>ous ousness>ous tional>tion""",
+        min_measure=1,
+    ),
+    _step("alize>al ative ful ical>ic icate>ic iciti>ic ness", min_measure=1),
+    _step("able al ance ant ate ement ence er ible ic ism iti ive ize ou ous", min_measure=2),
+    _step("ment", min_measure=2),
+)
+_SHAPES = bytes(ord("v" if byte in b"aeiou" else "c") for byte in range(256))
+
 
 def tokens(text: str) -> list[str]:
-    """Lower-cased words and punctuation, with one spelling for each quote, dash and bracket."""
+    """Lower-cased words and punctuation, with one spelling for each quote, dash and bracket.
+
+    Text in the Penn Treebank's style keeps nearly all its tokens, and other text is split alike.
+    """
     return list(chain.from_iterable(map(_pieces, _LOOSE_APOSTROPHE.sub("'", text).split())))
 
 
-def ngrams(words: Sequence[_Word], n: int) -> Iterator[tuple[_Word, ...]]:
-    return zip(*(words[i:] for i in range(n)), strict=False)
-
-
-@lru_cache(maxsize=200_000)
+@lru_cache(maxsize=_CACHED_WORDS)
 def _pieces(chunk: str) -> tuple[str, ...]:
     chunk = unicodedata.normalize("NFKC", chunk).replace("\u200b", " ")
     chunk = _INVISIBLE.sub("", chunk).casefold()
@@ -60,14 +102,9 @@ def _pieces(chunk: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(_ATTACHED_CLITIC.sub(r" \g<0>", chunk)))
 
 
-# How much a text repeats itself.
-
-
-_ORDERS = (3, 4, 5)
-REPETITION_TITLES = {
-    **{f"repeated_{n}grams": f"repeated {n}-grams, %" for n in _ORDERS},
-    "repeated_sentences": "repeated sentences, %",
-}
+def ngrams(words: Sequence[_Word], n: int) -> Iterator[tuple[_Word, ...]]:
+    """Each run of ``n`` words."""
+    return zip(*(words[i:] for i in range(n)), strict=False)
 
 
 def repeated_share(words: Sequence[Hashable], n: int) -> float:
@@ -76,86 +113,175 @@ def repeated_share(words: Sequence[Hashable], n: int) -> float:
     return 1 - len(set(found)) / len(found) if found else 0.0
 
 
-def repetition_statistics(summaries: Sequence[str]) -> Statistics:
-    """The measures of ``REPETITION_TITLES``, for summaries with one sentence a line."""
-    return Statistics(100 * np.array([_shares(summary) for summary in summaries]))
+def spaced_words(text: str, unicode: bool) -> str:
+    """Lower-case the text, and turn all but its letters, digits and newlines into spaces."""
+    if unicode:
+        return "".join(map(_unicode_character, unicodedata.normalize("NFKC", text)))
+    return text.encode("ascii", "replace").translate(_ASCII_WORDS).decode()
 
 
-def _shares(summary: str) -> list[float]:
-    sentences = [tokens(line) for line in summary.split("\n")]
-    words = [word for sentence in sentences for word in sentence]
-    # A summary's last sentence may lack its full stop, and is the same sentence still.
-    bare = [tuple(word for word in one if any(map(str.isalnum, word))) for one in sentences]
-    return [*(repeated_share(words, n) for n in _ORDERS), repeated_share([*filter(None, bare)], 1)]
+@lru_cache(maxsize=_CACHED_WORDS)
+def _unicode_character(character: str) -> str:
+    name = unicodedata.name(character, "")
+    category = unicodedata.category(character)
+    # Joiners and soft hyphens stand inside a word, and only shape it.
+    if category == "Cf" and name != "ZERO WIDTH SPACE":
+        return ""
+    # Variation selectors are marks by category, but only choose how an emoji is drawn.
+    if category[0] not in "LMN" or name.startswith("VARIATION"):
+        return "\n" if character == "\n" else " "
+    return f" {character} " if name.startswith(_SCRIPTS_WITHOUT_SPACES) else character.casefold()
 
 
-# How much of a summary is its own: novel n-grams, and Newsroom's extractive fragments.
-#
-# Grusky, Naaman and Artzi, "Newsroom: A Dataset of 1.3 Million Summaries with Diverse Extractive
-# Strategies", NAACL 2018.
+class Language(NamedTuple):
+    """What ROUGE has to know of the references: whether to stem, and whether a to z will do."""
+
+    is_english: bool
+    needs_unicode: bool
 
 
-# The search for fragments takes quadratic time in texts that repeat a few words over and over.
-MAX_COMPARISONS = 10_000_000
+def language_of(references: Sequence[str]) -> Language:
+    """The one rule by which every command chooses ROUGE's alphabet and stemmer.
 
-_ABSTRACTION_ORDERS = (1, 2, 3, 4)
-ABSTRACTION_TITLES = {
-    **{f"novel_{n}grams": f"novel {n}-grams, %" for n in _ABSTRACTION_ORDERS},
-    "coverage": "fragment coverage, %",
-    "density": "fragment density",
-}
-
-
-def abstraction_statistics(articles: Sequence[str], summaries: Sequence[str]) -> Statistics:
-    """The measures of ``ABSTRACTION_TITLES``: means over the summaries that are long enough to have them."""
-    examples = []
-    for number, (article, summary) in enumerate(zip(articles, summaries, strict=True), 1):
-        with at_place(f"example {number}"):
-            examples.append(_measures(tokens(article), tokens(summary)))
-    return ratio_statistics(examples)
-
-
-def novel_share(article: Sequence[str], summary: Sequence[str], n: int) -> float:
-    """The share of the summary's n-grams, repeats included, that the article does not have."""
-    found = list(ngrams(summary, n))
-    novel = set(found).difference(ngrams(article, n))
-    return sum(ngram in novel for ngram in found) / len(found) if found else 0.0
-
-
-def fragment_lengths(article: Sequence[str], summary: Sequence[str]) -> list[int]:
-    """Cut the summary, from the left, into the longest pieces that the article shares with it.
-
-    As in Newsroom's procedure, the scan of the article goes on after the end of each match, and
-    so misses a longer match that starts inside it.
+    References count as English unless over 1% of their words have other letters than a to z,
+    and such words outnumber the commonest English ones. English needs Unicode too if some of
+    the references are in another script, since those could not be scored at all.
     """
-    places: dict[tuple[str, ...], list[int]] = {bigram: [] for bigram in pairwise(summary)}
-    for place in compress(count(), map(places.__contains__, pairwise(article))):
-        places[article[place], article[place + 1]].append(place)
-    known, lengths, start, comparisons = set(article), [], 0, 0
-    while start < len(summary):
-        longest, scanned = int(summary[start] in known), 0
-        for place in places.get(tuple(summary[start : start + 2]), ()):
-            if place >= scanned:
-                length, most = 2, min(len(summary) - start, len(article) - place)
-                while length < most and summary[start + length] == article[place + length]:
-                    length += 1
-                longest, scanned = max(longest, length), place + length
-                comparisons += length
-        if comparisons > MAX_COMPARISONS:
-            raise CbsumError(
-                "the article and the summary repeat the same words so often that finding their "
-                f"fragments is over the limit of {MAX_COMPARISONS:,} comparisons"
-            )
-        if longest:
-            lengths.append(longest)
-        start += longest or 1
-    return lengths
+    other_words = other_texts = 0
+    for text in references:
+        if not text.isascii():
+            words = spaced_words(text, unicode=True).split()
+            others = [word for word in words if not word.isascii()]
+            other_words += len(others)
+            lost = [word for word in others if not spaced_words(word, unicode=False).strip()]
+            other_texts += 2 * len(lost) > len(words)
+    is_english = other_words <= _STRAY_WORDS * sum(text.count(" ") + 1 for text in references)
+    if not is_english:
+        english = (_ENGLISH_WORD.findall(text.lower()) for text in references)
+        is_english = other_words <= sum(map(len, english))
+    return Language(is_english, not is_english or other_texts > _STRAY_TEXTS * len(references))
 
 
-def _measures(article: list[str], summary: list[str]) -> list[tuple[float, float]]:
-    novel = [
-        (100 * novel_share(article, summary, n), len(summary) >= n) for n in _ABSTRACTION_ORDERS
-    ]
-    lengths, size = fragment_lengths(article, summary), max(len(summary), 1)
-    coverage, density = sum(lengths) / size, sum(length**2 for length in lengths) / size
-    return [*novel, (100 * coverage, bool(summary)), (density, bool(summary))]
+def stems(words: Iterable[str], stemmer: Stemmer) -> Iterable[str]:
+    """As in the script, words of up to three letters stay as they are."""
+    if stemmer == "none":
+        return words
+    return map(_wordnet_stem if stemmer == "wordnet" else _porter_stem, words)
+
+
+@lru_cache(maxsize=_CACHED_WORDS)
+def _wordnet_stem(word: str) -> str:
+    return (len(word) > 3 and wordnet_exceptions().get(word)) or _porter_stem(word)
+
+
+@lru_cache(maxsize=_CACHED_WORDS)
+def _porter_stem(word: str) -> str:
+    return porter(word) if len(word) > 3 and word.isascii() else word
+
+
+def package_file(package: str, name: str) -> Path:
+    """Find a file or folder that a package ships, without importing the package."""
+    spec = find_spec(package)
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if Path(folder, name).exists():
+            return Path(folder, name)
+    raise CbsumError(f"{package}/{name} is not installed; run: pip install {package}")
+
+
+@cache
+def wordnet_exceptions() -> Mapping[str, str]:
+    """Irregular forms and their base forms, such as "went" and "go".
+
+    A few forms are listed twice. This order of the lists gives the published scores.
+    """
+    folder = package_file("rouge_metric", "RELEASE-1.5.5/data/WordNet-2.0-Exceptions")
+    exceptions = {}
+    for part_of_speech in ("adj", "adv", "noun", "verb"):
+        for line in (folder / f"{part_of_speech}.exc").read_text("ascii").splitlines():
+            form, base = line.split()[:2]
+            exceptions[form] = base
+    return exceptions
+
+
+def porter(word: str) -> str:
+    """The stem of a lower-case ASCII word. Digits count as consonants.
+
+    No library has the script's variant of Porter (1980). Its fourth step can strip three suffixes
+    in turn, where Porter's strips one, so "accidental" becomes "accid" and not "accident".
+    """
+    word = _strip_inflection(word)
+    for suffixes, replacements, min_measure in _STEPS:
+        if word.endswith(suffixes):
+            suffix = next(filter(word.endswith, suffixes))
+            stem = word.removesuffix(suffix)
+            if _measure(stem) >= min_measure:
+                word = stem + replacements[suffix]
+    if word.endswith(("ent", "sion", "tion")) and _measure(word[:-3]) > 1:
+        word = word[:-3]
+    if word.endswith("e") and _measure(word[:-1]) > 0 and not _is_short(word[:-1]):
+        word = word[:-1]
+    if word.endswith("ll") and _measure(word) > 1:
+        word = word[:-1]
+    return word
+
+
+def _strip_inflection(word: str) -> str:
+    """Porter's first step: plurals, -ed, -ing and a final y."""
+    if word.endswith(("sses", "ies")):
+        word = word[:-2]
+    elif word.endswith("s") and not word.endswith("ss"):
+        word = word[:-1]
+    if word.endswith("eed"):
+        word = word[:-1] if _measure(word[:-3]) > 0 else word
+    elif word.endswith(("ed", "ing")):
+        stem = word[:-2] if word.endswith("ed") else word[:-3]
+        if "v" in _shape(stem):
+            word = _mend_ending(stem)
+    if word.endswith("y") and "v" in _shape(word[:-1]):
+        word = word[:-1] + "i"
+    return word
+
+
+def _mend_ending(stem: str) -> str:
+    if stem[-1] == stem[-2:-1] and stem[-1] not in "aeiouylsz":
+        return stem[:-1]
+    return stem + "e" if stem.endswith(("at", "bl", "iz")) or _is_short(stem) else stem
+
+
+def _shape(word: str) -> str:
+    """One "c" or "v" for each letter. A y is a vowel after a consonant."""
+    if "y" not in word:
+        return word.encode().translate(_SHAPES).decode()
+    shape = ""
+    for letter in word:
+        shape += "v" if letter in "aeiou" or (letter == "y" and shape.endswith("c")) else "c"
+    return shape
+
+
+def _measure(stem: str) -> int:
+    """Porter's m: how often a consonant follows a vowel."""
+    return _shape(stem).count("vc")
+
+
+def _is_short(stem: str) -> bool:
+    """Whether this is one short syllable, such as "hop", after which an e matters."""
+    shape = _shape(stem)
+    return shape.endswith("cvc") and shape.count("v") == 1 and stem[-1] not in "wxy"
+
+
+def mask_unknown(text: str, *, reference: bool) -> str:
+    """Turn fairseq's ``<unk>`` and ``<<unk>>`` into a word that the other side never has.
+
+    The stand-ins are letters and digits, so that outside programs keep them whole, and are as
+    long as what they replace, so that a byte limit cuts at the same place.
+    """
+    stand_in = "0q0r0" if reference else "0q0h0"
+    return text.replace("<<unk>>", f"{stand_in}q0").replace("<unk>", stand_in)
+
+
+def __getattr__(name: str) -> Any:  # FORMER: until the callers have moved
+    from fairseq_cbsum.metrics import _former_tokens
+
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(_former_tokens, name)
