@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
-from fairseq_cbsum.cli.messages import printed_warnings
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import check_output_path
 from fairseq_cbsum.metrics import Comparison, Seeds, Settings, compare, score
@@ -106,10 +105,9 @@ def run_score(args: argparse.Namespace) -> None:
             args.per_example, [args.hypotheses, args.references, args.articles or args.references]
         )
     settings = Settings.from_flags(args)
-    with printed_warnings(args):
-        scores = score(
-            args.hypotheses, args.references, settings, engine=args.engine, articles=args.articles
-        )
+    scores = score(
+        args.hypotheses, args.references, settings, engine=args.engine, articles=args.articles
+    )
     if args.per_example:
         scores.save_per_example(args.per_example)
     print(json.dumps(scores.to_dict(), indent=2) if args.json else scores.to_table())
@@ -129,5 +127,4 @@ def add_compare(parser: argparse.ArgumentParser) -> None:
 
 def run_compare(args: argparse.Namespace) -> None:
     systems, settings = parse_systems(args.systems), Settings.from_flags(args)
-    with printed_warnings(args):
-        print_comparison(args, compare(systems, args.references, settings, articles=args.articles))
+    print_comparison(args, compare(systems, args.references, settings, articles=args.articles))

@@ -118,8 +118,6 @@ class Evaluation:
         if metric in self.functions:
             return self._own_statistics(run, self.functions[metric])
         if metric != "rouge":
-            summaries = [text for (text,) in run.in_sentences("lines")]
-            references = self.references.in_sentences("lines")
             return METRICS[metric]().statistics(run, self.corpus)
         texts, most = self.rouge_input(run), self.settings.max_ngram or 2
         scores = np.array([(*one, *two, *lcs) for one, two, lcs in self.rouge.score_many(*texts)])

@@ -189,8 +189,12 @@ def score(
         CbsumError: If the texts cannot be read or paired, or an outside program is missing.
     """
     check_choice("engine", engine, get_args(Engine))
+    if engine != "builtin" and settings.unicode:
+        raise CbsumError(f"--engine {engine} has no Unicode mode; leave out one of the two")
     if engine == "files2rouge":
         settings = replace(settings, preset="files2rouge")
+        if settings.max_words or settings.max_bytes or settings.stemmer == "wordnet":
+            raise CbsumError("--engine files2rouge has no length limit or WordNet; use --preset")
     metrics = settings.load_metrics()
     corpus = _read({"hypotheses": hypotheses}, references, articles, settings, metrics)
     (run,), method = corpus.runs, []

@@ -66,8 +66,6 @@ def original_rouge(
 
 def _check_input(engine: Engine, rouge: Rouge, run: Texts, corpus: Corpus) -> None:
     assert corpus.references is not None
-    if corpus.settings.unicode:
-        raise CbsumError(f"--engine {engine} has no Unicode mode; leave out one of the two")
     check_ascii(rouge, corpus.references, f"--engine {engine}")
     for file in (run, corpus.references):
         most = max(len(spaced_words(text, unicode=False).split()) for text in file.texts())
@@ -165,8 +163,6 @@ def files2rouge_averages(scores: Array, lines: Sequence[int]) -> list[Estimate]:
 def _run_files2rouge(run: Texts, corpus: Corpus, max_ngram: int) -> list[Estimate]:
     assert corpus.references is not None
     settings, size = corpus.settings, corpus.positions[-1] + 1
-    if settings.max_words or settings.max_bytes or settings.stemmer == "wordnet":
-        raise CbsumError("--engine files2rouge has no length limit or WordNet; use --preset")
     # Older versions of the tool lack these flags, so each is given only if it is needed.
     is_needed = {
         f"--eos={settings.eos}": settings.eos is not None,

@@ -12,10 +12,10 @@ TableFormat = Literal["table", "markdown", "latex"]
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$@#:]")
 _HEADER_WIDTH = 12
-# After a row's closing backslashes, [ or * would be read as their argument. The standard fonts
-# would print the others as something else.
+# After a row's closing backslashes, [ or * would be read as their argument. With pylatexenc's
+# spelling, the others would be printed as something else.
 _LATEX_ESCAPES = {character: f"{{{character}}}" for character in "[]*`"}
-_LATEX_ESCAPES |= {"|": r"\textbar{}", "−": "$-$"}
+_LATEX_ESCAPES |= {"|": r"\textbar{}", "−": "$-$", "Ű": r"\H{U}", "ű": r"\H{u}"}
 # All but what pdfLaTeX can print without a package.
 _NOT_IN_THE_FONTS = re.compile(
     "([^ -~ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"

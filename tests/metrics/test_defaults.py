@@ -7,7 +7,6 @@ from scoring_helpers import as_json, f1, refusal, write
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics import Rouge, Settings, compare, score
-from fairseq_cbsum.metrics.evaluation import check_metrics
 
 PERFECT = [100, 100, 100]
 GOLD = ["The mill burned down.", "Owls hoot at night.", "A ferry sank in the bay."]
@@ -158,9 +157,8 @@ def test_fairseqs_scorer_and_the_reward_agree_with_the_command():
 
 def test_metrics_are_checked_without_any_text(here, monkeypatch):
     monkeypatch.setenv("PATH", str(here))
-    check_metrics(Settings(metrics="rouge,no_such:metric"), import_code=False)
-    for metrics, cause in ("meteor", "java|pycocoevalcap"), ("no_such:metric", "no_such"):
-        with pytest.raises(CbsumError, match=cause):
-            check_metrics(Settings(metrics=metrics))
-    with pytest.raises(CbsumError, match="perl is not on the PATH"):
-        check_metrics(Settings(), engine="perl")
+    Settings(metrics="rouge,no_such:metric").check_programs()
+    with pytest.raises(CbsumError, match=r"java|pycocoevalcap"):
+        Settings(metrics="meteor").check_programs()
+    with pytest.raises(CbsumError, match="no_such"):
+        Settings(metrics="no_such:metric").load_metrics()

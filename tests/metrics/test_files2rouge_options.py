@@ -7,8 +7,7 @@ import pytest
 from scoring_helpers import as_json, cbsum, f1, needs_perl, refusal, write
 
 from fairseq_cbsum.metrics import Rouge, Settings, score
-from fairseq_cbsum.metrics.installed import run_program
-from fairseq_cbsum.metrics.perl_rouge import prepare_script, read_averages, run_script
+from fairseq_cbsum.metrics.programs import prepare_script, read_averages, run_program, run_script
 
 WORDS = ["the", "cat", "cats", "went", "going", ".", "...", "EOS", "EOSIN", "</s>", "<unk>"]
 

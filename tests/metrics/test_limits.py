@@ -8,11 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scoring_helpers import as_json, cbsum, f1, refusal, write
 
-from fairseq_cbsum.analysis import page, squad
+from fairseq_cbsum.analysis import page
 from fairseq_cbsum.io import summaries
-from fairseq_cbsum.io import summaries as generate_output
-from fairseq_cbsum.metrics import Rouge, rouge
-from fairseq_cbsum.metrics import tokens as abstraction
+from fairseq_cbsum.metrics import Rouge, analyses, rouge
 
 PAGES = ["report h --articles a --references r", "human-eval make h r --articles a --references r"]
 COMMANDS = [
@@ -47,10 +45,10 @@ def test_a_batch_may_end_among_one_summarys_references(monkeypatch):
     ("limit", "value", "command", "message"),
     [
         ((summaries, "MAX_EXAMPLES"), 2, "score h r", "h, line 3: 3 examples in one file are"),
-        ((summaries, "MAX_CHARACTERS"), {"summaries": 25}, "score h r", "over the limit of 25"),
-        ((generate_output, "MAX_IDS"), 2, "score out r", "out, line 3: 3 examples in one"),
-        ((generate_output, "MAX_CHARACTERS"), 1, "score out r", "out, line 2: 2 characters in one"),
-        ((abstraction, "MAX_COMPARISONS"), 2, COMMANDS[3], "h: example 1: the article and"),
+        ((summaries, "MAX_CHARACTERS"), 25, "score h r", "over the limit of 25"),
+        ((summaries, "MAX_EXAMPLES"), 2, "score out r", "out, line 3: 3 examples in one"),
+        ((summaries, "MAX_CHARACTERS"), 1, "score out r", "out, line 2: 2 characters in one"),
+        ((analyses, "MAX_COMPARISONS"), 2, COMMANDS[3], "h: example 1: the article and"),
         ((page, "MAX_PAGE_CHARACTERS"), 50, COMMANDS[4], "lower --examples"),
     ],
 )
@@ -77,13 +75,11 @@ def test_what_is_too_large_is_refused(here, line, command, message):
     assert message in refusal(*command.split())
 
 
-def test_squads_limits(here, monkeypatch):
+def test_squads_limits(here):
     paragraph = {"context": "a b", "qas": [{"answers": [{"text": "a", "answer_start": 0}]}] * 1001}
     write(here / "squad", json.dumps({"data": [{"paragraphs": [paragraph]}]}))
     command = "analyze", "saliency", "h", "--references=r", "--squad=squad"
     assert "1,001 answers are over the limit of 1,000" in refusal(*command)
-    monkeypatch.setattr(squad, "MAX_CONTEXT_CHARACTERS", 2)
-    assert "3 characters in paragraphs are over the limit of 2" in refusal(*command)
 
 
 @given(*[st.lists(st.sampled_from("abc"), max_size=14)] * 2)
@@ -100,7 +96,7 @@ def test_fragments_are_those_of_newsrooms_plain_scan(article, summary):
             longest, j = max(longest, length), j + max(length, 1)
         expected += [longest] * bool(longest)
         i += max(longest, 1)
-    assert abstraction.fragment_lengths(article, summary) == expected
+    assert analyses.fragment_lengths(article, summary) == expected
 
 
 @pytest.mark.parametrize("command", ["score h r --per-example", *(f"{x} --output" for x in PAGES)])

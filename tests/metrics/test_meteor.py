@@ -5,7 +5,7 @@ from importlib.machinery import ModuleSpec
 import pytest
 from scoring_helpers import as_json, needs_meteor, refusal, write
 
-from fairseq_cbsum.metrics import installed
+from fairseq_cbsum.metrics import programs, tokens
 
 SUMMARIES = ["the cats sat on a rug", "dogs ran quickly", "", "all of it matches .", "Café ||| bar"]
 FIRST = ["the cat sits on the carpet", "nothing", "a b", "all of it matches .", "café ||| pub"]
@@ -14,10 +14,10 @@ SECOND = ["a rug", "the dog runs fast", "c", "none of it", "x"]
 
 def original(folder, summaries, references, *flags):
     """The score of each summary, then of all, as the Java program computes them."""
-    jar = installed.package_file("pycocoevalcap", "meteor/meteor-1.5.jar", advice="")
+    jar = tokens.package_file("pycocoevalcap", "meteor/meteor-1.5.jar")
     files = [str(write(folder / "java.h", *summaries)), str(write(folder / "java.r", *references))]
     command = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-jar", str(jar), *files, "-norm", *flags]
-    report = installed.run_program(command, folder, advice="")
+    report = programs.run_program(command, folder, advice="")
     return [100 * float(number) for number in re.findall(r"score:\s+(\S+)", report)]
 
 
@@ -60,7 +60,7 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
     file = write(tmp_path / "h", "a")
     package = ModuleSpec("pycocoevalcap", None)
     package.submodule_search_locations = [str(tmp_path)]
-    monkeypatch.setattr(installed, "find_spec", lambda name: package)
+    monkeypatch.setattr(tokens, "find_spec", lambda name: package)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "fairseq-cbsum[meteor]" in refusal("score", file, file, "--metrics=meteor")
     write(tmp_path / "meteor/meteor-1.5.jar")

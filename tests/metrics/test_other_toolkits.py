@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scoring_helpers import as_json, cbsum, f1, refusal, write
 
 from fairseq_cbsum import analysis
-from fairseq_cbsum.io.lines import Line
+from fairseq_cbsum.io.files import Line
 from fairseq_cbsum.io.summaries import parse_generate_output
 from fairseq_cbsum.metrics import compare, score
 from fairseq_cbsum.text.markup import without_markup
@@ -320,7 +320,8 @@ def test_systems_with_ids_beside_references_without(here):
     command = "compare", "clean", "first", "shuffled", "own"
     assert [x["rouge2"]["score"] for x in as_json(*command)["systems"]] == PERFECT
     notes = cbsum(*command).err
-    assert "first, own: paired by position, since clean does not have its ids" in notes
+    for name in "first", "own":
+        assert f"{name}: paired by position, since clean does not have its ids" in notes
     assert "shuffled: put in the order of first" in notes
 
 
@@ -330,4 +331,6 @@ def test_ids_under_another_name_pair_the_records(here, name):
     write(here / "references.jsonl", *map(json.dumps, records))
     write(here / "system.jsonl", *map(json.dumps, reversed(records)))
     assert f1(as_json("score", "system.jsonl", "references.jsonl")) == PERFECT
-    assert f'paired by the field "{name}"' in cbsum("score", "system.jsonl", "references.jsonl").err
+    assert (
+        "put in the order of references" in cbsum("score", "system.jsonl", "references.jsonl").err
+    )

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from scoring_helpers import as_json, cbsum, write
 
-from fairseq_cbsum.metrics.comparison import Entry, compare_runs, score_column
-from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.text.tables import Cell, latex_file, latex_table
+from fairseq_cbsum.metrics.analyses import Abstraction, Repetition
+from fairseq_cbsum.metrics.comparison import Result, compare_statistics, score_table
+from fairseq_cbsum.metrics.settings import score_measures
+from fairseq_cbsum.metrics.significance import Difference, Estimate, Statistics
+from fairseq_cbsum.text.tables import Cell, Table, render
 from papers import needs_pdflatex, printed
 
 
@@ -29,7 +31,7 @@ def test_the_table_has_rules_the_best_in_bold_marks_and_a_caption(systems):
     assert base[:3] == ["pg-2", "50.00", ""] == ["pg-2", *same[1:3]]
     assert ours[1:3] == [r"\textbf{93.75}", r"${}^{*}_{\,\pm 12.50}$"]
     assert re.findall(r"\\(\w+)rule", table) == ["top", "mid", "bottom"]
-    assert "4 seeds for ours; one run for the others" in table
+    assert "one run for pg-2, same; 4 seeds for ours" in table
     signature = re.search(r"\\texttt\{(.*)\}\}", table)[1].replace(r"\textbar\allowbreak{}", "|")
     assert signature == as_json("compare", 4, "2,3")["signature"]
 
@@ -39,8 +41,11 @@ def test_the_table_has_rules_the_best_in_bold_marks_and_a_caption(systems):
     [("rougeL", "bc"), ("repeated_3grams", "a"), ("density", ""), ("m:up", "bc"), ("m:down", "a")],
 )
 def test_the_best_depends_on_the_measure_and_equals_tie(measure, best):
-    entries = {"a": Entry(10, None, None), "b": Entry(20.001, 1, 0.049), "c": Entry(20, 1, 0.05)}
-    cells = score_column(measure, entries, lower_is_better={"m:down"})
+    known = score_measures([measure], ["m:down"]) | Repetition.measures | Abstraction.measures
+    results = {"a": {measure: Result.of_runs([10])}}
+    for name, score, p in ("b", 20.001, 0.049), ("c", 20, 0.05):
+        results[name] = {measure: Result.of_runs([score], Difference(Estimate(10, 9, 11), p, p))}
+    cells = dict(score_table(results, known, {"b": "a", "c": "a"}).rows[1:])
     assert "".join(name for name, cell in cells.items() if cell.is_best) == best
     assert [cell.mark for cell in cells.values()] == ["", "*", ""]
 
@@ -52,8 +57,8 @@ def test_any_name_compiles(alone):
     names += ["[a] *b", r"\input{x} ^^M", "γ ≥ ½", "模型 🙂", "e\u0301", "!` a--b"]
     rows = [["".join(names[i : i + 20]), Cell("-1.00", "0.50", "*")] for i in range(0, 500, 20)]
     narrow = [["a_b of 100%", "x-1 & y"], ["", rows[0][1]]]
-    tables = latex_table(rows, 1, ""), latex_table(narrow, 1, " ".join(names[-6:]), "a|b_c")
-    text = printed(latex_file(names, tables), alone)
+    tables = Table(rows), Table(narrow, caption=" ".join(names[-6:]), signature="a|b_c")
+    text = printed(render(tables, "latex", notes=names), alone)
     assert "x-1 & y" in text
     assert "−1.00" in text
     assert r"[a] *b \input{x}" in text
@@ -69,8 +74,8 @@ def test_systems_that_differ_only_by_their_seeds_are_told_apart_one_time_in_twen
     rng, found = np.random.default_rng(0), []
     for seed in range(400):
         difficulty = rng.normal(40, 10, (100, 1))
-        groups = [runs(rng, difficulty, seeds=3, spread=1.5) for _ in "ab"]
-        (_, low, high), *p_values = compare_runs(groups, 199, seed)[1][0].difference
+        groups = {name: runs(rng, difficulty, seeds=3, spread=1.5) for name in "ab"}
+        (_, low, high), *p_values = compare_statistics(groups, "x", 199, seed)["b"]["x"].difference
         found.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
     # The standard error of each rate is 0.011.
     assert np.mean(found, axis=0) == pytest.approx([0.05] * 3, abs=0.03)
@@ -79,8 +84,8 @@ def test_systems_that_differ_only_by_their_seeds_are_told_apart_one_time_in_twen
 def test_equal_systems_on_eight_examples_are_told_apart_one_time_in_twenty():
     rng, found = np.random.default_rng(0), []
     for seed in range(600):
-        groups = [[Statistics(rng.normal(40, 10, (8, 1)))] for _ in "ab"]
-        (_, low, high), *p_values = compare_runs(groups, 199, seed)[1][0].difference
+        groups = {name: [Statistics(rng.normal(40, 10, (8, 1)))] for name in "ab"}
+        (_, low, high), *p_values = compare_statistics(groups, "x", 199, seed)["b"]["x"].difference
         found.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
     assert np.mean(found, axis=0) == pytest.approx([0.05] * 3, abs=0.03)
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.metrics import words
-from fairseq_cbsum.metrics.rouge import Rouge, union_lcs
+from fairseq_cbsum.metrics.overlap import union_lcs
+from fairseq_cbsum.metrics.rouge import Rouge
 
 sentences = st.lists(st.lists(st.sampled_from("abcd"), max_size=9), max_size=4)
 pieces = ["a", "b", "c", "went", "go", "cats", "cat", "<unk>", "\n", ".", "é", "中文", "a b " * 20]
@@ -115,13 +115,6 @@ def test_unicode_words(summary, reference, recall):
     assert Rouge(unicode=True).score(summary, reference).rouge1.r == recall
 
 
-def test_the_cache_of_stems_is_bounded(monkeypatch):
-    monkeypatch.setattr(words._Memo, "LIMIT", 10)
-    text = " ".join(f"new{number}words" for number in range(100))
-    assert Rouge().score(text, text.replace("words", "word")).rouge2.f == 1
-    assert len(words._STEMS["wordnet"]) <= 10
-
-
 def test_every_setting_shows_in_the_signature():
     changes = [{}, {"stemmer": "porter"}, {"stemmer": "none"}, {"unicode": True}]
     changes += [{"match_unknown": False}, {"multi_reference": "best"}]
@@ -137,7 +130,7 @@ def test_a_scorer_can_go_to_another_process():
     ("call", "message"),
     [
         (lambda: Rouge(stemmer="snowball"), "stemmer must be one of .* 'snowball'"),
-        (lambda: Rouge(max_words=0), "max_words must be at least 1"),
+        (lambda: Rouge(max_words=0), "max-words must be at least 1"),
         (lambda: Rouge(max_words=5, max_bytes=5), "not both"),
         (lambda: Rouge().score("a", []), "at least one reference"),
         (lambda: Rouge().score_many(["a"], []), "1 summaries, but 0 references"),

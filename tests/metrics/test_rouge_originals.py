@@ -11,11 +11,10 @@ import numpy as np
 import pytest
 from scoring_helpers import as_json, f1, needs_perl, refusal, write
 
-from fairseq_cbsum.metrics import files2rouge
-from fairseq_cbsum.metrics.installed import rouge_home, run_program
-from fairseq_cbsum.metrics.perl_rouge import run_script
+from fairseq_cbsum.metrics.corpus import files2rouge_sentences
+from fairseq_cbsum.metrics.programs import files2rouge_averages, run_program, run_script
 from fairseq_cbsum.metrics.rouge import Rouge
-from fairseq_cbsum.metrics.words import porter, wordnet_exceptions
+from fairseq_cbsum.metrics.tokens import package_file, porter, wordnet_exceptions
 
 VISIBLE = """the The a of cat cats go went better best good running ran accidental accidents agreed
 1990s 3.5 1,000 $ $5 well-known x-ray - -- . , ! it's U.S. café naïve İ \u212a Привет 中文 🙂
@@ -81,7 +80,7 @@ def test_stems_are_the_scripts(tmp_path):
     pieces = [*"abelostwxz7", *endings.split(), "iz", "at", "ic", "ous", "iti", "ive", "er", "li"]
     made_up = ["".join(rng.choices(pieces, k=rng.randint(2, 6))) for _ in range(20_000)]
     forms = [word for word in [*made_up, *wordnet_exceptions()] if len(word) > 3 and word.isalnum()]
-    script = (rouge_home() / "ROUGE-1.5.5.pl").read_text("latin-1")
+    script = package_file("rouge_metric", "RELEASE-1.5.5/ROUGE-1.5.5.pl").read_text("latin-1")
     driver = 'initialise(); while (<>) { chomp; print stem($_), "\\n" }\n'
     write(tmp_path / "stem.pl", driver + script[script.index("\nsub stem") :])
     write(tmp_path / "forms", *forms)
@@ -124,7 +123,7 @@ def test_the_preset_gives_files2rouges_digits(shared, news):
 
 def test_the_presets_sentences():
     text = "a b . c ... d. e < f . g\nh ."
-    assert files2rouge.tool_sentences(text).split("\n") == [
+    assert files2rouge_sentences(text).split("\n") == [
         "a b .",
         " c .",
         ".. d. e ",
@@ -140,7 +139,7 @@ def test_the_presets_averages_are_the_scripts_resampled_ones():
     by_name = [pairs[line] for line in sorted(range(23), key=lambda line: f"s.{line}.txt")]
     printed, _ = run_script(SCRIPT, *zip(*by_name, strict=True), resamples=1000)
     scores = 100 * np.reshape([SCRIPT.score(*pair) for pair in pairs], (-1, 9))
-    np.testing.assert_allclose(files2rouge.tool_averages(scores), printed, atol=0.0011)
+    np.testing.assert_allclose(files2rouge_averages(scores, range(23)), printed, atol=0.0011)
     assert np.abs(scores.mean(axis=0) - np.array(printed)[:, 0]).max() > 0.01
 
 

@@ -129,7 +129,7 @@ def test_nothing_is_overwritten_or_half_written(pair, tmp_path):
     ("flags", "message"),
     [
         ("--metrics=bleu", "'bleu' is not one of rouge"),
-        ("--resamples=2000000", "from 100 to 1000000"),
+        ("--resamples=2000000", "from 100 to 1,000,000"),
         ("--max-words=0", "at least 1"),
         ("--seed=-1", "at least 0"),
         ("--preset=files2rouge --unicode", "files2rouge does not have"),

@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 from scoring_helpers import as_json, cbsum, refusal, write
 
-from fairseq_cbsum.metrics.comparison import compare_runs
-from fairseq_cbsum.metrics.significance import Statistics, bootstrap, randomization_p_values
+from fairseq_cbsum.metrics.significance import (
+    Statistics,
+    bootstrap,
+    randomization_p_values,
+    resample_systems,
+)
 
 
 def ratio(means):
@@ -15,7 +19,8 @@ def ratio(means):
 
 
 def difference(first, second, resamples, seed=0):
-    return compare_runs([[first], [second]], resamples, seed)[1][0].difference
+    _, (_, differences) = resample_systems([[first], [second]], resamples, seed)
+    return differences[0]
 
 
 @pytest.mark.parametrize("to_scores", [np.asarray, ratio], ids=["mean", "ratio of sums"])
@@ -111,7 +116,7 @@ def test_names_stay_text_in_every_table(systems):
 
     markdown = re.sub(" +", " ", table("markdown"))
     assert r"| ROUGE-1 | a\_b\|\<i\>\&50%\\\\x1b\\n | 75.00 (75.00, 75.00) |" in markdown
-    assert r"a\_b\textbar{}\textless{}i\textgreater{}\&50\%\textbackslash{}" in table("latex")
+    assert r"a\_b\textbar{}\ensuremath{<}i\ensuremath{>}\&50\%{\textbackslash}" in table("latex")
     details = table("latex").rpartition("toprule")[2]
     rows = [line for line in details.splitlines() if line.endswith("\\\\")]
     assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5] * 7

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scoring_helpers import as_json, f1, refusal, write
 
-from fairseq_cbsum.io.lines import Line
+from fairseq_cbsum.io.files import Line
 from fairseq_cbsum.io.summaries import parse_generate_output
 from fairseq_cbsum.text.sentences import find_sentences
 
