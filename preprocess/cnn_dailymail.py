@@ -8,6 +8,7 @@ The stories are Hermann et al.'s, and the URL lists those of github.com/abisee/c
 
 import argparse
 import hashlib
+import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +17,12 @@ from fairseq_cbsum.cli import common as reading
 from fairseq_cbsum.cli import data as preprocess
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import ReadOptions, add_text_flags, read_lines
+from fairseq_cbsum.io.files import ReadOptions, read_lines
 from fairseq_cbsum.io.pairs import Pair, read_pairs
 from fairseq_cbsum.text.sentences import is_ended
+
+# The command prints what the package logs.
+logger = logging.getLogger("fairseq_cbsum.preprocess")
 
 URL_LISTS = {"train": "all_train.txt", "valid": "all_val.txt", "test": "all_test.txt"}
 
@@ -53,10 +57,10 @@ def run(args: argparse.Namespace) -> None:
         if path.exists():
             splits[split] = stories(args.stories, path, options)
         else:
-            options.notes.add(f"there is no {path}, and so no such split")
+            logger.info(f"note: there is no {path}, and so no such split")
     if not args.vocab:
         args.lowercase, args.style = not args.cased, args.style or "ptb"
-    preprocess.make_folder(args, splits, options, args.stories)
+    preprocess.make_folder(args, splits, args.stories)
 
 
 if __name__ == "__main__":
@@ -65,5 +69,4 @@ if __name__ == "__main__":
     parser.add_argument("--url-lists", type=Path, required=True, help="the folder of all_train.txt")
     parser.add_argument("--cased", action="store_true", help="keep capitals, unlike the papers")
     preprocess.add_folder_options(parser)
-    add_text_flags(parser.add_argument)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

@@ -7,6 +7,7 @@ order of their ids, each with one reference. `cbsum score OUTPUT summaries` uses
 """
 
 import argparse
+import logging
 import sys
 from collections.abc import Iterator
 
@@ -14,8 +15,11 @@ from fairseq_cbsum.cli import common as reading
 from fairseq_cbsum.cli import data as preprocess
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import ReadOptions, add_text_flags
+from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
+
+# The command prints what the package logs.
+logger = logging.getLogger("fairseq_cbsum.preprocess")
 
 
 def with_references(options: ReadOptions, paths: list[str]) -> Iterator[Pair]:
@@ -26,7 +30,7 @@ def with_references(options: ReadOptions, paths: list[str]) -> Iterator[Pair]:
         if pair.summaries:
             yield pair
     if left_out:
-        options.notes.add(f"left out {left_out:,} documents that have no reference")
+        logger.info(f"note: left out {left_out:,} documents that have no reference")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -37,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     paths = [args.documents, args.summaries]
     reading.check_inputs(paths)
     options = reading.read_options(args)
-    preprocess.make_folder(args, {"test": with_references(options, paths)}, options, paths)
+    preprocess.make_folder(args, {"test": with_references(options, paths)}, paths)
 
 
 if __name__ == "__main__":
@@ -45,5 +49,4 @@ if __name__ == "__main__":
     parser.add_argument("documents", help="the folder or archive of the documents")
     parser.add_argument("summaries", help="the folder or archive of the assessors' perdocs files")
     preprocess.add_folder_options(parser)
-    add_text_flags(parser.add_argument)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

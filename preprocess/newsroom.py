@@ -13,7 +13,6 @@ from fairseq_cbsum.cli import common as reading
 from fairseq_cbsum.cli import data as preprocess
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import add_text_flags
 from fairseq_cbsum.io.pairs import read_pairs
 
 NAMES = {"train": "train", "valid": "dev", "test": "test"}
@@ -38,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     }
     if args.test_only and not args.vocab:
         raise CbsumError("--test-only needs --vocab, the model that is to be tested")
-    preprocess.make_folder(args, splits, options)
+    preprocess.make_folder(args, splits)
 
 
 if __name__ == "__main__":
@@ -47,5 +46,4 @@ if __name__ == "__main__":
     parser.add_argument("--test-only", action="store_true", help="for a model of another corpus")
     parser.set_defaults(article_field="text", summary_field="summary")
     preprocess.add_folder_options(parser)
-    add_text_flags(parser.add_argument)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

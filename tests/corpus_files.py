@@ -6,6 +6,7 @@ import gzip
 import html
 import io
 import json
+import logging
 import lzma
 import tarfile
 import zipfile
@@ -15,7 +16,7 @@ from backports import zstd
 from commands import cbsum
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.io.lines import ReadOptions
+from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import read_pairs
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
 
@@ -29,6 +30,12 @@ RECORDS = [
 
 def read(*paths, summaries="required", **options):
     return list(read_pairs([*map(str, paths)], summaries, ReadOptions(**options)))
+
+
+def notes(caplog, read_all):
+    """What ``read_all`` gives, and the distinct lines that it logs."""
+    with caplog.at_level(logging.INFO, "fairseq_cbsum"):
+        return read_all(), list(dict.fromkeys(caplog.messages))
 
 
 def texts(*paths, **options):

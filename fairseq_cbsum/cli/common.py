@@ -5,49 +5,23 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TextIO, get_args
+from typing import Any, TextIO
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import (
-    MAX_LINE_CHARACTERS,
-    STANDARD_INPUT,
-    Lists,
-    ReadOptions,
-    Unit,
-    add_text_flags,
-)
+from fairseq_cbsum.io.files import STANDARD_INPUT, ReadOptions
 from fairseq_cbsum.io.lines import whole_number as whole_number
 from fairseq_cbsum.io.output import atomic_file, check_output_path
-from fairseq_cbsum.io.tables import ARROW_SUFFIXES, DELIMITED_SUFFIXES, EXCEL_SUFFIXES
-from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.io.reader import TABLE_READERS
+from fairseq_cbsum.options import add_options, options_from
 
-_NOTES_SHOWN = 12
+print_notes = list
 
 
 def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:
     """Add the flags for reading articles, and those for their ``summaries`` if these are read."""
-    add = parser.add_argument_group("reading", "The format is found from the file.").add_argument
-    add_text_flags(add)
-    add(
-        "--article-field",
-        metavar="NAME",
-        help="the field with the article: its name, a path such as meta.text, or a column's number",
-    )
-    if summaries:
-        add("--summary-field", metavar="NAME", help="the same for the summary")
-        add("--summary-lists", choices=get_args(Lists), help="what a list in that field holds")
-    add(
-        "--one-per",
-        choices=get_args(Unit),
-        help="whether plain text has one article a line, or is one article (default: by its shape)",
-    )
-    add(
-        "--max-record-size",
-        type=whole_number(1, 2_000_000_000),
-        default=MAX_LINE_CHARACTERS,
-        metavar="N",
-        help=f"refuse a record of more characters (default: {MAX_LINE_CHARACTERS:,})",
-    )
+    group = parser.add_argument_group("reading", "The format is found from the file.")
+    names = ReadOptions.__dataclass_fields__
+    add_options(group, ReadOptions, [x for x in names if summaries or not x.startswith("summary")])
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +39,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def model_path(args: argparse.Namespace) -> str:
     """The model that those flags choose."""
-    from fairseq_cbsum.checkpoints.export import NEWS_MODEL
+    from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 
     if args.model == "":
         raise CbsumError("--model is empty; leave it out for the model that comes with the package")
@@ -73,9 +47,8 @@ def model_path(args: argparse.Namespace) -> str:
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
-    """The flags about reading that the command has, with no notes yet."""
-    names = ReadOptions.__dataclass_fields__.keys() - {"notes"}
-    return ReadOptions(**{name: value for name, value in vars(args).items() if name in names})
+    """The flags about reading that the command has."""
+    return options_from(ReadOptions, args)
 
 
 def check_inputs(paths: Iterable[str]) -> None:
@@ -94,7 +67,7 @@ def check_summaries_path(
     """Refuse an ``--output`` that is named like a table, or that the command reads."""
     if not output:
         return
-    if output.lower().endswith((*DELIMITED_SUFFIXES, *EXCEL_SUFFIXES, *ARROW_SUFFIXES)):
+    if output.lower().endswith(tuple(TABLE_READERS)):
         raise CbsumError(f"--output {output}: no table is written; name a .jsonl or a .txt file")
     check_output_path(output, inputs, models)
 
@@ -102,15 +75,6 @@ def check_summaries_path(
 def open_output(output: str | None) -> AbstractContextManager[TextIO]:
     """The file that ``--output`` names, or else standard output."""
     return atomic_file(output) if output else nullcontext(sys.stdout)
-
-
-def print_notes(notes: Iterable[str]) -> None:
-    """Tell the user, on standard error, how their files were read."""
-    notes = list(notes)
-    for note in notes[:_NOTES_SHOWN]:
-        print(f"note: {printable(note)}", file=sys.stderr)
-    if len(notes) > _NOTES_SHOWN:
-        print(f"note: and {len(notes) - _NOTES_SHOWN:,} more such notes", file=sys.stderr)
 
 
 def progress_bar(unit: str, hidden: bool = False) -> Any:

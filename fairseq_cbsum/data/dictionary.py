@@ -8,7 +8,7 @@ from itertools import compress
 from pathlib import Path
 
 from fairseq_cbsum.errors import CbsumError, file_errors
-from fairseq_cbsum.io.lines import ReadOptions, read_lines
+from fairseq_cbsum.io.files import ReadOptions, read_lines
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 from fairseq_cbsum.text.tokenizer import TextSettings
 

@@ -1,9 +1,8 @@
-"""Turning pairs into ids, a chunk at a time, in several processes."""
+"""From pairs to ids: provisional ones in a scratch file, and then those of the dictionary."""
 
 import functools
 import hashlib
 import itertools
-import json
 import multiprocessing
 import os
 import re
@@ -12,9 +11,8 @@ import threading
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,58 +21,62 @@ from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.indexed import ID_TYPE
 from fairseq_cbsum.data.privacy import Occurrences
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.pairs import Pair
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
-from fairseq_cbsum.text.batches import batches
 from fairseq_cbsum.text.subwords import Subwords
 from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer
 
 # No word is empty, so this stands for the end symbol.
-END = ""
-
-_CHUNK_CHARACTERS = 2_000_000
-_CHUNK_PAIRS = 5_000
+_END = ""
+_CHUNK_CHARACTERS, _CHUNK_PAIRS = 2_000_000, 5_000
+_IDS_AT_A_TIME = 1 << 19
 _ASCII_SIGNS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _SIGNS = re.compile(r"\W+")
 _tokenizer = functools.lru_cache(1)(Tokenizer)
 
-Texts = tuple[str, str]
+# Positions of pairs in a ``Store``.
+Rows = NDArray[np.int64]
 
 
-class Encoded(NamedTuple):
-    """N pairs. ``ids`` index ``words``, and hold each article and then its summary."""
+class Block(NamedTuple):
+    """N pairs: each article's ids and then its summary's, all with their end symbols."""
 
-    words: list[str]
     ids: NDArray[np.int32]
-    sizes: NDArray[np.int32]  # [N, 2], with the end symbols
+    sizes: NDArray[np.int64]  # [N, 2]
+
+
+class Chunk(NamedTuple):
+    """A worker's ``block``, whose ids index its own ``words``."""
+
+    block: Block
+    words: list[str]
     fingerprints: bytes  # 8 for each article
 
 
 def encode(
-    pairs: Iterable[Texts], settings: TextSettings, pretokenized: bool, workers: int
-) -> Iterator[Encoded]:
-    """The chunks in order. Only a few are in memory at a time."""
+    pairs: Iterable[tuple[str, str]],
+    settings: TextSettings,
+    pretokenized: bool,
+    workers: int | None,
+) -> Iterator[Chunk]:
+    """Tokenise articles and summaries, in order. Only a few chunks are in memory at a time."""
     work = functools.partial(_encode_chunk, settings, pretokenized)
-    chunks = batches(pairs, _CHUNK_PAIRS, _CHUNK_CHARACTERS)
+    workers, chunks = workers or available_cores(), _chunks(pairs)
     first = list(itertools.islice(chunks, 2))
     if workers == 1 or len(first) < 2:
         yield from map(work, itertools.chain(first, chunks))
         return
-    pool = ProcessPoolExecutor(workers, initializer=_follow_parent)
-    pending: deque[Future[Encoded]] = deque()
     try:
-        for chunk in itertools.chain(first, chunks):
-            pending.append(pool.submit(work, chunk))
-            if len(pending) > 2 * workers:
+        with ProcessPoolExecutor(workers, initializer=_follow_parent) as pool:
+            # pool.map would read the whole corpus before it yields.
+            pending = deque(pool.submit(work, chunk) for chunk in first)
+            for chunk in chunks:
+                pending.append(pool.submit(work, chunk))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
     except BrokenExecutor:
-        raise CbsumError(
-            "a worker process was killed, perhaps for memory; lower --workers"
-        ) from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+        raise CbsumError("a worker was killed, perhaps for memory; lower --workers") from None
 
 
 def available_cores() -> int:
@@ -82,19 +84,33 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _encode_chunk(settings: TextSettings, pretokenized: bool, pairs: list[Texts]) -> Encoded:
+def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+    chunk, size = [], 0
+    for article, summary in pairs:
+        chunk.append((article, summary))
+        size += len(article) + len(summary)
+        if len(chunk) == _CHUNK_PAIRS or size >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _encode_chunk(
+    settings: TextSettings, pretokenized: bool, pairs: list[tuple[str, str]]
+) -> Chunk:
     tokenizer = _tokenizer(settings, pretokenized)
     known: dict[str, int] = defaultdict(itertools.count().__next__)
     ids: list[int] = []
     sizes: list[int] = []
     for article, summary in pairs:
         for words in (tokenizer.words(article), tokenizer.summary_words(summary, article)):
-            words.append(END)
+            words.append(_END)
             ids += map(known.__getitem__, words)
             sizes.append(len(words))
     fingerprints = b"".join(article_fingerprint(article) for article, _ in pairs)
-    shaped = np.array(sizes, np.int32).reshape(-1, 2)
-    return Encoded(list(known), np.fromiter(ids, np.int32, len(ids)), shaped, fingerprints)
+    block = Block(np.fromiter(ids, np.int32, len(ids)), np.reshape(sizes, (-1, 2)))
+    return Chunk(block, list(known), fingerprints)
 
 
 def article_fingerprint(article: str) -> bytes:
@@ -118,28 +134,13 @@ def _follow_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-# A corpus as provisional ids in a scratch file, until its splits and dictionary are known.
-
-
-Rows = NDArray[np.int64]
-
-_IDS_AT_A_TIME = 1 << 19
-
-
-class Block(NamedTuple):
-    """N pairs: each article's ids and then its summary's, all with their end symbols."""
-
-    ids: NDArray[np.int32]
-    sizes: NDArray[np.int64]  # [N, 2]
-
-
 class Store:
-    """A word's id is its position in ``words``. A pair is named by its row, counted from 0."""
+    """Pairs in a scratch ``file``. A word's provisional id is its position in ``words``."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._ids: dict[str, int] = defaultdict(itertools.count(1).__next__, {END: 0})
-        self._sizes, self._fingerprints = array("i"), bytearray()
+        self._ids: dict[str, int] = defaultdict(itertools.count(1).__next__, {_END: 0})
+        self._sizes, self._fingerprints = array("q"), bytearray()
 
     def __len__(self) -> int:
         return len(self._sizes) // 2
@@ -159,12 +160,12 @@ class Store:
         """A hash of each row's article."""
         return np.frombuffer(bytes(self._fingerprints), "<u8")
 
-    def add(self, chunk: Encoded) -> None:
+    def add(self, chunk: Chunk) -> None:
         """Append the pairs of ``chunk``."""
         own_ids = np.fromiter(map(self._ids.__getitem__, chunk.words), ID_TYPE, len(chunk.words))
-        self._file.seek(0, 2)
-        self._file.write(own_ids[chunk.ids].tobytes())
-        self._sizes.frombytes(chunk.sizes.tobytes())
+        self._file.seek(0, os.SEEK_END)
+        self._file.write(own_ids[chunk.block.ids].tobytes())
+        self._sizes.frombytes(chunk.block.sizes.tobytes())
         self._fingerprints += chunk.fingerprints
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
@@ -196,12 +197,12 @@ class Store:
         return totals
 
 
-# The dictionary of a corpus, and the way from provisional ids to that dictionary's.
-
-
 class Numbering:
-    """``dictionary`` holds every word or subword that is used: the public ones by falling
-    frequency, or else ``vocabulary``, and then the others with a count of 0."""
+    """A corpus's dictionary, and the way from provisional ids to its own.
+
+    ``dictionary`` holds every word or subword that is used: the public ones by falling frequency,
+    or else those of ``vocabulary``, and then the others with a count of 0.
+    """
 
     def __init__(
         self,
@@ -251,36 +252,3 @@ class Numbering:
         positions = np.repeat(self._starts[block.ids] - (ends - lengths), lengths)
         sizes = np.diff(ends[np.cumsum(block.sizes) - 1], prepend=0)
         return Block(self._ids[positions + np.arange(ends[-1])], sizes.reshape(-1, 2))
-
-
-# The text of the pairs that ``--split`` keeps out of training.
-
-
-class PairStore:
-    """Pairs in a scratch file, under the rows that they have in the ``Store`` of their ids."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._offsets = array("q")
-
-    def add(self, pair: Pair) -> Pair:
-        """Keep and return ``pair``, which has a row for each of its summaries."""
-        self._offsets.extend([self._file.tell()] * max(1, len(pair.summaries)))
-        self._file.write(json.dumps([pair.id, pair.article, pair.summaries]).encode() + b"\n")
-        return pair
-
-    def write(self, path: Path, rows: Rows) -> None:
-        """Write the pairs in ``rows`` as JSON Lines, with their ids if these tell them apart."""
-        shapes = [(name, len(summaries)) for name, _, summaries in self._pairs(rows)]
-        has_ids = len({name for name, _ in shapes if name}) == len(shapes)
-        has_several = any(count > 1 for _, count in shapes)
-        with open(path, "w", encoding="utf-8") as file:
-            for name, article, summaries in self._pairs(rows):
-                record = ({"id": name} if has_ids else {}) | {"article": article}
-                record |= {"references": summaries} if has_several else {"summary": summaries[0]}
-                print(json.dumps(record, ensure_ascii=False), file=file)
-
-    def _pairs(self, rows: Rows) -> Iterator[Any]:
-        for row in rows:
-            self._file.seek(self._offsets[row])
-            yield json.loads(self._file.readline())

@@ -14,10 +14,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from fairseq_cbsum.errors import CbsumError, file_errors
 
-# Checksums of a data folder's files, a block at a time, so that none has to be read whole.
-
-
+ID_TYPE = np.dtype("<i4")
+# Each block has a checksum of its own, so that no file has to be read whole.
 BLOCK_BYTES = 1 << 20
+
+# Magic, version, code of the ids' type, number of texts. Then their sizes and their byte offsets.
+_HEADER = struct.Struct("<9sQBQ")
+_MAGIC = b"MMIDIDX\0\0"
+_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+# This takes a few hundredths of a second. The rest of a file is checked as it is read.
+_BYTES_CHECKED_AT_ONCE = 64 << 20
 
 
 def checksums_of(path: Path) -> list[int]:
@@ -33,39 +39,11 @@ def check_file(path: Path, expected: list[int] | None) -> None:
             raise _damaged(path)
 
 
-class LazyCheck:
-    """Checks each block of a file that is mapped into memory when it is first read."""
-
-    def __init__(self, path: Path, content: Any, expected: list[int] | None) -> None:
-        """``content`` is the array that holds the file at ``path``."""
-        self._path, self._bytes = path, content.view("u1")
-        self._unchecked = dict(enumerate(expected or ()))
-
-    def check(self, start: int, end: int) -> None:
-        """Refuse the file if a block with any of the bytes from ``start`` to ``end`` is damaged."""
-        for number in range(start // BLOCK_BYTES, (end - 1) // BLOCK_BYTES + 1):
-            if (expected := self._unchecked.get(number)) is not None:
-                block = self._bytes[number * BLOCK_BYTES : (number + 1) * BLOCK_BYTES]
-                if zlib.crc32(block) != expected:
-                    raise _damaged(self._path)
-                self._unchecked.pop(number, None)
-
-
 def _damaged(path: Path) -> CbsumError:
     return CbsumError(
         f"{path}: damaged, since its checksum is not the one in cbsum.json; copy it again or "
         'preprocess again, or remove "checksums" there if you changed it on purpose'
     )
-
-
-ID_TYPE = np.dtype("<i4")
-
-# Magic, version, code of the ids' type, number of texts. Then their sizes and their byte offsets.
-_HEADER = struct.Struct("<9sQBQ")
-_MAGIC = b"MMIDIDX\0\0"
-_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
-# This takes a few hundredths of a second. The rest of a file is checked as it is read.
-_BYTES_CHECKED_AT_ONCE = 64 << 20
 
 
 def data_path(prefix: Path) -> Path:
@@ -117,8 +95,8 @@ class IndexedTexts:
                 "preprocess again"
             )
         self._ids = np.memmap(data_path(prefix), id_type, "r") if stored else np.empty(0, id_type)
-        self._data = LazyCheck(data_path(prefix), self._ids, checksums.get(data_path(prefix).name))
-        self._data.check(0, min(stored, _BYTES_CHECKED_AT_ONCE))
+        self._unchecked = dict(enumerate(checksums.get(data_path(prefix).name, ())))
+        self._check(0, min(stored, _BYTES_CHECKED_AT_ONCE))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -126,9 +104,19 @@ class IndexedTexts:
     def __getitem__(self, index: int) -> NDArray[np.int64]:
         start = int(self._starts[index])
         end = start + int(self.sizes[index])
-        self._data.check(start * self._ids.itemsize, end * self._ids.itemsize)
+        self._check(start * self._ids.itemsize, end * self._ids.itemsize)
         return np.array(self._ids[start:end], dtype=np.int64)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A loader's worker process maps the file again instead of receiving a copy."""
         return IndexedTexts, (self.prefix, self._checksums)
+
+    def _check(self, start: int, end: int) -> None:
+        """Check each block with any of the bytes from ``start`` to ``end``, the first time."""
+        for number in range(start // BLOCK_BYTES, (end - 1) // BLOCK_BYTES + 1):
+            expected = self._unchecked.get(number)
+            if expected is not None:
+                block = self._ids.view("u1")[number * BLOCK_BYTES : (number + 1) * BLOCK_BYTES]
+                if zlib.crc32(block.data) != expected:
+                    raise _damaged(data_path(self.prefix))
+                self._unchecked.pop(number, None)

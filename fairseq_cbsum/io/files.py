@@ -1,88 +1,261 @@
-"""The files that a path stands for: itself, or those in a folder or an archive."""
+"""Users' files, however they were packed, compressed and encoded, and their lines of text."""
 
+import codecs
 import io
+import logging
 import os
 import re
+import sys
 import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cached_property
+from itertools import count, groupby
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, Literal, NamedTuple, TypeVar
 
-from fairseq_cbsum.errors import CbsumError, file_errors
-from fairseq_cbsum.io.lines import (
-    DAMAGE,
-    STANDARD_INPUT,
-    ReadOptions,
-    TextFile,
-    damaged,
-    decompressed,
-    open_stream,
-)
-from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS as MAX_LINE_CHARACTERS
-from fairseq_cbsum.io.lines import Line as Line
-from fairseq_cbsum.io.lines import Lists as Lists
-from fairseq_cbsum.io.lines import read_lines as read_lines
-from fairseq_cbsum.io.lines import read_text as read_text
-from fairseq_cbsum.io.lines import too_large as too_large
+import webencodings
 
-LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
+from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
+from fairseq_cbsum.options import check_options, option
+from fairseq_cbsum.text.characters import normalized
+
+logger = logging.getLogger(__name__)
+
+# One line, and so one record in any format, is held in memory. --max-record-size changes it.
+MAX_LINE_CHARACTERS = 10_000_000
+# Each line of a record takes time, however short it is.
+MAX_RECORD_LINES = 1_000_000
+# A table or a document that is compressed, packed or piped is held in memory.
+MAX_HELD_BYTES = 500_000_000
+# An archive can hold itself.
+MAX_ARCHIVE_DEPTH = 3
+
+STANDARD_INPUT = "-"
 COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
-_DEEPEST_ARCHIVE = 3
-_MOST_HELD = 500_000_000
+LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
+
+_BLOCK = 1 << 16
 _OFFICE_SUFFIXES = (".xlsx", ".xlsm", ".docx", ".pptx", ".ods", ".odt", ".odp", ".epub")
 _OFFICE_MEMBERS = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/")
+_NUMBER = re.compile(r"\d+")
+# Bytes that are not text become half a surrogate pair, so that their line can be named.
+_UNDECODED, _MARK_UNDECODED = "\udc80", "cbsum-mark-undecoded"
+codecs.register_error(_MARK_UNDECODED, lambda error: (_UNDECODED, error.end))
+
+Lists = Literal["references", "sentences"]
+Unit = Literal["line", "file"]
+# A path's position among those given, and a file's path within it.
+Order = tuple[int, tuple[str, ...]]
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class File(TextFile):
+class ReadOptions:
+    """How to read a user's files."""
+
+    encoding: str | None = option(
+        "of the files without a byte-order mark, such as cp1252 (default: UTF-8)", metavar="NAME"
+    )
+    delimiter: str | None = option(
+        "between a table's cells, such as ';' or tab (default: by the header)", metavar="CHAR"
+    )
+    max_record_size: int = option(
+        f"refuse a record of more characters (default: {MAX_LINE_CHARACTERS:,})",
+        MAX_LINE_CHARACTERS,
+        bounds=(1, 2_000_000_000),
+    )
+    article_field: str | None = option(
+        "the field with the article: its name, a path such as meta.text, or a column's number "
+        "(default: the one with a usual name)",
+        metavar="NAME",
+    )
+    summary_field: str | None = option("the same for the summary", metavar="NAME")
+    summary_lists: Lists | None = option("what a list in that field holds (default: by its name)")
+    one_per: Unit | None = option(
+        "whether plain text has one article a line, or is one article (default: by its shape)"
+    )
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        try:
+            b"a".decode(self.text_encoding.codec_info.name, "ignore")
+        except (LookupError, ValueError):
+            raise CbsumError(f"--encoding: there is no text encoding {self.encoding!r}") from None
+        if self.delimiter and self.delimiter.lower() in ("tab", r"\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise CbsumError(f"--delimiter must be one character or tab, but is {self.delimiter!r}")
+
+    @property
+    def text_encoding(self) -> webencodings.Encoding:
+        """``encoding``, which is a browser's name or else Python's."""
+        name = self.encoding or "utf-8"
+        return webencodings.lookup(name) or webencodings.Encoding(name, codecs.lookup(name))
+
+
+class Line(NamedTuple):
+    """One line without its line end. ``number`` counts from 1."""
+
+    number: int
+    text: str
+
+
+class Stream(io.BufferedReader):
+    """All bytes of ``source``. Its ``head`` has been read already, to be looked at first."""
+
+    def __init__(self, source: Any, head: bytes) -> None:
+        super().__init__(_Rewound(source, head), _BLOCK)
+        self.head = head
+
+
+class _Rewound(io.RawIOBase):
+    def __init__(self, source: Any, head: bytes) -> None:
+        self._source, self._head = source, io.BytesIO(head)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            block = self._head.read(len(buffer)) or self._source.read1(len(buffer))
+        # Each decompressor has an error class of its own.
+        except Exception as error:
+            raise OSError(error) from error
+        buffer[: len(block)] = block
+        return len(block)
+
+
+@dataclass(frozen=True)
+class File:
     """An open file. It can be read once, and only until the next one is asked for.
 
     Attributes:
+        place: Its name in messages.
+        stream: Its decompressed bytes.
+        options: How to read it.
         within: Its path inside the folder or archive that was given; empty if it was itself.
         path: Where it is on disk, if it is.
+        source: What the user gave for it. Notes name that, so that many files share one line.
     """
 
-    within: tuple[str, ...]
+    place: str
+    stream: Stream
+    options: ReadOptions
+    within: tuple[str, ...] = ()
     path: Path | None = None
+    source: str = ""
 
-    @property
+    @cached_property
     def name(self) -> str:
         """Its own name, without the ending of a compression."""
         return without_compression_suffix(self.within[-1] if self.within else Path(self.place).name)
-
-    @property
-    def id(self) -> str:
-        """Its path as text, even if its name is in another encoding than the system's."""
-        return file_id(self.place, self.within)
 
     @property
     def suffix(self) -> str:
         """The ending of that name, in lower case."""
         return os.path.splitext(self.name)[1].lower()
 
+    @property
+    def id(self) -> str:
+        """Its path as text."""
+        return file_id(self.place, self.within)
+
+    @property
+    def limit(self) -> int:
+        """The most characters that one of its records may have."""
+        return self.options.max_record_size
+
+    @cached_property
+    def head(self) -> str:
+        """The start of its text."""
+        return str(webencodings.decode(self.stream.head, self.options.text_encoding, "replace")[0])
+
+    @property
+    def is_all_head(self) -> bool:
+        """Whether that start is the whole file."""
+        return len(self.stream.head) < _BLOCK
+
+    def note(self, message: str) -> None:
+        """Tell the user of a choice that reading makes."""
+        logger.info("note: %s: %s", self.source or self.place, message)
+
+    def lines(self) -> Iterator[Line]:
+        """Its lines, as ``read_lines`` gives them."""
+        return raising(self.lines_or_errors())
+
+    def lines_or_errors(
+        self, newline: str = "", exact: bool = False
+    ) -> Iterator[Line | CbsumError]:
+        """Each line as soon as it has come, or what is wrong with it.
+
+        An ``exact`` line is not normalised, and may hold a NUL unless it is the first.
+        """
+        newline = newline or ("\r" if "\r" in self.head[:-1] and "\n" not in self.head else "\n")
+        limit = self.limit
+        with self._text(newline) as text:
+            for number in count(1):
+                if not (piece := text.readline(limit + 3)):
+                    return
+                # Files joined with `cat` have a byte-order mark at the start of each part.
+                line = piece.removeprefix("\ufeff").rstrip("\r\n")
+                if _UNDECODED in line:
+                    yield self._not_text(number)
+                elif "\0" in line and (number == 1 or not exact):
+                    yield self._not_text(number, "holds a NUL byte, so it")
+                elif len(line) > limit:
+                    yield too_large(f"{self.place}, line {number}", limit)
+                elif piece != "\ufeff":
+                    yield Line(number, line if exact else normalized(line))
+                while len(piece) == limit + 3 and not piece.endswith(newline):
+                    piece = text.readline(limit + 3)
+
+    def whole(self) -> list[str]:
+        """The texts of all its lines, which together are one record."""
+        return list(as_one_record(self.lines(), self.place, self.limit))
+
+    def blocks(self) -> Iterator[str]:
+        """Its text in pieces, however long its lines are."""
+        number = 1
+        with self._text("\n") as text:
+            while block := text.read(_BLOCK):
+                if _UNDECODED in block:
+                    raise self._not_text(number + block.count("\n", 0, block.find(_UNDECODED)))
+                number += block.count("\n")
+                yield block
+
     def seekable(self) -> IO[bytes]:
-        """Its bytes in any order. A compressed, packed or piped file has to be held in memory."""
-        try:
-            if self.path:
-                with open(self.path, "rb") as raw:
-                    is_plain = raw.read(len(self.stream.head)) == self.stream.head
-                if is_plain:
+        """Its bytes in any order."""
+        if self.path:
+            with open(self.path, "rb") as raw:
+                if raw.read(len(self.stream.head)) == self.stream.head:
                     return open(self.path, "rb")
-            content = io.BytesIO()
-            while block := self.stream.read(1 << 20):
-                content.write(block)
-                if content.tell() > _MOST_HELD:
-                    raise CbsumError(
-                        f"{self.place}: over the limit of {_MOST_HELD:,} bytes for a compressed, "
-                        "packed or piped table or document; unpack it"
-                    )
-        except DAMAGE as error:
-            raise damaged(self.place, error) from error
+        content = io.BytesIO()
+        while content.write(self.stream.read(_BLOCK)):
+            unit = "compressed, packed or piped bytes"
+            check_limit(self.place, content.tell(), MAX_HELD_BYTES, unit, "unpack the file")
         content.seek(0)
         return content
+
+    @contextmanager
+    def _text(self, newline: str) -> Iterator[IO[str]]:
+        # A byte-order mark overrules the options.
+        _, encoding = webencodings.decode(self.stream.head[:4], self.options.text_encoding)
+        name = encoding.codec_info.name
+        try:
+            with io.TextIOWrapper(self.stream, name, _MARK_UNDECODED, newline) as text:
+                yield text
+        except (OSError, UnicodeError) as error:
+            raise damaged(self.place, error) from error
+
+    def _not_text(self, number: int, subject: str = "the text") -> CbsumError:
+        return CbsumError(
+            f"{self.place}, line {number}: {subject} is not {self.options.encoding or 'UTF-8'}; "
+            "save it as UTF-8, or name its encoding with --encoding, such as cp1252, cp1250, "
+            "gb18030 or utf-16"
+        )
 
 
 class Unreadable(NamedTuple):
@@ -93,8 +266,60 @@ class Unreadable(NamedTuple):
     error: CbsumError
 
 
+def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator[Line]:
+    """The lines, in Unicode form NFC, of a text file that may be compressed, or of ``-``.
+
+    LF and CRLF end a line, and so does CR in a file that starts without LF. U+2028, U+0085 and
+    form feeds never do, so parallel files stay aligned.
+
+    Raises:
+        CbsumError: If the file is missing, damaged or not text, or a line is too long.
+    """
+    with _open(path) as stream:
+        yield from File(str(path), stream, options or ReadOptions()).lines()
+
+
+def read_text(path: str | Path, limit: int, options: ReadOptions | None = None) -> str:
+    """All that ``read_lines`` gives, if that is at most ``limit`` characters."""
+    options = ReadOptions(options.encoding if options else None, max_record_size=limit)
+    return "\n".join(as_one_record(read_lines(path, options), str(path), limit))
+
+
+def raising(lines: Iterable[Line | CbsumError]) -> Iterator[Line]:
+    """The ``lines`` up to the first error among them, which is raised."""
+    for line in lines:
+        if isinstance(line, CbsumError):
+            raise line
+        yield line
+
+
+def as_one_record(lines: Iterable[Line], place: str, limit: int) -> Iterator[str]:
+    """The texts of the ``lines`` at ``place``, which together have to stay within ``limit``."""
+    size, most_lines = -1, max(MAX_RECORD_LINES, limit // 10)
+    for number, line in enumerate(lines, 1):
+        size += len(line.text) + 1
+        if size > limit:
+            raise too_large(place, limit)
+        if number > most_lines:
+            raise too_large(place, most_lines, "lines")
+        yield line.text
+
+
+def too_large(place: str, limit: int, unit: str = "characters") -> CbsumError:
+    """The error for a record at ``place`` that has more than ``limit`` of a ``unit``."""
+    return CbsumError(f"{place}: longer than the limit of {limit:,} {unit} for one record")
+
+
+def damaged(place: str, error: Exception) -> CbsumError:
+    """The message for a library's ``error`` that came from reading ``place``."""
+    if isinstance(error, OSError) and error.strerror:
+        return CbsumError(f"{place}: {error.strerror}")
+    cause = str(error).partition("\n")[0][:200]
+    return CbsumError(f"{place}: the file is cut short or damaged ({cause})")
+
+
 def file_id(place: str, within: tuple[str, ...]) -> str:
-    """A file's path ``within`` its folder or archive, or else its ``place``."""
+    """A file's path ``within`` its folder, or else its ``place``, whatever the name's encoding."""
     return os.fsencode("/".join(within) or place).decode(errors="replace")
 
 
@@ -103,32 +328,48 @@ def without_compression_suffix(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name
 
 
-def walk(path: str, options: ReadOptions) -> Iterator[File | Unreadable]:
-    """A folder's files come in the order of their names, and an archive's as they are stored."""
-    return _walk(path, (), options, frozenset())
+def walk(path: str, options: ReadOptions, source: str = "") -> Iterator[File | Unreadable]:
+    """The files at ``path``: a folder's by their names, and an archive's as they are stored."""
+
+    def visit(path: str, within: tuple[str, ...], above: set[str]) -> Iterator[File | Unreadable]:
+        is_piped = path == STANDARD_INPUT
+        on_disk = Path(path) if os.path.isfile(path) and not is_piped else None
+        try:
+            if os.path.isdir(path) and not is_piped:
+                real = os.path.realpath(path)
+                with file_errors(path):
+                    # A link may lead back to a folder above.
+                    names = [] if real in above else sorted(os.listdir(path))
+                for name in names:
+                    if not LEFT_BY_THE_DESKTOP.fullmatch(name):
+                        yield from visit(os.path.join(path, name), (*within, name), above | {real})
+            elif within and not on_disk and os.path.exists(path):
+                logger.info("note: %s: skipped, since it is a pipe, a socket or a device", path)
+            else:
+                with _open(path) as stream:
+                    yield from _unpacked(File(path, stream, options, within, on_disk, source), 0)
+        except CbsumError as error:
+            yield Unreadable(path, within, error)
+
+    return visit(path, (), set())
 
 
-def _walk(
-    path: str, within: tuple[str, ...], options: ReadOptions, above: frozenset[str]
-) -> Iterator[File | Unreadable]:
+@contextmanager
+def _open(path: str | Path) -> Iterator[Stream]:
+    with file_errors(path):
+        raw = nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb")  # noqa: SIM115
+    with raw as source:
+        yield _decompressed(source, str(path))
+
+
+def _decompressed(source: Any, place: str) -> Stream:
+    from xopen import xopen
+
     try:
-        if path == STANDARD_INPUT or not os.path.isdir(path):
-            on_disk = Path(path) if path != STANDARD_INPUT and os.path.isfile(path) else None
-            if within and not on_disk and os.path.exists(path):
-                options.notes.add("skipped, since it is a pipe, a socket or a device", path)
-                return
-            with open_stream(path) as stream:
-                yield from _unpacked(File(path, stream, options, within, on_disk), 0)
-        # A link may lead back to a folder above.
-        elif (real := os.path.realpath(path)) not in above:
-            with file_errors(path):
-                names = sorted(os.listdir(path))
-            for name in names:
-                if not LEFT_BY_THE_DESKTOP.fullmatch(name):
-                    inner = os.path.join(path, name)
-                    yield from _walk(inner, (*within, name), options, above | {real})
-    except CbsumError as error:
-        yield Unreadable(path, within, error)
+        content = xopen(Stream(source, source.read(_BLOCK)), "rb", threads=0)
+        return content if isinstance(content, Stream) else Stream(content, content.read(_BLOCK))
+    except Exception as error:
+        raise damaged(place, error) from error
 
 
 def _unpacked(file: File, depth: int) -> Iterator[File | Unreadable]:
@@ -139,17 +380,29 @@ def _unpacked(file: File, depth: int) -> Iterator[File | Unreadable]:
     if is_office or not (is_tar or is_zip):
         yield file
         return
-    if depth == _DEEPEST_ARCHIVE:
-        raise CbsumError(f"{file.place}: archives are read at most {depth} deep; unpack it")
-    for name, source in _tar_members(file) if is_tar else _zip_members(file):
+    check_limit(file.place, depth + 1, MAX_ARCHIVE_DEPTH, "nested archives", "unpack them")
+    for name, content in _members(file, is_tar):
         parts = PurePosixPath(name).parts
-        if not any(part != ".." and LEFT_BY_THE_DESKTOP.fullmatch(part) for part in parts):
-            place, within = f"{file.place}: {name}", file.within + parts
-            try:
-                stream = decompressed(source, place)
-                yield from _unpacked(File(place, stream, file.options, within), depth + 1)
-            except CbsumError as error:
-                yield Unreadable(place, within, error)
+        if any(part != ".." and LEFT_BY_THE_DESKTOP.fullmatch(part) for part in parts):
+            continue
+        place, within = f"{file.place}: {name}", file.within + parts
+        try:
+            stream = _decompressed(content, place)
+            member = File(place, stream, file.options, within, source=file.source)
+            yield from _unpacked(member, depth + 1)
+        except CbsumError as error:
+            yield Unreadable(place, within, error)
+
+
+def _members(file: File, is_tar: bool) -> Iterator[tuple[str, Any]]:
+    place = file.place
+    try:
+        for name, content in _tar_members(file) if is_tar else _zip_members(file):
+            place = f"{file.place}, in or after {name}"
+            yield name, content
+    # zipfile raises RuntimeError for a password or a compression that it lacks.
+    except (OSError, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile) as error:
+        raise damaged(place, error) from error
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -166,53 +419,33 @@ class _StrictHeader(tarfile.TarInfo):
 
 
 def _tar_members(file: File) -> Iterator[tuple[str, Any]]:
-    place = f"{file.place}, at its start"
-    try:
-        with tarfile.open(fileobj=file.stream, mode="r|", tarinfo=_StrictHeader) as archive:
-            while member := archive.next():
-                # tarfile would keep every header.
-                archive.members.clear()  # type: ignore[attr-defined]
-                place = f"{file.place}, in or after {member.name}"
-                if member.islnk() or member.issym():
-                    raise CbsumError(f"{file.place}: {member.name} is a link; unpack the archive")
-                if member.isfile():
-                    yield member.name, archive.extractfile(member)
-        # The compression's checksum comes last.
-        while rest := file.stream.read(1 << 20):
-            if rest.strip(b"\0"):
-                raise tarfile.ReadError("there is data after the archive's end")
-    except DAMAGE as error:
-        raise damaged(place, error) from error
+    with tarfile.open(fileobj=file.stream, mode="r|", tarinfo=_StrictHeader) as archive:
+        while member := archive.next():
+            # tarfile would keep every header.
+            archive.members.clear()  # type: ignore[attr-defined]
+            if member.islnk() or member.issym():
+                raise CbsumError(f"{file.place}: {member.name} is a link; unpack the archive")
+            if member.isfile():
+                yield member.name, archive.extractfile(member)
+    # The compression's checksum comes last.
+    while rest := file.stream.read(_BLOCK):
+        if rest.strip(b"\0"):
+            raise tarfile.ReadError("there is data after the archive's end")
 
 
 def _zip_members(file: File) -> Iterator[tuple[str, Any]]:
-    if file.path is None:
-        raise CbsumError(f"{file.place}: a zip archive cannot be read from a pipe or an archive")
-    place = f"{file.place}, at its end"
-    try:
-        with zipfile.ZipFile(file.path) as archive:
-            for member in sorted(archive.infolist(), key=lambda x: x.filename.split("/")):
-                place = f"{file.place}: {member.filename}"
-                if not member.is_dir():
-                    with archive.open(member) as source:
-                        yield member.filename, source
-    # zipfile raises RuntimeError for a password or a compression that it lacks.
-    except (*DAMAGE, RuntimeError, ValueError) as error:
-        raise damaged(place, error) from error
-
-
-# The order of a folder's or an archive's files. Every command has the same, so outputs align.
-
-
-# A path's position among those given, and a file's path within it.
-Order = tuple[int, tuple[str, ...]]
-
-_Item = TypeVar("_Item")
-_NUMBER = re.compile(r"\d+")
+    with file.seekable() as source, zipfile.ZipFile(source) as archive:
+        for member in sorted(archive.infolist(), key=lambda x: x.filename.split("/")):
+            if not member.is_dir():
+                with archive.open(member) as content:
+                    yield member.filename, content
 
 
 def in_order(items: Iterable[tuple[Order, _Item]]) -> Iterator[_Item]:
-    """Sort the ``items`` from a folder or an archive by their files. The rest is not held up."""
+    """Sort the ``items`` from a folder or an archive by their files. The rest is not held up.
+
+    Every command has this order, so that their outputs align.
+    """
     for (_, is_within), some in groupby(items, lambda x: (x[0][0], bool(x[0][1]))):
         if not is_within:
             yield from (item for _, item in some)
@@ -220,15 +453,20 @@ def in_order(items: Iterable[tuple[Order, _Item]]) -> Iterator[_Item]:
         by_file: dict[str, list[_Item]] = {}
         for (_, within), item in sorted(some, key=lambda x: x[0]):
             by_file.setdefault("/".join(within), []).append(item)
-        for name in by_number(list(by_file)):
+        names = by_number(list(by_file))
+        if names != list(by_file):
+            logger.info("note: files are taken by their numbers (9 before 10), not alphabetically")
+        for name in names:
             yield from by_file[name]
 
 
 def by_number(names: list[str]) -> list[str]:
-    """``names`` with 9 before 10 if they differ in one number alone, and else as they are."""
-    if numbers := file_numbers(names):
-        return [name for _, name in sorted(zip(map(int, numbers), names, strict=True))]
-    return names
+    """``names`` with 9 before 10 if they differ in one number alone. Hashes stay as they are."""
+    if not file_numbers(names):
+        return names
+    from natsort import natsorted
+
+    return natsorted(sorted(names))
 
 
 def file_numbers(names: Sequence[str]) -> list[str] | None:
@@ -237,4 +475,4 @@ def file_numbers(names: Sequence[str]) -> list[str] | None:
         return None
     columns = zip(*map(_NUMBER.findall, names), strict=True)
     differing = [list(numbers) for numbers in columns if len(set(numbers)) > 1]
-    return differing[0] if len(differing) == 1 and max(map(len, differing[0])) < 256 else None
+    return differing[0] if len(differing) == 1 and len(max(names, key=len)) < 4096 else None

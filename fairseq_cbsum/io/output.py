@@ -1,25 +1,29 @@
 """Outputs that appear whole or not at all, and that take nothing of the user's with them."""
 
-import contextlib
 import errno
-import fcntl
 import glob
 import os
 import re
 import shutil
-import stat
 import sys
-import uuid
+import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+import safer
+
 from fairseq_cbsum.errors import CbsumError
 
+_LOCK = ".lock.partial"
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,6})")
 # A draft is another run's, or a killed one's. A disk's top folder has the other.
 _NOT_THE_USERS = re.compile(r"\..*\.partial|lost\+found")
+_MODEL_FILES = (
+    *("model.json", "*.safetensors", "vocabulary.txt", "*.codes", "README.md"),
+    *("*.pt", "stage.json", "cbsum.json", "dict.*.txt", "*.idx", "*.bin"),
+)
 
 
 @contextmanager
@@ -30,37 +34,30 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     as they are.
     """
     descriptor = _open_descriptor(path)
-    is_file = descriptor is None and (os.path.isfile(path) or not os.path.exists(path))
-    with _named_errors(path), atomic_path(path) if is_file else nullcontext(path) as draft:
-        target = draft if descriptor is None else os.dup(descriptor)
-        with open(target, "w", encoding="utf-8", newline="\n") as stream:
-            yield stream
+    with _named_errors(path):
+        if descriptor is not None or (os.path.exists(path) and not os.path.isfile(path)):
+            target = path if descriptor is None else os.dup(descriptor)
+            with open(target, "w", encoding="utf-8") as stream:
+                yield stream
+        elif os.path.ismount(path):
+            # A file that is mounted into a container can only be filled.
+            with safer.writer(lambda text: Path(path).write_text(str(text), "utf-8")) as held:  # type: ignore[union-attr]
+                yield held  # type: ignore[misc]
+        else:
+            with atomic_path(path) as draft, open(draft, "w", encoding="utf-8") as stream:
+                yield stream
 
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield an empty file, which replaces ``path`` and takes its mode if the block ends well."""
     target = Path(os.path.realpath(path))
-    draft = _draft(target.parent, target)
-    with _named_errors(path):
-        _remove_dead_drafts(target.parent, target)
+    with _named_errors(path), scratch_folder(target) as folder:
         if target.exists() and not os.access(target, os.W_OK):
             raise PermissionError(errno.EACCES, "it is write-protected")
-        try:
-            draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
-            with _locked(draft):
-                yield draft
-            _keep_mode(target, draft)
-            try:
-                os.replace(draft, target)
-            except OSError as error:
-                # A file that is mounted into a container can only be filled.
-                if error.errno != errno.EBUSY:
-                    raise
-                shutil.copyfile(draft, target)
-        finally:
-            with suppress(OSError):
-                draft.unlink()
+        with safer.open(target, "wb", temp_file=folder / target.name):
+            yield folder / target.name
+            _keep_permissions(target, folder / target.name)
 
 
 @contextmanager
@@ -80,23 +77,19 @@ def atomic_folder(path: str | os.PathLike[str], replaces: Collection[str] = ()) 
     """
     target = Path(os.path.realpath(path))
     new_parents = [parent for parent in target.parents if not os.path.exists(parent)]
-    draft = _draft(target if os.path.isdir(target) else target.parent, target)
     try:
         with _named_errors(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
             before = _contents(target)
-            for folder in (target, target.parent):
-                _remove_dead_drafts(folder, target)
-            draft.mkdir(parents=True)
-            with _locked(draft):
+            _remove_dead_drafts(target)
+            with scratch_folder(target / target.name if target.is_dir() else target) as draft:
                 yield draft
-                if not target.exists():
-                    with suppress(OSError):
-                        draft.rename(target)
-                if draft.exists():
+                if target.exists():
                     with _locked(target):
                         _move_in(draft, target, replaces, before)
+                else:
+                    draft.rename(target)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
         for parent in new_parents:
             # This fails unless it is empty.
             with suppress(OSError):
@@ -106,14 +99,15 @@ def atomic_folder(path: str | os.PathLike[str], replaces: Collection[str] = ()) 
 @contextmanager
 def scratch_folder(target: Path) -> Iterator[Path]:
     """Yield an empty, hidden folder beside ``target``. If the run is killed, a rerun removes it."""
-    _remove_dead_drafts(target.parent, target)
-    draft = _draft(target.parent, target)
-    draft.mkdir()
-    try:
-        with _locked(draft):
-            yield draft
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    _remove_dead_drafts(target)
+    with (
+        tempfile.TemporaryDirectory(
+            ".partial", f".{target.name[:50]}.", target.parent, ignore_cleanup_errors=True
+        ) as name,
+        _locked(Path(name)),
+    ):
+        Path(name, "draft").mkdir()
+        yield Path(name, "draft")
 
 
 def check_destination(path: Path, command: str, files: Sequence[str], overwrite: bool) -> None:
@@ -124,9 +118,6 @@ def check_destination(path: Path, command: str, files: Sequence[str], overwrite:
         command: Its name in the message.
         files: The names of the files that it writes. Every such folder has the first.
         overwrite: Whether the user gave ``--overwrite``.
-
-    Raises:
-        CbsumError: If ``path`` is not to be written.
     """
     with _named_errors(path):
         if not path.exists() or (path.is_dir() and not _contents(path)):
@@ -135,8 +126,57 @@ def check_destination(path: Path, command: str, files: Sequence[str], overwrite:
             raise CbsumError(f"{path} exists and is not a folder of `{command}`; choose another")
         if not overwrite:
             raise CbsumError(f"{path} exists; give --overwrite to replace it")
-        for name in sorted(_contents(path).keys() - files):
-            raise CbsumError(f"--overwrite would delete {path / name}; move it away first")
+        if others := _contents(path).keys() - files:
+            raise CbsumError(f"--overwrite would delete {path / min(others)}; move it away first")
+
+
+def check_output_path(
+    path: str | Path, inputs: Iterable[str | Path], models: Iterable[str | Path] = ()
+) -> None:
+    """Refuse a file that cannot be written, or that the command reads under any name.
+
+    Args:
+        path: The file to write.
+        inputs: The files and folders that are read, or ``-`` for standard input. Every file
+            under such a folder is an input.
+        models: The checkpoints, exports, save folders and data folders that are read. Other
+            files in these folders, such as earlier summaries, may be replaced.
+    """
+    if os.path.isdir(path):
+        raise CbsumError(f"cannot write {path}: it is a folder")
+    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+        raise CbsumError(f"cannot write {path}: there is no folder {Path(path).parent}")
+    if not os.path.isfile(path):
+        return
+    if any(_is_same(path, file) for name in inputs for file in _files(name)):
+        raise CbsumError(f"cannot write {path}: it is also an input")
+    for model in models:
+        for file in _files(model):
+            if _is_same(path, file) and (file == Path(model) or any(map(file.match, _MODEL_FILES))):
+                raise CbsumError(f"cannot write {path}: it is a part of {model}")
+
+
+@contextmanager
+def _locked(folder: Path, timeout: float = -1) -> Iterator[None]:
+    # It takes longer to import than a small command takes to run.
+    from filelock import FileLock
+
+    with FileLock(folder / _LOCK, timeout=timeout):
+        try:
+            yield
+        finally:
+            (folder / _LOCK).unlink(missing_ok=True)
+
+
+def _remove_dead_drafts(target: Path) -> None:
+    """A run locks its draft, so one that can be locked was left by a run that was killed."""
+    for draft in target.parent.glob(f".{glob.escape(target.name[:50])}.{'[!.]' * 8}.partial"):
+        if draft.is_dir() and not draft.is_symlink():
+            with suppress(OSError), _locked(draft, timeout=0):
+                # Another machine may not see the lock. Its run then fails, and publishes nothing.
+                with suppress(FileNotFoundError):
+                    (draft / "draft").rename(draft / "dead")
+                shutil.rmtree(draft)
 
 
 def _move_in(
@@ -149,11 +189,9 @@ def _move_in(
             raise CbsumError(
                 f"{target / name} was written by someone else in the meantime; nothing was replaced"
             )
-    for name in new:
-        _keep_mode(target / name, draft / name)
+        _keep_permissions(target / name, draft / name)
     # It may hold the only copy of the earlier files, so no later run takes it for a draft.
-    aside = target / f"{draft.stem}.old.partial"
-    aside.mkdir()
+    aside = Path(tempfile.mkdtemp(".old.partial", ".", target))
     moves = [(target / name, aside / name) for name in old]
     moves += [(draft / name, target / name) for name in new]
     try:
@@ -179,44 +217,12 @@ def _contents(folder: Path) -> dict[str, tuple[int, ...]]:
     return contents
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        # Some network file systems have no locks.
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _remove_dead_drafts(folder: Path, target: Path) -> None:
-    """A run locks its draft, so one that can be locked was left by a run that was killed."""
-    for draft in folder.glob(f".{glob.escape(target.name[:50])}.{'[0-9a-f]' * 8}.partial"):
-        with suppress(OSError):
-            descriptor = os.open(draft, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # Another machine may not see the lock. Its run then fails, and publishes nothing.
-                dead = draft.rename(_draft(folder, target))
-                if dead.is_dir():
-                    shutil.rmtree(dead)
-                else:
-                    dead.unlink()
-            finally:
-                os.close(descriptor)
-
-
-def _keep_mode(old: Path, new: Path) -> None:
-    with suppress(FileNotFoundError):
-        status = old.stat()
+def _keep_permissions(old: Path, new: Path) -> None:
+    with suppress(OSError):
+        shutil.copymode(old, new)
         # Only root can give a file away, but others can often keep its group.
-        for owner in (-1, status.st_uid):
-            with suppress(OSError):
-                os.chown(new, owner, status.st_gid)
-        with suppress(PermissionError):
-            new.chmod(stat.S_IMODE(status.st_mode))
+        os.chown(new, -1, old.stat().st_gid)
+        os.chown(new, old.stat().st_uid, -1)
 
 
 def _open_descriptor(path: str | os.PathLike[str]) -> int | None:
@@ -230,10 +236,6 @@ def _open_descriptor(path: str | os.PathLike[str]) -> int | None:
     return None
 
 
-def _draft(folder: Path, target: Path) -> Path:
-    return folder / f".{target.name[:50]}.{uuid.uuid4().hex[:8]}.partial"
-
-
 @contextmanager
 def _named_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
@@ -244,57 +246,19 @@ def _named_errors(path: str | os.PathLike[str]) -> Iterator[None]:
         raise CbsumError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-# Checks, before any work is done, that an output replaces nothing that the user needs.
-
-
-_MODEL_FILES = (
-    *("model.json", "*.safetensors", "vocabulary.txt", "*.codes", "README.md"),
-    *("*.pt", "stage.json", "cbsum.json", "dict.*.txt", "*.idx", "*.bin"),
-)
-
-
-def check_output_path(
-    path: str | Path, inputs: Iterable[str | Path], models: Iterable[str | Path] = ()
-) -> None:
-    """Refuse a file that cannot be written, or that the command reads under any name.
-
-    Args:
-        path: The file to write.
-        inputs: The files and folders that are read, or ``-`` for standard input. Every file
-            under such a folder is an input.
-        models: The checkpoints, exports, save folders and data folders that are read. Other
-            files in these folders, such as earlier summaries, may be replaced.
-
-    Raises:
-        CbsumError: If ``path`` is one of those files, is a folder, or is in no folder.
-    """
-    if os.path.isdir(path):
-        raise CbsumError(f"cannot write {path}: it is a folder")
-    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
-        raise CbsumError(f"cannot write {path}: there is no folder {Path(path).parent}")
-    if not os.path.isfile(path):
-        return
-    if any(_is_same(path, file) for name in inputs for file in _files(name)):
-        raise CbsumError(f"cannot write {path}: it is also an input")
-    for model in models:
-        for file in _files(model):
-            if _is_same(path, file) and (file == Path(model) or any(map(file.match, _MODEL_FILES))):
-                raise CbsumError(f"cannot write {path}: it is a part of {model}")
-
-
 def _files(path: str | Path) -> Iterator[Path]:
     yield Path(path)
     seen = set()
     for folder, folders, names in os.walk(os.path.expanduser(path), followlinks=True):
         # A link may lead back to a folder above.
-        if (real := os.path.realpath(folder)) in seen:
+        if os.path.realpath(folder) in seen:
             folders.clear()
-        seen.add(real)
+        seen.add(os.path.realpath(folder))
         yield from (Path(folder, name) for name in names)
 
 
 def _is_same(output: str | Path, file: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError, RuntimeError):
+    with suppress(OSError, ValueError, RuntimeError):
         status = os.fstat(sys.stdin.fileno()) if str(file) == "-" else file.expanduser().stat()
         return os.path.samestat(os.stat(output), status)
     return False

@@ -1,23 +1,36 @@
-"""Articles and their summaries, from users' files."""
+"""Articles and their summaries from users' files, and the splits that they belong to."""
 
+import logging
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path, PurePath
 from statistics import mean
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.corpora import read_parallel
+from fairseq_cbsum.io.documents import document_kind, read_document
 from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
-from fairseq_cbsum.io.files import Order, in_order
-from fairseq_cbsum.io.lines import STANDARD_INPUT, ReadOptions, lines_or_errors
-from fairseq_cbsum.io.reader import OneSplit, PlainText, read_parts, read_plain
+from fairseq_cbsum.io.files import (
+    STANDARD_INPUT,
+    File,
+    Order,
+    ReadOptions,
+    Stream,
+    file_id,
+    in_order,
+)
+from fairseq_cbsum.io.reader import PlainText, choose_unit, read_parts
 from fairseq_cbsum.io.records import Record, parse_records
-from fairseq_cbsum.text.paragraphs import Paragraph
+from fairseq_cbsum.text.paragraphs import Paragraph, is_wrapped, joined, main_text, plain_paragraphs
+
+logger = logging.getLogger(__name__)
 
 Wanted = Literal["required", "optional", "ignored"]
 Layout = Literal["plain", "field", "list"]
@@ -27,6 +40,16 @@ _MOST_SHARED, _CHANCE = 0.15, 0.5
 _LONG_WORD = re.compile(r"\w{4,}")
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 _BETWEEN_TAGS = {tag: re.compile(rf"</{tag}>\s*<{tag}>") for tag in "st"}
+
+# A name with the words of several splits counts as the first of these.
+_SPLITS = {
+    "test": re.compile(r"((dev)?test(s|ing|[ab])?|eval(uation)?|h[eo]ldout)(set|data|split)?"),
+    "validation": re.compile(r"(val|valid|validat(e|ion)|dev|devel(opment)?)(set|data|split)?"),
+    "training": re.compile(r"train(ing)?(set|data|split)?"),
+}
+_COLUMNS = {"split", "splits", "set", "subset", "dataset", "partition", "fold", "phase", "usage"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_HELD_OUT = re.compile(r"h[eo]ld[ _-]out", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
@@ -58,32 +81,57 @@ def read_pairs(
 
     Args:
         paths: Files, folders and archives, or ``-`` for standard input.
-        summaries: Whether they are "required", "optional" or "ignored".
-        options: Say how to read the files, and collect the notes on how they were read.
+        summaries: Whether they are "required", "optional" or "ignored". Unless they are ignored,
+            a document's article is its main text, without menus and running heads.
+        options: Say how to read the files.
         held_out: Whether the pairs are for validation or testing. Other pairs with required
             summaries are for training, so a held-out split among them is refused.
     """
     given, is_corpus = (options.article_field, options.summary_field), summaries != "ignored"
-    one_split = OneSplit(paths, is_training=summaries == "required" and not held_out)
+    one_split = _OneSplit(paths, is_training=summaries == "required" and not held_out)
     for part in read_parts(paths, options, given, pair_files=True, every_document=not is_corpus):
-        is_plain = isinstance(part, PlainText)
-        records = _plain_records(part, summaries) if isinstance(part, PlainText) else part.records
-        if is_corpus:
-            records = one_split.checked(records, part.order)
-        yield from _pairs(records, summaries, options, is_plain, part.order)
+        if not isinstance(part, PlainText):
+            records = one_split.checked(part.records, part.order) if is_corpus else part.records
+            pairs = _record_pairs(records, summaries, options)
+        elif part.target and is_corpus:
+            records = one_split.checked(read_parallel(part.file, part.target), part.order)
+            pairs = _record_pairs(records, summaries, ReadOptions())
+        elif summaries == "required" or (is_corpus and options.summary_field):
+            raise _no_summaries(part.file)
+        else:
+            pairs = _plain_pairs(part.file)
+        for pair in pairs:
+            if pair.error:
+                raise CbsumError(pair.error)
+            if is_corpus and pair.paragraphs:
+                pair = pair._replace(article=main_text(pair.paragraphs), paragraphs=())
+            yield pair._replace(order=part.order)
 
 
 def read_inputs(paths: Sequence[str], options: ReadOptions) -> Iterator[Pair]:
-    """The articles at ``paths``. A file or record that cannot be read is a pair with an error."""
-    return read_pairs(paths, "ignored", replace(options, keep_going=True))
+    """The articles at ``paths``. A file or record that cannot be read is a pair with an error.
+
+    In a folder or an archive, one without an id is named by its file and position, as "a.csv:2".
+    """
+    given = [options.article_field]
+    for part in read_parts(paths, options, given, True, every_document=True, keep_going=True):
+        if isinstance(part, PlainText):
+            pairs = _plain_pairs(part.file)
+        else:
+            pairs = _record_pairs(part.records, "ignored", options)
+        _, within = part.order
+        for number, pair in enumerate(pairs, 1):
+            name = f"{file_id('', within)}:{number}" if within and not pair.id else pair.id
+            yield pair._replace(id=name, order=part.order)
 
 
 def read_stream(options: ReadOptions) -> Iterator[Pair]:
     """A pair for each line of standard input as soon as it has come, be it text or JSON."""
-    place, options = "standard input", replace(options, keep_going=True)
-    for line in lines_or_errors(sys.stdin.buffer, place, options):
+    stream = Stream(sys.stdin.buffer, sys.stdin.buffer.read1(3))  # type: ignore[attr-defined]
+    file = File("standard input", stream, options)
+    for line in file.lines_or_errors("\n"):
         if isinstance(line, CbsumError) or _JSON_OBJECT.match(line.text):
-            yield from _pairs(parse_records(place, [line]), "ignored", options)
+            yield from _record_pairs(parse_records(file.place, [line]), "ignored", options)
         else:
             yield Pair(line.text, (), layout="plain")
 
@@ -104,36 +152,6 @@ def read_article(path: Path, options: ReadOptions | None = None) -> Pair:
     return pairs[0]
 
 
-def _pairs(
-    records: Iterable[Record],
-    summaries: Wanted,
-    options: ReadOptions,
-    is_plain: bool = False,
-    order: Order = (0, ()),
-) -> Iterator[Pair]:
-    article_field = Field("article", None if is_plain else options.article_field)
-    summary_field = Field("summary", None if is_plain else options.summary_field)
-    for record in records:
-        try:
-            if record.error:
-                raise record.error
-            key = article_field.require(record)
-            article, value = article_text(record, key), record.fields[key]
-            is_list = isinstance(value, list) and len(value) > 1
-            layout: Layout = "plain" if is_plain else "list" if is_list else "field"
-            paragraphs = tuple(record.fields.get("paragraphs", ())) if is_plain else ()
-            article = article if paragraphs else _untagged(article)
-            texts = _summaries(record, summary_field, summaries, options)
-            yield Pair(article, texts, record_id(record), order, layout, paragraphs)
-        except CbsumError as error:
-            if not options.keep_going:
-                raise
-            name = None
-            with suppress(CbsumError):
-                name = record_id(record)
-            yield Pair("", (), name, order, error=str(error))
-
-
 def read_articles(path: str, options: ReadOptions) -> list[Pair]:
     """All articles at ``path``, read with ``options``, in the order of their files' names.
 
@@ -147,42 +165,74 @@ def read_articles(path: str, options: ReadOptions) -> list[Pair]:
     return pairs
 
 
-def _plain_records(part: PlainText, summaries: Wanted) -> Iterator[Record]:
-    file, options = part.file, part.file.options
-    if part.target and summaries != "ignored":
-        yield from read_parallel(file, part.target)
-        return
-    if summaries == "required" or (summaries == "optional" and options.summary_field):
-        if not file.stream.head:
-            raise CbsumError(f"{file.place}: is empty")
-        cure = "" if file.path or not file.within else "; parallel files have to be unpacked"
-        raise CbsumError(
-            f"{file.place}: is plain text, with no file of summaries beside it, as "
-            f"train.target is beside train.source{cure}"
-        )
+def _plain_pairs(file: File) -> Iterator[Pair]:
+    """The articles of a document or a text file."""
     try:
-        yield from read_plain(file)
+        kind = document_kind(file)
+        unit = file.options.one_per or ("file" if kind else choose_unit(file))
+        if unit == "line" and kind not in ("pdf", "word"):
+            for line in file.lines_or_errors():
+                if isinstance(line, CbsumError):
+                    yield Pair("", (), error=str(line))
+                else:
+                    yield Pair(_untagged(line.text), (), layout="plain")
+            return
+        typed = [] if kind else file.whole()
+        lines = [line.strip() for line in typed]
+        if kind or is_wrapped(lines):
+            found = read_document(file, kind) if kind else plain_paragraphs("\n".join(typed))
+            yield Pair(joined(found), (), file.id, layout="plain", paragraphs=tuple(found))
+        else:
+            yield Pair(_untagged("\n".join(lines)), (), file.id, layout="plain")
     except CbsumError as error:
-        yield Record(file.place, {"id": file.id}, error=error)
+        yield Pair("", (), file.id, error=str(error))
 
 
-def _summaries(
-    record: Record, field: Field, wanted: Wanted, options: ReadOptions
-) -> tuple[str, ...]:
-    find = field.require if wanted == "required" or options.summary_field else field.find
-    if wanted == "ignored" or (key := find(record)) is None:
-        return ()
+def _no_summaries(file: File) -> CbsumError:
+    if not file.stream.head:
+        return CbsumError(f"{file.place}: is empty")
+    cure = "" if file.path or not file.within else "; parallel files have to be unpacked"
+    return CbsumError(
+        f"{file.place}: is plain text, with no file of summaries beside it, as train.target is "
+        f"beside train.source{cure}"
+    )
+
+
+def _record_pairs(
+    records: Iterable[Record], wanted: Wanted, options: ReadOptions
+) -> Iterator[Pair]:
+    articles = Field("article", options.article_field)
+    summaries = Field("summary", options.summary_field)
+    find = summaries.require if wanted == "required" or options.summary_field else summaries.find
+    for record in records:
+        try:
+            if record.error:
+                raise record.error
+            key = articles.require(record)
+            article, value = _untagged(article_text(record, key)), record.fields[key]
+            layout: Layout = "list" if isinstance(value, list) and len(value) > 1 else "field"
+            summary_key = None if wanted == "ignored" else find(record)
+            texts = _summaries(record, summary_key, options) if summary_key else ()
+            yield Pair(article, texts, record_id(record), layout=layout)
+        except CbsumError as error:
+            name = None
+            with suppress(CbsumError):
+                name = record_id(record)
+            yield Pair("", (), name, error=str(error))
+
+
+def _summaries(record: Record, key: str, options: ReadOptions) -> tuple[str, ...]:
     values = [record.fields[key]]
     if isinstance(values[0], list):
         kind = options.summary_lists or list_kind(record, key)
         if kind == "references":
             values = values[0]
         elif not kind:
-            _check_sentences(record, key, options)
+            _check_sentences(record, key)
     return tuple(filter(None, (_untagged(record.as_text(key, value)) for value in values)))
 
 
-def _check_sentences(record: Record, key: str, options: ReadOptions) -> None:
+def _check_sentences(record: Record, key: str) -> None:
     """Refuse to join a list's texts if, in the file's first records, they say the same thing."""
     sample = record.origin.sample if record.origin else [record]
     if not any(other.fields is record.fields for other in sample):
@@ -194,8 +244,8 @@ def _check_sentences(record: Record, key: str, options: ReadOptions) -> None:
             f'{record.place}: the texts in "{key}" may be several summaries or the sentences of '
             "one; say which with --summary-lists references or --summary-lists sentences"
         )
-    options.notes.add(
-        f'a list in "{key}" is read as the sentences of one summary; '
+    logger.info(
+        f'note: a list in "{key}" is read as the sentences of one summary; '
         "--summary-lists references reads it as several summaries"
     )
 
@@ -214,3 +264,75 @@ def _untagged(text: str) -> str:
             if not any(f"<{tag}>" in sentence for sentence in sentences):
                 return "\n".join(filter(None, sentences))
     return text
+
+
+class _OneSplit:
+    """Checks that the records at some paths are of one split.
+
+    A split is named by a file, a folder, a sheet or a column such as ``split``. A held-out one
+    is trained on only if it is all that is read, and the paths themselves have its name.
+    """
+
+    def __init__(self, paths: Sequence[str], is_training: bool) -> None:
+        self._is_training = is_training
+        # Each path's name, after that of its folder if the paths are in sibling folders.
+        parts = [PurePath(os.path.abspath(path)).parts for path in paths]
+        are_siblings = len({x[:-1] for x in parts}) > 1 and len({x[:-2] for x in parts}) == 1
+        self._typed = [x[-2:] if are_siblings and len(x) > 3 else x[-1:] for x in parts]
+        typed = {_innermost_split(names) for names in self._typed}
+        self._asked_for = typed.pop() if len(typed) == 1 else None
+        self._seen: dict[str | None, str] = {}
+
+    def checked(self, records: Iterator[Record], order: Order) -> Iterator[Record]:
+        position, within = order
+        typed = self._typed[position] if position < len(self._typed) else ()
+        names = within if within and len(self._typed) == 1 else (*typed, *within)
+        first = list(islice(records, 2))
+        # The file of a single article may be named by its title, as in blood-test-results.story.
+        if names and len(first) == 1 and len(_words(PurePath(names[-1]).stem) - {"of"}) > 2:
+            names = names[:-1]
+        for record in chain(first, records):
+            split = _innermost_split((*names, record.sheet, *_split_labels(record.fields)))
+            if split not in self._seen:
+                self._seen[split] = record.place
+                self._check()
+            yield record
+
+    def _check(self) -> None:
+        for split in ("test", "validation"):
+            if split not in self._seen:
+                continue
+            is_alone = len(self._seen) == 1 and split == self._asked_for
+            if self._is_training and not is_alone:
+                raise CbsumError(
+                    f"{self._seen[split]}: is marked as {split} data, which must not be trained "
+                    "on; give the training files or rows alone, or rename it if it is not held out"
+                )
+            if "training" in self._seen:
+                raise CbsumError(
+                    f"{self._seen['training']} is marked as training data, and "
+                    f"{self._seen[split]} as {split} data; give each split alone"
+                )
+
+
+def _split_labels(fields: dict[str, object], depth: int = 1) -> Iterator[str]:
+    for name, value in fields.items():
+        if isinstance(value, str) and len(value) < 40 and not _COLUMNS.isdisjoint(_words(name)):
+            yield value
+        elif isinstance(value, dict) and depth:
+            yield from _split_labels(value, depth - 1)
+
+
+@lru_cache(1024)
+def _innermost_split(names: tuple[str, ...]) -> str | None:
+    """The last name that has a split's word decides: a row's, then its sheet's, then its file's."""
+    for name in reversed(names):
+        for split, pattern in _SPLITS.items():
+            if any(map(pattern.fullmatch, _words(name))):
+                return split
+    return None
+
+
+@lru_cache(1024)
+def _words(name: str) -> frozenset[str]:
+    return frozenset(word.lower() for word in _WORD.findall(_HELD_OUT.sub("heldout", name)))

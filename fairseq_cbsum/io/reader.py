@@ -1,78 +1,81 @@
-"""The one reader of users' files. It recognises each file's format by its content and name."""
+"""The one reader of users' files: a table from each format to the function that reads it."""
 
-import itertools
-import os
+import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, islice, pairwise
-from pathlib import Path, PurePath
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.corpora import (
-    MARK,
-    DucCollection,
-    find_target,
-    is_source_name,
-    looks_like_bin,
-    looks_like_duc,
-    read_bin,
-    read_story,
-)
-from fairseq_cbsum.io.documents import document_kind, read_document
-from fairseq_cbsum.io.fields import KNOWN_NAMES
+from fairseq_cbsum.io import corpora, records, tables
+from fairseq_cbsum.io.documents import document_kind
+from fairseq_cbsum.io.fields import KNOWN_NAMES, OTHER_NAMES
 from fairseq_cbsum.io.files import (
+    STANDARD_INPUT,
     File,
     Order,
+    ReadOptions,
+    Unit,
     Unreadable,
-    by_number,
+    damaged,
     file_id,
     walk,
     without_compression_suffix,
 )
-from fairseq_cbsum.io.lines import STANDARD_INPUT, ReadOptions, Unit
-from fairseq_cbsum.io.records import Origin, Record, parse_records, read_json
-from fairseq_cbsum.io.tables import (
-    ARROW_SUFFIXES,
-    DELIMITED_SUFFIXES,
-    EXCEL_SUFFIXES,
-    is_dataset_metadata,
-    looks_like_arrow,
-    looks_like_table,
-    read_arrow,
-    read_delimited,
-    read_excel,
-)
-from fairseq_cbsum.text.paragraphs import Paragraph, is_wrapped, joined, plain_paragraphs
+from fairseq_cbsum.io.records import Origin, Record
+from fairseq_cbsum.text.paragraphs import is_wrapped
 from fairseq_cbsum.text.sentences import is_ended
 
-# Each takes a file and the names of fields that it may look for.
-_PARSERS: dict[str, Callable[[File, Collection[str]], Iterator[Record]]] = {
-    "story": lambda file, _: read_story(file),
-    "bin": lambda file, _: read_bin(file),
-    "jsonl": lambda file, _: parse_records(file.place, file.lines_or_errors()),
-    "json": read_json,
-    "table": read_delimited,
-    "excel": read_excel,
-    "arrow": read_arrow,
-}
+logger = logging.getLogger(__name__)
 
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_JSON_TEXTS = re.compile(r'\s*\[\s*"[^"\\\n]*(\\.[^"\\\n]*)*"\s*[,\]]')
-_JSON_DOCUMENT = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
-_STORY_MARK = re.compile(rf"[\r\n]{MARK}[ \t]*[\r\n]")
-_OTHER_STARTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
-_TEXT_SUFFIXES = (".txt", *DELIMITED_SUFFIXES)
-_SAMPLE_RECORDS = 20
+# A reader takes a file and the known names of fields. It may raise any error for a damaged file.
+Reader = Callable[[File, Collection[str]], Iterator[Record]]
+
+TABLE_READERS: dict[str, Reader] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab"), tables.read_delimited),
+    **dict.fromkeys((".xlsx", ".xlsm"), tables.read_excel),
+    **dict.fromkeys((".parquet", ".arrow", ".feather"), tables.read_arrow),
+}
+_READERS: dict[str, Reader] = {
+    **TABLE_READERS,
+    **dict.fromkeys((".jsonl", ".ndjson"), records.read_json_lines),
+    ".json": records.read_json,
+    ".story": corpora.read_story,
+    ".bin": corpora.read_bin,
+}
+# The format of a file whose name tells nothing, by the start of its bytes or of its text.
+_BINARY_STARTS = {
+    ".parquet": re.compile(b"PAR1\x15|" + tables.ARROW_FILE + b"|" + tables.ARROW_STREAM),
+    ".xlsx": re.compile(rb"PK\x03\x04.*xl/work", re.DOTALL),
+    ".bin": re.compile(rb".{4}\0{4}\n", re.DOTALL),
+}
+_TEXT_STARTS = {
+    ".jsonl": re.compile(r'\s*(\[\s*)?\{\s*"'),
+    ".json": re.compile(r'\s*\[\s*"[^"\\\n]*(\\.[^"\\\n]*)*"\s*(,|\]\s*\Z)'),
+    "duc": re.compile(r"\s*(<[?!][^<>]*>\s*)*<(DOC|SUM)[\s>]", re.IGNORECASE),
+    ".story": re.compile(r".*?[\r\n]@highlight[ \t]*[\r\n]", re.DOTALL),
+}
+_OTHER_DOCUMENTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
+
 _READ_ME = re.compile(r"(readme|licen[cs]e|copying)(\.(txt|md|rst))?", re.IGNORECASE)
 _SCRIPT_OR_IMAGE = re.compile(
     r".*\.(m?js|css|map|wasm|download|svg|png|jpe?g|gif|webp|ico|woff2?|ttf|webmanifest)", re.I
 )
 # Browsers save all that a page loads in a folder beside it, whose name ends in their language.
 _PAGE_FOLDER = re.compile(r"(.+)[_.-](files|Dateien|fichiers|archivos|arquivos|bestanden|pliki)")
-_OWN_DOCUMENTS = (".txt", ".md", ".pdf", ".docx", ".eml")
+_HUGGING_FACE_METADATA = re.compile(r"dataset_infos?\.json|cache-.*\.arrow")
+# `article.txt` is a likely name for one whole article, which `train.src` is not.
+_SOURCE_NAME = re.compile(r"\.(source|src)(\.txt)?$|^src[-_.]", re.IGNORECASE)
+
+_SAMPLE_RECORDS = 20
+# In characters: few articles are shorter than the first, and few paragraphs longer than the last.
+_SHORT, _LONG = 200, 2000
+# An article with more lines than this has a title, a blank line or wrapped lines.
+_MOST_BARE_LINES = 100
+_LINE_END = re.compile(r"\r*\n|\r")
+_INNER_SENTENCE_END = re.compile(r"""[.!?]["'”’)]*\s|[。！？].""")
 
 
 class Records(NamedTuple):
@@ -83,7 +86,7 @@ class Records(NamedTuple):
 
 
 class PlainText(NamedTuple):
-    """A file without fields. With a ``target`` it is the first of two parallel files."""
+    """A text file or a document. With a ``target`` it is the first of two parallel files."""
 
     file: File
     order: Order
@@ -96,217 +99,207 @@ def read_parts(
     fields: Iterable[str | None] = (),
     pair_files: bool = False,
     every_document: bool = False,
+    keep_going: bool = False,
 ) -> Iterator[Records | PlainText]:
     """Open one file after another. Each has to be read before the next is asked for.
 
     Args:
         paths: Files, folders and archives, or ``-`` for standard input.
-        options: Say how to decode the files, and collect the notes on how they were read.
+        options: Say how to decode the files.
         fields: The names that the user gave, which help to find a table's header.
         pair_files: Whether parallel files are joined.
         every_document: Whether articles alone are wanted. Otherwise the plain files beside a
             corpus's records are left out, since they have no summaries.
+        keep_going: Whether what cannot be read becomes a record with an error, and is not raised.
     """
-    given, notes = {name.strip().lower() for name in fields if name}, options.notes
+    known = KNOWN_NAMES | {name.strip().lower() for name in fields if name}
 
     def target_of(source: Path | None) -> Path | None:
-        if not (pair_files and source):
+        if not (pair_files and source and source.is_file()):
             return None
-        if every_document and not is_source_name(without_compression_suffix(source.name)):
+        if every_document and not _SOURCE_NAME.search(without_compression_suffix(source.name)):
             return None
-        return find_target(source, paths)
+        return corpora.find_target(source, paths)
 
-    collection, targets = None, {target_of(Path(path)) for path in paths} - {None}
+    targets = {target_of(Path(path)) for path in paths} - {None}
+    # DUC's documents and references come in different files, so they wait until all are read.
+    duc: list[Record] = []
+    is_duc_packed = False
     for position, path in enumerate(paths):
-        if Path(path) in targets:
-            continue
         if any(Path(path).glob("*.idx")) and any(Path(path).glob("dict.*.txt")):
             raise CbsumError(f"{path}: is a data folder; give the file that it was made from")
-        found: list[str] = []
+        source = path if len(paths) < 4 else f"among the {len(paths):,} inputs"
         skipped: dict[str, str] = {}
-        for file in walk(path, options):
+        has_found = False
+        for file in () if Path(path) in targets else walk(path, options, source):
             order = (position, file.within)
             try:
                 if isinstance(file, Unreadable):
                     raise file.error
-                if file.path in targets or (file.within and is_dataset_metadata(file)):
+                if file.path in targets or (file.within and _is_dataset_metadata(file)):
                     continue
-                kind = _recognise(file, given)
+                kind = _format(file, known)
                 target = target_of(file.path) if kind == "text" else None
-                if kind == "duc":
-                    collection = collection or DucCollection(notes)
-                    collection.add(file)
+                if (
+                    file.within
+                    and not target
+                    and _is_skipped(file, kind, every_document, keep_going)
+                ):
+                    skipped[file.place] = kind
+                    continue
+                has_found = True
+                if kind == "text":
+                    targets |= {target} - {None}
+                    yield PlainText(file, order, target)
+                elif kind == "duc":
+                    duc += corpora.read_duc(file)
+                    is_duc_packed |= bool(file.within)
+                else:
+                    yield Records(_with_origin(file, kind, known, keep_going), order)
             except CbsumError as error:
-                yield Records(iter([_failure(file, error, options)]), order)
-                continue
-            if target:
-                targets.add(target)
-            elif file.within and _is_left_out(file, kind, every_document):
-                skipped[file.place] = kind
-                continue
-            found.append("/".join(file.within))
-            if kind == "duc":
-                continue
-            if collection:
-                yield Records(collection.records(), (position, ()))
-                collection = None
-            if kind == "text":
-                yield PlainText(file, order, target)
-            else:
-                yield Records(_records(file, kind, given), order)
-        if not found and not every_document and "text" in skipped.values():
-            for file in _walk_again(path, options):
-                if skipped.get(file.place) == "text":
-                    del skipped[file.place]
-                    found.append("/".join(file.within))
-                    yield PlainText(file, (position, file.within))
+                yield Records(iter([_failure(file, error, keep_going)]), order)
+        if not (has_found or every_document) and "text" in skipped.values():
+            yield from _plain_files(path, position, options, skipped)
         if skipped:
             what = "that are no articles" if every_document else "without records"
-            notes.add(f"skipped {len(skipped):,} files {what}, such as {next(iter(skipped))}", path)
-        if by_number(names := sorted(found)) != names:
-            notes.add("read by its files' numbers (9 before 10), not alphabetically", path)
-    if collection:
-        yield Records(collection.records(), (len(paths), ()))
+            first = next(iter(skipped))
+            logger.info(f"note: {path}: skipped {len(skipped):,} files {what}, such as {first}")
+    if duc:
+        yield Records(corpora.join_duc(duc, is_duc_packed), (len(paths), ()))
 
 
-def _is_left_out(file: File, kind: str, every_document: bool) -> bool:
-    if not every_document:
-        return kind in ("text", "other", "no document")
-    # A baseline has to line up with the references of the same folder.
-    is_about_corpus = not file.options.keep_going and bool(_READ_ME.fullmatch(file.name))
-    return kind == "no document" or is_about_corpus
+def _format(file: File, known: Collection[str]) -> str:
+    """A key of ``_READERS``, or else "text", "duc", "other" or "no document"."""
+    if file.within and _is_part_of_a_page(file):
+        return "no document"
+    if file.suffix in _READERS:
+        return file.suffix
+    for kind, start in _BINARY_STARTS.items():
+        if start.match(file.stream.head):
+            return kind
+    if document_kind(file):
+        return "text"
+    if file.stream.head.startswith(_OTHER_DOCUMENTS):
+        return "other"
+    if file.within and "\0" in file.head and file.suffix != ".txt":
+        return "no document"
+    for kind, text_start in _TEXT_STARTS.items():
+        if text_start.match(file.head):
+            return kind
+    return ".csv" if _is_table(file, known) else "text"
 
 
-def _walk_again(path: str, options: ReadOptions) -> Iterator[File]:
-    if path == STANDARD_INPUT or Path(path).is_fifo():
-        raise CbsumError(f"{path}: give an archive of plain text as a file, not through a pipe")
-    return (file for file in walk(path, options) if isinstance(file, File))
+def _is_table(file: File, known: Collection[str]) -> bool:
+    """Whether columns are asked for, or one of the first lines names several ``known`` ones."""
+    options = file.options
+    is_named = options.article_field or options.summary_field or known != KNOWN_NAMES
+    if not file.within and (any(map(str.isdecimal, known)) or (is_named and options.delimiter)):
+        return True
+    for line in _LINE_END.split(file.head, tables.FIRST_ROWS)[: tables.FIRST_ROWS]:
+        for delimiter in options.delimiter or ",\t;|":
+            names = {cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)}
+            if len(names.intersection(known)) > 1 and all(map(tables.COLUMN_NAME.fullmatch, names)):
+                return True
+    return False
 
 
 def _is_part_of_a_page(file: File) -> bool:
     if _SCRIPT_OR_IMAGE.fullmatch(file.name):
         return True
-    if not file.path or file.suffix in _OWN_DOCUMENTS or len(file.within) < 2:
+    is_own_document = file.suffix in (".txt", ".md", ".pdf", ".docx", ".eml")
+    if not file.path or is_own_document or len(file.within) < 2:
         return False
     match = _PAGE_FOLDER.fullmatch(file.path.parent.name)
     pages = [match[1] + suffix for suffix in (".html", ".htm")] if match else []
     return any((file.path.parent.parent / page).is_file() for page in pages)
 
 
-def _recognise(file: File, given: set[str]) -> str:
-    """A key of ``_PARSERS``, or else "text", "duc", "other" or "no document"."""
-    head, suffix = file.stream.head, file.suffix
-    if file.within and _is_part_of_a_page(file):
-        return "no document"
-    if looks_like_arrow(head) or suffix in ARROW_SUFFIXES:
-        return "arrow"
-    if suffix in EXCEL_SUFFIXES or (head.startswith(b"PK\3\4") and b"xl/work" in head):
-        return "excel"
-    if looks_like_bin(head) or suffix == ".bin":
-        return "bin"
-    if suffix == ".story":
-        return "story"
-    if document_kind(file):
-        return "text"
-    text = file.head
-    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
-        return "json" if suffix == ".json" or _JSON_DOCUMENT.match(text) else "jsonl"
-    if suffix not in _TEXT_SUFFIXES and _JSON_TEXTS.match(text):
-        return "json"
-    if head.startswith(_OTHER_STARTS):
-        return "other"
-    if file.within and "\0" in text and suffix not in _TEXT_SUFFIXES:
-        return "no document"
-    wants_columns = any(name.isdecimal() or file.options.delimiter for name in given)
-    is_named_table = suffix in DELIMITED_SUFFIXES or (wants_columns and not file.within)
-    if is_named_table or looks_like_table(file, KNOWN_NAMES | given):
-        return "table"
-    if looks_like_duc(text):
-        return "duc"
-    return "story" if _STORY_MARK.search(text) else "text"
+def _is_dataset_metadata(file: File) -> bool:
+    """Whether Hugging Face keeps ``file`` beside the records of a saved data set."""
+    if file.name == "dataset_dict.json":
+        folder = file.place.removesuffix(file.name).rstrip("/: ")
+        raise CbsumError(f"{folder}: holds several splits; give one folder, such as {folder}/train")
+    is_state = file.name == "state.json" and '"_data_files"' in file.head
+    return is_state or bool(_HUGGING_FACE_METADATA.fullmatch(file.name))
 
 
-def _records(file: File, kind: str, given: set[str]) -> Iterator[Record]:
-    records, notes = _parsed(file, kind, given), file.options.notes
-    sample = list(itertools.islice(records, _SAMPLE_RECORDS))
-    if not sample and file.options.keep_going:
-        yield _failure(file, CbsumError(f"{file.place}: holds no record"), file.options)
-    elif not sample:
-        notes.add("holds no record", file.place)
+def _is_skipped(file: File, kind: str, every_document: bool, keep_going: bool) -> bool:
+    if not every_document:
+        return kind in ("text", "other", "no document")
+    # A baseline has to line up with the references of the same folder.
+    return kind == "no document" or (not keep_going and bool(_READ_ME.fullmatch(file.name)))
+
+
+def _plain_files(
+    path: str, position: int, options: ReadOptions, skipped: dict[str, str]
+) -> Iterator[PlainText]:
+    """Go back for the ``skipped`` texts of a folder that has turned out to have no records."""
+    if path == STANDARD_INPUT or Path(path).is_fifo():
+        raise CbsumError(f"{path}: give an archive of plain text as a file, not through a pipe")
+    for file in walk(path, options):
+        if isinstance(file, File) and skipped.get(file.place) == "text":
+            del skipped[file.place]
+            yield PlainText(file, (position, file.within))
+
+
+def _with_origin(
+    file: File, kind: str, known: Collection[str], keep_going: bool
+) -> Iterator[Record]:
+    found = _records(file, kind, known, keep_going)
+    sample = list(islice(found, _SAMPLE_RECORDS))
     # A story's fields have our own names, so there is no choice to check or to tell.
-    origin = None if kind == "story" else Origin(file.place, sample, notes)
-    for record in itertools.chain(sample, records):
+    origin = None if kind == ".story" else Origin(file, sample)
+    for record in chain(sample, found):
         yield record._replace(origin=origin)
 
 
-def _parsed(file: File, kind: str, given: set[str]) -> Iterator[Record]:
+def _records(file: File, kind: str, known: Collection[str], keep_going: bool) -> Iterator[Record]:
+    """Every reader's errors are named here."""
+    done = 0
     try:
-        if kind == "other":
-            raise CbsumError(
-                f"{file.place}: this kind of document is not read; "
-                "save it as .docx, PDF, text or CSV"
-            )
-        for record in _PARSERS[kind](file, KNOWN_NAMES | given):
-            if record.error and not file.options.keep_going:
+        if kind not in _READERS:
+            cure = "save it as .docx, PDF, text or CSV"
+            raise CbsumError(f"{file.place}: this kind of document is not read; {cure}")
+        for record in _READERS[kind](file, known):
+            if record.error and not keep_going:
                 raise record.error
             yield record
+            done += 1
+        if not done and keep_going:
+            raise CbsumError(f"{file.place}: holds no record")
+        if not done:
+            file.note("a file holds no record" if file.source != file.place else "holds no record")
     except CbsumError as error:
-        yield _failure(file, error, file.options)
+        yield _failure(file, error, keep_going)
+    except ModuleNotFoundError as error:
+        missing = CbsumError(f"{file.place}: this format needs: pip install {error.name}")
+        yield _failure(file, missing, keep_going)
+    # The libraries have no error of their own for a broken file.
+    except Exception as error:
+        yield _failure(file, damaged(f"{file.place}, record {done + 1}", error), keep_going)
 
 
-def _failure(file: File | Unreadable, error: CbsumError, options: ReadOptions) -> Record:
-    """The record that stands for a whole ``file``, or for its rest, if reading keeps going."""
-    if not options.keep_going:
+def _failure(file: File | Unreadable, error: CbsumError, keep_going: bool) -> Record:
+    """The record that stands for a whole ``file``, or for its rest."""
+    if not keep_going:
         raise error
     return Record(file.place, {"id": file_id(file.place, file.within)}, error=error)
 
 
-# A file without fields. It is one article, unless it is plainly a list of them.
+def choose_unit(file: File) -> Unit:
+    """What one article is in a ``file`` of plain text.
 
-
-# In characters: few articles are shorter than the first, and few paragraphs longer than the last.
-_SHORT, _PARAGRAPH, _ARTICLE = 200, 400, 2000
-# An article with more lines than this has a title, a blank line or wrapped lines.
-_MOST_BARE_LINES = 100
-_LINE_END = re.compile(r"\r*\n|\r")
-_INNER_SENTENCE_END = re.compile(r"""[.!?]["'”’)]*\s|[。！？].""")
-
-
-def read_plain(file: File) -> Iterator[Record]:
-    """A record for each article in ``file``. That of a document also has its "paragraphs"."""
-    kind = document_kind(file)
-    unit = file.options.one_per or ("file" if kind else _choose_unit(file))
-    if unit == "line" and kind not in ("pdf", "word"):
-        for line in file.lines_or_errors():
-            if isinstance(line, CbsumError):
-                yield Record(file.place, {}, error=line)
-            else:
-                yield Record(f"{file.place}, line {line.number}", {"article": line.text})
-    elif kind:
-        yield _document(file, read_document(file, kind))
-    else:
-        typed = file.whole()
-        lines = [line.strip() for line in typed]
-        if is_wrapped(lines):
-            yield _document(file, plain_paragraphs("\n".join(typed)))
-        else:
-            yield Record(file.place, {"id": file.id, "article": "\n".join(lines).strip()})
-
-
-def _document(file: File, paragraphs: list[Paragraph]) -> Record:
-    fields = {"id": file.id, "article": joined(paragraphs), "paragraphs": paragraphs}
-    return Record(file.place, fields)
-
-
-def _choose_unit(file: File) -> Unit:
-    if is_source_name(file.name):
+    Raises:
+        CbsumError: If its shape leaves that open.
+    """
+    if _SOURCE_NAME.search(file.name):
         return "line"
     # Reading refuses what is not text, and does so once for a whole file.
     if file.within or "\0" in file.head:
         return "file"
     lines = [line.strip() for line in _LINE_END.split(file.head.strip())]
     if len(lines) == 1:
-        return "file" if file.path and file.stream.is_all_head else "line"
+        return "file" if file.path and file.is_all_head else "line"
     if unit := _unit_by_shape(lines):
         return unit
     raise CbsumError(
@@ -316,120 +309,27 @@ def _choose_unit(file: File) -> Unit:
 
 
 def _unit_by_shape(lines: list[str]) -> Unit | None:
-    """What one article is among a file's first ``lines``, if their shape leaves no doubt."""
     texts = [line for line in lines if line]
     length = median(map(len, texts))
+    has_title = _is_title(texts[0]) and any(map(is_ended, texts))
+    # A line of one sentence is no article, and one of several may be.
+    may_be_articles = 2 * sum(bool(_INNER_SENTENCE_END.search(x)) for x in texts) > len(texts)
     gaps = [not second for first, second in pairwise(lines) if first]
-    is_spaced = sum(gaps) > len(gaps) / (2 if length > _SHORT else 6)
-    has_title = len(texts[0]) < _SHORT and not is_ended(texts[0]) and any(map(is_ended, texts))
-    several = sum(bool(_INNER_SENTENCE_END.search(text)) for text in texts)
-    if is_spaced:
-        return "file" if length < _ARTICLE or has_title else None
+    if sum(gaps) > len(gaps) / (2 if length > _SHORT else 6):
+        return "file" if length < _LONG or has_title else None
     # Only a corpus is tokenised.
     if 2 * sum(text.endswith(" .") for text in texts) > len(texts):
-        return "line" if 2 * several > len(texts) else None
-    if length >= _ARTICLE:
-        return None if has_title else "line"
+        return "line" if may_be_articles else None
+    if length >= _LONG:
+        return None if not is_ended(texts[0]) and len(texts[0]) < _SHORT else "line"
     if has_title or is_wrapped(lines):
         return "file"
-    has_short_lines = length <= _SHORT or (length <= _PARAGRAPH and several < len(texts))
-    return "file" if has_short_lines and len(texts) <= _MOST_BARE_LINES else None
+    is_brief = length <= 2 * _SHORT and len(texts) <= _MOST_BARE_LINES
+    return "file" if is_brief and not may_be_articles else None
 
 
-# Keeps the held-out splits of a corpus out of training, by the names that people give them.
-
-
-# A name with the words of several splits counts as the first of these.
-_SPLITS = {
-    "test": re.compile(r"((dev)?test(s|ing|[ab])?|eval(uation)?|h[eo]ldout)(set|data|split)?"),
-    "validation": re.compile(r"(val|valid|validat(e|ion)|dev|devel(opment)?)(set|data|split)?"),
-    "training": re.compile(r"train(ing)?(set|data|split)?"),
-}
-_COLUMNS = {"split", "splits", "set", "subset", "dataset", "partition", "fold", "phase", "usage"}
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_HELD_OUT = re.compile(r"(h[eo]ld)[ _-](out)", re.IGNORECASE)
-_LONGEST_LABEL = 40
-
-
-class OneSplit:
-    """Checks that the records at some paths are of one split.
-
-    A split is named by a file, a folder, a sheet or a column such as ``split``. A held-out one
-    is trained on only if it is all that is read, and the paths themselves have its name.
-    """
-
-    def __init__(self, paths: Sequence[str], is_training: bool) -> None:
-        self._is_training = is_training
-        self._typed = _distinct_parts(paths)
-        typed = {_innermost(parts) for parts in self._typed}
-        self._asked_for = typed.pop() if len(typed) == 1 else None
-        self._seen: dict[str | None, str] = {}
-
-    def checked(self, records: Iterator[Record], order: Order) -> Iterator[Record]:
-        """The ``records`` of the file at ``order``."""
-        position, within = order
-        typed = self._typed[position] if position < len(self._typed) else ()
-        names = within if within and len(self._typed) == 1 else (*typed, *within)
-        first = list(islice(records, 2))
-        # The file of a single article may be named by its title, as in blood-test-results.story.
-        if names and len(first) == 1 and len({*_words(PurePath(names[-1]).stem)} - {"of"}) > 2:
-            names = names[:-1]
-        of_file = _innermost(names)
-        for record in chain(first, records):
-            named = [of_file, _split_named(record.sheet), *_in_columns(record.fields)]
-            # The nearest name decides: a row's, then its sheet's, then its file's.
-            split = next(filter(None, reversed(named)), None)
-            if split not in self._seen:
-                self._seen[split] = record.place
-                self._check()
-            yield record
-
-    def _check(self) -> None:
-        for split in ("test", "validation"):
-            if split not in self._seen:
-                continue
-            is_alone = len(self._seen) == 1 and split == self._asked_for
-            if self._is_training and not is_alone:
-                raise CbsumError(
-                    f"{self._seen[split]}: is marked as {split} data, which must not be trained "
-                    "on; give the training files or rows alone, or rename it if it is not held out"
-                )
-            if "training" in self._seen:
-                raise CbsumError(
-                    f"{self._seen['training']} is marked as training data, and "
-                    f"{self._seen[split]} as {split} data; give each split alone"
-                )
-
-
-def _distinct_parts(paths: Sequence[str]) -> list[tuple[str, ...]]:
-    """Each path's name, after that of its folder if the paths are in sibling folders."""
-    parts = [PurePath(os.path.abspath(path)).parts for path in paths]
-    are_siblings = len({x[:-1] for x in parts}) > 1 and len({x[:-2] for x in parts}) == 1
-    return [x[-2:] if are_siblings and len(x) > 3 else x[-1:] for x in parts]
-
-
-def _innermost(names: Iterable[str]) -> str | None:
-    return next(filter(None, map(_split_named, reversed([*names]))), None)
-
-
-def _in_columns(fields: dict[str, object], depth: int = 1) -> Iterator[str | None]:
-    for name, value in fields.items():
-        if isinstance(value, str) and len(value) < _LONGEST_LABEL and _is_split_column(name):
-            yield _split_named(value)
-        elif isinstance(value, dict) and depth:
-            yield from _in_columns(value, depth - 1)
-
-
-@lru_cache(1024)
-def _is_split_column(name: str) -> bool:
-    return not _COLUMNS.isdisjoint(_words(name))
-
-
-@lru_cache(1024)
-def _split_named(name: str) -> str | None:
-    words = _words(name)
-    return next((split for split, x in _SPLITS.items() if any(map(x.fullmatch, words))), None)
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(_HELD_OUT.sub("heldout", name))]
+def _is_title(line: str) -> bool:
+    """A name such as "text" or "Full text" may be the header of a list."""
+    words, names = re.findall(r"[^\W_]+", line.lower()), KNOWN_NAMES - OTHER_NAMES
+    is_header = len(words) < 3 and any(x in names or x.removesuffix("s") in names for x in words)
+    return len(line) < _SHORT and not is_ended(line) and not is_header

@@ -1,40 +1,40 @@
-"""JSON Lines: one object a line."""
+"""Records, which every format's reader yields, and JSON: users' files and this package's own."""
 
-import itertools
 import json
 import math
 import re
 import reprlib
 from collections.abc import Collection, Iterable, Iterator
-from numbers import Number
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from fairseq_cbsum.errors import CbsumError, file_errors
-from fairseq_cbsum.io.files import File
-from fairseq_cbsum.io.lines import Line, Notes, most_parts, too_large
+from fairseq_cbsum.io.files import File, Line, too_large
 from fairseq_cbsum.text.characters import normalized
-
-# Not strict, so that a tab typed into a string is accepted.
-_DECODER = json.JSONDecoder(strict=False)
-
 
 # The name of the one field of a record that is only a text, such as an item of a JSON array.
 ONLY_TEXT = "(the text)"
 
+# Not strict, so that a tab typed into a string is accepted.
+_DECODER = json.JSONDecoder(strict=False)
+_SPANS_LINES = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*,?\s*")
+
+Schema = TypeVar("Schema")
+
 
 class Origin(NamedTuple):
-    """A file whose fields the user named: its ``place``, its first records, and its notes."""
+    """A ``file`` whose fields the user named, and a ``sample`` of its first records."""
 
-    place: str
+    file: File
     sample: "list[Record]"
-    notes: Notes
 
 
 class Record(NamedTuple):
-    """One object, and its ``place`` ("FILE, line N") for messages.
+    """One object or row, and its ``place`` ("FILE, line N") for messages.
 
     One with an ``error`` stands for a line or a file that cannot be read.
     """
@@ -75,6 +75,13 @@ class Record(NamedTuple):
         return normalized(value)
 
 
+def read_json_lines(file: File, known: Collection[str]) -> Iterator[Record]:
+    """JSON Lines, unless the first value is an array or spans lines."""
+    if _SPANS_LINES.match(file.head):
+        return read_json(file, known)
+    return parse_records(file.place, file.lines_or_errors())
+
+
 def parse_records(path: str | Path, lines: Iterable[Line | CbsumError]) -> Iterator[Record]:
     """A record for each of the ``lines`` of ``path`` that is not blank."""
     for line in lines:
@@ -83,158 +90,103 @@ def parse_records(path: str | Path, lines: Iterable[Line | CbsumError]) -> Itera
         elif line.text.strip():
             place = f"{path}, line {line.number}"
             try:
-                yield as_record(place, _parse(place, line.text))
-            except CbsumError as error:
-                yield Record(place, {}, error=error)
-
-
-def _parse(place: str, text: str) -> object:
-    try:
-        return _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise CbsumError(
-            f"{place}, column {error.colno}: not valid JSON ({error.msg}); "
-            "JSON Lines has one whole object a line"
-        ) from None
-    except (RecursionError, ValueError) as error:
-        raise CbsumError(f"{place}: not readable as JSON ({error})") from None
-
-
-def as_record(place: str, value: object) -> Record:
-    """The record for the JSON ``value`` at ``place``."""
-    if value is None or isinstance(value, str):
-        return Record(place, {ONLY_TEXT: value})
-    if not isinstance(value, dict):
-        error = CbsumError(f"{place}: expected a JSON object, but found {_short(value)}")
-        return Record(place, {}, error=error)
-    return Record(place, value)
-
-
-def _short(value: object) -> str:
-    return str(value)[:40] if isinstance(value, Number) else reprlib.repr(value)[:40]
-
-
-# JSON that is not one record a line: an array of any size, or objects that span lines.
-
-
-_PIECE = 1 << 20
-_DEEPEST = 100
-_DEPTH = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
-# A quote after a letter closes a name, so this is never inside a string.
-_NOT_A_NUMBER = re.compile(r'":(?<=[^\\"\s,:\[{]":)\s*(?:NaN|-?Infinity)')
-_LAST_COMMA = re.compile(r",(?=\s*\]\s*\n\Z)")
+                yield _record(place, _DECODER.decode(line.text))
+            except (ValueError, RecursionError) as error:
+                yield Record(place, {}, error=_invalid(place, error))
 
 
 def read_json(file: File, known: Collection[str]) -> Iterator[Record]:
-    """``known`` are field names in lower case. They tell a record from an object of records."""
-    values = _values(file)
-    for record, is_item in values:
-        second = [] if is_item else list(itertools.islice(values, 1))
-        if is_item or second or record.error:
-            yield record
-            yield from (other for other, _ in itertools.chain(second, values))
-        else:
-            yield from _unwrapped(record, known)
+    """The items of an array of any size, several objects, or the records in one object."""
+    is_array = file.head.lstrip().startswith("[")
+    records = _values(_Window(file))
+    first = [] if is_array else list(islice(records, 2))
+    if len(first) == 1 and not first[0].error:
+        return _unwrapped(first[0], known)
+    return chain(first, records)
 
 
-def _values(file: File) -> Iterator[tuple[Record, bool]]:
-    """Each outermost value, or else its items, and whether it is such an item."""
-    from ijson import ObjectBuilder
+class _Window:
+    """Moves through a file's JSON, and holds little more than one value's text."""
 
-    depth = arrays = count = 0
-    builder, limit, most_values = None, file.limit, most_parts(file.limit)
-    for number, event, value in _events(file):
-        if builder is None:
-            if event == "end_array" or (event == "start_array" and not depth):
-                depth, arrays = _DEPTH[event] > 0, arrays + (event == "start_array")
-                continue
-            builder, outside, count = ObjectBuilder(), depth, count + 1
-            size = values = 0
-            place = f"{file.place}, line {number}, record {count}"
-        builder.event(event, value)
-        depth += _DEPTH.get(event, 0)
-        size += 1 + (len(value) if isinstance(value, str) else 0)
-        if size > limit:
+    def __init__(self, file: File) -> None:
+        self.file, self.line = file, 1
+        self._blocks, self._text, self._start = file.blocks(), "", 0
+
+    def next_character(self) -> str:
+        """The first one after spaces and a comma, or none at the end of the file."""
+        while True:
+            self.advance(_BETWEEN_VALUES.match(self._text, self._start).end() - self._start)  # type: ignore[union-attr]
+            if self._start < len(self._text) or not self._widen():
+                return self._text[self._start : self._start + 1]
+
+    def advance(self, length: int) -> None:
+        self.line += self._text.count("\n", self._start, self._start + length)
+        self._start += length
+
+    def value(self, place: str) -> object:
+        limit = self.file.limit
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._start)
+                break
+            except json.JSONDecodeError as error:
+                is_open = error.msg.startswith("Unterminated")
+                if (len(self._text) if is_open else error.pos) - self._start > limit:
+                    raise too_large(place, limit) from None
+                line = self.line + self._text.count("\n", self._start, error.pos)
+                if len(self._text) - self._start > 2 * limit + 100 or not self._widen():
+                    raise _invalid(f"{self.file.place}, line {line}", error) from None
+            except (ValueError, RecursionError) as error:
+                raise _invalid(place, error) from None
+        if end - self._start > limit:
             raise too_large(place, limit)
-        if (values := values + 1) > most_values:
-            raise too_large(place, most_values, "values")
-        if depth > _DEEPEST:
-            raise CbsumError(f"{place}: nested deeper than the limit of {_DEEPEST}")
-        if depth == outside:
-            if arrays > 1 and not isinstance(builder.value, dict):
-                raise CbsumError(f"{place}: a second array of texts; save one array, or records")
-            yield as_record(place, builder.value), bool(outside)
-            builder = None
+        self.advance(end - self._start)
+        return value
+
+    def _widen(self) -> bool:
+        """Doubling keeps the time for a long value linear."""
+        rest = self._text[self._start :]
+        more = "".join(islice(self._blocks, 1 + (len(rest) >> 16)))
+        self._text, self._start = rest + more, 0
+        return bool(more)
 
 
-def _events(file: File) -> Iterator[tuple[int, str, Any]]:
-    """ijson's events, each with the number of its line."""
-    import ijson
-
-    events = ijson.sendable_list()
-    parser = ijson.basic_parse_coro(events, multiple_values=True)
-    number = unparsed = 0
-    is_blank = True
-    try:
-        for number, text in _strict_json(file):
-            is_blank = is_blank and not text.strip()
-            # An empty piece would stand for the end of the file.
-            if text:
-                parser.send(text.encode())
-            yield from ((number, kind, value) for kind, value in events)
-            # Blank lines count for more than their length, since each one takes time.
-            unparsed = 0 if events else unparsed + max(len(text), 20 * text.endswith("\n"))
-            if unparsed > file.limit:
-                raise too_large(f"{file.place}, line {number}", file.limit)
-            events.clear()
-        if not is_blank:
-            parser.close()
-            yield from ((number, kind, value) for kind, value in events)
-    # Its C code fails in this way on a number of thousands of digits.
-    except (SystemError, ArithmeticError):
-        raise CbsumError(f"{file.place}, line {number}: a number is too large") from None
-    except (ijson.JSONError, ValueError) as error:
-        message = error.args[0] if isinstance(error, ijson.JSONError) else str(error)
-        message = message.decode(errors="replace") if isinstance(message, bytes) else message
-        cause, _, near = message.partition("(right here)")[0].partition("\n")
-        cause = "the file is cut short" if "EOF" in cause else f"{cause[:100]} {near.strip()!r}"
-        raise CbsumError(f"{file.place}, line {number}: not valid JSON ({cause})") from None
-
-
-def _strict_json(file: File) -> Iterator[Line]:
-    """The text without what ijson refuses: Python's NaN, typed tabs, and a last comma."""
-    number, rest = 0, ""
-    for number, piece in file.pieces(_PIECE):
-        text = rest + piece
-        # A last comma waits for what follows it, and so does the end of a piece of a long line.
-        before, comma, after = text.rpartition(",")
-        waits = comma and len(after) < _PIECE and (after.isspace() or not text.endswith("\n"))
-        text, rest = (before, comma + after) if waits else (text, "")
-        yield Line(number, _mended(text))
-    if number:
-        yield Line(number, _mended(rest + "\n"))
-
-
-def _mended(text: str) -> str:
-    return _LAST_COMMA.sub("", _NOT_A_NUMBER.sub('":null', text.replace("\t", " ")))
+def _values(window: _Window) -> Iterator[Record]:
+    """Each outermost value, or else its items."""
+    numbers, arrays, is_in_array = count(1), 0, False
+    while character := window.next_character():
+        if character == ("]" if is_in_array else "["):
+            is_in_array = not is_in_array
+            arrays += is_in_array
+            window.advance(1)
+            continue
+        place = f"{window.file.place}, line {window.line}, record {next(numbers)}"
+        value = window.value(place)
+        if arrays > 1 and not isinstance(value, dict):
+            raise CbsumError(f"{place}: a second array of texts; save one array, or records")
+        yield _record(place, value)
+    if is_in_array:
+        raise CbsumError(f"{window.file.place}, line {window.line}: the file is cut short")
 
 
 def _unwrapped(whole: Record, known: Collection[str]) -> Iterator[Record]:
-    """The records in a file's only object, which may be one itself."""
+    """The records in a file's only object. ``known`` field names show that it is one itself."""
     place, fields = whole.place.removesuffix(", record 1"), whole.fields
     values = list(fields.values())
     columns = [value for name, value in fields.items() if name.strip().lower() in known]
     lists = [x for x in values if isinstance(x, list) and x and all(type(y) is dict for y in x)]
-    rows: dict[Any, Any]
+    are_objects = values and all(isinstance(value, dict) for value in values)
     if len(lists) == 1 and not any(isinstance(column, str) and " " in column for column in columns):
-        rows = dict(enumerate(lists[0], 1))
-    elif values and all(isinstance(value, dict) for value in values):
-        # pandas writes columns by default, and a record for each id with orient="index".
-        rows = {
-            name: {"id": name, **row} if _has_no_id(row) else row for name, row in fields.items()
-        }
-        if columns:
-            rows = {row: {name: fields[name].get(row) for name in fields} for row in columns[0]}
+        for number, row in enumerate(lists[0], 1):
+            yield Record(f"{place}, record {number}", row)
+    elif are_objects and columns:
+        # pandas writes columns by default.
+        for key in columns[0]:
+            yield Record(f"{place}, record {key}", {name: fields[name].get(key) for name in fields})
+    elif are_objects:
+        for key, row in fields.items():
+            has_id = Record(place, row).find("id")
+            yield Record(f"{place}, record {key}", row if has_id else {"id": key, **row})
     elif len(values) > 1 and all(type(x) is list and len(x) == len(values[0]) > 1 for x in values):
         raise CbsumError(
             f"{place}: the lists {', '.join(fields)} may be columns or one record's sentences; "
@@ -242,19 +194,26 @@ def _unwrapped(whole: Record, known: Collection[str]) -> Iterator[Record]:
         )
     else:
         yield whole
-        return
-    for name, row in rows.items():
-        yield Record(f"{place}, record {name}", row)
 
 
-def _has_no_id(row: dict[str, Any]) -> bool:
-    return not any(name.strip().lower() == "id" for name in row)
+def _record(place: str, value: object) -> Record:
+    if value is None or isinstance(value, str):
+        return Record(place, {ONLY_TEXT: value})
+    if isinstance(value, dict):
+        return Record(place, value)
+    error = CbsumError(f"{place}: expected a JSON object, but found {_short(value)}")
+    return Record(place, {}, error=error)
 
 
-# The JSON files that this package writes. Each has a ``format_version``.
+def _invalid(place: str, error: Exception) -> CbsumError:
+    if not isinstance(error, json.JSONDecodeError):
+        return CbsumError(f"{place}: not readable as JSON ({error})")
+    near = error.doc[max(0, error.pos - 20) : error.pos + 20]
+    return CbsumError(f"{place}: not valid JSON, or cut short ({error.msg}, near {near!r})")
 
 
-Schema = TypeVar("Schema")
+def _short(value: object) -> str:
+    return reprlib.repr(value)[:40]
 
 
 class _Versioned(msgspec.Struct):
@@ -262,13 +221,13 @@ class _Versioned(msgspec.Struct):
 
 
 def read_versioned(path: Path, schema: type[Schema], newest: int) -> Schema:
-    """The file at ``path`` as a ``schema``; see ``parse_versioned``."""
+    """A JSON file of this package's at ``path`` as a ``schema``; see ``parse_versioned``."""
     with file_errors(path):
         return parse_versioned(path.read_bytes(), schema, newest, str(path))
 
 
 def parse_versioned(content: bytes | str, schema: type[Schema], newest: int, place: str) -> Schema:
-    """``content`` as a ``schema``, unless its version is later than ``newest``.
+    """``content`` as a ``schema``, unless its ``format_version`` is later than ``newest``.
 
     The version is read first, since a later one need not fit the schema. Errors name ``place``.
     """

@@ -15,7 +15,6 @@ import corpus_files as files
 from commands import cbsum, program, write_records
 from corpus_files import contents, preprocess, save, stored
 from fairseq_cbsum.data import encoding
-from fairseq_cbsum.data import encoding as store
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
@@ -33,7 +32,7 @@ def script(name, arguments):
 def test_workers_and_chunks_do_not_change_the_folder(corpus, tmp_path, monkeypatch, flags):
     one = preprocess(corpus / "train.jsonl", tmp_path / "one", f"{flags} --workers 1")
     monkeypatch.setattr(encoding, "_CHUNK_PAIRS", 50)
-    monkeypatch.setattr(store, "_IDS_AT_A_TIME", 999)
+    monkeypatch.setattr(encoding, "_IDS_AT_A_TIME", 999)
     two = preprocess(corpus / "train.jsonl", tmp_path / "two", f"{flags} --workers 2")
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     assert one.err.replace("/one", "/two") == two.succeeded().err
@@ -76,18 +75,18 @@ def test_the_report(tmp_path):
     flags = f"--test {write_records(tmp_path / 'test', test)}"
     report = preprocess(save(tmp_path, train), tmp_path / "d", flags).succeeded().err
     assert [line for line in report.splitlines()[:-1] if not line.startswith("note:")] == [
+        "train: dropped 1 with no article",
+        "train: dropped 1 with no summary",
+        "train: dropped 1 whose article is in test",
+        "train: kept 1 that repeat an earlier article",
         "train: 3 pairs",
-        "  words an article: mean 4, median 4, 95% up to 5, longest 5",
-        "  words a summary: mean 2, median 2, 95% up to 2, longest 2",
-        "  outside a vocabulary of 8: 15.4% of the articles' words, 0.0% of the summaries'",
-        "  dropped 1 with no article",
-        "  dropped 1 with no summary",
-        "  dropped 1 whose article is in test",
-        "  kept 1 that repeat an earlier article",
+        "train: words an article: mean 4, median 4, 95% up to 5, longest 5",
+        "train: words a summary: mean 2, median 2, 95% up to 2, longest 2",
+        "train: outside a vocabulary of 8: 15.4% of the articles' words, 0.0% of the summaries'",
         "test: 2 pairs",
-        "  words an article: mean 4, median 4, 95% up to 4, longest 4",
-        "  words a summary: mean 2, median 2, 95% up to 2, longest 2",
-        "  outside a vocabulary of 8: 25.0% of the articles' words, 75.0% of the summaries'; "
+        "test: words an article: mean 4, median 4, 95% up to 4, longest 4",
+        "test: words a summary: mean 2, median 2, 95% up to 2, longest 2",
+        "test: outside a vocabulary of 8: 25.0% of the articles' words, 75.0% of the summaries'; "
         "66.7% of the latter can be copied",
     ]
     assert "lost" not in (tmp_path / "d/dict.article.txt").read_text()

@@ -1,4 +1,3 @@
-import errno
 import os
 import re
 import signal
@@ -69,13 +68,16 @@ def test_what_is_replaced_keeps_its_mode(tmp_path, pairs, mode):
 
 
 def test_a_mounted_file_is_filled(tmp_path, monkeypatch):
-    def busy(*_):
-        raise OSError(errno.EBUSY, "busy")
-
-    monkeypatch.setattr(os, "replace", busy)
-    with atomic_file(save(tmp_path, {"f": "old text"})) as file:
+    monkeypatch.setattr(os.path, "ismount", lambda path: True)
+    path = save(tmp_path, {"f": "old text"})
+    inode = path.stat().st_ino
+    with pytest.raises(KeyboardInterrupt), atomic_file(path):
+        raise KeyboardInterrupt
+    assert path.read_text() == "old text"
+    with atomic_file(path) as file:
         file.write("new")
     assert contents(tmp_path) == {"f": b"new"}
+    assert path.stat().st_ino == inode
 
 
 def test_standard_output_and_other_open_files_are_appended_to(tmp_path, pairs, capfd):
@@ -165,7 +167,7 @@ def test_a_rerun_removes_the_drafts_of_dead_runs_and_no_others(tmp_path, exists)
     folder = tmp_path / "out[1]"
     dead = (folder if exists else tmp_path) / ".out[1].0123abcd.partial"
     (dead / "half").mkdir(parents=True)
-    (tmp_path / ".a.txt.0123abcd.partial").touch()
+    (tmp_path / ".a.txt.0123abcd.partial").mkdir()
     with atomic_folder(folder) as live, atomic_file(tmp_path / "a.txt") as stream:
         with atomic_folder(folder), atomic_file(tmp_path / "a.txt"):
             pass

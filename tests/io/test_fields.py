@@ -23,9 +23,12 @@ def test_the_fields_are_named_once_for_many_files(tmp_path):
     record = json.dumps({"Body": TEXT, "tldr": RIGHT})
     folder = save(tmp_path, {f"d/{n}.json": record for n in range(5)})
     assert preprocess(folder, tmp_path / "out").succeeded().err.splitlines()[:2] == [
-        f'note: {folder}/0.json and 4 others: took "Body" as the article',
-        f'note: {folder}/0.json and 4 others: took "tldr" as the summary',
+        f'note: {folder}: took "Body" as the article',
+        f'note: {folder}: took "tldr" as the summary',
     ]
+    paths = " ".join(map(str, folder.iterdir()))
+    notes = cbsum(f"preprocess --train {paths} --destdir {tmp_path}/more").succeeded().err
+    assert notes.count("note: ") == 2
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from commands import cbsum
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.io.lines import ReadOptions, read_lines
+from fairseq_cbsum.io.files import ReadOptions, read_lines
 
 LINES = ["Café “Noir” – open", "", "AT&T <b> costs €5"]
 PRINTABLE = st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\n\ufeff")

@@ -15,9 +15,8 @@ import corpus_files as files
 from commands import cbsum
 from corpus_files import FORMATS, RECORDS, contents, preprocess, read, save, texts
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.io import records as json_document
-from fairseq_cbsum.io.lines import ReadOptions
-from fairseq_cbsum.io.pairs import read_article, read_inputs, read_pairs, read_stream
+from fairseq_cbsum.io.files import ReadOptions
+from fairseq_cbsum.io.pairs import read_article, read_inputs, read_stream
 
 
 @pytest.fixture(scope="module")
@@ -201,15 +200,14 @@ def test_the_markup_of_ducs_newspapers_is_not_text(tmp_path, name, body, article
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_json_as_python_and_people_write_it(tmp_path, monkeypatch, indent):
-    monkeypatch.setattr(json_document, "_PIECE", 64)
-    rows = [{"id": 1 << 70, "text": 'a\tb": NaN, c,]', "summary": math.nan, "x": -math.inf}] * 9
+def test_json_as_python_and_people_write_it(tmp_path, indent):
+    rows = [{"id": 1 << 70, "text": 'a\tb": NaN, c,]', "summary": math.nan, "x": -math.inf}] * 2000
     text = json.dumps(rows, indent=indent).replace("\\t", "\t").removesuffix("]").rstrip() + ",\n]"
     found = read(save(tmp_path, {"a.json": text}))
-    assert [x[:3] for x in found] == [('a b": NaN, c,]', (), str(1 << 70))] * 9
+    assert [x[:3] for x in found] == [('a\tb": NaN, c,]', (), str(1 << 70))] * 2000
 
 
-def test_duc_documents_get_all_their_references(tmp_path):
+def test_duc_documents_get_all_their_references(tmp_path, caplog):
     body = '<P>\nR&D rose &amp; 1 < 2\nfell.\n</P>\n<s docid="B" num="2"> Next.</s>\n   Last.'
     first = files.duc_document("B", body).replace("<TEXT>", "<LP>Lead.</LP>\n<TEXT>")
     references = files.duc_reference("B", "One.") + files.duc_reference("A", "Two\nlines.")
@@ -221,16 +219,13 @@ def test_duc_documents_get_all_their_references(tmp_path):
         "duc/sums/d1a/200": files.duc_reference("A B", "Of a set.").replace("PERDOC", "MULTI"),
         "duc/sums/d2b/perdocs": files.duc_reference("B", "Three.") + references,
     }
-    folder, options = save(tmp_path, corpus), ReadOptions()
-    assert [
-        pair[:3] for pair in read_pairs([f"{folder}/docs", f"{folder}/sums"], "required", options)
-    ] == [
+    folder = save(tmp_path, corpus)
+    found, notes = files.notes(caplog, lambda: read(f"{folder}/docs", f"{folder}/sums"))
+    assert [pair[:3] for pair in found] == [
         ("Text.", ("Two lines.",), "A"),
         ("Lead.\n\nR&D rose & 1 < 2 fell.\n\nNext.\n\nLast.", ("One.", "Three."), "B"),
     ]
-    assert list(options.notes) == [
-        "left out the references of 1 documents that are missing, such as C"
-    ]
+    assert notes == ["note: left out the references of 1 documents that are missing, such as C"]
 
 
 WRAPPED = "The river rose after rain, and all the crews\nleft all homes in the town of Café\nNoir."
@@ -251,8 +246,13 @@ SENTENCES = "The ferry left at nine. It was full. "
         ("it left . it was full .\n" * 3, 3),
         (f"{SENTENCES * 20}\n" * 3, None),
         ("The ferry left.\n" * 300, None),
+        (f"{SENTENCES * 2}\n" * 3, None),
+        (f"{SENTENCES * 2}\n" * 60, None),
+        ("text\n" + f"{SENTENCES * 30}\n" * 12, None),
+        ("Full text\n" + f"{SENTENCES * 2}\n" * 3, None),
+        ("The ferry\n" + f"{SENTENCES * 2}\n" * 3, 1),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_plain_text_is_one_article_unless_it_is_plainly_a_list(tmp_path, text, count):
     path = save(tmp_path, {"a.txt": text})
@@ -294,14 +294,39 @@ def test_every_input_has_its_place_whether_or_not_it_can_be_read(tmp_path, packe
     assert answers(read_inputs([str(path if packed else tmp_path)], ReadOptions())) == [
         ("a.txt", "", True),
         ("b.txt.gz", "", True),
-        *ANSWERS,
-        (None, "First.", False),
+        ("7", "", True),
+        ("c.jsonl:2", "", True),
+        ("c.jsonl:3", "", True),
+        ("x", "Fine.", False),
+        ("d.json:1", "First.", False),
         ("d.json", "", True),
         ("1", "", True),
         ("2", "C.", False),
         ("e.rtf", "", True),
         ("f.txt", "Last.", False),
     ]
+
+
+def test_a_missing_file_is_an_input_too(tmp_path):
+    paths = [str(save(tmp_path, {"a.txt": "A."})), str(tmp_path / "absent.txt")]
+    found = answers(read_inputs([*paths, paths[0]], ReadOptions()))
+    assert found == [(paths[0], "A.", False), (paths[1], "", True), (paths[0], "A.", False)]
+
+
+def test_a_corpus_has_a_pages_main_text_and_a_summarizer_all_of_it(tmp_path):
+    story = "<p>The ferry left the harbour at nine, and it was full of people and cars.</p>" * 9
+    page = f"<html><body><nav><a href=/>Home and weather</a></nav><article>{story}</article>"
+    path = save(tmp_path, {"a.html": page})
+    assert "weather" in read(path, summaries="ignored")[0].article
+    (pair,) = read(path, summaries="optional")
+    assert pair.article.startswith("The ferry")
+    assert "weather" not in pair.article
+
+
+@pytest.mark.parametrize("name", ["jsonl", "json", "tsv"])
+def test_records_in_a_txt_file_are_not_taken_for_an_article(tmp_path, name):
+    (content,) = FORMATS[name].values()
+    assert texts(save(tmp_path, {"a.txt": content})) == RECORDS
 
 
 def test_a_stream_answers_each_line_before_the_next_has_come(monkeypatch):
@@ -326,12 +351,13 @@ def test_a_folder_gives_its_documents_whatever_lies_beside_them(tmp_path):
     assert [pair.id for pair in found] == [None] * 9 + documents
 
 
-def test_an_empty_file_is_not_passed_over_in_silence(tmp_path):
+def test_an_empty_file_is_not_passed_over_in_silence(tmp_path, caplog):
     save(tmp_path, {"a.txt": "A.\n", "b.txt": "", "c.csv": "text,summary\n"})
-    options = ReadOptions()
-    found = read_pairs(sorted(map(str, tmp_path.iterdir())), "ignored", options)
+    found, notes = files.notes(
+        caplog, lambda: read(*sorted(tmp_path.iterdir()), summaries="ignored")
+    )
     assert [(pair.id[-5:], pair.article) for pair in found] == [("a.txt", "A."), ("b.txt", "")]
-    assert list(options.notes) == [f"{tmp_path}/c.csv: holds no record"]
+    assert notes == [f"note: {tmp_path}/c.csv: holds no record"]
 
 
 def test_a_folder_of_plain_files_has_one_article_each(tmp_path):

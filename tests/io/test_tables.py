@@ -17,7 +17,7 @@ import corpus_files as files
 from commands import cbsum
 from corpus_files import read, save
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.io.lines import ReadOptions
+from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.reader import read_parts
 from fairseq_cbsum.io.tables import parse_list
 
@@ -28,8 +28,8 @@ IN_XML = st.lists(AWKWARD | st.characters(exclude_categories=["C"])).map("".join
 LAST = ("The end.", "So it is.")
 
 
-def cells(path, options=None):
-    parts = read_parts([str(path)], options or ReadOptions())
+def cells(path):
+    parts = read_parts([str(path)], ReadOptions())
     return [list(record.fields.values()) for part in parts for record in part.records]
 
 
@@ -105,11 +105,10 @@ def test_other_text_in_brackets_is_no_list(cell):
         ('text,n\n"B has 1,200.\nC.",3\n', ["B has 1,200.\nC."], ""),
     ],
 )
-def test_a_row_is_kept_or_a_note_says_why_not(tmp_path, text, articles, note):
-    options = ReadOptions()
-    found = cells(save(tmp_path, {"a.csv": text}), options)
+def test_a_row_is_kept_or_a_note_says_why_not(tmp_path, caplog, text, articles, note):
+    found, notes = files.notes(caplog, lambda: cells(save(tmp_path, {"a.csv": text})))
     assert [row[text.startswith("id")] for row in found] == articles
-    assert [note in message for message in options.notes] == ([True] if note else [])
+    assert [note in message for message in notes] == ([True] if note else [])
 
 
 @pytest.mark.parametrize(
