@@ -30,9 +30,10 @@ _NAMES: dict[Role, list[tuple[str, ...]]] = {
 OTHER_NAMES = frozenset({*_IDS, "title", "headline", "url", "date"})
 KNOWN_NAMES = OTHER_NAMES.union(_ARTICLES, _SUMMARIES, _REFERENCES, _HYPOTHESES, _GENERATED)
 
-# Parts of the names of ids, of summaries by people, and of all that is no system's output.
+# Parts of the names of ids, of summaries by people, of a system's output, and of all else.
 _ID_LIKE = re.compile(r"(?i:(^|[ _.-])(id|idx|index|g?uid|uuid))$|[a-z](Id|ID)$")
 _GOLD = re.compile(r"gold|truth|human|(?<![a-z])ref(erence)?s?(?![a-z])")
+_OUTPUT = re.compile(r"pred|generat|hyp|cand|decod|output|summ|(?<![a-z])gen(?![a-z])")
 _NO_OUTPUT = re.compile(
     r"article|doc|source|src|story|dialog|^text$|context|body|^content$|input|prompt|instruction"
     r"|question|query|title|headline|gold|truth|human|(?<![a-z])ref|target|abstract|highlights"
@@ -266,7 +267,7 @@ def _other_texts(record: Record, key: str) -> list[str]:
     def may_hold_summaries(name: str) -> bool:
         is_article = _plain(name) in _ARTICLES and max(map(len, columns[name])) > 2 * longest
         # What all records have in common is a label, such as the model's name.
-        is_label = len(columns[name]) == 1 < len(sample) and _plain(name) not in _GENERATED
+        is_label = len(columns[name]) == 1 < len(sample) and not _OUTPUT.search(_plain(name))
         return not (is_article or is_label)
 
     return list(filter(may_hold_summaries, columns))

@@ -455,7 +455,7 @@ def in_order(items: Iterable[tuple[Order, _Item]]) -> Iterator[_Item]:
             by_file.setdefault("/".join(within), []).append(item)
         names = by_number(list(by_file))
         if names != list(by_file):
-            logger.info("note: files are taken by their numbers (9 before 10), not alphabetically")
+            logger.info("note: a folder is read by its files' numbers (9 before 10)")
         for name in names:
             yield from by_file[name]
 

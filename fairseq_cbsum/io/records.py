@@ -209,7 +209,8 @@ def _invalid(place: str, error: Exception) -> CbsumError:
     if not isinstance(error, json.JSONDecodeError):
         return CbsumError(f"{place}: not readable as JSON ({error})")
     near = error.doc[max(0, error.pos - 20) : error.pos + 20]
-    return CbsumError(f"{place}: not valid JSON, or cut short ({error.msg}, near {near!r})")
+    cause = f"{error.msg}, near {near!r}"
+    return CbsumError(f"{place}, column {error.colno}: not valid JSON, or cut short ({cause})")
 
 
 def _short(value: object) -> str:
