@@ -20,7 +20,7 @@ from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
 from fairseq_cbsum.metrics.significance import Agreement, agreement, sign_test
 from fairseq_cbsum.metrics.tokens import tokens
 from fairseq_cbsum.text.sentences import rule_for_style
-from fairseq_cbsum.text.tables import terminal_table
+from fairseq_cbsum.text.tables import Table
 
 FORMAT_VERSION = 1
 PAIRS = 100
@@ -152,7 +152,7 @@ class Tally:
         for name, (wins, ties, unanswered, p) in counts:
             shown = f"{p:.3f}" if p >= 0.001 else "<0.001"
             rows.append([name, *map(str, (*wins, ties, unanswered)), shown])
-        lines = [terminal_table(rows, labels=1), "", "p: two-sided sign test, without the ties"]
+        lines = [Table(rows).render(), "", "p: two-sided sign test, without the ties"]
         if self.agreement:
             items, observed, alpha = self.agreement
             shown = "undefined, as all answers are the same" if alpha is None else f"{alpha:.3f}"

@@ -1,4 +1,4 @@
-"""``cbsum score``: ROUGE, METEOR and users' own metrics of one system."""
+"""``cbsum score`` and ``cbsum compare``, and how any command takes systems and prints a table."""
 
 import argparse
 import json
@@ -9,41 +9,31 @@ from typing import get_args
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import check_output_path
 from fairseq_cbsum.metrics import Comparison, Seeds, Settings, compare, score
-from fairseq_cbsum.metrics.evaluation import Engine
+from fairseq_cbsum.metrics.programs import Engine
 from fairseq_cbsum.metrics.settings import add_scoring_flags
+from fairseq_cbsum.options import add_options
 from fairseq_cbsum.text.tables import TableFormat
-
-# Systems side by side: how a command is given them and their test set, and how it prints.
-
 
 SYSTEMS_HELP = "PATH, NAME=PATH, or NAME=PATH,PATH,... for several seeds; the first is the baseline"
 _REFERENCES_HELP = "the references (default: those in --articles)"
 
 
 def add_format_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    formats = [*get_args(TableFormat), "json"]
-    add("--format", choices=formats, default="table", help="(default: table)")
+    add, formats = parser.add_argument, [*get_args(TableFormat), "json"]
+    add("--format", choices=formats, default="table", help="what to print (default: table)")
     add("--json", dest="format", action="store_const", const="json", help="same as --format json")
 
 
 def add_test_set_flags(parser: argparse.ArgumentParser, references: str = _REFERENCES_HELP) -> None:
-    add = parser.add_argument
-    add("--articles", metavar="FILE", required=True, help="the test set's articles")
-    add("--article-field", metavar="NAME", help="the field with the article")
-    add("--references", metavar="FILE", help=references)
+    parser.add_argument("--articles", metavar="FILE", required=True, help="the test set's articles")
+    add_options(parser, Settings, ["article_field"])
+    parser.add_argument("--references", metavar="FILE", help=references)
 
 
-def add_article_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--articles", metavar="FILE", help="for a metric of your own that takes the article")
-    add("--article-field", metavar="NAME", help="the field with the article")
-
-
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--device", default="cpu", help="where the models run, such as cuda:1 (default: cpu)")
-    add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
+def _add_metric_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--articles", metavar="FILE", help="for a metric that takes the article")
+    add_options(parser, Settings, ["article_field"])
+    add_scoring_flags(parser)
 
 
 def parse_systems(arguments: Sequence[str]) -> dict[str, Seeds]:
@@ -91,10 +81,10 @@ def add_score(parser: argparse.ArgumentParser) -> None:
         "--engine",
         choices=get_args(Engine),
         default="builtin",
-        help="the program that computes ROUGE (default: builtin)",
+        help="the program that computes ROUGE: ours, ROUGE-1.5.5.pl, which needs Perl with "
+        "XML::DOM, or the files2rouge on the PATH (default: builtin)",
     )
-    add_article_flags(parser)
-    add_scoring_flags(parser)
+    _add_metric_flags(parser)
 
 
 def run_score(args: argparse.Namespace) -> None:
@@ -113,16 +103,12 @@ def run_score(args: argparse.Namespace) -> None:
     print(json.dumps(scores.to_dict(), indent=2) if args.json else scores.to_table())
 
 
-# ``cbsum compare``: whether systems differ from a baseline by more than chance.
-
-
 def add_compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("references", metavar="REFERENCES", help="in any format that cbsum score reads")
     add("systems", metavar="SYSTEM", nargs="+", help=SYSTEMS_HELP)
     add_format_flags(parser)
-    add_article_flags(parser)
-    add_scoring_flags(parser)
+    _add_metric_flags(parser)
 
 
 def run_compare(args: argparse.Namespace) -> None:

@@ -1,8 +1,11 @@
 """ROUGE, METEOR and significance tests. Importing this loads neither torch nor fairseq."""
 
+# read_corpus (corpus.py) reads and pairs the texts, each Metric (metric.py, which tells how to add
+# one) gives statistics for each example, and evaluate (evaluation.py) makes a Comparison of them.
+
 from fairseq_cbsum.metrics.comparison import Comparison
 from fairseq_cbsum.metrics.corpus import Seeds
-from fairseq_cbsum.metrics.evaluation import SystemScores, compare, evaluate, score
+from fairseq_cbsum.metrics.evaluation import SystemScores, compare, score
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores, Score
 from fairseq_cbsum.metrics.settings import Settings
 
@@ -15,6 +18,5 @@ __all__ = [
     "Settings",
     "SystemScores",
     "compare",
-    "evaluate",
     "score",
 ]

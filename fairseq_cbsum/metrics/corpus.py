@@ -63,10 +63,12 @@ class Corpus:
 
     @property
     def runs(self) -> list[Texts]:
+        """Each seed of each system."""
         return [run for runs in self.systems.values() for run in runs]
 
     @property
     def files(self) -> list[Texts]:
+        """The test set and the runs."""
         return [file for file in (self.references, self.articles, *self.runs) if file]
 
     def sample(self, count: int, rng: random.Random) -> list[int]:
@@ -381,8 +383,9 @@ def _shared_field(first: Texts, file: Texts, is_test_set: bool) -> tuple[str, st
             serves = is_unique and (is_test_set or bool(wanted & found))
         else:
             serves = is_unique and 2 * len(wanted & found) > len(wanted) and not _counts_up(theirs)
-        if serves:
-            is_row_number = _counts_up(ours) and _counts_up(theirs)
+        is_row_number = _counts_up(ours) and _counts_up(theirs)
+        # Equal row numbers tell nothing, and another file may have real ids.
+        if serves and not (is_row_number and wanted == found):
             ranks[name, other] = (not is_row_number, len(wanted & found), is_same_name)
     return max(ranks, key=ranks.__getitem__, default=None)
 

@@ -15,17 +15,16 @@ from fairseq_cbsum.io.output import atomic_file
 from fairseq_cbsum.metrics.comparison import Comparison, compare_statistics
 from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.metric import Metric, is_own
-from fairseq_cbsum.metrics.programs import Engine as Engine
-from fairseq_cbsum.metrics.programs import original_rouge
+from fairseq_cbsum.metrics.programs import Engine, original_rouge
 from fairseq_cbsum.metrics.rouge import RougeMetric
-from fairseq_cbsum.metrics.settings import (
-    COMPARE_RESAMPLES,
-    DEFAULTS,
+from fairseq_cbsum.metrics.settings import COMPARE_RESAMPLES, DEFAULTS, Settings, score_measures
+from fairseq_cbsum.metrics.significance import (
     RESAMPLES,
-    Settings,
-    score_measures,
+    Array,
+    Estimate,
+    side_by_side,
+    with_interval,
 )
-from fairseq_cbsum.metrics.significance import Array, Estimate, side_by_side, with_interval
 from fairseq_cbsum.text.characters import printable
 from fairseq_cbsum.text.tables import Table
 
@@ -77,9 +76,7 @@ def evaluate(
         resamples=resamples,
         signature=_signature(metrics, corpus, resampling),
         resample_seeds=has_seeds,
-        lower_is_better=[
-            name for name, x in measures.items() if is_own(name) and x.best == "lowest"
-        ],
+        lower_is_better=[x for x in measures if is_own(x) and measures[x].best == "lowest"],
         measures=measures,
         statistics=statistics,
     )

@@ -1,7 +1,17 @@
 """What a metric is, and a user's own function as one.
 
-To add a metric to the package, subclass ``Metric`` and enter the class in ``METRICS`` in
-``settings.py``. It then has intervals, paired tests and tables in every command.
+To add a metric, subclass ``Metric`` and enter the class in ``METRICS`` in ``settings.py``. It then
+has intervals, paired tests and tables in every command and in plans::
+
+    class LengthRatio(Metric):
+        measures = {"length_ratio": Measure("length ratio", best=None)}
+
+        def statistics(self, run, corpus):
+            pairs = zip(*corpus.pairs(run))
+            return Statistics(np.array([[len(ours) / len(theirs[0])] for ours, theirs in pairs]))
+
+        def signature(self, corpus):
+            return ["length:characters"]
 """
 
 import importlib

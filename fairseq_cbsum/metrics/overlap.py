@@ -1,8 +1,8 @@
 """What ROUGE counts: the n-grams and longest common subsequences (LCS) that two texts share.
 
-The usual table of an LCS has a row for each reference word and a column for each summary word. Down
-a column its values rise by 0 or 1, so a column fits in the bits of one integer, and the next follows
-from it by an addition (Hyyrö, 2004). ``union_lcs`` does that for one pair of any size, and
+The usual table of an LCS has a row for each reference word and a column for each summary word.
+Down a column its values rise by 0 or 1, so a column fits in the bits of one integer, and the next
+follows from it by an addition (Hyyrö, 2004). ``union_lcs`` does that for one pair of any size, and
 ``count_overlaps`` in numpy for many pairs of ordinary size.
 """
 

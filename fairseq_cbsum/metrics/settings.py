@@ -11,7 +11,7 @@ from fairseq_cbsum.io.files import Lists, ReadOptions
 from fairseq_cbsum.metrics.meteor import ExactMeteor, Meteor
 from fairseq_cbsum.metrics.metric import Measure, Metric, UserMetric, is_own, own_measure
 from fairseq_cbsum.metrics.rouge import MAX_NGRAM, Rouge, RougeMetric, RougeOptions
-from fairseq_cbsum.metrics.significance import RESAMPLES as RESAMPLES
+from fairseq_cbsum.metrics.significance import RESAMPLES
 from fairseq_cbsum.options import FlagParser, add_options, flag_name, option, options_from
 from fairseq_cbsum.text.sentences import Rule
 
@@ -48,12 +48,16 @@ class Settings(RougeOptions):
         action="store",
         metavar="LIST",
     )
-    preset: Literal["files2rouge"] | None = option("read, stem and average as that tool does")
+    preset: Literal["files2rouge"] | None = option(
+        "give the numbers of that tool, without running it"
+    )
     sentences: Literal["auto", Rule] | None = option(
         "where sentences end: at newlines only, also after a full stop that stands alone, or also "
         "as in untokenised prose (default: auto, chosen for each file)"
     )
-    eos: str | None = option("ends a sentence, in place of --sentences", metavar="TOKEN")
+    eos: str | None = option(
+        "a token that ends a sentence, in place of --sentences", metavar="TOKEN"
+    )
     max_ngram: int | None = option("give ROUGE-1 to ROUGE-N (default: 2)", bounds=(1, MAX_NGRAM))
     ignore_empty_reference: bool = option(
         "leave out each example with a blank reference, which would score 0", False
@@ -69,10 +73,12 @@ class Settings(RougeOptions):
         "has no effect: intervals and tests always count the seeds", True, action="store_true"
     )
     seed: int = option("the seed of all random draws (default: 1)", 1, bounds=(0, math.inf))
-    article_field: str | None = option("the field or column with the article", metavar="NAME")
-    hypothesis_field: str | None = option("the one with a system's summary", metavar="NAME")
-    reference_field: str | None = option("the one with the reference", metavar="NAME")
-    reference_lists: Lists | None = option("what a list in the reference's field holds")
+    article_field: str | None = option("the field with the article", metavar="NAME")
+    hypothesis_field: str | None = option("the field with a system's summary", metavar="NAME")
+    reference_field: str | None = option("the field with the reference", metavar="NAME")
+    reference_lists: Lists | None = option(
+        "what a list in the reference's field holds, if its name does not tell"
+    )
     encoding: str | None = option("of the files, such as cp1252 (default: UTF-8)", metavar="NAME")
     delimiter: str | None = option("between a table's cells, such as ';' or tab", metavar="CHAR")
 
@@ -159,7 +165,7 @@ def score_measures(
     return {name: measure for name, measure in ours.items() if name in names} | own
 
 
-def add_scoring_flags(parser: argparse.ArgumentParser, resamples: int = RESAMPLES) -> None:
+def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags for the metrics, for resampling and for reading."""
     add_options(parser, Settings, ["metrics", "ignore_empty_reference", "ignore_empty_summary"])
     add_resampling_flags(parser)
@@ -175,7 +181,10 @@ def add_resampling_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that say how to read the summaries and the references."""
-    group = parser.add_argument_group("reading", "The format is found from the file.")
+    group = parser.add_argument_group(
+        "reading",
+        "A field is a name, a dotted path or a column's number (default: by the usual names).",
+    )
     names = ["hypothesis_field", "reference_field", "reference_lists", "encoding", "delimiter"]
     add_options(group, Settings, names)
 

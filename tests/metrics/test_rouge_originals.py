@@ -110,7 +110,7 @@ def test_several_references(shared, tmp_path, mode):
     with lzma.open(papers) as stream:
         records = list(map(json.loads, stream))
     write(lead, *({"id": one["paper_id"], "summary": one["source"][0]} for one in records))
-    # The script was given these texts as they are, though 2% of them hold two sentences.
+    # The script was given these texts as they are, though 44 of them hold several sentences.
     flags = "--sentences=lines", "--multi-reference", mode, "--per-example", each
     as_json("score", lead, papers, *flags)
     assert_equal_to_golden(each, shared / f"golden/rouge-scitldr-first-sentence-{mode}.tsv")
