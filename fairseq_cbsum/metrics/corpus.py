@@ -4,8 +4,7 @@ import logging
 import os
 import random
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, product
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import Role
-from fairseq_cbsum.io.files import STANDARD_INPUT, ReadOptions
+from fairseq_cbsum.io.files import STANDARD_INPUT
 from fairseq_cbsum.io.summaries import Texts, read_summaries, texts_in_memory
 from fairseq_cbsum.metrics.tokens import Language, language_of, mask_unknown
 from fairseq_cbsum.text.markup import check_decoded, with_brackets_of, without_markup
@@ -232,8 +231,7 @@ def _read(source: Source, role: Role, name: str, settings: "Settings") -> Texts:
     lists = settings.reference_lists
     if isinstance(source, str | os.PathLike):
         field = getattr(settings, f"{role}_field")
-        with logged_notes(settings) as options:  # FORMER
-            file = read_summaries(os.fspath(source), role, field, lists, options)
+        file = read_summaries(os.fspath(source), role, field, lists, settings.read_options())
     else:
         file = texts_in_memory(source, role, f"<{name}>", lists)
     given = list(file.texts())
@@ -445,13 +443,3 @@ def _counts(file: Texts, other: Texts) -> str:
     return (
         f"{file.path} has {len(file.examples)} summaries and {other.path} has {len(other.examples)}"
     )
-
-
-@contextmanager
-def logged_notes(settings: "Settings") -> Iterator[ReadOptions]:  # FORMER
-    options = settings.read_options()
-    try:
-        yield options
-    finally:
-        for note in getattr(options, "notes", ()):
-            logger.info(f"note: {note}")

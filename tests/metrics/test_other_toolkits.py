@@ -229,7 +229,7 @@ def test_numbered_shards_and_texts_without_matching_ids(here):
     )
     for files in ("shards", "clean"), ("texts", "clean"), ("records", named):
         assert f1(as_json("score", *files)) == PERFECT
-    assert "shards: read by its files' numbers" in cbsum("score", "shards", "clean").err
+    assert "read by its files' numbers" in cbsum("score", "shards", "clean").err
     assert "records: paired by position" in cbsum("score", "records", named).err
 
 
