@@ -1,17 +1,20 @@
-"""The C library, loaded by ctypes, so that one build serves every version of torch."""
+"""What every run needs: the switches of the kernels, the rules for 16 bits, and the C library.
+
+ctypes loads the library, so one build serves every version of torch. Its LSTM is here too.
+"""
 
 import ctypes
 import functools
 import logging
 import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-
-from fairseq_cbsum.kernels.clipping import scale_and_clip as scale_and_clip
-from fairseq_cbsum.precision import product_dtype
+from torch import Tensor, nn
 
 logger = logging.getLogger(__name__)
 
@@ -19,15 +22,89 @@ logger = logging.getLogger(__name__)
 FLOATS, HALVES, BYTES = 1, 2, 4
 # The words that the output layer's kernels take at a time.
 BLOCK = 192
+# A Triton kernel holds one number for each source position at once.
+LONGEST_TRITON_SOURCE = 4096
 
-_SWITCH = "FAIRSEQ_CBSUM_KERNELS"
 _TYPES = (torch.float32, torch.int64, torch.bool)
 _LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 
 
+class Kernels:
+    """Which kernels a model may call: by default, none."""
+
+    lstm = loop = output = search = False
+    # Whether the loop and the search step are Triton's, and not C's.
+    triton = False
+    skip_small_gradients = False
+
+    def take(self, h: Tensor, source_length: int) -> bool:
+        """Whether the loop's and the search step's kernels take a batch with the state ``h``."""
+        if not self.triton:
+            return handles(h)
+        fits = h.dtype == torch.float32 and source_length <= LONGEST_TRITON_SOURCE
+        return fits and (h.is_cuda or interprets_triton())
+
+    def ops(self) -> Any:
+        """The module with those kernels. Triton is imported only if it is used."""
+        return import_module(f"fairseq_cbsum.kernels.{'triton_ops' if self.triton else 'c_ops'}")
+
+
+def is_exactly(kind: type[nn.Module], *layers: nn.Module) -> bool:
+    """Whether each of the ``layers`` is of that very class, with a bias and without a hook."""
+    return all(
+        type(layer) is kind
+        and any(name.startswith("bias") for name, x in layer._parameters.items() if x is not None)
+        and "forward" not in vars(layer)
+        and not (layer._forward_pre_hooks or layer._forward_hooks)
+        and not (layer._backward_pre_hooks or layer._backward_hooks)
+        for layer in layers
+    )
+
+
 def limit() -> str:
     """The user's choice: an instruction set; or for no C ``torch``, ``plain`` or ``triton``."""
-    return os.environ.get(_SWITCH, "")
+    return os.environ.get("FAIRSEQ_CBSUM_KERNELS", "")
+
+
+def interprets_triton() -> bool:
+    """Triton's interpreter runs its kernels on a CPU, for tests."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def precise(tensor: Tensor) -> Tensor:
+    """``tensor`` in at least 32 bits. Products may have 16; probabilities and losses never do."""
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+
+
+def product_dtype(weight: Tensor) -> torch.dtype:
+    """The type in which a matrix product with ``weight`` is computed just now."""
+    device = weight.device.type
+    if torch.is_autocast_enabled(device) and weight.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return weight.dtype
+
+
+def without_autocast(tensor: Tensor) -> AbstractContextManager[object]:
+    """A context in which operations on ``tensor``'s device keep their arguments' types."""
+    device = tensor.device.type
+    if torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()
+
+
+def scale_and_clip(parameters: Iterable[Tensor], scale: float, max_norm: float) -> Tensor:
+    """Multiply the gradients by ``scale``, then cut their norm to ``max_norm`` if that is above 0.
+
+    Returns the norm before the cut.
+    """
+    gradients = [weight.grad for weight in parameters if weight.grad is not None]
+    # On a CPU `dot` runs on all threads, and `norm` on one.
+    squares = torch.stack([flat.dot(flat) for flat in (x.flatten().float() for x in gradients)])
+    norm = scale * squares.sum().sqrt()
+    factor = scale * (max_norm / (norm + 1e-6)).clamp(max=1) if max_norm > 0 else scale
+    if not (norm.is_cpu and factor == 1):
+        torch._foreach_mul_(gradients, factor)
+    return norm
 
 
 @functools.cache
@@ -82,7 +159,8 @@ def in_units(rows: Tensor, kind: int) -> Tensor:
 
 def pack(matrix: Tensor, kind: int = FLOATS) -> Tensor:
     """From [..., k, n] to [..., panels, k / kind, panel], the right operand of a product."""
-    matrix = padded(in_units(matrix.mT, kind).mT, columns := panel())
+    columns = panel()
+    matrix = padded(in_units(matrix.mT, kind).mT, columns)
     return torch.unflatten(matrix, -1, (-1, columns)).transpose(-2, -3).contiguous()
 
 
@@ -118,3 +196,74 @@ def call(name: str, *arguments: Tensor | int | None) -> None:
 
 def _kernel(name: str) -> Any:
     return getattr(library(), f"cbsum_{name}")
+
+
+def fused_lstm(
+    lstm: nn.LSTM, inputs: Tensor, lengths: Tensor, h: Tensor, c: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The states [B, S, D * H] and the last h and c [B, D * H] of ``lstm``'s D directions.
+
+    ``inputs`` is [B, S, E], padded on the right. Every direction starts from ``h`` and ``c``.
+    """
+    directions: Any = lstm.all_weights
+    options = kind_for(directions[0][0]), torch.is_grad_enabled()
+    with without_autocast(inputs):
+        weight = torch.stack([torch.cat(direction[:2], dim=1) for direction in directions])
+        bias = torch.stack([direction[2] + direction[3] for direction in directions])
+        tensors = (precise(x).contiguous() for x in (inputs, h, c, weight, bias))
+        states, h, c = _Lstm.apply(*tensors, lengths.contiguous(), *options)
+    return states, h, c
+
+
+def _by_position(lengths: Tensor, directions: int, length: int, width: int) -> Tensor:
+    """[D, B, S, width], zero at padding, which the kernels do not write."""
+    tensor = torch.empty(directions, len(lengths), length, width, dtype=torch.float32)
+    for row in (lengths < length).nonzero()[:, 0].tolist():
+        tensor[:, row, int(lengths[row]) :] = 0
+    return tensor
+
+
+class _Lstm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        h: Tensor,
+        c: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        lengths: Tensor,
+        kind: int,
+        differentiate: bool,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        (batch, length, inputs), directions, hidden = x.shape, len(weight), h.size(1)
+        groups = min(batch, -(-torch.get_num_threads() // directions))
+        gates = cells = read = None
+        if differentiate:
+            gates, cells = (x.new_empty(directions, batch, length, n * hidden) for n in (4, 1))
+            read = _by_position(lengths, directions, length, inputs + hidden)
+        states = _by_position(lengths, 1, length, directions * hidden)[0]
+        last_h, last_c = (x.new_empty(batch, directions * hidden) for _ in range(2))
+        ctx.sizes = (kind, directions, groups, batch, length, inputs, hidden)
+        sequences = (lengths, lengths.argsort(descending=True, stable=True), h, c, gates, cells)
+        packed = pack(weight.mT, kind)
+        call("lstm", *ctx.sizes, *sequences, x, packed, bias, read, states, last_h, last_c)
+        ctx.save_for_backward(weight, read, *sequences)
+        return states, last_h, last_c
+
+    @staticmethod
+    def backward(ctx: Any, d_states: Tensor, *d_last: Tensor) -> tuple[Tensor | None, ...]:
+        weight, read, *sequences = ctx.saved_tensors
+        kind, directions, _, batch, length, inputs, hidden = ctx.sizes
+        d_h, d_c = (d.clone(memory_format=torch.contiguous_format) for d in d_last)
+        d_gates, d_x = (
+            _by_position(sequences[0], directions, length, width) for width in (4 * hidden, inputs)
+        )
+        gradients = (d_states.contiguous(), d_h, d_c, d_gates, d_x)
+        call("lstm_backward", *ctx.sizes, *sequences, pack(weight, kind), *gradients)
+        d_gates = d_gates.flatten(1, 2)
+        # Faster than one batched product.
+        pairs = zip(read.flatten(1, 2), d_gates, strict=True)
+        d_weight = torch.stack([weight_gradient(d, seen, kind) for seen, d in pairs])
+        d_h, d_c = (d.view(batch, directions, hidden).sum(dim=1) for d in (d_h, d_c))
+        return d_x.sum(dim=0), d_h, d_c, d_weight, d_gates.sum(dim=1), None, None, None

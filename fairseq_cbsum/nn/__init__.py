@@ -1,5 +1,8 @@
 """The whole method in plain torch: the model, its losses and its search.
 
+``pointer_decoder`` has the equations of attention, coverage and p_gen. ``extended_vocabulary`` adds
+an article's own words to the vocabulary. ``losses`` mixes the two decoders' losses by gamma.
+
 Shapes in docstrings: B articles, S source positions, M summaries, T target positions, N real words
 of those summaries, R rows being decoded (K for each article), V words in the model's vocabulary.
 Words are dictionary ids everywhere. An id of V or more is a word outside the vocabulary.

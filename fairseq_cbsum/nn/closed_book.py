@@ -6,12 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.nn.encoder import Encoded
-from fairseq_cbsum.nn.layers import Part, in_vocabulary, initialise
-from fairseq_cbsum.nn.lstm import run_lstm
-from fairseq_cbsum.nn.softmax import logit_margin, smooth, word_log_probs
-from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.precision import precise
+from fairseq_cbsum.kernels.native import precise
+from fairseq_cbsum.nn.encoder import Encoded, Part, in_vocabulary, run_lstm
+from fairseq_cbsum.nn.targets import Targets, logit_margin, smooth, word_log_probs
 
 
 class WordScores(NamedTuple):
@@ -61,7 +58,8 @@ class ClosedBookDecoder(Part):
             targets: The summaries.
         """
         h, c = (x[targets.articles] for x in self._start(encoded))
-        features = targets.pack(run_lstm(self.lstm, embedded, targets.lengths, (h, c))[0])
+        states, _, _ = run_lstm(self.lstm, embedded, targets.lengths, self.kernels, (h, c))
+        features = targets.pack(states)
         return self.output(features) if self.config.share_output_layer else features
 
     def score(
@@ -86,37 +84,14 @@ class ClosedBookDecoder(Part):
         features, size = self(embedded, encoded, targets), self.config.vocab_size
         words = in_vocabulary(targets.pack(targets.words), size)
         loss = None if weights is None else lambda found, rows: torch.dot(weights[rows], found)
-        log_probs = word_log_probs(self.vocabulary, features, words, loss)
+        log_probs = word_log_probs(self.vocabulary, features, words, self.kernels, loss)
         if not smoothing:
             return WordScores(log_probs, log_probs)
-        margin = logit_margin(self.vocabulary, features, words)
+        margin = logit_margin(self.vocabulary, features, words, self.kernels)
         return WordScores(log_probs, smooth(log_probs, margin, size, smoothing))
-
-
-# The closed-book decoder beside any encoder-decoder model, which it knows by one vector.
 
 
 def mean_state(states: Tensor, is_word: Tensor) -> Tensor:
     """[B, C], the mean of ``states`` [B, S, C] where ``is_word`` [B, S]."""
     words = precise(states).masked_fill(~is_word[:, :, None], 0)
     return words.sum(dim=1) / is_word.sum(dim=1, keepdim=True)
-
-
-class BridgedDecoder(nn.Module):
-    """A bridge from the encoder's vector, and the closed-book decoder that starts from it."""
-
-    def __init__(self, memory_dim: int, config: ModelConfig) -> None:
-        super().__init__()
-        self.bridge = nn.Linear(memory_dim, 2 * config.decoder_dim)
-        nn.init.zeros_(self.bridge.bias)
-        self.decoder = ClosedBookDecoder(config, embedding=nn.Identity())
-        initialise(self.decoder, "scaled")
-
-    def forward(
-        self, memory: Tensor, embedded: Tensor, targets: Targets, weights: Tensor, smoothing: float
-    ) -> WordScores:
-        """``memory`` is [B, memory_dim]. The rest is as in ``ClosedBookDecoder.score``."""
-        start = torch.relu(self.bridge(memory.to(self.bridge.weight.dtype)))
-        nothing = memory.new_empty(len(memory), 0)
-        encoded = Encoded(nothing, nothing, nothing, *precise(start).chunk(2, dim=1))
-        return self.decoder.score(encoded, targets, weights, smoothing, embedded)

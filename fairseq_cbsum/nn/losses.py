@@ -1,4 +1,4 @@
-"""The gamma-mixed cross-entropy loss, with the coverage loss and the selector's."""
+"""The cross-entropy loss, in which gamma mixes the two decoders; coverage and selector losses."""
 
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -84,7 +84,9 @@ def selector_loss(
 def cross_entropy(
     model: ClosedBookSummarizer, encoded: Encoded, targets: Targets, settings: LossSettings
 ) -> Losses:
-    """L_XE: each summary's mean over its words, summed over the batch.
+    """L_XE = (1 - gamma) * the pointer decoder's loss + gamma * the closed-book decoder's.
+
+    Each is a summary's mean over its words, summed over the batch.
 
     Args:
         model: The summarizer. It needs a second decoder if gamma is above 0.
@@ -112,9 +114,8 @@ def cross_entropy(
         ):
             scores = second.score(seen, targets, -gamma * weights, smoothing)
         loss = loss - gamma * scores.smoothed
-        parts[
-            "closed_book_loss" if model.closed_book else "second_pointer_loss"
-        ] = -scores.log_probs
+        name = "closed_book_loss" if model.closed_book else "second_pointer_loss"
+        parts[name] = -scores.log_probs
     if model.config.coverage:
         parts["coverage_loss"] = coverage_loss(pointer.steps.attention, pointer.steps.coverage)
         loss = loss + settings.coverage_weight * parts["coverage_loss"]

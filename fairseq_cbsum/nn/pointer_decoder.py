@@ -1,23 +1,66 @@
 """The pointer-generator's decoder. One step serves teacher forcing, sampling and beam search."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.nn.backend import guarded
-from fairseq_cbsum.nn.copying import CopySlots, log_attention_on
-from fairseq_cbsum.nn.encoder import Encoded
-from fairseq_cbsum.nn.layers import Part, in_vocabulary
-from fairseq_cbsum.nn.next_word import NextWord
-from fairseq_cbsum.nn.recurrence import Memory, State, Step, recurrence
-from fairseq_cbsum.nn.softmax import smooth, vocabulary_logits, word_log_probs
-from fairseq_cbsum.nn.targets import Targets, pad_right
-from fairseq_cbsum.precision import LOG_ZERO, precise, without_autocast
+from fairseq_cbsum.kernels.native import is_exactly, precise, without_autocast
+from fairseq_cbsum.nn.encoder import Encoded, Part, in_vocabulary, pad_right
+from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution
+from fairseq_cbsum.nn.targets import Targets, smooth, word_log_probs
 from fairseq_cbsum.symbols import EOS, PAD, UNK
+
+
+class State(NamedTuple):
+    """What R rows carry from one step to the next."""
+
+    h: Tensor  # [R, layers, decoder_dim]
+    c: Tensor  # [R, layers, decoder_dim]
+    context: Tensor  # [R, 2 * encoder_dim]
+    coverage: Tensor  # [R, S]
+
+    def reorder(self, rows: Tensor | slice) -> "State":
+        if isinstance(rows, slice):
+            return State(*(x[rows] for x in self))
+        return State(*(x.index_select(0, rows) for x in self))
+
+
+class Step(NamedTuple):
+    """What one step computes for each of R rows, or all steps for each of N words."""
+
+    x: Tensor  # [R, embed_dim], the LSTM's input
+    h: Tensor  # [R, layers, decoder_dim]
+    c: Tensor  # [R, layers, decoder_dim]
+    context: Tensor  # [R, 2 * encoder_dim]
+    attention: Tensor  # [R, S], 0 at padding
+    log_attention: Tensor  # [R, S], finite even where the attention underflows
+    coverage: Tensor  # [R, S], as this step found it
+
+
+class Memory(NamedTuple):
+    """What attention reads. ``group`` neighbouring rows share each of these articles."""
+
+    keys: Tensor  # [B, S, attention_dim]
+    states: Tensor  # [B, S, 2 * encoder_dim]
+    lengths: Tensor  # [B]
+    group: int
+
+
+class Recurrence(Protocol):
+    """A decoder's ``unroll``, bound to some articles."""
+
+    def __call__(
+        self, embedded: Tensor, state: State, rows_at_step: Sequence[int]
+    ) -> tuple[Tensor, ...]:
+        """The fields of ``Step``."""
+
+    def select(self, groups: Tensor) -> "Recurrence":
+        """The same for these of its articles, in that order. One may occur several times."""
 
 
 class PointerScores(NamedTuple):
@@ -143,16 +186,37 @@ class PointerDecoder(Part):
         """
         steps = []
         for previous in embedded.split(list(rows_at_step)):
-            steps.append(step := self.step(previous, state.reorder(slice(len(previous))), memory))
+            step = self.step(previous, state.reorder(slice(len(previous))), memory)
+            steps.append(step)
             state = State(step.h, step.c, step.context, self.coverage_after(step))
         return Step._make(torch.cat(field) for field in zip(*steps, strict=True))
 
-    @guarded
+    def recurrence(self, encoded: Encoded, group: int) -> Recurrence:
+        """``unroll`` or its kernel, bound to the ``encoded`` articles, each with ``group`` rows."""
+        memory = Memory(self.keys(encoded.states), encoded.states, encoded.lengths, group)
+        fits = self.has_default_step() and self.kernels.take(encoded.h, encoded.words.size(1))
+        if fits and self.kernels.loop:
+            fused: Recurrence = self.kernels.ops().Recurrence.of(self, memory)
+            return fused
+        return _PlainRecurrence(self.unroll, memory)
+
+    def has_default_step(self) -> bool:
+        """Whether no method or layer of the loop is overridden, replaced or hooked."""
+        return (
+            _are_default(self.unroll, self.step, self.attend, self.scores, self.coverage_after)
+            and is_exactly(nn.Linear, self.input, self.W_s)
+            and is_exactly(nn.LSTMCell, *self.lower, self.cell)
+        )
+
+    def has_default_output(self) -> bool:
+        """The same for the output layer and the mixture."""
+        return _are_default(self.next_word, self.mix) and is_exactly(nn.Linear, self.vocabulary)
+
     def teacher_force(self, encoded: Encoded, targets: Targets) -> Step:
         """The steps of all N words of ``targets``, which summarize the ``encoded`` articles."""
         articles = targets.articles[targets.order]
         embedded = self.embedding(targets.pack(targets.previous_words()))
-        unroll = recurrence(self, encoded, 1).select(articles)
+        unroll = self.recurrence(encoded, 1).select(articles)
         state = self.start(encoded).reorder(articles)
         return Step._make(unroll(embedded, state, targets.rows_at_step))
 
@@ -160,10 +224,13 @@ class PointerDecoder(Part):
         """The articles' ``words``, or PAD for each if there is no pointer."""
         return torch.full_like(words, PAD) if self.gate is None else words
 
-    def next_word(self, step: Step, slots: CopySlots) -> NextWord:
-        """P_attn of every word after ``step``, with the articles' words in their ``slots``."""
-        vocabulary = vocabulary_logits(self.vocabulary, self.features(step))
-        return NextWord.mixed(self.mix, vocabulary, step.attention, self.gate_logit(step), slots)
+    def next_word(self, step: Step, slots: OovMap) -> OutputDistribution:
+        """P_attn after ``step``, over the extended vocabulary of the OOV map ``slots``."""
+        log_p_vocab = torch.log_softmax(precise(self.vocabulary(self.features(step))), dim=1)
+        only_shifts = _are_default(self.mix) and self.kernels.output
+        return OutputDistribution.mixed(
+            self.mix, log_p_vocab, step.attention, self.gate_logit(step), slots, only_shifts
+        )
 
     def score(
         self,
@@ -183,26 +250,28 @@ class PointerDecoder(Part):
         steps, size = self.teacher_force(encoded, targets), self.config.vocab_size
         source, words = self.copyable(encoded.words), targets.pack(targets.words)
         source_of_word, gate_logit = source[targets.article_of_word()], self.gate_logit(steps)
-        words = torch.where((words < size) | (source_of_word == words[:, None]).any(1), words, UNK)
+        is_writable = (words < size) | (source_of_word == words[:, None]).any(dim=1)
+        words = torch.where(is_writable, words, UNK)
         if smoothing:
-            slots = CopySlots.of(source, size).reorder(targets.article_of_word())
-            p_attn = self.next_word(steps, slots)
-            log_probs = p_attn.at(slots.columns(words)[:, None])[:, 0]
-            mean, choices = p_attn.mean_log_prob(slots)
+            oov_map = OovMap.of(source, size).reorder(targets.article_of_word())
+            p_attn = self.next_word(steps, oov_map)
+            log_probs = p_attn.at(oov_map.ids_of(words)[:, None])[:, 0]
+            mean, choices = p_attn.mean_log_prob(oov_map)
             smoothed = smooth(log_probs, log_probs - mean, choices, smoothing)
             return PointerScores(log_probs, smoothed, words, gate_logit.sigmoid(), steps)
 
-        log_p_copy = log_attention_on(source_of_word == words[:, None], steps.log_attention)
+        # The loss needs only each target's own entry of the distribution.
+        is_other_word = source_of_word != words[:, None]
+        log_p_copy = steps.log_attention.masked_fill(is_other_word, LOG_ZERO).logsumexp(dim=1)
 
         def mixed(log_p_vocab: Tensor, rows: slice) -> Tensor:
             log_p_vocab = torch.where(words[rows] < size, log_p_vocab, LOG_ZERO)
             return self.mix(log_p_vocab, log_p_copy[rows], gate_logit[rows])
 
         loss = None if weights is None else lambda x, rows: torch.dot(weights[rows], mixed(x, rows))
-        known = in_vocabulary(words, size)
-        log_probs = mixed(
-            word_log_probs(self.vocabulary, self.features(steps), known, loss), slice(None)
-        )
+        features, known = self.features(steps), in_vocabulary(words, size)
+        log_p_vocab = word_log_probs(self.vocabulary, features, known, self.kernels, loss)
+        log_probs = mixed(log_p_vocab, slice(None))
         return PointerScores(log_probs, log_probs, words, gate_logit.sigmoid(), steps)
 
     def forward(
@@ -223,11 +292,30 @@ class PointerDecoder(Part):
         words = torch.nn.functional.pad(previous[:, 1:], (0, 1), value=EOS)
         targets = Targets.of(words, lengths=torch.full(words.shape[:1], words.size(1)))
         source = self.copyable(encoder_out.words)
-        slots = CopySlots.of(source, self.config.vocab_size).reorder(targets.article_of_word())
+        oov_map = OovMap.of(source, self.config.vocab_size).reorder(targets.article_of_word())
         with self.precision():
             steps = self.teacher_force(encoder_out, targets)
-            log_probs = self.next_word(steps, slots).extended(slots)
+            log_probs = self.next_word(steps, oov_map).extended(oov_map)
         p_gen = self.gate_logit(steps).sigmoid()
         extra = {"attn": steps.attention, "coverage": steps.coverage, "p_gen": p_gen}
         extra = {name: targets.unpack(x) for name, x in extra.items()}
         return targets.unpack(log_probs), extra | {"source": source}
+
+
+_DEFAULT_METHODS = frozenset(filter(inspect.isfunction, vars(PointerDecoder).values()))
+
+
+def _are_default(*methods: object) -> bool:
+    return all(inspect.ismethod(x) and x.__func__ in _DEFAULT_METHODS for x in methods)
+
+
+class _PlainRecurrence(NamedTuple):
+    unroll: Callable[[Tensor, State, Memory, Sequence[int]], Step]
+    memory: Memory
+
+    def __call__(self, embedded: Tensor, state: State, rows_at_step: Sequence[int]) -> Step:
+        return self.unroll(embedded, state, self.memory, rows_at_step)
+
+    def select(self, groups: Tensor) -> "_PlainRecurrence":
+        keys, states, lengths = (x[groups] for x in self.memory[:3])
+        return _PlainRecurrence(self.unroll, Memory(keys, states, lengths, self.memory.group))

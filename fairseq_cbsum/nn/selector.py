@@ -8,10 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.nn.encoder import Encoder
-from fairseq_cbsum.nn.layers import KINDS, Part, in_vocabulary, occurrences
-from fairseq_cbsum.nn.lstm import run_lstm
-from fairseq_cbsum.precision import precise
+from fairseq_cbsum.kernels.native import precise
+from fairseq_cbsum.nn.encoder import (
+    COUNT_KINDS,
+    Encoder,
+    Part,
+    in_vocabulary,
+    occurrences,
+    run_lstm,
+)
 from fairseq_cbsum.symbols import EOS, PAD
 
 # Larger positions and lengths share the last embedding.
@@ -43,8 +48,8 @@ class Selector(Part):
         width = config.selector_dim
         self.state = nn.Linear(2 * config.encoder_dim, width)
         self.word = nn.Embedding(config.vocab_size, width)
-        self.word_count = nn.Embedding(KINDS, width)
-        self.bigram_count = nn.Embedding(KINDS, width)
+        self.word_count = nn.Embedding(COUNT_KINDS, width)
+        self.bigram_count = nn.Embedding(COUNT_KINDS, width)
         self.convolution = nn.Linear(3 * width, width)
         self.position = nn.Embedding(_MOST_POSITIONS, width)
         self.length = nn.Embedding(_MOST_WORDS, width)
@@ -76,7 +81,7 @@ class Selector(Part):
         y = has_word.to(x.dtype) @ x / lengths.clamp(min=1)[:, :, None]
         y = y + self.position(numbers.clamp(max=_MOST_POSITIONS - 1))
         y = y + self.length(lengths.clamp(max=_MOST_WORDS - 1))
-        in_context = run_lstm(self.lstm, y, (lengths > 0).sum(dim=1))[0]
+        in_context = run_lstm(self.lstm, y, (lengths > 0).sum(dim=1), self.kernels)[0]
         own, for_words = precise(self.sentence_score(torch.cat([y, in_context], dim=2))).unbind(2)
         word_logits = precise(self.word_score(x))[:, :, 0] + for_words.gather(1, sentence)
         return SelectorScores(own, word_logits)

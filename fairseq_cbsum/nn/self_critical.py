@@ -7,12 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.nn import softmax
-from fairseq_cbsum.nn.backend import guarded
+from fairseq_cbsum.nn.decoding import Decoding, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
-from fairseq_cbsum.nn.next_word import NextWord
+from fairseq_cbsum.nn.extended_vocabulary import OutputDistribution, draw
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
-from fairseq_cbsum.nn.search import Decoding, Independent, decode
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import EOS
 
@@ -68,7 +66,6 @@ def without_dropout(*parts: nn.Module) -> Iterator[None]:
             layer.training = True
 
 
-@guarded
 @torch.no_grad()
 def roll_out(
     decoder: PointerDecoder, encoded: Encoded, estimator: Estimator, limit: int
@@ -77,7 +74,8 @@ def roll_out(
     distribution than the one whose gradient is taken."""
     shape = len(encoded.words), estimator.samples + 1
     articles = torch.arange(shape[0], device=encoded.words.device).repeat_interleave(shape[1])
-    decoding = Decoding([decoder], [encoded], articles, group=1)
+    shortlist = decoder.kernels.skip_small_gradients
+    decoding = Decoding([decoder], [encoded], articles, group=1, shortlist=shortlist)
     found = decode(decoding, _SamplesAndGreedy(decoding, estimator, limit), limit)
     return Rollouts(found.words.unflatten(0, shape), found.lengths.view(shape))
 
@@ -88,23 +86,23 @@ class _SamplesAndGreedy(Independent):
         super().__init__(len(rows), rows.device, limit)
         self._estimator = estimator
         self._is_greedy = rows % (estimator.samples + 1) == estimator.samples
-        self._end_column = decoding.slots.columns(torch.full_like(rows[:, 0], EOS))[:, None]
+        self._end_id = decoding.oov_map.ids_of(torch.full_like(rows[:, 0], EOS))[:, None]
 
-    def pick(self, p_attn: NextWord) -> tuple[Tensor, Tensor, Tensor]:
+    def pick(self, p_attn: OutputDistribution) -> tuple[Tensor, Tensor, Tensor]:
         top_k, temperature = self._estimator.top_k, self._estimator.temperature
         log_probs, best = p_attn.top(top_k or 1)
         if top_k:
-            drawn = best.gather(1, softmax.draw_column(log_probs / temperature))
+            drawn = best.gather(1, draw(log_probs / temperature))
         else:
             drawn = (p_attn if temperature == 1 else p_attn.with_temperature(temperature)).draw()
-        columns = torch.where(self._is_greedy, best[:, :1], drawn)
+        ids = torch.where(self._is_greedy, best[:, :1], drawn)
         # The loss computes the log-probabilities again, with their gradient.
-        return log_probs[:, :1], columns, columns == self._end_column
+        return log_probs[:, :1], ids, ids == self._end_id
 
-    def advance(self, rows: Tensor, columns: Tensor, groups: Tensor | None) -> None:
-        super().advance(rows, columns, groups)
+    def advance(self, rows: Tensor, ids: Tensor, groups: Tensor | None) -> None:
+        super().advance(rows, ids, groups)
         if groups is not None:
-            self._is_greedy, self._end_column = self._is_greedy[rows], self._end_column[rows]
+            self._is_greedy, self._end_id = self._is_greedy[rows], self._end_id[rows]
 
 
 def sample_weights(rollouts: Rollouts, rewards: Tensor, estimator: Estimator) -> Tensor:

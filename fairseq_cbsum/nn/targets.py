@@ -1,40 +1,22 @@
-"""Padded batches of texts, and the layout that leaves their padding out."""
+"""The targets of training: summaries, their words' log-probabilities, the selector's labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_cbsum.kernels import output_layer
+from fairseq_cbsum.kernels.native import Kernels, is_exactly, precise
+from fairseq_cbsum.nn.encoder import Packing, pad_right
 from fairseq_cbsum.symbols import BOS, PAD
 from fairseq_cbsum.text.sentences import FULL_STOPS
 
-# The selector's labels, which are derived from the reference summaries.
-
-
 Ids = NDArray[np.int64]
-
-
-class SentenceEnds(NamedTuple):
-    """The ids of the words that end a sentence, and of the quotes and brackets that may follow."""
-
-    stops: list[int]
-    closers: list[int]
-
-    @classmethod
-    def of(cls, ids: Mapping[str, int]) -> "SentenceEnds":
-        kinds = [*FULL_STOPS, "?", "!"], ["''", "-rrb-", "-RRB-", *"”’»)」』）"]
-        return cls(*([ids[word] for word in kind if word in ids] for kind in kinds))
-
-    def number(self, words: Ids) -> Ids:
-        """The sentence of each of the ``words``, from 0."""
-        is_end = (words[:, None] == self.stops).any(axis=1)
-        is_end[1:] |= is_end[:-1] & (words[1:, None] == self.closers).any(axis=1)
-        return np.concatenate([[0], np.cumsum(is_end[:-1] & ~is_end[1:])])
 
 
 class Selection(NamedTuple):
@@ -51,94 +33,6 @@ class Selection(NamedTuple):
     sentence: Tensor
     is_chosen: Tensor
     is_in_summary: Tensor
-
-
-def selection(articles: Sequence[Ids], summaries: Sequence[Ids], ends: SentenceEnds) -> Selection:
-    """Label a batch of ``articles``, each of at least one word, by their ``summaries``."""
-    rows = []
-    for words, summary in zip(articles, summaries, strict=True):
-        sentence = ends.number(words)
-        is_in_summary = (words[:, None] == summary).any(axis=1)
-        rows.append((words, sentence, oracle(words, sentence, summary), is_in_summary))
-    columns = zip(zip(*rows, strict=True), (PAD, 0, 0, 0), strict=True)
-    return Selection(*(pad_sequence([*map(torch.tensor, x)], True, fill) for x, fill in columns))
-
-
-def oracle(words: Ids, sentence: Ids, summary: Ids) -> NDArray[np.bool_]:
-    """Take the sentence that most raises ROUGE-1 plus ROUGE-2, until none does."""
-    orders = [_shared_ngrams(words, sentence, summary, n) for n in (1, 2)]
-    is_chosen, best = np.zeros(sentence[-1] + 1, dtype=bool), 0.0
-    while True:
-        rouge = np.zeros(len(is_chosen))
-        for counts, sizes, wanted in orders:
-            hits = np.minimum(counts + counts[is_chosen].sum(axis=0), wanted).sum(axis=1)
-            rouge += 2 * hits / np.maximum(sizes + sizes[is_chosen].sum() + wanted.sum(), 1)
-        rouge[is_chosen] = 0
-        if rouge.max() <= best:
-            return is_chosen
-        is_chosen[rouge.argmax()], best = True, rouge.max()
-
-
-def _shared_ngrams(words: Ids, sentence: Ids, summary: Ids, n: int) -> tuple[Ids, Ids, Ids]:
-    """Each sentence's counts of the summary's n-grams, its number of all, and the summary's."""
-    if n == 2:
-        is_inside = sentence[:-1] == sentence[1:]
-        words, summary = (x[:-1] << 32 | x[1:] for x in (words, summary))
-        words, owner = words[is_inside], sentence[1:][is_inside]
-    else:
-        owner = sentence
-    kinds, wanted = np.unique(summary, return_counts=True)
-    counts = np.zeros((sentence[-1] + 1, len(kinds)), dtype=np.int64)
-    places, found = np.nonzero(words[:, None] == kinds)
-    np.add.at(counts, (owner[places], found), 1)
-    return counts, np.bincount(owner, minlength=len(counts)), wanted
-
-
-def pad_right(words: Tensor) -> Tensor:
-    """``words`` [B, L] with all padding after the words."""
-    return words.gather(1, torch.argsort((words == PAD).to(torch.uint8), dim=1, stable=True))
-
-
-@dataclass(frozen=True)
-class Packing:
-    """The N real words of M texts, listed position by position.
-
-    At each position the longest text comes first, so those that go on are always a prefix.
-
-    Attributes:
-        lengths: [M], on the CPU.
-        order: [M], the texts from the longest to the shortest.
-        rows_at_step: How many texts have a word at each position.
-        row: [N], the text of each word.
-        position: [N], its position in that text.
-    """
-
-    lengths: Tensor
-    order: Tensor
-    rows_at_step: list[int]
-    row: Tensor
-    position: Tensor
-
-    @staticmethod
-    def by_length(lengths: Tensor, device: torch.device) -> "Packing":
-        """For texts of these ``lengths`` on ``device``. Only here is a GPU waited for."""
-        lengths = lengths.cpu()
-        order = lengths.argsort(descending=True, stable=True)
-        is_word = torch.arange(int(lengths.max()))[:, None] < lengths[order]
-        position, rank = is_word.nonzero(as_tuple=True)
-        order, row, position = (
-            x.to(device, non_blocking=True) for x in (order, order[rank], position)
-        )
-        return Packing(lengths, order, is_word.sum(dim=1).tolist(), row, position)
-
-    def pack(self, padded: Tensor) -> Tensor:
-        """From ``padded`` [M, T, ...] to [N, ...]."""
-        return padded.flatten(0, 1).index_select(0, self.row * padded.size(1) + self.position)
-
-    def unpack(self, packed: Tensor, length: int | None = None) -> Tensor:
-        """From ``packed`` [N, ...] to [M, T, ...], with zeros as padding, up to any ``length``."""
-        size = len(self.lengths), length or len(self.rows_at_step), *packed.shape[1:]
-        return packed.new_zeros(size).index_put((self.row, self.position), packed)
 
 
 @dataclass(frozen=True)
@@ -186,3 +80,96 @@ class Targets(Packing):
     def article_of_word(self) -> Tensor:
         """[N], the article that each word belongs to."""
         return self.articles[self.row]
+
+
+def word_log_probs(
+    layer: Any,
+    features: Tensor,
+    words: Tensor,
+    kernels: Kernels,
+    loss: Callable[[Tensor, slice], Tensor] | None = None,
+) -> Tensor:
+    """[N], the log-probabilities of ``words`` [N] under ``softmax(layer(features))``.
+
+    ``loss(log_probs, rows)`` is what the caller will make of some rows. It changes no result, but
+    spares the fused linear cross-entropy from computing the softmax again in the backward pass.
+    """
+    if is_exactly(nn.Linear, layer) and kernels.output:
+        skip = kernels.skip_small_gradients
+        return output_layer.word_log_probs(layer, features, words, loss, skip)
+    return torch.log_softmax(precise(layer(features)), dim=1).gather(1, words[:, None])[:, 0]
+
+
+def logit_margin(layer: Any, features: Tensor, words: Tensor, kernels: Kernels) -> Tensor:
+    """[N], how far the logits of ``words`` are above their rows' means."""
+    if is_exactly(nn.Linear, layer) and kernels.output:
+        return output_layer.logit_margin(layer, features, words)
+    logits: Tensor = precise(layer(features))
+    return logits.gather(1, words[:, None])[:, 0] - logits.mean(dim=1)
+
+
+def smooth(log_probs: Tensor, margin: Tensor, choices: Tensor | int, epsilon: float) -> Tensor:
+    """Label smoothing as in fairseq: the share ``epsilon`` goes evenly to all other ``choices``.
+
+    ``margin`` is how far ``log_probs`` are above the mean log-probability of all choices.
+    """
+    return log_probs - epsilon * margin * choices / (choices - 1)
+
+
+class SentenceEnds(NamedTuple):
+    """The ids of the words that end a sentence, and of the quotes and brackets that may follow."""
+
+    stops: list[int]
+    closers: list[int]
+
+    @classmethod
+    def of(cls, ids: Mapping[str, int]) -> "SentenceEnds":
+        kinds = [*FULL_STOPS, "?", "!"], ["''", "-rrb-", "-RRB-", *"”’»)」』）"]
+        return cls(*([ids[word] for word in kind if word in ids] for kind in kinds))
+
+    def number(self, words: Ids) -> Ids:
+        """The sentence of each of the ``words``, from 0."""
+        is_end = (words[:, None] == self.stops).any(axis=1)
+        is_end[1:] |= is_end[:-1] & (words[1:, None] == self.closers).any(axis=1)
+        return np.concatenate([[0], np.cumsum(is_end[:-1] & ~is_end[1:])])
+
+
+def selection(articles: Sequence[Ids], summaries: Sequence[Ids], ends: SentenceEnds) -> Selection:
+    """Label a batch of ``articles``, each of at least one word, by their ``summaries``."""
+    rows = []
+    for words, summary in zip(articles, summaries, strict=True):
+        sentence = ends.number(words)
+        is_in_summary = (words[:, None] == summary).any(axis=1)
+        rows.append((words, sentence, oracle(words, sentence, summary), is_in_summary))
+    columns = zip(zip(*rows, strict=True), (PAD, 0, 0, 0), strict=True)
+    return Selection(*(pad_sequence([*map(torch.tensor, x)], True, fill) for x, fill in columns))
+
+
+def oracle(words: Ids, sentence: Ids, summary: Ids) -> NDArray[np.bool_]:
+    """Take the sentence that most raises ROUGE-1 plus ROUGE-2, until none does."""
+    orders = [_shared_ngrams(words, sentence, summary, n) for n in (1, 2)]
+    is_chosen, best = np.zeros(sentence[-1] + 1, dtype=bool), 0.0
+    while True:
+        rouge = np.zeros(len(is_chosen))
+        for counts, sizes, wanted in orders:
+            hits = np.minimum(counts + counts[is_chosen].sum(axis=0), wanted).sum(axis=1)
+            rouge += 2 * hits / np.maximum(sizes + sizes[is_chosen].sum() + wanted.sum(), 1)
+        rouge[is_chosen] = 0
+        if rouge.max() <= best:
+            return is_chosen
+        is_chosen[rouge.argmax()], best = True, rouge.max()
+
+
+def _shared_ngrams(words: Ids, sentence: Ids, summary: Ids, n: int) -> tuple[Ids, Ids, Ids]:
+    """Each sentence's counts of the summary's n-grams, its number of all, and the summary's."""
+    if n == 2:
+        is_inside = sentence[:-1] == sentence[1:]
+        words, summary = (x[:-1] << 32 | x[1:] for x in (words, summary))
+        words, owner = words[is_inside], sentence[1:][is_inside]
+    else:
+        owner = sentence
+    kinds, wanted = np.unique(summary, return_counts=True)
+    counts = np.zeros((sentence[-1] + 1, len(kinds)), dtype=np.int64)
+    places, found = np.nonzero(words[:, None] == kinds)
+    np.add.at(counts, (owner[places], found), 1)
+    return counts, np.bincount(owner, minlength=len(counts)), wanted

@@ -6,8 +6,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from fairseq_cbsum.nn import ClosedBookSummarizer, ModelConfig, Targets, backend, search
-from fairseq_cbsum.nn.backend import gpu
+from fairseq_cbsum.nn import ClosedBookSummarizer, ModelConfig, Targets, search
 from fairseq_cbsum.nn.search import SearchSettings
 
 TYPES = {torch.float32: "*fp32", torch.int64: "*i64", torch.bool: "*i1", int: "i32", float: "fp32"}
@@ -25,20 +24,20 @@ def record(kernel, *arguments, grid, warmup, **constants):
             x.data.zero_()
 
 
-JITFunction.run, gpu.handles, backend.switch.ops = record, lambda tensor: True, gpu
+JITFunction.run = record
 model = ClosedBookSummarizer(ModelConfig(vocab_size=50, coverage=True, weight_init="scaled"))
+vars(model.kernels).update(triton=True, loop=True, search=True, take=lambda *batch: True)
 words = torch.full((1, 400), 9)
 steps = model.decoder.teacher_force(model.encoder(words), Targets.of(words[:, :100]))
 steps.context.sum().backward()
 with torch.no_grad():
-    decoding = search.Decoding(
-        [model.decoder], [encoded := model.encoder(words)], words[0, :1] * 0, 4
-    )
+    encoded = model.encoder(words)
+    decoding = search.Decoding([model.decoder], [encoded], words[0, :1] * 0, 4)
     constraints = search.Constraints(
         decoding, encoded, SearchSettings(no_repeat_ngram_size=3), None
     )
-    search.Beams(constraints, torch.zeros(1, 1), 4).choose(decoding.next_word(words[0, :4]))
-    decoding.slots.words_of(torch.zeros(4, 1, dtype=torch.long))
+    search.Beams(constraints, torch.zeros(1, 1)).choose(decoding.next_word(words[0, :4]))
+    decoding.advance(torch.arange(4), torch.arange(4), None)
 
 for name, source in sources.items():
     for capability in (80, 89, 90):

@@ -19,15 +19,18 @@ def without_c(monkeypatch):
 
 
 @pytest.fixture
-def triton_ops(monkeypatch):
-    """The Triton ops are on, unchecked, and an error in one is not hidden by the fallback."""
-    pytest.importorskip("triton")
-    from fairseq_cbsum.nn import backend
-    from fairseq_cbsum.nn.backend import gpu
+def asks_for_triton(monkeypatch):
+    ops = pytest.importorskip("fairseq_cbsum.kernels.triton_ops")
+    monkeypatch.setenv("FAIRSEQ_CBSUM_KERNELS", "triton")
+    monkeypatch.setattr(ops, "_kept", [])
+    return ops
 
-    monkeypatch.setattr(backend.switch, "ops", gpu)
-    yield gpu
-    gpu.forget()
+
+@pytest.fixture
+def triton_ops(asks_for_triton, monkeypatch):
+    """The kernels run without their trial, so a fault in one is not hidden by the plain code."""
+    monkeypatch.setattr("fairseq_cbsum.nn.model.KernelChoice._agrees", lambda *_: True)
+    return asks_for_triton
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import reference
-from fairseq_cbsum.nn import search, softmax
+from fairseq_cbsum.kernels.output_layer import word_log_probs
+from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.nn.self_critical import Estimator, roll_out
 from fairseq_cbsum.symbols import EOS
@@ -18,11 +19,9 @@ BATCHES = [(make_texts(i, [7, 1 + i]), make_texts(i, [2, 3 - i], end=True)) for 
 
 @pytest.fixture
 def workspace(triton_ops, monkeypatch):
-    from fairseq_cbsum.kernels.gpu import workspace
-
-    monkeypatch.setattr(workspace, "_SOURCE_MULTIPLE", 10)
-    monkeypatch.setattr(workspace, "_TARGET_MULTIPLE", 4)
-    return workspace
+    monkeypatch.setattr(triton_ops, "_SOURCE_MULTIPLE", 10)
+    monkeypatch.setattr(triton_ops, "_TARGET_MULTIPLE", 4)
+    return triton_ops
 
 
 @pytest.mark.parametrize(("most", "at_once", "kept"), [(16, False, 1), (16, True, 3), (1, True, 1)])
@@ -54,7 +53,7 @@ def test_in_fp16_the_gradient_of_rare_words_gains_from_the_losss_scale():
     weights = torch.full([64], 1 / 64).cuda()
     with torch.autocast("cuda", torch.float16):
         arguments = layer.cuda(), features.cuda(), words.cuda(), lambda x, rows: weights[rows] @ x
-        (4096 * (weights * softmax.word_log_probs(*arguments)).sum()).backward()
+        (4096 * (weights * word_log_probs(*arguments)).sum()).backward()
     rare, wanted = layer.weight.grad[100:].cpu().double() / 4096, exact.weight.grad[100:]
     assert (rare - wanted).norm() < 0.01 * wanted.norm()
 
@@ -79,6 +78,7 @@ def test_the_host_waits_twice_for_a_loss_and_every_8_steps_of_a_search(path, req
         return counts().waits - before
 
     model = make_model().cuda().train()
+    model.choose_kernels(training=True)
     # Two are the test's own copies to the device. The log's figures make the criterion's third.
     assert waits(lambda: losses(model, *BATCHES[0]).total.backward()) == 2 + 2
     with torch.no_grad():

@@ -32,8 +32,8 @@ def run(data, tmp_path_factory):
     def trained_with(flags, run=fairseq):
         folder = tmp_path_factory.mktemp("run")
         log = "".join(train(data, folder, f"{COMMON} {flags}", run=run).succeeded()[1:])
-        assert ("kernels agree with the plain code" in log) == (GRAPHS in flags), log[-3000:]
-        assert "kernels are off" not in log
+        assert ("in Triton: fused decoder's loop" in log) == (GRAPHS in flags), log[-3000:]
+        assert "kernel is off" not in log
         return folder
 
     return trained_with
@@ -107,7 +107,7 @@ def test_decoding_and_analysis_give_the_cpus_results(data, corpus, run, tmp_path
     flags = "--beam 2 --max-len-b 3 --no-repeat-ngram-size 2 --num-shards 6 --batch-size 2"
     found = [generate(data, checkpoint, f"{flags} {x}").succeeded() for x in ("--cpu", "", GRAPHS)]
     assert found[0].texts() == found[1].texts() == found[2].texts()
-    assert "kernels agree with the plain code" in found[2].out
+    assert "in Triton: fused decoder's loop, fused search step" in found[2].out
     test = corpus / "test.jsonl"
     for command in (
         f"summarize --model {checkpoint} {test} --max-len 4",

@@ -11,7 +11,7 @@ import torch
 
 import reference
 from commands import program
-from fairseq_cbsum.nn import PointerDecoder, Targets, backend, search
+from fairseq_cbsum.nn import PointerDecoder, Targets, search
 from fairseq_cbsum.nn.search import SearchSettings, Splicing
 from fairseq_cbsum.nn.self_critical import Estimator, roll_out
 from fairseq_cbsum.symbols import EOS
@@ -19,7 +19,6 @@ from tiny import (
     assert_equal_enough,
     assert_matches_reference,
     encode,
-    losses,
     make_model,
     make_texts,
     padded,
@@ -32,18 +31,16 @@ TEXTS = make_texts(0, [7, 1]), make_texts(1, [2, 3], end=True)
 @pytest.fixture(autouse=True)
 def little_padding(monkeypatch):
     """The interpreter takes long for each step and position."""
-    from fairseq_cbsum.kernels.gpu import workspace
+    from fairseq_cbsum.kernels import triton_ops
 
-    monkeypatch.setattr(workspace, "_SOURCE_MULTIPLE", 5)
-    monkeypatch.setattr(workspace, "_TARGET_MULTIPLE", 2)
+    monkeypatch.setattr(triton_ops, "_SOURCE_MULTIPLE", 5)
+    monkeypatch.setattr(triton_ops, "_TARGET_MULTIPLE", 2)
 
 
 @pytest.fixture
 def launched(monkeypatch, triton_ops):
     """The names of the kernels that were asked for."""
-    from fairseq_cbsum.kernels.gpu import search_kernels
-
-    names, kind = set(), type(search_kernels.mix)
+    names, kind = set(), type(triton_ops.kernels.mix)
     launch = kind.__getitem__
     monkeypatch.setattr(
         kind, "__getitem__", lambda x, grid: names.add(x.fn.__name__) or launch(x, grid)
@@ -126,7 +123,7 @@ def test_beams_equal_the_references(
         (2, {"prefix": torch.tensor([[7], [4]])}),
     ],
 )
-def test_other_searches_equal_the_plain_ones(triton_ops, device, monkeypatch, members, options):
+def test_other_searches_equal_the_plain_ones(triton_ops, device, members, options):
     models, options = [make_model(seed).to(device) for seed in range(members)], dict(options)
     prefix = options.pop("prefix").to(device) if "prefix" in options else None
     settings = SearchSettings(2, 2, max_len_b=3, **options)
@@ -142,61 +139,47 @@ def test_other_searches_equal_the_plain_ones(triton_ops, device, monkeypatch, me
         )
 
     found = outcome()
-    monkeypatch.setattr(backend.switch, "ops", None)
+    for model in models:
+        vars(model.kernels).update(loop=False, search=False)
     *words, scores = outcome()
     assert (*words, scores.expected) == found
-
-
-@pytest.fixture
-def switched_on(monkeypatch):
-    monkeypatch.setattr(backend, "switch", backend.GpuSwitch(is_wanted=True))
-    yield backend.switch
-    pytest.importorskip("fairseq_cbsum.kernels.gpu.workspace").forget()
 
 
 def warnings(caplog):
     return [x.message for x in caplog.records if x.levelno == logging.WARNING]
 
 
-def test_its_check_passes_and_draws_no_random_number(switched_on, device, caplog):
-    model = make_model(dropout=0.5).to(device).train()
-    totals = []
-    for switched_on.is_wanted in (False, True):
-        torch.manual_seed(1)
-        totals.append(losses(model, *TEXTS).total.item())
-    assert switched_on.ops is not None
-    assert totals[1] == pytest.approx(totals[0], rel=1e-4)
-    assert not warnings(caplog)
+def test_the_trials_pass_and_draw_no_random_number(asks_for_triton, device, caplog):
+    model, before = make_model(dropout=0.5, max_source_positions=7), torch.get_rng_state()
+    with caplog.at_level(logging.INFO, "fairseq_cbsum"):
+        model.choose_kernels(training=False)
+    assert caplog.messages == ["kernels in Triton: fused decoder's loop, fused search step"]
+    assert torch.equal(torch.get_rng_state(), before)
 
 
-@pytest.mark.parametrize("fault", ["gradient", "search", "error", "later error"])
+@pytest.mark.parametrize("fault", ["gradient", "error"])
 def test_a_fault_gets_one_warning_and_the_plain_result(
-    switched_on, device, monkeypatch, caplog, fault
+    asks_for_triton, device, monkeypatch, caplog, fault
 ):
-    from fairseq_cbsum.kernels.gpu import search, step
-
-    model, keys_backward, mix = make_model(), step.keys_backward, search.mix
-    if fault == "later error":
-        losses(copy.deepcopy(model).to(device).train(), *TEXTS)
-        assert switched_on.ops is not None
+    ops, model = asks_for_triton, make_model(max_source_positions=7)
+    keys_backward = ops.keys_backward
     if fault == "gradient":
-        monkeypatch.setattr(step, "keys_backward", lambda *x: [1.1 * y for y in keys_backward(*x)])
-    elif fault == "search":
-        monkeypatch.setattr(search, "mix", lambda *x: [y - 0.1 for y in mix(*x)])
+        monkeypatch.setattr(ops, "keys_backward", lambda *x: [1.1 * y for y in keys_backward(*x)])
     else:
-        monkeypatch.setattr(step, "forward", None)
-        monkeypatch.setattr("fairseq_cbsum.kernels.gpu.workspace._kept", [])
+        monkeypatch.setattr(ops, "step_forward", None)
+    model.choose_kernels(training=True)
     for _ in range(2):
         assert_matches_reference(copy.deepcopy(model), *TEXTS, device, gamma=2 / 3)
     (warning,) = warnings(caplog)
-    assert "the GPU kernels are off" in warning
-    assert switched_on.ops is None
+    assert "the loop kernel is off" in warning
 
 
-def test_another_architecture_runs_in_plain_torch_and_says_so(triton_ops, device, caplog):
-    triton_ops._say_once.cache_clear()
-    assert_matches_reference(make_model(layers=2), *TEXTS, device, gamma=2 / 3)
-    assert ["more than one layer" in x for x in warnings(caplog)] == [True]
+def test_a_deeper_decoder_runs_in_plain_torch_and_says_so(triton_ops, device, caplog):
+    model = make_model(layers=2)
+    with caplog.at_level(logging.INFO, "fairseq_cbsum"):
+        model.choose_kernels(training=True)
+    assert "plain decoder's loop" in caplog.text
+    assert_matches_reference(model, *TEXTS, device, gamma=2 / 3)
 
 
 def test_every_kernel_compiles_for_ampere_ada_and_hopper(tmp_path):

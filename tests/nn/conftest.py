@@ -1,6 +1,13 @@
 import pytest
 
 from fairseq_cbsum.kernels import native
+from fairseq_cbsum.nn.model import KernelChoice
+
+
+@pytest.fixture(autouse=True)
+def trusted(monkeypatch):
+    """The kernels run without their trial, so a fault in one is not hidden by the plain code."""
+    monkeypatch.setattr(KernelChoice, "_agrees", lambda *_: native.limit() != "plain")
 
 
 @pytest.fixture(params=["plain", "torch", "baseline", "avx2", "avx512"])

@@ -1,4 +1,4 @@
-"""The fast ops that change results a little: 16-bit products, skipped gradients and screening."""
+"""The fast ops that change results a little: 16-bit products, skipped gradients and shortlists."""
 
 import math
 
@@ -7,22 +7,21 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fairseq_cbsum.kernels import native
-from fairseq_cbsum.kernels.screen import Screen
+from fairseq_cbsum.kernels import c_ops, native
+from fairseq_cbsum.kernels.output_layer import Shortlist, word_log_probs
 from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.backend import approximately, cpu
 from fairseq_cbsum.nn.search import SearchSettings
-from fairseq_cbsum.nn.softmax import vocabulary_logits, word_log_probs
-from tiny import make_model, make_texts, padded
+from fairseq_cbsum.nn.self_critical import Estimator, roll_out
+from tiny import losses, make_model, make_texts, padded
 
 quick = settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 @pytest.fixture
-def screens(kernels, monkeypatch):
+def shortlists(kernels, monkeypatch):
     if not native.multiplies(native.BYTES):
         pytest.skip(f"the {kernels} kernels do not multiply bytes")
-    monkeypatch.setattr(cpu, "SMALLEST_SCREENED", 0)
+    monkeypatch.setattr(c_ops, "SMALLEST_SHORTLISTED", 0)
 
 
 def language(words, width, rows):
@@ -34,9 +33,9 @@ def language(words, width, rows):
     return layer, 2 * torch.randn(rows, width)
 
 
-def gradients(layer, features, words):
+def gradients(layer, features, words, skip=False):
     features = features.clone().requires_grad_()
-    log_probs = word_log_probs(layer, features, words, lambda found, _: found.sum())
+    log_probs = word_log_probs(layer, features, words, lambda found, _: found.sum(), skip)
     return log_probs.detach(), *torch.autograd.grad(
         log_probs.sum(), [features, *layer.parameters()]
     )
@@ -44,10 +43,10 @@ def gradients(layer, features, words):
 
 @quick
 @given(st.integers(1, 3000), st.integers(1, 70), st.integers(1, 40))
-def test_a_screen_is_exact_for_likely_words_and_close_for_all(screens, words, width, rows):
+def test_a_shortlist_is_exact_for_likely_words_and_close_for_all(shortlists, words, width, rows):
     layer, features = language(words, width, rows)
-    with torch.no_grad(), approximately(True):
-        logits, log_sum, bounds = vocabulary_logits(layer, features)
+    with torch.no_grad():
+        logits, log_sum, bounds = Shortlist(layer.weight, layer.bias).logits(features)
         exact = layer(features)
     is_likely = exact.log_softmax(dim=1) > -7.5
     torch.testing.assert_close(logits[is_likely], exact[is_likely], atol=1e-4, rtol=1e-5)
@@ -57,32 +56,45 @@ def test_a_screen_is_exact_for_likely_words_and_close_for_all(screens, words, wi
     assert torch.equal(bounds, blocks.amax(dim=2))
 
 
-def test_a_screen_hands_nan_on(screens):
+def test_a_shortlist_hands_nan_on(shortlists):
     layer, features = language(1000, 8, 2)
     layer.weight.data[999, 3] = math.nan
-    assert Screen(layer.weight, layer.bias).logits(features).log_sum.isnan().all()
+    assert Shortlist(layer.weight, layer.bias).logits(features).log_sum.isnan().all()
 
 
-def test_beam_search_screens_unless_it_is_told_not_to(screens, monkeypatch):
+def test_beam_search_uses_a_shortlist_unless_it_is_told_not_to(shortlists, monkeypatch):
     model, made = make_model(vocab_size=5000), []
-    monkeypatch.setattr(cpu, "Screen", lambda *layer: made.append(1) or Screen(*layer))
+    monkeypatch.setattr(c_ops, "Shortlist", lambda *layer: made.append(1) or Shortlist(*layer))
     encoded = model.encoder(padded(make_texts(0, [9, 5, 12], 5000)))
-    exact, screened = (
+    exact, shortlisted = (
         search.beam_search([model.decoder], [encoded], SearchSettings(max_len_b=8, exact=x))
         for x in (True, False)
     )
     assert len(made) == 1
-    for (expected, *_), (found, *_) in zip(exact, screened, strict=True):
+    for (expected, *_), (found, *_) in zip(exact, shortlisted, strict=True):
         assert found.words.tolist() == expected.words.tolist()
         assert found.score == pytest.approx(expected.score, abs=2e-3)
 
 
-def test_skipped_gradients_are_right_on_average(screens):
+def test_a_run_that_asks_skips_gradients_and_rolls_out_with_a_shortlist(shortlists, monkeypatch):
+    model, made = make_model(vocab_size=5000), []
+    monkeypatch.setattr(c_ops, "Shortlist", lambda *layer: made.append(1) or Shortlist(*layer))
+    model.decoder.vocabulary.bias.data[200:] -= 20
+    texts = make_texts(0, [9, 5]), make_texts(0, [3, 4], end=True)
+    for skip in (False, True):
+        model.choose_kernels(training=True, skip_small_gradients=skip)
+        (gradient,) = torch.autograd.grad(
+            losses(model, *texts).total, model.decoder.vocabulary.bias
+        )
+        roll_out(model.decoder, model.encoder(padded(texts[0])), Estimator(), 2)
+        assert bool((gradient == 0).any()) == bool(made) == skip
+
+
+def test_skipped_gradients_are_right_on_average(shortlists):
     layer, features = language(4000, 9, 37)
     words = torch.zeros(37, dtype=torch.long)
     log_probs, *exact = gradients(layer, features, words)
-    with approximately(True):
-        draws = [gradients(layer, features, words) for _ in range(400)]
+    draws = [gradients(layer, features, words, skip=True) for _ in range(400)]
     torch.testing.assert_close(draws[0][0], log_probs, atol=2e-3, rtol=0)
     assert (draws[0][3] == 0).float().mean() > 0.5
     means = [torch.stack(each).mean(dim=0) for each in list(zip(*draws, strict=True))[1:]]

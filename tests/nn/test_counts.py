@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from fairseq_cbsum.nn.layers import occurrences
+from fairseq_cbsum.nn.encoder import occurrences
 
 
 def kinds(keys):

@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 
 import reference
 from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.kernels import native, output
-from fairseq_cbsum.kernels.clipping import scale_and_clip
-from fairseq_cbsum.kernels.wide_rows import wide_draw
+from fairseq_cbsum.kernels import native
+from fairseq_cbsum.kernels import output_layer as output
+from fairseq_cbsum.kernels.native import scale_and_clip
+from fairseq_cbsum.nn.extended_vocabulary import OutputDistribution, draw_by_blocks
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
-from fairseq_cbsum.nn.next_word import NextWord
-from fairseq_cbsum.nn.softmax import vocabulary_logits
 from tiny import (
     SIZES,
     VOCAB,
@@ -33,31 +32,33 @@ from tiny import (
 @given(st.integers(1, 2000), st.integers(1, 40), st.integers(1, 40), st.floats(0, 1))
 def test_top_is_topk_after_logits_were_lowered(kernels, words, rows, k, share):
     torch.manual_seed(words)
-    with torch.no_grad():
-        values, _, bounds = vocabulary_logits(torch.nn.Linear(3, words), torch.randn(rows, 3))
+    layer, features = torch.nn.Linear(3, words).requires_grad_(False), torch.randn(rows, 3)
+    values, bounds = layer(features), None
+    if native.library():
+        values, _, bounds = output.logits(features, layer.weight, layer.bias)
     values[(torch.rand(rows, words) < share) & (values > values.median() - share)] = -math.inf
-    p_attn = NextWord(values, torch.randn(rows, 1), torch.randn(rows, 5), bounds)
+    p_attn = OutputDistribution(values, torch.randn(rows, 1), torch.randn(rows, 5), bounds)
     (best, columns), dense = p_attn.top(k), p_attn.dense()
     assert torch.equal(best, dense.topk(min(k, words + 5)).values)
     assert torch.equal(dense.gather(1, columns)[best.isfinite()], best[best.isfinite()])
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_wide_draw_follows_the_weights(transposed):
+def test_draw_by_blocks_follows_the_weights(transposed):
     torch.manual_seed(0)
     weights = {0: 0.1, 127: 0.2, 128: 0.3, 299: 0.4}
     values = torch.full((20_000, 300), -math.inf)
     values[:, list(weights)] = torch.tensor(list(weights.values())).log() - 500
-    log_sum, columns = wide_draw(values.t().contiguous().t() if transposed else values)
+    log_sum, columns = draw_by_blocks(values.t().contiguous().t() if transposed else values)
     drawn, counts = columns.unique(return_counts=True)
     assert drawn.tolist() == list(weights)
     assert (counts / 20_000).tolist() == pytest.approx(list(weights.values()), abs=0.015)
     torch.testing.assert_close(log_sum, torch.full_like(log_sum, -500))
 
 
-@pytest.mark.parametrize("foretold", ["rightly", "wrongly", "not"])
+@pytest.mark.parametrize("announced", ["rightly", "wrongly", "not"])
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, threads, foretold):
+def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, threads, announced):
     use_threads(threads)
     monkeypatch.setattr(output, "_CHUNK", 40 * 1000)
     torch.manual_seed(0)
@@ -69,12 +70,12 @@ def test_the_output_layer_in_several_chunks(kernels, use_threads, monkeypatch, t
     )
     expected = exact(exact_features).log_softmax(dim=1)[torch.arange(101), words]
     (3 * weights * expected).sum().backward()
-    hint, sweeps, sweep = weights + 1e-3 * (foretold == "wrongly"), [], output._sweep
+    hint, sweeps, sweep = weights + 1e-3 * (announced == "wrongly"), [], output._sweep
     monkeypatch.setattr(output, "_sweep", lambda *given: sweeps.append(1) or sweep(*given))
-    loss = None if foretold == "not" else lambda log_probs, rows: hint[rows] @ log_probs
+    loss = None if announced == "not" else lambda log_probs, rows: hint[rows] @ log_probs
     result = output.word_log_probs(layer, features, words, loss)
     (3 * weights @ result).backward()
-    assert len(sweeps) == (1 if foretold == "rightly" else 2)
+    assert len(sweeps) == (1 if announced == "rightly" else 2)
     assert_equal_enough(result, expected)
     for ours, theirs in (
         (features, exact_features),
@@ -103,7 +104,7 @@ def test_the_papers_widths_equal_the_reference(kernels, device, use_threads):
     assert_matches_reference(model, articles, summaries, device, gamma=2 / 3)
 
 
-def test_the_gradients_of_the_papers_first_weights_keep_their_digits(kernels):
+def test_the_gradients_of_the_papers_initialization_keep_their_digits(kernels):
     """Many are far below the usual absolute tolerance, and training starts from them."""
     torch.manual_seed(0)
     model = ClosedBookSummarizer(ModelConfig(vocab_size=VOCAB, **SIZES))

@@ -55,7 +55,7 @@ GLOROT_BOUNDS = {
 
 
 @pytest.mark.parametrize(("scheme", "bounds"), [("paper", GLOROT_BOUNDS), ("tiny", {})])
-def test_first_weights(scheme, bounds):
+def test_initialization(scheme, bounds):
     torch.manual_seed(1)
     model = ClosedBookSummarizer(ModelConfig(vocab_size=500, weight_init=scheme))
     for name, weight in model.named_parameters():
@@ -68,7 +68,7 @@ def test_first_weights(scheme, bounds):
             assert 0.7e-4 < weight.std() < 1e-4, name
 
 
-def test_one_seed_gives_the_same_first_weights_with_and_without_the_closed_book_decoder():
+def test_one_seed_gives_the_same_initialization_with_and_without_the_closed_book_decoder():
     weights = []
     for closed_book in (False, True):
         torch.manual_seed(1)

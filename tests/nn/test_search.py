@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import reference
 from fairseq_cbsum.nn import search
-from fairseq_cbsum.nn.search import Decoding, SearchSettings, Splicing
+from fairseq_cbsum.nn.decoding import Decoding
+from fairseq_cbsum.nn.search import SearchSettings, Splicing
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from tiny import VOCAB, encode, make_model, make_texts, padded
@@ -139,16 +140,18 @@ def test_the_mixture_sums_to_1(kernels, pointer, members):
         for _ in range(3):
             distribution = decoding.next_word(words)
             torch.testing.assert_close(distribution.dense().exp().sum(dim=1), torch.ones(4))
-            words = decoding.slots.words_of(distribution.top(1)[1])[:, 0]
+            words = decoding.oov_map.words_of(distribution.top(1)[1])[:, 0]
 
 
-def test_copy_slots_that_only_another_article_needs_have_no_probability():
+def test_extended_ids_that_only_another_article_needs_have_no_probability():
     models = [make_model()]
     few, many = [VOCAB, 4, VOCAB], list(range(VOCAB, VOCAB + 6))
     with torch.no_grad():
         articles = encode(models, padded([few, many]))
-        slots = Decoding(*articles, torch.arange(2), 1).next_word(torch.full([2], BOS)).slots.exp()
-    assert (slots > 0).tolist() == [[True, True, False, False, False, False], [True] * 6]
+        copied = (
+            Decoding(*articles, torch.arange(2), 1).next_word(torch.full([2], BOS)).copied.exp()
+        )
+    assert (copied > 0).tolist() == [[True, True, False, False, False, False], [True] * 6]
 
 
 def test_an_ensemble_averages_probabilities():

@@ -5,8 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fairseq_cbsum.kernels import native
-from fairseq_cbsum.nn import search, self_critical
-from fairseq_cbsum.nn import search as decoding
+from fairseq_cbsum.nn import decoding, search, self_critical
 from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.nn.targets import Targets
 from tiny import encode, make_model, make_texts, padded

@@ -1,24 +1,21 @@
-"""What someone changes runs as they wrote it, whichever fast ops there are."""
+"""What someone changes runs as they wrote it, whichever kernels there are."""
 
-import inspect
-import pkgutil
-import shutil
-from pathlib import Path
+import copy
+import logging
 
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import logsigmoid
 
-import fairseq_cbsum
-from commands import program
 from fairseq_cbsum.kernels import native
 from fairseq_cbsum.nn import PointerDecoder, search
-from fairseq_cbsum.nn.backend.stock import STOCK, checksum
+from fairseq_cbsum.nn.model import KernelChoice
 from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.nn.targets import Targets
 from tiny import assert_equal_enough, encode, losses, make_model, make_texts, padded
 
+AGREES = KernelChoice._agrees
 ARTICLES, SUMMARIES = make_texts(1, [9, 5, 14, 6]), make_texts(1, [4, 7, 2, 7], end=True)
 
 
@@ -38,6 +35,12 @@ def outcome(model):
     source = padded(ARTICLES).to(model.embedding.weight.device)
     found = search.beam_search(*encode([model], source), SearchSettings(2, 6, max_len_b=8))
     return loss, torch.cat([x.flatten() for x in gradients]), [x[0].words.tolist() for x in found]
+
+
+def in_plain_torch(model):
+    plain = copy.deepcopy(model)
+    vars(plain.kernels).update(lstm=False, loop=False, output=False, search=False)
+    return plain
 
 
 def other_scores(decoder, keys, query, coverage):
@@ -66,13 +69,11 @@ def change(how, name, function, monkeypatch, device):
     return model
 
 
-def assert_changed_as_written(model, stock, monkeypatch):
+def assert_changed_as_written(model, default):
     found = outcome(model)
-    assert abs(found[0] - stock[0]) > 0.01
-    assert found[2] != stock[2]
-    with monkeypatch.context() as plain:
-        plain.setenv("FAIRSEQ_CBSUM_KERNELS", "plain")
-        written = outcome(model)
+    assert abs(found[0] - default[0]) > 0.01
+    assert found[2] != default[2]
+    written = outcome(in_plain_torch(model))
     assert_equal_enough(found[0], written[0].cpu())
     assert_equal_enough(found[1], written[1].cpu())
     assert found[2] == written[2]
@@ -83,41 +84,19 @@ def assert_changed_as_written(model, stock, monkeypatch):
 def test_another_attention_or_mixture_changes_the_loss_and_the_summaries(
     kernels, device, monkeypatch, how, name, function
 ):
-    stock = outcome(copying_model().to(device))
-    assert_changed_as_written(change(how, name, function, monkeypatch, device), stock, monkeypatch)
+    default = outcome(copying_model().to(device))
+    assert_changed_as_written(change(how, name, function, monkeypatch, device), default)
 
 
 @pytest.mark.parametrize("layer", ["input", "W_s", "vocabulary", "gate"])
 @pytest.mark.parametrize("how", ["hook", "replaced"])
-def test_a_layer_that_is_hooked_or_replaced_runs(kernels, device, monkeypatch, layer, how):
-    stock, model = outcome(copying_model().to(device)), copying_model().to(device)
+def test_a_layer_that_is_hooked_or_replaced_runs(kernels, device, layer, how):
+    default, model = outcome(copying_model().to(device)), copying_model().to(device)
     if how == "hook":
         getattr(model.decoder, layer).register_forward_hook(lambda _, __, x: -3 * x)
     else:
         getattr(model.decoder, layer).__class__ = Negated
-    assert_changed_as_written(model, stock, monkeypatch)
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [("torch.tanh(features)", "torch.sin(3 * features)"), ("logsigmoid(gate_logit) +", "-9 +")],
-)
-def test_an_edit_of_the_source_takes_effect(tmp_path, old, new):
-    package = Path(fairseq_cbsum.__file__).parent
-    copy = shutil.copytree(
-        package, tmp_path / package.name, ignore=shutil.ignore_patterns("news_*")
-    )
-    file = copy / "nn/pointer_decoder.py"
-    file.write_text(file.read_text().replace(old, new))
-    script = "import test_backend as t; x = t.outcome(t.copying_model()); print(x[0].item(), x[2])"
-    here = Path(__file__).parent
-    paths = {"PYTHONPATH": f"{tmp_path}:{here}:{here.parent}"}
-    loss, words = (
-        program(f"python -c '{script}'", env=paths, cwd=tmp_path).succeeded().out.split(" ", 1)
-    )
-    stock = outcome(copying_model())
-    assert abs(float(loss) - stock[0]) > 0.01
-    assert words.strip() != str(stock[2])
+    assert_changed_as_written(model, default)
 
 
 def test_a_gate_in_16_bits_is_searched_as_written(kernels, monkeypatch, device):
@@ -125,21 +104,10 @@ def test_a_gate_in_16_bits_is_searched_as_written(kernels, monkeypatch, device):
         return PointerDecoder.gate_logit(decoder, step).bfloat16()
 
     model = change("subclass", "gate_logit", gate_logit, monkeypatch, device)
-    found = outcome(model)[2]
-    monkeypatch.setenv("FAIRSEQ_CBSUM_KERNELS", "plain")
-    assert found == outcome(model)[2]
+    assert outcome(model)[2] == outcome(in_plain_torch(model))[2]
 
 
-def test_the_checksums_are_those_of_todays_source():
-    """If you change one of these functions, change its fast op too, and then its checksum."""
-    found = {}
-    for name in STOCK:
-        function = pkgutil.resolve_name(f"fairseq_cbsum.nn.{name.replace('.', ':', 1)}")
-        found[name] = checksum(inspect.unwrap(function).__code__)
-    assert {x: hex(n) for x, n in found.items()} == {x: hex(n) for x, n in STOCK.items()}
-
-
-def test_the_stock_model_uses_every_kernel(monkeypatch):
+def test_the_default_model_uses_every_kernel(monkeypatch):
     if native.library() is None:
         pytest.skip("the C kernels are not built")
     called, call = set(), native.call
@@ -165,3 +133,41 @@ def test_a_loss_of_ones_own_gets_its_gradient_also_twice(kernels):
         gradient(copying_model()), gradient(copying_model().double()), strict=True
     ):
         assert_equal_enough(ours, exact)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"coverage": False, "no_pointer": True}, {"layers": 2, "dropout": 0.5}], ids=str
+)
+def test_each_kernel_passes_its_trial_in_any_mode_and_draws_no_number(
+    kernels, monkeypatch, changes
+):
+    monkeypatch.setattr(KernelChoice, "_agrees", AGREES)
+    choice, before = make_model(**changes).kernels, torch.get_rng_state()
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        found = choice.output, choice.lstm, choice.loop, choice.search
+    has_c = kernels not in ("plain", "torch")
+    assert found == (kernels != "plain", has_c, has_c, has_c)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_run_tries_only_the_kernels_that_it_uses_and_each_once(monkeypatch):
+    if native.library() is None:
+        pytest.skip("the C kernels are not built")
+    tried = []
+    monkeypatch.setattr(KernelChoice, "_agrees", lambda _, name, *rest: not tried.append(name))
+    model = make_model()
+    model.encoder(padded(ARTICLES))
+    assert tried == ["lstm"]
+    losses(model, ARTICLES, SUMMARIES)
+    assert tried == ["lstm", "loop", "output"]
+    outcome(model)
+    assert tried == ["lstm", "loop", "output", "search"]
+
+
+def test_the_choice_is_one_line_of_the_log(monkeypatch, caplog):
+    if native.library() is None:
+        pytest.skip("the C kernels are not built")
+    with caplog.at_level(logging.INFO, "fairseq_cbsum"):
+        change("subclass", "scores", other_scores, monkeypatch, "cpu").choose_kernels(training=True)
+    (line,) = caplog.messages
+    assert line.endswith("fused LSTM, plain decoder's loop, fused output loss")

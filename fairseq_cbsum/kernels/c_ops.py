@@ -1,25 +1,32 @@
-"""The pointer decoder's recurrence as one autograd function.
+"""The decoder's loop and the search step in C. ``triton_ops`` has the same names for a GPU.
 
-The attention's tanh is computed again in the backward pass instead of being stored, and each
-weight's gradient is one product after the loop. Shapes are those of ``nn``, with L layers.
+The loop over a summary is one autograd function. The attention's tanh is computed again in the
+backward pass instead of being stored, and each weight's gradient is one product after the loop.
+Each function of the search is one call; its ``p_attn`` is an ``OutputDistribution``.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_cbsum.kernels import native
-from fairseq_cbsum.precision import precise, without_autocast
+from fairseq_cbsum.kernels.native import precise, without_autocast
+from fairseq_cbsum.kernels.output_layer import Logits, Shortlist, logits
+
+# The kernels keep their best candidates by insertion, which is slow for more.
+MOST_CANDIDATES = 32
+# A shortlist does not pay for an output layer with fewer weights.
+SMALLEST_SHORTLISTED = 2_000_000
 
 
 class Steps(NamedTuple):
     x: Tensor  # [N, E]
-    h: Tensor  # [N, L, H]
-    c: Tensor  # [N, L, H]
+    h: Tensor  # [N, layers, H]
+    c: Tensor  # [N, layers, H]
     context: Tensor  # [N, C]
     attention: Tensor  # [N, S]
     log_attention: Tensor  # [N, S]
@@ -36,9 +43,22 @@ class Shared(NamedTuple):
     weights: Sequence[Tensor]  # [outputs, inputs] of the input layer, each LSTM layer and W_s
     biases: Sequence[Tensor]
 
+    @classmethod
+    def of(cls, decoder: Any, keys: Tensor, states: Tensor) -> "Shared":
+        """With the weights of a ``PointerDecoder``, all in 32 bits."""
+        cells = [*decoder.lower, decoder.cell]
+        weights = [torch.cat([cell.weight_ih, cell.weight_hh], dim=1) for cell in cells]
+        biases = [cell.bias_ih + cell.bias_hh for cell in cells]
+        keys, states, w_c, v = (
+            precise(x).contiguous() for x in (keys, states, decoder.w_c, decoder.v)
+        )
+        weights = [precise(x) for x in (decoder.input.weight, *weights, decoder.W_s.weight)]
+        biases = [precise(x) for x in (decoder.input.bias, *biases, decoder.W_s.bias)]
+        return cls(keys, states, w_c, v, weights, biases)
+
 
 @dataclass(frozen=True)
-class FusedRecurrence:
+class Recurrence:
     """Selecting articles only changes an index; the kernels read the states where they lie."""
 
     shared: Shared
@@ -49,19 +69,19 @@ class FusedRecurrence:
     articles: Tensor  # [G, K], the article of each row
 
     @classmethod
-    def of(
-        cls, shared: Shared, lengths: Tensor, uses_coverage: bool, group: int
-    ) -> "FusedRecurrence":
-        keys, states, w_c, v = (precise(x).contiguous() for x in shared[:4])
-        weights, biases = ([*map(precise, tensors)] for tensors in shared[4:])
-        kind = native.kind_for(weights[0])
+    def of(cls, decoder: Any, memory: Any) -> "Recurrence":
+        """Bind a ``PointerDecoder`` to the articles in its ``Memory``."""
+        shared, lengths = (
+            Shared.of(decoder, memory.keys, memory.states),
+            memory.lengths.contiguous(),
+        )
+        kind = native.kind_for(shared.weights[0])
         with torch.no_grad():
-            packed = _packed([weight.t() for weight in weights], kind), torch.cat(biases)
-        articles = torch.arange(len(lengths))[:, None].repeat(1, group)
-        shared = Shared(keys, states, w_c, v, weights, biases)
-        return cls(shared, lengths.contiguous(), uses_coverage, kind, packed, articles)
+            packed = _packed([x.t() for x in shared.weights], kind), torch.cat([*shared.biases])
+        articles = torch.arange(len(lengths))[:, None].repeat(1, memory.group)
+        return cls(shared, lengths, decoder.config.coverage, kind, packed, articles)
 
-    def select(self, groups: Tensor) -> "FusedRecurrence":
+    def select(self, groups: Tensor) -> "Recurrence":
         return replace(self, articles=self.articles[groups])
 
     def __call__(
@@ -72,7 +92,7 @@ class FusedRecurrence:
             return self.run(rows_at_step, None, *inputs)[:7]
         *memory, weights, biases = self.shared
         with without_autocast(embedded):
-            return tuple(_Recurrence.apply(self, rows_at_step, *inputs, *memory, *weights, *biases))
+            return tuple(_Loop.apply(self, rows_at_step, *inputs, *memory, *weights, *biases))
 
     def run(
         self, rows_at_step: Sequence[int], parts: Tensor | None, embedded: Tensor, *state: Tensor
@@ -98,11 +118,11 @@ class FusedRecurrence:
         return self.kind, *sizes, *layout, keys, states, self.lengths, w_c, v, *tensors
 
 
-class _Recurrence(torch.autograd.Function):
+class _Loop(torch.autograd.Function):
     """It takes the embedded words, the four tensors of the first state, and the shared ones."""
 
     @staticmethod
-    def forward(ctx: Any, loop: FusedRecurrence, rows_at_step: list[int], *inputs: Tensor) -> Any:
+    def forward(ctx: Any, loop: Recurrence, rows_at_step: list[int], *inputs: Tensor) -> Any:
         ctx.loop, ctx.rows_at_step = loop, rows_at_step
         # Whether each row has a word at each step, [T, R].
         ctx.is_word = torch.arange(rows_at_step[0]) < torch.tensor(rows_at_step)[:, None]
@@ -155,3 +175,73 @@ def _share_out(articles: Tensor, lengths: Tensor) -> Tensor:
 
 def _packed(matrices: Sequence[Tensor], kind: int) -> Tensor:
     return torch.cat([native.pack(matrix, kind).flatten() for matrix in matrices])
+
+
+def output_layer(layer: nn.Linear, shortlist: bool) -> Callable[[Tensor], Logits]:
+    """From features to the input of ``mix``, for as long as the weights stay as they are."""
+    is_large = layer.weight.numel() >= SMALLEST_SHORTLISTED
+    if shortlist and is_large and native.multiplies(native.BYTES):
+        return Shortlist(layer.weight, layer.bias).logits
+    return lambda features: logits(features, layer.weight, layer.bias)
+
+
+def mix(vocabulary: Logits, attention: Tensor, gate_logit: Tensor, oov_map: Any) -> tuple[Any, ...]:
+    """The fields of an ``OutputDistribution``."""
+    shift, copied = attention.new_empty(len(attention), 1), torch.empty_like(attention)
+    p_attn = vocabulary.logits, shift, copied, vocabulary.bounds
+    inputs = (attention, gate_logit, oov_map.first, oov_map.is_first, oov_map.known)
+    native.call("mix", *_layout(*p_attn), vocabulary.log_sum, *inputs)
+    return p_attn
+
+
+def constrain(
+    p_attn: Any, controls: Tensor, limits: Tensor, written: Tensor, settings: Any
+) -> tuple[Tensor, Tensor]:
+    """Change ``p_attn``. Returns whether each row has to end, and the end's log-probability."""
+    found = torch.empty_like(limits, dtype=torch.bool), torch.empty_like(p_attn.shift)
+    length, unk_penalty = written.size(1), p_attn.shift.new_full((), settings.unk_penalty)
+    rules = (length, length >= settings.min_len, settings.no_repeat_ngram_size, unk_penalty)
+    native.call("constrain", *_fields(p_attn), controls, limits, written, *rules, *found)
+    return found
+
+
+def top(p_attn: Any, k: int) -> tuple[Tensor, Tensor]:
+    """The log-probabilities and ids of each row's ``k`` best words; any id for -inf."""
+    size = len(p_attn.shift), min(k, p_attn.logits.size(1) + p_attn.copied.size(1))
+    found = p_attn.shift.new_empty(size), torch.empty(size, dtype=torch.long)
+    native.call("top", *_fields(p_attn), size[1], *found)
+    return found
+
+
+def can_select(beam: int, source_length: int) -> bool:
+    return beam < MOST_CANDIDATES
+
+
+def select(choices: Any, controls: Tensor, totals: Tensor, wanted: Tensor) -> list[Tensor]:
+    """The fields of ``Candidates``, from the ``Choices``. It changes the last two arguments."""
+    inputs = (*_fields(choices.allowed), choices.is_forced, choices.forced_log_prob, controls)
+    found = empty_candidates(totals)
+    native.call("select_beams", *inputs, totals.size(1), totals, wanted, *found)
+    return found
+
+
+def empty_candidates(totals: Tensor) -> list[Tensor]:
+    """Room for the fields of ``Candidates``, for the beams with these ``totals`` [G, beam]."""
+    groups, beam = totals.shape
+    kinds = (torch.long, torch.long, torch.float32, torch.bool)
+    considered = [totals.new_empty(groups, 2 * beam, dtype=kind) for kind in kinds]
+    kept = totals.new_empty(groups, beam, dtype=torch.long)
+    return [*considered, kept, totals.new_empty(groups, dtype=torch.bool)]
+
+
+def _fields(p_attn: Any) -> tuple[Tensor | int | None, ...]:
+    return _layout(p_attn.logits, p_attn.shift, p_attn.copied, p_attn.bounds)
+
+
+def _layout(
+    logits: Tensor, shift: Tensor, copied: Tensor, bounds: Tensor | None
+) -> tuple[Tensor | int | None, ...]:
+    """The struct ``NextWord`` of ``calls.h``. The logits may be laid out in any way."""
+    sizes = (*logits.shape, copied.size(1), *logits.stride())
+    bound_fields = (None, 0) if bounds is None else (bounds.data_ptr(), bounds.stride(1))
+    return *sizes, logits.data_ptr(), shift, copied, *bound_fields

@@ -1,1 +1,0 @@
-from fairseq_cbsum.cores import reuse_freed_memory as reuse_freed_memory

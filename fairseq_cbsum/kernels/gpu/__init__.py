@@ -1,1 +1,0 @@
-"""The GPU back end: Triton kernels and CUDA graphs. It is imported only once it is asked for."""
