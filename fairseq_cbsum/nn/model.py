@@ -246,11 +246,11 @@ class KernelChoice(Kernels):
 
 
 def _check_close(plain: Tensor, fast: Tensor, tolerance: float) -> None:
-    # Both -inf and LOG_ZERO stand for log 0.
-    plain, fast = (x.masked_fill(x < -1e20, -1.0) for x in (plain, fast))
-    error = float((plain - fast).abs().max()) if plain.shape == fast.shape else torch.inf
-    if not error <= tolerance * max(1.0, float(plain.abs().max())):
-        raise ArithmeticError(f"it differs from the code in fairseq_cbsum/nn by {error:.2g}")
+    # Both -inf and LOG_ZERO stand for log 0. No log-probability is positive.
+    plain, fast = (x.masked_fill(x < -1e20, 0.5) for x in (plain, fast))
+    largest = float(plain.abs().max()) if plain.numel() else 0.0
+    if plain.shape != fast.shape or not plain.allclose(fast, 0, tolerance * max(largest, 1.0)):
+        raise ArithmeticError("its results differ from those of the code in fairseq_cbsum/nn")
 
 
 class Trial:
@@ -287,10 +287,13 @@ class Trial:
         attention = state.coverage.softmax(dim=1)
         x = self.normal(3, self.config.embed_dim)
         step = Step(x, state.h, state.c, state.context, attention, attention.log(), state.coverage)
+        oov_map = OovMap.of(encoded.words, self.config.vocab_size)
+        p_attn = decoder.next_word(step, oov_map)
         found = [
             word_log_probs(layer, features, words, self.kernels),
             logit_margin(layer, features, words, self.kernels),
-            decoder.next_word(step, OovMap.of(encoded.words, self.config.vocab_size)).dense(),
+            p_attn.dense(),
+            p_attn.mean_log_prob(oov_map)[0],
         ]
         return self.with_gradients(found, [features, *decoder.parameters()])
 
@@ -312,24 +315,25 @@ class Trial:
     def search(self) -> list[Tensor]:
         """Each step of a short beam search with every constraint on; bans after long texts."""
         decoder, encoded = self.decoder().eval(), self.articles([7, 2, 4, 5])
+        # Summaries end at different steps, by choice and at their limits.
         decoder.vocabulary.bias[EOS] += 2
         settings = SearchSettings(3, 1, 0.3, 2, unk_penalty=0.7, no_repeat_ngram_size=2)
         decoding = Decoding(
             [decoder], [encoded], torch.arange(4, device=self.device), settings.beam
         )
-        results, previous = [], torch.full_like(decoding.articles, UNK)
-        for ngram, length in ((1, 1), (3, 3), (4, 40)):
-            longer = replace(settings, min_len=3, max_len_b=39, no_repeat_ngram_size=ngram)
+        previous, zeros = torch.full_like(decoding.articles, UNK), encoded.h.new_zeros(4, 1)
+        # Texts of <unk> and the article's first word, and one of every word.
+        texts = torch.where(self.normal(len(previous), 40) > 0, UNK, self.config.vocab_size)
+        every_word = torch.arange(UNK, 13, device=self.device).repeat(len(previous), 1)
+        record: list[Tensor] = []
+        for ngram, written in ((1, every_word), (3, texts[:, :3]), (4, texts)):
+            longer = replace(settings, min_len=20, max_len_b=39, no_repeat_ngram_size=ngram)
             constraints = Constraints(decoding, encoded, longer, None)
-            # <unk>, and the article's first word.
-            is_unk = self.normal(len(previous), length) > 0
-            constraints.written = torch.where(is_unk, UNK, self.config.vocab_size)
-            choices = constraints.apply(decoding.next_word(previous))
-            results += [choices.allowed.dense(), *choices[1:], choices.allowed.top(4)[0]]
-            results.append(choices.allowed.top(1)[1])
+            constraints.written = written.contiguous()
+            _RecordedBeams(constraints, zeros, record).choose(decoding.next_word(previous))
         constraints = Constraints(decoding, encoded, settings, None)
-        beams = _RecordedBeams(constraints, encoded.h.new_zeros(4, 1))
-        return [*results, *decode(decoding, beams, constraints.most_steps), *beams.record]
+        found = decode(decoding, _RecordedBeams(constraints, zeros, record), constraints.most_steps)
+        return [*record, *found]
 
     def normal(self, *sizes: int) -> Tensor:
         values = torch.randn(sizes, generator=self.generator, dtype=torch.float32)
@@ -369,9 +373,18 @@ class Trial:
 
 
 class _RecordedBeams(Beams):
-    record: tuple[Tensor, ...] = ()
+    def __init__(self, constraints: Constraints, zeros: Tensor, record: list[Tensor]) -> None:
+        super().__init__(constraints, zeros)
+        self._record = record
 
     def choose(self, p_attn: OutputDistribution) -> Candidates:
         found = super().choose(p_attn)
-        self.record += (p_attn.dense(), self.totals.clone(), self.wanted.clone(), found.is_open)
+        best, ids = p_attn.top(4)
+        self._record += [
+            p_attn.dense(),
+            best,
+            ids[best.isfinite()],
+            found.log_probs[found.is_final],
+        ]
+        self._record += [self.totals.clone(), self.wanted.clone(), found.is_open]
         return found

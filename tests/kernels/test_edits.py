@@ -45,7 +45,11 @@ EDITS = [
     (_PlainRecurrence.select, "Memory(keys", "Memory(2 * keys"),
     (OovMap.log_attention, "min=torch.finfo(summed.dtype).tiny", "min=0.2"),
     (OovMap.words_of, "ids, copied)", "ids, copied.clamp(max=5))"),
-    (OutputDistribution.mixed.__func__, "masked_fill_(is_known, -math.inf)", "masked_fill_(is_known, 0)"),
+    (
+        OutputDistribution.mixed.__func__,
+        "masked_fill_(is_known, -math.inf)",
+        "masked_fill_(is_known, 0)",
+    ),
     (OutputDistribution.dense, "self.copied]", "self.copied - 0.1]"),
     (OutputDistribution.at, "+ self.shift", "+ self.shift - 1"),
     (OutputDistribution.penalise, "-penalty)", "-min(penalty, 0.1))"),
@@ -53,8 +57,8 @@ EDITS = [
     (OutputDistribution._split, "ids.clamp(max=", "ids.clamp(max=-3 + "),
     (Choices.enforce, "no_choice, only,", "no_choice, 2 * only,"),
     (Constraints.restrict, "length < settings.min_len", "length <= settings.min_len"),
-    (search._repeating, "ngrams[:, :, -1], PAD", "PAD, PAD"),
-    (Beams.select, "totals.masked_fill(ends, -math.inf)", "totals.masked_fill(ends, 0)"),
+    (search._repeating, "== beginning", "!= beginning"),
+    (Beams.select, "log_probs.take(best)", "2 * log_probs.take(best)"),
 ]
 # These change the results of other searches than SEARCH.
 RARE_EDITS = [
@@ -195,9 +199,10 @@ def test_an_edit_that_seldom_matters_is_noticed(quick_triton, monkeypatch, funct
 
 def test_an_edited_comment_or_docstring_changes_nothing(quick_triton, back_end, monkeypatch):
     for function, _, _ in EDITS:
-        last_line = inspect.getsource(function).splitlines(True)[-1]
-        edit(monkeypatch, function, last_line, last_line.rstrip() + "  # A new comment.\n")
-    edit(monkeypatch, PointerDecoder.scores, "e_i = ", "The score is ")
+        if function is PointerDecoder.scores:
+            edit(monkeypatch, function, "e_i = ", "The score is ")
+        else:
+            edit(monkeypatch, function, ":\n", ":  # A new comment.\n")
     summarizer = build()
     assert choice(summarizer) == [back_end == "C", back_end != "torch", True, back_end != "torch"]
     assert is_same(outcome(summarizer), unedited())
