@@ -61,7 +61,7 @@ def public_objects() -> Iterator[griffe.Object]:
         yield package
         for name in package.exports:
             if not name.startswith("_") and (package is top or name not in top.exports):
-                yield package[name].final_target
+                yield package[name].final_target if package[name].is_alias else package[name]
         if package is top:
             yield from (found for found in _classes(top) if found.name in RETURNED)
 

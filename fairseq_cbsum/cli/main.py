@@ -25,7 +25,7 @@ COMMANDS = {
         "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
     ),
     "summarize": ("summarize", "summarize articles, web pages, e-mails, PDFs and Word files"),
-    "adapt": ("adapt", "fine-tune a model on a few hundred pairs, and say whether to use it"),
+    "adapt": ("analysis", "fine-tune a model on a few hundred pairs, and say whether to use it"),
     "export": ("models", "write a checkpoint's model without what only training needs"),
     "import-bart": ("models", "write a BART of transformers as a checkpoint of fairseq"),
     "score": ("evaluate", "score summaries against references with ROUGE and METEOR"),

@@ -1,1 +1,0 @@
-from fairseq_cbsum.cli.analysis import add_adapt, run_adapt  # noqa: F401  FORMER
