@@ -13,6 +13,7 @@ from fairseq_cbsum.cli.common import (
     progress_bar,
     read_options,
 )
+from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import ALL_SPLITS, HELD_OUT
 from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.data.preprocess import PreprocessOptions, preprocess, read_vocabulary
@@ -22,7 +23,7 @@ from fairseq_cbsum.io.pairs import Pair, Wanted, read_articles, read_pairs
 from fairseq_cbsum.options import add_options, options_from
 from fairseq_cbsum.text.characters import json_line
 from fairseq_cbsum.text.sentences import Rule
-from fairseq_cbsum.text.tokenizer import language_code
+from fairseq_cbsum.text.tokenizer import TextSettings, language_code
 
 _SECOND_SHARD = "more training pairs, against which --upsample-primary can weigh those of --train"
 
@@ -58,17 +59,19 @@ def make_folder(
     args: argparse.Namespace, splits: Mapping[str, Iterable[Pair]], inputs: Sequence[str] = ()
 ) -> None:
     """Write the data folder of ``splits``, which are read from ``inputs``, as the flags say."""
-    options, vocabulary = options_from(PreprocessOptions, args), None
-    if options.vocab:
-        from fairseq_cbsum.checkpoints.metadata import export_metadata, is_export
-
-        if is_export(options.vocab):
-            model = export_metadata(Path(options.vocab))
-            vocabulary = model.vocabulary.counted(), model.text
-        else:
-            vocabulary = read_vocabulary(Path(options.vocab), read_options(args))
+    options = options_from(PreprocessOptions, args)
+    vocabulary = _vocabulary(Path(options.vocab), read_options(args)) if options.vocab else None
     counted = {split: _with_progress(pairs) for split, pairs in splits.items()}
     preprocess(counted, options, vocabulary, inputs)
+
+
+def _vocabulary(path: Path, reading: ReadOptions) -> tuple[WordList, TextSettings | None]:
+    from fairseq_cbsum.checkpoints.metadata import export_metadata, is_export
+
+    if not is_export(path):
+        return read_vocabulary(path, reading)
+    model = export_metadata(path)
+    return model.vocabulary.counted(), model.text
 
 
 def _with_progress(pairs: Iterable[Pair]) -> Iterator[Pair]:

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_cbsum.data.dictionary import WordList
-from fairseq_cbsum.data.indexed import ID_TYPE
+from fairseq_cbsum.data.folder import ID_TYPE
 from fairseq_cbsum.data.privacy import Occurrences
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS

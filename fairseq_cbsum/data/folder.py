@@ -1,20 +1,21 @@
-"""Finding one's way in a folder made by ``cbsum preprocess`` or ``fairseq-preprocess``."""
+"""A data folder of ``cbsum preprocess`` or ``fairseq-preprocess``, and the files in it."""
 
 import filecmp
 import hashlib
 import itertools
 import re
+import struct
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fairseq_cbsum.data.dictionary import WordList, read_exactly
-from fairseq_cbsum.data.indexed import IndexedTexts, check_file, checksums_of, index_path
-from fairseq_cbsum.data.privacy import mark_private
+from fairseq_cbsum.data.privacy import Occurrences
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.records import read_versioned
 from fairseq_cbsum.text.subwords import check_codes
@@ -45,6 +46,17 @@ FILES = (
     ),
 )
 
+ID_TYPE = np.dtype("<i4")
+# Each block has a checksum of its own, so that no file has to be read whole.
+_BLOCK_BYTES = 1 << 20
+
+# Magic, version, code of the ids' type, number of texts. Then their sizes and their byte offsets.
+_HEADER = struct.Struct("<9sQBQ")
+_MAGIC = b"MMIDIDX\0\0"
+_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+# This takes a few hundredths of a second. The rest of a file is checked as it is read.
+_BYTES_CHECKED_AT_ONCE = 64 << 20
+
 
 class _StoredText(msgspec.Struct, forbid_unknown_fields=True):
     bpe: bool = False
@@ -60,6 +72,67 @@ class _Manifest(msgspec.Struct):
     format_version: int
     text: _StoredText
     checksums: dict[str, list[int]] = {}
+
+
+class IndexedTexts:
+    """fairseq's memory-mapped ``.bin`` and ``.idx`` pair: texts as ids, with their end symbols.
+
+    fairseq's own reader reads the whole file at start-up, and its writer needs torch.
+    """
+
+    def __init__(self, prefix: Path, checksums: Mapping[str, list[int]]) -> None:
+        """``checksums`` are those of the folder's files by their names, if it has any."""
+        self.prefix, self._checksums = prefix, checksums
+        _check_file(_index_path(prefix), checksums.get(_index_path(prefix).name))
+        with file_errors(prefix):
+            index, stored = _index_path(prefix).read_bytes(), data_path(prefix).stat().st_size
+        magic, version, code, count = _HEADER.unpack_from(index.ljust(_HEADER.size))
+        if magic != _MAGIC or version != 1 or code not in _TYPES:
+            raise CbsumError(
+                f"{_index_path(prefix)}: not a memory-mapped index; "
+                "run fairseq-preprocess with its default, --dataset-impl mmap"
+            )
+        if len(index) != _HEADER.size + 12 * count:
+            raise CbsumError(f"{_index_path(prefix)}: cut short or damaged; preprocess again")
+        id_type = np.dtype(_TYPES[code])
+        self.sizes = np.frombuffer(index, "<i4", count, _HEADER.size).astype(np.int64)
+        self._starts = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)
+        offsets = (np.cumsum(self.sizes) - self.sizes) * id_type.itemsize
+        if (self.sizes < 0).any() or (self._starts != offsets).any():
+            raise CbsumError(f"{_index_path(prefix)}: damaged; preprocess again")
+        self._starts = self._starts // id_type.itemsize
+        expected = int(self.sizes.sum()) * id_type.itemsize
+        if stored != expected:
+            raise CbsumError(
+                f"{data_path(prefix)}: has {stored:,} bytes, but its index needs {expected:,}; "
+                "preprocess again"
+            )
+        self._ids = np.memmap(data_path(prefix), id_type, "r") if stored else np.empty(0, id_type)
+        self._unchecked = dict(enumerate(checksums.get(data_path(prefix).name, ())))
+        self._check(0, min(stored, _BYTES_CHECKED_AT_ONCE))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> NDArray[np.int64]:
+        start = int(self._starts[index])
+        end = start + int(self.sizes[index])
+        self._check(start * self._ids.itemsize, end * self._ids.itemsize)
+        return np.array(self._ids[start:end], dtype=np.int64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A loader's worker process maps the file again instead of receiving a copy."""
+        return IndexedTexts, (self.prefix, self._checksums)
+
+    def _check(self, start: int, end: int) -> None:
+        """Check each block with any of the bytes from ``start`` to ``end``, the first time."""
+        for number in range(start // _BLOCK_BYTES, (end - 1) // _BLOCK_BYTES + 1):
+            expected = self._unchecked.get(number)
+            if expected is not None:
+                block = self._ids.view("u1")[number * _BLOCK_BYTES : (number + 1) * _BLOCK_BYTES]
+                if zlib.crc32(block.data) != expected:
+                    raise _damaged(data_path(self.prefix))
+                self._unchecked.pop(number, None)
 
 
 class Split(NamedTuple):
@@ -104,12 +177,50 @@ def divide(
     return {"train": rank >= start, **members}
 
 
+def _checksums_of(path: Path) -> list[int]:
+    """The CRC-32 of each block of the file at ``path``."""
+    with open(path, "rb") as file:
+        return [zlib.crc32(block) for block in iter(lambda: file.read(_BLOCK_BYTES), b"")]
+
+
+def _check_file(path: Path, expected: list[int] | None) -> None:
+    """Refuse the file at ``path`` unless it has the ``expected`` checksums, if there are any."""
+    with file_errors(path):
+        if expected is not None and _checksums_of(path) != expected:
+            raise _damaged(path)
+
+
+def _damaged(path: Path) -> CbsumError:
+    return CbsumError(
+        f"{path}: damaged, since its checksum is not the one in cbsum.json; copy it again or "
+        'preprocess again, or remove "checksums" there if you changed it on purpose'
+    )
+
+
+def data_path(prefix: Path) -> Path:
+    """The file of ids that belongs to ``prefix``."""
+    return prefix.with_name(prefix.name + ".bin")
+
+
+def _index_path(prefix: Path) -> Path:
+    """The file of sizes and offsets that belongs to ``prefix``."""
+    return prefix.with_name(prefix.name + ".idx")
+
+
+def write_index(prefix: Path, sizes: ArrayLike) -> None:
+    """Write the index of a data file that holds texts of ``sizes`` ids of ``ID_TYPE``."""
+    lengths = np.asarray(sizes, dtype="<i8")
+    offsets = (np.cumsum(lengths) - lengths) * ID_TYPE.itemsize
+    header = _HEADER.pack(_MAGIC, 1, 4, len(lengths))
+    _index_path(prefix).write_bytes(header + lengths.astype("<i4").tobytes() + offsets.tobytes())
+
+
 def write_manifest(folder: Path, settings: TextSettings) -> None:
     """Complete ``folder`` with the text ``settings`` and the checksums of what training reads."""
     if settings.bpe_codes:
         (folder / BPE_CODES).write_bytes(settings.bpe_codes.encode())
     files = sorted(file for file in folder.iterdir() if file.suffix != ".jsonl")
-    checksums = {file.name: checksums_of(file) for file in files}
+    checksums = {file.name: _checksums_of(file) for file in files}
     manifest = _Manifest(FORMAT_VERSION, _StoredText(**settings.to_json()), checksums)
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
@@ -153,7 +264,7 @@ class DataFolder:
         if not self.dictionary.is_file():
             raise CbsumError(f"{self.dictionary}: no such file")
         for file in filter(Path.is_file, (self.dictionary, other)):
-            check_file(file, self._checksums.get(file.name))
+            _check_file(file, self._checksums.get(file.name))
         self._is_joined = not other.is_file() or filecmp.cmp(self.dictionary, other, shallow=False)
         if joined and not self._is_joined:
             raise CbsumError(
@@ -168,14 +279,17 @@ class DataFolder:
         """
         side = side or self.source
         words = WordList.read(dictionary_path(self.path, side))
-        if self._version >= 3 or not self.has_split("train"):
+        if self._version >= 3 or not self.has_split("train") or words.counted() != words:
             return words.counted()
-        sides = []
+        found = Occurrences(words.size())
         for articles, summaries in map(self.open_split, self.shards("train")):
             for name, texts in (self.source, articles), (self.target, summaries):
-                if texts is not None and (self._is_joined or name == side):
-                    sides.append((articles, texts))
-        return mark_private(words, sides)
+                if texts and (self._is_joined or name == side):
+                    _add_occurrences(found, articles, texts)
+        counts, first = np.array(words.counts), words.size() - len(words.words)
+        # A word that was counted more often than these texts have it is another corpus's.
+        is_private = ~found.is_public[first:] & (counts <= found.counts[first:])
+        return WordList(words.words, np.where(is_private, 0, counts).tolist())
 
     def has_split(self, split: str) -> bool:
         """Whether the folder has the articles of ``split``."""
@@ -206,8 +320,8 @@ class DataFolder:
         summaries = IndexedTexts(prefix, self._checksums) if prefix else None
         if summaries is not None and len(summaries) != len(articles):
             raise CbsumError(
-                f"{index_path(articles.prefix)} has {len(articles):,} texts, "
-                f"but {index_path(summaries.prefix)} has {len(summaries):,}"
+                f"{_index_path(articles.prefix)} has {len(articles):,} texts, "
+                f"but {_index_path(summaries.prefix)} has {len(summaries):,}"
             )
         return Split(articles, summaries)
 
@@ -215,7 +329,7 @@ class DataFolder:
         source, target = self.source, self.target
         for pair in (f"{source}-{target}", f"{target}-{source}", f"{source}-None"):
             prefix = split_prefix(self.path, split, side, pair)
-            if index_path(prefix).is_file():
+            if _index_path(prefix).is_file():
                 return prefix
         return None
 
@@ -223,7 +337,7 @@ class DataFolder:
         codes = ""
         if stored.bpe:
             path = self.path / BPE_CODES
-            check_file(path, self._checksums.get(BPE_CODES))
+            _check_file(path, self._checksums.get(BPE_CODES))
             codes = check_codes(read_exactly(path), str(path))
         return TextSettings.from_json(msgspec.to_builtins(stored), codes)
 
@@ -253,6 +367,14 @@ class DataFolder:
                 f"{self.path} holds {', '.join(names)}; choose with --source-lang and --target-lang"
             )
         return fitting[0]
+
+
+def _add_occurrences(found: Occurrences, articles: IndexedTexts, texts: IndexedTexts) -> None:
+    for rows in np.array_split(np.arange(len(texts)), len(texts) // 1000 + 1):
+        hashes = np.array([hash(articles[row].tobytes()) for row in rows]).view(np.uint64)
+        ids = np.concatenate([texts[row] for row in rows])
+        is_listed = ids < len(found.counts)
+        found.add(ids[is_listed], np.repeat(hashes, texts.sizes[rows])[is_listed])
 
 
 def fingerprint(paths: Iterable[Path]) -> str:

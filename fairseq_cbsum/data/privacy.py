@@ -8,7 +8,7 @@ A dictionary marks a private word with a count of 0.
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_cbsum.data.dictionary import FILLER, WordList, filler
-from fairseq_cbsum.data.indexed import IndexedTexts
 
 logger = logging.getLogger(__name__)
 
@@ -45,33 +44,6 @@ class Occurrences:
         self.article[ids[is_new]] = articles[is_new]
         self.is_public[ids[self.article[ids] != articles]] = True
         self.counts += np.bincount(ids, minlength=len(self.counts))
-
-
-def mark_private(words: WordList, sides: Iterable[tuple[IndexedTexts, IndexedTexts]]) -> WordList:
-    """``words`` with a count of 0 for each that is private, for a dictionary that does not say.
-
-    A word that was counted more often than these texts have it is another corpus's, and stays.
-
-    Args:
-        words: The dictionary.
-        sides: Training articles, each time with the texts that are in ids of ``words``: the
-            articles themselves, or their summaries.
-    """
-    if words.counted() != words:
-        return words.counted()
-    found = Occurrences(words.size())
-    for articles, texts in sides:
-        for rows in np.array_split(np.arange(len(texts)), len(texts) // 1000 + 1):
-            if not len(rows):
-                continue
-            hashes = np.array([hash(articles[row].tobytes()) for row in rows]).view(np.uint64)
-            ids = np.concatenate([texts[row] for row in rows])
-            is_listed = ids < words.size()
-            found.add(ids[is_listed], np.repeat(hashes, texts.sizes[rows])[is_listed])
-    first = words.size() - len(words.words)
-    counts = np.array(words.counts)
-    is_private = ~found.is_public[first:] & (counts <= found.counts[first:])
-    return WordList(words.words, np.where(is_private, 0, counts).tolist())
 
 
 def blank_private(words: WordList, dictionary: WordList | None) -> WordList:

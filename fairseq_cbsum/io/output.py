@@ -42,7 +42,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
         elif os.path.ismount(path):
             # A file that is mounted into a container can only be filled.
             with safer.writer(lambda text: Path(path).write_text(str(text), "utf-8")) as held:  # type: ignore[union-attr]
-                yield held  # type: ignore[misc]
+                yield held
         else:
             with atomic_path(path) as draft, open(draft, "w", encoding="utf-8") as stream:
                 yield stream

@@ -35,7 +35,8 @@ logger = logging.getLogger(__name__)
 Wanted = Literal["required", "optional", "ignored"]
 Layout = Literal["plain", "field", "list"]
 
-# Two sentences of a summary share about a tenth of their words, and two summaries a quarter.
+# Two sentences of a summary share under a tenth of their words (validation splits of CNN/Daily Mail
+# and Klexikon), and two summaries a quarter (that of SciTLDR). Few records need a wider margin.
 _MOST_SHARED, _CHANCE = 0.15, 0.5
 _LONG_WORD = re.compile(r"\w{4,}")
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
@@ -127,7 +128,7 @@ def read_inputs(paths: Sequence[str], options: ReadOptions) -> Iterator[Pair]:
 
 def read_stream(options: ReadOptions) -> Iterator[Pair]:
     """A pair for each line of standard input as soon as it has come, be it text or JSON."""
-    stream = Stream(sys.stdin.buffer, sys.stdin.buffer.read1(3))  # type: ignore[attr-defined]
+    stream = Stream(sys.stdin.buffer, sys.stdin.buffer.read1(3))  # type: ignore[union-attr]
     file = File("standard input", stream, options)
     for line in file.lines_or_errors("\n"):
         if isinstance(line, CbsumError) or _JSON_OBJECT.match(line.text):

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from commands import cbsum, program, write_records
 from corpus_files import contents, preprocess, read, save, stored
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.data import indexed
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.text.sentences import join_sentences, split_sentences
@@ -166,8 +165,8 @@ def test_a_damaged_file_of_a_data_folder_is_named(tmp_path, name):
 
 
 def test_a_large_file_is_checked_as_it_is_read_and_an_old_index_by_its_sums(tmp_path, monkeypatch):
-    monkeypatch.setattr(indexed, "BLOCK_BYTES", 32)
-    monkeypatch.setattr(indexed, "_BYTES_CHECKED_AT_ONCE", 32)
+    monkeypatch.setattr("fairseq_cbsum.data.folder._BLOCK_BYTES", 32)
+    monkeypatch.setattr("fairseq_cbsum.data.folder._BYTES_CHECKED_AT_ONCE", 32)
     preprocess(write_records(tmp_path / "t", [GOOD] * 9), tmp_path / "d").succeeded()
     data, index = sorted((tmp_path / "d").glob("train.*.article.*"))
     data.write_bytes(data.read_bytes()[:-1] + b"x")

@@ -2,17 +2,19 @@
 
 import io
 import json
+import lzma
 import math
 import os
 import sys
 import unicodedata
+from itertools import islice
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import corpus_files as files
-from commands import cbsum
+from commands import cbsum, write_records
 from corpus_files import FORMATS, RECORDS, contents, preprocess, read, save, texts
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.io.files import ReadOptions
@@ -163,6 +165,19 @@ def test_a_list_of_texts_that_say_the_same_is_not_joined_unasked(tmp_path):
     path = save(tmp_path, {"a": json.dumps([row] * 3)})
     assert "--summary-lists" in preprocess(path, tmp_path / "d").refusal()
     assert len(read(path, summary_lists="sentences")[0].summaries) == 1
+
+
+def test_validation_splits_show_which_lists_are_references(shared, tmp_path):
+    def first_rows(corpus, summary):
+        with lzma.open(shared / "data" / corpus / "valid.jsonl.xz") as lines:
+            rows = map(json.loads, islice(lines, 20))
+            return write_records(
+                tmp_path / corpus, [{"text": "a", "tldr": summary(x)} for x in rows]
+            )
+
+    assert len(read(first_rows("cnndm", lambda row: row["summary"].split("\n")))) == 20
+    with pytest.raises(CbsumError, match="--summary-lists"):
+        read(first_rows("scitldr", lambda row: row["target"]))
 
 
 def test_tags_are_text_unless_they_wrap_all_of_it(tmp_path):
