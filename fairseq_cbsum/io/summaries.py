@@ -34,6 +34,7 @@ MAX_EXAMPLES = 500_000
 # The same, with room for the articles of CNN/Daily Mail's training split.
 MAX_CHARACTERS = 1_250_000_000
 
+_STYLE_SAMPLE = 1000
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 _FAIRSEQ_RESULT = re.compile(r"([STHD])-(\d{1,18})(?:\t|$)")
 _SIGN_OF_FAIRSEQ = re.compile(r"[STHD]-\d+\t|\d{4}-[\d:, -]+\| INFO \| fairseq")
@@ -107,7 +108,9 @@ class Texts:
     def _by_own_rules(self) -> tuple["Texts", str]:
         """Tags and newlines say where a text's sentences end. Else the file's style does."""
         texts = list(self.texts())
-        style = rule_for_style(text for text in texts if not is_tagged(text))
+        plain = sorted(text for text in texts if not is_tagged(text))
+        # A sample tells the style of a large file. Sorted, it is the same in any order of records.
+        style = rule_for_style(plain[:: len(plain) // _STYLE_SAMPLE + 1])
         with_lines = [text for text in texts if "\n" in text]
         # A tokenised corpus with a sentence a line, such as CNN/Daily Mail, is taken as it is.
         all_marked = self.listed or (style == "stops" and 2 * len(with_lines) > len(texts))
@@ -197,16 +200,18 @@ class _Examples:
         self._size = 0
 
     def add(self, texts: list[str], place: str) -> None:
-        sizes = [len(text) for text in texts] or [0]
-        self._size += sum(sizes)
-        if self.role != "article":
-            check_limit(place, max(sizes), MAX_SUMMARY_CHARACTERS, "characters in a summary")
+        self._size += sum(map(len, texts))
         check_limit(place, len(texts), MAX_REFERENCES, "references")
         check_limit(place, len(self._found) + 1, MAX_EXAMPLES, "examples in one file")
         check_limit(place, self._size, MAX_CHARACTERS, "characters in one file")
-        stripped = ("\n".join(filter(None, map(str.strip, text.split("\n")))) for text in texts)
-        # An empty reference beside a real one is a missing one.
-        self._found.append([text for text in stripped if text] or [""])
+        kept = []
+        for text in texts:
+            if self.role != "article":
+                check_limit(place, len(text), MAX_SUMMARY_CHARACTERS, "characters in a summary")
+            # An empty reference beside a real one is a missing one.
+            if text and not text.isspace():
+                kept.append("\n".join(filter(None, map(str.strip, text.split("\n")))))
+        self._found.append(kept or [""])
 
     def all(self) -> list[list[str]]:
         if not self._found:

@@ -7,8 +7,8 @@ follows from it by an addition (Hyyrö, 2004). ``union_lcs`` does that for one p
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ Sentences = Sequence[Sequence[str]]
 # A reference sentence must fit in a signed 64-bit integer, with room for a carry.
 _LONGEST_SENTENCE = 62
 _MOST_CELLS = 4096
+# This bounds the memory of a batch of pairs.
+_BATCH_CHARACTERS = 1_000_000
 _EXPONENT_BITS = 0x7FF << 52
 _MIRRORED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
@@ -91,15 +93,43 @@ class _Words(NamedTuple):
     sentence_pairs: Ints
 
 
+class _Vocabulary:
+    """Gives words with the same stem the same number. A sentence's end, ".", is 0."""
+
+    def __init__(self, stemmer: Stemmer) -> None:
+        self._stemmer = stemmer
+        self._words: defaultdict[str, int] = defaultdict(count(1).__next__, {".": 0})
+        self._stems: defaultdict[str, int] = defaultdict(count().__next__)
+        self._stem_of_word = np.zeros(0, np.int64)
+
+    def numbers(self, words: list[str]) -> Ints:
+        numbers = np.fromiter(map(self._words.__getitem__, words), np.int64, len(words))
+        new = stems(islice(self._words, len(self._stem_of_word), None), self._stemmer)
+        new_numbers = np.fromiter(map(self._stems.__getitem__, new), np.int64)
+        self._stem_of_word = np.concatenate([self._stem_of_word, new_numbers])
+        return self._stem_of_word[numbers]
+
+
 def count_overlaps(
     pairs: Sequence[tuple[str, str]], stemmer: Stemmer, unicode: bool
-) -> list[list[list[int]] | None]:
+) -> Iterator[list[list[int]] | None]:
     """For each pair and each of ROUGE-1, -2 and -L: hits, the summary's size, the reference's.
 
     A pair that is too large for the fixed-width arithmetic gets None.
     """
-    size, (summaries, references) = len(pairs), zip(*pairs, strict=True)
-    ours, theirs, pair_of_kind = _number_words(summaries, references, stemmer, unicode)
+    vocabulary, start, characters = _Vocabulary(stemmer), 0, 0
+    for end, (summary, reference) in enumerate(pairs, 1):
+        characters += len(summary) + len(reference)
+        if characters >= _BATCH_CHARACTERS or end == len(pairs):
+            yield from _count_batch(pairs[start:end], vocabulary, unicode)
+            start, characters = end, 0
+
+
+def _count_batch(
+    pairs: Sequence[tuple[str, str]], vocabulary: _Vocabulary, unicode: bool
+) -> list[list[list[int]] | None]:
+    size = len(pairs)
+    ours, theirs, pair_of_kind = _number_words(pairs, vocabulary, unicode)
     our_sizes, their_sizes = (np.bincount(side.pairs, minlength=size) for side in (ours, theirs))
     cells = np.bincount(theirs.sentence_pairs, minlength=size) * (our_sizes + their_sizes)
     fits = cells <= _MOST_CELLS
@@ -124,22 +154,20 @@ def count_overlaps(
 
 
 def _number_words(
-    summaries: Sequence[str], references: Sequence[str], stemmer: Stemmer, unicode: bool
+    pairs: Sequence[tuple[str, str]], vocabulary: _Vocabulary, unicode: bool
 ) -> tuple[_Words, _Words, Ints]:
     """Both sides, and the pair that each kind of word belongs to, in ascending order."""
-    size, texts = len(summaries), [*summaries, *references]
-    tokens = spaced_words("\n".join(texts) + "\n", unicode).replace("\n", " . ").split()
-    spellings: defaultdict[str, int] = defaultdict(count(1).__next__, {".": 0})
-    numbers = np.fromiter(map(spellings.__getitem__, tokens), np.int64, len(tokens))
-    stem_numbers: defaultdict[str, int] = defaultdict(count().__next__)
-    stem_of = np.fromiter(map(stem_numbers.__getitem__, stems(spellings, stemmer)), np.int64)
+    size, texts = len(pairs), [pair[side] for side in (0, 1) for pair in pairs]
+    spaced = spaced_words("\n".join(texts) + "\n", unicode)
+    numbers = vocabulary.numbers(spaced.replace("\n", " . ").split())
+    stride = numbers.max() + 1
 
     sentence_sizes = np.diff(np.flatnonzero(numbers == 0), prepend=-1) - 1
     sentence_texts = np.repeat(np.arange(2 * size), [text.count("\n") + 1 for text in texts])
     sentence_texts = sentence_texts[sentence_sizes > 0]
     sentence_sizes = sentence_sizes[sentence_sizes > 0]
     word_texts = np.repeat(sentence_texts, sentence_sizes)
-    keys = word_texts % size * len(stem_numbers) + stem_of[numbers[numbers != 0]]
+    keys = word_texts % size * stride + numbers[numbers != 0]
     distinct, kinds = np.unique(keys, return_inverse=True)
 
     def side(words: NDArray[np.bool_], sentences: NDArray[np.bool_]) -> _Words:
@@ -147,7 +175,7 @@ def _number_words(
         return _Words(kinds[words], pairs, sentence_sizes[sentences], sentence_pairs)
 
     ours = side(word_texts < size, sentence_texts < size)
-    return ours, side(word_texts >= size, sentence_texts >= size), distinct // len(stem_numbers)
+    return ours, side(word_texts >= size, sentence_texts >= size), distinct // stride
 
 
 def _bigrams(side: _Words, kinds: int) -> Ints:

@@ -6,9 +6,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain, groupby, islice, pairwise
+from functools import lru_cache
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -40,8 +41,6 @@ MultiReference = Literal["average", "best"]
 # Hits, the summary's size and the reference's size.
 _Overlap = Sequence[int]
 
-# This bounds the memory of a batch of pairs.
-_BATCH_CHARACTERS = 1_000_000
 # The script picks the best reference by recall, which it rounds first for ROUGE-1 and ROUGE-2.
 _RECALL_DIGITS = (5, 5, 17)
 _REWARD_TERM = re.compile(rf"(?:(-?(?:\d+\.?\d*|\.\d+))\*)?(rouge-[12lL]|{NAME.pattern})")
@@ -121,14 +120,7 @@ class Rouge(RougeOptions):
         """
         if self.stemmer is not None and self.unicode is not None:
             return self
-        return self._for_language(language_of(list(references)))
-
-    def _for_language(self, language: Language) -> "Rouge":
-        return replace(
-            self,
-            stemmer=self.stemmer or ("wordnet" if language.is_english else "none"),
-            unicode=language.needs_unicode if self.unicode is None else self.unicode,
-        )
+        return _for_language(self, language_of(list(references)))
 
     def score(self, summary: str, references: str | Sequence[str]) -> RougeScores:
         """Score one summary.
@@ -173,7 +165,9 @@ class Rouge(RougeOptions):
             return list(map(rouge.score, summaries, references))
         ours = (self._prepare(summary, reference=False) for summary in summaries)
         pairs = [(one, text) for one, texts in zip(ours, groups, strict=True) for text in texts]
-        overlaps = rouge._many_overlaps(pairs)
+        assert rouge.stemmer is not None
+        counted = zip(count_overlaps(pairs, rouge.stemmer, bool(rouge.unicode)), pairs, strict=True)
+        overlaps = (found or rouge._overlaps(*pair) for found, pair in counted)
         return [self._combine(list(islice(overlaps, len(texts)))) for texts in groups]
 
     def score_ngrams(self, summary: str, references: str | Sequence[str], n: int) -> Score:
@@ -193,15 +187,6 @@ class Rouge(RougeOptions):
         ours, *theirs = (Counter(ngrams(rouge._read(text)[0], n)) for text in texts)
         overlaps = [((ours & found).total(), ours.total(), found.total()) for found in theirs]
         return _score(self._over_references(overlaps, _RECALL_DIGITS[0]))
-
-    def _many_overlaps(self, pairs: list[tuple[str, str]]) -> Iterator[Sequence[_Overlap]]:
-        assert self.stemmer is not None
-        ends = accumulate(len(summary) + len(reference) + 2 for summary, reference in pairs)
-        for _, group in groupby(pairs, lambda _: next(ends) // _BATCH_CHARACTERS):
-            batch = list(group)
-            counted = count_overlaps(batch, self.stemmer, bool(self.unicode))
-            for overlaps, pair in zip(counted, batch, strict=True):
-                yield overlaps or self._overlaps(*pair)
 
     def _prepare_references(self, references: str | Sequence[str]) -> list[str]:
         texts = [references] if isinstance(references, str) else references
@@ -254,11 +239,25 @@ class Rouge(RougeOptions):
         return max(overlaps, key=lambda overlap: round(overlap[0] / max(overlap[2], 1), digits))
 
 
+@lru_cache
+def _for_language(rouge: Rouge, language: Language) -> Rouge:
+    """Cached, since checking the options of a new scorer takes longer than scoring a pair."""
+    stemmer = rouge.stemmer or ("wordnet" if language.is_english else "none")
+    unicode = language.needs_unicode if rouge.unicode is None else rouge.unicode
+    return replace(rouge, stemmer=stemmer, unicode=unicode)
+
+
+@lru_cache(maxsize=1 << 16)
+def _share(hits: int, size: int) -> float:
+    """Cached, since rounding is slow and the same counts recur."""
+    return round(hits / size, 5)
+
+
 def _score(overlap: _Overlap) -> Score:
     hits, summary_size, reference_size = overlap
     if not hits:
         return Score(0.0, 0.0, 0.0)
-    p, r = round(hits / summary_size, 5), round(hits / reference_size, 5)
+    p, r = _share(hits, summary_size), _share(hits, reference_size)
     return Score(p, r, round(2 * p * r / (p + r), 5) if p + r else 0.0)
 
 
@@ -325,7 +324,7 @@ class RougeMetric(Metric):
     def scorer(self, corpus: Corpus) -> Rouge:
         """The one scorer for all systems, which suits the references."""
         assert corpus.references is not None
-        rouge = corpus.settings.rouge()._for_language(corpus.language)
+        rouge = _for_language(corpus.settings.rouge(), corpus.language)
         if corpus.settings.preset:
             check_ascii(rouge, corpus.references, "files2rouge")
             most = max(map(len, corpus.references.examples))

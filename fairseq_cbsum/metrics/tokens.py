@@ -164,19 +164,26 @@ def language_of(references: Sequence[str]) -> Language:
 
 def stems(words: Iterable[str], stemmer: Stemmer) -> Iterable[str]:
     """As in the script, words of up to three letters stay as they are."""
-    if stemmer == "none":
-        return words
-    return map(_wordnet_stem if stemmer == "wordnet" else _porter_stem, words)
+    return words if stemmer == "none" else map(_STEMS[stemmer].__getitem__, words)
 
 
-@lru_cache(maxsize=_CACHED_WORDS)
-def _wordnet_stem(word: str) -> str:
-    return (len(word) > 3 and wordnet_exceptions().get(word)) or _porter_stem(word)
+class _Stems(dict[str, str]):
+    """A cache whose hits run no Python code. It starts afresh when full, to bound its memory."""
+
+    def __init__(self, stemmer: Stemmer) -> None:
+        self._looks_up = stemmer == "wordnet"
+
+    def __missing__(self, word: str) -> str:
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        stem = word
+        if len(word) > 3 and word.isascii():
+            stem = (self._looks_up and wordnet_exceptions().get(word)) or porter(word)
+        self[word] = stem
+        return stem
 
 
-@lru_cache(maxsize=_CACHED_WORDS)
-def _porter_stem(word: str) -> str:
-    return porter(word) if len(word) > 3 and word.isascii() else word
+_STEMS = {"wordnet": _Stems("wordnet"), "porter": _Stems("porter")}
 
 
 def package_file(package: str, name: str) -> Path:

@@ -150,9 +150,11 @@ _OF_ARTICLES = [*_SUBWORDS, *_ESCAPES]
 
 def without_markup(texts: Sequence[str], are_summaries: bool = True) -> tuple[list[str], list[str]]:
     """The ``texts`` as plain text, and a note on each kind of markup that they had."""
-    plain, notes = list(texts), []
+    plain, notes, whole = list(texts), [], "\n".join(texts)
     for markup in _OF_SUMMARIES if are_summaries else _OF_ARTICLES:
-        for i in {i for sign in markup.signs for i, text in enumerate(plain) if sign in text}:
+        # Most files have no sign at all, but undoing one kind can uncover another.
+        signs = [sign for sign in markup.signs if notes or sign in whole]
+        for i in {i for sign in signs for i, text in enumerate(plain) if sign in text}:
             text = markup.remove(plain[i])
             if text != plain[i]:
                 plain[i] = text.strip()

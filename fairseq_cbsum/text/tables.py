@@ -3,7 +3,7 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.text.characters import printable
@@ -74,11 +74,11 @@ class Table(NamedTuple):
         if format == "markdown":
             heading = self.title and f"## {_markdown_text(self.title)}"
             signature = self.signature and f"Signature: `{printable(self.signature)}`"
-            grid, notes = _tabulate(self, _markdown_cell, "pipe"), map(_markdown_text, self.notes)
+            grid, notes = _markdown_grid(self), map(_markdown_text, self.notes)
             return _paragraphs(heading, grid, *notes, signature)
         head = f"{printable(self.title)}\n" if self.title else ""
         foot = [*self.notes, f"signature: {self.signature}"] if self.signature else self.notes
-        grid = _tabulate(self, lambda cell: printable(str(cell)), "plain")
+        grid = _terminal_grid(self)
         return _paragraphs(head + grid, "\n".join(map(printable, foot)))
 
 
@@ -101,14 +101,29 @@ def _paragraphs(*texts: str) -> str:
     return "\n\n".join(text for text in texts if text)
 
 
-def _tabulate(table: Table, show: Callable[[str | Cell], str], style: str) -> str:
+def _terminal_grid(table: Table) -> str:
+    # Importing tabulate would take longer than scoring a small test set does.
+    columns = []
+    for number, column in enumerate(zip(*table.rows, strict=True)):
+        texts = [printable(str(cell)) for cell in column]
+        width = max(map(_width, texts))
+        pad = str.ljust if number < table.labels else str.rjust
+        columns.append([pad(text, len(text) + width - _width(text)) for text in texts])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _width(text: str) -> int:
+    """In a terminal a Chinese character takes two places, and an accent none."""
+    letters = (x for x in text if not unicodedata.combining(x))
+    return sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in letters)
+
+
+def _markdown_grid(table: Table) -> str:
     from tabulate import tabulate
 
-    rows = [[show(cell) for cell in row] for row in table.rows]
+    rows = [[_markdown_cell(cell) for cell in row] for row in table.rows]
     alignment = ["left"] * table.labels + ["right"] * (len(rows[0]) - table.labels)
-    # A header is padded more than a cell, and in a terminal has no rule that sets it apart.
-    header = () if style == "plain" else "firstrow"
-    return tabulate(rows, header, style, disable_numparse=True, colalign=alignment)
+    return tabulate(rows, "firstrow", "pipe", disable_numparse=True, colalign=alignment)
 
 
 def _markdown_text(text: str) -> str:

@@ -10,7 +10,7 @@ from scoring_helpers import as_json, cbsum, f1, refusal, write
 
 from fairseq_cbsum.analysis import page
 from fairseq_cbsum.io import summaries
-from fairseq_cbsum.metrics import Rouge, analyses, rouge
+from fairseq_cbsum.metrics import Rouge, analyses, overlap
 
 PAGES = ["report h --articles a --references r", "human-eval make h r --articles a --references r"]
 COMMANDS = [
@@ -36,7 +36,7 @@ def test_the_longest_summary_may_be_all_sentences(here, sentence):
 def test_a_batch_may_end_among_one_summarys_references(monkeypatch):
     rng = random.Random(0)
     texts = [" ".join(rng.choices("abc\n", k=9)) for _ in range(12)]
-    monkeypatch.setattr(rouge, "_BATCH_CHARACTERS", 60)
+    monkeypatch.setattr(overlap, "_BATCH_CHARACTERS", 60)
     references = [texts[2:7], texts[7:]]
     assert Rouge().score_many(texts[:2], references) == [*map(Rouge().score, texts, references)]
 

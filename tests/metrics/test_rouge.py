@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError
+from fairseq_cbsum.metrics import tokens
 from fairseq_cbsum.metrics.overlap import union_lcs
 from fairseq_cbsum.metrics.rouge import Rouge
 
@@ -113,6 +114,13 @@ def test_an_unknown_word_counts_but_never_matches(reference, unicode):
 )
 def test_unicode_words(summary, reference, recall):
     assert Rouge(unicode=True).score(summary, reference).rouge1.r == recall
+
+
+def test_the_cache_of_stems_is_bounded(monkeypatch):
+    monkeypatch.setattr(tokens, "_CACHED_WORDS", 10)
+    text = " ".join(f"new{number}words" for number in range(100))
+    assert Rouge().score(text, text.replace("words", "word")).rouge2.f == 1
+    assert len(tokens._STEMS["wordnet"]) <= 10
 
 
 def test_every_setting_shows_in_the_signature():
