@@ -152,8 +152,8 @@ def without_markup(texts: Sequence[str], are_summaries: bool = True) -> tuple[li
     """The ``texts`` as plain text, and a note on each kind of markup that they had."""
     plain, notes, whole = list(texts), [], "\n".join(texts)
     for markup in _OF_SUMMARIES if are_summaries else _OF_ARTICLES:
-        # Most files have no sign at all, but undoing one kind can uncover another.
-        signs = [sign for sign in markup.signs if notes or sign in whole]
+        # One character is found fastest, and most files lack it. Undoing markup can uncover more.
+        signs = [sign for sign in markup.signs if notes or all(x in whole for x in sign)]
         for i in {i for sign in signs for i, text in enumerate(plain) if sign in text}:
             text = markup.remove(plain[i])
             if text != plain[i]:
