@@ -1,6 +1,7 @@
 """Workarounds for fairseq, each with its reason. Unless it says so, every version needs it."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq import checkpoint_utils, models, utils
+from fairseq import options as fairseq_options
 from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed
 from fairseq.distributed.utils import _TensorPlaceholder
@@ -24,7 +26,7 @@ from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.optim.amp_optimizer import AMPOptimizer
 from fairseq.tasks import FairseqTask
-from omegaconf import AnyNode, DictConfig, ListConfig
+from omegaconf import MISSING, AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
 from torch import Tensor
 from torch.multiprocessing.spawn import ProcessRaisedException
@@ -34,6 +36,7 @@ from fairseq_cbsum.checkpoints.checkpoint import plain_data_types
 from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.kernels.native import scale_and_clip
+from fairseq_cbsum.options import FlagParser
 
 
 def on_import() -> None:
@@ -63,6 +66,7 @@ def install() -> None:
     """Patch fairseq. Whatever of this plugin runs inside it calls this first."""
     _allow_checkpoint_contents()
     _wrap(checkpoint_utils, "load_checkpoint", _start_training)
+    _wrap(fairseq_options, "parse_args_and_arch", _help_with_all_flags)
     _wrap(data_utils, "batch_by_size", _keep_last_batch)
     _wrap(FairseqTask, "get_batch_iterator", _take_shard)
     _wrap(TransformerEncoderLayerBase, "__init__", _avoid_fused_encoder)
@@ -85,6 +89,8 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 def flag(help_text: str, default: Any = None) -> Any:
     """A dataclass field that fairseq turns into a flag with this ``help_text`` and ``default``."""
+    if default not in (None, MISSING) and default is not False:
+        help_text += f" (default: {default})"
     return dataclasses.field(default=default, metadata={"help": help_text})
 
 
@@ -106,6 +112,20 @@ def _install_for_checkpoints(opener: Any, path: Any, *arguments: Any, **options:
     if str(path).endswith(".pt"):
         install()
     return opener(path, *arguments, **options)
+
+
+def _help_with_all_flags(
+    parse: Any, parser: Any, input_args: Any = None, *more: Any, **options: Any
+) -> Any:
+    """fairseq answers ``--help`` before it has added the flags of the task, model and criterion."""
+    words = sys.argv[1:] if input_args is None else input_args
+    others = [word for word in words if word not in ("-h", "--help")]
+    if len(others) < len(words):
+        parser.error = FlagParser().error
+        # An incomplete command gets the help too.
+        with contextlib.suppress(CbsumError, RuntimeError):
+            parse(parser, others, parse_known=True)
+    return parse(parser, input_args, *more, **options)
 
 
 def _start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:

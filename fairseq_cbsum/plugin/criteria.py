@@ -52,7 +52,7 @@ WINDOW, _SHORTEST_SHARE, _MOST_REPETITION = 20, 0.25, 0.5
 class CriterionFlags(FairseqDataclass):
     gamma: str = flag("share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3", "2/3")
     rl_lambda: Optional[str] = flag(f"{LAMBDA_HELP}; switches reinforcement learning on")
-    rl_reward: str = flag("rouge-l, rouge-1, rouge-2, module:function, or a*X+b*Y", "rouge-l")
+    rl_reward: str = flag("the reward: rouge-l, -1 or -2, module:function, or a*X+b*Y", "rouge-l")
     rl_samples: int = flag("samples for each article", 1)
     rl_length: str = flag("whose length divides the loss: sample or greedy", "sample")
     rl_baseline: str = flag("what a sample has to beat: greedy, or the other samples", "greedy")
@@ -203,7 +203,7 @@ class CrossEntropyFlags(CriterionFlags):
     gradient_cut: Optional[str] = flag("keep the closed-book gradient from: encoder or embedding")
     label_smoothing: float = flag("share of each word's target that goes to all others", 0.0)
     selector_weight: float = flag("weight of the selector's loss, with --selector", 1.0)
-    gamma_decay: int = flag("let gamma fall linearly to 0 over this many updates", 0)
+    gamma_decay: int = flag("let gamma fall linearly to 0 over the run's first N updates", 0)
 
 
 @register_criterion("cbsum_xe", dataclass=CrossEntropyFlags)

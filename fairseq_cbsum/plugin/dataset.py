@@ -88,19 +88,6 @@ class TextList:
         return self._texts[index]
 
 
-class Chained:
-    """Shards, one after the other."""
-
-    def __init__(self, shards: Sequence[IdTexts]) -> None:
-        self._shards = shards
-        self._starts = np.cumsum([0] + [len(shard.sizes) for shard in shards])
-        self.sizes = np.concatenate([shard.sizes for shard in shards])
-
-    def __getitem__(self, index: int) -> Ids:
-        shard = int(np.searchsorted(self._starts, index, side="right")) - 1
-        return self._shards[shard][index - int(self._starts[shard])]
-
-
 class MaxLengths(NamedTuple):
     """The most words that the model reads, and that it is taught to write."""
 

@@ -52,9 +52,10 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {"cbsum": {}}
 
 def _declare(setting: dataclasses.Field[Any]) -> tuple[str, Any, Any]:
     """The flag of a field of ``ModelConfig``. None means that it was left out."""
-    help_text = setting.metadata["help"] or argparse.SUPPRESS
+    help_text = setting.metadata["help"]
     if setting.type is bool:
-        return setting.name, bool, flag(help_text, False)
+        return setting.name, bool, flag(help_text or argparse.SUPPRESS, False)
+    help_text += f" (default: by --arch; {setting.default} for cbsum)"
     return setting.name, Optional[setting.type], flag(help_text)
 
 
@@ -63,7 +64,7 @@ ModelFlags: Any = dataclasses.make_dataclass(
     "ModelFlags",
     [
         *map(_declare, SETTINGS.values()),
-        ("embed_path", _TEXT, flag("pretrained embeddings, as GloVe or word2vec text")),
+        ("embed_path", _TEXT, flag("start the embedding from this GloVe or word2vec text")),
         ("fixed_encoder", _TEXT, flag("take the encoder from this checkpoint, and freeze it")),
         ("cbsum_cuda_graphs", bool, flag(GPU_HELP, False)),
         ("discard", _TEXT, flag("parts of the starting model to drop, such as coverage,selector")),

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Optional
 
 from fairseq import utils
+from fairseq.data import ConcatDataset
 from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import MISSING
@@ -27,7 +28,6 @@ from fairseq_cbsum.plugin import checks, compat, start
 from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.plugin.criteria import watch_logs
 from fairseq_cbsum.plugin.dataset import (
-    Chained,
     Ids,
     IdTexts,
     InputTokenizer,
@@ -59,9 +59,11 @@ class FolderFlags(FairseqDataclass):
     target_lang: Optional[str] = flag("the summaries' suffix, if the folder has several pairs")
     upsample_primary: int = flag("how often an epoch has the split train, beside train1 once", 1)
     extra_updates: int = flag("stop this many updates after those of --restore-file", 0)
-    vocab_size: Optional[int] = flag("the model's vocabulary is the dictionary's first N entries")
-    max_source_positions: Optional[int] = flag("truncate articles to this many words")
-    max_target_positions: Optional[int] = flag("truncate summaries to this many words for the loss")
+    vocab_size: Optional[int] = flag(
+        "the model knows the dictionary's first N (default: by --arch)"
+    )
+    max_source_positions: Optional[int] = flag("truncate articles to N (default: by --arch)")
+    max_target_positions: Optional[int] = flag("train on a summary's first N (default: 100)")
     truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
 
 
@@ -135,8 +137,8 @@ class FolderTask(FairseqTask):
             shards[:1] *= self.cfg.upsample_primary
         summaries = [shard.summaries for shard in shards if shard.summaries is not None]
         dataset = self._dataset(
-            Chained([shard.articles for shard in shards]),
-            Chained(summaries) if len(summaries) == len(shards) else None,
+            ConcatDataset([shard.articles for shard in shards]),
+            ConcatDataset(summaries) if len(summaries) == len(shards) else None,
             training,
         )
         name = os.path.join(folder.path, split)

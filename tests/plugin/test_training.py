@@ -17,6 +17,25 @@ from commands import (
 )
 from fairseq_cbsum import TrainedModel
 
+# Prints the plugin's modules that run from the end of the first update to that of the second.
+TRACED = """
+import sys
+import fairseq_cbsum
+from fairseq.trainer import Trainer
+
+seen, step = set(), Trainer.train_step
+
+def traced(trainer, samples):
+    log = step(trainer, samples)
+    sys.setprofile(None)
+    if trainer.get_num_updates() == 1:
+        sys.setprofile(lambda frame, *_: seen.add(frame.f_globals.get("__name__") or ""))
+    print("ran in", *sorted(x.split(".")[-1] for x in seen if "cbsum.plugin" in x))
+    return log
+
+Trainer.train_step = traced
+"""
+
 
 def test_the_shortest_command_trains_and_logs_each_part(data, tmp_path):
     flags = "--arch cbsum_small --criterion cbsum_xe --optimizer adam --lr 1e-3 --batch-size 16"
@@ -116,6 +135,23 @@ def test_an_impossible_flag_gets_one_line_and_writes_nothing(data, tmp_path, fla
     line = train(data, tmp_path, f"--max-update 1 {flags}").refusal()
     assert all(word in line for word in words), line
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("data_folder", ["data", ""])
+def test_help_has_the_flags_of_the_task_the_model_and_the_criterion(data_folder):
+    flags = f"{data_folder} {PLUGIN} --arch cbsum --criterion cbsum_xe --help"
+    text = " ".join(fairseq("train", flags).succeeded().out.split())
+    assert "--max-update" in text
+    for words in ("--eval-rouge", "--coverage ", "2/3 (default: 2/3)"):
+        assert (words in text) == bool(data_folder)
+
+
+def test_a_batch_runs_in_few_of_the_plugins_files(data, tmp_path):
+    (tmp_path / "traced").mkdir()
+    (tmp_path / "traced/__init__.py").write_text(TRACED)
+    flags = f"--user-dir {tmp_path}/traced --optimizer cbsum_adagrad --clip-norm 2 --max-update 3"
+    result = train(data, tmp_path, f"{flags} --data-buffer-size 0").succeeded()
+    assert "ran in criteria dataset model optimizer\n" in result.out
 
 
 def test_a_missing_or_damaged_folder_is_named(data, tmp_path):
