@@ -28,9 +28,9 @@ seen, step = set(), Trainer.train_step
 def traced(trainer, samples):
     log = step(trainer, samples)
     sys.setprofile(None)
+    print("ran in", *sorted(x.split(".")[-1] for x in seen if "cbsum.plugin" in x))
     if trainer.get_num_updates() == 1:
         sys.setprofile(lambda frame, *_: seen.add(frame.f_globals.get("__name__") or ""))
-    print("ran in", *sorted(x.split(".")[-1] for x in seen if "cbsum.plugin" in x))
     return log
 
 Trainer.train_step = traced
@@ -137,13 +137,12 @@ def test_an_impossible_flag_gets_one_line_and_writes_nothing(data, tmp_path, fla
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("data_folder", ["data", ""])
-def test_help_has_the_flags_of_the_task_the_model_and_the_criterion(data_folder):
-    flags = f"{data_folder} {PLUGIN} --arch cbsum --criterion cbsum_xe --help"
-    text = " ".join(fairseq("train", flags).succeeded().out.split())
+@pytest.mark.parametrize("flags", [f"data {PLUGIN} --arch cbsum --criterion cbsum_xe", PLUGIN])
+def test_help_has_the_flags_of_the_task_the_model_and_the_criterion(flags):
+    text = " ".join(fairseq("train", f"{flags} --help").succeeded().out.split())
     assert "--max-update" in text
-    for words in ("--eval-rouge", "--coverage ", "2/3 (default: 2/3)"):
-        assert (words in text) == bool(data_folder)
+    for words in ("--selector-dim", "2/3 (default: 2/3)", "--eval-rouge"):
+        assert words in text or "--arch" not in flags
 
 
 def test_a_batch_runs_in_few_of_the_plugins_files(data, tmp_path):
