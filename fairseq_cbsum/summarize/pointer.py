@@ -1,185 +1,169 @@
-"""Summaries that the pointer decoder writes: batches, the search, and readable sentences."""
+"""Summaries that a decoder writes: the settings of its search, batches, and readable sentences."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from fairseq_cbsum.checkpoints.metadata import Article
+from fairseq_cbsum.checkpoints.interface import Article, Generation, Model, Words
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.errors import CbsumError, check_limit
-from fairseq_cbsum.nn import Encoded, Targets
-from fairseq_cbsum.nn.search import SearchSettings, Splicing, beam_search, largest_batch, score
-from fairseq_cbsum.nn.targets import SentenceEnds
-from fairseq_cbsum.summarize.options import Options
-from fairseq_cbsum.summarize.summary import CUT_MARK, Summary
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
-from fairseq_cbsum.text.detokenizer import Detokenizer
+from fairseq_cbsum.nn.search import SearchSettings, Splicing
+from fairseq_cbsum.summarize import CUT_MARK, Options, Summary
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS, UNK
+from fairseq_cbsum.text.detokenizer import Detokenizer, join_readable
 from fairseq_cbsum.text.prose import word_ends
-from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS
+from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS, OTHER_BREAKS, is_ended, split_prose
 
 # Each scores the whole vocabulary at every word, so a batch of so many takes several minutes.
 MAX_HYPOTHESES = 32_000
 _BEAM = 4
 # The search has to write this much for each sentence after the first that a user asks for.
 _WORDS_A_SENTENCE = 35
-# The most frequent words are taken not to be names.
-_COMMON_SHARE, _MOST_COMMON = 0.1, 1_000
 _UNSPACED_LANGUAGES = ("zh", "ja", "yue", "th", "lo", "km", "my")
-# A sentence may start after the quote that closes another, or after a dateline: "(CNN) --".
-_OTHER_BREAKS = ("''", "-rrb-", "-RRB-", "--", "&quot;", *"?!)\"'”’»—")
+
+_Result = TypeVar("_Result")
 
 
 class Pointer:
-    """A model's search with a user's options."""
+    """A model's search with a user's options. It reads ``limit`` words of an article."""
 
-    def __init__(self, model: TrainedModel, options: Options) -> None:
-        self._model, self._options, self._ids = model, options, model.vocabulary.ids
-        self._description = model.description
-        self._settings = self._search_settings()
-        self.limit = options.max_source_positions or model.description.config.max_source_positions
-        self.batch_size = min(options.batch_size, self._largest_batch())
+    def __init__(self, model: Model, options: Options) -> None:
+        self._model, self._options = model, options
+        self._settings = _search_settings(model, options)
+        self.limit = options.max_source_positions or model.metadata.config.max_source_positions
+        self._batch_size = min(options.batch_size, model.largest_batch(self._settings, self.limit))
+        # The most frequent words are taken not to be names.
+        words = model.metadata.vocabulary.words
+        self._common = frozenset(words[: min(1_000, max(50, len(words) // 10))])
 
     def summaries(self, articles: Sequence[Article]) -> list[Summary]:
-        found, words = dict[int, list[str]](), self._description.vocabulary.words
-        common = frozenset(words[: min(_MOST_COMMON, max(50, int(_COMMON_SHARE * len(words))))])
-        for batch, settings in self._batches(articles):
-            written = self._search([articles[i] for i in batch], settings)
-            found.update(zip(batch, written, strict=True))
-        return [self._write(x, found.get(i, []), common) for i, x in enumerate(articles)]
+        """The summary of each article."""
 
-    @torch.no_grad()
+        def generate(batch: list[Words], settings: SearchSettings) -> list[Generation]:
+            threshold = self._options.copy_threshold or 0
+            return self._model.generate(batch, settings, self.limit, threshold)
+
+        written = self._in_batches(generate, articles, Generation([], False))
+        return list(map(self._summary, articles, written))
+
     def coverage(self, articles: Sequence[Article]) -> list[NDArray[np.float32]]:
-        """The attention, up to 1, that each word of an article gets from the best summary."""
-        found, decoders = {}, [self._model.network.decoder]
-        for batch, settings in self._batches(articles):
-            encoded = [self._encode([articles[i] for i in batch])[0]]
-            best = [x.words for x, *_ in beam_search(decoders, encoded, settings)]
-            words = torch.nn.utils.rnn.pad_sequence(best, True, PAD).to(encoded[0].words.device)
-            scored = score(decoders, encoded, Targets.of(words), 0)
-            attention = [x.attention for x in scored if x.attention is not None]
-            for index, each in zip(batch, attention, strict=True):
-                found[index] = each.sum(dim=0).clamp(max=1).numpy()
-        return [found.get(index, np.zeros(0, np.float32)) for index in range(len(articles))]
+        """For each word of each article, from 0 to 1, how much its summary draws on it."""
 
-    def _largest_batch(self) -> int:
-        return largest_batch(self._model.network.decoder, self._settings, self.limit)
+        def cover(batch: list[Words], settings: SearchSettings) -> list[NDArray[np.float32]]:
+            return self._model.coverage(batch, settings, self.limit)
 
-    def _batches(self, articles: Sequence[Article]) -> list[tuple[list[int], SearchSettings]]:
-        """The articles that have words, sorted by length."""
-        lengths, batches = [len(article.words) for article in articles], []
-        order = sorted(filter(lengths.__getitem__, range(len(lengths))), key=lengths.__getitem__)
+        return self._in_batches(cover, articles, np.zeros(0, np.float32))
+
+    def _in_batches(
+        self,
+        search: Callable[[list[Words], SearchSettings], list[_Result]],
+        articles: Sequence[Article],
+        if_empty: _Result,
+    ) -> list[_Result]:
+        """Run ``search`` on batches of similar length, and give its results in the first order."""
+        order = [index for index, article in enumerate(articles) if article.words]
+        order.sort(key=lambda index: len(articles[index].words))
         hypotheses = self._settings.beam * min(len(order), self._options.batch_size)
         advice = "lower --beam or --batch-size"
         check_limit("a batch", hypotheses, MAX_HYPOTHESES, "hypotheses", advice)
-        # A short article cannot fill the training data's usual length without inventing.
-        halves = [max(1, n // 2) if self._options.min_len is None else math.inf for n in lengths]
-        shortest = [int(min(self._settings.min_len, half)) for half in halves]
-        for least, alike in itertools.groupby(order, shortest.__getitem__):
-            while batch := list(itertools.islice(alike, self.batch_size)):
-                batches.append((batch, replace(self._settings, min_len=least)))
-        return batches
+        results: dict[int, _Result] = {}
+        for min_len, alike in itertools.groupby(order, lambda i: self._min_len(articles[i])):
+            settings = replace(self._settings, min_len=min_len)
+            while batch := list(itertools.islice(alike, self._batch_size)):
+                sources: list[Words] = [self._source(articles[index]) for index in batch]
+                results.update(zip(batch, search(sources, settings), strict=True))
+        return [results.get(index, if_empty) for index in range(len(articles))]
 
-    def _search_settings(self) -> SearchSettings:
-        options, usual, text = self._options, self._description.lengths, self._description.text
-        min_len, max_len = options.min_len, options.max_len
-        least = max(usual.least, _WORDS_A_SENTENCE * ((options.num_sentences or 1) - 1))
-        least = min(least, options.max_words or least)
-        if max_len is None:
-            max_len = usual.most if min_len is None else max(usual.most, min_len + 20)
-            max_len += max(0, least - usual.least)
-        if min_len is None:
-            min_len = min(least, max(1, max_len // 2)) if options.max_len else least
-        ngram = options.no_repeat_ngram_size
-        if ngram is None:
-            ngram = 6 if text.bpe_codes or text.lang in _UNSPACED_LANGUAGES else 3
-        return SearchSettings(
-            beam=options.beam or _BEAM,
-            min_len=min_len,
-            max_len_b=max_len,
-            unk_penalty=math.inf,
-            no_repeat_ngram_size=ngram,
-            splicing=self._splicing(options.splice_penalty),
-            exact=options.exact_search,
-        )
-
-    def _splicing(self, penalty: int | None) -> Splicing | None:
-        if penalty is None:
-            penalty = self._description.splice_penalty
-        if not penalty:
-            return None
-        if self._description.config.no_pointer:
-            raise CbsumError("a splice penalty needs a model that copies, and this has no pointer")
-        stops, breaks = (
-            tuple(self._ids[word] for word in words if word in self._ids)
-            for words in (FULL_STOPS, _OTHER_BREAKS)
-        )
-        return Splicing(float(penalty), stops, breaks)
-
-    @torch.no_grad()
-    def _search(self, articles: Sequence[Article], settings: SearchSettings) -> list[list[str]]:
-        encoded, dictionary = self._encode(articles)
-        found = beam_search([self._model.network.decoder], [encoded], settings)
-        return [[dictionary[i] for i in best.words[:-1].tolist()] for best, *_ in found]
-
-    def _encode(self, articles: Sequence[Article]) -> tuple[Encoded, list[str]]:
-        ids, dictionary = self._model.batch(map(self._source, articles))
-        encoded: Encoded = self._model.network.encoder(ids, None, dictionary)
-        return encoded._replace(words=self._copyable(ids, dictionary)), dictionary
-
-    def _copyable(self, ids: Tensor, dictionary: Sequence[str]) -> Tensor:
-        """``ids``, with PAD for each word whose score is below the threshold."""
-        network, threshold = self._model.network, self._options.copy_threshold
-        if not threshold or network.selector is None:
-            return ids
-        numbers = [*map(SentenceEnds.of(self._ids).number, ids.cpu().numpy())]
-        sentence = torch.from_numpy(np.stack(numbers)).to(ids.device).masked_fill(ids == PAD, 0)
-        scores = network.selector.score(network.encoder, ids, sentence, dictionary).words
-        return ids.masked_fill(100 * scores.sigmoid() < threshold, PAD)
+    def _min_len(self, article: Article) -> int:
+        """A short article cannot fill the training data's usual length without inventing."""
+        if self._options.min_len is not None:
+            return self._options.min_len
+        return min(self._settings.min_len, max(1, len(article.words) // 2))
 
     def _source(self, article: Article) -> list[str]:
         """Without a full stop at its end, an article's last sentence has no end but a splice."""
-        last = article.words[-1]
-        is_ended = article.is_truncated or (last in FULL_STOPS and last in self._ids)
-        if self._settings.splicing and FULL_STOP in self._ids and not is_ended:
-            return [*article.words, FULL_STOP]
-        return article.words
+        if not self._settings.splicing or article.is_truncated:
+            return article.words
+        stops = [x for x in FULL_STOPS if not self._model.count_unknown([x])]
+        is_open = FULL_STOP in stops and article.words[-1] not in stops
+        return [*article.words, FULL_STOP] if is_open else article.words
 
-    def _write(self, article: Article, written: list[str], common: frozenset[str]) -> Summary:
-        words = self._model.subwords.join(written)
+    def _summary(self, article: Article, written: Generation) -> Summary:
+        text_settings, count = self._model.metadata.text, self._options.num_sentences
+        every, is_cut_off = self._sentences(article, written)
+        sentences = _within(every[:count], self._options.max_words)
+        has_lost_one = is_cut_off and (len(every) == 1 or len(every) < (count or math.inf))
+        is_first_cut = sentences[:1] != every[:1]
+        return Summary(
+            text=join_readable(sentences, text_settings.lang) + (CUT_MARK if is_first_cut else ""),
+            sentences=sentences,
+            is_truncated=article.is_truncated,
+            read=len(article.words),
+            unknown=self._model.count_unknown(article.words),
+            is_cut_short=has_lost_one or sentences != every[:count],
+        )
+
+    def _sentences(self, article: Article, written: Generation) -> tuple[list[str], bool]:
+        """Readable sentences, and whether the limit cut off the last, which is then left out."""
+        words, text_settings = written.words, self._model.metadata.text
         # Some corpora have "<unk>" as a word of their text, which a model then learns.
         if all(token.word != CONTROL_SYMBOLS[UNK] for token in article.tokens):
             words = [word for word in words if word != CONTROL_SYMBOLS[UNK]]
-        detokenizer = Detokenizer(self._description.text, article.tokens, common)
-        every, is_cut_off = self._sentences(detokenizer, words, written)
-        count = self._options.num_sentences
-        sentences = _within(every[:count], self._options.max_words)
-        is_cut_short = sentences != every[:count] or (
-            is_cut_off and (len(every) == 1 or len(every) < (count or math.inf))
-        )
-        unknown = sum(word not in self._ids for word in article.words)
-        text, read = detokenizer.join(sentences), len(article.words)
-        if sentences[:1] != every[:1]:
-            text += CUT_MARK
-        return Summary(text, sentences, article.is_truncated, read, unknown, is_cut_short)
-
-    def _sentences(
-        self, detokenizer: Detokenizer, words: list[str], written: list[str]
-    ) -> tuple[list[str], bool]:
-        """The readable sentences of ``words``, and whether the search's limit cut off the last."""
-        is_cut_off = len(written) == self._settings.max_len_b and FULL_STOPS.isdisjoint(words[-1:])
+        if self._model.is_raw:
+            is_cut_off = written.reached_limit and not is_ended(" ".join(words))
+            sentences = list(split_prose(" ".join(words), text_settings.lang))
+            return sentences[:-1] if is_cut_off and sentences[1:] else sentences, is_cut_off
+        is_cut_off = written.reached_limit and FULL_STOPS.isdisjoint(words[-1:])
+        detokenizer = Detokenizer(text_settings, article.tokens, self._common)
         return detokenizer.sentences(words, is_cut_off) if words else [], is_cut_off
+
+
+def _search_settings(model: Model, options: Options) -> SearchSettings:
+    """What the user has not set comes from the training data's summaries."""
+    usual, text = model.metadata.lengths, model.metadata.text
+    min_len, max_len, ngram_size = options.min_len, options.max_len, options.no_repeat_ngram_size
+    least = max(usual.least, _WORDS_A_SENTENCE * ((options.num_sentences or 1) - 1))
+    least = min(least, options.max_words or least)
+    if max_len is None:
+        max_len = usual.most if min_len is None else max(usual.most, min_len + 20)
+        max_len += max(0, least - usual.least)
+    if min_len is None:
+        min_len = min(least, max(1, max_len // 2)) if options.max_len else least
+    if ngram_size is None:
+        ngram_size = 6 if text.bpe_codes or text.lang in _UNSPACED_LANGUAGES else 3
+    return SearchSettings(
+        beam=options.beam or _BEAM,
+        min_len=min_len,
+        max_len_b=max_len,
+        unk_penalty=math.inf,
+        no_repeat_ngram_size=ngram_size,
+        splicing=_splicing(model, options.splice_penalty),
+        exact=options.exact_search,
+    )
+
+
+def _splicing(model: Model, penalty: int | None) -> Splicing | None:
+    if penalty is None:
+        penalty = model.metadata.splice_penalty
+    if not penalty:
+        return None
+    if not isinstance(model, TrainedModel) or model.metadata.config.no_pointer:
+        raise CbsumError("a splice penalty needs a model that copies, and this has no pointer")
+    ids = model.vocabulary.ids
+    stops = tuple(ids[word] for word in FULL_STOPS if word in ids)
+    breaks = tuple(ids[word] for word in OTHER_BREAKS if word in ids)
+    return Splicing(float(penalty), stops, breaks)
 
 
 def _within(sentences: list[str], max_words: int | None) -> list[str]:
     """The first sentences that have ``max_words`` between them, or else the start of the first."""
     if not (max_words and sentences):
         return sentences
-    ends = [*map(word_ends, sentences)]
+    ends = [word_ends(sentence) for sentence in sentences]
     fitting = sum(total <= max_words for total in itertools.accumulate(map(len, ends)))
     return sentences[:fitting] or [sentences[0][: ends[0][max_words - 1]]]

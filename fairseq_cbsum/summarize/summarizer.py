@@ -1,23 +1,33 @@
-"""``fairseq_cbsum.Summarizer``: raw text in, readable summaries out."""
+"""Raw text in, readable summaries out: ``summarize_texts``, and ``Summarizer`` around it."""
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, overload
 
 import torch
 
 from fairseq_cbsum import cores
-from fairseq_cbsum.checkpoints.export import NEWS_MODEL
-from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.lines import MAX_LINE_CHARACTERS, too_large
+from fairseq_cbsum.checkpoints.interface import FilePath, Model, Splitter, load
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
+from fairseq_cbsum.data.dictionary import SUSPICIOUS_UNKNOWN
+from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.io.files import MAX_LINE_CHARACTERS
 from fairseq_cbsum.io.pairs import read_article
-from fairseq_cbsum.summarize.engine import Engine, check_size
-from fairseq_cbsum.summarize.loading import AnyModel, load_model
-from fairseq_cbsum.summarize.options import Options
-from fairseq_cbsum.summarize.summary import Summary
-from fairseq_cbsum.text.prose import Text
+from fairseq_cbsum.options import check_options, flag_name
+from fairseq_cbsum.summarize import SEARCH_OPTIONS, TRUNCATED, Options, Summary
+from fairseq_cbsum.summarize.extraction import best_part, extract, has_selector, score_documents
+from fairseq_cbsum.summarize.pointer import Pointer
+from fairseq_cbsum.text.paragraphs import UNREADABLE
+from fairseq_cbsum.text.prose import Text, as_string, read_sentences
+
+# In a script without spaces each character is a word for the model, and costs as much time.
+MAX_UNSPACED_CHARACTERS = 300_000
+# Articles are sorted by length within this many batches, or this many characters.
+_BATCHES_AHEAD, _CHARACTERS_AHEAD = 8, 2_000_000
+# Fewer words say nothing of an article's language.
+_ENOUGH_WORDS = 10
 
 Input = str | os.PathLike[str]
 
@@ -29,17 +39,17 @@ class Summarizer:
         model: A model that is already loaded. ``from_pretrained`` loads one.
     """
 
-    def __init__(self, model: AnyModel) -> None:
-        self._engine = Engine(model)
+    def __init__(self, model: Model) -> None:
+        self._model = model
         cores.prepare_for_forks()
 
     @classmethod
     def from_pretrained(
         cls,
-        path: str | os.PathLike[str] = NEWS_MODEL,
+        path: FilePath = NEWS_MODEL,
         device: str | torch.device | None = None,
         *,
-        user_dir: str | os.PathLike[str] | None = None,
+        user_dir: FilePath | None = None,
     ) -> "Summarizer":
         """Load an exported model, a checkpoint, or the ``--save-dir`` of a finished training.
 
@@ -53,7 +63,7 @@ class Summarizer:
         Raises:
             CbsumError: If the model is missing or damaged, or needs code that is not imported.
         """
-        return cls(load_model(path, device, user_dir))
+        return cls(load(path, device, user_dir=user_dir))
 
     @overload
     def summarize(self, texts: Input, **options: Any) -> str: ...
@@ -62,98 +72,159 @@ class Summarizer:
     def summarize(self, texts: Iterable[Input], **options: Any) -> list[str]: ...
 
     def summarize(  # type: ignore[misc]
-        self,
-        texts: Input | Iterable[Input],
-        *,
-        whole_sentences: bool | None = None,
-        num_sentences: int | None = None,
-        max_words: int | None = None,
-        batch_size: int = 32,
-        max_source_positions: int | None = None,
-        min_len: int | None = None,
-        max_len: int | None = None,
-        beam: int | None = None,
-        no_repeat_ngram_size: int | None = None,
-        splice_penalty: int | None = None,
-        guided: bool = False,
-        copy_threshold: int | None = None,
-        exact_search: bool = False,
+        self, texts: Input | Iterable[Input], **options: Any
     ) -> str | list[str]:
         """One text's summary, or a list with the summary of each text. An empty text stays empty.
 
-        To give ``max_source_positions`` or a later argument is to ask for the pointer decoder,
-        unless ``whole_sentences`` is given. Those count the model's words: punctuation too, and
-        subwords if it has such. A ``UserWarning`` says when an article was truncated, or has many
-        unknown words.
+        A ``UserWarning`` says when an article was truncated, or has many unknown words.
 
         Args:
             texts: Articles as they are typed, or the ``Path`` of each one's file: a text, a web
                 page, an e-mail, a PDF or a Word file. A ``str`` is never taken for a file's name.
-            whole_sentences: Take sentences of the article, word for word, or else let the pointer
-                decoder write. The default is the model's own, which is off for one that you train.
-            num_sentences: The most sentences. By default there are up to 3 whole sentences, or as
-                many as ``max_words`` holds, or as many as the pointer decoder writes.
-            max_words: The most words, as they stand between spaces.
-            batch_size: How many articles are summarized at a time.
-            max_source_positions: How much of an article is read. By default a selector reads all,
-                and the pointer decoder as much as in training.
-            min_len: The shortest summary. By default it comes from the training data, but is at
-                most half of the article.
-            max_len: The longest summary. By default it comes from the training data.
-            beam: The width of the search. The default is 4.
-            no_repeat_ngram_size: No run of this many words is written twice; 0 allows any. The
-                default is 3, or 6 for subwords and characters.
-            splice_penalty: The cost, in nats, of each word at which a summary leaves the article's
-                sentences. By default it is the model's own, which is 0 for one that you train.
-            guided: The pointer decoder reads the selector's best sentences, and not the first.
-            copy_threshold: It copies no word that the selector scores below this many percent.
-            exact_search: Score every word in 32 bits. By default a large vocabulary is screened in
-                8 bits on a CPU, and only likely words are scored exactly.
+            **options: The fields of ``Options``, such as ``num_sentences`` and ``max_words``.
 
         Raises:
             CbsumError: If an option is out of range, or an item is unreadable or too long.
         """
-        given = locals()
-        found = self._run(texts, Options(**{name: given[name] for name in Options._fields}))
-        return found[0].text if isinstance(texts, str | os.PathLike) else [x.text for x in found]
+        summaries = [summary.text for summary in self._run(texts, Options(**options))]
+        return summaries[0] if isinstance(texts, str | os.PathLike) else summaries
 
     def summaries(self, texts: Input | Iterable[Input], **options: Any) -> list[Summary]:
         """A record for each text, with the summary's sentences, their spans and their scores.
 
         Args:
             texts: One article or several, each a ``str`` or the ``Path`` of a file.
-            **options: The keyword arguments of ``summarize``.
+            **options: The fields of ``Options``.
         """
         return self._run(texts, Options(**options))
 
     def _run(self, texts: Input | Iterable[Input], options: Options) -> list[Summary]:
-        every = [texts] if isinstance(texts, str | bytes | os.PathLike) else texts
-        if not isinstance(every, Iterable) or (
-            hasattr(every, "keys") and not hasattr(every, "dtype")
-        ):
-            raise CbsumError(
-                f"texts must be a text or a list of texts, not a {type(texts).__name__}"
-            )
-        of_files: dict[int, str] = {}
+        items = [texts] if isinstance(texts, str | bytes | os.PathLike) else texts
+        # A dict or a data frame would give its keys. A column of pandas has a dtype.
+        is_table = hasattr(items, "keys") and not hasattr(items, "dtype")
+        if is_table or not isinstance(items, Iterable):
+            raise CbsumError(f"texts must be a text or a list, not a {type(texts).__name__}")
+        articles: dict[int, str] = {}
 
         def read(index: int, item: object) -> Text:
+            if isinstance(item, str):
+                check_limit(f"texts[{index}]", len(item), MAX_LINE_CHARACTERS, "characters")
+                check_size(f"texts[{index}]", item)
+                return item
             if not isinstance(item, os.PathLike):
-                return _checked(f"texts[{index}]", item)
+                kind = type(item).__name__
+                raise CbsumError(f"texts[{index}] must be a str or a Path, but is {kind}")
             pair = read_article(Path(item))
             check_size(str(item), pair.article)
-            of_files[index] = pair.article
+            articles[index] = pair.article
             return pair.paragraphs or pair.article
 
-        found = list(self._engine.run((read(*x) for x in enumerate(every)), options))
-        for message in dict.fromkeys(x for summary in found for x in summary.warnings):
+        sources = (read(index, item) for index, item in enumerate(items))
+        summaries = list(summarize_texts(self._model, sources, options))
+        for message in dict.fromkeys(x for summary in summaries for x in summary.warnings):
             warnings.warn(message, stacklevel=3)
-        return [x._replace(article=of_files.get(index)) for index, x in enumerate(found)]
+        return [x._replace(article=articles.get(index)) for index, x in enumerate(summaries)]
 
 
-def _checked(place: str, text: object) -> str:
-    if not isinstance(text, str):
-        raise CbsumError(f"{place} must be a str or a Path, but is {type(text).__name__}")
-    if len(text) > MAX_LINE_CHARACTERS:
-        raise too_large(place, MAX_LINE_CHARACTERS)
-    check_size(place, text)
-    return text
+def summarize_texts(model: Model, texts: Iterable[Text], options: Options) -> Iterator[Summary]:
+    """The summaries in the order of ``texts``, which are read a few batches ahead."""
+    check(options)
+    _check_mode(model, options)
+    splitter = model.splitter()
+    summarize = _extract if takes_whole_sentences(model, options) else _generate
+    for group in _groups(texts, _BATCHES_AHEAD * options.batch_size):
+        for summary in summarize(model, splitter, group, options):
+            yield summary._replace(warnings=_warnings(summary))
+
+
+def sentence_scores(model: Model, text: str) -> list[tuple[int, int, float]]:
+    """The start, the end and the score, from 0 to 1, of each sentence that the model reads."""
+    (document,) = score_documents(model, model.splitter(), [text], Options())
+    scores = torch.from_numpy(document.logits).sigmoid().tolist()
+    return [(x.start, x.end, score) for x, score in zip(document.sentences, scores, strict=True)]
+
+
+def takes_whole_sentences(model: Model, options: Options) -> bool:
+    """Unless ``options`` name a mode, any of the search's asks for the pointer decoder."""
+    if options.whole_sentences is not None:
+        return options.whole_sentences
+    is_searching = search_flags(options) or options.max_source_positions
+    return model.metadata.whole_sentences and not is_searching
+
+
+def search_flags(options: Options) -> list[str]:
+    """The flags of those given ``options`` that only the pointer decoder's search has."""
+    return [flag_name(x) for x in SEARCH_OPTIONS if getattr(options, x) != getattr(Options, x)]
+
+
+def check(options: Options) -> None:
+    """Refuse ``options`` that no model could follow."""
+    check_options(options)
+    if options.min_len and options.max_len and options.min_len > options.max_len:
+        raise CbsumError(f"--min-len {options.min_len} is more than --max-len {options.max_len}")
+
+
+def check_size(place: str, text: str) -> None:
+    """Refuse a ``text`` that would take far longer than its size suggests."""
+    if len(text) > MAX_UNSPACED_CHARACTERS:
+        longest, unit = max(map(len, text.split(" "))), "characters without a space"
+        check_limit(place, longest, MAX_UNSPACED_CHARACTERS, unit, "divide it")
+
+
+def _check_mode(model: Model, options: Options) -> None:
+    if not has_selector(model) and (options.guided or options.copy_threshold):
+        flag = "--guided" if options.guided else "--copy-threshold"
+        raise CbsumError(f"{flag} needs a model with a selector, and this has none")
+    if has_selector(model) and options.whole_sentences and search_flags(options):
+        raise CbsumError(
+            f"{search_flags(options)[0]} is for the pointer decoder, which has no part in choosing "
+            "whole sentences; their length is set by --num-sentences and --max-words"
+        )
+
+
+def _extract(
+    model: Model, splitter: Splitter, texts: list[Text], options: Options
+) -> list[Summary]:
+    return [extract(model, x, options) for x in score_documents(model, splitter, texts, options)]
+
+
+def _generate(
+    model: Model, splitter: Splitter, texts: list[Text], options: Options
+) -> list[Summary]:
+    pointer = Pointer(model, options)
+    if options.guided:
+        documents = score_documents(model, splitter, texts, options)
+        sources = [best_part(model, document, pointer.limit) for document in documents]
+    else:
+        sources = [_running_text(text, splitter) for text in texts]
+    return pointer.summaries([splitter.article(source, pointer.limit) for source in sources])
+
+
+def _running_text(text: Text, splitter: Splitter) -> str:
+    """Plain text as it is, as in training, and of a document the sentences that are prose."""
+    if isinstance(text, str) and UNREADABLE not in text:
+        return text
+    sentences = read_sentences(text, splitter.settings.lang, splitter.is_tokenized(as_string(text)))
+    return "\n".join(sentence.text for sentence in sentences if sentence.is_prose)
+
+
+def _groups(texts: Iterable[Text], most: int) -> Iterator[list[Text]]:
+    group, size = [], 0
+    for text in texts:
+        group.append(text)
+        size += len(as_string(text))
+        if len(group) == most or size > _CHARACTERS_AHEAD:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _warnings(summary: Summary) -> list[str]:
+    found = [TRUNCATED] if summary.is_truncated else []
+    if summary.read >= _ENOUGH_WORDS and summary.unknown > SUSPICIOUS_UNKNOWN * summary.read:
+        found.append(
+            f"{summary.unknown / summary.read:.0%} of the words are outside the model's "
+            "vocabulary; is the text in the language and of the kind that it was trained on?"
+        )
+    return found

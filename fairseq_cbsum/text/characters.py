@@ -17,6 +17,8 @@ _DROPPED = re.compile(
     re.VERBOSE,
 )
 _BLANKED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\ud800-\udfff]")
+# Control characters, line separators, marks that reorder a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def normalized(text: str) -> str:
@@ -38,13 +40,6 @@ def without_controls(text: str) -> str:
     if text.isprintable() or not ("\xad" in text or "\ufeff" in text or _BLANKED.search(text)):
         return text
     return _BLANKED.sub(" ", _DROPPED.sub("", text))
-
-
-# Keeping a user's text from giving orders to a terminal.
-
-
-# Control characters, line separators, marks that reorder a line, and halves of surrogate pairs.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:

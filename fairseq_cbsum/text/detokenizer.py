@@ -11,14 +11,13 @@ from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import Any
 
-from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS, split_sentences
+from fairseq_cbsum.text.sentences import FINAL_MARKS, FULL_STOP, split_sentences
 from fairseq_cbsum.text.tokenizer import UNSPACED, TextSettings, Token, unspell
 
 # Quotes, brackets and clitics are shown to Moses as signs whose spacing it knows.
 _OPENER, _CLOSER = "(", ")"
 _PTB_QUOTES = {"``": ('"', _OPENER), "''": ('"', _CLOSER), "`": ("'", _OPENER)}
 _CLOSING_QUOTES = {'"': '"', "“": "”"}
-_ENDS = FULL_STOPS | {"?", "!", "...", "…"}
 _LANGUAGES_THAT_CLOSE_HIGH = ("de", "cs", "sk", "sl", "bg", "lt", "et", "is", "ru", "uk")
 _BEFORE_NAMES = ("the", "a", "an", "in", "on", "at", "but", "and", "for", "when", "as", "after")
 
@@ -39,7 +38,7 @@ class Detokenizer:
                 place and self._direction_at(place - 1) == _OPENER != article[place - 1].typed
             ):
                 self._starts.add(place)
-            at_start = token.word in _ENDS or (at_start and not _has_letters(token.typed))
+            at_start = token.word in FINAL_MARKS or (at_start and not _has_letters(token.typed))
 
     def sentences(self, words: Sequence[str], is_cut_off: bool = False) -> list[str]:
         """``is_cut_off`` leaves out the last sentence, unless it is the only one."""
@@ -59,7 +58,7 @@ class Detokenizer:
             lengths.pop()
         sentences, start, quoted, end = [], 0, 0, sum(lengths)
         for length in lengths:
-            part = slice(start, start := start + length)
+            part, start = slice(start, start + length), start + length
             sentences.append(self._sentence(texts[part], shapes[part], spaced[part]))
             # A quotation that the summary leaves early is closed where it is left.
             if texts[start - 1] == FULL_STOP and (start == end or not follows[start]):
@@ -67,16 +66,11 @@ class Detokenizer:
                 quoted = start
         return sentences
 
-    def join(self, sentences: Sequence[str]) -> str:
-        """One line."""
-        return "".join(
-            x if _is_wide(x[-1]) and self._settings.lang != "th" else f"{x} " for x in sentences
-        ).rstrip()
-
     def _align(self, words: Sequence[str]) -> list[int | None]:
         """Each word's place in the article, from the longest runs that the two share."""
         places: list[int | None] = []
-        while (start := len(places)) < len(words):
+        while len(places) < len(words):
+            start = len(places)
             runs = [(self._run(words, start, x), -x) for x in self._places.get(words[start], ())]
             length, place = max(runs, default=(0, 0))
             places += range(-place, length - place) if length else [None]
@@ -160,6 +154,11 @@ class Detokenizer:
             parts += [" " * has_space, text]
             last = last if shape == _CLOSER and text not in ")]" else shape
         return "".join(parts).strip()
+
+
+def join_readable(sentences: Sequence[str], lang: str) -> str:
+    """The ``sentences`` on one line, with spaces between them if their script has such."""
+    return "".join(x if _is_wide(x[-1]) and lang != "th" else f"{x} " for x in sentences).rstrip()
 
 
 def _missing_quotes(texts: Sequence[str], shapes: Sequence[str]) -> str:

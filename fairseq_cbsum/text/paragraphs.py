@@ -1,4 +1,4 @@
-"""A document's text as its reader passes it on: paragraphs, and what is known of each."""
+"""Paragraphs, with what a reader knows of each, and how wrapped lines and pages join into them."""
 
 import re
 from collections import Counter
@@ -25,42 +25,6 @@ Mark = Literal[
 # A sentence that holds it is never taken.
 UNREADABLE = "\ufffd"
 
-_SCRIPTS = {"^": "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁽⁾", "_": "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₍₎"}
-_SAME_ON_THE_LINE = re.compile(r"st|nd|rd|th|\[.*|\W*")
-
-
-class Paragraph(NamedTuple):
-    """``text`` is on one line. Running text has no ``mark``."""
-
-    text: str
-    mark: Mark | None = None
-
-
-def joined(paragraphs: Iterable[Paragraph]) -> str:
-    """The whole text, with an empty line between paragraphs."""
-    return "\n\n".join(paragraph.text for paragraph in paragraphs)
-
-
-def main_text(paragraphs: Iterable[Paragraph]) -> str:
-    """The same without what surrounds the document, for a caller that cannot weigh marks."""
-    return joined(x for x in paragraphs if x.mark not in ("page furniture", "running head"))
-
-
-def scripted(text: str, sign: str) -> str:
-    """``text`` as an exponent, if ``sign`` is ``^``, or as an index, if it is ``_``."""
-    core = text.strip()
-    if re.fullmatch(r"[-−–+()0-9]+(?:, ?[0-9]+)*", core):
-        return text.translate(str.maketrans("0123456789+-−–()", _SCRIPTS[sign]))
-    if _SAME_ON_THE_LINE.fullmatch(core):
-        return text
-    return text.replace(
-        core, sign + (core if core.isalnum() or core[0] + core[-1] == "()" else f"({core})")
-    )
-
-
-# Hard-wrapped lines and printed pages, joined into paragraphs again.
-
-
 WIDEST_WRAP = 130
 
 _LIST_ITEM = re.compile(r"(?:[-*•▪◦●]|\d{1,2}[.)]) ")
@@ -78,6 +42,13 @@ _LINE_NUMBERS = re.compile(r"^(\d{1,4})(?: |$)"), re.compile(r" (\d{1,4})$")
 _MARGIN_LINES = 3
 
 
+class Paragraph(NamedTuple):
+    """``text`` is on one line. Running text has no ``mark``."""
+
+    text: str
+    mark: Mark | None = None
+
+
 class Line(NamedTuple):
     """A line of a page. It ``is_spaced`` if there is a gap above it. ``top`` grows downwards."""
 
@@ -85,6 +56,16 @@ class Line(NamedTuple):
     top: float
     is_spaced: bool
     mark: Mark | None = None
+
+
+def joined(paragraphs: Iterable[Paragraph]) -> str:
+    """The whole text, with an empty line between paragraphs."""
+    return "\n\n".join(paragraph.text for paragraph in paragraphs)
+
+
+def main_text(paragraphs: Iterable[Paragraph]) -> str:
+    """The same without what surrounds the document, for a caller that cannot weigh marks."""
+    return joined(x for x in paragraphs if x.mark not in ("page furniture", "running head"))
 
 
 def is_wrapped(lines: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Sentence boundaries, in tokenised text and in prose.
+"""Where sentences end, in tokenised text and in prose. No other module defines that.
 
 In tokenised text a sentence ends with a full stop that stands alone, as in See et al.'s evaluation
 and in files2rouge. So summaries need no boundary token, and fairseq's output suits any scorer.
@@ -11,11 +11,27 @@ from typing import Literal
 import regex
 import sentencex
 
+# How `find_sentences` splits: only at line ends, also at stops that stand alone, or as prose.
+Rule = Literal["lines", "stops", "prose"]
+
 FULL_STOP = "."
 FULL_STOPS = frozenset({FULL_STOP, *"。！？।۔։።"})
+FINAL_MARKS = FULL_STOPS | {"?", "!", "...", "…"}
+# A sentence may also start after the quote that closes another, or after a dateline: "(CNN) --".
+OTHER_BREAKS = ("''", "-rrb-", "-RRB-", "--", "&quot;", *"?!)\"'”’»—")
 _CLOSERS = frozenset({"''", "-rrb-", "-RRB-", *"”’»)]」』）"})
-_ENDINGS = (*FULL_STOPS, *"!?…؟'\"`“”’»)」』）")
+
+_ENDINGS = (*FINAL_MARKS, *"؟'\"`“”’»)」』）")
 _CITATION = re.compile(r"(?<=[.!?”\"])(?:\[[\d ,–-]{1,20}\]|[⁰¹²³⁴-⁹])+\Z")
+_FOOTNOTES = r"(?:(?<=[a-z][.])\d{1,2}|[⁰¹²³⁴-⁹,˒⁻–]*|(?: ?\[[^\[\]]{1,20}\])*)"
+_STOP = re.compile(rf"""[{"".join(FULL_STOPS)}!?…؟][\s"'`”’»)\]」』）*_]*{_FOOTNOTES}\Z""")
+_PUNCTUATED = regex.compile(r"""(?r)[\p{Terminal_Punctuation}…][\p{Pe}\p{Pf}\p{Pi}"'\s]*\Z""")
+
+_TOKENISED = re.compile(r"\S.*?(?: (?:[.。]+(?: ''| [)”’])*|[?!](?! ''| [)'”’]))(?!\S)|\Z)", re.S)
+_TAG = re.compile(r"</?[ts]>", re.IGNORECASE)
+# The stop comes first in these, since a pattern that starts with a look-behind is tried everywhere.
+_LONE_STOP = re.compile(r"[.。।۔։።](?<!\S.)(?!\S)")
+_ATTACHED_STOP = re.compile(r"""[.!?。！？।۔։።؟](?<=[^\s.!?].)(?:(?<![.!?])|["”’')]*(?!\S))""")
 
 # sentencex's time can be quadratic, so it reads a long line in windows that overlap.
 _WINDOW, _CONTEXT = 4_000, 100
@@ -87,13 +103,15 @@ def join_sentences(sentences: Iterable[Sequence[str]], stop: str = FULL_STOP) ->
     return words
 
 
-def split_prose(line: str, lang: str) -> Iterator[str]:
+def split_prose(line: str, lang: str, needs_space: bool = False) -> Iterator[str]:
     """The sentences of untokenised text, with single spaces. Nothing else is lost.
 
-    A quotation or a bracket stays in one piece, so that its words keep their speaker.
+    A quotation or a bracket stays in one piece, so that its words keep their speaker. If an end
+    ``needs_space``, there is none in "winter.The".
     """
     text, start = " ".join(line.split()), 0
-    if ends := list(_possible_ends(text, lang)):
+    ends = [end for end in _possible_ends(text, lang) if text[end] == " " or not needs_space]
+    if ends:
         is_cased = not text.islower()
         quoted = _QUOTATION.sub(lambda match: "\0" * (len(match[0]) - 1) + " ", text)
         for end in ends:
@@ -110,6 +128,19 @@ def split_prose(line: str, lang: str) -> Iterator[str]:
                 start = end
     if text:
         yield text[start:].strip()
+
+
+def sentence_spans(text: str, lang: str, is_tokenized: bool) -> Iterator[tuple[int, int]]:
+    """Where each sentence of a paragraph starts and ends."""
+    if is_tokenized:
+        yield from (sentence.span() for sentence in _TOKENISED.finditer(text))
+        return
+    end = 0
+    for sentence in split_prose(text, lang):
+        start = end = text.index(sentence[0], end)
+        for word in sentence.split():
+            end = text.index(word, end) + len(word)
+        yield start, end
 
 
 def is_abbreviation(word: str, lang: str) -> bool:
@@ -129,6 +160,16 @@ def is_ended(line: str) -> bool:
     return end.endswith(_ENDINGS) or bool(_CITATION.search(end))
 
 
+def has_stop(sentence: str) -> bool:
+    """Stricter than ``is_ended``: a stop has to stand before the quotes and marks of footnotes."""
+    return bool(_STOP.search(sentence[-60:]))
+
+
+def is_punctuated(line: str) -> bool:
+    """Whether ``line`` ends a sentence or a clause, in any script, and so needs no full stop."""
+    return bool(_PUNCTUATED.search(line))
+
+
 def _possible_ends(text: str, lang: str) -> Iterator[int]:
     """Where inside ``text`` sentencex, or a Chinese stop, ends a sentence."""
     stops: set[int] = set()
@@ -144,16 +185,6 @@ def _possible_ends(text: str, lang: str) -> Iterator[int]:
             }
         if (stop in stops or not end["stop"]) and end.end() < len(text):
             yield end.end()
-
-
-# Where the sentences of a user's text end, whether it is tokenised, tagged or plain prose.
-
-
-Rule = Literal["lines", "stops", "prose"]
-
-_TAG = re.compile(r"</?[ts]>", re.IGNORECASE)
-_LONE_STOP = re.compile(r"(?<!\S)[.。।۔։።](?!\S)")
-_ATTACHED_STOP = re.compile(r"""(?<=[^\s.!?])(?:[.!?]["”’')]*(?!\S)|[。！？।۔։።؟])""")
 
 
 def is_tagged(text: str) -> bool:

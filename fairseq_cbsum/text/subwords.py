@@ -6,6 +6,9 @@ import io
 import itertools
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from fairseq_cbsum.errors import CbsumError
 
@@ -62,19 +65,21 @@ def codes_for(codes: str, subwords: Iterable[str]) -> str:
     return "\n".join([*header, *(merges or [f"{_END} {_END}"])]) + "\n"
 
 
+@dataclass(frozen=True)
 class Subwords:
     """Without codes it leaves every word whole. It keeps no word, and threads can share it."""
 
-    def __init__(self, codes: str) -> None:
-        self._bpe = None
-        if codes:
-            from subword_nmt.apply_bpe import BPE
+    codes: str = field(repr=False)
 
-            self._bpe = BPE(io.StringIO(codes))
+    @cached_property
+    def _bpe(self) -> Any:
+        from subword_nmt.apply_bpe import BPE
+
+        return BPE(io.StringIO(self.codes))
 
     def split(self, word: str) -> list[str]:
         """The subwords of ``word``."""
-        if self._bpe is None:
+        if not self.codes:
             return [word]
         # Its cache would grow with every new word.
         bpe = copy.copy(self._bpe)
@@ -91,7 +96,7 @@ class Subwords:
 
     def join(self, pieces: Iterable[str]) -> list[str]:
         """The words that ``pieces`` spell."""
-        if self._bpe is None:
+        if not self.codes:
             return list(pieces)
         return join_subwords(" ".join(pieces), "subword_nmt").split()
 

@@ -1,4 +1,7 @@
-"""From text to the words that a model reads."""
+"""From text to the words that a model reads, in the style of its corpus.
+
+Cutting never changes a character, so that a summary can be put together as its article was typed.
+"""
 
 import functools
 import re
@@ -15,14 +18,10 @@ from fairseq_cbsum.text.sentences import (
     FULL_STOP,
     is_abbreviation,
     is_ended,
+    is_punctuated,
     join_sentences,
     split_prose,
 )
-
-# Where a stretch of text without spaces is cut into tokens, and how these are spelled.
-#
-# Cutting never changes a character, so that a summary can be put together as its article was typed.
-
 
 _UNSPACED = "".join(
     rf"\p{{{script}}}"
@@ -31,8 +30,8 @@ _UNSPACED = "".join(
 # Japanese has a mark for long vowels that belongs to no one script.
 UNSPACED = regex.compile(rf"([{_UNSPACED}ー][{_UNSPACED}ー\p{{M}}]*)")
 # Bounded runs of those scripts, and what stands between them.
-RUNS = regex.compile(rf"[{_UNSPACED}ー][{_UNSPACED}ー\p{{M}}]{{0,999}}|[^{_UNSPACED}ー]+")
-CHARACTER = regex.compile(r"\X")
+_RUNS = regex.compile(rf"[{_UNSPACED}ー][{_UNSPACED}ー\p{{M}}]{{0,999}}|[^{_UNSPACED}ー]+")
+_CHARACTER = regex.compile(r"\X")
 
 _INNER_APOSTROPHE = regex.compile(r"(?<=[\p{L}\d.])’(?=\p{L})")
 # Persian, Mongolian and the scripts of India have invisible joiners inside their words.
@@ -67,128 +66,31 @@ _UNESCAPED = {
     escape.lower(): sign for sign, escape in [*_PTB_ESCAPES.items(), *_MOSES_ESCAPES.items()]
 }
 
-
-def is_plain_word(chunk: str) -> bool:
-    """Whether no style would cut ``chunk``, which is much quicker to see than to cut it."""
-    return chunk.isalnum() and not _PTB_TWO_WORDS.fullmatch(chunk)
-
-
-def cut(chunk: str, following: str, style: str, lang: str) -> list[str]:
-    """``following`` stands for the next word: ``a``, ``A`` or ``1``. It decides on a full stop."""
-    plain = _INNER_APOSTROPHE.sub("'", chunk)
-    pieces = (_ptb_pieces if style.startswith("ptb") else _moses_pieces)(plain, following, lang)
-    if style == "ptb-escaped":
-        pieces = [part for piece in pieces for part in regex.split("(^£)", piece) if part]
-    # Moses parts accents from their letters, emoji from their joiners, and scripts it lacks.
-    borders = {match.end() for match in CHARACTER.finditer(chunk)}
-    tokens, start, end = [], 0, 0
-    for piece in pieces:
-        end += len(piece)
-        if end in borders and (
-            chunk[end - 1 : end + 1].isascii() or not _IN_WORD.match(chunk, end)
-        ):
-            tokens.append(chunk[start:end])
-            start = end
-    if tokens[-1:] == ["."] and len(tokens) > 1 and is_abbreviation(tokens[-2], lang):
-        tokens[-2:] = [tokens[-2] + "."]
-    return tokens
-
-
-def spell(tokens: Sequence[str], style: str) -> list[str]:
-    """The words of ``style`` for the tokens of one stretch of text."""
-    words = [token.replace("’", "'") if len(token) > 1 else token for token in tokens]
-    if style == "moses":
-        return words
-    if style == "moses-escaped":
-        return [word.translate(str.maketrans(_MOSES_ESCAPES)) for word in words]
-    spelled = []
-    for index, word in enumerate(words):
-        if word == '"':
-            spelled.append("``" if opens_quotation(tokens, index) else "''")
-        elif style == "ptb":
-            spelled.append(_PTB.get(word, word))
-        elif word in ("‘", "`") or (word == "'" and opens_quotation(tokens, index)):
-            spelled.append("`")
-        else:
-            spelled.append("#" if word == "£" else _PTB_ESCAPES.get(word) or _PTB.get(word, word))
-    return spelled
-
-
-def unspell(word: str, style: str) -> str:
-    """What a word of ``style`` stands for. Quotes keep their direction."""
-    if style == "moses-escaped":
-        return str(_MOSES_ESCAPED.sub(lambda match: _UNESCAPED[match[0]], word))
-    if style == "ptb-escaped" and word.upper() in _BRACKETS:
-        return _UNESCAPED[word.lower()]
-    return word
-
-
-def opens_quotation(tokens: Sequence[str], index: int) -> bool:
-    """Whether the straight quote at ``index`` of one stretch's tokens is an opening one."""
-    before, after = tokens[:index], tokens[index + 1 :]
-    if not after:
-        return False
-    return not before or (after[0][0].isalnum() and not before[-1][-1].isalnum())
-
-
-def _moses_pieces(chunk: str, following: str, lang: str) -> list[str]:
-    pieces: list[str] = _moses(lang).tokenize(f"A {chunk} {following}", escape=False)[1:-1]
-    # Moses takes a few rare words for its own placeholders.
-    if "".join(pieces) != chunk:
-        return [chunk]
-    return pieces
-
-
-def _ptb_pieces(chunk: str, following: str, lang: str) -> list[str]:
-    """sacremoses has a Penn Treebank mode, but that fails on every input."""
-    pieces: list[str] = []
-    for match in _PTB_TOKEN.finditer(chunk):
-        piece = match[0]
-        if piece == "." and pieces and _keeps_full_stop(pieces[-1], following, lang):
-            pieces[-1] += piece
-        elif two := _PTB_TWO_WORDS.fullmatch(piece):
-            pieces += filter(None, two.groups())
-        else:
-            pieces.append(piece)
-    return pieces
-
-
-def _keeps_full_stop(word: str, following: str, lang: str) -> bool:
-    if not word[-1].isalpha() or word[0] == "'":
-        return False
-    if "." in word:
-        return bool(regex.fullmatch(r"\p{L}{1,2}(\.\p{L})+", word))
-    # Moses's own rule, which also keeps any stop before a lower-case word, is not the Treebank's.
-    following = "1" if following == "1" else "A"
-    is_known = _moses_pieces(f"{word}.", following, lang) == [f"{word}."]
-    return is_known or bool(lang == "en" and _PTB_ABBREVIATION.fullmatch(word))
-
-
-@functools.cache
-def _moses(lang: str) -> Any:
-    from sacremoses import MosesTokenizer
-
-    # Moses gets no Chinese or Japanese from here, and would take their punctuation for letters.
-    tokenizer = MosesTokenizer("en" if lang in ("zh", "ja", "cjk") else lang)
-    # It asks this of single characters, and builds a set of all lower-case ones each time.
-    tokenizer.islower = functools.cache(tokenizer.islower)
-    return tokenizer
-
-
-# How a corpus was turned into words. Data folders, checkpoints and exports carry these.
-
-
 # An escaped style writes some signs as its tokeniser does by default: `&quot;`, or `-LRB-`.
 Style = Literal["moses", "moses-escaped", "ptb", "ptb-escaped"]
 STYLES: tuple[str, ...] = get_args(Style)
 
 _LANGUAGE = re.compile(r"([a-z]{2,3})([-_][a-z0-9]+)*")
 _WORDS_THAT_TELL = 20_000
+# Longer stretches without a space are data or addresses, on which tokenisers take quadratic time.
+_LONGEST_CHUNK = 300
+# The rest of a longer word is dropped, since a summary could copy megabytes of it.
+_LONGEST_WORD = 1_000
+_CHUNKS_REMEMBERED = 50_000
+_SAMPLE_CHARACTERS = 2_000
+
+_LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
+_ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
+_ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
+_ATTACHED_END = re.compile(r"""(?<![\w.])\w+[.!?]["'”’)]*$""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class TextSettings:
-    """``pretokenized`` says how the corpus came. ``style`` says how raw text is made like it."""
+    """How a corpus was turned into words. Data folders, checkpoints and exports carry this.
+
+    ``pretokenized`` says how the corpus came. ``style`` says how raw text is made like it.
+    """
 
     pretokenized: bool = False
     lowercase: bool = False
@@ -255,21 +157,6 @@ def language_code(text: str) -> str:
         raise CbsumError(f"--lang must be a language's code, such as en, de or zh, but is {text!r}")
     short = langcodes.standardize_tag(match[1])
     return short if len(short) < len(match[1]) else match[1]
-
-
-# Longer stretches without a space are data or addresses, on which tokenisers take quadratic time.
-_LONGEST_CHUNK = 300
-# The rest of a longer word is dropped, since a summary could copy megabytes of it.
-_LONGEST_WORD = 1_000
-_CHUNKS_REMEMBERED = 50_000
-_SAMPLE_CHARACTERS = 2_000
-
-_LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
-_ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
-_ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
-_ATTACHED_END = re.compile(r"""(?<![\w.])\w+[.!?]["'”’)]*$""", re.MULTILINE)
-# Any script's end of a sentence or clause, and the quotes and brackets that may close it.
-_PUNCTUATED = regex.compile(r"""(?r)[\p{Terminal_Punctuation}…][\p{Pe}\p{Pf}\p{Pi}"'\s]*\Z""")
 
 
 class Token(NamedTuple):
@@ -340,23 +227,24 @@ class Tokenizer:
         words: list[str] = []
         for number, line in enumerate(lines, 1):
             words += self.words(line)
-            if words and number < len(lines) and not _PUNCTUATED.search(line):
+            if words and number < len(lines) and not is_punctuated(line):
                 words[-1:] = [words[-1] + stop] if is_split else [words[-1], stop]
         return words
 
     def _chunks(self, text: str) -> Iterator[tuple[Token, ...]]:
         """The tokens of each stretch between spaces."""
         lines = _cleaned(text).strip().split("\n")
-        mends = self.settings.style.startswith("ptb")
+        is_ptb = self.settings.style.startswith("ptb")
         for line, next_line in zip(lines, [*lines[1:], "end"], strict=True):
-            for sentence in split_prose(line, self.settings.lang):
+            # The Treebank's tokeniser takes "winter.The" for one word.
+            for sentence in split_prose(line, self.settings.lang, needs_space=is_ptb):
                 chunks = sentence.split()
                 if ". " in sentence or len(sentence) > _LONGEST_WORD:
                     yield from self._chunks_in_context(chunks)
                 else:
                     yield from map(self._chunk, chunks)
             # See et al. gave titles and captions a full stop, so models of their text expect it.
-            if mends and line.strip() and not next_line.strip() and not is_ended(line):
+            if is_ptb and line.strip() and not next_line.strip() and not is_ended(line):
                 yield (Token(FULL_STOP, FULL_STOP, False),)
 
     def _chunks_in_context(self, chunks: list[str]) -> Iterator[tuple[Token, ...]]:
@@ -372,7 +260,7 @@ class Tokenizer:
 
 def _cut_in_runs(settings: TextSettings, chunk: str) -> Iterator[tuple[Token, ...]]:
     """A line without spaces is cut only as far as it is read."""
-    for run in RUNS.finditer(chunk):
+    for run in _RUNS.finditer(chunk):
         first, *rest = _cut(settings, run[0][:_LONGEST_WORD])
         yield (first._replace(spaced=not run.start()), *rest)
 
@@ -381,12 +269,12 @@ def _cut(settings: TextSettings, chunk: str, following: str = "A") -> tuple[Toke
     typed: list[str] = []
     for index, part in enumerate(UNSPACED.split(chunk)):
         if index % 2:
-            typed += [part] if settings.bpe_codes else CHARACTER.findall(part)
-        elif len(part) > _LONGEST_CHUNK or is_plain_word(part):
+            typed += [part] if settings.bpe_codes else _CHARACTER.findall(part)
+        elif len(part) > _LONGEST_CHUNK or _is_plain_word(part):
             typed.append(part)
         elif part:
-            typed += cut(part, following, settings.style, settings.lang)
-    words = spell(typed, settings.style)
+            typed += _typed_tokens(part, following, settings.style, settings.lang)
+    words = _spell(typed, settings.style)
     return tuple(
         Token(word.lower() if settings.lowercase else word, token, not index)
         for index, (word, token) in enumerate(zip(words, typed, strict=True))
@@ -395,3 +283,110 @@ def _cut(settings: TextSettings, chunk: str, following: str = "A") -> tuple[Toke
 
 def _cleaned(text: str) -> str:
     return normalized(without_controls(text))
+
+
+def _is_plain_word(chunk: str) -> bool:
+    """Whether no style would cut ``chunk``, which is much quicker to see than to cut it."""
+    return chunk.isalnum() and not _PTB_TWO_WORDS.fullmatch(chunk)
+
+
+def _typed_tokens(chunk: str, following: str, style: str, lang: str) -> list[str]:
+    """``following`` stands for the next word: ``a``, ``A`` or ``1``. It decides on a full stop."""
+    plain = _INNER_APOSTROPHE.sub("'", chunk)
+    pieces = (_ptb_pieces if style.startswith("ptb") else _moses_pieces)(plain, following, lang)
+    if style == "ptb-escaped":
+        pieces = [part for piece in pieces for part in regex.split("(^£)", piece) if part]
+    # Moses parts accents from their letters, emoji from their joiners, and scripts it lacks.
+    borders = {match.end() for match in _CHARACTER.finditer(chunk)}
+    tokens, start, end = [], 0, 0
+    for piece in pieces:
+        end += len(piece)
+        if end in borders and (
+            chunk[end - 1 : end + 1].isascii() or not _IN_WORD.match(chunk, end)
+        ):
+            tokens.append(chunk[start:end])
+            start = end
+    if tokens[-1:] == ["."] and len(tokens) > 1 and is_abbreviation(tokens[-2], lang):
+        tokens[-2:] = [tokens[-2] + "."]
+    return tokens
+
+
+def _spell(tokens: Sequence[str], style: str) -> list[str]:
+    """The words of ``style`` for the tokens of one stretch of text."""
+    words = [token.replace("’", "'") if len(token) > 1 else token for token in tokens]
+    if style == "moses":
+        return words
+    if style == "moses-escaped":
+        return [word.translate(str.maketrans(_MOSES_ESCAPES)) for word in words]
+    spelled = []
+    for index, word in enumerate(words):
+        if word == '"':
+            spelled.append("``" if _opens_quotation(tokens, index) else "''")
+        elif style == "ptb":
+            spelled.append(_PTB.get(word, word))
+        elif word in ("‘", "`") or (word == "'" and _opens_quotation(tokens, index)):
+            spelled.append("`")
+        else:
+            spelled.append("#" if word == "£" else _PTB_ESCAPES.get(word) or _PTB.get(word, word))
+    return spelled
+
+
+def unspell(word: str, style: str) -> str:
+    """What a word of ``style`` stands for. Quotes keep their direction."""
+    if style == "moses-escaped":
+        return str(_MOSES_ESCAPED.sub(lambda match: _UNESCAPED[match[0]], word))
+    if style == "ptb-escaped" and word.upper() in _BRACKETS:
+        return _UNESCAPED[word.lower()]
+    return word
+
+
+def _opens_quotation(tokens: Sequence[str], index: int) -> bool:
+    """Whether the straight quote at ``index`` of one stretch's tokens is an opening one."""
+    before, after = tokens[:index], tokens[index + 1 :]
+    if not after:
+        return False
+    return not before or (after[0][0].isalnum() and not before[-1][-1].isalnum())
+
+
+def _moses_pieces(chunk: str, following: str, lang: str) -> list[str]:
+    pieces: list[str] = _moses(lang).tokenize(f"A {chunk} {following}", escape=False)[1:-1]
+    # Moses takes a few rare words for its own placeholders.
+    if "".join(pieces) != chunk:
+        return [chunk]
+    return pieces
+
+
+def _ptb_pieces(chunk: str, following: str, lang: str) -> list[str]:
+    """sacremoses has a Penn Treebank mode, but that fails on every input."""
+    pieces: list[str] = []
+    for match in _PTB_TOKEN.finditer(chunk):
+        piece = match[0]
+        if piece == "." and pieces and _keeps_full_stop(pieces[-1], following, lang):
+            pieces[-1] += piece
+        elif two := _PTB_TWO_WORDS.fullmatch(piece):
+            pieces += filter(None, two.groups())
+        else:
+            pieces.append(piece)
+    return pieces
+
+
+def _keeps_full_stop(word: str, following: str, lang: str) -> bool:
+    if not word[-1].isalpha() or word[0] == "'":
+        return False
+    if "." in word:
+        return bool(regex.fullmatch(r"\p{L}{1,2}(\.\p{L})+", word))
+    # Moses's own rule, which also keeps any stop before a lower-case word, is not the Treebank's.
+    following = "1" if following == "1" else "A"
+    is_known = _moses_pieces(f"{word}.", following, lang) == [f"{word}."]
+    return is_known or bool(lang == "en" and _PTB_ABBREVIATION.fullmatch(word))
+
+
+@functools.cache
+def _moses(lang: str) -> Any:
+    from sacremoses import MosesTokenizer
+
+    # Moses gets no Chinese or Japanese from here, and would take their punctuation for letters.
+    tokenizer = MosesTokenizer("en" if lang in ("zh", "ja", "cjk") else lang)
+    # It asks this of single characters, and builds a set of all lower-case ones each time.
+    tokenizer.islower = functools.cache(tokenizer.islower)
+    return tokenizer

@@ -101,6 +101,14 @@ def test_each_record_has_its_own_id_and_warnings_or_error(tmp_path):
     assert "--max-len switches from whole sentences to the pointer decoder" in result.err
 
 
+def test_a_missing_file_among_others_gets_a_record(tmp_path):
+    path = save(tmp_path, {"a.txt": SECOND})
+    lines = cbsum(f"summarize {tmp_path}/absent.txt {path} --jsonl").out.splitlines()
+    missing, found = map(json.loads, lines)
+    assert "absent.txt" in missing["error"]
+    assert found["summary"] == SECOND
+
+
 def test_quiet_prints_no_note(tmp_path):
     path = write_records(tmp_path / "a.jsonl", [{"text": SECOND}])
     assert cbsum(f"summarize {path} --beam 2 --quiet").succeeded().err == ""

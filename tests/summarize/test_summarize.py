@@ -163,9 +163,9 @@ def test_new_names_leave_nothing_behind():
         (b"a", {}, "but is bytes"),
         ({"article": "a"}, {}, "not a dict"),
         (["a" * 10_000_001], {}, "limit"),
-        ("a", {"min_len": 9, "max_len": 8}, "min_len 9 is more than max_len 8"),
+        ("a", {"min_len": 9, "max_len": 8}, "--min-len 9 is more than --max-len 8"),
         ("a", {"beam": 1001}, "beam must be"),
-        ("a", {"splice_penalty": -1}, "splice_penalty must be"),
+        ("a", {"splice_penalty": -1}, "--splice-penalty must be"),
     ],
     ids=range(7),
 )

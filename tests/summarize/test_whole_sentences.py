@@ -12,10 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
-from fairseq_cbsum.summarize.choice import read_document
-from fairseq_cbsum.summarize.engine import Engine
-from fairseq_cbsum.summarize.extraction import Scores, extract
-from fairseq_cbsum.summarize.options import Options
+from fairseq_cbsum.summarize import Options
+from fairseq_cbsum.summarize.extraction import extract, read_candidates
+from fairseq_cbsum.summarize.summarizer import sentence_scores, summarize_texts
 from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the model's vocabulary|only its start)")
@@ -110,10 +109,10 @@ def test_a_last_pick_that_adds_little_is_taken_only_on_request(gap, score, asked
         "two boiled eggs or some fruit, plus strong black coffee."
     )
     model, text = TrainedModel.load(), f"{FACT} {rescue} {'Nobody knew what to do. ' * gap}{dull}"
-    document = read_document(text, model.splitter())
-    words = [np.full(len(x.words), score) for x in document.sentences]
-    scores = Scores(np.array([1.0, 1, *[-9] * gap, -1]), words)
-    assert len(extract(model, document, scores, Options(num_sentences=asked)).sentences) == expected
+    document = read_candidates(text, model.splitter())
+    document.logits = np.array([1.0, 1, *[-9] * gap, -1])
+    document.word_scores = dict(enumerate(np.full(len(x.words), score) for x in document.sentences))
+    assert len(extract(model, document, Options(num_sentences=asked)).sentences) == expected
 
 
 def test_a_fact_at_the_end_of_a_long_document_can_be_chosen(news):
@@ -164,13 +163,13 @@ def test_no_mode_takes_marked_or_unreadable_text(options):
     own = "The harbour board will close the north pier for the whole winter."
     holed = f"An earthquake of {UNREADABLE} killed hundreds of people on Monday, officials said."
     paragraphs = [Paragraph(FACT, "quoted mail"), Paragraph(holed), Paragraph(own)]
-    (found,) = Engine(TrainedModel.load()).run([paragraphs], Options(**options))
+    (found,) = summarize_texts(TrainedModel.load(), [paragraphs], Options(**options))
     assert "north pier" in found.text
     assert "earthquake" not in found.text
 
 
 def test_each_sentences_score_is_that_of_the_record(news):
-    scores = {(a, b): x for a, b, x in Engine(TrainedModel.load()).sentence_scores(ARTICLE)}
+    scores = {(a, b): x for a, b, x in sentence_scores(TrainedModel.load(), ARTICLE)}
     found = one(news, ARTICLE)
     assert [scores[span] for span in found.spans] == pytest.approx(found.scores)
     assert len(scores) > len(found.spans)
@@ -211,7 +210,7 @@ def test_options_that_cannot_work_are_refused(news, without_selector):
     for summarizer, options, message in [
         (news, {"whole_sentences": True, "beam": 2}, "beam is for the pointer decoder"),
         (news, {"whole_sentences": "no"}, "must be True or False"),
-        (news, {"num_sentences": 0}, "num_sentences must be"),
+        (news, {"num_sentences": 0}, "--num-sentences must be"),
         (without_selector, {"guided": True}, "needs a model with a selector"),
     ]:
         with pytest.raises(CbsumError, match=message):
@@ -256,7 +255,7 @@ def test_a_list_or_the_quoted_mail_beats_a_courtesy(news):
     decided = "We agreed on these:\n- A new roof\n- Two more desks"
     assert news.summarize(f"{decided}\n\nThanks for coming along.") == decided.replace("\n", " ")
     mail = [Paragraph("Looping in Dana."), Paragraph(FACT, "quoted mail")]
-    assert [x.text for x in Engine(TrainedModel.load()).run([mail], Options())] == [FACT]
+    assert [x.text for x in summarize_texts(TrainedModel.load(), [mail], Options())] == [FACT]
 
 
 def test_a_wide_beam_is_refused_only_in_a_large_batch(news):

@@ -12,7 +12,7 @@ from subword_nmt.apply_bpe import BPE
 
 from corpus_files import read
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.text.detokenizer import Detokenizer
+from fairseq_cbsum.text.detokenizer import Detokenizer, join_readable
 from fairseq_cbsum.text.sentences import split_prose
 from fairseq_cbsum.text.subwords import Subwords, check_codes, learn_codes
 from fairseq_cbsum.text.tokenizer import STYLES, TextSettings, Tokenizer
@@ -28,7 +28,7 @@ def words(text, **settings):
 def printed(summary, article, common=("the",), **settings):
     tokens = list(Tokenizer(TextSettings(**settings)).tokens(article))
     detokenizer = Detokenizer(TextSettings(**settings), tokens, common)
-    return detokenizer.join(detokenizer.sentences(summary.split()))
+    return join_readable(detokenizer.sentences(summary.split()), TextSettings(**settings).lang)
 
 
 @pytest.mark.parametrize(

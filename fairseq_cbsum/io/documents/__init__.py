@@ -1,18 +1,21 @@
 """Documents as they are saved: web pages, Markdown, e-mail, PDF and Word.
 
 A reader gives all the text that a person would see and nothing else, in paragraphs with marks.
+The readers share how exponents, pictures and formulas inside a sentence are written.
 """
 
 import re
 import warnings
 from pkgutil import resolve_name
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.files import File
-from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.files import File, too_large
 from fairseq_cbsum.text.characters import normalized, without_controls
 from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph, main_text
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
 
 Kind = Literal["html", "markdown", "mail", "pdf", "word"]
 
@@ -36,6 +39,14 @@ _FORMATS: dict[Kind, _Format] = {
 _HTML_START = re.compile(r"\s*(<\?xml[^>]*>\s*|<!--[^>]*-->\s*)*<(!doctype html|html)\b", re.I)
 _MAIL_HEADER = re.compile(r"(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*){2,}")
 _MAIL_FIELD = re.compile(r"^(mime-version|message-id|received):", re.I | re.M)
+
+_SCRIPTS = {"^": "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁽⁾", "_": "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₍₎"}
+_SAME_ON_THE_LINE = re.compile(r"st|nd|rd|th|\[.*|\W*")
+PICTURE = "\ufffc"
+_PICTURE_IN_SENTENCE = re.compile(r"(?<=[\w,=(])(\s?)\ufffc+(?=\s?[\w.,;)])|\ufffc(?=\s[a-z])")
+# The elements of MathML, and those of Word, whose parts stand in a row.
+_ROWS = {"math", "mrow", "mstyle", "mspace", "mi", "mn", "mo", "mtext"}
+_ROWS |= {"oMath", "r", "t", "e", "sup", "sub", "num", "den", "deg", "func", "fName", "ins"}
 
 
 def document_kind(file: File) -> Kind | None:
@@ -83,3 +94,46 @@ def read_document(file: File, kind: Kind) -> list[Paragraph]:
         advice = "; a scan has to go through OCR first" if kind == "pdf" else ""
         raise CbsumError(f"{file.place}: no text was found in most of it, read as {name}{advice}")
     return [paragraph for paragraph in found if paragraph.text]
+
+
+def scripted(text: str, sign: str) -> str:
+    """``text`` as an exponent, if ``sign`` is ``^``, or as an index, if it is ``_``."""
+    core = text.strip()
+    if re.fullmatch(r"[-−–+()0-9]+(?:, ?[0-9]+)*", core):
+        return text.translate(str.maketrans("0123456789+-−–()", _SCRIPTS[sign]))
+    if _SAME_ON_THE_LINE.fullmatch(core):
+        return text
+    return text.replace(
+        core, sign + (core if core.isalnum() or core[0] + core[-1] == "()" else f"({core})")
+    )
+
+
+def name_of(element: "Element") -> str:
+    """The tag of ``element`` without its namespace."""
+    return str(element.tag).rpartition("}")[2].rpartition(":")[2]
+
+
+def without_pictures(text: str) -> str:
+    """A picture inside a sentence stands for words. One between sentences does not."""
+    return _PICTURE_IN_SENTENCE.sub(rf"\1{UNREADABLE}", text).replace(PICTURE, "")
+
+
+def formula(element: "Element") -> str:
+    """A formula on one line, as far as it can be written so."""
+    name = name_of(element)
+    parts = [formula(x) for x in element if not name_of(x).endswith(("Pr", "del"))]
+    groups = [part if part.replace(".", "").isalnum() else f"({part})" for part in parts]
+    match name, parts:
+        case "semantics", [shown, *_]:
+            return shown
+        case "msup" | "sSup", [base, exponent]:
+            return base + scripted(exponent, "^")
+        case "msub" | "sSub", [base, index]:
+            return base + scripted(index, "_")
+        case "mfrac" | "f", [_, _]:
+            return f"({'/'.join(groups)})"
+        case ("msqrt", _) | ("rad", ["", _]):
+            return f"√({''.join(parts)})"
+        case "d", [inner] if element.find("{*}dPr/{*}begChr") is None:
+            return f"({inner})"
+    return (element.text or "").strip() + "".join(parts) if name in _ROWS else UNREADABLE

@@ -15,13 +15,17 @@ import webencodings
 from lxml.html import HtmlElement
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.documents.inline import PICTURE, formula, name_of, without_pictures
-from fairseq_cbsum.io.files import File
-from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.documents import PICTURE, formula, name_of, scripted, without_pictures
+from fairseq_cbsum.io.files import File, too_large
 from fairseq_cbsum.text.characters import without_controls
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, is_wrapped, scripted, unwrapped
+from fairseq_cbsum.text.paragraphs import Mark, Paragraph, is_wrapped, unwrapped
 
-_MOST_TAGS, _MOST_TAGS_TO_JUDGE, _MOST_MATCHES = 200_000, 30_000, 5_000_000
+# Each tag of a page or a mail is styled in Python.
+MAX_TAGS = 200_000
+# Style rules with one subject are each tried on every tag.
+MAX_STYLE_MATCHES = 5_000_000
+# trafilatura is slow on a larger page, all of which then counts as its article.
+_MOST_TAGS_TO_JUDGE = 30_000
 _BLOCKS = re.compile(
     "p|div|h[1-6r]|[uod]l|li|d[td]|t[rdh]|table|(fig)?caption|figure|blockquote|pre|section|article"
     "|aside|nav|main|header|footer|address|details|summary|form|fieldset|legend|center|body"
@@ -133,8 +137,8 @@ def _phrases(text: str) -> set[tuple[str, ...]]:
 
 
 def _parsed(html: str) -> HtmlElement:
-    if html.count("<") > _MOST_TAGS:
-        raise ValueError(f"it has more than {_MOST_TAGS:,} tags")
+    if html.count("<") > MAX_TAGS:
+        raise ValueError(f"it has more than {MAX_TAGS:,} tags")
     parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
     # A browser also shows what follows the end of the page.
     html = re.sub(r"(?i)</(html|body)>", "", without_controls(html))
@@ -231,7 +235,7 @@ def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
                     matcher.add_selector(selector, tinycss2.serialize(rule.content))
         except cssselect2.SelectorError:
             continue
-    if max(alike.values()) * root.xpath("count(//*)") > _MOST_MATCHES:
+    if max(alike.values()) * root.xpath("count(//*)") > MAX_STYLE_MATCHES:
         raise ValueError("it has too many rules of style for so many tags")
     matched = [
         (x.etree_element, [match[3] for match in matcher.match(x)])

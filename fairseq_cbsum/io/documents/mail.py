@@ -6,8 +6,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from fairseq_cbsum.io.documents import html
-from fairseq_cbsum.io.files import File
-from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.files import File, too_large
 from fairseq_cbsum.text.paragraphs import Paragraph, joined, plain_paragraphs
 
 _PREFIX = re.compile(r"\b(?:(re|aw|sv|antw|odp|res)|fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)

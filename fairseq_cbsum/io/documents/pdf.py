@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pypdfium2
 from pypdfium2 import raw
 
-from fairseq_cbsum.io.files import File
-from fairseq_cbsum.io.lines import too_large
+from fairseq_cbsum.io.documents import scripted
+from fairseq_cbsum.io.files import File, too_large
 from fairseq_cbsum.text.paragraphs import (
     UNREADABLE,
     Line,
@@ -20,7 +20,6 @@ from fairseq_cbsum.text.paragraphs import (
     Paragraph,
     page_paragraphs,
     runs_on,
-    scripted,
 )
 from fairseq_cbsum.text.sentences import is_ended
 
