@@ -19,17 +19,19 @@ class Pipe(io.RawIOBase):
     """Gives one line at a time, and notes how many lines had reached the output's file by then."""
 
     def __init__(self, lines):
-        self.lines, self.answered = list(lines), []
+        self.lines, self.answered, self.rest = list(lines), [], b""
 
     def readable(self):
         return True
 
     def readinto(self, buffer):
-        with open(f"/proc/self/fd/{sys.stdout.fileno()}") as output:
-            self.answered.append(len(output.readlines()))
-        line = self.lines.pop(0) if self.lines else b""
-        buffer[: len(line)] = line
-        return len(line)
+        if not self.rest:
+            with open(f"/proc/self/fd/{sys.stdout.fileno()}") as output:
+                self.answered.append(len(output.readlines()))
+            self.rest = self.lines.pop(0) if self.lines else b""
+        part, self.rest = self.rest[: len(buffer)], self.rest[len(buffer) :]
+        buffer[: len(part)] = part
+        return len(part)
 
 
 def stream(monkeypatch, lines, flags=""):
