@@ -3,18 +3,29 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TextIO
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import STANDARD_INPUT, ReadOptions
-from fairseq_cbsum.io.lines import whole_number as whole_number
 from fairseq_cbsum.io.output import atomic_file, check_output_path
 from fairseq_cbsum.io.reader import TABLE_READERS
 from fairseq_cbsum.options import add_options, options_from
 
 print_notes = list
+
+
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    """An argparse type for the numbers from ``least`` to ``most``."""
+
+    def parse(text: str) -> int:
+        if text.isdecimal() and least <= int(text) <= (most or int(text)):
+            return int(text)
+        span = f"from {least} to {most}" if most else f"of at least {least}"
+        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
+
+    return parse
 
 
 def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:

@@ -35,7 +35,7 @@ def lead_sentences(
     for pair in pairs:
         is_text_file = pair.layout == "plain" and rule == "prose" and "\n" in pair.article
         if is_auto and (pair.paragraphs or is_text_file):
-            sentences = read_sentences(pair.paragraphs or pair.article, lang)
+            sentences = read_sentences(pair.paragraphs or without_controls(pair.article), lang)
             yield [without_controls(x.text) for x in sentences if x.is_prose][:count]
         else:
             yield find_sentences(without_controls(pair.article), rule, lang)[:count]

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -157,22 +157,23 @@ def check_output_path(
 
 
 @contextmanager
-def _locked(folder: Path, timeout: float = -1) -> Iterator[None]:
+def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
     # It takes longer to import than a small command takes to run.
     from filelock import FileLock
 
-    with FileLock(folder / _LOCK, timeout=timeout):
-        try:
-            yield
-        finally:
-            (folder / _LOCK).unlink(missing_ok=True)
+    with ExitStack() as stack:
+        # Some network file systems have no locks, and a run has to write there all the same.
+        with suppress(OSError) if wait else nullcontext():
+            stack.enter_context(FileLock(folder / _LOCK, blocking=wait))
+        stack.callback((folder / _LOCK).unlink, missing_ok=True)
+        yield
 
 
 def _remove_dead_drafts(target: Path) -> None:
     """A run locks its draft, so one that can be locked was left by a run that was killed."""
     for draft in target.parent.glob(f".{glob.escape(target.name[:50])}.{'[!.]' * 8}.partial"):
         if draft.is_dir() and not draft.is_symlink():
-            with suppress(OSError), _locked(draft, timeout=0):
+            with suppress(OSError), _locked(draft, wait=False):
                 # Another machine may not see the lock. Its run then fails, and publishes nothing.
                 with suppress(FileNotFoundError):
                     (draft / "draft").rename(draft / "dead")

@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 import signal
@@ -65,6 +66,16 @@ def test_what_is_replaced_keeps_its_mode(tmp_path, pairs, mode):
     preprocess(pairs, data, "--overwrite").succeeded()
     assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
     assert (data.stat().st_ino, bool(lead.read_text())) == (inode, True)
+
+
+def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    with atomic_folder(save(tmp_path, {"d/a": "old"})) as draft:
+        save(draft, {"a": "new"})
+    assert contents(tmp_path / "d") == {"a": b"new"}
 
 
 def test_a_mounted_file_is_filled(tmp_path, monkeypatch):

@@ -101,6 +101,12 @@ def test_no_control_character_of_a_file_is_printed(tmp_path):
     assert all((x.out + x.err).replace("\n", "").isprintable() for x in results)
 
 
+def test_colour_codes_hide_no_sentence(tmp_path):
+    first, second = "The mill turned again on Sunday.", "Volunteers baked bread from its flour."
+    path = write(tmp_path / "a.txt", f"\x1b[31m{first} {second}\x1b[0m", "", "It rained all day.")
+    assert cbsum("baseline", "lead", path, "-n", 2).out == f"{first} {second}\n"
+
+
 def test_lead_3_on_every_tenth_test_article(shared, tmp_path):
     with lzma.open(shared / "data/cnndm/test.jsonl.xz") as stream:
         articles = write(tmp_path / "tenth", *map(json.loads, islice(stream, 0, None, 10)))
