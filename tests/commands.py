@@ -138,16 +138,16 @@ def fork_programs(monkeypatch):
     """Lets `cbsum train` and `cbsum experiment` fork fairseq's commands too."""
     from fairseq_cbsum.train import launch
 
-    def start(command, afresh=launch._start):
-        if command[0] == sys.executable:
-            return afresh(command)
+    def start(command, environment=None, afresh=launch.start):
+        if not command[0].startswith("fairseq-"):
+            return afresh(command, environment)
         result = fairseq(
             command[0].removeprefix("fairseq-"), shlex.join(command[1:]), cwd=Path.cwd()
         )
         lines = (result.out + result.err).splitlines(keepends=True)
         return contextlib.nullcontext(SimpleNamespace(stdout=lines, wait=lambda: result.status))
 
-    monkeypatch.setattr(launch, "_start", start)
+    monkeypatch.setattr(launch, "start", start)
 
 
 def program(command, **options):

@@ -1,137 +1,106 @@
-"""``cbsum train``: a whole recipe, through the stock ``fairseq-train``."""
+"""``cbsum train`` runs a recipe, and ``cbsum experiment`` all the systems of a plan."""
 
 import argparse
-import contextlib
+import logging
 import shlex
 
-from fairseq_cbsum.cli.messages import notify, printed_warnings
-from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.io.lines import whole_number
+from fairseq_cbsum.options import add_options
 from fairseq_cbsum.text.characters import printable
-from fairseq_cbsum.train.flags import MAX_PROCESSES
-from fairseq_cbsum.train.options import TrainingOptions, add_training_options
-from fairseq_cbsum.train.run import Training
+from fairseq_cbsum.train.options import TrainingOptions
 
-_ENOUGH_PAIRS = 5_000
+logger = logging.getLogger(__name__)
 
 
 def add_train(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Other flags, such as --seed or --gamma, are passed on to fairseq-train."
+    parser.epilog = (
+        "Other flags, such as --seed, --gamma or --finetune-from-model, go to fairseq-train. "
+        "Those of the optimizer do not reach the RL stage."
+    )
     parser.set_defaults(other_flags=[])
-    add_training_options(parser)
-    parser.add_argument("--dry-run", action="store_true", help="only print the commands")
+    # A flag of fairseq may be the start of one of ours.
+    parser.allow_abbrev = False
+    add_options(parser, TrainingOptions)
+    about = "only print the shell commands that give the same model, without finished stages"
+    parser.add_argument("--dry-run", action="store_true", help=about)
 
 
 def run_train(args: argparse.Namespace) -> None:
     options = TrainingOptions.from_arguments(args, args.other_flags)
+    # Importing fairseq takes seconds, which --help and a mistyped flag should not cost.
+    from fairseq_cbsum.train.training import Training
+
     training = Training(options)
-    for note in training.notes():
-        notify(note)
-    if "--finetune-from-model" not in options.flags:
-        _suggest_adapting(options.data)
+    training.log_notes()
     if args.dry_run:
         for command in training.commands():
-            _announce(command)
-        return
-    if training.run(notify, _announce):
-        for line in training.next_steps():
-            notify(line)
+            _print_command(command)
+    elif training.run(_print_command):
+        training.log_next_steps()
 
 
-def _suggest_adapting(data: str) -> None:
-    # A folder that needs flags to be opened, such as --source-lang, is no newcomer's.
-    with contextlib.suppress(CbsumError):
-        if (pairs := DataFolder(data).count_pairs("train")) < _ENOUGH_PAIRS:
-            notify(
-                f"note: from {pairs:,} pairs a new model seldom learns to write readably, whatever "
-                "its ROUGE; for English, try `cbsum adapt FILE --save-dir DIR` on the pairs' file"
-            )
-
-
-def _announce(command: list[str]) -> None:
+def _print_command(command: list[str]) -> None:
     print(printable(shlex.join(command)), flush=True)
-
-
-# ``cbsum experiment``: train, decode, score and analyse all the systems of a plan.
 
 
 def add_experiment(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("plan", metavar="PLAN", help="a TOML file, such as those in examples/plans")
     add("--output", metavar="DIR", default="runs", help="for all files (default: runs)")
-    add("--results", metavar="DIR", help="for figures and tables (default: OUTPUT/results/PLAN)")
-    add("--set", metavar="NAME=VALUE", action="append", default=[], help="a variable of the plan")
+    add("--results", metavar="DIR", help="for records and tables (default: OUTPUT/results/PLAN)")
+    add("--set", metavar="NAME=VALUE", action="append", default=[], help="change a variable")
     add("--seeds", metavar="N", nargs="+", type=int, default=(), help="in place of the plan's")
-    add(
-        "--train-args",
-        metavar="FLAGS",
-        default="",
-        help='for every cbsum train, after the plan\'s: --train-args="--updates 5 5 5"',
-    )
+    about = 'for every cbsum train, after the plan\'s flags: --train-args="--updates 5 5 5"'
+    add("--train-args", metavar="FLAGS", default="", help=about)
     add("--resample-seeds", action="store_true", help=argparse.SUPPRESS)
     add = parser.add_mutually_exclusive_group().add_argument
-    add(
-        "--parallel",
-        metavar="N",
-        type=whole_number(1, MAX_PROCESSES),
-        default=1,
-        help="run N jobs at a time, which share out the cores and GPUs",
-    )
-    add(
-        "--slurm",
-        metavar="OPTION=VALUE",
-        nargs="*",
-        help="submit the jobs with these options of sbatch, such as partition=gpu, and wait",
-    )
+    about = "run N jobs at a time, which share out the cores and GPUs (default: 1)"
+    add("--parallel", metavar="N", type=int, default=1, help=about)
+    about = "submit the jobs with these options of sbatch, such as partition=gpu, and wait"
+    add("--slurm", metavar="OPTION=VALUE", nargs="*", help=about)
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--list", action="store_true", help="check the plan, and print its jobs")
+    add("--list", action="store_true", help="check the plan, and print its jobs; run no code of it")
     add("--job", metavar="N", type=int, help="run this job alone, and write no tables")
     add("--tables", action="store_true", help="run no job; write the tables of what is finished")
 
 
 def run_experiment(args: argparse.Namespace) -> None:
-    variables = {}
+    from fairseq_cbsum.experiment import Experiment
+
     for setting in args.set:
-        name, equals, variables[name] = setting.partition("=")
-        if not equals:
+        if "=" not in setting:
             raise CbsumError(f"--set {setting}: expected NAME=VALUE")
     experiment = Experiment(
         args.plan,
         args.output,
         results=args.results,
-        variables=variables,
+        variables=_by_name(args.set),
         seeds=args.seeds,
         train_args=args.train_args,
-        resample_seeds=args.resample_seeds,
     )
-    if code := dict.fromkeys(name for job in experiment.jobs() for name in job.imports):
-        notify(f"[plan] its jobs import and run this code: {shlex.join(code)}")
-    with printed_warnings(args):
-        if args.list:
-            _list(experiment)
-            return
-        if not args.tables:
-            options = (option.partition("=")[::2] for option in args.slurm or ())
-            slurm = None if args.slurm is None else dict(options)
-            experiment.run(args.job, notify, parallel=args.parallel, slurm=slurm)
-        if args.job is None:
-            print(experiment.write_tables())
-            notify(f"[done] tables.md, .tex and .json are in {experiment.results_folder}")
-            for page in experiment.write_reports(import_code=not args.tables):
-                notify(f"[done] the report is {page}")
+    jobs = experiment.jobs()
+    code = dict.fromkeys(name for job in jobs for name in job.imports)
+    if code:
+        logger.info("[plan] its jobs import and run this code: %s", shlex.join(code))
+    if args.list:
+        experiment.check()
+        for job in jobs:
+            cells = [str(job.number), "finished" if job.finished else "to do", job.name]
+            if job.after:
+                cells.append(f"after {job.after}")
+            if job.imports:
+                cells.append(f"imports {shlex.join(job.imports)}")
+            print(*map(printable, cells), sep="\t")
+        return
+    if not args.tables:
+        slurm = None if args.slurm is None else _by_name(args.slurm)
+        experiment.run(args.job, parallel=args.parallel, slurm=slurm)
+    if args.job is None:
+        print(experiment.write_tables())
+        logger.info("[done] tables.md, .tex and .json are in %s", experiment.results_folder)
+        for page in experiment.write_reports(import_code=not args.tables):
+            logger.info("[done] the report is %s", page)
 
 
-def _list(experiment: Experiment) -> None:
-    experiment.check()
-    for job in experiment.jobs():
-        notes = [f"after {job.after}"] if job.after else []
-        notes += [f"imports {printable(shlex.join(job.imports))}"] if job.imports else []
-        print(
-            job.number,
-            "finished" if job.finished else "to do",
-            printable(job.name),
-            *notes,
-            sep="\t",
-        )
+def _by_name(settings: list[str]) -> dict[str, str]:
+    return dict(setting.partition("=")[::2] for setting in settings)

@@ -1,20 +1,27 @@
-"""The runs' records, gathered by system: means over seeds, and paired tests."""
+"""The records, gathered by system into means over seeds and paired tests, and their tables."""
 
-import statistics
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+from fairseq_cbsum.errors import at_place
+from fairseq_cbsum.experiment import records
+from fairseq_cbsum.experiment.jobs import Workspace
+from fairseq_cbsum.experiment.systems import TestSet
+from fairseq_cbsum.metrics.analyses import Abstraction, Memory, Repetition, Saliency
+from fairseq_cbsum.metrics.comparison import Result, compare_stored, detail_table, score_table
+from fairseq_cbsum.metrics.metric import Measure, is_own
+from fairseq_cbsum.metrics.settings import COMPARE_RESAMPLES, score_measures
+from fairseq_cbsum.metrics.significance import Difference
+from fairseq_cbsum.text.tables import Table, render
 
-from fairseq_cbsum.errors import CbsumError, at_place
-from fairseq_cbsum.experiment.jobs import Layout, Run, runs_of
-from fairseq_cbsum.experiment.parts import TestSet
-from fairseq_cbsum.experiment.records import Record
-from fairseq_cbsum.metrics.comparison import Difference, compare_runs
-from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.metrics.tokens import REPETITION_TITLES
-
-RESAMPLES = 10_000
+_TRAINING = {
+    "updates": Measure("updates", None, 0),
+    "validation_loss": Measure("pointer decoder's validation loss", "lowest", 3),
+    "validation_bits": Measure("validation loss, bits a word", "lowest", 3),
+}
+# Its start is in every file of tables, also in those of earlier versions.
+_NOTE = "Figures are means over the seeds, with their standard deviation in brackets."
 
 
 class Figure(NamedTuple):
@@ -64,99 +71,161 @@ class Results(NamedTuple):
     tests: dict[str, dict[str, SystemResult]]
 
 
-class Gathered(NamedTuple):
-    """The ``systems`` of one table, and what its caption says of how they were scored."""
+class Gathered:
+    """The results of the systems in ``space`` on a ``test`` set, or for None of their training.
 
-    systems: dict[str, SystemResult]
-    has_seeds: bool  # whether any system has several runs
-    of_unknown_code: list[str]  # the systems with a record that does not tell its code
-    lower_is_better: set[str]
-    signature: str
-    pairs: int
+    Attributes:
+        of_unknown_code: The systems whose records do not tell which code of the user's made them.
+    """
 
+    def __init__(self, space: Workspace, test: TestSet | None) -> None:
+        self._test, self.of_unknown_code = test, []
+        self._records: dict[str, list[records.Record]] = {}
+        self._seeds: dict[str, list[int]] = {}
+        for name in space.plan.systems:
+            # The runs of one system are never those of two versions of its code.
+            found = _read(space, name, test, counts_code=True)
+            old = {} if found else _read(space, name, test, counts_code=False)
+            if old:
+                self.of_unknown_code.append(name)
+            if found or old:
+                self._records[name] = list((found or old).values())
+                self._seeds[name] = [seed for seed in found or old if seed is not None]
+        self._baselines = {name: x.baseline or "" for name, x in space.plan.systems.items()}
+        with at_place(str(space.results)):
+            self._results = {name: self._results_of(name) for name in self._records}
 
-def gather(layout: Layout, test: TestSet | None) -> Gathered:
-    """The systems in ``layout`` that have results on ``test``, or of their training."""
-    found: dict[str, dict[int | None, Record]] = {}
-    of_unknown_code = []
-    for name, system in layout.plan.systems.items():
-        runs = runs_of(system) if system.has_record(test) else []
-        by_seed = _records(layout.read_record, runs, test)
-        # The runs of one system are never those of two versions of its code.
-        if not by_seed:
-            by_seed = _records(layout.record_without_code, runs, test)
-            of_unknown_code += [name] if by_seed else []
-        if by_seed:
-            found[name] = by_seed
-    results = {}
-    for name, by_seed in found.items():
-        records, baseline = list(by_seed.values()), layout.plan.systems[name].baseline
-        figures = {
-            measure: _figure([record.figures[measure] for record in records])
-            for measure in records[0].figures
-            if all(measure in record.figures for record in records)
-        }
+    def _results_of(self, name: str) -> dict[str, Result]:
+        runs, baseline = self._records[name], self._baselines[name]
         differences = {}
-        if test and baseline in found:
-            with at_place(f"{layout.results}: the records of {baseline} and {name} on {test.name}"):
-                differences = _differences(list(found[baseline].values()), records)
-        seeds = [seed for seed in by_seed if seed is not None]
-        results[name] = SystemResult(seeds, figures, baseline, differences)
-    records = [record for by_seed in found.values() for record in by_seed.values()]
-    lower = {name for record in records for name in record.lower_is_better}
-    scores = [record.outputs.score for record in records]
-    has_seeds = any(len(by_seed) > 1 for by_seed in found.values())
-    signature = _signature([x.signature for x in scores], has_seeds)
-    pairs = max((x.pairs for x in scores), default=0)
-    return Gathered(results, has_seeds, of_unknown_code, lower, signature, pairs)
+        if self._test and baseline in self._records:
+            with at_place(f"the records of {baseline} and {name} on {self._test.name}"):
+                differences = _differences(self._records[baseline], runs)
+        measures = [x for x in runs[0].figures if all(x in run.figures for run in runs)]
+        return {
+            measure: Result.of_runs(
+                [run.figures[measure] for run in runs], differences.get(measure)
+            )
+            for measure in measures
+        }
+
+    def systems(self) -> dict[str, SystemResult]:
+        """The results for a program."""
+        return {
+            name: SystemResult(
+                self._seeds[name],
+                {k: Figure(x.score.value, x.deviation, x.runs) for k, x in found.items()},
+                self._baselines[name] or None,
+                {k: x.difference for k, x in found.items() if x.difference},
+            )
+            for name, found in self._results.items()
+        }
+
+    def to_json(self) -> list[dict[str, Any]]:
+        """The results for ``tables.json``."""
+        systems = []
+        for name, found in self._results.items():
+            fields: dict[str, Any] = {"name": name, "seeds": self._seeds[name]}
+            if any(result.difference for result in found.values()):
+                fields["baseline"] = self._baselines[name]
+            for measure, result in found.items():
+                fields[measure] = result.to_dict(8 if is_own(measure) else 4) | {
+                    "runs": result.runs
+                }
+            systems.append(fields)
+        return systems
+
+    def signature(self) -> str:
+        """One for all runs. Where they differ, as in their sentences, it lists each value."""
+        values: dict[str, dict[str, None]] = {}
+        signatures = (x.outputs.score.signature for runs in self._records.values() for x in runs)
+        for part in filter(None, "|".join(signatures).split("|")):
+            name, _, value = part.partition(":")
+            values.setdefault(name, {})[value] = None
+        fields = {name: ",".join(found) for name, found in values.items()}
+        # Those of the runs are for their own intervals, which the tables do not show.
+        fields |= {"resamples": str(COMPARE_RESAMPLES), "seed": "1"}
+        if any(len(runs) > 1 for runs in self._records.values()):
+            fields["resampled"] = "examples+seeds"
+        return "|".join(f"{name}:{value}" for name, value in fields.items())
+
+    def tables(self) -> Iterator[Table]:
+        """The tables of the results. Some may have nothing but a header."""
+        if not self._test:
+            yield self._table("training", "Training.", _TRAINING)
+            return
+        test, runs = self._test.name, [run for runs in self._records.values() for run in runs]
+        names = dict.fromkeys(name for run in runs for name in run.figures)
+        scores = score_measures(names, {name for run in runs for name in run.lower_is_better})
+        pairs = max((run.outputs.score.pairs for run in runs), default=0)
+        table = self._table(
+            f"{test}: scores", f"Scores on the {pairs:,} examples of {test}.", scores
+        )
+        yield table._replace(signature=self.signature())
+        for analysis in (Memory, Saliency, Repetition, Abstraction):
+            kind = analysis.__name__
+            yield self._table(f"{test}: {kind.lower()}", f"{kind} on {test}.", analysis.measures)
+        tested = {**scores, **Repetition.measures}
+        table = detail_table(self._results, tested, self._baselines, COMPARE_RESAMPLES)
+        caption = f"Differences on {test}."
+        yield table._replace(title=f"{test}: significance", caption=caption, notes=[table.caption])
+
+    def _table(self, title: str, about: str, measures: Mapping[str, Measure]) -> Table:
+        seeds = {name: len(seeds) for name, seeds in self._seeds.items()}
+        table = score_table(self._results, measures, self._baselines, seeds)
+        return table._replace(title=title, caption=f"{about} {table.caption}")
 
 
-def _records(
-    read: Callable[[Run, TestSet | None], Record | None], runs: Sequence[Run], test: TestSet | None
-) -> dict[int | None, Record]:
-    records = {run.seed: read(run, test) for run in runs}
-    return {seed: record for seed, record in records.items() if record}
+def _read(
+    space: Workspace, system: str, test: TestSet | None, counts_code: bool
+) -> dict[int | None, records.Record]:
+    steps = filter(None, (run.step(test) for run in space.runs(system, counts_code)))
+    found = {step.run.seed: step.read() for step in steps}
+    return {seed: record for seed, record in found.items() if record}
 
 
-def _signature(signatures: Sequence[str], has_seeds: bool) -> str:
-    """One for all runs. Where they differ, as in their sentences, it lists each value."""
-    values: dict[str, dict[str, None]] = {}
-    for part in filter(None, "|".join(signatures).split("|")):
-        name, _, value = part.partition(":")
-        values.setdefault(name, {})[value] = None
-    fields = {name: ",".join(found) for name, found in values.items()}
-    # Those of the runs are for their own intervals, which the tables do not show.
-    fields |= {"resamples": str(RESAMPLES), "seed": "1"}
-    fields |= {"resampled": "examples+seeds"} if has_seeds else {}
-    return "|".join(f"{name}:{value}" for name, value in fields.items())
+def _differences(
+    baseline: Sequence[records.Record], system: Sequence[records.Record]
+) -> dict[str, Difference | None]:
+    """The tests of ``cbsum compare`` and ``cbsum analyze repetition``, from the examples' scores.
 
-
-def _figure(runs: list[float]) -> Figure:
-    return Figure(statistics.fmean(runs), statistics.stdev(runs) if runs[1:] else None, runs)
-
-
-def _differences(baseline: Sequence[Record], system: Sequence[Record]) -> dict[str, Difference]:
-    """The tests of ``cbsum compare``, from the examples' scores."""
-    scores = [name for name in system[0].per_example if name not in REPETITION_TITLES]
-    # Apart, as by their commands, since the random draws depend on the number of measures.
-    differences = _test(baseline, system, scores)
+    Each set of measures is tested apart, since the random draws depend on their number.
+    """
+    groups = [[name for name in system[0].per_example if name not in Repetition.measures]]
     # Records of version 1 have repetition only as a figure.
-    if all(REPETITION_TITLES.keys() <= x.per_example.keys() for x in (*baseline, *system)):
-        differences |= _test(baseline, system, list(REPETITION_TITLES))
+    if all(Repetition.measures.keys() <= x.per_example.keys() for x in (*baseline, *system)):
+        groups.append(list(Repetition.measures))
+    differences: dict[str, Difference | None] = {}
+    for measures in filter(None, groups):
+        stored = {
+            side: [{name: run.per_example.get(name, []) for name in measures} for run in runs]
+            for side, runs in (("baseline", baseline), ("system", system))
+        }
+        results = compare_stored(stored, COMPARE_RESAMPLES, seed=1)["system"]
+        differences |= {name: result.difference for name, result in results.items()}
     return differences
 
 
-def _test(
-    baseline: Sequence[Record], system: Sequence[Record], measures: Sequence[str]
-) -> dict[str, Difference]:
-    if not measures:
-        return {}
-    sizes = {len(x.per_example.get(name, ())) for x in (*baseline, *system) for name in measures}
-    if len(sizes) > 1 or 0 in sizes:
-        raise CbsumError("they differ in their examples; delete the damaged one to make it again")
-    groups = [
-        [Statistics(np.column_stack([x.per_example[name] for name in measures])) for x in runs]
-        for runs in (baseline, system)
-    ]
-    _, results = compare_runs(groups, RESAMPLES, 1)
-    return {name: x.difference for name, x in zip(measures, results, strict=True) if x.difference}
+def write_tables(
+    title: str, notes: Sequence[str], training: Gathered, tests: dict[str, Gathered], folder: Path
+) -> str:
+    """Write ``tables.md``, ``.tex`` and ``.json`` in ``folder``, and return a terminal's text."""
+    notes = [*notes, _NOTE]
+    tables = [x for found in (training, *tests.values()) for x in found.tables() if x.rows[1:]]
+    everything = {
+        **{"format_version": records.FORMAT_VERSION, "title": title, "notes": notes},
+        **records.provenance(),
+        "training": training.to_json(),
+        "tests": {name: found.to_json() for name, found in tests.items()},
+        "signatures": {name: found.signature() for name, found in tests.items() if found.systems()},
+    }
+    files = {
+        "tables.md": render(tables, "markdown", title, notes),
+        "tables.tex": render(tables, "latex", title, notes),
+        "tables.json": records.dump(everything),
+    }
+    for name in files:
+        records.check_replaceable(folder / name, _NOTE[:50])
+    for name, text in files.items():
+        records.write_lines(folder / name, [text])
+    return render(tables, "table", title, notes)

@@ -1,1 +1,1 @@
-"""Training in stages, each a run of the stock ``fairseq-train``."""
+"""Training in stages, each a run of ``fairseq-train``."""

@@ -1,26 +1,37 @@
-"""Running one of fairseq's commands: its process, its log file and its progress."""
+"""Running another program: its process, its log file and its progress."""
 
 import contextlib
 import json
+import logging
 import math
+import os
 import re
 import shutil
-import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from subprocess import PIPE, STDOUT, Popen
 from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError, file_errors
+from fairseq_cbsum.train.options import Flags, flag_words
 
-# The figures that ``fairseq-train`` logs, in its simple, tqdm and JSON formats.
+logger = logging.getLogger(__name__)
 
-
+USER_DIR = str(Path(__file__).parents[1])
 TRAINING, EPOCHS = "training", "epochs"
 
+_PROGRAMS = ("fairseq-train", "fairseq-generate", "torchrun")
+# Runs its arguments beside a shell that waits for its input to close, and then ends their process
+# group. The kernel closes that pipe however we end, also by SIGKILL, which no handler could catch.
+# Slurm warns all of a job's processes by USR1 or USR2 that time is up, but only submitit is to act.
+_WATCHDOG = (
+    'trap "" USR1 USR2; exec 3<&0 </dev/null; (read _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+)
+_ERROR = re.compile(r"(?:fairseq-|cbsum )\w+: error: (.*)")
+_SHOWN = ("loss", "coverage_loss", "greedy_reward", "greedy_length", "rougeL")
 # A longer line is something else, and the patterns below would be slow on it.
 _LONGEST_ENTRY = 10_000
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
@@ -28,6 +39,76 @@ _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _JSON = re.compile(r'\{"epoch": .*\}')
 _WITHIN_EPOCH = re.compile(r"epoch \d+: \d+ / \d+ (.*)")
 _END_OF_EPOCH = re.compile(r"epoch \d+ \| (?:valid on '([^']*)' subset \| )?(.*)")
+
+
+def fairseq_command(name: str, data: str, flags: Flags) -> list[str]:
+    """The command ``fairseq-NAME`` on ``data`` with ``flags``. It loads this plugin."""
+    return [f"fairseq-{name}", data, *flag_words({"--user-dir": [USER_DIR]} | flags)]
+
+
+def start(command: Sequence[str], environment: Mapping[str, str] | None = None) -> "Popen[str]":
+    """Start ``command``, with further variables. If this process ends first, it ends too."""
+    return Popen(
+        ["/bin/sh", "-c", _WATCHDOG, "sh", *map(_locate, command)],
+        env={**os.environ, **(environment or {})},
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    )
+
+
+def run_fairseq(command: Sequence[str], stage: str, log: Path, last_update: int = 0) -> None:
+    """Run a command of fairseq to its end, and pass on its warnings and its progress.
+
+    Args:
+        command: The program and its arguments.
+        stage: What the work is called in messages.
+        log: The file to which all of the command's output is appended.
+        last_update: The update with which a training ends.
+
+    Raises:
+        CbsumError: If the command fails.
+    """
+    if log.is_symlink():
+        raise CbsumError(f"{log} is a link to another file; move it away first")
+    tail: deque[str] = deque(maxlen=200)
+    progress = Progress(last_update)
+    with start(command) as process:
+        for line in process.stdout or ():
+            with file_errors(log), open(log, "a", encoding="utf-8") as file:
+                file.write(line)
+            tail.append(line)
+            if " | WARNING | " in line:
+                logger.warning("[%s] %s", stage, line.rstrip().split(" | ", 3)[-1])
+            for entry in parse_log([line]):
+                if entry.split != EPOCHS:
+                    logger.info("[%s] %s", stage, progress.describe(entry))
+        status = process.wait()
+    if status:
+        cause = failure_cause("".join(tail), f"exit status {status}")
+        raise CbsumError(f"the {stage} stage failed (its log is {log}): {cause}")
+
+
+def failure_cause(output: str, ending: str) -> str:
+    """The error in a failed command's ``output``, or else its ``ending`` and its last lines."""
+    error = _ERROR.search(output)
+    last_lines = [line[:300] for line in output.splitlines()[-12:]]
+    return error[1].strip() if error else "\n".join([f"{ending}, after:", *last_lines])
+
+
+def for_shell(command: Sequence[str]) -> list[str]:
+    """``command``, with the whole path of each program for which a shell would find another."""
+    return [word if shutil.which(word) == _locate(word) else _locate(word) for word in command]
+
+
+def _locate(word: str) -> str:
+    """The programs are those of this Python's environment, whether or not that is on the PATH."""
+    if word not in _PROGRAMS:
+        return word
+    return shutil.which(word, path=sysconfig.get_path("scripts")) or word
 
 
 class LogEntry(NamedTuple):
@@ -45,7 +126,7 @@ class LogEntry(NamedTuple):
 
 
 def parse_log(lines: Iterable[str]) -> Iterator[LogEntry]:
-    """Yield the progress among the ``lines`` of a log, and pass over everything else."""
+    """Yield the progress among the ``lines`` of a log in fairseq's simple, tqdm or JSON format."""
     # A progress bar redraws its line after a carriage return.
     for text in (text for line in lines for text in line.split("\r")):
         if "num_updates" not in text or len(text) > _LONGEST_ENTRY:
@@ -77,85 +158,6 @@ def _fields(text: str) -> tuple[str, dict[str, Any]]:
     return "", {}
 
 
-# Is given each line that tells the user how the work goes on.
-Notify = Callable[[str], object]
-# Is given each command before it starts.
-Announce = Callable[[list[str]], object]
-
-_PROGRAMS = ("fairseq-train", "fairseq-generate", "torchrun")
-_ERROR = re.compile(r"fairseq-\w+: error: (.*)")
-_SHOWN = ("loss", "coverage_loss", "greedy_reward", "greedy_length", "rougeL")
-# Runs its arguments beside a shell that waits for its input to close, and then ends their process
-# group. The kernel closes that pipe however we end, also by SIGKILL, which no handler could catch.
-_WATCHDOG = 'exec 3<&0 </dev/null; (read _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&-'
-
-
-def program(command: list[str]) -> list[str]:
-    """A ``command`` of ``cbsum``, for this very Python."""
-    return [sys.executable, "-m", "fairseq_cbsum", *command[1:]]
-
-
-def run_fairseq(
-    command: Sequence[str], name: str, log: Path, notify: Notify, last_update: int = 0
-) -> None:
-    """Run a command of fairseq to its end. If this process ends first, the command ends too.
-
-    Args:
-        command: The program and its arguments.
-        name: What the work is called in messages.
-        log: The file to which all of the command's output is appended.
-        notify: Is given its warnings and its progress.
-        last_update: The update with which a training ends.
-
-    Raises:
-        CbsumError: If the command fails.
-    """
-    if log.is_symlink():
-        raise CbsumError(f"{log} is a link to another file; move it away first")
-    tail: deque[str] = deque(maxlen=12)
-    cause, progress = None, Progress(last_update)
-    with _start(command) as process:
-        for line in process.stdout or ():
-            with file_errors(log), open(log, "a", encoding="utf-8") as file:
-                file.write(line)
-            tail.append(line[:300].rstrip())
-            if not cause and (error := _ERROR.search(line)):
-                cause = error[1].strip()
-            if shown := progress.describe(line.rstrip()):
-                notify(f"[{name}] {shown}")
-        status = process.wait()
-    if status:
-        cause = cause or "\n".join([f"exit status {status}, after:", *tail])
-        raise CbsumError(f"the {name} stage failed (its log is {log}): {cause}")
-
-
-def for_shell(command: Sequence[str]) -> list[str]:
-    """``command``, with the whole path of each program for which a shell would find another."""
-    words = []
-    for word, located in zip(command, _located(command), strict=True):
-        words.append(word if located == word or shutil.which(word) == located else located)
-    return words
-
-
-def _located(command: Sequence[str]) -> list[str]:
-    """With the programs of this Python's environment, whether or not that is on the PATH."""
-    scripts = sysconfig.get_path("scripts")
-    programs = {word: shutil.which(word, path=scripts) for word in _PROGRAMS}
-    return [programs.get(word) or word for word in command]
-
-
-def _start(command: Sequence[str]) -> "Popen[str]":
-    return Popen(
-        ["/bin/sh", "-c", _WATCHDOG, "sh", *_located(command)],
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    )
-
-
 class Progress:
     """Turns the log of a training that ends at ``last_update`` into short lines."""
 
@@ -163,25 +165,17 @@ class Progress:
         self._last_update = last_update
         self._seconds_an_update: list[float] = []
 
-    def describe(self, line: str) -> str | None:
-        """What the log's next ``line`` has to tell the user, if anything."""
-        if " | WARNING | " in line:
-            return "warning: " + line.split(" | ", 3)[-1]
-        entry = next(parse_log([line]), None)
-        if not entry or entry.split == EPOCHS:
-            return None
+    def describe(self, entry: LogEntry) -> str:
+        """What the log's next ``entry`` has to tell the user."""
         split, done, figures = entry
         shown = ", ".join(f"{name} {figures[name]:g}" for name in _SHOWN if name in figures)
         if split != TRAINING:
             return f"validation: {shown}"
-        return f"{done}/{self._last_update}: {shown}{self._time_left(done, figures.get('ups', 0))}"
-
-    def _time_left(self, done: int, updates_a_second: float) -> str:
         # An interval with a validation is far slower than the others, so all of them are averaged.
-        if updates_a_second > 0:
-            self._seconds_an_update.append(1 / updates_a_second)
-        if not self._seconds_an_update:
-            return ""
-        minutes = (self._last_update - done) * fmean(self._seconds_an_update) / 60
-        left = f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.0f} h"
-        return f", about {left} left"
+        if figures.get("ups", 0) > 0:
+            self._seconds_an_update.append(1 / figures["ups"])
+        if self._seconds_an_update:
+            minutes = (self._last_update - done) * fmean(self._seconds_an_update) / 60
+            left = f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.0f} h"
+            shown += f", about {left} left"
+        return f"{done}/{self._last_update}: {shown}"

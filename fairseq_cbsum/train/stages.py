@@ -1,109 +1,149 @@
-"""From a recipe and the user's flags to each stage's flags."""
+"""How far a stage has come, read from its folder, also after a kill in the middle of a save."""
 
+import contextlib
+import json
+import shutil
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train.flags import Flags, parse_flags
-from fairseq_cbsum.train.options import STOCK_TASK, TrainingOptions
-from fairseq_cbsum.train.recipe import Recipe
+from fairseq_cbsum.io.output import atomic_file, atomic_path
+from fairseq_cbsum.io.records import read_versioned
+from fairseq_cbsum.train.options import Flags
+from fairseq_cbsum.train.recipes import BEST, COVERAGE_WEIGHT, FREE_FLAGS, LAST, TIME_LIMIT
 
-BEST, LAST = "checkpoint_best.pt", "checkpoint_last.pt"
-# The checkpoint that is each stage's result, from the folder of the whole training.
-STAGE_CHECKPOINTS = {"xe": f"xe/{BEST}", "coverage": f"coverage/{LAST}", "rl": f"rl/{BEST}"}
-TIME_LIMIT, COVERAGE_WEIGHT = "--stop-time-hours", "--coverage-weight"
-# Flags that may change when a run resumes. A --user-dir counts by its code, and not by its path.
-FREE_FLAGS = (
-    *("--log-", "--tensorboard", "--wandb", "--keep-"),
-    *("--num-workers", "--cpu", "--user-dir", TIME_LIMIT),
-)
-_MANAGED = {
-    "--max-update": "use --updates",
-    "--extra-updates": "use --updates",
-    "--continue-once": "use --finetune-from-model",
-    "--max-tokens": "a recipe fixes the batch; use --batch-size",
-    "--distributed-world-size": "use --processes",
-    "--coverage": "there is a coverage stage unless --no-coverage is given",
-    **dict.fromkeys(
-        ("--restore-file", "--no-save", "--no-last-checkpoints", "--log-format"),
-        "the stages depend on it",
-    ),
-    "--reset-optimizer": "a stage that resumes would lose its count of updates",
-    "--write-checkpoints-asynchronously": "fairseq would then leave out the best checkpoint",
-    "--checkpoint-suffix": "the stages find their checkpoints by name",
-}
-# A rate that suits cross-entropy would wreck reinforcement learning.
-_BEFORE_RL = (
-    *("--optimizer", "--initial-accumulator", "--adam", "--momentum"),
-    *("--lr", "--warmup", "--end-learning-rate", "--power", "--total-num-update"),
-)
-_FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
-# The task, and the criteria of cross-entropy and RL.
-_OURS, _STOCK = ("cbsum", "cbsum_xe", "cbsum_rl"), (STOCK_TASK, "closed_book", "closed_book_rl")
+# Version 2 adds the user's code, and a stage that the clock stopped is not finished in it.
+FORMAT_VERSION = 2
+# The settings with the fingerprints of the data and of the user's code. Version 1 may lack them.
+DATA, CODE = "data", "code"
+_CURE = "choose another --save-dir, or delete that folder and those of later stages"
 
 
-class Stage(NamedTuple):
-    """One run of ``fairseq-train``.
+class _StageRecord(msgspec.Struct):
+    format_version: int
+    finished: bool
+    settings: Flags
+
+
+class CheckpointInfo(NamedTuple):
+    """A checkpoint's place in its training.
 
     Attributes:
-        start: The checkpoint that it starts from, from the folder of the whole training.
-        keeps_optimizer: Whether it takes that checkpoint's optimizer state and count of updates.
-        later_updates: The updates of the stage that goes on with this one's learning rate.
+        is_best: Whether none before it was better.
+        hours: The time of all training that led to it, which is what fairseq's time limit counts.
     """
 
-    name: str
-    flags: Flags
+    path: Path
     updates: int
-    start: str | None = None
-    keeps_optimizer: bool = False
-    later_updates: int = 0
+    is_best: bool
+    hours: float
+
+    @classmethod
+    def read(cls, path: Path) -> "CheckpointInfo":
+        """That of the checkpoint at ``path``. Its weights are not read."""
+        from fairseq_cbsum.checkpoints.checkpoint import load_safely
+
+        state = load_safely(str(path))
+        if not isinstance(state, dict) or not {"extra_state", "optimizer_history"} <= state.keys():
+            raise CbsumError(f"{path}: not a checkpoint of fairseq")
+        extra = state["extra_state"]
+        is_best = extra.get("val_loss") is not None and extra.get("val_loss") == extra.get("best")
+        hours = extra.get("previous_training_time", 0) / 3600
+        return cls(path, state["optimizer_history"][-1]["num_updates"], is_best, hours)
 
 
-def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
-    """The stages of ``recipe``, as changed by the user's ``options``.
+class StageFolder:
+    """The folder at ``path`` with a stage's checkpoints, its ``log`` and its ``stage.json``."""
 
-    Raises:
-        CbsumError: For a flag that the stages have to set themselves, or that none would use.
-    """
-    given = options.flags
-    for name in (*given, *options.rl_flags):
-        if name in _MANAGED:
-            raise CbsumError(f"{name} cannot be passed on: {_MANAGED[name]}")
-    rl_given = _starting_with(given, ("--rl-",)) | options.rl_flags
-    if rl_given and not options.rl:
-        raise CbsumError(f"{next(iter(rl_given))} does nothing with --no-rl")
-    before_rl = _starting_with(given, _BEFORE_RL)
-    first = _starting_with(given, _FIRST_STAGE_ONLY)
-    common = {k: v for k, v in given.items() if k not in before_rl | first and k[:5] != "--rl-"}
-    switch: Flags = {"--coverage": []} if options.coverage else {}
-    task, by_xe, by_rl = _STOCK if options.is_stock else _OURS
+    def __init__(self, path: Path) -> None:
+        self.path, self.log, self._record = path, path / "train.log", path / "stage.json"
 
-    def flags(criterion: str, own: str, updates: int) -> Flags:
-        return parse_flags(
-            f"{recipe.model} --task {task} --criterion {criterion} {own} "
-            f"--save-interval-updates {min(2_000, max(1, updates // 5))} "
-            f"--log-interval {min(100, max(1, updates // 20))} --log-format json --num-workers 0 "
-            "--keep-interval-updates 2 --no-epoch-checkpoints --required-batch-size-multiple 1"
-        )
+    def checkpoints(self) -> list[Path]:
+        """All that fairseq has saved, whole or not."""
+        return sorted(self.path.glob("checkpoint*.pt"))
 
-    xe, extra, rl = options.updates or recipe.updates
-    # Without coverage its updates go to the first stage, so that the two systems compare.
-    xe, extra = (xe, extra) if options.coverage else (xe + extra, 0)
-    plain = flags(by_xe, recipe.optimizer, xe) | common | before_rl | first
-    stages = [Stage("xe", plain, xe, later_updates=extra)]
-    start = STAGE_CHECKPOINTS["xe"]
-    if options.coverage:
-        covered = flags(by_xe, recipe.optimizer, extra) | switch | common | before_rl
-        stages.append(Stage("coverage", covered, extra, start, keeps_optimizer=True))
-        start = f"coverage/{BEST if recipe.rl_starts_from_best else LAST}"
-    if options.rl:
-        own = flags(by_rl, f"{recipe.rl} --best-checkpoint-metric greedy_reward", rl) | switch
-        # A user's own criterion stays, and reinforces since it is given --rl-lambda.
-        own |= {k: x for k, x in common.items() if (k, x) != ("--criterion", [by_xe])} | rl_given
-        if not "".join(own["--best-checkpoint-metric"]).endswith(("loss", "ppl", "repetition")):
-            own["--maximize-best-checkpoint-metric"] = []
-        stages.append(Stage("rl", own, rl, start))
-    return stages
+    def newest(self) -> tuple[CheckpointInfo | None, list[Path]]:
+        """The newest whole checkpoint, and the files that should be copies of it but are not.
+
+        fairseq writes one file of a save atomically, and then copies it to the other names. So
+        after a kill the newest file that loads is what those copies were meant to be.
+        """
+        found = {}
+        for path in self.checkpoints():
+            with contextlib.suppress(CbsumError):
+                found[path.name] = CheckpointInfo.read(path)
+        if self.checkpoints() and not found:
+            raise CbsumError(f"{self.path}: none of its checkpoints loads; delete it to start anew")
+        newest = max(found.values(), key=lambda checkpoint: checkpoint.updates, default=None)
+        # At update 0, RL saves the model that it starts from.
+        if not newest or not newest.updates:
+            return None, []
+        names = [BEST, LAST] if newest.is_best else [LAST]
+        behind = [x for x in names if x not in found or found[x].updates < newest.updates]
+        return newest, [self.path / name for name in behind]
+
+    def recover(self) -> CheckpointInfo | None:
+        """Mend the last and the best checkpoint, and return the newest."""
+        newest, behind = self.newest()
+        if newest:
+            for path in behind:
+                with atomic_path(path) as draft:
+                    shutil.copyfile(newest.path, draft)
+        return newest
+
+    def is_finished_with(self, settings: Flags) -> bool:
+        """Whether the stage ran to its end with these ``settings``.
+
+        Raises:
+            CbsumError: If the folder holds the work of another run, or files that training would
+                replace.
+        """
+        record = self._read()
+        for path in [*self.checkpoints(), *self.path.glob(self.log.name)]:
+            # fairseq would write through a link.
+            if not record or (path.is_symlink() and not record.finished):
+                raise foreign_file_error(path)
+        if not record or not self.checkpoints():
+            return False
+        # fairseq's default is the weight of every stage that names none.
+        then, now = ({COVERAGE_WEIGHT: ["1"]} | flags for flags in (record.settings, settings))
+        for name, what in (DATA, "on other data"), (CODE, "by other code of yours"):
+            if then.get(name, now[name]) != now[name]:
+                raise CbsumError(f"{self.path} was trained {what}; {_CURE}")
+        for name in sorted((then.keys() | now.keys()) - {DATA, CODE}):
+            if not name.startswith(FREE_FLAGS) and then.get(name) != now.get(name):
+                old, new = (" ".join(x.get(name, ["not given"])) or "given" for x in (then, now))
+                change = f"{name}: {old}, now {new}"
+                raise CbsumError(f"{self.path} was trained with other settings ({change}); {_CURE}")
+        # Version 1 calls a stage finished that the clock stopped, so its updates must be counted.
+        return record.finished and not (record.format_version == 1 and TIME_LIMIT in then)
+
+    def has_ended(self) -> bool:
+        """Whether the stage ran to its end, with whatever settings."""
+        record = self._read()
+        return bool(record and record.finished)
+
+    def began_without(self, setting: str) -> bool:
+        """Whether the stage has checkpoints that were trained without ``setting``."""
+        record = self._read()
+        return bool(record and setting not in record.settings and self.checkpoints())
+
+    def write_record(self, settings: Flags, finished: bool) -> None:
+        """Note the stage's ``settings``, and whether it has ``finished``."""
+        record = {"format_version": FORMAT_VERSION, "finished": finished, "settings": settings}
+        self.path.mkdir(exist_ok=True)
+        with atomic_file(self._record) as file:
+            print(json.dumps(record), file=file)
+
+    def _read(self) -> _StageRecord | None:
+        if not self._record.exists():
+            return None
+        return read_versioned(self._record, _StageRecord, FORMAT_VERSION)
 
 
-def _starting_with(flags: Flags, prefixes: tuple[str, ...]) -> Flags:
-    return {name: values for name, values in flags.items() if name.startswith(prefixes)}
+def foreign_file_error(path: Path) -> CbsumError:
+    """The error for a file of the user's at ``path``, which training would replace."""
+    cure = "move it away, or choose another --save-dir"
+    return CbsumError(f"{path} was not made by `cbsum train`; {cure}")

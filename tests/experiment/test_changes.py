@@ -10,7 +10,7 @@ import pytest
 from commands import TINY, cbsum, read_records, write_records
 from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.experiment.jobs import Layout, Run
+from fairseq_cbsum.experiment.jobs import Workspace
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.train.user_code import UserCode
 
@@ -33,13 +33,14 @@ def write_plan(rest):
 
 
 def keys():
-    layout = Layout(plan := Plan("plan.toml", {}), Path("runs"), Path("results"))
+    plan = Plan("plan.toml", {})
+    space = Workspace(plan, Path("runs"), Path("results"))
     found = {}
-    for name, system in plan.systems.items():
-        run, test = Run(system, 1), plan.tests["test"]
-        found[f"{name} model"] = layout.record_key(run, None)
-        found[f"{name} summaries"] = layout.summaries(run, test)
-        found[f"{name} scores"] = layout.record_key(run, test)
+    for name in plan.systems:
+        (run,), test = space.runs(name), plan.tests["test"]
+        found[f"{name} model"] = run.model_key
+        found[f"{name} summaries"] = run.step(test).summaries
+        found[f"{name} scores"] = run.step(test).key
     return found
 
 

@@ -11,9 +11,9 @@ import pytest
 from commands import TINY, cbsum, change_summaries, load, program, read_records, write_records
 from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.experiment.jobs import Layout, Run
+from fairseq_cbsum.experiment.jobs import Workspace
 from fairseq_cbsum.experiment.plan import Plan
-from fairseq_cbsum.experiment.texts import write_texts
+from fairseq_cbsum.experiment.records import write_texts
 
 PLAN = """
 title = "<b>50% & more</b>"
@@ -195,15 +195,10 @@ def test_other_scoring_flags_need_no_model_and_the_output_may_move(moved):
 
 def test_files_that_flags_name_count_by_their_content_and_names(data, tmp_path, monkeypatch):
     def keys():
-        layout = Layout(plan := Plan("plan.toml", {"data": str(data)}), Path(), Path())
-        run = Run(plan.systems["pg"], 1)
-        assert plan.tests["test"].analysis_words("saliency") == [
-            "--questions",
-            "a",
-            "--questions",
-            "b",
-        ]
-        return layout.record_key(run, None), layout.record_key(run, plan.tests["test"])
+        plan = Plan("plan.toml", {"data": str(data)})
+        run = Workspace(plan, Path(), Path()).runs("pg")[0]
+        assert plan.tests["test"].analyses["saliency"].options.questions == ["a", "b"]
+        return run.model_key, run.step(plan.tests["test"]).key
 
     monkeypatch.chdir(tmp_path)
     text = PLAN.replace('"repetition"]', '"saliency"]\nsaliency = "--questions a --questions=b"')
@@ -258,11 +253,11 @@ def test_a_damaged_or_later_record_is_named(moved):
         ),
         ('data = "$data"', 'dtaa = "$data"', "dtaa has no meaning here; did you mean data?"),
         ("seeds = [1, 2]", "seeds = [2, 2]", "seeds must be different whole numbers"),
-        ("seeds = [1, 2]", "seeds = 2", "seeds must be a list"),
+        ("seeds = [1, 2]", "seeds = 2", "seeds cannot be 2: Expected `array`"),
         ("seeds = [1, 2]", "seeds = [1]", "fixed_encoder pg is not trained with seed 2"),
         ("seeds = [1, 2]", "format_version = 3", "needs a newer"),
         ('data = "data"', 'data = "absent"', "data is absent, which does not exist"),
-        ("lead.lead = 1", "lead.lead = 0", "systems.lead.lead must be a whole number from 1"),
+        ("lead.lead = 1", "lead.lead = 0", "systems.lead.lead cannot be 0: Expected `int` >= 1"),
         ("lead.lead = 1", 'x = { lead = 1, train = "" }', "systems.x.train has no meaning here"),
         (
             "lead.lead = 1",
@@ -273,8 +268,8 @@ def test_a_damaged_or_later_record_is_named(moved):
         ("lead.lead = 1", 'x = { start = "pg", fixed_encoder = "pg" }', "does not go with"),
         ("lead.lead = 1", 'x = { start = "pg", train = "--arch lstm" }', "for a pointer-generator"),
         ("lead.lead = 1", 'x = { adapt = "plan.toml", gamma = "2" }', "systems.x.gamma must be"),
-        ("lead.lead = 1", "x = 1", "systems must be a table of"),
-        ('"repetition"]', '"repeats"]', "tests.test.analyses must be a list with any of memory,"),
+        ("lead.lead = 1", "x = 1", "systems.x must be a table"),
+        ('"repetition"]', '"repeats"]', "tests.test.analyses must be one of memory,"),
         ("[tests.test]", '[tests.test]\nmemory = "--state x"', "tests.test: argument --state"),
         ("$longest", "$length", "decode uses $length"),
         ("--beam 1", "--bean 1", "tests.test: fairseq-generate has no flag --bean"),
@@ -282,12 +277,12 @@ def test_a_damaged_or_later_record_is_named(moved):
         ("--beam 1", "--beam one", "tests.test: argument --beam: invalid int"),
         ("--gamma 0 --updates", "--gamma 7 --updates", "systems.pg + fixed: --gamma must be"),
         ("--recipe small", "--recipe small --seed 4", "train cannot have --seed"),
-        ("--recipe small", "", "systems.pg.train needs --recipe"),
+        ("--recipe small", "", "systems.pg: the following arguments are required: --recipe"),
         ("lead.lead = 1", 'pg.stage = "rl"', "systems.pg.stage must be xe"),
         ("lead.lead = 1", '" ".lead = 1', "' ' cannot be used"),
         ("[tests.test]", '[tests."../x"]', "'../x' cannot be used"),
         ("lead.lead = 1", 'x = { lead = 1, baseline = "y" }', "must name a system above"),
-        ("lead.lead = 1", 'x.files.tst = "plan.toml"', "x.files names none of the test"),
+        ("lead.lead = 1", 'x.files.tst = "plan.toml"', "key of systems.x.files must be test, but"),
         ("lead.lead = 1", 'x.files.test = "plan.toml"', "has 12 summaries and plan.toml has"),
         ("--recipe small", "--recipe small --embed-path x", "train names x, which does not"),
         ("--recipe small", "--recipe small --valid-subset", "--valid-subset: expected one"),

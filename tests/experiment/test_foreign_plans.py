@@ -61,8 +61,13 @@ def test_listing_and_tables_name_the_code_and_import_none(parts):
         ("--rl-args='--cpu=--user-dir plug'", "", "looks like a flag"),
         ("--wandb-project $code --adam-betas $${common.wandb_project}", "", "has ${...}"),
         ("--wandb-project a:b --rl-reward '$$'{common.wandb_project}", "", "has ${...}"),
-        ("-a lightconv --encoder-kernel-size-list $code", "", "--arch lightconv is not"),
-        ("--criterion ctc --wer-args $code", "", "--criterion ctc is not"),
+        ("-a lightconv --encoder-kernel-size-list $code", "", "not lightconv"),
+        ("--criterion ctc --wer-args $code", "", "cbsum_rl, not ctc"),
+        (
+            "--task translation -a lightconv --criterion ctc --encoder-kernel-size-list $code",
+            "",
+            "--task must be",
+        ),
         ("", "--pipeline-model-parallel --pipeline-balance $code", "--pipeline-balance must be"),
         ("--log-file own", "", "cannot have --log-file"),
         ("--log-fi own", "", "has no flag --log-fi"),
@@ -102,8 +107,11 @@ def test_scoring_flags_cannot_name_an_output():
 @pytest.mark.parametrize(
     ("parts", "words"),
     [
-        ({"rest": f"seeds = {[*range(101)]}"}, "seeds must be a list of up to 100"),
-        ({"systems": "".join(f"[systems.s{n}]\n" for n in range(1001))}, "up to 1,000 tables"),
+        ({"rest": f"seeds = {[*range(1001)]}"}, "`array` of length <= 1000"),
+        (
+            {"systems": "".join(f"[systems.s{n}]\n" for n in range(1001))},
+            "`object` of length <= 1000",
+        ),
         (
             {
                 "rest": f"seeds = {[*range(100)]}",
@@ -115,8 +123,8 @@ def test_scoring_flags_cannot_name_an_output():
             {"train": "--x " + "$v " * 3000, "rest": f'variables.v = "{"v" * 9999}"'},
             "once it is filled in",
         ),
-        ({"train": "--x " + "x" * 10_000}, "train must be text of up to 10,000"),
-        ({"rest": "a." * 400_000 + "a = 1"}, "line 4: a plan has at most 100 dots"),
+        ({"train": "--x " + "x" * 10_000}, "`str` of length <= 10000"),
+        ({"rest": "a." * 400_000 + "a = 1"}, "line 4: 400,000 dots are over the limit of 100"),
         ({"rest": "#" * 1_000_001}, "1,000,000"),
         ({"rest": "a = " + "[" * 100_000}, "not valid TOML"),
         ({"train": "--embed-path /dev/zero"}, "/dev/zero, which is no file or folder"),

@@ -1,5 +1,6 @@
 """Jobs side by side, and through submitit on a stand-in for Slurm's commands."""
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -9,13 +10,9 @@ from hypothesis import given, strategies
 
 from commands import cbsum
 from corpus_files import save
-from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.experiment.jobs import Job, Run
-from fairseq_cbsum.experiment.parallel import run_side_by_side, share_out
-from fairseq_cbsum.experiment.plan import System
+from fairseq_cbsum.experiment import Experiment, executor
+from fairseq_cbsum.experiment.executor import Command, Local, Slurm, execute, share_out
 
-RUNS = [Run(System("system", None), None)]
-JOBS = [Job(1, RUNS), Job(2, RUNS), Job(3, RUNS, after=1), Job(4, RUNS, after=2)]
 FAILURE = "echo 'cbsum experiment: error: no disk' >&2; exit 1"
 # It keeps each script, and runs it once the job that it needs has succeeded.
 SLURM = {
@@ -41,8 +38,14 @@ echo Submitted batch job $SLURM_JOB_ID
 }
 
 
+def commands(scripts):
+    """Job 3 needs job 1, and job 4 needs job 2."""
+    return [Command(n, ["sh", "-c", x], {3: 1, 4: 2}.get(n)) for n, x in scripts.items()]
+
+
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "fairseq_cbsum")
     monkeypatch.chdir(tmp_path)
 
 
@@ -57,18 +60,25 @@ def test_cores_and_gpus_are_shared_out_evenly(slots, cores, count):
     assert len(given) == max(slots, count)
 
 
-def test_jobs_overlap_wait_for_those_they_need_and_fail_alone():
+def test_jobs_overlap_wait_for_those_they_need_and_fail_alone(caplog):
     scripts = {
         1: "until [ -e started ]; do sleep 0.01; done; sleep 0.1; touch first",
         2: f"touch started; {FAILURE}",
         3: "[ -e first ] && echo threads $OMP_NUM_THREADS",
         4: "touch never",
     }
-    lines = []
-    failed = run_side_by_side(JOBS, lambda job: ["sh", "-c", scripts[job.number]], 2, lines.append)
+    failed = execute(commands(scripts), Local(2))
     assert failed == {2: "no disk", 4: "it needs job 2"}
-    assert "[job 3] threads 1" in lines
+    assert "[job 3] threads 1" in caplog.messages
     assert not Path("never").exists()
+
+
+def test_a_program_is_given_the_progress(data):
+    Path("plan.toml").write_text(f'data = "{data}"\n[tests.test]\n[systems.lead]\nlead = 1')
+    lines = []
+    Experiment("plan.toml").run(notify=lines.append)
+    Experiment("plan.toml").run()
+    assert [line for line in lines if line.startswith("[job")] == ["[job 1] lead"]
 
 
 def test_a_job_in_its_own_process_has_the_commands_changes(data):
@@ -82,30 +92,24 @@ def test_a_job_in_its_own_process_has_the_commands_changes(data):
 @pytest.fixture
 def run_on_slurm(monkeypatch):
     pytest.importorskip("submitit")
-    from fairseq_cbsum.experiment import slurm
-
-    monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_QUERIES", 1)
+    monkeypatch.setattr(executor, "_SECONDS_BETWEEN_QUERIES", 1)
     save(Path("bin"), SLURM)
     for name in SLURM:
         Path("bin", name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
-    return slurm.run_on_slurm
+    return lambda scripts, **options: execute(commands(scripts), Slurm(options, Path("logs")))
 
 
 def test_a_job_that_is_killed_ends_the_wait(run_on_slurm):
     # The command's parent is submitit's process on the node.
-    failed = run_on_slurm(
-        JOBS[:1], lambda job: ["sh", "-c", "kill -9 $PPID"], {}, Path("logs"), print
-    )
+    failed = run_on_slurm({1: "kill -9 $PPID"})
     assert failed[1].startswith("it was cancelled or killed")
 
 
 def test_slurm_gets_all_jobs_with_their_dependencies_and_options(run_on_slurm):
     scripts = {1: "kill -USR2 $$", 2: FAILURE, 3: "echo $OMP_NUM_THREADS > third", 4: "touch never"}
     options = {"gpus_per_node": 2, "time": "2:30:00", "exclusive": ""}
-    failed = run_on_slurm(
-        JOBS, lambda x: ["sh", "-c", scripts[x.number]], options, Path("logs"), print
-    )
+    failed = run_on_slurm(scripts, **options)
     assert failed == {
         2: f"no disk (its log is {Path.cwd()}/logs/72_0_log.err)",
         4: "it needs job 2",
@@ -118,17 +122,12 @@ def test_slurm_gets_all_jobs_with_their_dependencies_and_options(run_on_slurm):
     assert sum(line.startswith("time=") for line in lines) == 1
 
 
-def test_a_full_queue_delays_the_rest_and_cancels_nothing(run_on_slurm):
+def test_a_full_queue_delays_the_rest_and_cancels_nothing(run_on_slurm, caplog):
     Path("limit").write_text("1")
-    lines = []
-
-    def command(job):
-        return ["sh", "-c", FAILURE if job.number == 2 else f"touch done{job.number}"]
-
-    failed = run_on_slurm(JOBS, command, {}, Path("logs"), lines.append)
+    failed = run_on_slurm({n: FAILURE if n == 2 else f"touch done{n}" for n in (1, 2, 3, 4)})
     assert (sorted(failed), failed[4]) == ([2, 4], "it needs job 2")
     assert sorted(path.name for path in Path().glob("done*")) == ["done1", "done3"]
-    assert any(line.startswith("[job 2] waits for room") for line in lines)
+    assert any(line.startswith("[job 2] waits for room") for line in caplog.messages)
     assert not Path("cancelled").exists()
     # Slurm may have forgotten the job that it needs.
     assert "afterok" not in Path("script73").read_text()
@@ -151,6 +150,5 @@ def test_what_slurm_cannot_run_is_refused(data, monkeypatch, flags, words):
 
 def test_without_submitit_the_cure_is_named(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "submitit", None)
-    monkeypatch.delitem(sys.modules, "fairseq_cbsum.experiment.slurm", raising=False)
     Path("plan.toml").write_text(f'data = "{data}"\n[tests.test]\n[systems.lead]\nlead = 1')
     assert "pip install submitit" in cbsum("experiment plan.toml --slurm").refusal()

@@ -26,9 +26,9 @@ from commands import (
     write_records,
 )
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train import run as stage_folder
-from fairseq_cbsum.train.flags import parse_flags
-from fairseq_cbsum.train.launch import Progress, run_fairseq
+from fairseq_cbsum.train.launch import Progress, parse_log, run_fairseq
+from fairseq_cbsum.train.options import parse_flags
+from fairseq_cbsum.train.stages import StageFolder
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
 # A --user-dir that kills each fairseq-train at the next point in its file `kills` that it reaches.
@@ -138,7 +138,8 @@ def test_the_time_left_is_steady_though_validation_slows_some_intervals():
     progress, minutes = Progress(last_update=10_000), []
     for number in range(1, 101):
         figures = {"epoch": 1, "num_updates": str(100 * number), "ups": "4" if number % 4 else "1"}
-        minutes += re.findall(r"about (\d+) min left", progress.describe(json.dumps(figures)))
+        (entry,) = parse_log([json.dumps(figures)])
+        minutes += re.findall(r"about (\d+) min left", progress.describe(entry))
     # Four intervals take 175 seconds. By the latest rate alone, the figure would swing fourfold.
     for number, shown in list(enumerate(minutes, 1))[20:]:
         assert int(shown) == pytest.approx((100 - number) * 175 / 4 / 60, rel=0.1, abs=1)
@@ -260,7 +261,7 @@ def test_a_second_run_on_one_destination_is_refused(data, tmp_path, monkeypatch)
         second.append(cbsum(f"{command} --seed 2"))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fairseq_cbsum.train.run.run_fairseq", start_another)
+    monkeypatch.setattr("fairseq_cbsum.train.training.run_fairseq", start_another)
     cbsum(command)
     assert "is in use" in second[0].refusal()
     assert "--seed" not in (tmp_path / "xe/stage.json").read_text()
@@ -273,7 +274,7 @@ def test_a_command_and_its_workers_end_with_the_process_that_started_them(tmp_pa
     parent = (
         "from pathlib import Path; from fairseq_cbsum.train.launch import run_fairseq; "
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        f"run_fairseq({worker}, 'xe', Path('log'), print)"
+        f"run_fairseq({worker}, 'xe', Path('log'))"
     )
     with (
         subprocess.Popen([sys.executable, "-c", parent], cwd=tmp_path) as process,
@@ -388,16 +389,16 @@ def test_a_stage_ends_early_only_if_that_was_asked_for(data, tmp_path, monkeypat
     command = f"train {data} {SMALL} --no-rl --no-coverage --best-checkpoint-metric num_updates"
     assert "[done]" in cbsum(f"{command} --patience 1 --save-dir {tmp_path}/a").succeeded().err
     assert updates(tmp_path / "a/xe") == 4
-    monkeypatch.setattr("fairseq_cbsum.train.run.run_fairseq", lambda *_: None)
+    monkeypatch.setattr("fairseq_cbsum.train.training.run_fairseq", lambda *_: None)
     assert "without saving update 10" in cbsum(f"{command} --save-dir {tmp_path}/b").refusal()
     assert not json.loads((tmp_path / "b/xe/stage.json").read_text())["finished"]
 
 
 def test_a_full_disk_names_the_log():
     with pytest.raises(CbsumError, match=r"^/dev/full: No space left"):
-        run_fairseq(["echo", "a line"], "xe", Path("/dev/full"), print)
+        run_fairseq(["echo", "a line"], "xe", Path("/dev/full"))
 
 
 def test_a_stage_record_of_version_2_opens():
     folder = Path(__file__).parents[1] / "fixtures/stage-2"
-    assert stage_folder.has_ended(folder)
+    assert StageFolder(folder).has_ended()

@@ -1,0 +1,257 @@
+"""The recipes, and the stages that follow from a recipe and the user's flags."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_cbsum.checkpoints.metadata import FAIRSEQ_TASK, Lengths
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.symbols import CONTROL_SYMBOLS
+from fairseq_cbsum.train.options import Flags, TrainingOptions, parse_flags
+
+BEST, LAST = "checkpoint_best.pt", "checkpoint_last.pt"
+# The checkpoint that is each stage's result, from the folder of the whole training.
+STAGE_RESULTS = {"xe": f"xe/{BEST}", "coverage": f"coverage/{LAST}", "rl": f"rl/{BEST}"}
+TIME_LIMIT, COVERAGE_WEIGHT = "--stop-time-hours", "--coverage-weight"
+# Flags that may change when a run resumes. A --user-dir counts by its code, and not by its path.
+FREE_FLAGS = (
+    *("--log-", "--tensorboard", "--wandb", "--keep-"),
+    *("--num-workers", "--cpu", "--user-dir", TIME_LIMIT),
+)
+_MANAGED = {
+    "--max-update": "use --updates",
+    "--extra-updates": "use --updates",
+    "--continue-once": "use --finetune-from-model",
+    "--max-tokens": "a recipe fixes the batch; use --batch-size",
+    "--distributed-world-size": "use --processes",
+    "--coverage": "there is a coverage stage unless --no-coverage is given",
+    **dict.fromkeys(
+        ("--restore-file", "--no-save", "--no-last-checkpoints", "--log-format"),
+        "the stages depend on it",
+    ),
+    "--reset-optimizer": "a stage that resumes would lose its count of updates",
+    "--write-checkpoints-asynchronously": "fairseq would then leave out the best checkpoint",
+    "--checkpoint-suffix": "the stages find their checkpoints by name",
+}
+# A rate that suits cross-entropy would wreck reinforcement learning.
+_BEFORE_RL = (
+    *("--optimizer", "--initial-accumulator", "--adam", "--momentum"),
+    *("--lr", "--warmup", "--end-learning-rate", "--power", "--total-num-update"),
+)
+_FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of a whole training.
+
+    Attributes:
+        batch: The articles of an update, summed over all processes.
+        updates: Those of the cross-entropy, coverage and RL stages.
+        model: Flags for every stage.
+        optimizer: Flags for the cross-entropy and coverage stages.
+        rl: Flags for the RL stage.
+        decoding: Flags of ``fairseq-generate`` that suit the model.
+        rl_start: The checkpoint of the coverage stage that RL starts from.
+        notes: What the recipe chose for this corpus and why, by the flag that overrides it.
+    """
+
+    batch: int
+    updates: tuple[int, int, int]
+    model: Flags
+    optimizer: Flags
+    rl: Flags
+    decoding: Flags
+    rl_start: str = LAST
+    notes: dict[str, str] = field(default_factory=dict)
+
+
+def paper(folder: DataFolder, batch: int | None) -> Recipe:
+    """The paper's recipe for any data ``folder``, with another ``batch`` if one is given."""
+    return Recipe(
+        batch=batch or 16,
+        updates=(230_000, 3_000, 10_000),
+        model=parse_flags("--arch cbsum --clip-norm 2"),
+        optimizer=parse_flags("--optimizer cbsum_adagrad --lr 0.15"),
+        rl=parse_flags("--optimizer adam --lr 1e-6 --rl-lambda 0.9984"),
+        decoding=parse_flags("--beam 4 --min-len 35 --max-len-b 120"),
+        rl_start=BEST,
+    )
+
+
+def small(folder: DataFolder, batch: int | None) -> Recipe:
+    """A recipe for a CPU, sized by the data in ``folder``, with another ``batch`` if given."""
+    articles, summaries = folder.open_split("train")
+    if summaries is None or not len(summaries):
+        raise CbsumError(f"{folder.path}: the train split has no summaries")
+    source = max(1, min(200, math.ceil(np.percentile(articles.sizes - 1, 95))))
+    target = min(200, math.ceil(np.percentile(summaries.sizes, 98)))
+    long_articles, long_summaries = articles.sizes - 1 > source, summaries.sizes > target
+    notes = {
+        "--max-source-positions": f"articles are truncated to {source} words; "
+        f"{long_articles.mean():.0%} are longer",
+        "--max-target-positions": f"summaries are truncated to {target} words; "
+        f"{long_summaries.mean():.0%} are longer",
+    }
+    if long_summaries.mean() > 0.5:
+        notes["--max-target-positions"] += (
+            ", so the model will hardly learn to stop; if you have the time, raise "
+            "--max-target-positions and --max-source-positions"
+        )
+    model = f"--arch cbsum_small --max-source-positions {source} --max-target-positions {target}"
+
+    words = WordList.read(folder.dictionary)
+    if words.subword_scheme():
+        vocabulary = f"has the {words.public_size():,} subwords that two training articles have"
+    else:
+        # Rare words have to stay outside it, or the model would never learn to copy.
+        frequent = len(CONTROL_SYMBOLS) + sum(count >= 10 for count in words.counts)
+        size = min(10_000, max(frequent, 50), words.training_size())
+        model += f" --vocab-size {size}"
+        vocabulary = f"has {size:,} words: those seen 10 times, but at most 10,000"
+    notes["--vocab-size"] = f"the vocabulary {vocabulary}"
+
+    batch, pairs = batch or 32, folder.count_pairs("train")
+    epoch = pairs / batch
+    total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
+    notes["--batch-size"] = f"an epoch of {pairs:,} pairs takes {math.ceil(epoch):,} updates"
+    lengths = Lengths.of(summaries.sizes)
+    estimator = (
+        "--rl-lambda 0.98 --rl-length greedy --rl-samples 4 --rl-baseline samples "
+        "--rl-top-k 8 --rl-temperature 0.35"
+    )
+    return Recipe(
+        batch=batch,
+        updates=(total - total // 4, total // 4, total // 5),
+        model=parse_flags(f"{model} --clip-norm 2"),
+        optimizer=_adam("3e-3", warmup=50),
+        rl=_adam("5e-4", warmup=20) | parse_flags(estimator),
+        decoding=parse_flags(
+            f"--beam 4 --min-len {lengths.least} --max-len-b {lengths.most} "
+            "--no-repeat-ngram-size 3 --unkpen inf"
+        ),
+        notes=notes,
+    )
+
+
+RECIPES = {"paper": paper, "small": small}
+
+
+def for_fairseq_model(
+    recipe: Recipe, folder: DataFolder, options: TrainingOptions, width: int, is_bart: bool
+) -> Recipe:
+    """``recipe`` for one of fairseq's models, which takes its batch, lengths and updates.
+
+    Args:
+        recipe: The one that the user has named.
+        folder: The training data.
+        options: They name the architecture.
+        width: That of its embeddings.
+        is_bart: Whether it starts from a pretrained BART.
+    """
+    model, dropped = recipe.model | {"--label-smoothing": ["0.1"]}, ["--arch"]
+    words = WordList.read(folder.dictionary)
+    if options.start or "--bpe" in options.flags or words.subword_scheme():
+        dropped.append("--vocab-size")
+    else:
+        model.setdefault("--vocab-size", [str(min(50_000, words.training_size()))])
+    # Adam's rate for new weights falls with the root of their width.
+    rate = 3e-3 * math.sqrt(64 / width)
+    if is_bart:
+        # At a rate that suits pretrained weights, a new closed-book decoder would hardly learn.
+        rate, model["--closed-book-lr-factor"] = 3e-5, ["64"]
+        # The recipe's lengths count words, where BART reads subwords.
+        dropped += ["--max-source-positions", "--max-target-positions"]
+    notes = recipe.notes | {"--lr": f"the learning rate rises to {rate:.2g}, and then falls to 0"}
+    xe, coverage, rl = options.updates or recipe.updates
+    return replace(
+        recipe,
+        model={name: values for name, values in model.items() if name not in dropped},
+        optimizer=_adam(f"{rate:.2g}", warmup=min(4_000, (xe + coverage) // 10)),
+        rl=_adam(f"{rate / 6:.2g}", warmup=min(4_000, rl // 10)) | _only(recipe.rl, "--rl-"),
+        notes={name: note for name, note in notes.items() if name not in dropped},
+    )
+
+
+def _adam(rate: str, warmup: int) -> Flags:
+    schedule = f"--lr-scheduler polynomial_decay --warmup-updates {warmup}"
+    return parse_flags(f"--optimizer adam --lr {rate} {schedule}")
+
+
+class Stage(NamedTuple):
+    """One run of ``fairseq-train``.
+
+    Attributes:
+        start: The checkpoint that it starts from, from the folder of the whole training.
+        later_updates: The updates of the stage that goes on with this one's learning rate.
+    """
+
+    name: str
+    flags: Flags
+    updates: int
+    start: str | None = None
+    later_updates: int = 0
+
+    @property
+    def keeps_optimizer(self) -> bool:
+        """Whether it takes the optimizer's state and the count of updates from its start."""
+        return self.name == "coverage"
+
+
+def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
+    """The stages of ``recipe``, as changed by the user's ``options``.
+
+    Raises:
+        CbsumError: For a flag that the stages have to set themselves, or that none would use.
+    """
+    given = options.flags
+    for name in (*given, *options.rl_flags):
+        if name in _MANAGED:
+            raise CbsumError(f"{name} cannot be passed on: {_MANAGED[name]}")
+    rl_given = _only(given, "--rl-") | options.rl_flags
+    if rl_given and options.no_rl:
+        raise CbsumError(f"{next(iter(rl_given))} does nothing with --no-rl")
+    before_rl, first = _only(given, *_BEFORE_RL), _only(given, *_FIRST_STAGE_ONLY)
+    not_common = before_rl | first | _only(given, "--rl-")
+    common = {name: values for name, values in given.items() if name not in not_common}
+    task, by_xe, by_rl = "cbsum", "cbsum_xe", "cbsum_rl"
+    if options.is_fairseq_model:
+        task, by_xe, by_rl = FAIRSEQ_TASK, "closed_book", "closed_book_rl"
+
+    def flags(criterion: str, own: Flags, updates: int) -> Flags:
+        routine = parse_flags(
+            f"--save-interval-updates {min(2_000, max(1, updates // 5))} "
+            f"--log-interval {min(100, max(1, updates // 20))} --log-format json --num-workers 0 "
+            "--keep-interval-updates 2 --no-epoch-checkpoints --required-batch-size-multiple 1"
+        )
+        return recipe.model | {"--task": [task], "--criterion": [criterion]} | own | routine
+
+    xe, coverage, rl = options.updates or recipe.updates
+    switch: Flags = {"--coverage": []}
+    if "coverage" not in options.stages:
+        # Its updates go to the first stage, so that systems with and without coverage compare.
+        xe, coverage, switch = xe + coverage, 0, {}
+    own = flags(by_xe, recipe.optimizer, xe) | common | before_rl | first
+    stages, start = [Stage("xe", own, xe, later_updates=coverage)], STAGE_RESULTS["xe"]
+    if "coverage" in options.stages:
+        own = flags(by_xe, recipe.optimizer, coverage) | switch | common | before_rl
+        stages.append(Stage("coverage", own, coverage, start))
+        start = f"coverage/{recipe.rl_start}"
+    if "rl" in options.stages:
+        # A user's own criterion stays, and reinforces since it is given --rl-lambda.
+        if common.get("--criterion") == [by_xe]:
+            del common["--criterion"]
+        own = flags(by_rl, recipe.rl | {"--best-checkpoint-metric": ["greedy_reward"]}, rl)
+        own |= switch | common | rl_given
+        if not "".join(own["--best-checkpoint-metric"]).endswith(("loss", "ppl", "repetition")):
+            own["--maximize-best-checkpoint-metric"] = []
+        stages.append(Stage("rl", own, rl, start))
+    return stages
+
+
+def _only(flags: Flags, *prefixes: str) -> Flags:
+    return {name: values for name, values in flags.items() if name.startswith(prefixes)}
