@@ -21,8 +21,8 @@ from fairseq_cbsum.io.pairs import Pair
 from fairseq_cbsum.metrics import Settings, SystemScores, score
 from fairseq_cbsum.metrics.significance import Estimate, mean_interval, with_interval
 from fairseq_cbsum.metrics.tokens import ngrams, tokens
-from fairseq_cbsum.summarize.engine import Engine
-from fairseq_cbsum.summarize.options import Options
+from fairseq_cbsum.summarize import Options
+from fairseq_cbsum.summarize.summarizer import summarize_texts
 from fairseq_cbsum.text.characters import printable
 from fairseq_cbsum.text.sentences import find_sentences
 from fairseq_cbsum.text.tables import Table
@@ -151,7 +151,7 @@ def _run(
     model: TrainedModel, pairs: Sequence[Pair], whole: bool, count: int | None = None
 ) -> Trial:
     options = Options(whole_sentences=whole, num_sentences=count)
-    found = Engine(model).run((pair.article for pair in pairs), options)
+    found = summarize_texts(model, (pair.article for pair in pairs), options)
     summaries = ["\n".join(summary.sentences) for summary in found]
     return Trial(pairs, summaries, "whole sentences" if whole else "the pointer")
 

@@ -11,7 +11,7 @@ import torch
 
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
-from fairseq_cbsum.summarize.engine import Engine
+from fairseq_cbsum.summarize.summarizer import sentence_scores
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 
@@ -99,7 +99,7 @@ def _selections(model: TrainedModel, pairs: Sequence[tuple[str, str]]) -> list[d
     cards, whole = [], 0
     for article, summary in pairs:
         passages, done = [], 0
-        for start, end, score in Engine(model).sentence_scores(article):
+        for start, end, score in sentence_scores(model, article):
             passages.append(Passage(article[done:start], None))
             passages.append(Passage(article[start:end], round(score, 3)))
             done = end
