@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -200,20 +201,20 @@ class KernelChoice(Kernels):
         self.triton = torch.cuda.is_available() or native.interprets_triton()
 
     @cached_property
-    def lstm(self) -> bool:
+    def lstm(self) -> bool:  # type: ignore[override]
         return native.library() is not None and self._agrees("lstm", Trial.lstm)
 
     @cached_property
-    def output(self) -> bool:
+    def output(self) -> bool:  # type: ignore[override]
         return self._agrees("output", Trial.output)
 
     @cached_property
-    def loop(self) -> bool:
+    def loop(self) -> bool:  # type: ignore[override]
         exists = self._config.layers == 1 if self.triton else native.library() is not None
         return exists and self._agrees("loop", Trial.loop, self.triton)
 
     @cached_property
-    def search(self) -> bool:
+    def search(self) -> bool:  # type: ignore[override]
         exists = self.triton or native.library() is not None
         return exists and self._agrees("search", Trial.search, self.triton)
 
@@ -262,7 +263,9 @@ class Trial:
     def __init__(
         self, config: ModelConfig, kernels: Kernels, device: str, own_widths: bool
     ) -> None:
-        widths = {} if own_widths else dict(zip(WIDTHS, (3, 2, 5, 7, 6), strict=True))
+        widths: dict[str, Any] = (
+            {} if own_widths else dict(zip(WIDTHS, (3, 2, 5, 7, 6), strict=True))
+        )
         self.config = replace(config, vocab_size=6, cbsum_bf16=False, **widths)
         self.kernels, self.device = kernels, device
         self.generator = torch.Generator().manual_seed(0)
@@ -324,13 +327,16 @@ class Trial:
         previous, zeros = torch.full_like(decoding.articles, UNK), encoded.h.new_zeros(4, 1)
         # Texts of <unk> and the article's first word, and one of every word.
         texts = torch.where(self.normal(len(previous), 40) > 0, UNK, self.config.vocab_size)
-        every_word = torch.arange(UNK, 13, device=self.device).repeat(len(previous), 1)
+        every_word = torch.arange(EOS, 13, device=self.device).repeat(len(previous), 1)
         record: list[Tensor] = []
         for ngram, written in ((1, every_word), (3, texts[:, :3]), (4, texts)):
-            longer = replace(settings, min_len=20, max_len_b=39, no_repeat_ngram_size=ngram)
+            longer = replace(settings, min_len=3, max_len_b=39, no_repeat_ngram_size=ngram)
             constraints = Constraints(decoding, encoded, longer, None)
             constraints.written = written.contiguous()
-            _RecordedBeams(constraints, zeros, record).choose(decoding.next_word(previous))
+            beams = _RecordedBeams(constraints, zeros, record)
+            beams.totals = -self.normal(4, 3).abs()
+            beams.wanted = texts.new_tensor([[3], [1], [2], [3]])
+            beams.choose(decoding.next_word(previous))
         constraints = Constraints(decoding, encoded, settings, None)
         found = decode(decoding, _RecordedBeams(constraints, zeros, record), constraints.most_steps)
         return [*record, *found]

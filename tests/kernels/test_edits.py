@@ -4,7 +4,6 @@ A function either runs on a back end, or a kernel replaces it. All of the second
 """
 
 import ast
-import functools
 import inspect
 import sys
 from pathlib import Path
@@ -20,13 +19,14 @@ from fairseq_cbsum.nn.extended_vocabulary import OovMap, OutputDistribution
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, State, _PlainRecurrence
 from fairseq_cbsum.nn.search import Beams, Choices, Constraints, SearchSettings
 from fairseq_cbsum.symbols import EOS
-from tiny import encode, losses, make_model, padded
+from tiny import SIZES, encode, losses, make_model, padded
 
 ARTICLES, SUMMARIES = [[4, 7, 3, 4, 5], [6, 4]], [[7, 4, EOS], [4, EOS]]
 # The first article's summaries may end, and the second one's are cut off.
 SEARCH = SearchSettings(2, 3, 1.0, 0, unk_penalty=0.3, no_repeat_ngram_size=2)
 FOLDER = str(Path(nn.__file__).parent)
 LIBRARY = native.library
+TRITON_RESULTS = {}
 
 EDITS = [
     (encoder.run_lstm, "inputs.size(1)), h, c", "inputs.size(1)), h, c.detach()"),
@@ -122,13 +122,20 @@ def choice(summarizer):
     return [getattr(summarizer.kernels, name) for name in ("lstm", "loop", "output", "search")]
 
 
-def outcome(summarizer):
-    """The losses without and with label smoothing, the gradients, and the summaries."""
+def training(summarizer):
+    """The losses without and with label smoothing, and the gradients."""
     totals = [losses(summarizer, ARTICLES, SUMMARIES, label_smoothing=x).total for x in (0, 0.1)]
     gradients = torch.autograd.grad(sum(totals), [*summarizer.parameters()], materialize_grads=True)
+    return torch.cat([x.detach().flatten() for x in (*totals, *gradients)])
+
+
+def decoding(summarizer):
     found = search.beam_search(*encode([summarizer], padded(ARTICLES)), SEARCH)
-    summaries = [x for best in found for each in best for x in (each.words, each.log_probs)]
-    return torch.cat([x.detach().flatten().float() for x in (*totals, *gradients, *summaries)])
+    return torch.cat([x for best in found for each in best for x in (each.words, each.log_probs)])
+
+
+def outcome(summarizer):
+    return torch.cat([training(summarizer), decoding(summarizer)])
 
 
 def is_same(first, second):
@@ -145,7 +152,7 @@ def functions_that_run(work):
     return {x for x in seen if x.co_filename.startswith(FOLDER) and not x.co_name.startswith("<")}
 
 
-def test_every_function_runs_on_each_back_end_or_is_edited_below(back_end):
+def test_every_function_runs_on_each_back_end_or_is_edited_below(quick_triton, back_end):
     fused, expected = build(), plain()
     choice(fused)
     replaced = functions_that_run(lambda: outcome(expected)) - functions_that_run(
@@ -156,19 +163,19 @@ def test_every_function_runs_on_each_back_end_or_is_edited_below(back_end):
 
 
 @pytest.fixture
-def quick_triton(back_end, monkeypatch, results={}):  # noqa: B006
+def quick_triton(back_end, monkeypatch):
     """Triton's interpreter is slow, so its side of the trials runs once, with the code unedited."""
     if back_end != "triton":
         return
     for name in ("loop", "search"):
         run = getattr(model.Trial, name)
-        if name not in results:
+        if name not in TRITON_RESULTS:
             kernels = native.Kernels()
             vars(kernels).update({name: True, "triton": True})
-            results[name] = run(model.Trial(build().config, kernels, "cpu", own_widths=True))
+            TRITON_RESULTS[name] = run(model.Trial(build().config, kernels, "cpu", own_widths=True))
 
         def remembered(trial, name, run):
-            return results[name] if trial.kernels.triton else run(trial)
+            return TRITON_RESULTS[name] if trial.kernels.triton else run(trial)
 
         monkeypatch.setattr(
             model.Trial, name, lambda x, name=name, run=run: remembered(x, name, run)
@@ -177,16 +184,11 @@ def quick_triton(back_end, monkeypatch, results={}):  # noqa: B006
 
 @pytest.mark.parametrize(("function", "old", "new"), EDITS, ids=names(EDITS))
 def test_an_edit_gives_the_plain_codes_new_result(quick_triton, monkeypatch, function, old, new):
-    before = unedited()
+    before = {run: run(plain()) for run in (training, decoding)}
     edit(monkeypatch, function, old, new)
-    expected = outcome(plain())
-    assert not is_same(expected, before)
-    assert is_same(outcome(build()), expected)
-
-
-@functools.cache
-def unedited():
-    return outcome(plain())
+    changed = [run for run in before if not is_same(run(plain()), before[run])]
+    assert changed
+    assert is_same(changed[0](build()), changed[0](plain()))
 
 
 @pytest.mark.parametrize("back_end", ["C", "triton"], indirect=True)
@@ -205,4 +207,14 @@ def test_an_edited_comment_or_docstring_changes_nothing(quick_triton, back_end, 
             edit(monkeypatch, function, ":\n", ":  # A new comment.\n")
     summarizer = build()
     assert choice(summarizer) == [back_end == "C", back_end != "torch", True, back_end != "torch"]
-    assert is_same(outcome(summarizer), unedited())
+    assert is_same(outcome(summarizer), outcome(plain()))
+
+
+@pytest.mark.parametrize("back_end", ["C"], indirect=True)
+def test_an_edit_is_noticed_whatever_the_models_own_initialization(back_end, monkeypatch, caplog):
+    """With the paper's, w_c is 0 and tanh is linear."""
+    edit(monkeypatch, PointerDecoder.scores, "+ coverage[", "- coverage[")
+    summarizer = nn.ClosedBookSummarizer(nn.ModelConfig(vocab_size=6, **SIZES))
+    assert choice(summarizer) == [True, False, True, True]
+    (warning,) = caplog.messages
+    assert warning.startswith("the loop kernel is off")
