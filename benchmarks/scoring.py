@@ -26,10 +26,9 @@ import numpy as np
 
 from fairseq_cbsum.io.lines import read_lines
 from fairseq_cbsum.io.records import Record, parse_records
-from fairseq_cbsum.metrics.comparison import compare_runs
-from fairseq_cbsum.metrics.perl_rouge import prepare_script, read_averages
+from fairseq_cbsum.metrics.programs import prepare_script, read_averages
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
-from fairseq_cbsum.metrics.significance import Statistics
+from fairseq_cbsum.metrics.significance import Statistics, resample_systems
 from record import SHARED, provenance, write_result
 
 CBSUM = [sys.executable, "-m", "fairseq_cbsum"]
@@ -168,8 +167,8 @@ def null_hypothesis(texts: Texts, folder: Path) -> Figures:
         articles = generator.choice(f1.shape[1], size, replace=False)
         coins = generator.integers(2, size=size)
         groups = [[Statistics(f1[side, articles])] for side in (coins, 1 - coins)]
-        results = compare_runs(groups, 1000, seed)[1]
-        p_values.append([result.difference[1:] for result in results if result.difference])
+        _, (_, differences) = resample_systems(groups, 1000, seed)
+        p_values.append([difference[1:] for difference in differences if difference])
     rates = (np.array(p_values) <= 0.05).mean(axis=0)
     return {
         "experiments": experiments,

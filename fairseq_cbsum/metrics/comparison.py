@@ -290,11 +290,3 @@ def _cells(measure: Measure, column: Mapping[str, Result]) -> dict[str, Cell]:
 
 def _spread(result: Result, places: int) -> str:
     return "" if result.deviation is None else f"{result.deviation:.{places}f}"
-
-
-def __getattr__(name: str) -> Any:  # FORMER: until the callers have moved
-    from fairseq_cbsum.metrics import _former_comparison
-
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(_former_comparison, name)

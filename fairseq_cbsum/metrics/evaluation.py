@@ -257,11 +257,3 @@ def _read(
     if readers and articles is None:
         raise CbsumError(f"the metric {readers[0]} takes the article; give --articles FILE")
     return read_corpus(systems, settings, articles if readers else None, references)
-
-
-def __getattr__(name: str) -> Any:  # FORMER: until the callers have moved
-    from fairseq_cbsum.metrics import _former_evaluation
-
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(_former_evaluation, name)

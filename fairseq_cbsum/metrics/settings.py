@@ -190,7 +190,3 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
 
 
 DEFAULTS = Settings()
-
-
-def measure_titles(measures: Collection[str]) -> dict[str, str]:  # FORMER
-    return {name: x.title for name, x in score_measures(measures).items()}

@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import regex
 
@@ -284,11 +284,3 @@ def mask_unknown(text: str, *, reference: bool) -> str:
     """
     stand_in = "0q0r0" if reference else "0q0h0"
     return text.replace("<<unk>>", f"{stand_in}q0").replace("<unk>", stand_in)
-
-
-def __getattr__(name: str) -> Any:  # FORMER: until the callers have moved
-    from fairseq_cbsum.metrics import _former_tokens
-
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(_former_tokens, name)

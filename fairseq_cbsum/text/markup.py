@@ -150,7 +150,8 @@ _OF_ARTICLES = [*_SUBWORDS, *_ESCAPES]
 
 def without_markup(texts: Sequence[str], are_summaries: bool = True) -> tuple[list[str], list[str]]:
     """The ``texts`` as plain text, and a note on each kind of markup that they had."""
-    plain, notes, whole = list(texts), [], "\n".join(texts)
+    plain, whole = list(texts), "\n".join(texts)
+    notes: list[str] = []
     for markup in _OF_SUMMARIES if are_summaries else _OF_ARTICLES:
         # One character is found fastest, and most files lack it. Undoing markup can uncover more.
         signs = [sign for sign in markup.signs if notes or all(x in whole for x in sign)]
@@ -171,7 +172,7 @@ def check_decoded(texts: Sequence[str], place: str) -> None:
             raise CbsumError(f"{place}: texts such as {found[0][:40]!r} are {problem}")
 
 
-def with_brackets_of(references: Sequence[str], texts: Sequence[str]) -> Sequence[str]:
+def with_brackets_of(references: Sequence[str], texts: list[str]) -> list[str]:
     """``texts`` with "(" or the Penn Treebank's -lrb-, if the ``references`` have the other.
 
     ROUGE counts -lrb- as a word, and ignores "(".

@@ -205,23 +205,3 @@ def _scripts(cell: str | Cell) -> str:
 
 def _number(text: str) -> str:
     return _latex_text(text).replace("-", "$-$")
-
-
-def terminal_table(rows: Rows, labels: int) -> str:  # FORMER, as is all that follows
-    return Table(rows, labels).render()
-
-
-def markdown_table(rows: Rows, labels: int) -> str:
-    return Table(rows, labels).render("markdown")
-
-
-def latex_table(rows: Rows, labels: int, caption: str, signature: str = "") -> str:
-    return Table(rows, labels, caption=caption, signature=signature).render("latex")
-
-
-def latex_file(comments: Iterable[str], tables: Iterable[str]) -> str:
-    head = "\n".join([*(f"% {printable(line)}" for line in comments), _OPENING])
-    return "\n\n".join([head, *tables, r"\cbsumend"])
-
-
-markdown_text = _markdown_text
