@@ -18,8 +18,8 @@ from typing import Any
 from fairseq_cbsum import TrainedModel
 from fairseq_cbsum.io.lines import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
-from fairseq_cbsum.summarize.engine import Engine
-from fairseq_cbsum.summarize.options import Options
+from fairseq_cbsum.summarize import Options
+from fairseq_cbsum.summarize.summarizer import summarize_texts
 from fairseq_cbsum.text.prose import read_sentences
 from record import SHARED, provenance, write_result
 
@@ -27,7 +27,7 @@ DOCUMENTS, STORIES = SHARED / "data/documents", SHARED / "data/cnn-raw/valid.jso
 # The stories before this one were in view, or were used for tuning, while the rules were written.
 FIRST_STORY, STORIES_DRAWN, WORDS_SHOWN = 600, 25, 700
 # So were those of the draws before this one. Raise it after a reading has led to new rules.
-DRAW = 8
+DRAW = 9
 MODES: dict[str, dict[str, Any]] = {
     "whole-sentences": {"whole_sentences": True},
     "pointer": {"guided": True},
@@ -77,7 +77,7 @@ def lead_3(pair: Pair) -> str:
 
 def make(work: Path, modes: list[str]) -> None:
     texts = [(kind, pair) for kind, pairs in read_texts().items() for pair in pairs]
-    sheets, engine, key = work / "sheets", Engine(TrainedModel.load()), {}
+    sheets, model, key = work / "sheets", TrainedModel.load(), {}
     (sheets / "texts").mkdir(parents=True)
     for name in modes:
         page, key[name] = [INSTRUCTIONS.format(name=name)], []
@@ -86,7 +86,8 @@ def make(work: Path, modes: list[str]) -> None:
             file, ours = f"texts/{name}-{number}.txt", random.SystemRandom().choice("AB")
             (sheets / file).write_text(pair.article, encoding="utf-8")
             lead = lead_3(pair)
-            own = next(engine.run([pair.paragraphs or pair.article], Options(**MODES[name]))).text
+            text = pair.paragraphs or pair.article
+            own = next(summarize_texts(model, [text], Options(**MODES[name]))).text
             a, b = (own, lead) if ours == "A" else (lead, own)
             start = "".join(re.findall(r"\S+\s*", pair.article)[:WORDS_SHOWN]).strip()
             size = f"{len(pair.article.split()):,} words, in {file}"

@@ -76,7 +76,7 @@ def learning(folder: Path, args: argparse.Namespace) -> Figures:
             x.partition("| valid | ")[2] for x in done.stdout.splitlines() if "| valid | " in x
         ]
         rouge = float(json.loads(logged[-1])["valid_rougeL"]) if logged else None
-        is_used = "kernels agree" in done.stdout and "kernels are off" not in done.stdout
+        is_used = "in Triton: fused" in done.stdout and "kernel is off" not in done.stdout
         figures[path] = {
             "rougeL": rouge,
             "kernels": is_used,

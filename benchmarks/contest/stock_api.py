@@ -62,9 +62,9 @@ def _counts(before: Message | None = None) -> Message:
 
 def _suit_the_standin() -> None:
     """Launches are counted without graphs."""
-    from fairseq_cbsum.kernels.gpu import workspace
+    from fairseq_cbsum.kernels import triton_ops
 
-    workspace.MOST_KEPT, workspace._SOURCE_MULTIPLE = 0, 32
+    triton_ops.MOST_KEPT, triton_ops._SOURCE_MULTIPLE = 0, 32
 
 
 if __name__ == "__main__":
