@@ -13,8 +13,6 @@ from fairseq_cbsum.io.output import atomic_file, check_output_path
 from fairseq_cbsum.io.reader import TABLE_READERS
 from fairseq_cbsum.options import add_options, options_from
 
-print_notes = list
-
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
     """An argparse type for the numbers from ``least`` to ``most``."""
