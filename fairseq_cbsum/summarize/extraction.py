@@ -25,8 +25,7 @@ from fairseq_cbsum.summarize import CUT_MARK, Options, Summary
 from fairseq_cbsum.summarize.pointer import Pointer
 from fairseq_cbsum.text import prose
 from fairseq_cbsum.text.characters import without_controls
-from fairseq_cbsum.text.paragraphs import UNREADABLE
-from fairseq_cbsum.text.sentences import has_stop
+from fairseq_cbsum.text.sentences import UNREADABLE, has_stop
 
 Numbers = NDArray[np.float64]
 

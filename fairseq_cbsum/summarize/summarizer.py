@@ -19,8 +19,8 @@ from fairseq_cbsum.options import check_options, flag_name
 from fairseq_cbsum.summarize import SEARCH_OPTIONS, TRUNCATED, Options, Summary
 from fairseq_cbsum.summarize.extraction import best_part, extract, has_selector, score_documents
 from fairseq_cbsum.summarize.pointer import Pointer
-from fairseq_cbsum.text.paragraphs import UNREADABLE
 from fairseq_cbsum.text.prose import Text, as_string, read_sentences
+from fairseq_cbsum.text.sentences import UNREADABLE
 
 # In a script without spaces each character is a word for the model, and costs as much time.
 MAX_UNSPACED_CHARACTERS = 300_000
@@ -71,9 +71,7 @@ class Summarizer:
     @overload
     def summarize(self, texts: Iterable[Input], **options: Any) -> list[str]: ...
 
-    def summarize(  # type: ignore[misc]
-        self, texts: Input | Iterable[Input], **options: Any
-    ) -> str | list[str]:
+    def summarize(self, texts: Input | Iterable[Input], **options: Any) -> str | list[str]:
         """One text's summary, or a list with the summary of each text. An empty text stays empty.
 
         A ``UserWarning`` says when an article was truncated, or has many unknown words.

@@ -9,8 +9,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fairseq_cbsum.text.paragraphs import UNREADABLE, Mark, Paragraph, joined, paragraph_spans
-from fairseq_cbsum.text.sentences import has_stop, sentence_spans
+from fairseq_cbsum.text.sentences import (
+    UNREADABLE,
+    Mark,
+    Paragraph,
+    has_stop,
+    joined,
+    paragraph_spans,
+    sentence_spans,
+)
 
 # Plain text, or what a reader has made of a document.
 Text = str | Sequence[Paragraph]
@@ -450,6 +457,3 @@ def _after_dateline(text: str, start: int, end: int) -> int:
         if not (is_wire_story or f" in {match['name'].title()}" in text[start : start + 5_000]):
             return start
     return match.end() if match and match.end() < end else start
-
-
-has_end = has_stop

@@ -1,12 +1,16 @@
-"""Where sentences end, in tokenised text and in prose. No other module defines that.
+"""Where sentences and paragraphs end: in tokenised text, in prose, and across wrapped lines.
 
 In tokenised text a sentence ends with a full stop that stands alone, as in See et al.'s evaluation
 and in files2rouge. So summaries need no boundary token, and fairseq's output suits any scorer.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+from statistics import mode
+from typing import Literal, NamedTuple
 
 import regex
 import sentencex
@@ -71,6 +75,53 @@ _TITLES = {
     "nl": ("dhr", "mevr", "Mevr", "mw", "ir"),
     "pt": ("Sra", "Dra", "Eng", "Exmo", "Exma", "Av"),
 }
+
+Mark = Literal[
+    "heading",
+    "quoted mail",
+    "small print",
+    "running head",
+    "caption",
+    "table cell",
+    "code",
+    "page furniture",
+]
+
+# Stands where a sentence shows something that has no text, such as the picture of a formula.
+# A sentence that holds it is never taken.
+UNREADABLE = "\ufffd"
+
+_WIDEST_WRAP = 130
+
+_LIST_ITEM = re.compile(r"(?:[-*•▪◦●]|\d{1,2}[.)]) ")
+_LABEL = re.compile(r"[A-Z][\w-]* ?: |[-=_]{2}")
+_OPEN_END = re.compile(
+    r" (?:the|an?|of|and|or|to|in|on|for|with|by|at|from|that|as|is|(?:Mrs?|Ms|Dr|Prof)\.)\Z"
+)
+# A sentence has begun after another, or has come to a comma.
+_MID_SENTENCE = re.compile(r"[a-z]{3}\. [A-Z][^.]* [a-z]+\Z|.{30} [a-z]+,\Z")
+_OPENING = re.compile(r"\W?(?:The|An?|It|This|These|There|We|He|She|They|In|On|By|But|Under) ")
+_BROKEN_WORD = re.compile(r"\b(\w+)([-–—])\n(?=(\w+))")
+_PAGE_NUMBER = re.compile(r"^\W{0,3}\d+\b|\b\d+\W{0,3}$|\bpage \d+", re.IGNORECASE)
+_LINE_NUMBERS = re.compile(r"^(\d{1,4})(?: |$)"), re.compile(r" (\d{1,4})$")
+# How many lines at the top and at the foot of a page may be a running head.
+_MARGIN_LINES = 3
+
+
+class Paragraph(NamedTuple):
+    """``text`` is on one line. Running text has no ``mark``."""
+
+    text: str
+    mark: Mark | None = None
+
+
+class Line(NamedTuple):
+    """A line of a page. It ``is_spaced`` if there is a gap above it. ``top`` grows downwards."""
+
+    text: str
+    top: float
+    is_spaced: bool
+    mark: Mark | None = None
 
 
 def split_sentences(words: Iterable[str]) -> list[list[str]]:
@@ -170,23 +221,6 @@ def is_punctuated(line: str) -> bool:
     return bool(_PUNCTUATED.search(line))
 
 
-def _possible_ends(text: str, lang: str) -> Iterator[int]:
-    """Where inside ``text`` sentencex, or a Chinese stop, ends a sentence."""
-    stops: set[int] = set()
-    read = 0
-    for end in _END.finditer(text):
-        stop = end.end("stop")
-        if stop > read:
-            start, read = max(0, stop - _CONTEXT), stop + _WINDOW
-            window = _PAIRED.sub(lambda match: " " * len(match[0]), text[start : read + _CONTEXT])
-            stops = {
-                start + sentence["start_index"] + len(sentence["text"].rstrip())
-                for sentence in sentencex.get_sentence_boundaries(lang, window)
-            }
-        if (stop in stops or not end["stop"]) and end.end() < len(text):
-            yield end.end()
-
-
 def is_tagged(text: str) -> bool:
     """Whether the sentences are wrapped in ``<t>`` or ``<s>``. Elsewhere these are just text."""
     ends = ("</t>", "</T>", " </s>", " </S>")
@@ -210,3 +244,212 @@ def find_sentences(text: str, rule: Rule, lang: str = "en") -> list[str]:
     if rule == "prose":
         return [part for sentence in sentences for part in split_prose(sentence, lang)]
     return sentences
+
+
+def joined(paragraphs: Iterable[Paragraph]) -> str:
+    """The whole text, with an empty line between paragraphs."""
+    return "\n\n".join(paragraph.text for paragraph in paragraphs)
+
+
+def main_text(paragraphs: Iterable[Paragraph]) -> str:
+    """The same without what surrounds the document, for a caller that cannot weigh marks."""
+    return joined(x for x in paragraphs if x.mark not in ("page furniture", "running head"))
+
+
+def is_wrapped(lines: Sequence[str]) -> bool:
+    """Whether ``lines`` end inside sentences at about one width, as those of wrapped prose do."""
+    breaks, width = [(a, b) for a, b in pairwise(lines) if a and b], _width(lines)
+    inside = [b for a, b in breaks if _is_full(a, b, width) and not is_ended(a)]
+    is_usual = len(inside) > len(breaks) / 2 and 40 < width <= _WIDEST_WRAP
+    # Among headings and tables fewer do. Lower case then tells, unless all is in lower case.
+    goes_on = sum(line[0].islower() for line in inside) > len(breaks) / 8
+    return (is_usual or (goes_on and not "".join(lines).islower())) and any(map(is_ended, lines))
+
+
+def plain_paragraphs(text: str) -> list[Paragraph]:
+    """The paragraphs of plain ``text``, whether or not its lines are wrapped."""
+    pages = []
+    for page in text.split("\f"):
+        rows = [" ".join(row.split()) for row in page.strip().splitlines()]
+        pages.append([Line(x, i, i > 0 and not rows[i - 1]) for i, x in enumerate(rows) if x])
+    return page_paragraphs(pages)
+
+
+def unwrapped(blocks: Sequence[str], mark: Mark | None) -> list[Paragraph]:
+    """The paragraphs of neighbouring ``blocks``, each of which may be only one wrapped line."""
+    lines = [line.strip() for block in blocks for line in block.split("\n")]
+    text = ("\n" if is_wrapped(lines) else "\n\n").join(blocks)
+    return [Paragraph(paragraph.text, mark) for paragraph in plain_paragraphs(text)]
+
+
+def runs_on(line: str, following: str) -> bool:
+    """Whether the words show that a sentence goes on from ``line`` to the ``following`` one."""
+    is_lower = following.lstrip('"“‘(')[:1].islower()
+    return is_lower or following.startswith(tuple(",.;:)")) or bool(_OPEN_END.search(line[-6:]))
+
+
+def page_paragraphs(pages: list[list[Line]]) -> list[Paragraph]:
+    """A paragraph goes on past the lines that have another mark, which then follow it."""
+    lines = [line for line in _with_running_heads(_without_line_numbers(pages)) if line.text]
+    found = []
+    for mark in {line.mark for line in lines}:
+        places = [place for place, line in enumerate(lines) if line.mark == mark]
+        own = [lines[place] for place in places]
+        found += [(places[a], "\n".join(x.text for x in own[a:b])) for a, b in _ranges(own)]
+    found.sort()
+    texts = _with_whole_words("\f".join(text for _, text in found)).split("\f")
+    return [Paragraph(x, lines[place].mark) for x, (place, _) in zip(texts, found, strict=False)]
+
+
+def paragraph_spans(text: str) -> list[tuple[int, int]]:
+    """Where each paragraph of plain ``text`` starts and ends. No line is set aside."""
+    lines, spans, start, is_spaced = [], [], 0, False
+    for row in text.splitlines(keepends=True):
+        if row.strip():
+            lines.append(Line(" ".join(row.split()), 0, is_spaced))
+            spans.append((start + len(row) - len(row.lstrip()), start + len(row.rstrip())))
+        start, is_spaced = start + len(row), not row.strip()
+    return [(spans[a][0], spans[b - 1][1]) for a, b in _ranges(lines)][::-1]
+
+
+def _possible_ends(text: str, lang: str) -> Iterator[int]:
+    """Where inside ``text`` sentencex, or a Chinese stop, ends a sentence."""
+    stops: set[int] = set()
+    read = 0
+    for end in _END.finditer(text):
+        stop = end.end("stop")
+        if stop > read:
+            start, read = max(0, stop - _CONTEXT), stop + _WINDOW
+            window = _PAIRED.sub(lambda match: " " * len(match[0]), text[start : read + _CONTEXT])
+            stops = {
+                start + sentence["start_index"] + len(sentence["text"].rstrip())
+                for sentence in sentencex.get_sentence_boundaries(lang, window)
+            }
+        if (stop in stops or not end["stop"]) and end.end() < len(text):
+            yield end.end()
+
+
+def _ranges(lines: list[Line]) -> Iterator[tuple[int, int]]:
+    """The range of ``lines`` that each paragraph has, from the last to the first."""
+    texts = [line.text for line in lines]
+    widest, is_hard, end = _width(texts), is_wrapped(texts), len(lines)
+
+    if is_hard and all(x.is_spaced for x in lines[1:]) and any(x[0].islower() for x in texts[1:]):
+        # The text is double-spaced.
+        lines = [line._replace(is_spaced=False) for line in lines]
+
+    def goes_on(i: int) -> bool:
+        line, following = texts[i - 1 : i + 1]
+        is_long, is_closed = len(line) > widest / 2, _is_closed(line)
+        if _LIST_ITEM.match(following) and (is_closed or not is_long or _LIST_ITEM.match(line)):
+            return False
+        if lines[i].mark == "running head" or (_LABEL.match(line) and _LABEL.match(following)):
+            return False
+        is_open = runs_on(line, following)
+        if not (is_open or lines[i].is_spaced or _OPENING.match(following)):
+            is_open = bool(_MID_SENTENCE.search(line[-200:])) and not is_closed
+        if is_open and (not is_closed or (is_hard and not lines[i].is_spaced)):
+            return is_long or not lines[i].is_spaced
+        # A column may be narrower than the rest.
+        width = min(widest, max(30, *map(len, texts[max(0, i - 4) : i + 3])))
+        may_be_wrapped = is_hard or (not is_closed and 40 < len(line) <= _WIDEST_WRAP)
+        if lines[i].is_spaced or not may_be_wrapped or not _is_full(line, following, width):
+            return False
+        is_first = i == 1 or lines[i - 1].is_spaced or not _is_full(texts[i - 2], line, width)
+        is_title = (is_first or _is_closed(texts[i - 2])) and _is_title(line, following)
+        # A full line goes on only if the lines below it finish a sentence.
+        return (end > i + 1 or _is_closed(following)) and (is_closed or not is_title)
+
+    for start in reversed(range(len(lines))):
+        if start == 0 or not goes_on(start):
+            yield start, end
+            end = start
+
+
+def _width(lines: Sequence[str]) -> int:
+    widths = sorted(len(line) for line in lines if line) or [0]
+    return widths[len(widths) * 4 // 5]
+
+
+def _is_full(line: str, following: str, width: int) -> bool:
+    return len(line) + len(following.partition(" ")[0]) >= 0.8 * width
+
+
+def _is_closed(line: str) -> bool:
+    return (is_ended(line) or line.endswith((":", ";"))) and not _OPEN_END.search(line[-6:])
+
+
+def _is_title(line: str, following: str) -> bool:
+    """Whether a sentence starts below ``line``, or it has capitals on all but short words."""
+    words = line.split()
+    has_capitals = len(words) > 4 and not any(x.islower() and len(x) > 3 for x in words)
+    is_in_title_case = has_capitals and not words[-1].islower() and not _OPENING.match(line)
+    signs = [is_in_title_case, bool(_OPENING.match(following))]
+    return all(signs) if "," in line else any(signs)
+
+
+def _without_line_numbers(pages: list[list[Line]]) -> Iterator[list[Line]]:
+    """Those of a manuscript count the lines of a whole page, also inside its sentences."""
+    numbering = None
+    for page in pages:
+        for pattern in _LINE_NUMBERS:
+            found = [(row, pattern.search(line.text)) for row, line in enumerate(page)]
+            offsets = {row: int(x[1]) - row for row, x in found if x and int(x[1]) < 1900}
+            usual = mode(offsets.values() or [0])
+            bare = {x: pattern.sub("", page[x].text) for x in offsets if offsets[x] == usual}
+            is_in_sentences = any(x[:1].islower() and len(x) > 30 for x in bare.values())
+            if len(bare) > 2 and max(bare) - min(bare) >= len(page) / 2 and is_in_sentences:
+                numbering = pattern
+            elif pattern is not numbering or 2 * len(bare) < len(page) - 2:
+                continue
+            page = [line._replace(text=bare.get(row, line.text)) for row, line in enumerate(page)]
+        yield page
+
+
+def _with_running_heads(pages: Iterator[list[Line]]) -> Iterator[Line]:
+    """Mark what stands in the margins of several pages, alike but for the page's number."""
+    keyed = []
+    for page in pages:
+        rows = sorted(page, key=lambda line: line.top)
+        edges = [x for x in rows[:_MARGIN_LINES] + rows[-_MARGIN_LINES:] if len(x.text) < 200]
+        keyed.append((page, {x: _PAGE_NUMBER.sub("", x.text).strip() for x in edges}))
+    counts = Counter(key for _, keys in keyed for key in set(keys.values()))
+    for page, keys in keyed:
+        heads = {x for x, key in keys.items() if counts[key] >= (3 if is_ended(key) else 2)}
+        # A line that is wrapped together with one of the body belongs to the body.
+        full = 0.6 * _width([line.text for line in page])
+        for above, line in [*pairwise(page), *reversed([*pairwise(page)])]:
+            is_wrapping = len(above.text) > full and not is_ended(above.text)
+            if is_wrapping and not line.is_spaced and (above in heads) != (line in heads):
+                heads -= {x for x in (above, line) if len(x.text) > full or is_ended(x.text)}
+            elif not line.is_spaced and above not in heads and len(line.text) > full:
+                heads.discard(line)
+        is_after_head = False
+        for line in page:
+            mark = "running head" if line in heads and len(heads) < len(page) else line.mark
+            yield line._replace(mark=mark, is_spaced=line.is_spaced and not is_after_head)
+            is_after_head = mark == "running head"
+
+
+def _with_whole_words(text: str) -> str:
+    """Join the lines of ``text``. A hyphen at the end of one stays if it links two words."""
+    own = set(re.findall(r"\w+(?:-\w+)*", _BROKEN_WORD.sub(r"\1_", text).lower()))
+
+    def mend(match: re.Match[str]) -> str:
+        first, second = match[1].lower(), match[3].lower()
+        if second in ("and", "or") and match[2] == "-" and first + second not in _english():
+            return match[0]
+        known = [word in own or word in _english() for word in (first + second, first, second)]
+        is_word = match[2] == "-" and (first + second).isalpha() and f"{first}-{second}" not in own
+        is_compound = not match[3].islower() or (known[1] and known[2] and len(second) > 3)
+        return match[1] if is_word and (known[0] or not is_compound) else match[1] + match[2]
+
+    return _BROKEN_WORD.sub(mend, text).replace("\n", " ")
+
+
+@cache
+def _english() -> Container[str]:
+    from spellchecker import SpellChecker
+
+    words: Container[str] = SpellChecker("en").word_frequency.dictionary
+    return words

@@ -18,7 +18,7 @@ from fairseq_cbsum import CbsumError, Summarizer
 from fairseq_cbsum.io.documents import document_kind, read_document
 from fairseq_cbsum.io.files import walk
 from fairseq_cbsum.io.lines import ReadOptions
-from fairseq_cbsum.text.paragraphs import UNREADABLE, is_wrapped, paragraph_spans, plain_paragraphs
+from fairseq_cbsum.text.sentences import UNREADABLE, is_wrapped, paragraph_spans, plain_paragraphs
 
 FIRST, SECOND = saved.PARAGRAPHS
 LINES = [[(11, line) for line in lines] for lines in saved.WRAPPED]

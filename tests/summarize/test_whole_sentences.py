@@ -15,7 +15,7 @@ from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
 from fairseq_cbsum.summarize import Options
 from fairseq_cbsum.summarize.extraction import extract, read_candidates
 from fairseq_cbsum.summarize.summarizer import sentence_scores, summarize_texts
-from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph
+from fairseq_cbsum.text.sentences import UNREADABLE, Paragraph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the model's vocabulary|only its start)")
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_cbsum.text.paragraphs import UNREADABLE, Paragraph
 from fairseq_cbsum.text.prose import Need, is_prose, needs_of, read_sentences, retracts
+from fairseq_cbsum.text.sentences import UNREADABLE, Paragraph
 
 
 def sentences(text, **options):

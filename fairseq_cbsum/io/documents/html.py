@@ -18,7 +18,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.documents import PICTURE, formula, name_of, scripted, without_pictures
 from fairseq_cbsum.io.files import File, too_large
 from fairseq_cbsum.text.characters import without_controls
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, is_wrapped, unwrapped
+from fairseq_cbsum.text.sentences import Mark, Paragraph, is_wrapped, unwrapped
 
 # Each tag of a page or a mail is styled in Python.
 MAX_TAGS = 200_000

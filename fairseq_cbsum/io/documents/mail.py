@@ -7,7 +7,7 @@ from typing import Any
 
 from fairseq_cbsum.io.documents import html
 from fairseq_cbsum.io.files import File, too_large
-from fairseq_cbsum.text.paragraphs import Paragraph, joined, plain_paragraphs
+from fairseq_cbsum.text.sentences import Paragraph, joined, plain_paragraphs
 
 _PREFIX = re.compile(r"\b(?:(re|aw|sv|antw|odp|res)|fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)
 _FORWARD = re.compile(r"\W*(?:(?:begin )?forwarded message|weitergeleitete nachricht)\W*", re.I)

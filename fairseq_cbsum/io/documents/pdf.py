@@ -13,15 +13,15 @@ from pypdfium2 import raw
 
 from fairseq_cbsum.io.documents import scripted
 from fairseq_cbsum.io.files import File, too_large
-from fairseq_cbsum.text.paragraphs import (
+from fairseq_cbsum.text.sentences import (
     UNREADABLE,
     Line,
     Mark,
     Paragraph,
+    is_ended,
     page_paragraphs,
     runs_on,
 )
-from fairseq_cbsum.text.sentences import is_ended
 
 # A page that is a picture, with fewer letters than this, is a scan with a stamp or a number.
 _FEWEST_LETTERS = 100

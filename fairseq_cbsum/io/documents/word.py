@@ -10,7 +10,7 @@ from lxml.etree import _Element as Element
 
 from fairseq_cbsum.io.documents import PICTURE, formula, name_of, scripted, without_pictures
 from fairseq_cbsum.io.files import File, too_large
-from fairseq_cbsum.text.paragraphs import Mark, Paragraph, unwrapped
+from fairseq_cbsum.text.sentences import Mark, Paragraph, unwrapped
 
 # Word writes about this many bytes of XML for one character of text.
 _BYTES_A_CHARACTER = 5
