@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fairseq_cbsum.checkpoints.export import NEWS_MODEL, WEIGHTS
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL, WEIGHTS
 from record import SHARED, provenance, write_result
 
 PAIRS = 400

@@ -12,7 +12,7 @@ import hashlib
 
 import real_news
 from fairseq_cbsum import TrainedModel
-from fairseq_cbsum.checkpoints.export import NEWS_MODEL, WEIGHTS
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL, WEIGHTS
 from record import write_result
 from steps import run, start
 

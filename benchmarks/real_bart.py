@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from fairseq_cbsum.summarize.loading import load_model
+from fairseq_cbsum.checkpoints.interface import load
 from fairseq_cbsum.symbols import BOS, PAD
 from record import SHARED, write_result
 from steps import Figures, output, run, start
@@ -58,7 +58,7 @@ def compare(checkpoint: str, folder: str, count: int, decode: bool) -> Figures:
 
     differences, read, scored = [], 0, 0
     for article, summary in zip(articles, summaries, strict=True):
-        batch = ours.lexicon.batch([article], [summary], ours.room, torch.device("cpu"))
+        batch = ours.vocabulary.batch([article], [summary], ours.positions, torch.device("cpu"))
         found = ours.network(**batch["net_input"])[0].log_softmax(dim=2)
         inputs, labels = tokenize([article]), tokenize([summary])["input_ids"]
         expected = theirs(**inputs, labels=labels).logits.log_softmax(dim=2)
@@ -71,7 +71,7 @@ def compare(checkpoint: str, folder: str, count: int, decode: bool) -> Figures:
         ids = theirs.generate(**tokenize(articles), num_beams=1, forced_bos_token_id=BOS)
         expected = [x.split() for x in tokenizer.batch_decode(ids, skip_special_tokens=True)]
         flags = {"beam": 1, "min_len": 54, "max_len_b": 139, "no_repeat_ngram_size": 3}
-        found = ours.search(articles, ours.room.source, flags)
+        found = ours.search(articles, ours.positions.source, flags)
         figures["equal_greedy_summaries"] = sum(map(list.__eq__, found, expected))
         figures["words_in_them"] = sum(map(len, expected))
     record.write_text(json.dumps(figures))

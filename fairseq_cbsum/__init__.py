@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from fairseq_cbsum.checkpoints.interface import export_model
     from fairseq_cbsum.checkpoints.model import TrainedModel
     from fairseq_cbsum.plugin.model import CbsumModel
+    from fairseq_cbsum.summarize import Summary
     from fairseq_cbsum.summarize.summarizer import Summarizer
-    from fairseq_cbsum.summarize.summary import Summary
 
 __version__ = "0.2.0"
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 _LAZY = {
     "CbsumModel": "fairseq_cbsum.plugin.model",
     "Summarizer": "fairseq_cbsum.summarize.summarizer",
-    "Summary": "fairseq_cbsum.summarize.summary",
+    "Summary": "fairseq_cbsum.summarize",
     "TrainedModel": "fairseq_cbsum.checkpoints.model",
     "export_model": "fairseq_cbsum.checkpoints.interface",
 }

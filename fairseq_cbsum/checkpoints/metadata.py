@@ -408,14 +408,3 @@ def _read_codes(file: Path) -> str:
 
 def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-Description = Metadata
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("Article", "Splitter", "Vocabulary"):
-        raise AttributeError(name)
-    from fairseq_cbsum.checkpoints import interface
-
-    return getattr(interface, name)

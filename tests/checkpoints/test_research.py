@@ -85,7 +85,10 @@ def test_a_search_past_the_limit_is_refused_and_a_large_batch_is_split(corpus, e
         in cbsum(f"{command} --beam 100 --max-len 10000 --no-repeat-ngram-size 10000").refusal()
     )
     expected, sizes, find = cbsum(command).out, [], search.beam_search
-    monkeypatch.setattr(search, "beam_search", lambda *x: sizes.append(len(x[1][0].h)) or find(*x))
+    monkeypatch.setattr(
+        "fairseq_cbsum.checkpoints.model.beam_search",
+        lambda *x: sizes.append(len(x[1][0].h)) or find(*x),
+    )
     monkeypatch.setitem(search._MOST_BYTES, "cpu", 1_000_000)
     assert cbsum(command).out == expected
     assert 1 < max(sizes) < sum(sizes) == 12

@@ -12,7 +12,7 @@ import pytest
 import corpus_files as files
 from commands import cbsum
 from fairseq_cbsum import Summarizer
-from fairseq_cbsum.checkpoints.export import NEWS_MODEL, WEIGHTS
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL, WEIGHTS
 from fairseq_cbsum.metrics import score
 from fairseq_cbsum.text.sentences import split_prose
 
