@@ -18,6 +18,7 @@ import torch
 import transformers
 
 from fairseq_cbsum.checkpoints.interface import load
+from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.symbols import BOS, PAD
 from record import SHARED, write_result
 from steps import Figures, output, run, start
@@ -44,10 +45,7 @@ def compare(checkpoint: str, folder: str, count: int, decode: bool) -> Figures:
     """Each library splits the raw text itself. Only its line breaks are made spaces."""
     if (record := Path(f"{Path(checkpoint).stem}-compared.json")).exists():
         return dict(json.loads(record.read_text()))
-    ours, tokenizer = (
-        load_model(checkpoint, "cpu", None),
-        transformers.AutoTokenizer.from_pretrained(folder),
-    )
+    ours, tokenizer = load(checkpoint), transformers.AutoTokenizer.from_pretrained(folder)
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).eval()
     records = stories("test", count)
     articles, summaries = ([x[side].split() for x in records] for side in ("article", "summary"))
@@ -70,8 +68,8 @@ def compare(checkpoint: str, folder: str, count: int, decode: bool) -> Figures:
         # The model's own settings, but for the beam. Its lengths count two control symbols.
         ids = theirs.generate(**tokenize(articles), num_beams=1, forced_bos_token_id=BOS)
         expected = [x.split() for x in tokenizer.batch_decode(ids, skip_special_tokens=True)]
-        flags = {"beam": 1, "min_len": 54, "max_len_b": 139, "no_repeat_ngram_size": 3}
-        found = ours.search(articles, ours.positions.source, flags)
+        settings = SearchSettings(beam=1, min_len=54, max_len_b=139, no_repeat_ngram_size=3)
+        found = [x.words for x in ours.generate(articles, settings, ours.positions.source)]
         figures["equal_greedy_summaries"] = sum(map(list.__eq__, found, expected))
         figures["words_in_them"] = sum(map(len, expected))
     record.write_text(json.dumps(figures))

@@ -17,8 +17,6 @@ import torch
 from torch import Tensor
 
 from fairseq_cbsum.checkpoints.metadata import FINAL
-from fairseq_cbsum.checkpoints.metadata import DataStamp as Metadata  # noqa: F401
-from fairseq_cbsum.checkpoints.metadata import checkpoint_metadata as describe  # noqa: F401
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError

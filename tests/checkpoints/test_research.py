@@ -89,7 +89,7 @@ def test_a_search_past_the_limit_is_refused_and_a_large_batch_is_split(corpus, e
         "fairseq_cbsum.checkpoints.model.beam_search",
         lambda *x: sizes.append(len(x[1][0].h)) or find(*x),
     )
-    monkeypatch.setitem(search._MOST_BYTES, "cpu", 1_000_000)
+    monkeypatch.setattr(search, "MAX_SEARCH_BYTES", 1_000_000)
     assert cbsum(command).out == expected
     assert 1 < max(sizes) < sum(sizes) == 12
     with pytest.raises(CbsumError, match="GB for one article"):

@@ -7,7 +7,7 @@ import pytest
 
 import corpus_files as files
 from commands import TINY, cbsum, read_records, write_records
-from fairseq_cbsum.checkpoints.export import NEWS_MODEL
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 from fairseq_cbsum.experiment.plan import Plan
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

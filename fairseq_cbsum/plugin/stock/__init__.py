@@ -1,1 +1,0 @@
-"""fairseq's own Transformer, BART and LSTM models: their criteria, task, search and files."""
