@@ -91,6 +91,8 @@ def parse_records(path: str | Path, lines: Iterable[Line | CbsumError]) -> Itera
             place = f"{path}, line {line.number}"
             try:
                 yield _record(place, _DECODER.decode(line.text))
+            except json.JSONDecodeError as error:
+                yield Record(place, {}, error=_invalid(f"{place}, column {error.colno}", error))
             except (ValueError, RecursionError) as error:
                 yield Record(place, {}, error=_invalid(place, error))
 
@@ -209,8 +211,7 @@ def _invalid(place: str, error: Exception) -> CbsumError:
     if not isinstance(error, json.JSONDecodeError):
         return CbsumError(f"{place}: not readable as JSON ({error})")
     near = error.doc[max(0, error.pos - 20) : error.pos + 20]
-    cause = f"{error.msg}, near {near!r}"
-    return CbsumError(f"{place}, column {error.colno}: not valid JSON, or cut short ({cause})")
+    return CbsumError(f"{place}: not valid JSON, or cut short ({error.msg}, near {near!r})")
 
 
 def _short(value: object) -> str:
