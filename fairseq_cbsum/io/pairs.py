@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.corpora import read_parallel
-from fairseq_cbsum.io.documents import document_kind, read_document
+from fairseq_cbsum.io.documents import read_document
 from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
 from fairseq_cbsum.io.files import (
     STANDARD_INPUT,
@@ -26,9 +26,9 @@ from fairseq_cbsum.io.files import (
     file_id,
     in_order,
 )
-from fairseq_cbsum.io.reader import PlainText, choose_unit, read_parts
+from fairseq_cbsum.io.reader import PlainText, choose_unit, document_kind, read_parts
 from fairseq_cbsum.io.records import Record, parse_records
-from fairseq_cbsum.text.paragraphs import Paragraph, is_wrapped, joined, main_text, plain_paragraphs
+from fairseq_cbsum.text.sentences import Paragraph, is_wrapped, joined, main_text, plain_paragraphs
 
 logger = logging.getLogger(__name__)
 

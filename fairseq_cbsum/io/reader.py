@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io import corpora, records, tables
-from fairseq_cbsum.io.documents import document_kind
+from fairseq_cbsum.io.documents import FORMATS, Kind
 from fairseq_cbsum.io.fields import KNOWN_NAMES, OTHER_NAMES
 from fairseq_cbsum.io.files import (
     STANDARD_INPUT,
@@ -25,8 +25,7 @@ from fairseq_cbsum.io.files import (
     without_compression_suffix,
 )
 from fairseq_cbsum.io.records import Origin, Record
-from fairseq_cbsum.text.paragraphs import is_wrapped
-from fairseq_cbsum.text.sentences import is_ended
+from fairseq_cbsum.text.sentences import is_ended, is_wrapped
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +56,9 @@ _TEXT_STARTS = {
     "duc": re.compile(r"\s*(<[?!][^<>]*>\s*)*<(DOC|SUM)[\s>]", re.IGNORECASE),
     ".story": re.compile(r".*?[\r\n]@highlight[ \t]*[\r\n]", re.DOTALL),
 }
+_HTML_START = re.compile(r"\s*(<\?xml[^>]*>\s*|<!--[^>]*-->\s*)*<(!doctype html|html)\b", re.I)
+_MAIL_HEADER = re.compile(r"(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*){2,}")
+_MAIL_FIELD = re.compile(r"^(mime-version|message-id|received):", re.I | re.M)
 _OTHER_DOCUMENTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 
 _READ_ME = re.compile(r"(readme|licen[cs]e|copying)(\.(txt|md|rst))?", re.IGNORECASE)
@@ -168,17 +170,33 @@ def read_parts(
         yield Records(corpora.join_duc(duc, is_duc_packed), (len(paths), ()))
 
 
+def document_kind(file: File) -> Kind | None:
+    """The kind of document that ``file`` is by its content or else its name, if it is one."""
+    head = file.stream.head
+    if head.startswith(b"%PDF-"):
+        return "pdf"
+    if head.startswith(b"PK\3\4") and b"word/document" in head:
+        return "word"
+    for kind, known in FORMATS.items():
+        if file.suffix in known.suffixes:
+            return kind
+    if _HTML_START.match(file.head):
+        return "html"
+    header = _MAIL_HEADER.match(file.head)
+    return "mail" if header and _MAIL_FIELD.search(header[0]) else None
+
+
 def _format(file: File, known: Collection[str]) -> str:
     """A key of ``_READERS``, or else "text", "duc", "other" or "no document"."""
     if file.within and _is_part_of_a_page(file):
         return "no document"
     if file.suffix in _READERS:
         return file.suffix
+    if document_kind(file):
+        return "text"
     for kind, start in _BINARY_STARTS.items():
         if start.match(file.stream.head):
             return kind
-    if document_kind(file):
-        return "text"
     if file.stream.head.startswith(_OTHER_DOCUMENTS):
         return "other"
     if file.within and "\0" in file.head and file.suffix != ".txt":

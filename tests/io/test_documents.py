@@ -15,8 +15,9 @@ import document_files as saved
 from corpus_files import save, zipped
 from document_files import word_paragraph, word_run
 from fairseq_cbsum import CbsumError, Summarizer
-from fairseq_cbsum.io.documents import document_kind, read_document
+from fairseq_cbsum.io.documents import read_document
 from fairseq_cbsum.io.files import ReadOptions, walk
+from fairseq_cbsum.io.reader import document_kind
 from fairseq_cbsum.text.sentences import UNREADABLE, is_wrapped, paragraph_spans, plain_paragraphs
 
 FIRST, SECOND = saved.PARAGRAPHS

@@ -29,16 +29,13 @@ class _Format(NamedTuple):
 
 
 _WEB = "lxml cssselect2 trafilatura markdown-it-py mdit-py-plugins"
-_FORMATS: dict[Kind, _Format] = {
+FORMATS: dict[Kind, _Format] = {
     "html": _Format("a web page", (".html", ".htm", ".xhtml"), "html:read", _WEB),
     "markdown": _Format("Markdown", (".md", ".markdown"), "html:read_markdown", _WEB),
     "mail": _Format("an e-mail", (".eml", ".mht", ".mhtml"), "mail:read", _WEB),
     "pdf": _Format("a PDF", (".pdf",), "pdf:read", "pypdfium2"),
     "word": _Format("a Word file", (".docx",), "word:read", "lxml"),
 }
-_HTML_START = re.compile(r"\s*(<\?xml[^>]*>\s*|<!--[^>]*-->\s*)*<(!doctype html|html)\b", re.I)
-_MAIL_HEADER = re.compile(r"(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*){2,}")
-_MAIL_FIELD = re.compile(r"^(mime-version|message-id|received):", re.I | re.M)
 
 _SCRIPTS = {"^": "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁽⁾", "_": "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₍₎"}
 _SAME_ON_THE_LINE = re.compile(r"st|nd|rd|th|\[.*|\W*")
@@ -49,29 +46,13 @@ _ROWS = {"math", "mrow", "mstyle", "mspace", "mi", "mn", "mo", "mtext"}
 _ROWS |= {"oMath", "r", "t", "e", "sup", "sub", "num", "den", "deg", "func", "fName", "ins"}
 
 
-def document_kind(file: File) -> Kind | None:
-    """The kind of document that ``file`` is by its content or else its name, if it is one."""
-    head = file.stream.head
-    if head.startswith(b"%PDF-"):
-        return "pdf"
-    if head.startswith(b"PK\3\4") and b"word/document" in head:
-        return "word"
-    for kind, known in _FORMATS.items():
-        if file.suffix in known.suffixes:
-            return kind
-    if _HTML_START.match(file.head):
-        return "html"
-    header = _MAIL_HEADER.match(file.head)
-    return "mail" if header and _MAIL_FIELD.search(header[0]) else None
-
-
 def read_document(file: File, kind: Kind) -> list[Paragraph]:
     """The paragraphs of ``file``, which is a document of that ``kind``.
 
     Raises:
         CbsumError: If it is damaged, too long or mostly unreadable, or a library is missing.
     """
-    name, _, reader, libraries = _FORMATS[kind]
+    name, _, reader, libraries = FORMATS[kind]
     try:
         # The libraries warn of their own affairs, and each has error classes of its own.
         with warnings.catch_warnings():
