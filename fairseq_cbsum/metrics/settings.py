@@ -8,8 +8,8 @@ from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import Lists, ReadOptions
-from fairseq_cbsum.metrics.meteor import ExactMeteor, Meteor
 from fairseq_cbsum.metrics.metric import Measure, Metric, UserMetric, is_own, own_measure
+from fairseq_cbsum.metrics.programs import ExactMeteor, Meteor
 from fairseq_cbsum.metrics.rouge import MAX_NGRAM, Rouge, RougeMetric, RougeOptions
 from fairseq_cbsum.metrics.significance import RESAMPLES
 from fairseq_cbsum.options import FlagParser, add_options, flag_name, option, options_from

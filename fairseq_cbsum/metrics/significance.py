@@ -35,6 +35,7 @@ class Statistics(NamedTuple):
     to_scores: Callable[[Array], Array] = np.asarray
 
     def corpus_scores(self) -> Array:
+        """The whole test set's score for each measure."""
         return self.to_scores(self.rows.mean(axis=0))
 
 
@@ -84,7 +85,7 @@ class SeedVariance(NamedTuple):
         return center + (resampled - center + self.shifts) * self.scales
 
 
-SAME_SEEDS = SeedVariance()
+_ONE_RUN = SeedVariance()
 
 
 def with_interval(estimate: Estimate, sign: str = "", decimals: int = 2) -> str:
@@ -137,7 +138,7 @@ def resample_systems(
             gains = resampled[i] - resampled[0]
             differences = _differences(means[0], system, gains, [by_run[0], by_run[i]], seed)
         widened = SeedVariance.draw([by_run[i]], resampled[i], seed).widen(resampled[i], scores)
-        yield estimates(scores, widened), differences
+        yield _estimates(scores, widened), differences
 
 
 def _differences(
@@ -146,15 +147,16 @@ def _differences(
     """Both paired tests, from the ``resampled`` gains and the two systems' scores ``by_run``."""
     gains, size = system.corpus_scores() - baseline.corpus_scores(), len(system.rows)
     if size < _FEW_PAIRS:
-        resampled = widen_for_few(resampled, gains, size, seed)
+        resampled = _widen_for_few(resampled, gains, size, seed)
     seed_variance = SeedVariance.draw(by_run, resampled, seed)
     resampled = seed_variance.widen(resampled, gains)
-    by_bootstrap = bootstrap_p_values(gains, resampled)
+    # Centred on zero, the resampled gains stand for the null hypothesis.
+    by_bootstrap = _p_values(resampled - gains, gains)
     by_swaps = randomization_p_values(baseline, system, len(resampled), seed, seed_variance)
     if size < _FEW_PAIRS:
         # A few examples may all differ alike, and then so does every resample.
         by_bootstrap = np.maximum(by_bootstrap, by_swaps)
-    intervals = estimates(gains, resampled)
+    intervals = _estimates(gains, resampled)
     return list(map(Difference, intervals, by_bootstrap.tolist(), by_swaps.tolist()))
 
 
@@ -170,7 +172,7 @@ def bootstrap(statistics: Statistics, resamples: int, seed: int) -> Array:
     return np.concatenate(scores)
 
 
-def widen_for_few(resampled: Array, center: Array, size: int, seed: int) -> Array:
+def _widen_for_few(resampled: Array, center: Array, size: int, seed: int) -> Array:
     """Spread scores as in Student's t, since ``size`` examples tell their variance only roughly."""
     generator = np.random.Generator(np.random.SFC64([seed, 3]))
     scales = np.sqrt(size / generator.chisquare(max(size - 1, 1), (len(resampled), 1)))
@@ -178,7 +180,7 @@ def widen_for_few(resampled: Array, center: Array, size: int, seed: int) -> Arra
     return widened
 
 
-def estimates(values: Array, resampled: Array) -> list[Estimate]:
+def _estimates(values: Array, resampled: Array) -> list[Estimate]:
     """Percentile intervals for ``values`` (measures,), from ``resampled`` (resamples, measures)."""
     # As np.percentile, whose imports take longer than resampling a small test set does.
     shares = np.linspace(0, 1, len(resampled))
@@ -190,16 +192,11 @@ def mean_interval(values: Array, resamples: int = RESAMPLES, seed: int = 1) -> E
     """The mean of ``values`` (examples,), with an interval that is widened if they are few."""
     mean = np.array([np.mean(values)])
     resampled = bootstrap(Statistics(np.asarray(values)[:, None]), resamples, seed)
-    return estimates(mean, widen_for_few(resampled, mean, len(values), seed))[0]
-
-
-def bootstrap_p_values(differences: Array, resampled: Array) -> Array:
-    """Two-sided p-values. Centred on zero, the resampled differences stand for the null."""
-    return _p_values(_as_extreme(resampled - differences, differences), len(resampled))
+    return _estimates(mean, _widen_for_few(resampled, mean, len(values), seed))[0]
 
 
 def randomization_p_values(
-    first: Statistics, second: Statistics, trials: int, seed: int, seeds: SeedVariance = SAME_SEEDS
+    first: Statistics, second: Statistics, trials: int, seed: int, seeds: SeedVariance = _ONE_RUN
 ) -> Array:
     """Two-sided p-values, from swapping the systems' results on a random half of the examples."""
     size = len(first.rows)
@@ -213,7 +210,7 @@ def randomization_p_values(
         swaps[:] = np.unpackbits(coins, axis=1, count=size)
         moved = swaps @ gaps
         null.append(second.to_scores(second_means - moved) - first.to_scores(first_means + moved))
-    return _p_values(_as_extreme(seeds.widen(np.concatenate(null)), differences), trials)
+    return _p_values(seeds.widen(np.concatenate(null)), differences)
 
 
 def _draw_examples(generator: np.random.SFC64, size: int) -> NDArray[np.int64]:
@@ -235,13 +232,10 @@ def _blocks(count: int, size: int) -> Iterator[Array]:
         yield buffer[: count - start]
 
 
-def _as_extreme(null: Array, observed: Array) -> Array:
-    return np.asarray((np.abs(null) >= np.abs(observed) - _TIE).sum(axis=0), dtype=np.float64)
-
-
-def _p_values(extreme: Array, trials: int) -> Array:
-    # The observed test set counts as one more trial, so that p is never 0.
-    return (extreme + 1) / (trials + 1)
+def _p_values(null: Array, observed: Array) -> Array:
+    """Two-sided. The observed test set counts as one more trial, so that p is never 0."""
+    as_extreme: Array = (np.abs(null) >= np.abs(observed) - _TIE).sum(axis=0)
+    return (as_extreme + 1) / (len(null) + 1)
 
 
 class Agreement(NamedTuple):
