@@ -62,6 +62,6 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
     package.submodule_search_locations = [str(tmp_path)]
     monkeypatch.setattr(tokens, "find_spec", lambda name: package)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "fairseq-cbsum[meteor]" in refusal("score", file, file, "--metrics=meteor")
+    assert "pip install pycocoevalcap" in refusal("score", file, file, "--metrics=meteor")
     write(tmp_path / "meteor/meteor-1.5.jar")
     assert "java is not on the PATH" in refusal("score", file, file, "--metrics=meteor")
