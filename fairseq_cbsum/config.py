@@ -52,7 +52,9 @@ class ModelConfig:
     layers: int = _setting(1, "LSTM layers in the encoder and in the pointer decoder")
     dropout: float = _setting(0.0, "dropout on the embeddings")
     weight_init: str = _setting("paper", "initialization: paper, scaled or tiny")
-    coverage: bool = _setting(False, "let attention see its coverage, and add the coverage loss")
+    coverage: bool = _setting(
+        False, "let attention see its coverage, and add the coverage loss; it may be added later"
+    )
     no_pointer: bool = _setting(False, "switch copying off: a plain attention decoder")
     second_decoder: str = _setting("closed-book", "what --gamma weighs: closed-book or pointer")
     train_embedding: bool = _setting(False, "with --fixed-encoder: train a new shared embedding")
@@ -62,12 +64,21 @@ class ModelConfig:
     options: Mapping[str, Any] = field(default_factory=dict)
     selector: bool = _setting(False, "add a selector, which scores sentences and words")
     selector_dim: int = _setting(64, "width of the selector's layers")
-    selector_positions: int = _setting(600, "the selector reads this many words at a time")
-    selector_noise: float = _setting(0.0, "share of its articles that start with foreign text")
-    selector_only: bool = _setting(False, "train the selector, and leave the rest as it is")
+    selector_positions: int = _setting(
+        600, "the selector is trained on this many words of an article, and reads so many at once"
+    )
+    selector_noise: float = _setting(
+        0.0, "share of the selector's articles that start with another one's last sentences"
+    )
+    selector_only: bool = _setting(
+        False, "train only the selector of --finetune-from-model, and validate by its loss"
+    )
     closed_book_bridge: bool = _setting(False, "give the closed-book decoder a bridge of its own")
     share_output_layer: bool = _setting(False, "let both decoders share the last output layer")
-    word_counts: bool = _setting(False, "tell the encoder how often the article has each word")
+    word_counts: bool = _setting(
+        False,
+        "tell the encoder how often the article has each word and bigram; it may be added later",
+    )
 
     def __post_init__(self) -> None:
         for name in RANGES:

@@ -36,8 +36,8 @@ def share() -> None:
 
     The number of threads then stays as it is, so results do not depend on the machine's load.
     """
-    if "OMP_NUM_THREADS" not in os.environ and (most := quota()) < torch.get_num_threads():
-        torch.set_num_threads(math.ceil(most))
+    if "OMP_NUM_THREADS" not in os.environ and quota() < torch.get_num_threads():
+        torch.set_num_threads(math.ceil(quota()))
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     is_chosen = not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}.isdisjoint(os.environ)
     if parallel and not is_chosen and torch.get_num_threads() > 1 and os.path.exists("/proc/stat"):
@@ -80,7 +80,8 @@ def reuse_freed_memory() -> None:
     libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     # The kernels stride through far more small pages than the CPU can keep track of.
     libc.malloc.restype = ctypes.c_void_p
-    if start := libc.malloc(ctypes.c_size_t(_HUGE_HEAP)):
+    start = libc.malloc(ctypes.c_size_t(_HUGE_HEAP))
+    if start:
         page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
         libc.madvise(page, ctypes.c_size_t(_HUGE_HEAP), mmap.MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(start))

@@ -195,7 +195,8 @@ def run_lstm(
 
     # Many CPUs have no 16-bit LSTM. On a GPU autocast would mean fp16, even if bfloat16 is asked.
     weights = {name: precise(x) for name, x in lstm.named_parameters() if inputs.is_cpu}
-    dtype, directions = [*weights.values(), *lstm.parameters()][0].dtype, 1 + lstm.bidirectional
+    dtype = [*weights.values(), *lstm.parameters()][0].dtype
+    directions = 2 if lstm.bidirectional else 1
     packing, copies = Packing.by_length(lengths, inputs.device), directions * lstm.num_layers
     packed = PackedSequence(packing.pack(inputs).to(dtype), torch.tensor(packing.rows_at_step))
     first = start and tuple(x[packing.order].to(dtype).repeat(copies, 1, 1) for x in start)

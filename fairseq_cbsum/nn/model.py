@@ -116,9 +116,8 @@ class ClosedBookSummarizer(nn.Module):
             fused["LSTM"] = any(native.is_exactly(nn.LSTM, x) for x in lstms) and kernels.lstm
         fused["decoder's loop"] = decoder.has_default_step() and kernels.loop
         if training:
-            fused["output loss"] = (
-                native.is_exactly(nn.Linear, decoder.vocabulary) and kernels.output
-            )
+            layers = [x for name, x in self.named_modules() if name.endswith(".vocabulary")]
+            fused["output loss"] = native.is_exactly(nn.Linear, *layers) and kernels.output
         else:
             fused["search step"] = decoder.has_default_output() and kernels.search
         place = "in Triton" if kernels.triton else f"on a CPU ({native.instruction_set()})"

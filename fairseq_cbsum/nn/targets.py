@@ -141,8 +141,11 @@ def selection(articles: Sequence[Ids], summaries: Sequence[Ids], ends: SentenceE
         sentence = ends.number(words)
         is_in_summary = (words[:, None] == summary).any(axis=1)
         rows.append((words, sentence, oracle(words, sentence, summary), is_in_summary))
-    columns = zip(zip(*rows, strict=True), (PAD, 0, 0, 0), strict=True)
-    return Selection(*(pad_sequence([*map(torch.tensor, x)], True, fill) for x, fill in columns))
+    fields = []
+    for arrays, padding in zip(zip(*rows, strict=True), (PAD, 0, 0, 0), strict=True):
+        tensors = [torch.tensor(array) for array in arrays]
+        fields.append(pad_sequence(tensors, batch_first=True, padding_value=padding))
+    return Selection(*fields)
 
 
 def oracle(words: Ids, sentence: Ids, summary: Ids) -> NDArray[np.bool_]:
