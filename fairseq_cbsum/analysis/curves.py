@@ -1,1 +1,0 @@
-from fairseq_cbsum.analysis.report import read_log as read_log  # FORMER

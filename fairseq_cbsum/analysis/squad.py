@@ -1,1 +1,0 @@
-from fairseq_cbsum.analysis.tagger import read_squad as read_squad  # FORMER
