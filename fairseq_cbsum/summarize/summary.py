@@ -1,3 +1,0 @@
-"""Moved to ``fairseq_cbsum.summarize``."""
-
-from fairseq_cbsum.summarize import Summary as Summary
