@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_cbsum import TrainedModel
-from fairseq_cbsum.io.lines import ReadOptions
+from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
 from fairseq_cbsum.summarize import Options
 from fairseq_cbsum.summarize.summarizer import summarize_texts

@@ -13,7 +13,7 @@ import resource
 import time
 from typing import Any
 
-from fairseq_cbsum.io.lines import ReadOptions
+from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import read_pairs
 from record import SHARED, provenance, write_result
 

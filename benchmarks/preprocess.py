@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from fairseq_cbsum.data.encoding import available_cores
-from fairseq_cbsum.io.lines import ReadOptions
+from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs
 from record import SHARED, provenance, write_result
 from scoring import CBSUM, Run, run

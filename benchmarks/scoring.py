@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_cbsum.io.lines import read_lines
+from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.io.records import Record, parse_records
 from fairseq_cbsum.metrics.programs import prepare_script, read_averages
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
