@@ -118,7 +118,8 @@ def test_a_checkpoint_of_the_translation_task_with_its_own_subwords(corpus, tmp_
 @pytest.mark.parametrize("recipe", ["small", "paper"])
 def test_each_recipe_gives_a_stock_model_adam_and_its_own_criteria(data, recipe):
     command = f"train {data} --recipe {recipe} {MODELS['lstm']} --save-dir unused --dry-run"
-    xe, rl = cbsum(command).succeeded().out.splitlines()
+    xe, rl, link = cbsum(command).succeeded().out.splitlines()
+    assert link.startswith("ln ")
     assert "--criterion closed_book --optimizer adam" in xe
     assert "--criterion closed_book_rl --optimizer adam" in rl
 
