@@ -48,7 +48,7 @@ class Backend(Protocol):
     """Where jobs run."""
 
     def start(self, command: Command, started: Collection[int]) -> Started | None:
-        """Start ``command`` if there is room beside the jobs that have ``started`` and not ended."""
+        """Start ``command`` if it can go beside the unfinished jobs that have ``started``."""
 
 
 def execute(commands: Sequence[Command], backend: Backend) -> dict[int, str]:

@@ -8,6 +8,7 @@ import os
 import shlex
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -156,11 +157,7 @@ class Training:
             CbsumError: If a stage fails, or the destination holds other work or is in use.
         """
         began, final = time.monotonic(), self._save_dir / FINAL
-        try:
-            lock = filelock.FileLock(self._save_dir / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise CbsumError(f"{self._save_dir} is in use by a training that still runs") from None
-        with lock:
+        with _locked(self._save_dir):
             unfinished = self._unfinished()
             for name, stage in self.stages.items():
                 if stage in unfinished:
@@ -302,6 +299,17 @@ class Training:
         elif stage.start:
             flags["--finetune-from-model"] = [str(self._save_dir / stage.start)]
         return [*launcher.split(), *fairseq_command("train", self._options.data, flags)]
+
+
+def _locked(folder: Path) -> AbstractContextManager[object]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise CbsumError(f"{folder} is in use by a training that is still running") from None
+    except OSError:
+        # Some network file systems have no locks.
+        return nullcontext()
 
 
 def _choose_recipe(options: TrainingOptions, data: DataFolder) -> Recipe:
