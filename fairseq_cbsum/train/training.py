@@ -314,15 +314,18 @@ def _locked(folder: Path) -> AbstractContextManager[object]:
 
 def _choose_recipe(options: TrainingOptions, data: DataFolder) -> Recipe:
     recipe, start = recipes.RECIPES[options.recipe](data, options.batch_size), options.start
-    state = load_safely(start) if start and not metadata.is_export(start) else None
+    # In a plan, an earlier job may have yet to make it.
+    state = load_safely(start) if start and os.path.isfile(start) else None
     if not options.is_fairseq_model:
-        if state is not None and not is_ours(state):
-            raise CbsumError(f"{start} is not of a cbsum architecture; give its --arch")
+        if isinstance(state, dict) and not is_ours(state):
+            architecture = getattr((state.get("cfg") or {}).get("model"), "arch", "with its own")
+            raise CbsumError(f"{start} is not of a cbsum architecture; give --arch {architecture}")
         return recipe
     flags = {"--task": [metadata.FAIRSEQ_TASK], "--criterion": ["closed_book"]} | options.flags
     width = parse_training([options.data, *flag_words(flags)])[0].encoder_embed_dim
     check_bounds("--encoder-embed-dim", width, 1)
-    saved = metadata.fairseq_metadata(state.get("task_state"), str(start)) if state else None
+    task_state = state.get("task_state") if isinstance(state, dict) else None
+    saved = metadata.fairseq_metadata(task_state, str(start))
     is_bart = bool(saved and saved.config.bart)
     return recipes.for_fairseq_model(recipe, data, options, width, is_bart)
 

@@ -96,13 +96,14 @@ class UserCode(NamedTuple):
         """Whether this process may hold another version of the code. Ask before importing it."""
         files = self.files()
         # A lazy module would load itself if it were asked for an attribute.
-        modules = list(sys.modules.values()) if files else []
-        origins = {str(inspect.getattr_static(module, "__file__", "")) for module in modules}
-        loaded = set(map(os.path.realpath, origins))
+        loaded = {
+            name: Path(str(inspect.getattr_static(module, "__file__", ""))).resolve()
+            for name, module in (sys.modules.copy() if files else {}).items()
+        }
         is_outdated = False
         for name, file in files.items():
-            if name in sys.modules or str(file) in loaded:
-                is_outdated |= _when_imported.get(file) != _digest(file)
+            if name in loaded or file in loaded.values():
+                is_outdated |= _when_imported.get(loaded.get(name, file)) != _digest(file)
             else:
                 _when_imported[file] = _digest(file)
         return is_outdated
