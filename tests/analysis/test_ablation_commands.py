@@ -63,7 +63,7 @@ def test_a_fixed_encoder_that_does_not_fit_is_refused(data, trained, tmp_path):
     (other / "cbsum.json").unlink()  # Its checksums would show the change first.
     for file in other.glob("dict.*"):
         file.write_text("new 9\n" + file.read_text())
-    assert "whose vocabulary is not" in train(other, tmp_path, flags).refusal()
+    assert "was trained with the dictionary" in train(other, tmp_path, flags).refusal()
 
 
 def test_the_ablations_together_train_go_on_with_rewards_and_decode(data, tmp_path):
