@@ -108,7 +108,7 @@ def metadata_from_data_folder(checkpoint: Checkpoint, path: Path) -> Metadata[Fa
     """fairseq's own tasks leave their dictionaries in the data folder."""
     flags, files = vars(flags_of(checkpoint, "model")), _find_dictionaries(checkpoint, path)
     source, target = map(WordList.read, files)
-    task = vars(flags_of(checkpoint, "task")) | {"data": str(files[0].parent)}
+    task: dict[str, Any] = vars(flags_of(checkpoint, "task")) | {"data": str(files[0].parent)}
     source_limit, target_limit = (
         task.get(name) or flags.get(name) or _DEFAULT_POSITIONS
         for name in ("max_source_positions", "max_target_positions")
