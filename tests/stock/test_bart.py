@@ -89,7 +89,7 @@ def test_it_is_fine_tuned_on_raw_text_and_written_back(imported, corpus, tmp_pat
         f"train {tmp_path}/data --recipe small --finetune-from-model {imported} --batch-size 8"
     )
     command += f" --updates 19 1 1 --save-interval-updates 20 --save-dir {tmp_path}/m"
-    assert "not of a cbsum architecture; give" in cbsum(command).refusal()
+    assert "give --arch bart_large" in cbsum(command).refusal()
     result = cbsum(f"{command} --arch bart_large --closed-book-dim 8 --lr 3e-4").succeeded()
     assert "is tokenised" not in result.err
     lines = (tmp_path / "m/xe/train.log").read_text().splitlines()
