@@ -383,13 +383,11 @@ class _RecordedBeams(Beams):
         self._record = record
 
     def choose(self, p_attn: OutputDistribution) -> Candidates:
+        # What a row without a hypothesis holds is arbitrary.
+        is_live = self.totals.flatten().isfinite()
         found = super().choose(p_attn)
-        best, ids = p_attn.top(4)
-        self._record += [
-            p_attn.dense(),
-            best,
-            ids[best.isfinite()],
-            found.log_probs[found.is_final],
-        ]
-        self._record += [self.totals.clone(), self.wanted.clone(), found.is_open]
+        best, ids = (x[is_live] for x in p_attn.top(4))
+        self._record += [p_attn.dense()[is_live], best, ids[best.isfinite()]]
+        self._record += [found.log_probs[found.is_final], found.is_open]
+        self._record += [self.totals.clone(), self.wanted.clone()]
         return found
