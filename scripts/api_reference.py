@@ -25,7 +25,7 @@ the docstrings, so edit those.
 """
 STYLE = griffe2md.default_config | {
     "heading_level": 3,
-    "inherited_members": False,
+    "inherited_members": True,
     "line_length": 100,
     "members_order": "source",
     "show_if_no_docstring": False,

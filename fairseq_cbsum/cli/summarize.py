@@ -112,11 +112,11 @@ def run_summarize(args: argparse.Namespace) -> None:
 
 def _load(path: str, options: Options, args: argparse.Namespace) -> Model:
     # Importing torch takes seconds, which --help and a mistyped flag should not cost.
-    from fairseq_cbsum import cores
+    from fairseq_cbsum.cores import share
     from fairseq_cbsum.summarize.summarizer import check, search_flags, takes_whole_sentences
 
     check(options)
-    cores.share()
+    share()
     model = load(path, args.device, user_dir=args.user_dir)
     if not args.model:
         card = os.path.join(path, "README.md")

@@ -8,9 +8,9 @@ from typing import Any, overload
 
 import torch
 
-from fairseq_cbsum import cores
 from fairseq_cbsum.checkpoints.interface import FilePath, Model, Splitter, load
 from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
+from fairseq_cbsum.cores import prepare_for_forks
 from fairseq_cbsum.data.dictionary import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.files import MAX_LINE_CHARACTERS
@@ -41,7 +41,7 @@ class Summarizer:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        cores.prepare_for_forks()
+        prepare_for_forks()
 
     @classmethod
     def from_pretrained(
