@@ -111,11 +111,14 @@ def test_the_tables_compile(moved):
     latex = Path("runs/results/plan/tables.tex").read_text()
     text = printed(latex, alone=True)
     assert "ROUGE-1 ROUGE-2 ROUGE-3 ROUGE-L missing" in text
-    assert "3 seeds for outside; one run for the others" in text
+    assert "3 seeds for outside; one run for pg," in text
     assert "stem:porter+wordnet" in text
     kept = next(row for row in latex.splitlines() if row.startswith("kept & outside"))
     assert kept.count(r"\textbf") >= 4
-    assert kept.count("^{**}") == 5
+    # The seeds of `outside` lie too far apart for any difference from it to be significant.
+    assert "^{*" not in kept
+    shortened = next(row for row in latex.splitlines() if " & kept & " in row)
+    assert shortened.count("^{**}") == 5
 
 
 def test_existing_models_and_files_count_by_their_content(moved):
