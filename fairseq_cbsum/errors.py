@@ -1,11 +1,9 @@
 """The error that users can mend themselves."""
 
-import argparse
 import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import NoReturn
 
 
 class CbsumError(Exception):
@@ -60,13 +58,3 @@ def file_errors(path: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise CbsumError(f"{error.filename or path}: {error.strerror}") from None
-
-
-class FlagParser(argparse.ArgumentParser):
-    """Parses flags that come from a file or a program: it raises where argparse would exit."""
-
-    def __init__(self) -> None:
-        super().__init__(add_help=False)
-
-    def error(self, message: str) -> NoReturn:
-        raise CbsumError(message)

@@ -16,6 +16,7 @@ from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.output import atomic_folder, check_destination
 from fairseq_cbsum.io.pairs import Pair, read_pairs
+from fairseq_cbsum.limits import MAX_ADAPT_PAIRS
 from fairseq_cbsum.options import check_options, option
 
 if TYPE_CHECKING:
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# All pairs are held in memory, and so many are enough to train a new model.
-MAX_ADAPT_PAIRS = 20_000
 _FEWEST_ARTICLES = 20
 # Each of the two held-out splits gets this share of the articles, up to this many.
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 300

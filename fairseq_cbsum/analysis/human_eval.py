@@ -10,11 +10,12 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 
-from fairseq_cbsum.analysis.page import MAX_EXAMPLES, render_page, shown_examples
+from fairseq_cbsum.analysis.page import render_page, shown_examples
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import read_text
 from fairseq_cbsum.io.output import atomic_file
 from fairseq_cbsum.io.records import parse_versioned
+from fairseq_cbsum.limits import MAX_PAGE_EXAMPLES, MAX_STUDY_FILE_CHARACTERS
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus, runs_by_system
 from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
 from fairseq_cbsum.metrics.significance import Agreement, agreement, sign_test
@@ -24,8 +25,6 @@ from fairseq_cbsum.text.tables import Table
 
 FORMAT_VERSION = 1
 PAIRS = 100
-# A key or a rater's answers are read whole.
-MAX_STUDY_FILE_CHARACTERS = 5_000_000
 
 _VOTE_FOR_A = {"a": 1, "b": -1, "tie": 0}
 
@@ -47,7 +46,7 @@ class Key(_Header):
     """Which system is A in each of the page's ``pairs``."""
 
     systems: tuple[str, str]
-    pairs: Annotated[list[KeyEntry], msgspec.Meta(max_length=MAX_EXAMPLES)]
+    pairs: Annotated[list[KeyEntry], msgspec.Meta(max_length=MAX_PAGE_EXAMPLES)]
 
     def __post_init__(self) -> None:
         names = set(self.systems)

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import torch
 
 from fairseq_cbsum.checkpoints.model import TrainedModel
+from fairseq_cbsum.limits import MAX_INSPECTED_WORDS
 from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
 from fairseq_cbsum.summarize.summarizer import sentence_scores
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 
-# The page holds a row of attention for each word of a summary.
-MAX_INSPECTED_WORDS = 500
 # Of the news model's summaries, its pointer decoder writes three in four as whole sentences too.
 _LEAST_WHOLE = 0.9
 

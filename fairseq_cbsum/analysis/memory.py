@@ -9,6 +9,7 @@ import numpy as np
 
 from fairseq_cbsum.data.dictionary import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError, check_choice
+from fairseq_cbsum.limits import MAX_MEMORY_PAIRS
 from fairseq_cbsum.metrics.analyses import Memory
 from fairseq_cbsum.metrics.comparison import Comparison
 from fairseq_cbsum.metrics.corpus import FilePath, Seeds, Source, read_corpus, runs_by_system
@@ -23,8 +24,6 @@ logger = logging.getLogger(__name__)
 
 State = Literal["lstm", "cell", "bridge"]
 
-# The line-up compares every article with every summary.
-MAX_MEMORY_PAIRS = 200_000
 _BATCH_SIZE = 32
 
 

@@ -10,15 +10,9 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import check_limit
+from fairseq_cbsum.limits import MAX_PAGE_CHARACTERS, MAX_PAGE_EXAMPLES, MAX_SHOWN_CHARACTERS
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.text.characters import printable
-
-# A browser holds all of a page's examples at once.
-MAX_EXAMPLES = 1000
-# Each word of an article becomes an element of the page.
-MAX_SHOWN_CHARACTERS = 500_000
-# Browsers refuse much longer strings.
-MAX_PAGE_CHARACTERS = 100_000_000
 
 # Without "<" the data can neither close its element nor open a comment in it. The others are the
 # control characters that JSON allows.
@@ -38,7 +32,7 @@ def shown_examples(corpus: Corpus, positions: Sequence[int]) -> list[ShownExampl
     """The examples at ``positions``, if a page can hold them."""
     assert corpus.articles is not None
     assert corpus.references is not None
-    check_limit("the page", len(positions), MAX_EXAMPLES, "examples")
+    check_limit("the page", len(positions), MAX_PAGE_EXAMPLES, "examples")
     size = sum(len(text) for file in corpus.files for text in file.select(positions).texts())
     check_limit("the page", size, MAX_PAGE_CHARACTERS, "characters", "lower --examples")
     references = corpus.references.in_sentences()

@@ -11,14 +11,12 @@ from typing import Any
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.files import Line, ReadOptions, read_lines
 from fairseq_cbsum.io.summaries import read_summaries
+from fairseq_cbsum.limits import MAX_QUESTION_LINES
 from fairseq_cbsum.metrics.analyses import Saliency
 from fairseq_cbsum.metrics.comparison import Comparison
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, pair_up, read_corpus
 from fairseq_cbsum.metrics.evaluation import evaluate
 from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
-
-# A question's file is read whole. It has a line for each entity of one article.
-MAX_QUESTION_LINES = 100_000
 
 
 def analyze_saliency(

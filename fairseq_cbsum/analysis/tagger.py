@@ -19,14 +19,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.files import ReadOptions, read_text
+from fairseq_cbsum.limits import (
+    MAX_PARAGRAPH_ANSWERS,
+    MAX_PARAGRAPH_CHARACTERS,
+    MAX_SQUAD_CHARACTERS,
+)
 from fairseq_cbsum.metrics.tokens import tokens
-
-# The file and all of its words are held in memory. SQuAD 2.0 has 42 million characters.
-MAX_SQUAD_CHARACTERS = 100_000_000
-# Finding an answer's words takes time in proportion to its paragraph.
-MAX_PARAGRAPH_CHARACTERS = 100_000
-# A paragraph is split into words again for each of its answers.
-MAX_PARAGRAPH_ANSWERS = 1000
 
 THRESHOLD = 0.2
 _HELD_OUT_EVERY = 5

@@ -21,15 +21,9 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.data.privacy import names_a_path
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.records import parse_versioned, read_versioned
+from fairseq_cbsum.limits import MAX_SENTENCES, MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
 from fairseq_cbsum.text.subwords import check_codes
 from fairseq_cbsum.text.tokenizer import TextSettings, settings_for
-
-# A splice that costs this many nats is as good as forbidden.
-MAX_SPLICE_PENALTY = 100
-# The search keeps every step of a summary in memory.
-MAX_SUMMARY_WORDS = 10_000
-# Choosing a sentence compares it with all that are already chosen.
-MAX_SENTENCES = 1_000
 
 # 2 adds the splice penalty. 3 adds checksums, an extension's classes, the selector, word counts
 # and the defaults for whole sentences.

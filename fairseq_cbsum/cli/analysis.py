@@ -7,7 +7,6 @@ from pathlib import Path
 from fairseq_cbsum import analysis
 from fairseq_cbsum.adapt import AdaptOptions, adapt
 from fairseq_cbsum.analysis.human_eval import PAIRS
-from fairseq_cbsum.analysis.page import MAX_EXAMPLES
 from fairseq_cbsum.analysis.report import EXAMPLES, TITLE
 from fairseq_cbsum.cli import common
 from fairseq_cbsum.cli.common import whole_number
@@ -21,6 +20,7 @@ from fairseq_cbsum.cli.evaluate import (
 )
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import check_output_path
+from fairseq_cbsum.limits import MAX_PAGE_EXAMPLES
 from fairseq_cbsum.metrics.settings import Settings, add_reading_flags, add_scoring_flags
 from fairseq_cbsum.options import add_options, options_from
 from fairseq_cbsum.text.characters import json_line, printable
@@ -75,8 +75,14 @@ def add_report(parser: argparse.ArgumentParser) -> None:
     add_options(parser, analysis.AnalysisOptions, only=("device", "user_dir"))
     add("--title", default=TITLE, metavar="TEXT", help="the page's heading (default: %(default)s)")
     add = parser.add_mutually_exclusive_group().add_argument
-    about = f"examples to draw at random, up to {MAX_EXAMPLES} (default: {EXAMPLES})"
-    add("--examples", type=whole_number(0, MAX_EXAMPLES), default=EXAMPLES, metavar="N", help=about)
+    about = f"examples to draw at random, up to {MAX_PAGE_EXAMPLES} (default: {EXAMPLES})"
+    add(
+        "--examples",
+        type=whole_number(0, MAX_PAGE_EXAMPLES),
+        default=EXAMPLES,
+        metavar="N",
+        help=about,
+    )
     add("--ids", metavar="ID,ID,...", help="show these examples in place of random ones")
     add_scoring_flags(parser)
 
@@ -118,8 +124,14 @@ def add_human_eval(parser: argparse.ArgumentParser) -> None:
     add_test_set_flags(make)
     add("--output", metavar="FILE", required=True, help="the page")
     add("--key", metavar="FILE", help="the key (default: the page's name, with .key.json)")
-    about = f"pairs to rate, up to {MAX_EXAMPLES} (default: {PAIRS})"
-    add("--examples", type=whole_number(1, MAX_EXAMPLES), default=PAIRS, metavar="N", help=about)
+    about = f"pairs to rate, up to {MAX_PAGE_EXAMPLES} (default: {PAIRS})"
+    add(
+        "--examples",
+        type=whole_number(1, MAX_PAGE_EXAMPLES),
+        default=PAIRS,
+        metavar="N",
+        help=about,
+    )
     add_options(make, Settings, only=["seed"])
     add_reading_flags(make)
 

@@ -19,8 +19,8 @@ from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.results import Figure, Gathered, Results, SystemResult, write_tables
 from fairseq_cbsum.experiment.runner import check_jobs, run_job, write_report
 from fairseq_cbsum.experiment.systems import SummarizerSetup
+from fairseq_cbsum.limits import MAX_PROCESSES
 from fairseq_cbsum.metrics.corpus import FilePath
-from fairseq_cbsum.train.options import MAX_PROCESSES
 
 __all__ = ["Experiment", "Figure", "JobStatus", "Results", "SystemResult"]
 

@@ -17,6 +17,14 @@ from fairseq_cbsum.checkpoints.metadata import FILES, is_export
 from fairseq_cbsum.errors import CbsumError, at_place, check_choice, check_limit, parse_share
 from fairseq_cbsum.experiment.systems import AnalysisSetup, SummarizerSetup, System, TestSet
 from fairseq_cbsum.io.files import ReadOptions, read_text
+from fairseq_cbsum.limits import (
+    MAX_PLAN_CHARACTERS,
+    MAX_PLAN_DOTS,
+    MAX_PLAN_DOTS_A_LINE,
+    MAX_PLAN_ITEMS,
+    MAX_PLAN_RECORDS,
+    MAX_PLAN_VALUE,
+)
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.options import FlagParser, add_options
 from fairseq_cbsum.train.options import (
@@ -36,16 +44,6 @@ else:
 # Version 2 adds existing and adapted models, several files for a system, a system's flags for
 # decoding, its start and its update.
 FORMAT_VERSION = 2
-# A plan is read whole.
-MAX_PLAN_CHARACTERS = 1_000_000
-# Variables could multiply the length of a value.
-MAX_PLAN_VALUE = 10_000
-# Each seed, test set and system is parsed and hashed.
-MAX_PLAN_ITEMS = 1_000
-# The tables are made from all records at once.
-MAX_PLAN_RECORDS = 20_000
-# The time and memory that TOML's parser takes grow with the square of a dotted key's parts.
-MAX_PLAN_DOTS_A_LINE, MAX_PLAN_DOTS = 100, 50_000
 # The flags whose files decide a result by their content.
 FILE_FLAGS = ("--finetune-from-model", "--embed-path", "--squad", "--questions", "--urls")
 # Such a name can be part of a file's.

@@ -18,9 +18,9 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_file
 from fairseq_cbsum.io.records import read_versioned
+from fairseq_cbsum.limits import MAX_METRIC_VALUE
 from fairseq_cbsum.metrics import Settings, score
 from fairseq_cbsum.metrics.corpus import Source, read_corpus
-from fairseq_cbsum.metrics.metric import MAX_VALUE
 from fairseq_cbsum.metrics.settings import MIN_RESAMPLES
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 from fairseq_cbsum.text.characters import json_line
@@ -32,7 +32,7 @@ FORMAT_VERSION = 2
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\deE.,\s]+\]")
 _STEMMERS = {"porter+wordnet": "wordnet", "porter": "porter", "none": "none"}
 
-_Value = Annotated[float, Meta(ge=-MAX_VALUE, le=MAX_VALUE)]
+_Value = Annotated[float, Meta(ge=-MAX_METRIC_VALUE, le=MAX_METRIC_VALUE)]
 
 
 class _Scores(Struct):

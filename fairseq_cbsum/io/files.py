@@ -19,19 +19,17 @@ from typing import IO, Any, Literal, NamedTuple, TypeVar
 import webencodings
 
 from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
+from fairseq_cbsum.limits import (
+    MAX_ARCHIVE_DEPTH,
+    MAX_HELD_BYTES,
+    MAX_LINE_CHARACTERS,
+    MAX_RECORD_LINES,
+)
 from fairseq_cbsum.options import check_options, option
 from fairseq_cbsum.text.characters import normalized
 
 logger = logging.getLogger(__name__)
 
-# One line, and so one record in any format, is held in memory. --max-record-size changes it.
-MAX_LINE_CHARACTERS = 10_000_000
-# Each line of a record takes time, however short it is.
-MAX_RECORD_LINES = 1_000_000
-# A table or a document that is compressed, packed or piped is held in memory.
-MAX_HELD_BYTES = 500_000_000
-# An archive can hold itself.
-MAX_ARCHIVE_DEPTH = 3
 
 STANDARD_INPUT = "-"
 COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")

@@ -23,16 +23,13 @@ from fairseq_cbsum.io.files import (
 )
 from fairseq_cbsum.io.reader import PlainText, Records, read_parts
 from fairseq_cbsum.io.records import Record
+from fairseq_cbsum.limits import (
+    MAX_EXAMPLES,
+    MAX_FILE_CHARACTERS,
+    MAX_REFERENCES,
+    MAX_SUMMARY_CHARACTERS,
+)
 from fairseq_cbsum.text.sentences import Rule, find_sentences, is_tagged, rule_for_style
-
-# ROUGE-L takes quadratic time in the length of a summary.
-MAX_SUMMARY_CHARACTERS = 50_000
-# It does so once for each reference.
-MAX_REFERENCES = 1000
-# A whole file is held in memory.
-MAX_EXAMPLES = 500_000
-# The same, with room for the articles of CNN/Daily Mail's training split.
-MAX_CHARACTERS = 1_250_000_000
 
 _STYLE_SAMPLE = 1000
 _WORD_CHARACTER = re.compile(r"[^\W_]")
@@ -203,7 +200,7 @@ class _Examples:
         self._size += sum(map(len, texts))
         check_limit(place, len(texts), MAX_REFERENCES, "references")
         check_limit(place, len(self._found) + 1, MAX_EXAMPLES, "examples in one file")
-        check_limit(place, self._size, MAX_CHARACTERS, "characters in one file")
+        check_limit(place, self._size, MAX_FILE_CHARACTERS, "characters in one file")
         kept = []
         for text in texts:
             if self.role != "article":
@@ -265,7 +262,7 @@ def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) ->
         found[kind][example] = Line(number, text)
         size += len(text)
         check_limit(place, len(found[kind]), MAX_EXAMPLES, "examples in one file")
-        check_limit(place, size, MAX_CHARACTERS, "characters in one file")
+        check_limit(place, size, MAX_FILE_CHARACTERS, "characters in one file")
 
     # --nbest prints an example's hypotheses together. If they are apart, only a single S- or T-
     # line shows that the file was sorted, and is not two runs.

@@ -16,11 +16,9 @@ from uuid import UUID
 
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.fields import OTHER_NAMES, is_id_like
-from fairseq_cbsum.io.files import MAX_HELD_BYTES, File, Line, as_one_record, raising, too_large
+from fairseq_cbsum.io.files import File, Line, as_one_record, raising, too_large
 from fairseq_cbsum.io.records import Record
-
-# Excel's own limit. A small file can name a far later row.
-MAX_SHEET_ROWS = 1 << 20
+from fairseq_cbsum.limits import MAX_HELD_BYTES, MAX_SHEET_ROWS
 
 # The header is looked for among this many rows, since a title may stand above it.
 FIRST_ROWS = 20

@@ -8,13 +8,11 @@ import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.limits import MAX_FRAGMENT_COMPARISONS
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.metric import Measure, Metric
 from fairseq_cbsum.metrics.significance import Array, Statistics, ratio_statistics
 from fairseq_cbsum.metrics.tokens import ngrams, repeated_share, spaced_words, tokens
-
-# The search for fragments takes quadratic time in texts that repeat a few words over and over.
-MAX_COMPARISONS = 10_000_000
 
 _REPEATED_ORDERS = (3, 4, 5)
 _NOVEL_ORDERS = (1, 2, 3, 4)
@@ -115,10 +113,10 @@ def fragment_lengths(article: Sequence[str], summary: Sequence[str]) -> list[int
                     length += 1
                 longest, scanned = max(longest, length), place + length
                 comparisons += length
-        if comparisons > MAX_COMPARISONS:
+        if comparisons > MAX_FRAGMENT_COMPARISONS:
             raise CbsumError(
                 "the article and the summary repeat the same words so often that finding their "
-                f"fragments is over the limit of {MAX_COMPARISONS:,} comparisons"
+                f"fragments is over the limit of {MAX_FRAGMENT_COMPARISONS:,} comparisons"
             )
         if longest:
             lengths.append(longest)

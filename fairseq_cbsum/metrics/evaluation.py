@@ -12,6 +12,7 @@ from typing import Any, get_args
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError, check_choice, check_limit
 from fairseq_cbsum.io.output import atomic_file
+from fairseq_cbsum.limits import MAX_RESAMPLED_SCORES
 from fairseq_cbsum.metrics.comparison import Comparison, compare_statistics
 from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.metric import Metric, is_own
@@ -30,8 +31,6 @@ from fairseq_cbsum.text.tables import Table
 
 logger = logging.getLogger(__name__)
 
-# Every resampled score is kept, for the percentiles.
-MAX_RESAMPLED_SCORES = 50_000_000
 
 _ROUGE_PART = re.compile(r"^(rouge\w)_([prf])$")
 

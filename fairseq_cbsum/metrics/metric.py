@@ -29,14 +29,13 @@ import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.limits import MAX_METRIC_VALUE
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.significance import Statistics
 
 if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
 
-# Sums and squares of larger numbers lose their digits.
-MAX_VALUE = 1e15
 
 NAME = re.compile(r"\w[\w.]*:\w+")
 _FOR_LISTS = ("summaries", "hypotheses", "predictions")
@@ -151,10 +150,10 @@ class UserFunction:
     def _number(self, value: Any, place: str) -> float:
         # A scalar of numpy or torch is as good as a number.
         value = value.item() if getattr(value, "ndim", None) == 0 else value
-        if not isinstance(value, numbers.Real) or not abs(value) <= MAX_VALUE:  # type: ignore[operator]
+        if not isinstance(value, numbers.Real) or not abs(value) <= MAX_METRIC_VALUE:  # type: ignore[operator]
             raise CbsumError(
                 f"{self._label} returned {value!r:.60}{place}, not a finite number of at most "
-                f"{MAX_VALUE:.0e}"
+                f"{MAX_METRIC_VALUE:.0e}"
             )
         return float(value)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.limits import MAX_METEOR_MATCHES, MAX_PERL_WORDS
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.metric import Measure, Metric
 from fairseq_cbsum.metrics.rouge import Rouge, RougeMetric, check_ascii
@@ -21,10 +22,6 @@ from fairseq_cbsum.metrics.tokens import package_file, spaced_words, wordnet_exc
 
 Engine = Literal["builtin", "perl", "files2rouge"]
 
-# The script keeps a table of every word of a summary against every word of its reference.
-MAX_WORDS = 4000
-# METEOR's search for an alignment takes cubic time in how often a word is repeated.
-MAX_MATCHES = 200_000
 
 _FILES2ROUGE_RESAMPLES = 1000
 _PERL_ADVICE = (
@@ -83,7 +80,9 @@ def _check_input(engine: Engine, rouge: Rouge, run: Texts, corpus: Corpus) -> No
     check_ascii(rouge, corpus.references, f"--engine {engine}")
     for file in (run, corpus.references):
         most = max(len(spaced_words(text, unicode=False).split()) for text in file.texts())
-        check_limit(file.path, most, MAX_WORDS, "words in a text", "--engine builtin takes more")
+        check_limit(
+            file.path, most, MAX_PERL_WORDS, "words in a text", "--engine builtin takes more"
+        )
 
 
 def run_script(
@@ -221,7 +220,9 @@ class Meteor(Metric):
         for number, (summary, texts) in enumerate(zip(summaries, references, strict=True), 1):
             pairs += [(summary, text) for text in texts]
             most = max(_candidate_matches(summary, text) for text in texts)
-            check_limit(f"METEOR, example {number}", most, MAX_MATCHES, "pairs of equal words")
+            check_limit(
+                f"METEOR, example {number}", most, MAX_METEOR_MATCHES, "pairs of equal words"
+            )
         rows = _weigh(_run_meteor(pairs, self._exact))
         # Each summary takes its best reference.
         groups = np.split(rows, np.cumsum([len(texts) for texts in references[:-1]], dtype=int))

@@ -16,6 +16,7 @@ import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, at_place, check_bounds
 from fairseq_cbsum.io.summaries import Texts
+from fairseq_cbsum.limits import MAX_NGRAM
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.metric import NAME, Measure, Metric, UserFunction, is_own
 from fairseq_cbsum.metrics.overlap import count_overlaps, union_lcs
@@ -34,8 +35,6 @@ from fairseq_cbsum.options import check_options, option
 if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
 
-# Longer n-grams tell nothing, and each order costs a pass over the texts.
-MAX_NGRAM = 9
 
 MultiReference = Literal["average", "best"]
 # Hits, the summary's size and the reference's size.

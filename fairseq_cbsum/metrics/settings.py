@@ -8,9 +8,10 @@ from typing import Literal
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import Lists, ReadOptions
+from fairseq_cbsum.limits import MAX_NGRAM, MAX_RESAMPLES
 from fairseq_cbsum.metrics.metric import Measure, Metric, UserMetric, is_own, own_measure
 from fairseq_cbsum.metrics.programs import ExactMeteor, Meteor
-from fairseq_cbsum.metrics.rouge import MAX_NGRAM, Rouge, RougeMetric, RougeOptions
+from fairseq_cbsum.metrics.rouge import Rouge, RougeMetric, RougeOptions
 from fairseq_cbsum.metrics.significance import RESAMPLES
 from fairseq_cbsum.options import FlagParser, add_options, flag_name, option, options_from
 from fairseq_cbsum.text.sentences import Rule
@@ -24,8 +25,6 @@ METRICS: dict[str, type[Metric]] = {
 
 COMPARE_RESAMPLES = 10_000
 MIN_RESAMPLES = 100
-# The time grows with their number, and more tell nothing new.
-MAX_RESAMPLES = 1_000_000
 
 _OF_THE_SCORER = tuple(declared.name for declared in fields(RougeOptions))
 _OF_ROUGE = ("sentences", "eos", "max_ngram", *_OF_THE_SCORER)

@@ -10,17 +10,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.limits import MAX_GPU_SEARCH_BYTES, MAX_SEARCH_BYTES
 from fairseq_cbsum.nn.decoding import Candidates, Decoding, Finished, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.extended_vocabulary import OovMap, OutputDistribution, draw
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
 from fairseq_cbsum.nn.targets import Targets
 from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
-
-# About the most memory that one search takes on a CPU, where other programs need some too.
-MAX_SEARCH_BYTES = 1_000_000_000
-# The same on a GPU, which needs larger batches to be busy.
-MAX_GPU_SEARCH_BYTES = 8_000_000_000
 
 Ensemble = Sequence[PointerDecoder]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fairseq_cbsum.checkpoints.metadata import MAX_SENTENCES, MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
+from fairseq_cbsum.limits import MAX_SENTENCES, MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
 from fairseq_cbsum.options import option
 
 CUT_MARK = "…"

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.checkpoints.interface import Article, Model, Splitter, Vocabulary
-from fairseq_cbsum.checkpoints.metadata import MAX_SENTENCES
 from fairseq_cbsum.checkpoints.model import TrainedModel
+from fairseq_cbsum.limits import MAX_SENTENCES
 from fairseq_cbsum.nn import Selector
 from fairseq_cbsum.summarize import CUT_MARK, Options, Summary
 from fairseq_cbsum.summarize.pointer import Pointer

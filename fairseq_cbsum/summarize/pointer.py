@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fairseq_cbsum.checkpoints.interface import Article, Generation, Model, Words
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.limits import MAX_HYPOTHESES
 from fairseq_cbsum.nn.search import SearchSettings, Splicing
 from fairseq_cbsum.summarize import CUT_MARK, Options, Summary
 from fairseq_cbsum.symbols import CONTROL_SYMBOLS, UNK
@@ -19,8 +20,6 @@ from fairseq_cbsum.text.detokenizer import Detokenizer, join_readable
 from fairseq_cbsum.text.prose import word_ends
 from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS, OTHER_BREAKS, is_ended, split_prose
 
-# Each scores the whole vocabulary at every word, so a batch of so many takes several minutes.
-MAX_HYPOTHESES = 32_000
 _BEAM = 4
 # The search has to write this much for each sentence after the first that a user asks for.
 _WORDS_A_SENTENCE = 35

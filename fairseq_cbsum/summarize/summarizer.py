@@ -13,8 +13,8 @@ from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 from fairseq_cbsum.cores import prepare_for_forks
 from fairseq_cbsum.data.dictionary import SUSPICIOUS_UNKNOWN
 from fairseq_cbsum.errors import CbsumError, check_limit
-from fairseq_cbsum.io.files import MAX_LINE_CHARACTERS
 from fairseq_cbsum.io.pairs import read_article
+from fairseq_cbsum.limits import MAX_LINE_CHARACTERS, MAX_UNSPACED_CHARACTERS
 from fairseq_cbsum.options import check_options, flag_name
 from fairseq_cbsum.summarize import SEARCH_OPTIONS, TRUNCATED, Options, Summary
 from fairseq_cbsum.summarize.extraction import best_part, extract, has_selector, score_documents
@@ -22,8 +22,6 @@ from fairseq_cbsum.summarize.pointer import Pointer
 from fairseq_cbsum.text.prose import Text, as_string, read_sentences
 from fairseq_cbsum.text.sentences import UNREADABLE
 
-# In a script without spaces each character is a word for the model, and costs as much time.
-MAX_UNSPACED_CHARACTERS = 300_000
 # Articles are sorted by length within this many batches, or this many characters.
 _BATCHES_AHEAD, _CHARACTERS_AHEAD = 8, 2_000_000
 # Fewer words say nothing of an article's language.

@@ -11,15 +11,12 @@ from typing import Literal
 
 from fairseq_cbsum.checkpoints.metadata import FAIRSEQ_TASK
 from fairseq_cbsum.errors import CbsumError, at_place
+from fairseq_cbsum.limits import MAX_BATCH, MAX_PROCESSES
 from fairseq_cbsum.options import check_options, option, options_from
 
 # fairseq's flags with their values. In a dictionary, later ones replace earlier ones.
 Flags = dict[str, list[str]]
 
-# More than one machine has cores for; a slip of the finger would exhaust its memory.
-MAX_PROCESSES = 128
-# Far more articles than any update needs.
-MAX_BATCH = 16_384
 _FAIRSEQ_ARCHITECTURES = ("transformer", "bart", "mbart", "lstm")
 _FLAG = re.compile(r"--?[a-zA-Z]")
 # fairseq hands the values of these flags to Python's `eval`.

@@ -17,13 +17,10 @@ from lxml.html import HtmlElement
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.documents import PICTURE, formula, name_of, scripted, without_pictures
 from fairseq_cbsum.io.files import File, too_large
+from fairseq_cbsum.limits import MAX_STYLE_MATCHES, MAX_TAGS
 from fairseq_cbsum.text.characters import without_controls
 from fairseq_cbsum.text.sentences import Mark, Paragraph, is_wrapped, unwrapped
 
-# Each tag of a page or a mail is styled in Python.
-MAX_TAGS = 200_000
-# Style rules with one subject are each tried on every tag.
-MAX_STYLE_MATCHES = 5_000_000
 # trafilatura is slow on a larger page, all of which then counts as its article.
 _MOST_TAGS_TO_JUDGE = 30_000
 _BLOCKS = re.compile(
