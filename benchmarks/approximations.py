@@ -12,7 +12,7 @@ import lzma
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.train.launch import parse_log
+from fairseq_cbsum.train.stages import parse_log
 from record import ROOT, run_parts
 from workspace import CORPUS, FAST, Workspace
 

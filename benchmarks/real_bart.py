@@ -17,9 +17,9 @@ from pathlib import Path
 import torch
 import transformers
 
-from fairseq_cbsum.checkpoints.interface import load
+from fairseq_cbsum.checkpoints import load
+from fairseq_cbsum.config import BOS, PAD
 from fairseq_cbsum.nn.search import SearchSettings
-from fairseq_cbsum.symbols import BOS, PAD
 from record import SHARED, write_result
 from steps import Figures, output, run, start
 

@@ -12,7 +12,7 @@ import _fairseq_cbsum_hook
 from fairseq_cbsum.errors import CbsumError
 
 if TYPE_CHECKING:
-    from fairseq_cbsum.checkpoints.interface import export_model
+    from fairseq_cbsum.checkpoints import export_model
     from fairseq_cbsum.checkpoints.model import TrainedModel
     from fairseq_cbsum.plugin.model import CbsumModel
     from fairseq_cbsum.summarize import Summary
@@ -34,7 +34,7 @@ _LAZY = {
     "Summarizer": "fairseq_cbsum.summarize.summarizer",
     "Summary": "fairseq_cbsum.summarize",
     "TrainedModel": "fairseq_cbsum.checkpoints.model",
-    "export_model": "fairseq_cbsum.checkpoints.interface",
+    "export_model": "fairseq_cbsum.checkpoints",
 }
 
 

@@ -114,3 +114,10 @@ SETTINGS = {setting.name: setting for setting in fields(ModelConfig) if setting.
 def check_range(name: str, value: int | None, like: str | None = None) -> None:
     """Refuse a ``value`` outside the range of the setting ``name``, or else ``like``."""
     check_bounds(flag_name(name), value, *RANGES[like or name])
+
+
+# The control symbols, at the ids that every fairseq dictionary gives them.
+
+
+BOS, PAD, EOS, UNK = range(4)
+CONTROL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")

@@ -136,9 +136,9 @@ def under_torchrun(name, arguments, **options):
 
 def fork_programs(monkeypatch):
     """Lets `cbsum train` and `cbsum experiment` fork fairseq's commands too."""
-    from fairseq_cbsum.train import launch
+    from fairseq_cbsum.train import stages
 
-    def start(command, environment=None, afresh=launch.start):
+    def start(command, environment=None, afresh=stages.start):
         if not command[0].startswith("fairseq-"):
             return afresh(command, environment)
         result = fairseq(
@@ -147,7 +147,7 @@ def fork_programs(monkeypatch):
         lines = (result.out + result.err).splitlines(keepends=True)
         return contextlib.nullcontext(SimpleNamespace(stdout=lines, wait=lambda: result.status))
 
-    monkeypatch.setattr(launch, "start", start)
+    monkeypatch.setattr(stages, "start", start)
 
 
 def program(command, **options):

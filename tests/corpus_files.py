@@ -14,11 +14,11 @@ import zipfile
 from backports import zstd
 
 from commands import cbsum
+from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import read_pairs
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
 
 # Each is an article and the sentences of its summary.
 RECORDS = [

@@ -7,11 +7,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import reference
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.config import EOS, PAD, ModelConfig
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.symbols import EOS, PAD
 
 VOCAB = 13
 SIZES = {"embed_dim": 5, "encoder_dim": 7, "decoder_dim": 6, "attention_dim": 19, "output_dim": 9}

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Losses, SelectorScores, Targets
 from fairseq_cbsum.plugin import CbsumCrossEntropy, CrossEntropyFlags
-from fairseq_cbsum.symbols import EOS, PAD
 
 from .teacher import Choice, best_sentences
 

@@ -16,14 +16,13 @@ import numpy as np
 from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL, Lengths
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.data.encoding import article_fingerprint
-from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.io.pairs import Pair
 from fairseq_cbsum.metrics import Settings, SystemScores, score
 from fairseq_cbsum.metrics.significance import Estimate, mean_interval, with_interval
 from fairseq_cbsum.metrics.tokens import ngrams, tokens
-from fairseq_cbsum.summarize import Options
+from fairseq_cbsum.summarize import Options, lead_sentences
 from fairseq_cbsum.summarize.summarizer import summarize_texts
-from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.text import printable
 from fairseq_cbsum.text.sentences import find_sentences
 from fairseq_cbsum.text.tables import Table
 

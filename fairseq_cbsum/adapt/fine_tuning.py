@@ -18,6 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.checkpoints.metadata import Lengths
 from fairseq_cbsum.checkpoints.model import TrainedModel
+from fairseq_cbsum.config import EOS, PAD, UNK
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.encoding import article_fingerprint
 from fairseq_cbsum.io.pairs import Pair
@@ -25,7 +26,6 @@ from fairseq_cbsum.nn import ClosedBookDecoder, Targets
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy, selector_loss
 from fairseq_cbsum.nn.model import initialize
 from fairseq_cbsum.nn.targets import Selection, SentenceEnds, selection
-from fairseq_cbsum.symbols import EOS, PAD, UNK
 from fairseq_cbsum.text.subwords import JOINER
 
 logger = logging.getLogger(__name__)

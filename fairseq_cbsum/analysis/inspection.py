@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 
 from fairseq_cbsum.checkpoints.model import TrainedModel
+from fairseq_cbsum.config import BOS, EOS, PAD, UNK
 from fairseq_cbsum.limits import MAX_INSPECTED_WORDS
 from fairseq_cbsum.nn import ClosedBookDecoder, Encoded, Targets
 from fairseq_cbsum.summarize.summarizer import sentence_scores
-from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.sentences import split_sentences
 
 # Of the news model's summaries, its pointer decoder writes three in four as whole sentences too.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fairseq_cbsum.errors import check_limit
 from fairseq_cbsum.limits import MAX_PAGE_CHARACTERS, MAX_PAGE_EXAMPLES, MAX_SHOWN_CHARACTERS
 from fairseq_cbsum.metrics.corpus import Corpus
-from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.text import printable
 
 # Without "<" the data can neither close its element nor open a comment in it. The others are the
 # control characters that JSON allows.

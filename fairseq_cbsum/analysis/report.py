@@ -26,7 +26,7 @@ from fairseq_cbsum.metrics.corpus import (
 from fairseq_cbsum.metrics.evaluation import evaluate
 from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
 from fairseq_cbsum.text.sentences import rule_for_style
-from fairseq_cbsum.train.launch import EPOCHS, TRAINING, parse_log
+from fairseq_cbsum.train.stages import EPOCHS, TRAINING, parse_log
 
 TITLE = "Summarization report"
 EXAMPLES = 20

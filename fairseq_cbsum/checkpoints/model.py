@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.checkpoints import checkpoint
-from fairseq_cbsum.checkpoints.interface import (
+from fairseq_cbsum.checkpoints import (
     ExportOptions,
     FilePath,
     Generation,
@@ -24,6 +23,7 @@ from fairseq_cbsum.checkpoints.interface import (
     Splitter,
     Vocabulary,
     Words,
+    checkpoint,
     find_model,
     import_user_dir,
 )
@@ -39,9 +39,8 @@ from fairseq_cbsum.checkpoints.metadata import (
     read_weights_file,
     write_export,
 )
-from fairseq_cbsum.config import ModelConfig
-from fairseq_cbsum.data.dictionary import FILLER
-from fairseq_cbsum.data.privacy import blank_private, without_paths
+from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS, PAD, ModelConfig
+from fairseq_cbsum.data.dictionary import FILLER, blank_private, without_paths
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_folder, check_destination
 from fairseq_cbsum.nn import (
@@ -57,7 +56,6 @@ from fairseq_cbsum.nn.model import OPTIONAL_PARTS, SECOND_DECODERS
 from fairseq_cbsum.nn.search import SearchSettings, beam_search, largest_batch, score
 from fairseq_cbsum.nn.targets import SentenceEnds
 from fairseq_cbsum.options import flag_name
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS, PAD
 from fairseq_cbsum.text.subwords import Subwords, codes_for
 
 _DEFAULT_CLASSES = {

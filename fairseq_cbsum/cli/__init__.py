@@ -1,1 +1,104 @@
-"""The ``cbsum`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
+"""The ``cbsum`` command, which starts in ``main``. Here is what its subcommands share."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TextIO
+
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.files import STANDARD_INPUT, ReadOptions
+from fairseq_cbsum.io.output import atomic_file, check_output_path
+from fairseq_cbsum.io.reader import TABLE_READERS
+from fairseq_cbsum.options import add_options, options_from
+
+
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    """An argparse type for the numbers from ``least`` to ``most``."""
+
+    def parse(text: str) -> int:
+        if text.isdecimal() and least <= int(text) <= (most or int(text)):
+            return int(text)
+        span = f"from {least} to {most}" if most else f"of at least {least}"
+        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
+
+    return parse
+
+
+def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:
+    """Add the flags for reading articles, and those for their ``summaries`` if these are read."""
+    group = parser.add_argument_group("reading", "The format is found from the file.")
+    names = ReadOptions.__dataclass_fields__
+    add_options(group, ReadOptions, [x for x in names if summaries or not x.startswith("summary")])
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that choose a trained model."""
+    add = parser.add_argument
+    add(
+        "--model",
+        metavar="PATH",
+        help="an exported model, a checkpoint, or a training's --save-dir (default: the small "
+        "model of English news that comes with the package)",
+    )
+    add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def model_path(args: argparse.Namespace) -> str:
+    """The model that those flags choose."""
+    from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
+
+    if args.model == "":
+        raise CbsumError("--model is empty; leave it out for the model that comes with the package")
+    return args.model or str(NEWS_MODEL)
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    """The flags about reading that the command has."""
+    return options_from(ReadOptions, args)
+
+
+def check_inputs(paths: Iterable[str]) -> None:
+    """Name a missing file before any work is done."""
+    paths = list(paths)
+    if paths.count(STANDARD_INPUT) > 1:
+        raise CbsumError("standard input can be read only once")
+    for path in paths:
+        if path != STANDARD_INPUT and not os.path.exists(path):
+            raise CbsumError(f"{path}: no such file")
+
+
+def check_summaries_path(
+    output: str | None, inputs: Iterable[str], models: Iterable[str] = ()
+) -> None:
+    """Refuse an ``--output`` that is named like a table, or that the command reads."""
+    if not output:
+        return
+    if output.lower().endswith(tuple(TABLE_READERS)):
+        raise CbsumError(f"--output {output}: no table is written; name a .jsonl or a .txt file")
+    check_output_path(output, inputs, models)
+
+
+def open_output(output: str | None) -> AbstractContextManager[TextIO]:
+    """The file that ``--output`` names, or else standard output."""
+    return atomic_file(output) if output else nullcontext(sys.stdout)
+
+
+def progress_bar(unit: str, hidden: bool = False) -> Any:
+    """A counter on standard error. In a log it moves only every half minute."""
+    from tqdm import tqdm
+
+    # Its watchdog is a thread, which must not be running when worker processes are forked.
+    tqdm.monitor_interval = 0
+    on_terminal = sys.stderr.isatty()
+    pause = 0.5 if on_terminal else 30
+    return tqdm(
+        unit=f" {unit}",
+        delay=pause,
+        mininterval=pause,
+        miniters=1,
+        leave=not on_terminal,
+        disable=hidden,
+    )

@@ -8,8 +8,14 @@ from fairseq_cbsum import analysis
 from fairseq_cbsum.adapt import AdaptOptions, adapt
 from fairseq_cbsum.analysis.human_eval import PAIRS
 from fairseq_cbsum.analysis.report import EXAMPLES, TITLE
-from fairseq_cbsum.cli import common
-from fairseq_cbsum.cli.common import whole_number
+from fairseq_cbsum.cli import (
+    add_model_options,
+    add_reading_options,
+    check_inputs,
+    model_path,
+    read_options,
+    whole_number,
+)
 from fairseq_cbsum.cli.evaluate import (
     SYSTEMS_HELP,
     add_format_flags,
@@ -23,7 +29,7 @@ from fairseq_cbsum.io.output import check_output_path
 from fairseq_cbsum.limits import MAX_PAGE_EXAMPLES
 from fairseq_cbsum.metrics.settings import Settings, add_reading_flags, add_scoring_flags
 from fairseq_cbsum.options import add_options, options_from
-from fairseq_cbsum.text.characters import json_line, printable
+from fairseq_cbsum.text import json_line, printable
 
 _ANALYSES: dict[analysis.Analysis, str] = {
     "memory": "how alike the encoder finds an article and its reference",
@@ -164,12 +170,12 @@ def add_adapt(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", metavar="FILE", help="articles with their summaries, in any format")
     add_options(parser, AdaptOptions)
     add("--json", action="store_true", help="print JSON in place of the examples and the table")
-    common.add_model_options(parser)
-    common.add_reading_options(parser, summaries=True)
+    add_model_options(parser)
+    add_reading_options(parser, summaries=True)
 
 
 def run_adapt(args: argparse.Namespace) -> None:
-    options = options_from(AdaptOptions, args, model=common.model_path(args))
-    common.check_inputs(args.files)
-    adaptation = adapt(args.files, options, common.read_options(args))
+    options = options_from(AdaptOptions, args, model=model_path(args))
+    check_inputs(args.files)
+    adaptation = adapt(args.files, options, read_options(args))
     print(json_line(adaptation.to_dict()) if args.json else adaptation.to_text())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
-from fairseq_cbsum.cli.common import (
+from fairseq_cbsum.cli import (
     add_reading_options,
     check_inputs,
     check_summaries_path,
@@ -15,13 +15,13 @@ from fairseq_cbsum.cli.common import (
 )
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import ALL_SPLITS, HELD_OUT
-from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.data.preprocess import PreprocessOptions, preprocess, read_vocabulary
 from fairseq_cbsum.errors import check_bounds
 from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, Wanted, read_articles, read_pairs
 from fairseq_cbsum.options import add_options, options_from
-from fairseq_cbsum.text.characters import json_line
+from fairseq_cbsum.summarize import lead_sentences
+from fairseq_cbsum.text import json_line
 from fairseq_cbsum.text.sentences import Rule
 from fairseq_cbsum.text.tokenizer import TextSettings, language_code
 

@@ -15,7 +15,7 @@ from importlib import import_module
 
 from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.text import printable
 
 # Each command's module, which has its `add_NAME(parser)` and `run_NAME(args)`, and what it does.
 COMMANDS = {
@@ -26,8 +26,8 @@ COMMANDS = {
     ),
     "summarize": ("summarize", "summarize articles, web pages, e-mails, PDFs and Word files"),
     "adapt": ("analysis", "fine-tune a model on a few hundred pairs, and say whether to use it"),
-    "export": ("models", "write a checkpoint's model without what only training needs"),
-    "import-bart": ("models", "write a BART of transformers as a checkpoint of fairseq"),
+    "export": ("train", "write a checkpoint's model without what only training needs"),
+    "import-bart": ("train", "write a BART of transformers as a checkpoint of fairseq"),
     "score": ("evaluate", "score summaries against references with ROUGE and METEOR"),
     "compare": ("evaluate", "test whether systems differ from a baseline by more than chance"),
     "baseline": ("data", "make summaries without a model, such as the first sentences"),
@@ -41,7 +41,7 @@ COMMANDS = {
         "train",
         "train, decode, score and analyse the systems of a plan, and make its tables",
     ),
-    "user-dir": ("models", "print the path to give to fairseq's --user-dir"),
+    "user-dir": ("train", "print the path to give to fairseq's --user-dir"),
 }
 
 

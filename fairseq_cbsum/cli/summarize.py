@@ -9,14 +9,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from itertools import tee
 
-from fairseq_cbsum.checkpoints.interface import Model, load
-from fairseq_cbsum.cli import common
+from fairseq_cbsum.checkpoints import Model, load
+from fairseq_cbsum.cli import (
+    add_model_options,
+    add_reading_options,
+    check_inputs,
+    check_summaries_path,
+    model_path,
+    open_output,
+    progress_bar,
+    read_options,
+)
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import STANDARD_INPUT, Order, in_order
 from fairseq_cbsum.io.pairs import Pair, read_inputs, read_stream
 from fairseq_cbsum.options import add_options, options_from
 from fairseq_cbsum.summarize import SEARCH_OPTIONS, TRUNCATED, Options, Summary
-from fairseq_cbsum.text.characters import json_line, printable, without_controls
+from fairseq_cbsum.text import json_line, printable, without_controls
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +71,7 @@ def add_summarize(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     inputs = "documents, tables, folders or archives (default: standard input)"
     add("files", nargs="*", metavar="FILE", help=inputs)
-    common.add_model_options(parser)
+    add_model_options(parser)
     add("--output", metavar="FILE", help="write here, not to standard output")
     records = "write a JSON record for every input, as for an --output *.jsonl"
     add("--jsonl", action="store_true", help=records)
@@ -77,11 +86,11 @@ def add_summarize(parser: argparse.ArgumentParser) -> None:
         "Lengths count words and punctuation, or subwords."
     )
     add_options(parser.add_argument_group("search", about), Options, only=of_search)
-    common.add_reading_options(parser, summaries=False)
+    add_reading_options(parser, summaries=False)
 
 
 def run_summarize(args: argparse.Namespace) -> None:
-    paths, model_path = args.files or [STANDARD_INPUT], common.model_path(args)
+    paths, model_file = args.files or [STANDARD_INPUT], model_path(args)
     has_records = args.jsonl or args.with_text or (args.output or "").lower().endswith(".jsonl")
     if args.stream and (paths != [STANDARD_INPUT] or args.output or args.one_per == "file"):
         raise CbsumError(
@@ -90,21 +99,21 @@ def run_summarize(args: argparse.Namespace) -> None:
         )
     # Among several files, a missing one gets a record with its error.
     if not has_records or len(paths) == 1:
-        common.check_inputs(paths)
-    common.check_summaries_path(args.output, paths, [model_path])
+        check_inputs(paths)
+    check_summaries_path(args.output, paths, [model_file])
     if args.quiet:
         logging.getLogger("fairseq_cbsum").setLevel(logging.WARNING)
     options = options_from(Options, args)
-    model = _load(model_path, options, args)
+    model = _load(model_file, options, args)
     if STANDARD_INPUT in paths and sys.stdin.isatty():
         logger.info("Type or paste the text, and end it with Ctrl-D.")
 
     answers: Iterator[tuple[Pair, Summary]]
     if args.stream:
-        lines = read_stream(common.read_options(args))
+        lines = read_stream(read_options(args))
         answers = (x for pair in lines for _, x in _answers(model, [pair], options, args))
     else:
-        pairs = read_inputs(paths, common.read_options(args))
+        pairs = read_inputs(paths, read_options(args))
         answers = in_order(_answers(model, pairs, options, args))
     troubles = _write(answers, has_records, args)
     troubles.report(options.max_source_positions or model.metadata.config.max_source_positions)
@@ -148,7 +157,7 @@ def _answers(
     ahead, behind = tee(map(within_limits, pairs))
     summaries = summarize_texts(model, (pair.paragraphs or pair.article for pair in ahead), options)
     is_hidden = args.quiet or args.stream or (not args.output and sys.stdout.isatty())
-    with common.progress_bar("articles", hidden=is_hidden) as bar:
+    with progress_bar("articles", hidden=is_hidden) as bar:
         for summary, pair in zip(summaries, behind, strict=True):
             bar.update()
             # A folder's answers are held until they can be sorted, so their texts are let go.
@@ -160,7 +169,7 @@ def _write(
     answers: Iterable[tuple[Pair, Summary]], has_records: bool, args: argparse.Namespace
 ) -> _Troubles:
     troubles = _Troubles()
-    with common.open_output(args.output) as stream:
+    with open_output(args.output) as stream:
         for pair, summary in answers:
             name = pair.id or str(troubles.inputs + 1)
             troubles.add(pair, summary, name)

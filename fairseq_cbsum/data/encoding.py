@@ -17,11 +17,10 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS
+from fairseq_cbsum.data.dictionary import Occurrences, WordList
 from fairseq_cbsum.data.folder import ID_TYPE
-from fairseq_cbsum.data.privacy import Occurrences
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.text.subwords import Subwords
 from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer
 

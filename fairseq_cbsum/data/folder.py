@@ -14,8 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fairseq_cbsum.data.dictionary import WordList, read_exactly
-from fairseq_cbsum.data.privacy import Occurrences
+from fairseq_cbsum.data.dictionary import Occurrences, WordList, read_exactly
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.records import read_versioned
 from fairseq_cbsum.text.subwords import check_codes

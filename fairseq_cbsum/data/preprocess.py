@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_cbsum.config import EOS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.encoding import Block, Numbering, Rows, Store, encode
 from fairseq_cbsum.data.folder import (
@@ -37,7 +38,6 @@ from fairseq_cbsum.io.files import Order, ReadOptions, in_order
 from fairseq_cbsum.io.output import atomic_folder, check_destination, check_output_path
 from fairseq_cbsum.io.pairs import Pair
 from fairseq_cbsum.options import check_options, option
-from fairseq_cbsum.symbols import EOS
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from fairseq_cbsum.text.tokenizer import (
     Style,

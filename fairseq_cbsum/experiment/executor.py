@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train import launch
+from fairseq_cbsum.train.stages import failure_cause, start
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ class Local:
         if command.after in started or not self._free:
             return None
         share = self._free.pop(0)
-        process = launch.start(command.words, share)
+        process = start(command.words, share)
         reader = self._readers.submit(self._follow, process, f"[job {command.number}] ", share)
         return Started(lambda: reader.done() and reader.result(), process.terminate)
 
@@ -120,7 +120,7 @@ class Local:
             status = process.wait()
         self._free.append(share)
         if status:
-            raise CbsumError(launch.failure_cause("".join(tail), f"exit status {status}"))
+            raise CbsumError(failure_cause("".join(tail), f"exit status {status}"))
         return True
 
 
@@ -200,7 +200,7 @@ class _Queued:
         job, where = self._job, f"(its log is {self._job.paths.stderr})"
         if job.paths.result_pickle.exists():
             if job.exception():
-                raise CbsumError(f"{launch.failure_cause(job.stderr() or '', 'it ended')} {where}")
+                raise CbsumError(f"{failure_cause(job.stderr() or '', 'it ended')} {where}")
             return True
         if time.monotonic() > self._asked + _SECONDS_BETWEEN_QUERIES:
             told = subprocess.run(
@@ -222,7 +222,7 @@ class _OnNode:
         os.chdir(folder)
         # Slurm limits a job's cores, but may not tell OpenMP.
         threads = {"OMP_NUM_THREADS": os.environ.get("SLURM_CPUS_ON_NODE", "1")}
-        with launch.start(words, threads) as process:
+        with start(words, threads) as process:
             sys.stderr.writelines(process.stdout or ())
             status = process.wait()
         if status in (-signal.SIGTERM, 128 + signal.SIGTERM):

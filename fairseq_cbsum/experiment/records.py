@@ -13,6 +13,7 @@ from typing import Annotated, Any, get_args
 from msgspec import Meta, Struct, field
 
 from fairseq_cbsum import __version__
+from fairseq_cbsum.config import CONTROL_SYMBOLS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
@@ -22,8 +23,7 @@ from fairseq_cbsum.limits import MAX_METRIC_VALUE
 from fairseq_cbsum.metrics import Settings, score
 from fairseq_cbsum.metrics.corpus import Source, read_corpus
 from fairseq_cbsum.metrics.settings import MIN_RESAMPLES
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS
-from fairseq_cbsum.text.characters import json_line
+from fairseq_cbsum.text import json_line
 from fairseq_cbsum.text.sentences import Rule
 from fairseq_cbsum.text.subwords import join_subwords
 

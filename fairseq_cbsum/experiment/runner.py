@@ -15,11 +15,9 @@ from typing import Any
 from fairseq_cbsum.adapt import AdaptOptions, adapt
 from fairseq_cbsum.analysis import analyze, make_report
 from fairseq_cbsum.analysis.report import read_log
-from fairseq_cbsum.checkpoints import metadata
-from fairseq_cbsum.checkpoints.interface import find_model, import_user_dir, load
+from fairseq_cbsum.checkpoints import find_model, import_user_dir, load, metadata
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.lead import lead_sentences
 from fairseq_cbsum.errors import CbsumError, at_place, file_errors
 from fairseq_cbsum.experiment.jobs import Job, Run, Step, Workspace
 from fairseq_cbsum.experiment.plan import Plan
@@ -31,11 +29,17 @@ from fairseq_cbsum.io.pairs import Pair, read_articles
 from fairseq_cbsum.metrics import Seeds, Settings, score
 from fairseq_cbsum.metrics.corpus import pair_up, read_corpus
 from fairseq_cbsum.metrics.metric import is_own
-from fairseq_cbsum.text.characters import json_line
+from fairseq_cbsum.summarize import lead_sentences
+from fairseq_cbsum.text import json_line
 from fairseq_cbsum.text.tokenizer import Tokenizer
-from fairseq_cbsum.train.launch import USER_DIR, fairseq_command, run_fairseq
 from fairseq_cbsum.train.options import Flags, first_value, flag_words
-from fairseq_cbsum.train.stages import CheckpointInfo, StageFolder
+from fairseq_cbsum.train.stages import (
+    USER_DIR,
+    CheckpointInfo,
+    StageFolder,
+    fairseq_command,
+    run_fairseq,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -403,7 +407,7 @@ def _check_files(plan: Plan, test: TestSet) -> None:
     if references:
         pair_up([references], given)
     if "saliency" in test.analyses and test.analyses["saliency"].options.squad:
-        from fairseq_cbsum.analysis.tagger import read_squad
+        from fairseq_cbsum.analysis.saliency import read_squad
 
         read_squad(test.analyses["saliency"].options.squad)
 

@@ -26,7 +26,7 @@ from fairseq_cbsum.limits import (
     MAX_RECORD_LINES,
 )
 from fairseq_cbsum.options import check_options, option
-from fairseq_cbsum.text.characters import normalized
+from fairseq_cbsum.text import normalized
 
 logger = logging.getLogger(__name__)
 

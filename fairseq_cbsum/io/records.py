@@ -13,7 +13,7 @@ import msgspec
 
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.files import File, Line, too_large
-from fairseq_cbsum.text.characters import normalized
+from fairseq_cbsum.text import normalized
 
 # The name of the one field of a record that is only a text, such as an item of a JSON array.
 ONLY_TEXT = "(the text)"

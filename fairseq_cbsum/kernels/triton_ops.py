@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 from triton import cdiv, next_power_of_2
 
+from fairseq_cbsum.config import PAD
 from fairseq_cbsum.kernels import triton_kernels as kernels
 from fairseq_cbsum.kernels.c_ops import Shared, empty_candidates
 from fairseq_cbsum.kernels.native import precise, without_autocast
-from fairseq_cbsum.symbols import PAD
 
 # The sides of a program's tile. A kernel's grid steps by the short one, and its loop by the long.
 SHORT, LONG = 32, 128

@@ -26,7 +26,7 @@ from fairseq_cbsum.metrics.significance import (
     side_by_side,
     with_interval,
 )
-from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.text import printable
 from fairseq_cbsum.text.tables import Table
 
 logger = logging.getLogger(__name__)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fairseq_cbsum.config import BOS, PAD
 from fairseq_cbsum.kernels.native import precise
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.extended_vocabulary import OovMap, OutputDistribution
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, State, Step
-from fairseq_cbsum.symbols import BOS, PAD
 
 
 class Decoding:

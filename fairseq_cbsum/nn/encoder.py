@@ -11,10 +11,9 @@ from torch.func import functional_call
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import PackedSequence
 
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.config import PAD, UNK, ModelConfig
 from fairseq_cbsum.kernels import native
 from fairseq_cbsum.kernels.native import Kernels, precise, without_autocast
-from fairseq_cbsum.symbols import PAD, UNK
 
 # Larger counts of a word share the last embedding.
 _MOST_COUNTED = 10

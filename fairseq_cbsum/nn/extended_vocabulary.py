@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fairseq_cbsum.config import PAD
 from fairseq_cbsum.kernels import c_ops
 from fairseq_cbsum.nn.encoder import in_vocabulary
-from fairseq_cbsum.symbols import PAD
 
 # Stands for log 0 where a true -inf would turn gradients into NaN.
 LOG_ZERO = -1e30

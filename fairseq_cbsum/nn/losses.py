@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from fairseq_cbsum.config import PAD
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.targets import Selection, Targets
-from fairseq_cbsum.symbols import PAD
 
 # Where the closed-book loss may be kept from sending its gradient: the paper's cuts 1 and 2.
 GRADIENT_CUTS = ("encoder", "embedding")

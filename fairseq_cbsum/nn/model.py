@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_cbsum.config import WIDTHS, ModelConfig
+from fairseq_cbsum.config import EOS, PAD, UNK, WIDTHS, ModelConfig
 from fairseq_cbsum.kernels import native
 from fairseq_cbsum.kernels.native import Kernels, precise
 from fairseq_cbsum.nn.closed_book import ClosedBookDecoder, WordScores
@@ -20,7 +20,6 @@ from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, State, Step
 from fairseq_cbsum.nn.search import Beams, Constraints, SearchSettings
 from fairseq_cbsum.nn.selector import Selector
 from fairseq_cbsum.nn.targets import Targets, logit_margin, word_log_probs
-from fairseq_cbsum.symbols import EOS, PAD, UNK
 
 logger = logging.getLogger(__name__)
 

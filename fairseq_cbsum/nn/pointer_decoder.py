@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.config import EOS, PAD, UNK, ModelConfig
 from fairseq_cbsum.kernels.native import is_exactly, precise, without_autocast
 from fairseq_cbsum.nn.encoder import Encoded, Part, in_vocabulary, pad_right
 from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution
 from fairseq_cbsum.nn.targets import Targets, smooth, word_log_probs
-from fairseq_cbsum.symbols import EOS, PAD, UNK
 
 
 class State(NamedTuple):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fairseq_cbsum.config import BOS, EOS, PAD, UNK
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.limits import MAX_GPU_SEARCH_BYTES, MAX_SEARCH_BYTES
 from fairseq_cbsum.nn.decoding import Candidates, Decoding, Finished, Independent, decode
@@ -16,7 +17,6 @@ from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.extended_vocabulary import OovMap, OutputDistribution, draw
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 
 Ensemble = Sequence[PointerDecoder]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.config import EOS, PAD, ModelConfig
 from fairseq_cbsum.kernels.native import precise
 from fairseq_cbsum.nn.encoder import (
     COUNT_KINDS,
@@ -17,7 +17,6 @@ from fairseq_cbsum.nn.encoder import (
     occurrences,
     run_lstm,
 )
-from fairseq_cbsum.symbols import EOS, PAD
 
 # Larger positions and lengths share the last embedding.
 _MOST_POSITIONS, _MOST_WORDS = 40, 60

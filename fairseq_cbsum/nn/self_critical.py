@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fairseq_cbsum.config import EOS
 from fairseq_cbsum.nn.decoding import Decoding, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
 from fairseq_cbsum.nn.extended_vocabulary import OutputDistribution, draw
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.symbols import EOS
 
 # The reward of each summary, given as the index of its article and its words.
 Reward = Callable[[Sequence[int], Sequence[list[int]]], Sequence[float]]

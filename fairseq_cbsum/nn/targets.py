@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_cbsum.config import BOS, PAD
 from fairseq_cbsum.kernels import output_layer
 from fairseq_cbsum.kernels.native import Kernels, is_exactly, precise
 from fairseq_cbsum.nn.encoder import Packing, pad_right
-from fairseq_cbsum.symbols import BOS, PAD
 from fairseq_cbsum.text.sentences import FULL_STOPS
 
 Ids = NDArray[np.int64]

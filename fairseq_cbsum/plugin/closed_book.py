@@ -20,7 +20,7 @@ from fairseq.logging import metrics
 from torch import Tensor
 from torch.func import functional_call
 
-from fairseq_cbsum.config import ModelConfig, check_range
+from fairseq_cbsum.config import EOS, PAD, ModelConfig, check_range
 from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.nn.encoder import pad_right
 from fairseq_cbsum.nn.losses import Losses
@@ -48,7 +48,6 @@ from fairseq_cbsum.plugin.dataset import Sample
 from fairseq_cbsum.plugin.fairseq_models import family_of
 from fairseq_cbsum.plugin.generator import fairseq_beam_search, validation_search
 from fairseq_cbsum.plugin.scoring import ValidationFlags
-from fairseq_cbsum.symbols import EOS, PAD
 
 logger = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
+from fairseq_cbsum.config import EOS
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
 from fairseq_cbsum.metrics.rouge import RewardFormula
 from fairseq_cbsum.metrics.tokens import repeated_share
@@ -37,7 +38,6 @@ from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import scoring
 from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.plugin.dataset import Sample
-from fairseq_cbsum.symbols import EOS
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.checkpoints.interface import Splitter, Vocabulary
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.checkpoints import Splitter, Vocabulary
+from fairseq_cbsum.config import BOS, EOS, PAD, UNK, ModelConfig
 from fairseq_cbsum.data.dictionary import SUSPICIOUS_UNKNOWN, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.targets import SentenceEnds, selection
-from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from fairseq_cbsum.text.subwords import Subwords
 from fairseq_cbsum.text.tokenizer import TextSettings
 

@@ -14,6 +14,7 @@ from fairseq.hub_utils import GeneratorHubInterface
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.nn import Targets
 from fairseq_cbsum.nn.search import (
@@ -27,7 +28,6 @@ from fairseq_cbsum.nn.search import (
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import Sample, SummaryDataset, TextList
-from fairseq_cbsum.symbols import EOS, PAD
 
 # Each of fairseq's decoding flags is either among these, or refused.
 _LENGTHS = ("min_len", "max_len_a", "max_len_b", "prefix_size", "no_repeat_ngram_size")

@@ -22,8 +22,8 @@ from fairseq.models import (
 )
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints import Vocabulary, import_user_dir
 from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, read_checkpoint
-from fairseq_cbsum.checkpoints.interface import Vocabulary, import_user_dir
 from fairseq_cbsum.checkpoints.metadata import DataStamp
 from fairseq_cbsum.checkpoints.model import (
     find_classes,

@@ -12,13 +12,13 @@ from fairseq.data.data_utils import post_process
 from fairseq.dataclass import FairseqDataclass
 from fairseq.scoring import BaseScorer, register_scorer
 
+from fairseq_cbsum.config import CONTROL_SYMBOLS, PAD, UNK
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.metrics.rouge import Rouge, RougeScores
 from fairseq_cbsum.plugin.compat import flag, whole_config
 from fairseq_cbsum.plugin.dataset import Sample
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD, UNK
 from fairseq_cbsum.text.markup import check_decoded, without_markup
 from fairseq_cbsum.text.sentences import find_sentences, is_tagged, rule_for_style
 from fairseq_cbsum.text.subwords import join_subwords

@@ -17,14 +17,13 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.checkpoints.interface import Article, Model, Splitter, Vocabulary
+from fairseq_cbsum.checkpoints import Article, Model, Splitter, Vocabulary
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.limits import MAX_SENTENCES
 from fairseq_cbsum.nn import Selector
 from fairseq_cbsum.summarize import CUT_MARK, Options, Summary
 from fairseq_cbsum.summarize.pointer import Pointer
-from fairseq_cbsum.text import prose
-from fairseq_cbsum.text.characters import without_controls
+from fairseq_cbsum.text import prose, without_controls
 from fairseq_cbsum.text.sentences import UNREADABLE, has_stop
 
 Numbers = NDArray[np.float64]

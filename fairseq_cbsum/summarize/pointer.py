@@ -9,13 +9,13 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.checkpoints.interface import Article, Generation, Model, Words
+from fairseq_cbsum.checkpoints import Article, Generation, Model, Words
 from fairseq_cbsum.checkpoints.model import TrainedModel
+from fairseq_cbsum.config import CONTROL_SYMBOLS, UNK
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.limits import MAX_HYPOTHESES
 from fairseq_cbsum.nn.search import SearchSettings, Splicing
 from fairseq_cbsum.summarize import CUT_MARK, Options, Summary
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, UNK
 from fairseq_cbsum.text.detokenizer import Detokenizer, join_readable
 from fairseq_cbsum.text.prose import word_ends
 from fairseq_cbsum.text.sentences import FULL_STOP, FULL_STOPS, OTHER_BREAKS, is_ended, split_prose

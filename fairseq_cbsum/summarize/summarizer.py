@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import torch
 
-from fairseq_cbsum.checkpoints.interface import FilePath, Model, Splitter, load
+from fairseq_cbsum.checkpoints import FilePath, Model, Splitter, load
 from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 from fairseq_cbsum.cores import prepare_for_forks
 from fairseq_cbsum.data.dictionary import SUSPICIOUS_UNKNOWN

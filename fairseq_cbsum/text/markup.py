@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.characters import without_controls
+from fairseq_cbsum.text import without_controls
 from fairseq_cbsum.text.subwords import join_subwords
 
 # PreSumm's, Pegasus's, UniLM's, ProphetNet's and Multi-News's. With an end tag, <q> is HTML.

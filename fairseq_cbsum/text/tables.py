@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from fairseq_cbsum.text.characters import printable
+from fairseq_cbsum.text import printable
 
 TableFormat = Literal["table", "markdown", "latex"]
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import regex
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text.characters import normalized, without_controls
+from fairseq_cbsum.text import normalized, without_controls
 from fairseq_cbsum.text.sentences import (
     FULL_STOP,
     is_abbreviation,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_cbsum.checkpoints.metadata import FAIRSEQ_TASK, Lengths
+from fairseq_cbsum.config import CONTROL_SYMBOLS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS
 from fairseq_cbsum.train.options import Flags, TrainingOptions, parse_flags
 
 BEST, LAST = "checkpoint_best.pt", "checkpoint_last.pt"

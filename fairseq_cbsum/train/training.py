@@ -28,10 +28,18 @@ from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin.checks import check_training, parse_training
 from fairseq_cbsum.train import recipes
-from fairseq_cbsum.train.launch import fairseq_command, for_shell, run_fairseq
 from fairseq_cbsum.train.options import Flags, TrainingOptions, first_value, flag_words, parse_flags
 from fairseq_cbsum.train.recipes import COVERAGE_WEIGHT, STAGE_RESULTS, TIME_LIMIT, Recipe, Stage
-from fairseq_cbsum.train.stages import CODE, DATA, CheckpointInfo, StageFolder, foreign_file_error
+from fairseq_cbsum.train.stages import (
+    CODE,
+    DATA,
+    CheckpointInfo,
+    StageFolder,
+    fairseq_command,
+    for_shell,
+    foreign_file_error,
+    run_fairseq,
+)
 from fairseq_cbsum.train.user_code import UserCode
 
 logger = logging.getLogger(__name__)

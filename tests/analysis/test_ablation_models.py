@@ -8,11 +8,11 @@ from omegaconf import OmegaConf
 
 import reference
 import tiny
+from fairseq_cbsum.config import BOS, EOS
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.plugin.model import ModelFlags, complete, model_config
-from fairseq_cbsum.symbols import BOS, EOS
 
 ARTICLES, SUMMARIES = tiny.make_texts(1, [9, 4, 7]), tiny.make_texts(1, [3, 6, 5], end=True)
 PAPERS_FIXED = {"frozen_encoder": True, "train_embedding": True}

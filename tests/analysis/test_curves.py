@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from commands import train
 from fairseq_cbsum.analysis.report import CURVE_POINTS, read_log, read_logs
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train.launch import parse_log
+from fairseq_cbsum.train.stages import parse_log
 
 
 def point(update, value):

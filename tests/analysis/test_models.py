@@ -8,8 +8,8 @@ from analysis_helpers import as_json, page_data, scores, write_lines
 import reference
 import tiny
 from commands import cbsum, generate, read_records, train, write_records
+from fairseq_cbsum.analysis import final_states
 from fairseq_cbsum.analysis.inspection import closed_book_summary
-from fairseq_cbsum.analysis.memory import final_states
 from fairseq_cbsum.checkpoints.model import TrainedModel
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from commands import cbsum, fairseq, train, write_records
 from corpus_files import preprocess, stored
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel
+from fairseq_cbsum.data.dictionary import Occurrences, without_paths
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.data.privacy import Occurrences, without_paths
 from fairseq_cbsum.nn import Encoder
 from fairseq_cbsum.text.subwords import Subwords, codes_for, learn_codes
 

@@ -12,13 +12,13 @@ import pytest
 import torch
 
 from fairseq_cbsum import nn
+from fairseq_cbsum.config import EOS
 from fairseq_cbsum.kernels import native
 from fairseq_cbsum.nn import encoder, model, search, targets
 from fairseq_cbsum.nn.encoder import Packing
 from fairseq_cbsum.nn.extended_vocabulary import OovMap, OutputDistribution
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, State, _PlainRecurrence
 from fairseq_cbsum.nn.search import Beams, Choices, Constraints, SearchSettings
-from fairseq_cbsum.symbols import EOS
 from tiny import SIZES, encode, losses, make_model, padded
 
 ARTICLES, SUMMARIES = [[4, 7, 3, 4, 5], [6, 4]], [[7, 4, EOS], [4, EOS]]

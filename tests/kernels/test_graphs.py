@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import reference
+from fairseq_cbsum.config import EOS
 from fairseq_cbsum.kernels.output_layer import word_log_probs
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.nn.self_critical import Estimator, roll_out
-from fairseq_cbsum.symbols import EOS
 from tiny import assert_equal_enough, encode, losses, make_model, make_texts, padded
 
 pytestmark = pytest.mark.usefixtures("needs_gpu")

@@ -11,10 +11,10 @@ import torch
 
 import reference
 from commands import program
+from fairseq_cbsum.config import EOS
 from fairseq_cbsum.nn import PointerDecoder, Targets, search
 from fairseq_cbsum.nn.search import SearchSettings, Splicing
 from fairseq_cbsum.nn.self_critical import Estimator, roll_out
-from fairseq_cbsum.symbols import EOS
 from tiny import (
     assert_equal_enough,
     assert_matches_reference,

@@ -7,7 +7,7 @@ import torch
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 
 import reference
-from fairseq_cbsum.symbols import BOS
+from fairseq_cbsum.config import BOS
 from tiny import VOCAB, assert_equal_enough, losses, make_model, make_texts, padded
 
 ARTICLES, SUMMARIES = make_texts(1, [9, 1, 14]), make_texts(1, [4, 7, 1], end=True)

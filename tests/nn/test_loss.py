@@ -6,11 +6,10 @@ import pytest
 import torch
 
 import reference
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.config import EOS, UNK, ModelConfig
 from fairseq_cbsum.nn.losses import coverage_loss
 from fairseq_cbsum.nn.model import ClosedBookSummarizer
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.symbols import EOS, UNK
 from tiny import (
     VOCAB,
     assert_equal_enough,

@@ -8,11 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import reference
+from fairseq_cbsum.config import BOS, EOS, PAD, UNK
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.decoding import Decoding
 from fairseq_cbsum.nn.search import SearchSettings, Splicing
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.symbols import BOS, EOS, PAD, UNK
 from tiny import VOCAB, encode, make_model, make_texts, padded
 
 ARTICLES = make_texts(2, [9, 1, 14, 6])

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import reference
+from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.nn.self_critical import Estimator, Rollouts, policy_loss, roll_out, self_critical
-from fairseq_cbsum.symbols import EOS, PAD
 from tiny import assert_equal_enough, make_model, padded
 
 # Five words in the vocabulary and one to copy: 156 summaries of at most three words.

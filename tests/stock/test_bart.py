@@ -8,10 +8,10 @@ import torch
 
 from commands import cbsum, fork_programs, read_records
 from fairseq_cbsum import Summarizer
+from fairseq_cbsum.checkpoints import load
 from fairseq_cbsum.checkpoints.checkpoint import load_safely
-from fairseq_cbsum.checkpoints.interface import load
+from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, PAD
 from fairseq_cbsum.nn.search import SearchSettings
-from fairseq_cbsum.symbols import BOS, CONTROL_SYMBOLS, PAD
 
 transformers = pytest.importorskip("transformers")
 

@@ -10,11 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stock_models import EVERY_MODEL, batch, built
 
-from fairseq_cbsum.config import ModelConfig
+from fairseq_cbsum.config import PAD, ModelConfig
 from fairseq_cbsum.nn.closed_book import mean_state
 from fairseq_cbsum.nn.model import BridgedDecoder
 from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.symbols import PAD
 from tiny import assert_equal_enough, make_texts, padded
 
 

@@ -11,7 +11,7 @@ from stock_models import ADDED, MODELS, POINTER, load, train
 
 from commands import cbsum, fairseq, fork_programs, read_records
 from fairseq_cbsum import CbsumError, Summarizer
-from fairseq_cbsum.checkpoints import interface
+from fairseq_cbsum import checkpoints
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from parallel_text import preprocess, write_parallel
 
@@ -70,7 +70,7 @@ def test_summarize_needs_only_the_checkpoint_or_its_export(pointer, corpus, tmp_
 def test_the_memory_test_compares_it_with_our_own_model(pointer, trained, corpus):
     command = f"analyze memory ours={trained} stock={pointer[0]} --articles {corpus}/test.jsonl"
     _, stock = json.loads(cbsum(f"{command} --json").succeeded().out)["systems"]
-    model, records = interface.load(pointer[0]), read_records(corpus / "test.jsonl")
+    model, records = checkpoints.load(pointer[0]), read_records(corpus / "test.jsonl")
 
     def mean_output(words):
         ids = model.vocabulary.article_ids(words[: model.metadata.config.max_source_positions])

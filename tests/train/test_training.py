@@ -26,9 +26,8 @@ from commands import (
     write_records,
 )
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train.launch import Progress, parse_log, run_fairseq
 from fairseq_cbsum.train.options import parse_flags
-from fairseq_cbsum.train.stages import StageFolder
+from fairseq_cbsum.train.stages import Progress, StageFolder, parse_log, run_fairseq
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
 # A --user-dir that kills each fairseq-train at the next point in its file `kills` that it reaches.
@@ -272,7 +271,7 @@ def test_a_command_and_its_workers_end_with_the_process_that_started_them(tmp_pa
     os.mkfifo(pipe := tmp_path / "pipe")
     worker = ["sh", "-c", f"exec 4>{pipe}; sleep 900 & echo started >&4; exec sleep 900"]
     parent = (
-        "from pathlib import Path; from fairseq_cbsum.train.launch import run_fairseq; "
+        "from pathlib import Path; from fairseq_cbsum.train.stages import run_fairseq; "
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
         f"run_fairseq({worker}, 'xe', Path('log'))"
     )

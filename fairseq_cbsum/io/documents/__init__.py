@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File, too_large
-from fairseq_cbsum.text.characters import normalized, without_controls
+from fairseq_cbsum.text import normalized, without_controls
 from fairseq_cbsum.text.sentences import UNREADABLE, Paragraph, main_text
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.documents import PICTURE, formula, name_of, scripted, without_pictures
 from fairseq_cbsum.io.files import File, too_large
 from fairseq_cbsum.limits import MAX_STYLE_MATCHES, MAX_TAGS
-from fairseq_cbsum.text.characters import without_controls
+from fairseq_cbsum.text import without_controls
 from fairseq_cbsum.text.sentences import Mark, Paragraph, is_wrapped, unwrapped
 
 # trafilatura is slow on a larger page, all of which then counts as its article.

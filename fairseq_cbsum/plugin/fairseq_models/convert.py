@@ -42,8 +42,8 @@ from fairseq_cbsum.checkpoints.metadata import (
     fairseq_task_state,
     settings_without_paths,
 )
-from fairseq_cbsum.data.dictionary import WordList, read_exactly
-from fairseq_cbsum.data.privacy import blank_private, without_paths
+from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS
+from fairseq_cbsum.data.dictionary import WordList, blank_private, read_exactly, without_paths
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_folder, check_destination
 from fairseq_cbsum.plugin import compat
@@ -55,7 +55,6 @@ from fairseq_cbsum.plugin.fairseq_models import (
     take_bart_layout,
 )
 from fairseq_cbsum.plugin.scoring import data_folder
-from fairseq_cbsum.symbols import BOS, CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.text.subwords import check_codes, codes_for
 from fairseq_cbsum.text.tokenizer import settings_for
 

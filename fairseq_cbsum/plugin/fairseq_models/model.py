@@ -20,12 +20,7 @@ from fairseq.models.lstm import LSTMModel
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairseq_cbsum.checkpoints.checkpoint import (
-    Checkpoint,
-    model_state,
-    write_checkpoint,
-)
-from fairseq_cbsum.checkpoints.interface import (
+from fairseq_cbsum.checkpoints import (
     Article,
     ExportOptions,
     FilePath,
@@ -35,6 +30,11 @@ from fairseq_cbsum.checkpoints.interface import (
     Splitter,
     Words,
 )
+from fairseq_cbsum.checkpoints.checkpoint import (
+    Checkpoint,
+    model_state,
+    write_checkpoint,
+)
 from fairseq_cbsum.checkpoints.metadata import (
     FAIRSEQ_TASK,
     FairseqModelConfig,
@@ -42,6 +42,7 @@ from fairseq_cbsum.checkpoints.metadata import (
     fairseq_metadata,
 )
 from fairseq_cbsum.checkpoints.model import check_finite, choose_device
+from fairseq_cbsum.config import CONTROL_SYMBOLS, PAD
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.search import SearchSettings
@@ -59,7 +60,6 @@ from fairseq_cbsum.plugin.fairseq_models.convert import (
 from fairseq_cbsum.plugin.fairseq_models.task import has_subwords, vocabulary_of
 from fairseq_cbsum.plugin.generator import fairseq_beam_search
 from fairseq_cbsum.plugin.scoring import decoder_of
-from fairseq_cbsum.symbols import CONTROL_SYMBOLS, PAD
 from fairseq_cbsum.text.subwords import Subwords
 
 # Each hypothesis keeps every layer's keys and values for its whole article.

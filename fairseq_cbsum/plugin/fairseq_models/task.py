@@ -16,8 +16,8 @@ from fairseq.tasks import FairseqTask, register_task
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_cbsum.checkpoints import Words
 from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
-from fairseq_cbsum.checkpoints.interface import Words
 from fairseq_cbsum.checkpoints.metadata import (
     FAIRSEQ_TASK,
     FairseqModelConfig,
@@ -26,6 +26,7 @@ from fairseq_cbsum.checkpoints.metadata import (
     fairseq_metadata,
     fairseq_task_state,
 )
+from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS, PAD, UNK
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.checks import check_architecture
@@ -33,7 +34,6 @@ from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, OpenDictionary, Sample
 from fairseq_cbsum.plugin.fairseq_models import import_for_bart, take_bart_layout
 from fairseq_cbsum.plugin.start import starting_checkpoint
 from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
-from fairseq_cbsum.symbols import BOS, CONTROL_SYMBOLS, EOS, PAD, UNK
 from fairseq_cbsum.text.tokenizer import TextSettings, looks_tokenized, settings_for
 
 _Metadata = Metadata[FairseqModelConfig]
