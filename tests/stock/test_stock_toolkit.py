@@ -10,8 +10,7 @@ import torch
 from stock_models import ADDED, MODELS, POINTER, load, train
 
 from commands import cbsum, fairseq, fork_programs, read_records
-from fairseq_cbsum import CbsumError, Summarizer
-from fairseq_cbsum import checkpoints
+from fairseq_cbsum import CbsumError, Summarizer, checkpoints
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
 from parallel_text import preprocess, write_parallel
 
