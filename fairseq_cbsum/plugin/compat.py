@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import logging
 import math
 import os
 import sys
@@ -26,6 +27,7 @@ from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.optim.amp_optimizer import AMPOptimizer
 from fairseq.tasks import FairseqTask
+from fairseq.tasks.translation import TranslationTask
 from omegaconf import MISSING, AnyNode, DictConfig, ListConfig
 from omegaconf.base import ContainerMetadata, Metadata
 from torch import Tensor
@@ -37,6 +39,8 @@ from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.kernels.native import scale_and_clip
 from fairseq_cbsum.options import FlagParser
+
+logger = logging.getLogger(__name__)
 
 
 def on_import() -> None:
@@ -69,11 +73,12 @@ def install() -> None:
     _wrap(fairseq_options, "parse_args_and_arch", _help_with_all_flags)
     _wrap(data_utils, "batch_by_size", _keep_last_batch)
     _wrap(FairseqTask, "get_batch_iterator", _take_shard)
+    _wrap(TranslationTask, "filter_indices_by_size", _truncate_inputs)
     _wrap(TransformerEncoderLayerBase, "__init__", _avoid_fused_encoder)
     _wrap(distributed, "_infer_torch_distributed_launch_init", _launch_without_gpus)
     _wrap(models, "DistributedFairseqModel", _expect_unused_copies)
     AMPOptimizer.step = _unscale_once
-    NGramRepeatBlock._no_repeat_ngram = _ban_repeats
+    NGramRepeatBlock.forward = _ban_repeats
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -182,11 +187,33 @@ def _take_shard(batch: Any, task: Any, dataset: Any, *arguments: Any, **options:
     return batch(task, dataset, *arguments, **options)
 
 
+def _truncate_inputs(
+    keep: Any, task: Any, indices: Any, dataset: Any, limits: Any = None, *more: Any, **options: Any
+) -> Any:
+    """``--truncate-source`` cuts a data folder's splits, but not fairseq-interactive's lines."""
+    lines = getattr(dataset, "src", None)
+    if limits and isinstance(lines, list) and task.cfg.truncate_source:
+        first, limit = getattr(task, "lines_read", 0), limits[0] - 1
+        task.lines_read = first + len(lines)
+        for index, ids in enumerate(lines):
+            if len(ids) - 1 > limit:
+                logger.warning(
+                    f"input {first + index} is truncated from {len(ids) - 1:,} tokens to "
+                    f"{limit:,} and an end symbol, which is --max-source-positions"
+                )
+                lines[index] = torch.cat([ids[:limit], ids[-1:]])
+                dataset.src_sizes[index] = limit + 1
+    return keep(task, indices, dataset, limits, *more, **options)
+
+
 def _ban_repeats(self, tokens: Tensor, lprobs: Tensor, bsz: int, beam_size: int, step: int):  # type: ignore[no-untyped-def]
-    """Without its CUDA extension, ``NGramRepeatBlock`` looks at the padding, and bans nothing."""
+    """Without its CUDA extension, ``NGramRepeatBlock`` looks at the padding, and bans nothing.
+    With it, it counts ``<s>`` as a word, which is never printed."""
     size = self.no_repeat_ngram_size
     if step >= size:
         written = tokens[:, 1 : step + 1]
+        # Each <s> moves to the front, where it parts no two words. TorchScript cannot read `BOS`.
+        written = written.gather(1, (written != 0).long().sort(dim=1, stable=True).indices)
         ngrams, last = written.unfold(1, size, 1), written[:, step + 1 - size :].unsqueeze(1)
         found = (ngrams[:, :, :-1] == last).all(dim=2).nonzero()
         banned = ngrams[:, :, -1][found[:, 0], found[:, 1]]

@@ -6,10 +6,15 @@ import sys
 
 import pytest
 import torch
+from fairseq.ngram_repeat_block import NGramRepeatBlock
+from hypothesis import given
+from hypothesis import strategies as st
 from stock_models import MODELS
 
 from commands import TINY, USER_DIR, fairseq, load, program
 from fairseq_cbsum import CbsumError
+from fairseq_cbsum.config import BOS, EOS, PAD
+from fairseq_cbsum.plugin import compat
 
 LSTM = f"{MODELS['lstm']} --closed-book-dim 8 --criterion closed_book"
 TRAINING = {"cbsum": f"{TINY} --criterion cbsum_xe", "cbsum_stock": LSTM, "translation": LSTM}
@@ -91,6 +96,16 @@ def test_shards_hold_each_example_once_and_no_bigram_repeats(data, task, last):
         assert len(set(itertools.pairwise(words))) == len(words) - 1 > 7
 
 
+@given(st.lists(st.sampled_from([BOS, 4, 5]), max_size=9), st.integers(1, 3))
+def test_a_symbol_that_is_not_printed_hides_no_repeat(written, size):
+    compat.install()
+    block = NGramRepeatBlock(size, use_extension=False)
+    scores = block(torch.tensor([[EOS, *written, PAD]]), torch.zeros(1, 6), 1, 1, len(written))
+    words = [word for word in written if word != BOS]
+    runs = [words[start : start + size] for start in range(len(words) - size + 1)]
+    assert scores[0, 4:].isinf().tolist() == [[*words, word][-size:] in runs for word in (4, 5)]
+
+
 def test_interactive_takes_whole_lines_and_says_what_it_truncates(data, task, last, tmp_path):
     text = "the\rriver\r\nthe\u2028town\x0cthe\x85end\n" + "the " * 450 + "\n"
     (tmp_path / "in.txt").write_bytes(text.encode())
@@ -99,6 +114,12 @@ def test_interactive_takes_whole_lines_and_says_what_it_truncates(data, task, la
     assert list(result.rows("H")) == [0, 1, 2]
     is_cut = len(result.texts("S")[2].split()) < 450
     assert ("input 2 is truncated from 450" in result.out) == is_cut == (task != "translation")
+    if not is_cut:
+        result = run(
+            "interactive", data, task, f"{flags} --truncate-source --max-source-positions 50"
+        )
+        assert [len(line.split()) for line in result.succeeded().texts("S")] == [2, 4, 49]
+        assert "input 2 is truncated from 450 tokens to 49" in result.out
 
 
 def test_a_resumed_run_keeps_its_average_and_its_metric(data, tmp_path):
