@@ -26,6 +26,7 @@ from fairseq_cbsum.nn import ClosedBookDecoder, Targets
 from fairseq_cbsum.nn.losses import LossSettings, cross_entropy, selector_loss
 from fairseq_cbsum.nn.model import initialize
 from fairseq_cbsum.nn.targets import Selection, SentenceEnds, selection
+from fairseq_cbsum.text.sentences import listed_words
 from fairseq_cbsum.text.subwords import JOINER
 
 logger = logging.getLogger(__name__)
@@ -71,10 +72,10 @@ def examples(model: TrainedModel, pairs: Sequence[Pair]) -> list[WordPair]:
 def new_words(model: TrainedModel, train: Sequence[Pair]) -> dict[str, int]:
     """The words to add, with the number of articles that have each, or whose summaries do.
 
-    Beside single signs and letters, these are only what most of those articles show to be ordinary
-    words. So no name, number, address or part of one is added, however often it occurs.
+    Beside single signs and letters, these are only words of the language's word list that most of
+    those articles write in lower case. So names, logins, numbers and addresses stay out.
     """
-    splitter = model.splitter()
+    splitter, listed = model.splitter(), listed_words(model.metadata.text.lang)
     words: dict[bytes, dict[str, None]] = defaultdict(dict)
     ordinary: dict[bytes, set[str]] = defaultdict(set)
     for pair in train:
@@ -92,7 +93,8 @@ def new_words(model: TrainedModel, train: Sequence[Pair]) -> dict[str, int]:
             return False
         if len(word.removesuffix(JOINER)) == 1:
             return not word[0].isdigit()
-        return as_ordinary[word.lower()] >= max(_FEWEST_ARTICLES, articles / 2)
+        is_listed = all(part in listed for part in word.lower().split("-"))
+        return is_listed and as_ordinary[word.lower()] >= max(_FEWEST_ARTICLES, articles / 2)
 
     return dict([entry for entry in counts.most_common() if is_wanted(*entry)][:_MOST_NEW_WORDS])
 

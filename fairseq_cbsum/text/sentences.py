@@ -437,9 +437,9 @@ def _with_whole_words(text: str) -> str:
 
     def mend(match: re.Match[str]) -> str:
         first, second = match[1].lower(), match[3].lower()
-        if second in ("and", "or") and match[2] == "-" and first + second not in _english():
+        if second in ("and", "or") and match[2] == "-" and first + second not in listed_words():
             return match[0]
-        known = [word in own or word in _english() for word in (first + second, first, second)]
+        known = [word in own or word in listed_words() for word in (first + second, first, second)]
         is_word = match[2] == "-" and (first + second).isalpha() and f"{first}-{second}" not in own
         is_compound = not match[3].islower() or (known[1] and known[2] and len(second) > 3)
         return match[1] if is_word and (known[0] or not is_compound) else match[1] + match[2]
@@ -448,8 +448,8 @@ def _with_whole_words(text: str) -> str:
 
 
 @cache
-def _english() -> Container[str]:
+def listed_words(lang: str = "en") -> Container[str]:
+    """A spelling checker's words and names in lower case, or none if it lacks the language."""
     from spellchecker import SpellChecker
 
-    words: Container[str] = SpellChecker("en").word_frequency.dictionary
-    return words
+    return SpellChecker(lang).word_frequency.dictionary if lang in SpellChecker.languages() else ()

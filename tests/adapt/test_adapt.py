@@ -3,6 +3,7 @@
 import json
 import random
 import shlex
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -130,6 +131,32 @@ def test_new_words_are_ordinary_words_of_several_articles_and_are_read_as_before
     assert new == {"ω": 5, "gasket": 5}
     larger = resized(model, examples(model, pairs), new)
     assert torch.equal(larger.encode("A gasket.").states, model.encode("A gasket.").states)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, {"gasket", "leak-proof"}),
+        ({"lang": "fr"}, {"étanche"}),
+        ({"lang": "fi"}, set()),
+        ({"bpe_codes": "#version: 0.2\ng a\nga s\ngas k\ngask e\ngaske t</w>\n"}, {"gasket"}),
+    ],
+    ids=["English", "French", "no word list", "subwords"],
+)
+def test_logins_and_hosts_stay_out_and_a_model_of_any_text_adapts(settings, words):
+    model = TrainedModel.load(TINY)
+    text = replace(model.metadata.text, **{"bpe_codes": "", **settings})
+    model = model.rebuilt(replace(model.metadata, text=text), model.network.state_dict())
+    article = "Margaret saw tnowicki at billingsrv or mail-gwx fit leak-proof gasket étanche"
+    pairs = [Pair(f"{article} {n}.", ("By tnowicki.",)) for n in range(5)]
+    new = new_words(model, pairs)
+    private = {"Margaret", "margaret", "tnowicki", "billingsrv", "mail-gwx"}
+    assert new.keys() & {*private, "gasket", "leak-proof", "étanche"} == words
+    train = examples(model, pairs)
+    larger = resized(model, train, new)
+    before = larger.network.encoder.bridge_c.weight.clone()
+    fine_tuning.fine_tune(larger, train, train, 1, 0)
+    assert not torch.equal(before, larger.network.encoder.bridge_c.weight)
 
 
 @pytest.mark.parametrize(
