@@ -7,6 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from fairseq_cbsum.text.sentences import (
@@ -260,7 +261,10 @@ def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> 
         x for x in prose if x.mark or has_stop(x.text) or x.text.count(" ") >= _LONGEST_HEADING
     ]
     if 2 * sum(len(x.text) for x in ended) >= sum(len(x.text) for x in prose):
-        prose = ended
+        # Above the first sentence, what a heading ends before any stop is a block of names.
+        first = next((x.start for x in ended if has_stop(x.text)), 0)
+        front = {x for x, below in pairwise(kept) if below.mark == "heading" and x.start < first}
+        prose = [x for x in ended if x not in front]
     # What stands above a byline at the top is a title and its subtitle.
     top = [x for x in kept[:TITLE_LINES] if _BYLINE.match(x.text) and not has_stop(x.text)]
     byline = top[0].start if top else 0

@@ -102,6 +102,14 @@ def test_a_signature_loses_but_what_follows_it_counts():
     assert prose("\n\n".join([own, "Kind regards,", "Ann", slogan])) == [own]
 
 
+def test_a_block_of_authors_above_a_heading_is_no_sentence():
+    authors = "Ann Lee of the river board and Bo Chen of the institute for water, " * 2 + "Orrin"
+    finding = "Nitrate in the river rose by a third between 2019 and 2023."
+    heading = Paragraph("Abstract", "heading")
+    assert prose([Paragraph(authors), heading, Paragraph(finding)]) == [finding]
+    assert prose([Paragraph(finding), Paragraph(authors), heading]) == [finding, authors]
+
+
 def test_a_reports_cover_and_notices_are_no_prose():
     finding = "Nitrate in the river rose by a third between 2019 and 2023."
     front = [
