@@ -38,13 +38,15 @@ _NO_OUTPUT = re.compile(
     r"article|doc|source|src|story|dialog|^text$|context|body|^content$|input|prompt|instruction"
     r"|question|query|title|headline|gold|truth|human|(?<![a-z])ref|target|abstract|highlights"
     r"|summaries|name|author|date|time|url|path|file|topic|categor|section|keyword|error|warning"
-    r"|note|model$"
+    r"|note|reason|status|model$"
 )
+_ANSWER = re.compile(r"(?i)pred|generat|hyp|decod|output|response|answer|completion|reply")
 _NOT_TEXT = {
     "addresses": re.compile(r"(?:[a-z]+://|www\.)\S*", re.IGNORECASE),
     "numbers or labels": re.compile(r"[-+]?\d[\d.]*|true|false", re.IGNORECASE),
 }
 _LABEL = re.compile(r"[A-Za-z][\w/-]{2,59}", re.ASCII)
+_MOST_COLUMNS = 30
 _MARKS = frozenset(".,!?。，")
 
 
@@ -56,8 +58,9 @@ class Field:
     """One role's field. Every record is read by the first one's name for it.
 
     Attributes:
-        rivals: If a name such as "summary" was guessed to be the hypothesis beside other texts,
-            that name and then theirs.
+        rivals: If a name such as "summary" was guessed to be the hypothesis, that name and then
+            those of the other texts.
+        spare: The fields beside it that may hold a failed or undecoded output.
     """
 
     def __init__(self, role: Role, name: str | None = None) -> None:
@@ -65,6 +68,7 @@ class Field:
         self._role, self._name, self._is_given = role, name, bool(name)
         self._origin: Origin | None = None
         self.rivals: list[str] = []
+        self.spare: list[str] = []
 
     def find(self, record: Record) -> str | None:
         """The key under which ``record.fields`` has the field, or None if it has none.
@@ -131,7 +135,8 @@ class Field:
             return [x for x, text in unknown.items() if len(text.split()) > most]
         if self._role == "hypothesis" and name in _SUMMARIES:
             others = _other_texts(record, key)
-            self.rivals = [key, *others] if others else []
+            self.rivals = [key, *others]
+            self.spare = [x for x, y in _leaves(record).items() if _is_spare(x, y) and x != key]
             return [x for x in others if not _NO_OUTPUT.search(_plain(x))]
         if self._role == "reference" and name == "summary":
             # Beside a gold summary, the plain "summary" is a system's.
@@ -208,6 +213,34 @@ def id_like_names(record: Record) -> list[str]:
     return [x for x, value in record.fields.items() if isinstance(value, simple) and is_id_like(x)]
 
 
+def is_answer_like(name: str) -> bool:
+    """Whether a field of this ``name``, such as ``response``, may hold what a system wrote."""
+    return bool(_ANSWER.search(name))
+
+
+def column_names(record: Record) -> list[str]:
+    """The first fields of ``record``, nested ones too, that may tell it from other records."""
+    leaves = _leaves(record).items()
+    return [name for name, value in leaves if not isinstance(value, list | float)][:_MOST_COLUMNS]
+
+
+def column_value(record: Record, name: str) -> str:
+    """The text or whole number in the field ``name``. A hash stands for a long text."""
+    value = record.fields.get(name) or record.fields.get(_look_up(record, name) or name)
+    text = str(value).strip() if isinstance(value, str | int) else ""
+    return text if len(text) < 40 else f"#{hash(text)}"
+
+
+def _is_spare(name: str, value: object) -> bool:
+    if _NO_OUTPUT.search(_plain(name.rpartition(".")[2])) or is_id_like(name):
+        return False
+    if isinstance(value, str):
+        return len(value.split()) != 1 or is_answer_like(name)
+    if isinstance(value, list):
+        return int in map(type, value) or is_answer_like(name)
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def _plain(name: str) -> str:
     return name.strip().lower()
 
@@ -266,8 +299,10 @@ def _other_texts(record: Record, key: str) -> list[str]:
 
     def may_hold_summaries(name: str) -> bool:
         is_article = _plain(name) in _ARTICLES and max(map(len, columns[name])) > 2 * longest
-        # What all records have in common is a label, such as the model's name.
-        is_label = len(columns[name]) == 1 < len(sample) and not _OUTPUT.search(_plain(name))
+        # What all records have in common is a label, such as the model's name. So are a few
+        # short phrases that recur.
+        most = len(sample) // 2 if max(map(len, columns[name])) < 20 else 1
+        is_label = len(columns[name]) <= most < len(sample) and not _OUTPUT.search(_plain(name))
         return not (is_article or is_label)
 
     return list(filter(may_hold_summaries, columns))

@@ -55,7 +55,8 @@ class ReadOptions:
     """How to read a user's files."""
 
     encoding: str | None = option(
-        "of the files without a byte-order mark, such as cp1252 (default: UTF-8)", metavar="NAME"
+        "of the files that are not UTF-8 and lack a byte-order mark, such as cp1252",
+        metavar="NAME",
     )
     delimiter: str | None = option(
         "between a table's cells, such as ';' or tab (default: by the header)", metavar="CHAR"
@@ -169,7 +170,22 @@ class File:
     @cached_property
     def head(self) -> str:
         """The start of its text."""
-        return str(webencodings.decode(self.stream.head, self.options.text_encoding, "replace")[0])
+        return self.stream.head.decode(self._codec, "replace").removeprefix("\ufeff")
+
+    @cached_property
+    def _codec(self) -> str:
+        """A byte-order mark overrules the options, and so does text that is clearly UTF-8."""
+        head = self.stream.head
+        if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+            return "utf-32"
+        if self.options.encoding:
+            with _open(self.path) if self.path else io.BytesIO(head) as again:
+                blocks = iter(lambda: again.read(_BLOCK), b"")
+                sample = next((block for block in blocks if not block.isascii()), b"")
+            text, _ = codecs.utf_8_decode(sample, _MARK_UNDECODED)
+            if not text.isascii() and _UNDECODED not in text:
+                return "utf-8"
+        return str(webencodings.decode(head[:4], self.options.text_encoding)[1].codec_info.name)
 
     @property
     def is_all_head(self) -> bool:
@@ -239,18 +255,16 @@ class File:
 
     @contextmanager
     def _text(self, newline: str) -> Iterator[IO[str]]:
-        # A byte-order mark overrules the options.
-        _, encoding = webencodings.decode(self.stream.head[:4], self.options.text_encoding)
-        name = encoding.codec_info.name
         try:
-            with io.TextIOWrapper(self.stream, name, _MARK_UNDECODED, newline) as text:
+            with io.TextIOWrapper(self.stream, self._codec, _MARK_UNDECODED, newline) as text:
                 yield text
         except (OSError, UnicodeError) as error:
             raise damaged(self.place, error) from error
 
     def _not_text(self, number: int, subject: str = "the text") -> CbsumError:
+        name = self._codec.upper() if self._codec.startswith("utf") else self.options.encoding
         return CbsumError(
-            f"{self.place}, line {number}: {subject} is not {self.options.encoding or 'UTF-8'}; "
+            f"{self.place}, line {number}: {subject} is not {name}; "
             "save it as UTF-8, or name its encoding with --encoding, such as cp1252, cp1250, "
             "gb18030 or utf-16"
         )

@@ -44,11 +44,15 @@ _BETWEEN_TAGS = {tag: re.compile(rf"</{tag}>\s*<{tag}>") for tag in "st"}
 
 # A name with the words of several splits counts as the first of these.
 _SPLITS = {
-    "test": re.compile(r"((dev)?test(s|ing|[ab])?|eval(uation)?|h[eo]ldout)(set|data|split)?"),
-    "validation": re.compile(r"(val|valid|validat(e|ion)|dev|devel(opment)?)(set|data|split)?"),
-    "training": re.compile(r"train(ing)?(set|data|split)?"),
+    "test": re.compile(r"((dev)?test(s|ing|[ab])?|tst|eval(uation)?|h[eo]ldout)(set|data|split)?"),
+    "validation": re.compile(r"(val|vld|valid|validat(e|ion)|dev|devel(opment)?)(set|data|split)?"),
+    "training": re.compile(r"(train(ing)?|trn)(set|data|split)?"),
 }
 _COLUMNS = {"split", "splits", "set", "subset", "dataset", "partition", "fold", "phase", "usage"}
+# Not is_valid, which may say that a record is sound.
+_FLAG = re.compile(
+    r"(?i)(?:is|in|for)?[ _-]?(train(?:ing)?|test|dev|val(?:idation)?|h[eo]ld[ _-]?out)([ _-]?set)?"
+)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _HELD_OUT = re.compile(r"h[eo]ld[ _-]out", re.IGNORECASE)
 
@@ -322,6 +326,12 @@ def _split_labels(fields: dict[str, object], depth: int = 1) -> Iterator[str]:
             yield value
         elif isinstance(value, dict) and depth:
             yield from _split_labels(value, depth - 1)
+        elif flag := _FLAG.fullmatch(name):
+            split, answer = flag[1].lower(), str(value).lower()
+            if answer in ("true", "yes", "1", "1.0"):
+                yield split
+            elif answer in ("false", "no", "0", "0.0") and split.startswith("train"):
+                yield "heldout"
 
 
 @lru_cache(1024)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -68,6 +69,7 @@ _SCRIPT_OR_IMAGE = re.compile(
 # Browsers save all that a page loads in a folder beside it, whose name ends in their language.
 _PAGE_FOLDER = re.compile(r"(.+)[_.-](files|Dateien|fichiers|archivos|arquivos|bestanden|pliki)")
 _HUGGING_FACE_METADATA = re.compile(r"dataset_infos?\.json|cache-.*\.arrow")
+_SHARD = re.compile(r"(.*[-_.])\d{3,9}-of-(\d{3,9})(?!\d)")
 # `article.txt` is a likely name for one whole article, which `train.src` is not.
 _SOURCE_NAME = re.compile(r"\.(source|src)(\.txt)?$|^src[-_.]", re.IGNORECASE)
 
@@ -132,6 +134,7 @@ def read_parts(
             raise CbsumError(f"{path}: is a data folder; give the file that it was made from")
         source = path if len(paths) < 4 else f"among the {len(paths):,} inputs"
         skipped: dict[str, str] = {}
+        shards: Counter[tuple[str, ...]] = Counter()
         has_found = False
         for file in () if Path(path) in targets else walk(path, options, source):
             order = (position, file.within)
@@ -150,6 +153,8 @@ def read_parts(
                     skipped[file.place] = kind
                     continue
                 has_found = True
+                if kind != "text" and (shard := _SHARD.match("/".join(file.within))):
+                    shards[shard.groups()] += 1
                 if kind == "text":
                     targets |= {target} - {None}
                     yield PlainText(file, order, target)
@@ -160,6 +165,12 @@ def read_parts(
                     yield Records(_with_origin(file, kind, known, keep_going), order)
             except CbsumError as error:
                 yield Records(iter([_failure(file, error, keep_going)]), order)
+        for (start, total), found in shards.items():
+            if found < int(total) and not every_document:
+                raise CbsumError(
+                    f"{path}: has only {found} of the {int(total)} shards {start}*-of-{total}; "
+                    "add the others, or name the files themselves to read only these"
+                )
         if not (has_found or every_document) and "text" in skipped.values():
             yield from _plain_files(path, position, options, skipped)
         if skipped:

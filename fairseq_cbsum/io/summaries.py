@@ -9,7 +9,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
-from fairseq_cbsum.io.fields import Field, Role, article_text, id_like_names, list_kind, record_id
+from fairseq_cbsum.io.fields import (
+    Field,
+    Role,
+    article_text,
+    column_names,
+    column_value,
+    id_like_names,
+    list_kind,
+    record_id,
+)
 from fairseq_cbsum.io.files import (
     LEFT_BY_THE_DESKTOP,
     Line,
@@ -51,6 +60,8 @@ class Texts:
         id_fields: The values of the records' fields with names such as ``id`` and ``doc_id``.
         rivals: If the texts may be a copy of the references: their field, and then the other
             fields that may hold the system's summaries.
+        spare: The fields that may hold its failed or undecoded output.
+        columns: What else may tell the records apart, such as their addresses or articles.
     """
 
     path: str
@@ -61,6 +72,8 @@ class Texts:
     numbered: bool = False
     id_fields: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     rivals: Sequence[str] = ()
+    spare: Sequence[str] = ()
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def texts(self) -> Iterator[str]:
         """All examples' texts in a row."""
@@ -77,7 +90,8 @@ class Texts:
         ids = self.ids and [self.ids[position] for position in positions]
         id_fields = {name: [x[i] for i in positions] for name, x in self.id_fields.items()}
         examples = [self.examples[position] for position in positions]
-        return replace(self, examples=examples, ids=ids, id_fields=id_fields)
+        columns = {name: [x[i] for i in positions] for name, x in self.columns.items()}
+        return replace(self, examples=examples, ids=ids, id_fields=id_fields, columns=columns)
 
     def count_empty(self) -> int:
         """How many texts have no letter or digit."""
@@ -340,6 +354,7 @@ def _from_records(
     text_field = Field(examples.role, field_name)
     places: dict[str, str] = {}
     id_fields: dict[str, list[str | None]] = {}
+    columns: dict[str, list[str]] = {}
     orders: list[Order] = []
     listed = False
     for file in files:
@@ -363,14 +378,19 @@ def _from_records(
                 places[name] = record.place
             if not orders:
                 id_fields = {other: [] for other in id_like_names(record) if other != "id"}
+                # A system may write another example's reference, as a random baseline does.
+                own = key if examples.role == "hypothesis" else None
+                columns = {other: [] for other in column_names(record) if other != own}
+            for other, column in columns.items():
+                column.append(column_value(record, other))
             for other, found in id_fields.items():
                 found.append(record_id(record, other))
             orders.append(file.order)
     ids = list(places) or None
     if ids:
         id_fields["id"] = list(ids)
-    texts = Texts(examples.path, "records", examples.all(), ids, listed)
-    texts = replace(texts, id_fields=id_fields, rivals=text_field.rivals)
+    texts = Texts(examples.path, "records", examples.all(), ids, listed, columns=columns)
+    texts = replace(texts, id_fields=id_fields, rivals=text_field.rivals, spare=text_field.spare)
     if not any(within for _, within in orders):
         return texts
     numbers = file_numbers(["/".join(within) for _, within in orders])

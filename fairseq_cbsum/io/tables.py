@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 from uuid import UUID
 
 from fairseq_cbsum.errors import CbsumError, check_limit
-from fairseq_cbsum.io.fields import OTHER_NAMES, is_id_like
+from fairseq_cbsum.io.fields import OTHER_NAMES, is_answer_like, is_id_like
 from fairseq_cbsum.io.files import File, Line, as_one_record, raising, too_large
 from fairseq_cbsum.io.records import Record
 from fairseq_cbsum.limits import MAX_HELD_BYTES, MAX_SHEET_ROWS
@@ -390,8 +390,9 @@ def _wanted(file: File, schema: Any, known: Collection[str]) -> list[str]:
         if schema.names.count(name) > 1:
             raise CbsumError(f'{file.place}: two columns are named "{name}"')
         is_named = asked_for & {name.strip().lower(), str(number)} or is_id_like(name)
-        is_text = "string" in str(kind) and "binary" not in str(kind)
-        if is_named or is_text or types.is_integer(kind) or types.is_floating(kind):
+        is_text = "string" in str(kind) or types.is_struct(kind) or is_answer_like(name)
+        is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
+        if is_named or is_number or (is_text and "binary" not in str(kind)):
             columns.append(name)
     return columns or schema.names[:1]
 

@@ -1,6 +1,7 @@
 """Systems against a baseline on the same test set: their results, and the tables of them."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from fairseq_cbsum.metrics.significance import (
 from fairseq_cbsum.text.tables import Cell, Table, TableFormat, render
 
 _LEVELS = (0.05, 0.01)
+_PERCENT = re.compile(r"rouge[\dL](_[prf])?|meteor(_exact)?")
 
 
 class Result(NamedTuple):
@@ -145,6 +147,11 @@ def compare_statistics(
     results = {}
     for (name, runs), (scores, differences) in zip(systems.items(), resampled, strict=True):
         by_run = np.array([run.corpus_scores() for run in runs]).T.tolist()
+        # The seeds' variance may widen an interval past the measure's range.
+        scores = [
+            Estimate(x.value, max(x.low, 0.0), min(x.high, 100.0)) if _PERCENT.fullmatch(key) else x
+            for key, x in zip(measures, scores, strict=True)
+        ]
         results[name] = dict(zip(measures, map(Result, scores, by_run, differences), strict=True))
     return results
 

@@ -11,17 +11,19 @@ from itertools import chain, product
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.fields import Role
+from fairseq_cbsum.io.fields import Role, is_answer_like
 from fairseq_cbsum.io.files import STANDARD_INPUT
 from fairseq_cbsum.io.summaries import Texts, read_summaries, texts_in_memory
 from fairseq_cbsum.metrics.tokens import Language, language_of, mask_unknown
-from fairseq_cbsum.text.markup import check_decoded, with_brackets_of, without_markup
+from fairseq_cbsum.text.markup import check_decoded, stray_tag, with_brackets_of, without_markup
 from fairseq_cbsum.text.sentences import Rule, is_tagged
 
 if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
 
 logger = logging.getLogger(__name__)
+
+_SMALL_NUMBER = re.compile(r"-?\d{0,5}(\.\d*)?")
 
 FilePath: TypeAlias = str | os.PathLike[str]
 # A file or folder, a list of texts, or texts by their ids. A list of references may stand for one.
@@ -138,6 +140,9 @@ class Corpus:
             texts = list(file.texts())
             if not self.settings.preset:
                 texts = with_brackets_of(references, texts)
+                while tag := stray_tag(references, texts, eos):
+                    logger.info(f"note: {file.path}: left out {tag}, which no reference has")
+                    texts = [text.replace(tag, " ").strip() for text in texts]
             if self.masks_unknown:
                 texts = [mask_unknown(text, reference=file is self.references) for text in texts]
             files[file] = file if texts == list(file.texts()) else file.with_texts(texts)
@@ -276,13 +281,17 @@ def _check_articles(file: Texts, with_references: bool) -> None:
 
 
 def _check_summaries(corpus: Corpus) -> None:
-    """Refuse a run that repeats the references while its file has other texts too."""
+    """Refuse a run that repeats the references while another field may hold its summaries."""
     for run in corpus.runs:
-        if run.rivals and corpus.references:
+        # What the references' file has too is part of the test set, unless its name says otherwise.
+        known = corpus.references.columns if corpus.references else {}
+        spare = [x for x in run.spare if x not in known or is_answer_like(x)]
+        rivals = list(dict.fromkeys([*run.rivals, *spare]))
+        if len(rivals) > 1 and corpus.references:
             pairs = zip(run.examples, corpus.references.examples, strict=True)
             copies = sum(_letters(ours) in map(_letters, theirs) for (ours,), theirs in pairs)
             if 2 * copies > len(run.examples):
-                taken, *others = (f'"{name}"' for name in run.rivals[:6])
+                taken, *others = (f'"{name}"' for name in rivals[:6])
                 raise CbsumError(
                     f"{run.path}: {taken} holds the references of {corpus.references.path}; "
                     "--hypothesis-field names the field with the system's summaries, such as "
@@ -302,9 +311,9 @@ def _letters(text: str) -> str:
 def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts]) -> list[Texts]:
     """The files of ``test_set`` and ``systems``, with the same example at the same position.
 
-    Each file is put in the order of the first earlier one with which it shares ids, whatever their
-    field is called. If there is none, it is taken to be in order. fairseq's ids are positions in
-    its data folder, so they are only ever compared with fairseq's.
+    Each file is put in the order of the first earlier one with which it shares ids or other unique
+    values, whatever their field is called. If there is none, it is taken to be in order. fairseq's
+    ids are positions in its data folder, so they are only ever compared with fairseq's.
 
     Raises:
         CbsumError: If the files differ in their ids or lengths.
@@ -317,12 +326,15 @@ def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts]) -> list[Texts]:
             _check_no_gaps(file)
         for number, earlier in enumerate(paired):
             positions = _positions_by_id(earlier, file, number < len(test_set), bool(test_set))
+            positions = _positions_by_column(earlier, file, positions, number < len(test_set))
             if positions:
                 if positions != sorted(positions):
                     logger.info(f"note: {file.path}: put in the order of {earlier.path}, by id")
                     file = file.select(positions)
                 break
         else:
+            if test_set and file in systems:
+                _check_not_shuffled(file, paired[0])
             if paired and file.ids and file.format != "fairseq":
                 lack = f"{paired[0].path} does not have its ids"
                 logger.info(f"note: {file.path}: paired by position, since {lack}")
@@ -380,7 +392,7 @@ def _shared_field(first: Texts, file: Texts, is_test_set: bool) -> tuple[str, st
             # Two systems may each have ids of their own, as for their requests to a model.
             serves = is_unique and (is_test_set or bool(wanted & found))
         else:
-            serves = is_unique and 2 * len(wanted & found) > len(wanted) and not _counts_up(theirs)
+            serves = is_unique and 2 * len(wanted & found) >= len(wanted) and not _counts_up(theirs)
         is_row_number = _counts_up(ours) and _counts_up(theirs)
         # Equal row numbers tell nothing, and another file may have real ids.
         if serves and not (is_row_number and wanted == found):
@@ -388,9 +400,61 @@ def _shared_field(first: Texts, file: Texts, is_test_set: bool) -> tuple[str, st
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
+def _positions_by_column(
+    first: Texts, file: Texts, by_id: list[int] | None, is_test_set: bool
+) -> list[int] | None:
+    """The pairing that the files' shared unique values show, or else ``by_id``."""
+    size = len(first.examples)
+    if len(file.examples) != size:
+        return by_id
+    # Two systems' labels, such as why each stopped, may differ in a tiny file by chance.
+    fewest = max(0.9 * size, 2 if is_test_set else 3)
+    sets = ({name: {*x} - {""} for name, x in one.columns.items()} for one in (first, file))
+    unique = ([(name, x) for name, x in one.items() if len(x) >= fewest] for one in sets)
+    ranked: dict[tuple[bool, bool], list[tuple[str, str, set[str]]]] = {}
+    for (name, wanted), (other, found) in product(*unique):
+        shared, is_same_name = wanted & found, name.strip().lower() == other.strip().lower()
+        # Counts and scores have some values in common by chance.
+        are_numbers = all(map(_SMALL_NUMBER.fullmatch, shared))
+        if (is_same_name and wanted == found) if are_numbers else 2 * len(shared) >= size:
+            rows = _counts_up(first.columns[name]) + _counts_up(file.columns[other])
+            if not rows or (rows == 1 and not by_id):
+                ranked.setdefault((not rows, is_same_name), []).append((name, other, shared))
+    if not ranked:
+        return by_id
+    best = ranked[max(ranked)]
+    pairings = [by_id or list(range(size))]
+    for name, other, shared in best:
+        if len(shared) == size:
+            places = _positions(file.columns[other])
+            pairings.append([places[value] for value in first.columns[name]])
+    for positions in pairings:
+        if all(
+            value == file.columns[other][i] or value not in shared
+            for name, other, shared in best
+            for value, i in zip(first.columns[name], positions, strict=True)
+        ):
+            return positions
+    names = " and ".join(f'"{other}"' for _, other, _ in best)
+    raise CbsumError(
+        f"{file.path}: is in another order than {first.path}, and cannot be paired by {names}, "
+        "whose values repeat or disagree; give both files the same ids, or the same order"
+    )
+
+
+def _check_not_shuffled(file: Texts, first: Texts) -> None:
+    """Refuse to pair by position a file whose rows are numbered in another order."""
+    for name, ids in file.id_fields.items():
+        if not _counts_up(ids) and _counts_up(sorted(map(str, ids), key=lambda x: (len(x), x))):
+            raise CbsumError(
+                f'{file.path}: its "{name}" is out of order, and {first.path} has no such ids; '
+                "sort the records by it, or remove it if both files are in the same order"
+            )
+
+
 def _counts_up(ids: Sequence[str | None]) -> bool:
     """Whether ``ids`` may be only the numbers of a table's rows."""
-    return any(list(ids) == [str(start + i) for i in range(len(ids))] for start in (0, 1))
+    return any(all(x == str(i) for i, x in enumerate(ids, start)) for start in (0, 1))
 
 
 def _with_ids(file: Texts, name: str) -> Texts:

@@ -116,7 +116,9 @@ def repeated_share(words: Sequence[Hashable], n: int) -> float:
 def spaced_words(text: str, unicode: bool) -> str:
     """Lower-case the text, and turn all but its letters, digits and newlines into spaces."""
     if unicode:
-        return "".join(map(_unicode_character, unicodedata.normalize("NFKC", text)))
+        folded = "".join(map(_unicode_character, unicodedata.normalize("NFKC", text)))
+        # Turkish İ folds to an i with a second dot.
+        return folded.replace("i\u0307", "i")
     return text.encode("ascii", "replace").translate(_ASCII_WORDS).decode()
 
 

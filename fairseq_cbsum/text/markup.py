@@ -7,6 +7,7 @@ import ast
 import html
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from fairseq_cbsum.text import without_controls
 from fairseq_cbsum.text.subwords import join_subwords
 
 # PreSumm's, Pegasus's, UniLM's, ProphetNet's and Multi-News's. With an end tag, <q> is HTML.
-_SEPARATOR = re.compile(r"<[qn]>|\[X_SEP\]|<S_SEP>|NEWLINE_CHAR", re.IGNORECASE)
+_SEPARATOR = re.compile(r"<[qn]>|\[X_SEP\]|<S_SEP>|NEWLINE_CHAR|<br ?/?>", re.IGNORECASE)
 _END_TAG = re.compile(r"</[qn]>", re.IGNORECASE)
 _SPECIAL_TOKEN = re.compile(
     r"""</?s> | <[|｜][^\s<>]{1,40}[|｜]> | <(?:start|end)_of_turn> | <extra_id_\d+>
@@ -24,6 +25,15 @@ _SPECIAL_TOKEN = re.compile(
     | \[(?:MASK|START|STOP)\] | (?<![^\s>])[a-z]{2}_XX\b""",
     re.VERBOSE,
 )
+# A chat model's prompt and its reasoning, which may be cut short.
+_NO_ANSWER = re.compile(r"\A.*(?:</think(?:ing)?>|\[/INST\])|<think(?:ing)?>.*", re.DOTALL)
+# Such as <start>, [END], __en__, >>de<< and eng_Latn. A few, such as <t>, have a meaning here.
+_TAG = (
+    r"((?!(?i:</?[qst]>|<unk>))</?[A-Za-z][\w-]*/?>|\[/?[A-Z][A-Z_\d]+\]|>>\w+<<"
+    r"|\b_\w+_\b|\b[a-z]{2,3}_[A-Z][A-Za-z]{1,3}\b)"
+)
+_FIRST_TAG, _LAST_TAG = re.compile(rf"(?:<t>)?\s*{_TAG}"), re.compile(rf"{_TAG}\s*(?:</t>)?$")
+_ID = r"\d+(?:\.0*|\.\d+e\+\d+)?"
 _STRING = r"""b?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _PRINTED = re.compile(
     rf"(?:tf\.Tensor\()?((?=b){_STRING}|\[{_STRING}(?:, {_STRING})*\])(?:, shape=.*\))?"
@@ -44,7 +54,8 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 _UNDECODED = {
     "the ids of tokens; decode them, as fairseq-generate --bpe gpt2 does for BART": re.compile(
-        r"(?:\w+\()?[\[\s]*\d+(?:[,\s]+(?:-?\d+|<<?unk>>?)){2,}(?:\]+(?:[,)].*)?)?", re.DOTALL
+        rf"(?:\w+\()?[\[\s]*{_ID}(?:[,\s]+(?:-?{_ID}|<<?unk>>?)){{2,}}(?:\]+(?:[,)].*)?)?",
+        re.DOTALL,
     ),
     "Python's printed bytes or objects; write the text itself": re.compile(
         r"""(?:b['"]|\[?\{'\w+': ).*""", re.DOTALL
@@ -140,6 +151,7 @@ _SUBWORDS = [
     Markup(_JOINED, ["</w>"], _without_word_ends),
 ]
 _TOKENS = [
+    Markup("left out a chat model's prompt or reasoning", "<[", partial(_NO_ANSWER.sub, "")),
     Markup("left out special tokens such as </s> and [PAD]", "<[_", _without_special_tokens),
     Markup("took marks such as <q> and <n> as sentence ends", "<_", _separators_as_tags),
 ]
@@ -170,6 +182,18 @@ def check_decoded(texts: Sequence[str], place: str) -> None:
         found = list(filter(pattern.fullmatch, texts))
         if 2 * len(found) > len(texts):
             raise CbsumError(f"{place}: texts such as {found[0][:40]!r} are {problem}")
+
+
+def stray_tag(references: Sequence[str], texts: Sequence[str], eos: str | None) -> str | None:
+    """A tag other than ``eos`` that most ``texts`` start or end with, and no reference has."""
+    texts = [text for text in texts if text]
+    # Words and full stops end most texts, and need no search.
+    ends = (text[-40:] for text in texts if text[-1] in ">]_" or "_" in text[-5:])
+    for matches in map(_FIRST_TAG.match, texts), map(_LAST_TAG.search, ends):
+        for tag, count in Counter(match[1] for match in matches if match).most_common(1):
+            if 2 * count > len(texts) and tag != eos and not any(tag in x for x in references):
+                return tag
+    return None
 
 
 def with_brackets_of(references: Sequence[str], texts: list[str]) -> list[str]:

@@ -27,6 +27,9 @@ MIXED = {
     "parallel": files.parallel("c/a.src", "c/a.tgt") | files.parallel("c/dev.src", "c/dev.tgt"),
     "sheets": {"c.xlsx": files.workbook(Train=CELLS, Test=CELLS)},
     "column": {"c.json": marked("Split", "train", "train", "TEST")},
+    "short names": {"c/trn.jsonl": LINES, "c/tst.jsonl": LINES},
+    "flag": {"c.json": marked("is_test", False, False, True)},
+    "opposite flag": {"c.json": marked("isTrain", "1", "1", "0")},
     "nested column": {"c.json": marked("meta", {}, {}, {"data_split": "dev"})},
 }
 
@@ -54,6 +57,13 @@ def test_words_that_only_look_like_a_split_are_none(tmp_path):
         "c/train_test_split/train.jsonl": LINES,
     }
     assert len(read(save(tmp_path, corpus))) == 10
+
+
+def test_a_folder_that_lacks_a_shard_is_refused_but_not_a_named_shard(tmp_path):
+    folder = save(tmp_path, {f"c/train-0000{n}-of-00003.jsonl": LINES for n in (0, 2)})
+    assert "2 of the 3 shards" in preprocess(folder, tmp_path / "out").refusal()
+    assert not (tmp_path / "out").exists()
+    assert len(read(*folder.iterdir())) == 6
 
 
 def test_a_test_split_holds_no_training_data(tmp_path):

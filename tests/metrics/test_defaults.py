@@ -6,7 +6,7 @@ import pytest
 from scoring_helpers import as_json, f1, refusal, write
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.metrics import Rouge, Settings, compare, score
+from fairseq_cbsum.metrics import Rouge, Seeds, Settings, compare, score
 
 PERFECT = [100, 100, 100]
 GOLD = ["The mill burned down.", "Owls hoot at night.", "A ferry sank in the bay."]
@@ -110,6 +110,97 @@ def test_ids_pair_the_records_of_every_format(here, suffix, name):
 def test_ids_that_partly_differ_are_refused(here, suffix, ids, cause):
     gold = table(here / f"r.{suffix}", doc_id=[*"abc"], summary=GOLD)
     assert cause in refusal("score", table(here / "h.jsonl", doc_id=[*ids], summary=GOLD), gold)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(
+    ("theirs", "ours", "values"),
+    [
+        ("doc_id", "doc_id", "abc"),
+        ("pmid", "pmid", [31, 7, 12]),
+        ("article", "input", [text * 9 for text in OURS]),
+    ],
+)
+@pytest.mark.parametrize("rows", [{}, {"id": [0, 1, 2]}])
+def test_any_shared_unique_column_pairs_the_records(here, suffix, theirs, ours, values, rows):
+    gold = table(here / f"r.{suffix}", **rows, **{theirs: [*values]}, summary=GOLD)
+    ours = table(here / "h.jsonl", **rows, **{ours: [*values][::-1]}, prediction=GOLD[::-1])
+    assert f1(as_json("score", ours, gold)) == PERFECT
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_so_does_a_nested_one(here, suffix):
+    meta = [{"id": number} for number in range(3)]
+    ours = table(here / f"h.{suffix}", meta=meta[::-1], prediction=GOLD[::-1])
+    assert f1(as_json("score", ours, table(here / "r.jsonl", meta=meta, summary=GOLD))) == PERFECT
+
+
+@pytest.mark.parametrize(
+    "columns", [{"url": [*"bax"]}, {"url": [*"cba"], "key": [*"def"]}, {"idx": [2, 0, 1]}]
+)
+def test_another_order_that_cannot_be_undone_is_refused(here, columns):
+    gold = table(here / "r.jsonl", url=[*"abc"], key=[*"def"], summary=GOLD)
+    assert "order" in refusal("score", table(here / "h.jsonl", **columns, prediction=GOLD), gold)
+
+
+def test_counts_and_shuffled_summaries_pair_nothing(here):
+    gold = table(here / "r.jsonl", words=[4, 5, 6], summary=GOLD)
+    ours = table(here / "h.jsonl", words=[6, 5, 3], rank=[6, 5, 4], prediction=GOLD[::-1])
+    assert f1(as_json("score", ours, gold))[1] == pytest.approx(100 / 3, abs=0.01)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("value", [None, "", "I cannot help.", [0, 5, 2]])
+def test_nor_is_a_gold_summary_scored_beside_a_failed_output(here, suffix, value):
+    ours = table(here / f"h.{suffix}", summary=GOLD, response=[value] * 3)
+    for gold in ours, write(here / "r", *GOLD):
+        assert '"response"' in refusal("score", ours, gold)
+
+
+def test_labels_are_no_output(here):
+    gold = table(here / "r.jsonl", summary=GOLD, licence=["CC BY"] * 3, remark=[None] * 3)
+    assert f1(as_json("score", gold, gold)) == PERFECT
+    ours = table(here / "h.jsonl", summary=OURS, finish_reason=["max tokens", "a stop", "a stop"])
+    assert f1(as_json("score", ours, gold)) == f1(as_json("score", write(here / "h", *OURS), gold))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "__en__ {}</s>",
+        "eng_Latn {}",
+        "[INST] Be brief. [/INST] {}",
+        "<think>Let me see.</think> {}",
+        "<start> {} <end>",
+        "_START_ <go>{}<br>_END_",
+    ],
+)
+def test_a_models_tags_are_no_words(shape):
+    assert score(map(shape.format, GOLD), GOLD).scores["rouge1_f"].value == 100
+
+
+def test_a_tag_that_a_reference_has_is_a_word_and_floats_are_ids():
+    assert score(["[FIX] a", "[FIX] b"], ["[FIX] a", "c b"]).scores["rouge1_p"].value == 75
+    with pytest.raises(CbsumError, match="ids of tokens"):
+        score(["0.0 133.0 2.0"], GOLD[:1])
+
+
+def test_a_turkish_capital_matches_its_small_letter():
+    assert score(["İzmir ılık"], ["izmir ılık"]).scores["rouge2_f"].value == 100
+
+
+def test_an_interval_stays_within_the_measures_range():
+    found = compare({"ours": Seeds(GOLD, OURS)}, GOLD)
+    assert found.results["ours"]["rouge1"].score[1:] == (0, 100)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-32"])
+@pytest.mark.parametrize("padding", [0, 2])
+def test_the_given_encoding_is_not_forced_on_a_file_in_unicode(here, encoding, padding):
+    text = f"a b{' ' * 40_000}\n" * padding + "ogród w środę"
+    (here / "h").write_bytes(text.encode("cp1250"))
+    (here / "r").write_bytes(text.encode(encoding))
+    assert f1(as_json("score", "h", "r", "--encoding=cp1250")) == PERFECT
 
 
 def test_systems_whose_ids_partly_differ_are_refused_beside_plain_references():
