@@ -445,7 +445,8 @@ def _positions_by_column(
 def _check_not_shuffled(file: Texts, first: Texts) -> None:
     """Refuse to pair by position a file whose rows are numbered in another order."""
     for name, ids in file.id_fields.items():
-        if not _counts_up(ids) and _counts_up(sorted(map(str, ids), key=lambda x: (len(x), x))):
+        in_order = sorted(map(str, ids), key=lambda x: (len(x), x))
+        if _counts_up(in_order) and not _counts_up(ids):
             raise CbsumError(
                 f'{file.path}: its "{name}" is out of order, and {first.path} has no such ids; '
                 "sort the records by it, or remove it if both files are in the same order"

@@ -45,10 +45,10 @@ def test_a_batch_may_end_among_one_summarys_references(monkeypatch):
     ("limit", "value", "command", "message"),
     [
         ((summaries, "MAX_EXAMPLES"), 2, "score h r", "h, line 3: 3 examples in one file are"),
-        ((summaries, "MAX_CHARACTERS"), 25, "score h r", "over the limit of 25"),
+        ((summaries, "MAX_FILE_CHARACTERS"), 25, "score h r", "over the limit of 25"),
         ((summaries, "MAX_EXAMPLES"), 2, "score out r", "out, line 3: 3 examples in one"),
-        ((summaries, "MAX_CHARACTERS"), 1, "score out r", "out, line 2: 2 characters in one"),
-        ((analyses, "MAX_COMPARISONS"), 2, COMMANDS[3], "h: example 1: the article and"),
+        ((summaries, "MAX_FILE_CHARACTERS"), 1, "score out r", "out, line 2: 2 characters in one"),
+        ((analyses, "MAX_FRAGMENT_COMPARISONS"), 2, COMMANDS[3], "h: example 1: the article and"),
         ((page, "MAX_PAGE_CHARACTERS"), 50, COMMANDS[4], "lower --examples"),
     ],
 )

@@ -96,7 +96,8 @@ def test_without_any_chance_of_the_examples_the_interval_is_students(systems):
     assert found == as_json(*command, "--resample-seeds")
     ours, error = found["systems"][1]["rouge1"], np.std([25, 75, 100], ddof=1) / math.sqrt(3)
     # The 97.5th percentile of t with two degrees of freedom, and that distribution's tails.
-    assert np.ptp(ours["interval"]) / 2 == pytest.approx(4.303 * error, rel=0.03)
+    assert np.ptp(ours["difference_interval"]) / 2 == pytest.approx(4.303 * error, rel=0.03)
+    assert ours["interval"] == [0, 100]
     t = ours["difference"] / error
     assert ours["p_bootstrap"] == pytest.approx(1 - t / math.sqrt(2 + t * t), abs=0.01)
     assert found["systems"][0]["rouge1"]["interval"] == [50, 50]
