@@ -407,7 +407,7 @@ def _check_files(plan: Plan, test: TestSet) -> None:
     if references:
         pair_up([references], given)
     if "saliency" in test.analyses and test.analyses["saliency"].options.squad:
-        from fairseq_cbsum.analysis.saliency import read_squad
+        from fairseq_cbsum.analysis.tagger import read_squad
 
         read_squad(test.analyses["saliency"].options.squad)
 

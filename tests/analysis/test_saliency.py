@@ -6,7 +6,8 @@ import pytest
 from analysis_helpers import FIXTURES, as_json, scores, write_lines
 
 from commands import cbsum, write_records
-from fairseq_cbsum.analysis.saliency import read_answers, read_squad, story_name
+from fairseq_cbsum.analysis.saliency import read_answers, story_name
+from fairseq_cbsum.analysis.tagger import read_squad
 from fairseq_cbsum.errors import CbsumError
 
 QUESTION = (FIXTURES / "made-up.question").read_text()
