@@ -168,7 +168,11 @@ def _table(caption: str, comparison: Comparison) -> dict[str, Any]:
         results = {system: found[name] for system, found in comparison.results.items()}
         places = measure.places([result.score.value for result in results.values()])
         for system, result in results.items():
-            cell = {"score": result.score, "sd": result.deviation, "decimals": places}
+            cell: dict[str, object] = {
+                "score": result.score,
+                "sd": result.deviation,
+                "decimals": places,
+            }
             if result.difference:
                 gain, _, p = result.difference
                 cell["test"] = {"gain": gain.value, "p": p, "mark": result.mark}

@@ -19,8 +19,15 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import records
 from fairseq_cbsum.experiment.plan import FILE_FLAGS, PLAIN_NAME, Plan
 from fairseq_cbsum.experiment.systems import TestSet
-from fairseq_cbsum.train.options import Flags, TrainingOptions, flag_words
-from fairseq_cbsum.train.recipes import COVERAGE_WEIGHT, FREE_FLAGS, LAST, STAGE_RESULTS
+from fairseq_cbsum.train.recipes import (
+    COVERAGE_WEIGHT,
+    FREE_FLAGS,
+    LAST,
+    STAGE_RESULTS,
+    Flags,
+    TrainingOptions,
+    flag_words,
+)
 from fairseq_cbsum.train.user_code import UserCode
 
 

@@ -27,7 +27,7 @@ from fairseq_cbsum.limits import (
 )
 from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.options import FlagParser, add_options
-from fairseq_cbsum.train.options import (
+from fairseq_cbsum.train.recipes import (
     Flags,
     TrainingOptions,
     fairseq_flags,

@@ -32,7 +32,7 @@ from fairseq_cbsum.metrics.metric import is_own
 from fairseq_cbsum.summarize import lead_sentences
 from fairseq_cbsum.text import json_line
 from fairseq_cbsum.text.tokenizer import Tokenizer
-from fairseq_cbsum.train.options import Flags, first_value, flag_words
+from fairseq_cbsum.train.recipes import Flags, first_value, flag_words
 from fairseq_cbsum.train.stages import (
     USER_DIR,
     CheckpointInfo,

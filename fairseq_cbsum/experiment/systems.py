@@ -14,8 +14,14 @@ from fairseq_cbsum.metrics import Settings
 from fairseq_cbsum.metrics.metric import is_own
 from fairseq_cbsum.options import FlagParser, add_options, check_options, options_from
 from fairseq_cbsum.summarize import Options
-from fairseq_cbsum.train.options import Flags, TrainingOptions, first_value, flag_words, parse_flags
-from fairseq_cbsum.train.recipes import COVERAGE_WEIGHT
+from fairseq_cbsum.train.recipes import (
+    COVERAGE_WEIGHT,
+    Flags,
+    TrainingOptions,
+    first_value,
+    flag_words,
+    parse_flags,
+)
 from fairseq_cbsum.train.user_code import UserCode
 
 _READING_FLAGS = ("--hypothesis-", "--reference-", "--encoding", "--delimiter")

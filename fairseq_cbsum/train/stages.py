@@ -20,8 +20,15 @@ import msgspec
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.output import atomic_file, atomic_path
 from fairseq_cbsum.io.records import read_versioned
-from fairseq_cbsum.train.options import Flags, flag_words
-from fairseq_cbsum.train.recipes import BEST, COVERAGE_WEIGHT, FREE_FLAGS, LAST, TIME_LIMIT
+from fairseq_cbsum.train.recipes import (
+    BEST,
+    COVERAGE_WEIGHT,
+    FREE_FLAGS,
+    LAST,
+    TIME_LIMIT,
+    Flags,
+    flag_words,
+)
 
 # Version 2 adds the user's code, and a stage that the clock stopped is not finished in it.
 FORMAT_VERSION = 2

@@ -27,9 +27,21 @@ from fairseq_cbsum.data.folder import DataFolder, training_fingerprint
 from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin.checks import check_training, parse_training
-from fairseq_cbsum.train import recipes
-from fairseq_cbsum.train.options import Flags, TrainingOptions, first_value, flag_words, parse_flags
-from fairseq_cbsum.train.recipes import COVERAGE_WEIGHT, STAGE_RESULTS, TIME_LIMIT, Recipe, Stage
+from fairseq_cbsum.train.recipes import (
+    COVERAGE_WEIGHT,
+    RECIPES,
+    STAGE_RESULTS,
+    TIME_LIMIT,
+    Flags,
+    Recipe,
+    Stage,
+    TrainingOptions,
+    first_value,
+    flag_words,
+    for_fairseq_model,
+    parse_flags,
+    plan_stages,
+)
 from fairseq_cbsum.train.stages import (
     CODE,
     DATA,
@@ -76,7 +88,7 @@ class Training:
         self._processes = _count_processes(self._recipe.batch, self._gpus, options)
         self._of_export = {k: x for k, x in _export_sizes(options.start).items() if k not in given}
         self._folders = {name: StageFolder(self._save_dir / name) for name in options.stages}
-        planned = recipes.plan_stages(self._recipe, options)
+        planned = plan_stages(self._recipe, options)
         self._code = {stage.name: UserCode.of(stage.flags).fingerprint() for stage in planned}
         # A model that is fine-tuned keeps its coverage from the first stage on.
         scaled = [stage.name for stage in planned if options.start or "--coverage" in stage.flags]
@@ -321,7 +333,7 @@ def _locked(folder: Path) -> AbstractContextManager[object]:
 
 
 def _choose_recipe(options: TrainingOptions, data: DataFolder) -> Recipe:
-    recipe, start = recipes.RECIPES[options.recipe](data, options.batch_size), options.start
+    recipe, start = RECIPES[options.recipe](data, options.batch_size), options.start
     # In a plan, an earlier job may have yet to make it.
     state = load_safely(start) if start and os.path.isfile(start) else None
     if not options.is_fairseq_model:
@@ -335,7 +347,7 @@ def _choose_recipe(options: TrainingOptions, data: DataFolder) -> Recipe:
     task_state = state.get("task_state") if isinstance(state, dict) else None
     saved = metadata.fairseq_metadata(task_state, str(start))
     is_bart = bool(saved and saved.config.bart)
-    return recipes.for_fairseq_model(recipe, data, options, width, is_bart)
+    return for_fairseq_model(recipe, data, options, width, is_bart)
 
 
 def _export_sizes(path: str | None) -> Flags:

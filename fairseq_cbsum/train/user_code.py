@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.metrics.metric import UserFunction
-from fairseq_cbsum.train.options import Flags
+from fairseq_cbsum.train.recipes import Flags
 
 _SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".yaml", ".yml")
 # These are libraries even where they run from a checkout.

@@ -26,7 +26,7 @@ from commands import (
     write_records,
 )
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train.options import parse_flags
+from fairseq_cbsum.train.recipes import parse_flags
 from fairseq_cbsum.train.stages import Progress, StageFolder, parse_log, run_fairseq
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
