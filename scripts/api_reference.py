@@ -15,8 +15,18 @@ import griffe2md
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/api.md"
 SUBPACKAGES = ("analysis", "experiment", "metrics", "nn", "plugin")
-# Public functions return these, but nobody needs to import them.
-RETURNED = ("Inspection", "Export", "SummaryHub")
+# Public functions return these or take their fields, but nobody needs to import them.
+RETURNED = ("Inspection", "Export", "SummaryHub", "Options")
+# Only fairseq calls these methods.
+FOR_FAIRSEQ = (
+    "build_criterion",
+    "build_model",
+    "filter_indices_by_size",
+    "get_batch_iterator",
+    "set_num_updates",
+    "state_dict",
+    "upgrade_state_dict_named",
+)
 INTRODUCTION = """# API reference
 
 This page lists every public Python name. [Python for research](python.md) and
@@ -24,6 +34,7 @@ This page lists every public Python name. [Python for research](python.md) and
 the docstrings, so edit those.
 """
 STYLE = griffe2md.default_config | {
+    "filters": ["!^_", *(f"!^{name}$" for name in FOR_FAIRSEQ)],
     "heading_level": 3,
     "inherited_members": True,
     "line_length": 100,
@@ -80,6 +91,8 @@ def page() -> str:
     for found in public_objects():
         if found.is_module:
             parts.append(f"## `{found.path}`\n\n{found.docstring.value}\n")
+        elif found.is_attribute:
+            parts.append(f"### `{found.name}`\n\n{found.docstring.value}\n")
         else:
             parts.append(griffe2md.render_object_docs(found, STYLE))
     # The library links each type to a heading, which most types do not have here.

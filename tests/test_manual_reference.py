@@ -26,6 +26,7 @@ def test_each_public_docstring_names_each_argument():
     public = [x for x in api_reference.public_objects() if not x.is_module]
     assert [x.path for x in public if not x.docstring] == []
     methods = [x for kind in public for x in kind.functions.values() if x.docstring and x.is_public]
+    methods = [x for x in methods if x.name not in api_reference.FOR_FAIRSEQ]
     assert "summarize" in {x.name for x in methods}
     assert {x.path: unexplained(x) for x in public + methods if unexplained(x)} == {}
 

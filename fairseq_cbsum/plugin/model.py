@@ -73,8 +73,8 @@ ModelFlags: Any = dataclasses.make_dataclass(
     ],
     bases=(FairseqDataclass,),
 )
+"""The model's flags. Those that a subclass adds go to ``ModelConfig.options``."""
 ModelFlags.__module__ = __name__
-ModelFlags.__doc__ = "The model's flags. Those that a subclass adds go to ``ModelConfig.options``."
 
 
 @register_model("cbsum", dataclass=ModelFlags)
@@ -168,7 +168,7 @@ class CbsumModel(BaseFairseqModel):
         return self.decoder(prev_output_tokens, encoded)
 
     def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
-        """[B, T, V + S], P_attn from ``net_output``, or with ``log_probs`` its log."""
+        """[B, T, V + S], P_attn from ``net_output``; its log if ``log_probs``. ``sample`` is unused."""
         found: Tensor = net_output[0]
         return found if log_probs else found.exp()
 

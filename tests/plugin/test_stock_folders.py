@@ -49,10 +49,13 @@ def subwords(corpus, tmp_path_factory):
     return folder, data, result
 
 
-def test_a_subword_dictionary_is_used_whole(subwords):
+def test_a_subword_dictionary_is_used_whole_but_for_private_entries(subwords):
     folder, data, _ = subwords
-    entries = len((data / "dict.src.txt").read_text().splitlines()) + 4
-    assert load(folder)["cfg"]["model"]["vocab_size"] == entries
+    entries = [line.split()[0] for line in (data / "dict.src.txt").read_text().splitlines()]
+    sides = ((folder / f"train.{side}").read_text().splitlines() for side in ("src", "tgt"))
+    pairs = [{*article.split(), *summary.split()} for article, summary in zip(*sides, strict=True)]
+    last = max(i for i, entry in enumerate(entries) if sum(entry in pair for pair in pairs) > 1)
+    assert load(folder)["cfg"]["model"]["vocab_size"] == 4 + last + 1
 
 
 def test_subwords_are_joined_for_output_and_for_every_rouge(subwords):
