@@ -168,7 +168,7 @@ class CbsumModel(BaseFairseqModel):
         return self.decoder(prev_output_tokens, encoded)
 
     def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
-        """[B, T, V + S], P_attn from ``net_output``; its log if ``log_probs``. ``sample`` is unused."""
+        """[B, T, V + S], P_attn from ``net_output``, or its ``log_probs``. ``sample`` is unused."""
         found: Tensor = net_output[0]
         return found if log_probs else found.exp()
 

@@ -20,7 +20,6 @@ from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.limits import MAX_BATCH, MAX_PROCESSES
 from fairseq_cbsum.options import check_options, option, options_from
 
-
 # fairseq's flags with their values. In a dictionary, later ones replace earlier ones.
 Flags = dict[str, list[str]]
 
