@@ -33,7 +33,7 @@ def main() -> None:
     run("export", f"cbsum export {real_news.REINFORCED} pointer --overwrite")
     training.append(run("selector", SELECTOR))
     model = TrainedModel.load("selector/checkpoint_last.pt")
-    model.description = dataclasses.replace(model.description, **DEFAULTS)
+    model.metadata = dataclasses.replace(model.metadata, **DEFAULTS)
     model.write(NEWS_MODEL)
     digest = hashlib.sha256((NEWS_MODEL / WEIGHTS).read_bytes()).hexdigest()
     write_result("news_model", results | {"training": training, "sha256": digest})

@@ -149,7 +149,7 @@ def speed(texts: Texts, folder: Path) -> Figures:
     return {
         "cbsum": figures(middle, [json.loads(middle.output)[m]["f"] for m in RougeScores._fields]),
         "cbsum_all_seconds": [round(done.seconds, 2) for done in own],
-        "perl": figures(perl, [mean.value for mean in read_averages(perl.output, "perl")[2::3]]),
+        "perl": figures(perl, [mean.value for mean in read_averages(perl.output, "perl", 2)[2::3]]),
         "rouge_score": figures(python, json.loads(python.output)),
         "rouge_score_version": version("rouge-score"),
         "met": perl.seconds >= 30 * seconds and python.seconds >= 5 * seconds,

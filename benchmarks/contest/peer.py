@@ -96,6 +96,6 @@ def serve_decoding(connection: Connection) -> None:
 if __name__ == "__main__":
     connection = Connection()
     # The peer gets the allocator's settings that the plugin gives to fairseq's commands.
-    allocator = Path(__file__).parents[2] / "fairseq_cbsum/kernels/allocator.py"
+    allocator = Path(__file__).parents[2] / "fairseq_cbsum/cores.py"
     runpy.run_path(str(allocator))["reuse_freed_memory"]()
     (serve_decoding if connection.settings["decodes"] else serve_updates)(connection)
