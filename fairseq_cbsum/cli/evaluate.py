@@ -31,7 +31,9 @@ def add_test_set_flags(parser: argparse.ArgumentParser, references: str = _REFER
 
 
 def _add_metric_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--articles", metavar="FILE", help="for a metric that takes the article")
+    parser.add_argument(
+        "--articles", metavar="FILE", help="for a metric that takes the article, or raw text"
+    )
     add_options(parser, Settings, ["article_field"])
     add_scoring_flags(parser)
 

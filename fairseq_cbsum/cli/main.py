@@ -28,7 +28,7 @@ COMMANDS = {
     "adapt": ("analysis", "fine-tune a model on a few hundred pairs, and say whether to use it"),
     "export": ("train", "write a checkpoint's model without what only training needs"),
     "import-bart": ("train", "write a BART of transformers as a checkpoint of fairseq"),
-    "score": ("evaluate", "score summaries against references with ROUGE and METEOR"),
+    "score": ("evaluate", "score summaries against references with ROUGE, METEOR or BERTScore"),
     "compare": ("evaluate", "test whether systems differ from a baseline by more than chance"),
     "baseline": ("data", "make summaries without a model, such as the first sentences"),
     "analyze": ("analysis", "measure memory, saliency, repetition and abstraction"),

@@ -256,6 +256,10 @@ class Step:
         # Records without flags for the memory test keep the keys that they always had.
         if flags.get("memory"):
             settings.append(flags["memory"])
+        # The user's code is not imported here, so any metric of theirs may read raw text.
+        if "bertscore" in test.settings.metrics or self.run.code_keys(test.metric_code):
+            files = (test.articles, test.settings.bertscore_model)
+            settings += [space.fingerprint(x) for x in files if x and Path(x).exists()]
         return _key(self._summaries_key(test), *settings, *self.run.code_keys(test.metric_code))
 
     def _summaries_key(self, test: TestSet) -> str:

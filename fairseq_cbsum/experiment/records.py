@@ -56,7 +56,7 @@ class Record(Struct):
 
     Attributes:
         key: Stands for the settings, the data and the code.
-        per_example: On a test set, each example's ROUGE, repetition and the user's own metrics.
+        per_example: On a test set, each example's ROUGE, BERTScore, repetition and own metrics.
         lower_is_better: Those of the last of which the lowest value is the best.
         outputs: What its commands print with ``--json``.
         curves: Of a training, the logged measures by split.

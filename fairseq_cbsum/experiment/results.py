@@ -45,7 +45,7 @@ class SystemResult(NamedTuple):
         seeds: The seeds that have finished. It is empty for a system without seeds.
         figures: Each measure, under its name in ``tables.json``, such as ``rougeL``.
         baseline: The system that it is tested against.
-        differences: For ROUGE, repetition and each metric of your own, the gain over the
+        differences: For ROUGE, BERTScore, repetition and your own metrics, the gain over the
             baseline with its interval and p-values. It is empty if the baseline has no result.
     """
 
@@ -191,7 +191,8 @@ def _differences(
 
     Each set of measures is tested apart, since the random draws depend on their number.
     """
-    groups = [[name for name in system[0].per_example if name not in Repetition.measures]]
+    names = [name for name in system[0].per_example if name not in Repetition.measures]
+    groups = [[x for x in names if x != "bertscore"], [x for x in names if x == "bertscore"]]
     # Records of version 1 have repetition only as a figure.
     if all(Repetition.measures.keys() <= x.per_example.keys() for x in (*baseline, *system)):
         groups.append(list(Repetition.measures))

@@ -27,6 +27,7 @@ from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.output import scratch_folder
 from fairseq_cbsum.io.pairs import Pair, read_articles
 from fairseq_cbsum.metrics import Seeds, Settings, score
+from fairseq_cbsum.metrics.bertscore import BertScore
 from fairseq_cbsum.metrics.corpus import pair_up, read_corpus
 from fairseq_cbsum.metrics.metric import is_own
 from fairseq_cbsum.summarize import lead_sentences
@@ -206,11 +207,16 @@ def _evaluate(run: Run, test: TestSet, summaries: str, commands: list[list[str]]
     """The record of ``run`` on ``test``. What would give its parts is added to ``commands``."""
     articles, metrics = run.space.texts(test), test.settings.load_metrics()
     references = test.references or articles
-    command = ["cbsum", "score", summaries, references, *flag_words(test.score)]
-    if any(metric.needs_articles for metric in metrics):
-        command += ["--articles", articles]
+    is_raw = any(metric.needs_raw_text for metric in metrics)
+    flags = ["--detokenize", *flag_words(test.score)] if is_raw else flag_words(test.score)
+    source = test.articles if is_raw and test.articles else articles
+    command = ["cbsum", "score", summaries, references, *flags]
+    if is_raw or any(metric.needs_articles for metric in metrics):
+        command += ["--articles", source]
     commands.append(_announce([*command, "--json"]))
-    scores = score(summaries, references, test.settings, articles=articles)
+    # Without ids: those of the articles may be others than those of the references.
+    texts = list(read_corpus(None, Settings(), source).files[0].texts()) if is_raw else source
+    scores = score(summaries, references, Settings.from_flags(flags), articles=texts)
     outputs = {"score": scores.to_dict()}
     figures, per_example = {}, {}
     measures = {name: x for metric in metrics for name, x in metric.measures.items()}
@@ -307,6 +313,9 @@ def check_jobs(space: Workspace, jobs: Sequence[Job], import_code: bool) -> None
                 test.settings.check_programs()
                 if import_code:
                     test.settings.load_metrics()
+                if import_code and "bertscore" in test.settings.metrics:
+                    references = test.references or space.texts(test)
+                    BertScore().scorer(read_corpus(None, test.settings, references=references))
                 if import_code and trains:
                     test.metric_code.try_functions("metric")
     if not import_code:

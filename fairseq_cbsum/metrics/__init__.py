@@ -1,4 +1,4 @@
-"""ROUGE, METEOR and significance tests. Importing this loads neither torch nor fairseq."""
+"""ROUGE, METEOR, BERTScore and significance tests. Importing this loads no torch or fairseq."""
 
 # read_corpus (corpus.py) reads and pairs the texts, each Metric (metric.py, which tells how to add
 # one) gives statistics for each example, and evaluate (evaluation.py) makes a Comparison of them.

@@ -21,7 +21,7 @@ from fairseq_cbsum.metrics.significance import (
 from fairseq_cbsum.text.tables import Cell, Table, TableFormat, render
 
 _LEVELS = (0.05, 0.01)
-_PERCENT = re.compile(r"rouge[\dL](_[prf])?|meteor(_exact)?")
+_PERCENT = re.compile(r"(rouge[\dL]|bertscore)(_[prf])?|meteor(_exact)?")
 
 
 class Result(NamedTuple):

@@ -4,6 +4,7 @@ import logging
 import os
 import random
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +16,10 @@ from fairseq_cbsum.io.fields import Role, is_answer_like
 from fairseq_cbsum.io.files import STANDARD_INPUT
 from fairseq_cbsum.io.summaries import Texts, read_summaries, texts_in_memory
 from fairseq_cbsum.metrics.tokens import Language, language_of, mask_unknown
+from fairseq_cbsum.text.detokenizer import Detokenizer
 from fairseq_cbsum.text.markup import check_decoded, stray_tag, with_brackets_of, without_markup
-from fairseq_cbsum.text.sentences import Rule, is_tagged
+from fairseq_cbsum.text.sentences import Rule, is_tagged, rule_for_style
+from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer, looks_tokenized
 
 if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
@@ -151,6 +154,44 @@ class Corpus:
             if not any(eos in text.split() or is_tagged(text) for text in all_texts):
                 raise CbsumError(f"--eos {eos}: no summary or reference has this token")
         return files
+
+    def raw(self, file: Texts) -> Texts:
+        """``file`` for a pretrained model: as it is, or detokenised and cased as the articles."""
+        if not self._raw_form(file).startswith("detokenised"):
+            return file.with_texts(file.untagged())
+        words = [word for word, _ in Counter(" ".join(file.untagged()).split()).most_common()]
+        settings = TextSettings(pretokenized=True, lang=self.settings.lang or "en").like(words)
+        articles = self.articles.untagged() if self.articles else [""] * len(self.ids)
+        common = {word for text in articles for word in text.split() if word.islower()}
+        tokenizer, texts = Tokenizer(settings), []
+        for article, example in zip(articles, file.in_sentences("lines"), strict=True):
+            sentences = Detokenizer(settings, list(tokenizer.tokens(article)), common).sentences
+            for text in example:
+                lines = filter(None, map(str.split, text.split("\n")))
+                texts.append("\n".join(chain.from_iterable(map(sentences, lines))))
+        return file.with_texts(texts)
+
+    def raw_signature(self) -> str:
+        """What ``raw`` makes of the summaries and the references, such as "text:raw/raw"."""
+        references, *runs = map(self._raw_form, self.comparable)
+        return f"text:{','.join(dict.fromkeys(runs))}/{references}"
+
+    @cached_property
+    def detokenizes(self) -> bool:
+        """By default, whether a file is fairseq's output, or only some files are tokenised."""
+        styles = {looks_tokenized(" ".join(file.untagged())) for file in self.comparable}
+        is_needed = len(styles) > 1 or any(file.format == "fairseq" for file in self.files)
+        return is_needed if self.settings.detokenize is None else self.settings.detokenize
+
+    def _raw_form(self, file: Texts) -> str:
+        text = " ".join(file.untagged())
+        if not self.detokenizes:
+            return "tokenised" if looks_tokenized(text) else "raw"
+        # Titles in lower case have too little punctuation to look tokenised.
+        if not (looks_tokenized(text) or (text.islower() and rule_for_style([text]) == "stops")):
+            return "raw"
+        has_case = self.articles and any(x != x.lower() for x in self.articles.texts())
+        return "detokenised" if has_case or not text.islower() else "detokenised-uncased"
 
     def _rule(self, file: Texts) -> Rule | Literal["auto", "eos"]:
         eos = self.settings.eos

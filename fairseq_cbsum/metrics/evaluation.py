@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -13,6 +14,7 @@ from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError, check_choice, check_limit
 from fairseq_cbsum.io.output import atomic_file
 from fairseq_cbsum.limits import MAX_RESAMPLED_SCORES
+from fairseq_cbsum.metrics.bertscore import BertScore
 from fairseq_cbsum.metrics.comparison import Comparison, compare_statistics
 from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Source, Systems, read_corpus
 from fairseq_cbsum.metrics.metric import Metric, is_own
@@ -32,7 +34,7 @@ from fairseq_cbsum.text.tables import Table
 logger = logging.getLogger(__name__)
 
 
-_ROUGE_PART = re.compile(r"^(rouge\w)_([prf])$")
+_PART = re.compile(r"^(rouge\w|bertscore)_([prf])$")
 
 
 def evaluate(
@@ -83,6 +85,8 @@ def evaluate(
 
 def _signature(metrics: Sequence[Metric], corpus: Corpus, method: Sequence[str]) -> str:
     parts = [part for metric in metrics for part in metric.signature(corpus)]
+    if any(metric.needs_raw_text for metric in metrics):
+        parts.append(corpus.raw_signature())
     if any(metric.needs_references for metric in metrics):
         parts += corpus.signature()
     return "|".join(dict.fromkeys([*parts, *method, f"cbsum:{__version__}"]))
@@ -115,7 +119,7 @@ class SystemScores:
         intervals: dict[str, Any] = {}
         for name, estimate in self.scores.items():
             value, *interval = (round(number, 8 if is_own(name) else 4) for number in estimate)
-            if part := _ROUGE_PART.fullmatch(name):
+            if part := _PART.fullmatch(name):
                 scores.setdefault(part[1], {})[part[2]] = value
                 intervals.setdefault(part[1], {})[part[2]] = interval
             else:
@@ -125,8 +129,9 @@ class SystemScores:
 
     def to_table(self) -> str:
         """The text that ``cbsum score`` prints."""
-        measures = score_measures([_ROUGE_PART.sub(r"\1", name) for name in self.scores])
-        header = ["", "F1", "precision", "recall"] if "rouge1" in measures else ["", "score"]
+        measures = score_measures([_PART.sub(r"\1", name) for name in self.scores])
+        has_parts = any(map(_PART.fullmatch, self.scores))
+        header = ["", "F1", "precision", "recall"] if has_parts else ["", "score"]
         rows = [header]
         for name, measure in measures.items():
             names = [name] if name in self.scores else [f"{name}_{part}" for part in "fpr"]
@@ -176,7 +181,7 @@ def score(
         references: The same. An example's item may be a list of several references.
         settings: The metrics and their settings.
         engine: The program that computes ROUGE: "builtin", "perl" or "files2rouge".
-        articles: The articles, for a metric of your own that takes them.
+        articles: The articles, for a metric that takes them or restores capitals from them.
 
     Returns:
         The corpus scores with their intervals, and each example's scores.
@@ -197,6 +202,8 @@ def score(
     scores: dict[str, Estimate] = {}
     per_example: dict[str, Array] = {}
     remaining = metrics
+    if "bertscore" in settings.metrics:
+        metrics[settings.metrics.index("bertscore")] = BertScore(in_parts=True)
     if "rouge" in settings.metrics:
         rouge = metrics[0] = RougeMetric.from_settings(settings, in_parts=True)
         # The original programs print the mean of their own resamples, and the preset does too.
@@ -251,8 +258,15 @@ def _read(
     settings: Settings,
     metrics: Sequence[Metric],
 ) -> Corpus:
-    """The articles are read only if a metric takes them."""
+    """The articles are read only if a metric takes them, or reads raw text."""
     readers = [name for metric in metrics if metric.needs_articles for name in metric.measures]
     if readers and articles is None:
         raise CbsumError(f"the metric {readers[0]} takes the article; give --articles FILE")
-    return read_corpus(systems, settings, articles if readers else None, references)
+    is_raw = any(metric.needs_raw_text for metric in metrics)
+    is_file = isinstance(references, str | Path) and Path(references).is_file()
+    if is_raw and is_file and articles is None:
+        # Capitals come from the articles, which the references' file may have too.
+        with suppress(CbsumError):
+            found = read_corpus(None, settings, references, references).files
+            articles = references if found[0].examples != found[1].examples else None
+    return read_corpus(systems, settings, articles if readers or is_raw else None, references)

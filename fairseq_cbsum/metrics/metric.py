@@ -69,11 +69,13 @@ class Metric(ABC):
         measures: The scores that it gives, under their names in JSON.
         needs_articles: Whether the corpus has to have the articles.
         needs_references: Whether it compares with the references, which the signature then counts.
+        needs_raw_text: Whether it reads ``corpus.raw``, as a pretrained model should.
     """
 
     measures: Mapping[str, Measure]
     needs_articles = False
     needs_references = True
+    needs_raw_text = False
 
     @classmethod
     def from_settings(cls, settings: "Settings") -> "Metric":
@@ -118,6 +120,7 @@ class UserFunction:
         self._keyword = "articles" if self._takes_lists else "article"
         self.takes_article = self._keyword in arguments
         self.lower_is_better = bool(getattr(self._function, "lower_is_better", False))
+        self.raw_text = bool(getattr(self._function, "raw_text", False))
 
     def __call__(
         self,
@@ -165,10 +168,15 @@ class UserMetric(Metric):
         self._name, self._function = name, UserFunction(name, "metric")
         self.measures = {name: own_measure(name, all_names, self._function.lower_is_better)}
         self.needs_articles = self._function.takes_article
+        self.needs_raw_text = self._function.raw_text
 
     def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
         summaries, references = corpus.pairs(run)
         articles = corpus.articles.untagged() if corpus.articles else [""] * len(summaries)
+        if self.needs_raw_text and corpus.references:
+            summaries = corpus.raw(run).summaries()
+            references = corpus.raw(corpus.references).in_sentences()
+            articles = corpus.raw(corpus.articles).untagged() if corpus.articles else articles
         examples = zip(summaries, references, articles, corpus.ids, strict=True)
         calls = [(summary, text, *rest) for summary, texts, *rest in examples for text in texts]
         values = iter(self._function(*zip(*calls, strict=True)))

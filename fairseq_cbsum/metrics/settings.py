@@ -9,18 +9,21 @@ from typing import Literal
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import Lists, ReadOptions
 from fairseq_cbsum.limits import MAX_NGRAM, MAX_RESAMPLES
+from fairseq_cbsum.metrics.bertscore import BertScore
 from fairseq_cbsum.metrics.metric import Measure, Metric, UserMetric, is_own, own_measure
 from fairseq_cbsum.metrics.programs import ExactMeteor, Meteor
 from fairseq_cbsum.metrics.rouge import Rouge, RougeMetric, RougeOptions
 from fairseq_cbsum.metrics.significance import RESAMPLES
 from fairseq_cbsum.options import FlagParser, add_options, flag_name, option, options_from
 from fairseq_cbsum.text.sentences import Rule
+from fairseq_cbsum.text.tokenizer import language_code
 
 # What --metrics can name, in the order of the tables. A new metric needs only an entry here.
 METRICS: dict[str, type[Metric]] = {
     "rouge": RougeMetric,
     "meteor": Meteor,
     "meteor-exact": ExactMeteor,
+    "bertscore": BertScore,
 }
 
 COMPARE_RESAMPLES = 10_000
@@ -58,6 +61,16 @@ class Settings(RougeOptions):
         "a token that ends a sentence, in place of --sentences", metavar="TOKEN"
     )
     max_ngram: int | None = option("give ROUGE-1 to ROUGE-N (default: 2)", bounds=(1, MAX_NGRAM))
+    bertscore_model: str | None = option(
+        "a hub name or a folder (default: the library's for the language)", metavar="NAME"
+    )
+    bertscore_layer: int | None = option(
+        "that model's layer (default: the library's for the model)", bounds=(1, math.inf)
+    )
+    lang: str | None = option("the texts' language (default: English or not)", metavar="CODE")
+    detokenize: bool | None = option(
+        "make tokenised files raw text (default: if one is fairseq's output, or only some are)"
+    )
     ignore_empty_reference: bool = option(
         "leave out each example with a blank reference, which would score 0", False
     )
@@ -84,6 +97,7 @@ class Settings(RougeOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "metrics", _metric_names(self.metrics))
+        object.__setattr__(self, "lang", self.lang and language_code(self.lang))
         if self.eos is not None and not (self.eos.isprintable() and self.eos.split() == [self.eos]):
             raise CbsumError(f"--eos must be one token without spaces, but is {self.eos!r}")
         if self.eos and self.sentences:
@@ -170,6 +184,8 @@ def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
     add_resampling_flags(parser)
     group = parser.add_argument_group("ROUGE", "The defaults give the published figures.")
     add_options(group, Settings, ["preset", *_OF_ROUGE])
+    group = parser.add_argument_group("BERTScore, and other metrics that read raw text")
+    add_options(group, Settings, ["bertscore_model", "bertscore_layer", "lang", "detokenize"])
     add_reading_flags(parser)
 
 
