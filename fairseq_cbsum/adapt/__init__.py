@@ -1,6 +1,7 @@
 """``cbsum adapt``: from a few hundred pairs to a model, and advice on whether to use it."""
 
 import logging
+import textwrap
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
 from itertools import compress, islice
@@ -9,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fairseq_cbsum.checkpoints.metadata import FILES, NEWS_MODEL
+from fairseq_cbsum.checkpoints.card import card_text, check_export_folder
+from fairseq_cbsum.checkpoints.metadata import CARD, FILES, NEWS_MODEL
 from fairseq_cbsum.data.encoding import article_fingerprint
 from fairseq_cbsum.data.folder import SPLITS, divide
 from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.io.files import ReadOptions
-from fairseq_cbsum.io.output import atomic_folder, check_destination
+from fairseq_cbsum.io.output import atomic_folder
 from fairseq_cbsum.io.pairs import Pair, read_pairs
 from fairseq_cbsum.limits import MAX_ADAPT_PAIRS
 from fairseq_cbsum.options import check_options, option
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_ABOUT_NEWS_MODEL = "the package's model, which learned from unlicensed CNN and Daily Mail articles"
 _FEWEST_ARTICLES = 20
 # Each of the two held-out splits gets this share of the articles, up to this many.
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 300
@@ -58,7 +61,7 @@ def adapt(
     Every length, and the mode, is chosen on the validation pairs. The test pairs only judge.
     """
     save_dir = Path(options.save_dir)
-    check_destination(save_dir, "cbsum adapt", FILES, options.overwrite)
+    check_export_folder(save_dir, "cbsum adapt", FILES, options.overwrite)
     splits = read_splits(files, reading or ReadOptions())
     sizes = [len(splits[split]) for split in SPLITS]
     logger.info("{:,} pairs to train on, {:,} to validate and {:,} to test".format(*sizes))
@@ -85,9 +88,19 @@ def adapt(
         logger.info("comparing on the test pairs")
         adaptation = compare_on_test(model, save_dir, base, splits)
         model.write(folder)
+        (folder / CARD).write_bytes(_card(adaptation, options).encode())
     for warning in adaptation.warnings():
         logger.warning(warning)
     return adaptation
+
+
+def _card(adaptation: "Adaptation", options: AdaptOptions) -> str:
+    base = "an earlier model" if options.model else _ABOUT_NEWS_MODEL
+    recipe = (
+        f"`cbsum adapt --seed {options.seed} --gamma {options.gamma.strip()}` fine-tuned {base}."
+    )
+    scores = f"These are F1 on the test pairs.\n\n{textwrap.indent(adaptation.table(), '    ')}"
+    return card_text({x: len(pairs) for x, pairs in adaptation.splits.items()}, recipe, scores)
 
 
 def read_splits(paths: Sequence[str], options: ReadOptions) -> dict[str, list[Pair]]:

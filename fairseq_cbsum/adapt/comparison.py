@@ -246,6 +246,10 @@ class Adaptation:
     def to_text(self) -> str:
         """What ``cbsum adapt`` prints."""
         blocks = ["\n".join(_labelled(*x) for x in texts.items()) for texts in self._examples()]
+        return "\n\n".join([*blocks, self.table(), printable(self.advice())])
+
+    def table(self) -> str:
+        """Each system's scores in each of its modes, as plain text."""
         header = f"{len(self.splits['test']):,} held-out pairs"
         rows = [[header, "", "ROUGE-1", "ROUGE-2", "ROUGE-L", "mean (95% interval)"]]
         for name, modes in self.trials.items():
@@ -253,8 +257,7 @@ class Adaptation:
                 mode = f"{trial.mode} *" if trial is modes[0] and name != "lead" else trial.mode
                 values = [f"{trial.scores.scores[x].value:.2f}" for x in _MEASURES]
                 rows.append([name, mode, *values, with_interval(trial.mean)])
-        table = Table(rows, labels=2, notes=["* the model's default mode"]).render()
-        return "\n\n".join([*blocks, table, printable(self.advice())])
+        return Table(rows, labels=2, notes=["* the model's default mode"]).render()
 
     def _examples(self) -> list[dict[str, str]]:
         """The first three test pairs, whose order is as good as random."""

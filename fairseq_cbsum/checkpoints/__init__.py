@@ -4,6 +4,7 @@ import functools
 import logging
 import os
 import pkgutil
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,10 +16,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.checkpoints.metadata import FILES, Metadata, is_export
+from fairseq_cbsum.checkpoints.metadata import (
+    CARD,
+    FILES,
+    TRANSFORMERS_FILES,
+    Metadata,
+    is_export,
+)
 from fairseq_cbsum.config import CONTROL_SYMBOLS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.output import check_output_path
 from fairseq_cbsum.options import option
 from fairseq_cbsum.text.subwords import JOINER, Subwords
 from fairseq_cbsum.text.tokenizer import TextSettings, Token, Tokenizer
@@ -31,6 +39,8 @@ if TYPE_CHECKING:
 FilePath = str | os.PathLike[str]
 # A text in a model's own words, which may be subwords.
 Words = Sequence[str]
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.pt)", re.ASCII)
 
 
 class Article(NamedTuple):
@@ -200,7 +210,7 @@ def load(
 
 
 def export_model(
-    path: FilePath,
+    path: FilePath | Sequence[FilePath],
     destination: FilePath,
     *,
     overwrite: bool = False,
@@ -212,7 +222,8 @@ def export_model(
     """Write a model without its second decoder and its optimizer's state: ``cbsum export``.
 
     Args:
-        path: A checkpoint, the ``--save-dir`` of a training, or an earlier export.
+        path: A checkpoint, the ``--save-dir`` of a training, or an earlier export. The weights of
+            a list of one training's checkpoints are averaged.
         destination: The folder to make, or the file for one of fairseq's own architectures.
         overwrite: Replace an earlier export.
         ema: Take the averaged weights that ``--store-ema`` keeps.
@@ -223,7 +234,18 @@ def export_model(
     Raises:
         CbsumError: If the model cannot be read, or the destination holds something else.
     """
-    saved = find_model(path)
+    from fairseq_cbsum.checkpoints import checkpoint
+
+    sources = [find_model(x) for x in ([path] if isinstance(path, str | os.PathLike) else path)]
+    if not sources:
+        raise CbsumError("path must name at least one checkpoint")
+    if os.path.isfile(destination):
+        check_output_path(os.fspath(destination), [source.path for source in sources])
+        checkpoint.check_not_of_a_training(os.fspath(destination))
+    saved = sources[-1]
+    # Moving averages take this way too, which drops the scores of the other weights.
+    if sources[1:] or (ema and saved.checkpoint):
+        saved = SavedModel(saved.path, checkpoint.average(sources, ema))
     implementation = _implementation(saved)
     import_user_dir(user_dir)
     options = ExportOptions(overwrite, ema, half, transformers)
@@ -232,7 +254,7 @@ def export_model(
 
 def find_model(path: FilePath) -> SavedModel:
     """What ``path`` names: an export or one of its files, a checkpoint, or a ``--save-dir``."""
-    source = Path(path).expanduser()
+    source = _download(str(path)) if _is_hub_id(path) else Path(path).expanduser()
     if source.name in FILES:
         source = source.parent
     if is_export(source):
@@ -243,6 +265,45 @@ def find_model(path: FilePath) -> SavedModel:
     state = checkpoint.load_safely(str(source))
     checkpoint.check_sums(source)
     return SavedModel(source, state)
+
+
+def _is_hub_id(path: FilePath) -> bool:
+    """Whether it is ``owner/name``. What may be a mistyped local path is sent to no server."""
+    if not isinstance(path, str) or not _HUB_ID.fullmatch(path):
+        return False
+    owner, name = path.split("/")
+    return not (os.path.lexists(owner) or name in FILES or name.startswith("checkpoint_"))
+
+
+def _download(name: str) -> Path:
+    """The folder, in the hub's cache, with the files of an export or of a pretrained model."""
+    problem = f"{name}: no such checkpoint or folder here, and"
+    try:
+        from huggingface_hub import errors, snapshot_download
+    except ImportError:
+        raise CbsumError(f"{problem} the hub needs `pip install huggingface_hub`") from None
+    from tqdm import tqdm
+
+    class BarForTerminals(tqdm):
+        def __init__(self, *arguments: Any, name: str = "", **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": None, "delay": 1, "leave": False})
+
+    files = [*FILES, CARD, *TRANSFORMERS_FILES, *(f"pretrained/{x}" for x in TRANSFORMERS_FILES)]
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=files, tqdm_class=BarForTerminals))
+    except errors.GatedRepoError:
+        cure = "accept its terms there, and run `hf auth login`"
+        raise CbsumError(f"{name} is gated on the hub; {cure}") from None
+    except errors.RepositoryNotFoundError:
+        cure = "for a private one, run `hf auth login`"
+        raise CbsumError(f"{problem} no such model on the hub; {cure}") from None
+    # Its HTTP library, whose errors it passes on, differs between versions.
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise CbsumError(f"{problem} it cannot be downloaded from the hub: {cause}") from None
+    if not any(folder.glob("model*.safetensors")):
+        raise CbsumError(f"{name} has no model.safetensors on the hub, and no pickle is downloaded")
+    return folder
 
 
 def _implementation(saved: SavedModel) -> type[Model]:

@@ -8,7 +8,7 @@ import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.checkpoints.metadata import FINAL
+from fairseq_cbsum.checkpoints.metadata import FINAL, count_updates, find_data_folder, flags_by_part
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_path, check_output_path
+from fairseq_cbsum.options import flag_name
 
 Checkpoint = dict[str, Any]
 
@@ -120,6 +121,59 @@ def summarizer_weights(state: Checkpoint, path: Path, ema: bool = False) -> dict
     """What a subclass of the fairseq model holds beside its summarizer is left out."""
     weights = model_state(state, path, ema).items()
     return {name.removeprefix(_PREFIX): x for name, x in weights if name.startswith(_PREFIX)}
+
+
+def average(checkpoints: Sequence[tuple[Path, Any]], ema: bool) -> Checkpoint:
+    """The last of the ``checkpoints`` of one training, with the mean of their weights."""
+    last_path, last = checkpoints[-1]
+    for path, state in reversed(checkpoints):
+        if not (is_fairseqs(state) and state.get("cfg")):
+            raise CbsumError(f"{path}: only checkpoints of fairseq 0.10 or later can be averaged")
+        own, wanted = _identity(state, path), _identity(last, last_path)
+        for name in own | wanted:
+            if own.get(name) != wanted.get(name):
+                raise CbsumError(f"{path} and {last_path} are different models: see their {name}")
+    every, means, weights = [model_state(x, path, ema) for path, x in checkpoints], {}, {}
+    for name, weight in every[-1].items():
+        # Tied weights stay one tensor, which is stored once.
+        key = weight.data_ptr(), weight.shape
+        if key not in means and weight.is_floating_point():
+            means[key] = torch.stack([x[name].double() for x in every]).mean(dim=0).to(weight.dtype)
+        weights[name] = means.get(key, weight)
+    extra_state = {
+        "train_iterator": last["extra_state"]["train_iterator"],
+        "averaged": [count_updates(state) for _, state in checkpoints],
+    }
+    if ema:
+        extra_state["ema"] = weights
+    return {**last, "model": weights, "extra_state": extra_state}
+
+
+def _identity(state: Checkpoint, path: Path) -> dict[str, Any]:
+    """What all checkpoints of a training share. Weights from two seeds have no useful mean."""
+    parts = flags_by_part(state)
+    model = parts.pop("model")
+    found = {"--arch": model["_name"], "--seed": parts["common"]["seed"]}
+    # fairseq's own tasks leave their dictionaries in the data folder.
+    data = None if state.get("task_state") else find_data_folder(state, path)
+    files = sorted(data.glob("dict.*.txt")) if data else []
+    found["vocabularies"] = state.get("task_state") or [file.read_bytes() for file in files]
+    found["weights' sizes"] = {name: x.shape for name, x in state["model"].items()}
+    # The flags of a model without a dataclass are a copy of all the command's.
+    others = {"data_stamp", "options_left_out"}.union(*parts.values())
+    return found | {flag_name(k): x for k, x in model.items() if k not in others}
+
+
+def check_not_of_a_training(path: str) -> None:
+    """Only an export may be replaced. A checkpoint is there because a destination is missing."""
+    try:
+        state = load_safely(path)
+        is_trained = is_fairseqs(state) and "val_loss" in state["extra_state"]
+    except CbsumError:
+        # A training's checkpoint may hold objects that the safe loader refuses. An export has none.
+        is_trained = zipfile.is_zipfile(path)
+    if is_trained:
+        raise CbsumError(f"{path} is a checkpoint, which no export replaces; add a destination")
 
 
 def write_checkpoint(make: Callable[[], Any], name: str, source: str, overwrite: bool) -> int:

@@ -3,6 +3,7 @@
 Every version of these formats is read here, without torch.
 """
 
+import argparse
 import hashlib
 import json
 import shutil
@@ -41,13 +42,20 @@ FAIRSEQ_TASK = "cbsum_stock"
 NEWS_MODEL = Path(__file__).parents[1] / "news_model"
 
 MANIFEST, VOCABULARY, WEIGHTS = "model.json", "vocabulary.txt", "model.safetensors"
-BPE_CODES = "bpe.codes"
+BPE_CODES, CARD = "bpe.codes", "README.md"
 FILES = (MANIFEST, VOCABULARY, WEIGHTS, BPE_CODES)
 # The folder in an export with the `transformers` model that an extension builds on.
 PRETRAINED = "./pretrained"
 _PRETRAINED_FILES = (
     *("*config.json", "tokenizer.json", "*tokens*.json", "vocab.*", "merges.txt", "*.model"),
     *("model*.safetensors*", "pytorch_model*.bin*"),
+)
+# What is downloaded of such a model: no pickle and no code. A star would match folders too.
+TRANSFORMERS_FILES = (
+    *(WEIGHTS, f"{WEIGHTS}.index.json", "model-?????-of-?????.safetensors", "config.json"),
+    *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "added_tokens.json"),
+    *("special_tokens_map.json", "vocab.json", "vocab.txt", "merges.txt", "spiece.model"),
+    *("sentencepiece.bpe.model", "tokenizer.model", "source.spm", "target.spm"),
 )
 
 _LENGTHS = ("max_source_positions", "max_target_positions")
@@ -392,6 +400,30 @@ def fairseq_task_state(metadata: Metadata[FairseqModelConfig]) -> dict[str, str]
         config.outside_codes,
     )
     return {FAIRSEQ_TASK: msgspec.json.encode(saved).decode()}
+
+
+def count_updates(state: Mapping[str, Any]) -> int:
+    return int(state["optimizer_history"][-1]["num_updates"])
+
+
+def flags_by_part(state: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The training's flags, for each part of fairseq that has any."""
+    parts = state["cfg"].items()
+    plain = {k: vars(x) if isinstance(x, argparse.Namespace) else x for k, x in parts}
+    return {name: flags for name, flags in plain.items() if isinstance(flags, dict)}
+
+
+def find_data_folder(state: Mapping[str, Any], path: Path) -> Path | None:
+    """The folder that the checkpoint at ``path`` names, if it is still there and has its words."""
+    named, task_state = flags_by_part(state)["task"].get("data"), state.get("task_state") or {}
+    metadata = fairseq_metadata(task_state, path)
+    vocabulary = metadata.vocabulary.dump() if metadata else task_state.get("vocabulary", "")
+    words = [line.partition(" ")[0] for line in vocabulary.splitlines()]
+    for above in (*path.resolve().parents, Path()) if named else ():
+        for file in (above / str(named)).glob("dict.*.txt"):
+            if WordList.read(file).words[: len(words)] == words:
+                return file.parent
+    return None
 
 
 def _read_codes(file: Path) -> str:

@@ -27,7 +27,9 @@ from fairseq_cbsum.checkpoints import (
     find_model,
     import_user_dir,
 )
+from fairseq_cbsum.checkpoints.card import check_export_folder, model_card
 from fairseq_cbsum.checkpoints.metadata import (
+    CARD,
     FILES,
     NEWS_MODEL,
     PRETRAINED,
@@ -42,7 +44,7 @@ from fairseq_cbsum.checkpoints.metadata import (
 from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS, PAD, ModelConfig
 from fairseq_cbsum.data.dictionary import FILLER, blank_private, without_paths
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.output import atomic_folder, check_destination
+from fairseq_cbsum.io.output import atomic_folder
 from fairseq_cbsum.nn import (
     ClosedBookDecoder,
     ClosedBookSummarizer,
@@ -154,6 +156,7 @@ class TrainedModel(Model):
 
         Args:
             path: By default the small model of English news that comes with the package.
+                The ``str`` ``owner/name`` is a model on the hub, unless it is a local path.
             device: Such as ``"cpu"`` or ``"cuda:1"``. None takes a GPU if there is one.
             user_dir: A folder of Python code to import first, for a model with parts of your own.
             ema: Take the averaged weights that ``--store-ema`` keeps in a checkpoint.
@@ -312,10 +315,12 @@ class TrainedModel(Model):
                 f"{saved.path} is not a BART, so it cannot be written for transformers"
             )
         names = (*FILES, Path(PRETRAINED).name)
-        check_destination(Path(destination), "cbsum export", names, options.overwrite)
         model = cls.read(saved, "cpu", options.ema, second_decoder=False)
+        card = model_card(saved.checkpoint, saved.path)
+        check_export_folder(Path(destination), "cbsum export", names, options.overwrite, card)
         with atomic_folder(destination, names) as folder:
             model.write(folder, half=options.half)
+            (folder / CARD).write_bytes(card.encode())
             return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
     def write(self, folder: Path, *, half: bool = False) -> None:

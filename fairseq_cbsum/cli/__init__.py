@@ -39,8 +39,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--model",
         metavar="PATH",
-        help="an exported model, a checkpoint, or a training's --save-dir (default: the small "
-        "model of English news that comes with the package)",
+        help="an exported model, a checkpoint, a training's --save-dir, or OWNER/NAME on the hub "
+        "(default: the small model of English news that comes with the package)",
     )
     add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")

@@ -111,7 +111,8 @@ def _by_name(settings: list[str]) -> dict[str, str]:
 
 def add_export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", metavar="CHECKPOINT", help="a checkpoint, or the --save-dir of a training")
+    about = "a checkpoint, or the --save-dir of a training; several checkpoints are averaged"
+    add("checkpoint", metavar="CHECKPOINT", nargs="+", help=about)
     add(
         "destination",
         metavar="DESTINATION",
@@ -124,7 +125,9 @@ def add_export(parser: argparse.ArgumentParser) -> None:
 def run_export(args: argparse.Namespace) -> None:
     options = asdict(options_from(ExportOptions, args))
     export = export_model(args.checkpoint, args.destination, user_dir=args.user_dir, **options)
-    logger.info(f"wrote {args.destination} ({export.size / 1e6:.1f} MB) from {export.source}")
+    count = len(args.checkpoint)
+    source = f"the average of {count} checkpoints" if count > 1 else export.source
+    logger.info(f"wrote {args.destination} ({export.size / 1e6:.1f} MB) from {source}")
 
 
 def add_import_bart(parser: argparse.ArgumentParser) -> None:

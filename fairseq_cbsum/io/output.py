@@ -110,7 +110,9 @@ def scratch_folder(target: Path) -> Iterator[Path]:
         yield Path(name, "draft")
 
 
-def check_destination(path: Path, command: str, files: Sequence[str], overwrite: bool) -> None:
+def check_destination(
+    path: Path, command: str, files: Sequence[str], overwrite: bool, keeps: Collection[str] = ()
+) -> None:
     """Refuse to replace a folder unasked, or one with anything but the ``files`` of ``command``.
 
     Args:
@@ -118,15 +120,17 @@ def check_destination(path: Path, command: str, files: Sequence[str], overwrite:
         command: Its name in the message.
         files: The names of the files that it writes. Every such folder has the first.
         overwrite: Whether the user gave ``--overwrite``.
+        keeps: The names of other files that may be there, and stay.
     """
     with _named_errors(path):
-        if not path.exists() or (path.is_dir() and not _contents(path)):
+        present = _contents(path).keys() - keeps
+        if not path.exists() or (path.is_dir() and not present):
             return
         if not (path / files[0]).is_file():
             raise CbsumError(f"{path} exists and is not a folder of `{command}`; choose another")
         if not overwrite:
             raise CbsumError(f"{path} exists; give --overwrite to replace it")
-        if others := _contents(path).keys() - files:
+        if others := present.difference(files):
             raise CbsumError(f"--overwrite would delete {path / min(others)}; move it away first")
 
 

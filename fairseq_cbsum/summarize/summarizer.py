@@ -55,6 +55,7 @@ class Summarizer:
 
         Args:
             path: By default the small model of English news that comes with the package.
+                The ``str`` ``owner/name`` is a model on the hub, unless it is a local path.
             device: Such as ``"cpu"`` or ``"cuda:1"``. By default it is a GPU if there is one.
             user_dir: A folder of Python code to import first, for a model with parts of your own.
 

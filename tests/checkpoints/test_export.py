@@ -33,7 +33,7 @@ def test_it_gives_the_summaries_of_a_checkpoint_that_has_left_its_data(
 
 def test_it_holds_nothing_but_the_model(corpus, data, trained, export):
     everything = {file.name: file.read_bytes() for file in export.iterdir()}
-    assert everything.keys() == {"model.json", "model.safetensors", "vocabulary.txt"}
+    assert everything.keys() == {"model.json", "model.safetensors", "vocabulary.txt", "README.md"}
     dictionary = (data / "dict.article.txt").read_text().splitlines()
     assert everything["vocabulary.txt"].decode().splitlines() == dictionary[:156]
     names = {line.split()[0].encode() for line in dictionary[156:] if "x " in line}
