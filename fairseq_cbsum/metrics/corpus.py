@@ -162,7 +162,7 @@ class Corpus:
         words = [word for word, _ in Counter(" ".join(file.untagged()).split()).most_common()]
         settings = TextSettings(pretokenized=True, lang=self.settings.lang or "en").like(words)
         articles = self.articles.untagged() if self.articles else [""] * len(self.ids)
-        common = {word for text in articles for word in text.split() if word.islower()}
+        common = {x for text in articles for x in re.findall(r"\w+", text) if x.islower()}
         tokenizer, texts = Tokenizer(settings), []
         for article, example in zip(articles, file.in_sentences("lines"), strict=True):
             sentences = Detokenizer(settings, list(tokenizer.tokens(article)), common).sentences
