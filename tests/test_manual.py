@@ -1,9 +1,12 @@
 """The manual's commands and programs, run as the pages print them, on a little made-up news."""
 
 import csv
+import glob
+import hashlib
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -36,9 +39,13 @@ def run_command(line):
     line = line.replace("$(cbsum user-dir)", cbsum("user-dir").out.strip())
     line, _, output = line.replace(" examples/", f" {ROOT}/examples/").partition(" > ")
     line += "".join(f" {flags}" for start, flags in SMALLER.items() if line.startswith(start))
+    line = re.sub(r"\S+-\*", lambda match: " ".join(sorted(glob.glob(match[0]))), line)
     name, arguments = line.split(" ", 1)
     if name == "cbsum":
-        result = cbsum(arguments)
+        # A page may show two ways to make one folder.
+        result = cbsum(arguments + (" --overwrite" if arguments.startswith("preprocess") else ""))
+    elif name == "python":
+        result = program(f"{sys.executable} {ROOT}/{arguments}")
     else:
         result = fairseq(name.removeprefix("fairseq-"), arguments, cwd=Path.cwd())
     if output:
@@ -94,6 +101,35 @@ def test_the_tutorial():
     printed, names = follow("docs/tutorial.md")
     assert printed.count("pairs: 4") == 2
     assert names["summarizer"].summarize(names["abstract"])
+
+
+def test_the_guide_to_publishing(monkeypatch):
+    arrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    monkeypatch.setitem(SMALLER, "fairseq-generate", "--min-len 1 --max-len-b 8 --num-workers 0")
+    Path("cnndm/3.0.0").mkdir(parents=True)
+    for folder in ("cnn", "dailymail", "url_lists"):
+        Path(folder).mkdir()
+    for split, name in zip(SIZES, ("train", "validation", "test"), strict=True):
+        rows = [
+            {"article": x["article"], "highlights": x["summary"], "id": f"http://{name}/{i}"}
+            for i, x in enumerate(read_records(f"{split}.jsonl"))
+        ]
+        table = arrow.Table.from_pylist(rows)
+        parquet.write_table(table, f"cnndm/3.0.0/{name}-00000-of-00001.parquet")
+        urls = "".join(f"{row['id']}\n" for row in rows)
+        Path(f"url_lists/all_{split.removesuffix('id')}.txt").write_text(urls)
+        for folder, row in zip(["cnn", "dailymail"] * len(rows), rows, strict=False):
+            story = Path(folder, f"{hashlib.sha1(row['id'].encode()).hexdigest()}.story")
+            story.write_text(f"{row['article']}\n\n@highlight\n\n{row['highlights']}")
+    for folder in ("cnn", "dailymail"):
+        Path(shutil.make_archive(folder, "gztar", ".", folder)).rename(f"{folder}_stories.tgz")
+    printed, _ = follow("docs/publish.md")
+    assert "pairs: 4" in printed
+    assert {file.parts[1] for file in Path("boards").rglob("events.*")} == {"xe", "coverage", "rl"}
+    card = Path("my-summarizer/README.md").read_text()
+    assert "train: 40 pairs" in card
+    assert re.findall(r"--criterion (\w+)", card) == ["cbsum_xe", "cbsum_xe", "cbsum_rl"]
+    assert "validation `greedy_reward`" in card
 
 
 def test_the_guide_to_extending():

@@ -118,6 +118,11 @@ class ExportOptions:
     ema: bool = option("take the averaged weights that --store-ema keeps", False)
     half: bool = option("store a pointer-generator's weights in 16 bits, at half the size", False)
     transformers: bool = option("write an imported BART as a folder for transformers", False)
+    bpe_codes: str | None = option(
+        "the codes of a corpus that Moses and subword-nmt made, to split raw text as they did",
+        metavar="FILE",
+    )
+    lang: str = option("with --bpe-codes, the language that Moses was given (default: en)", "en")
 
 
 class Export(NamedTuple):
@@ -218,6 +223,8 @@ def export_model(
     user_dir: FilePath | None = None,
     transformers: bool = False,
     half: bool = False,
+    bpe_codes: FilePath | None = None,
+    lang: str = "en",
 ) -> Export:
     """Write a model without its second decoder and its optimizer's state: ``cbsum export``.
 
@@ -230,6 +237,8 @@ def export_model(
         user_dir: A folder of Python code to import first, for a model with parts of your own.
         transformers: Write a BART that ``cbsum import-bart`` read as a folder for ``transformers``.
         half: Store the weights of a pointer-generator in 16 bits, which halves their size.
+        bpe_codes: The file of codes, for a corpus that Moses and subword-nmt made.
+        lang: With ``bpe_codes``, the language that Moses was given.
 
     Raises:
         CbsumError: If the model cannot be read, or the destination holds something else.
@@ -239,8 +248,14 @@ def export_model(
     sources = [find_model(x) for x in ([path] if isinstance(path, str | os.PathLike) else path)]
     if not sources:
         raise CbsumError("path must name at least one checkpoint")
+    if lang != "en" and bpe_codes is None:
+        raise CbsumError("--lang is only for --bpe-codes")
+    codes = None if bpe_codes is None else os.fspath(bpe_codes)
+    if codes is not None and not os.path.isfile(codes):
+        raise CbsumError(f"--bpe-codes {codes}: no such file")
     if os.path.isfile(destination):
-        check_output_path(os.fspath(destination), [source.path for source in sources])
+        inputs = filter(None, [codes, *(str(source.path) for source in sources)])
+        check_output_path(os.fspath(destination), inputs)
         checkpoint.check_not_of_a_training(os.fspath(destination))
     saved = sources[-1]
     # Moving averages take this way too, which drops the scores of the other weights.
@@ -248,7 +263,7 @@ def export_model(
         saved = SavedModel(saved.path, checkpoint.average(sources, ema))
     implementation = _implementation(saved)
     import_user_dir(user_dir)
-    options = ExportOptions(overwrite, ema, half, transformers)
+    options = ExportOptions(overwrite, ema, half, transformers, codes, lang)
     return Export(saved.path, implementation.export(saved, destination, options))
 
 

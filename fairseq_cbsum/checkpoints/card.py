@@ -39,7 +39,7 @@ rl_reward rl_samples rl_baseline rl_length rl_top_k rl_temperature dropout lr wa
 weight_decay clip_norm batch_size max_tokens update_freq distributed_world_size max_epoch
 max_update seed"""
 _PARTS = {"model": "arch", **{x: x for x in ("task", "criterion", "optimizer", "lr_scheduler")}}
-_LOGGED_SCORE = re.compile(r'"valid_(loss|rouge\w+|reward)": "(-?\d+\.?\d*)"')
+_LOGGED_SCORE = re.compile(r'"valid_(loss|rouge\w+|greedy_reward)": "(-?\d+\.?\d*)"')
 # What git and `hf download` keep in a copy of a repository.
 _OF_A_CLONE = (".git", ".gitattributes", ".gitignore", ".cache")
 
@@ -105,11 +105,11 @@ def _recipe(checkpoint: Mapping[str, Any], path: Path) -> str:
         stages = _STAGES[: _STAGES.index(path.parent.name)]
         earlier = (path.parents[1] / stage / "checkpoint_last.pt" for stage in stages)
         runs[:0] = [load_safely(str(file)) for file in earlier if file.is_file()]
-    origin = "The weights are those"
     updates = checkpoint["extra_state"].get("averaged") or [count_updates(checkpoint)]
-    if updates[1:]:
-        origin = f"The weights are the average of {len(updates)} checkpoints"
-    lines = [f"{origin} after {' and '.join(f'{x:,}' for x in updates)} updates."]
+    origin = f"the average of {len(updates)} checkpoints" if updates[1:] else "those"
+    lines = [
+        f"The weights are {origin} of the last run's update {' and '.join(map(str, updates))}."
+    ]
     if runs[0]["cfg"]["checkpoint"].get("finetune_from_model"):
         lines.append("Training started from an earlier model.")
     lines.append("These are the main flags of each run of `fairseq-train`, in order:")

@@ -22,15 +22,20 @@ from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.records import parse_versioned, read_versioned
 from fairseq_cbsum.limits import MAX_SENTENCES, MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
-from fairseq_cbsum.text.subwords import check_codes
-from fairseq_cbsum.text.tokenizer import TextSettings, settings_for
+from fairseq_cbsum.text.subwords import check_codes, check_codes_fit
+from fairseq_cbsum.text.tokenizer import (
+    TextSettings,
+    language_code,
+    pipeline_settings,
+    settings_for,
+)
 
 # 2 adds the splice penalty. 3 adds checksums, an extension's classes, the selector, word counts
-# and the defaults for whole sentences.
-EXPORT_VERSION = 3
+# and the defaults for whole sentences. 4 adds the text settings of Moses's own tokeniser.
+EXPORT_VERSION = 4
 # 2 adds the style and the summaries' lengths, and keeps the vocabulary and subwords as the task's
-# state. 3 adds an extension's classes and options.
-CHECKPOINT_VERSION = 3
+# state. 3 adds an extension's classes and options. 4 adds those text settings too.
+CHECKPOINT_VERSION = 4
 # 2 adds what the export of another task's model needs: `source_vocabulary` and `outside_codes`.
 FAIRSEQ_VERSION = 2
 
@@ -316,11 +321,22 @@ def checkpoint_metadata(checkpoint: Mapping[str, Any], path: Path) -> Metadata[M
         if bpe.get("_name") != "subword_nmt" or not Path(bpe["bpe_codes"] or "").is_file():
             raise CbsumError(
                 f"{path}: its corpus was split into subwords by another tool, whose codes it "
-                "lacks; use fairseq-interactive with --bpe, or train on `cbsum preprocess --bpe`"
+                "lacks; give those of subword-nmt to `cbsum export --bpe-codes FILE`"
             )
         text = replace(text, bpe_codes=_read_codes(Path(bpe["bpe_codes"])))
     lengths = stamp.lengths or _lengths_beside(dictionary, config)
     return Metadata(config, words, text, lengths, classes=stamp.classes, dictionary=named)
+
+
+def with_outside_codes(
+    metadata: Metadata[_Config], words: WordList, file: str, lang: str
+) -> Metadata[_Config]:
+    """``metadata`` for a corpus with these ``words``, which the codes in ``file`` split."""
+    if not metadata.text.pretokenized:
+        raise CbsumError("--bpe-codes: `cbsum preprocess` split this model's words; leave it out")
+    codes, counts = _read_codes(Path(file)), words.counted().counts
+    check_codes_fit(codes, dict(zip(words.words, counts, strict=True)), file)
+    return replace(metadata, text=pipeline_settings(words.words, codes, language_code(lang)))
 
 
 def _find_dictionary(checkpoint: Path, named: Path) -> Path:

@@ -39,6 +39,7 @@ from fairseq_cbsum.checkpoints.metadata import (
     copy_pretrained,
     export_metadata,
     read_weights_file,
+    with_outside_codes,
     write_export,
 )
 from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS, PAD, ModelConfig
@@ -315,7 +316,16 @@ class TrainedModel(Model):
                 f"{saved.path} is not a BART, so it cannot be written for transformers"
             )
         names = (*FILES, Path(PRETRAINED).name)
+        if options.bpe_codes and saved.checkpoint:
+            bpe = {"_name": "subword_nmt", "bpe_codes": options.bpe_codes}
+            cfg = saved.checkpoint["cfg"] | {"bpe": bpe}
+            saved = SavedModel(saved.path, saved.checkpoint | {"cfg": cfg})
         model = cls.read(saved, "cpu", options.ema, second_decoder=False)
+        if options.bpe_codes:
+            words = model.metadata.vocabulary
+            model = model.rebuilt(
+                with_outside_codes(model.metadata, words, options.bpe_codes, options.lang)
+            )
         card = model_card(saved.checkpoint, saved.path)
         check_export_folder(Path(destination), "cbsum export", names, options.overwrite, card)
         with atomic_folder(destination, names) as folder:

@@ -27,8 +27,9 @@ HELD_OUT = SPLITS[1:]
 ALL_SPLITS = (*TRAINING, *HELD_OUT)
 
 # Version 2 adds the style of tokenising and subwords to the text settings. In version 3 the
-# dictionary has its private words last, with a count of 0.
-FORMAT_VERSION = 3
+# dictionary has its private words last, with a count of 0. Version 4 adds `exact_moses` and
+# `split_hyphens` to the text settings.
+FORMAT_VERSION = 4
 MANIFEST = "cbsum.json"
 SOURCE, TARGET = "article", "summary"
 BPE_CODES = "bpe.codes"
@@ -63,6 +64,8 @@ class _StoredText(msgspec.Struct, forbid_unknown_fields=True):
     lowercase: bool = False
     lang: str = "en"
     style: Style = "moses"
+    exact_moses: bool = False
+    split_hyphens: bool = False
 
 
 class _Manifest(msgspec.Struct):

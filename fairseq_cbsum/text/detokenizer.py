@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 from fairseq_cbsum.text.sentences import FINAL_MARKS, FULL_STOP, split_sentences
-from fairseq_cbsum.text.tokenizer import UNSPACED, TextSettings, Token, unspell
+from fairseq_cbsum.text.tokenizer import SPLIT_HYPHEN, UNSPACED, TextSettings, Token, unspell
 
 # Quotes, brackets and clitics are shown to Moses as signs whose spacing it knows.
 _OPENER, _CLOSER = "(", ")"
@@ -46,13 +46,16 @@ class Detokenizer:
         follows = [False] + [a is not None and b == a + 1 for a, b in pairwise(places)]
         in_run = [a or b for a, b in zip(follows, [*follows[1:], False], strict=True)]
         texts = [self._text(*x) for x in zip(words, places, follows, in_run, strict=False)]
-        shapes = self._shapes(words, texts, places)
+        # A quote that is not copied with a neighbour may be any of the article's.
+        copied = [place if x else None for place, x in zip(places, in_run, strict=True)]
+        shapes = self._shapes(words, texts, copied)
         spaced = _spaces(shapes, self._settings.lang)
         for index, (text, place) in enumerate(zip(texts, places, strict=True)):
             if place is not None and follows[index] and self._is_raw and text not in (".", ","):
                 spaced[index] = self._article[place].spaced
-            elif index and (_is_wide(text[0]) or _is_wide(texts[index - 1][-1])):
-                spaced[index] = False
+            elif index:
+                is_wide = _is_wide(text[0]) or _is_wide(texts[index - 1][-1])
+                spaced[index] &= not is_wide and SPLIT_HYPHEN not in words[index - 1 : index + 1]
         lengths = [len(sentence) for sentence in split_sentences(shapes)]
         if is_cut_off and lengths[1:]:
             lengths.pop()

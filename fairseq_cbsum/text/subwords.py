@@ -46,6 +46,28 @@ def check_codes(codes: str, place: str) -> str:
     return "\n".join(lines) + "\n"
 
 
+def check_codes_fit(codes: str, counts: Mapping[str, int], place: str) -> None:
+    """Refuse ``codes`` that did not split the corpus whose subwords have these ``counts``."""
+    merges = [x.replace(" ", "") for x in codes.split("\n") if x and x not in _HEADERS]
+    spelled = [x.removesuffix(_END) if x.endswith(_END) else x + JOINER for x in merges]
+    made = set(spelled)
+    if not codes.startswith(_HEADERS[1]):
+        made.update(merges)
+    # A marker such as <t> may have been kept whole, and a few words may have been added.
+    longer = (x for x in counts if x.removesuffix(JOINER).isalpha() and x.removesuffix(JOINER)[1:])
+    foreign = [x for x in longer if x not in made]
+    problem = f"{place}: not the codes of this model's corpus, since"
+    if len(foreign) > len(counts) / 1000:
+        raise CbsumError(f"{problem} {len(foreign):,} entries such as {foreign[0]!r} have no merge")
+    used = max((number for number, x in enumerate(spelled, 1) if counts.get(x)), default=0)
+    # A vocabulary that was cut at some count also lacks the last merges, which are the rarest.
+    rarest = min(filter(None, counts.values()), default=0)
+    if not used or (used < 0.9 * len(merges) and counts[spelled[used - 1]] > 2 * rarest):
+        raise CbsumError(
+            f"{problem} its vocabulary has none of their merges after the first {used:,}"
+        )
+
+
 def codes_for(codes: str, subwords: Iterable[str]) -> str:
     """``codes`` without the merges that spell anything but a part of one of the ``subwords``.
 

@@ -61,10 +61,16 @@ _BRACKETS = ("-LRB-", "-RRB-", "-LSB-", "-RSB-", "-LCB-", "-RCB-")
 _ENTITIES = ("&amp;", "&#124;", "&lt;", "&gt;", "&apos;", "&quot;", "&#91;", "&#93;")
 _PTB_ESCAPES = dict(zip("()[]{}", _BRACKETS, strict=True))
 _MOSES_ESCAPES = dict(zip("&|<>'\"[]", _ENTITIES, strict=True))
+_MOSES_ESCAPE_TABLE = str.maketrans(_MOSES_ESCAPES)
 _MOSES_ESCAPED = regex.compile("|".join(_ENTITIES))
 _UNESCAPED = {
     escape.lower(): sign for sign, escape in [*_PTB_ESCAPES.items(), *_MOSES_ESCAPES.items()]
 }
+
+# What Moses's tokeniser writes, with its flag -a, for a hyphen inside a word.
+SPLIT_HYPHEN = "@-@"
+# No rule of Moses looks across a space between two letters, so a text can be divided there.
+_MOSES_BLOCK = re.compile(r".{1,1000}.*?(?:(?<=[a-z]) (?=[a-z])|$)")
 
 # An escaped style writes some signs as its tokeniser does by default: `&quot;`, or `-LRB-`.
 Style = Literal["moses", "moses-escaped", "ptb", "ptb-escaped"]
@@ -90,6 +96,8 @@ class TextSettings:
     """How a corpus was turned into words. Data folders, checkpoints and exports carry this.
 
     ``pretokenized`` says how the corpus came. ``style`` says how raw text is made like it.
+    ``exact_moses`` is for a corpus that Moses's own tokeniser made: raw text gets its tokens
+    without our corrections. ``split_hyphens`` is then that tokeniser's flag ``-a``.
     """
 
     pretokenized: bool = False
@@ -97,6 +105,8 @@ class TextSettings:
     lang: str = "en"
     style: str = "moses"
     bpe_codes: str = field(default="", repr=False)
+    exact_moses: bool = False
+    split_hyphens: bool = False
 
     def __post_init__(self) -> None:
         if self.style not in STYLES:
@@ -139,6 +149,21 @@ def settings_for(stored: TextSettings | None, words: Sequence[str]) -> TextSetti
     stored = stored or TextSettings(pretokenized=True)
     is_open = stored.pretokenized and stored.style == "moses" and not stored.bpe_codes
     return stored.like(words) if is_open else stored
+
+
+def pipeline_settings(subwords: Sequence[str], codes: str, lang: str) -> TextSettings:
+    """Those of a corpus that another tokeniser and subword-nmt's ``codes`` made."""
+    found = TextSettings(pretokenized=True, lang=lang, bpe_codes=codes).like(subwords)
+    if found.style.startswith("ptb"):
+        return found
+    # Moses sets each typed "&" and "@" apart, so only its own marks have one in a longer token.
+    is_escaped = any(re.fullmatch(r"&(@@|(a|q|l|g|#).*)", subword) for subword in subwords)
+    return replace(
+        found,
+        style="moses-escaped" if is_escaped else "moses",
+        exact_moses=True,
+        split_hyphens=not {SPLIT_HYPHEN, "@-@@", "@@@"}.isdisjoint(subwords),
+    )
 
 
 def language_code(text: str) -> str:
@@ -233,6 +258,10 @@ class Tokenizer:
 
     def _chunks(self, text: str) -> Iterator[tuple[Token, ...]]:
         """The tokens of each stretch between spaces."""
+        if self.settings.exact_moses:
+            line = " ".join(chunk[:_LONGEST_WORD] for chunk in text.split())
+            yield from (_cut_as_moses(self.settings, x[0]) for x in _MOSES_BLOCK.finditer(line))
+            return
         lines = _cleaned(text).strip().split("\n")
         is_ptb = self.settings.style.startswith("ptb")
         for line, next_line in zip(lines, [*lines[1:], "end"], strict=True):
@@ -256,6 +285,18 @@ class Tokenizer:
                 yield self._chunk(chunk, "a" if after[0].islower() else "1")
             else:
                 yield self._chunk(chunk)
+
+
+def _cut_as_moses(settings: TextSettings, block: str) -> tuple[Token, ...]:
+    tokens, position = [], 0
+    for piece in _moses(settings.lang).tokenize(block, settings.split_hyphens, escape=False):
+        typed = unspell(piece, "moses")
+        start = max(position, block.find(typed, position))
+        word = piece.translate(_MOSES_ESCAPE_TABLE) if settings.style == "moses-escaped" else piece
+        word = word.lower() if settings.lowercase else word
+        tokens.append(Token(word, typed, start > position or not position))
+        position = start + len(typed)
+    return tuple(tokens)
 
 
 def _cut_in_runs(settings: TextSettings, chunk: str) -> Iterator[tuple[Token, ...]]:
@@ -317,7 +358,7 @@ def _spell(tokens: Sequence[str], style: str) -> list[str]:
     if style == "moses":
         return words
     if style == "moses-escaped":
-        return [word.translate(str.maketrans(_MOSES_ESCAPES)) for word in words]
+        return [word.translate(_MOSES_ESCAPE_TABLE) for word in words]
     spelled = []
     for index, word in enumerate(words):
         if word == '"':
@@ -333,6 +374,8 @@ def _spell(tokens: Sequence[str], style: str) -> list[str]:
 
 def unspell(word: str, style: str) -> str:
     """What a word of ``style`` stands for. Quotes keep their direction."""
+    if word == SPLIT_HYPHEN:
+        return "-"
     if style == "moses-escaped":
         return str(_MOSES_ESCAPED.sub(lambda match: _UNESCAPED[match[0]], word))
     if style == "ptb-escaped" and word.upper() in _BRACKETS:

@@ -119,7 +119,7 @@ def test_a_corrupt_checkpoint_is_named(trained, tmp_path):
         ),
         ("model.json", lambda x: x.replace(b'max_len": ', b'max_len": 9999'), "max_len"),
         ("model.json", lambda content: content[:-9], "model.json: damaged"),
-        ("model.json", lambda x: x.replace(b'version": 3', b'version": 99'), "needs a newer"),
+        ("model.json", lambda x: x.replace(b'version": 4', b'version": 99'), "needs a newer"),
         ("model.json", lambda x: x.replace(b'embed_dim": 24', b'embed_dim": 9'), "does not fit"),
         ("model.json", lambda x: x.replace(b'embed_dim": 24', b'embed_dim": "a"'), "embed_dim"),
         ("model.json", lambda x: x.replace(b'penalty": 0', b'penalty": -1'), "splice_penalty"),
