@@ -53,8 +53,7 @@ class BertScore(Metric):
 
 def _texts(file: Texts, corpus: Corpus) -> list[list[str]]:
     """Without the blank ones, which the library gives 0, but fails on under transformers 5."""
-    separator = " " if corpus.detokenizes else "\n"
-    examples = corpus.raw(file).examples
+    examples, separator = corpus.raw(file).examples, " " if corpus.detokenizes else "\n"
     return [[x.replace("\n", separator) for x in texts if x.strip()] for texts in examples]
 
 

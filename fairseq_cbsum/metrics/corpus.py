@@ -185,11 +185,10 @@ class Corpus:
 
     def _raw_form(self, file: Texts) -> str:
         text = " ".join(file.untagged())
-        if not self.detokenizes:
-            return "tokenised" if looks_tokenized(text) else "raw"
         # Titles in lower case have too little punctuation to look tokenised.
-        if not (looks_tokenized(text) or (text.islower() and rule_for_style([text]) == "stops")):
-            return "raw"
+        is_bare = text.islower() and rule_for_style([text]) == "stops"
+        if not (self.detokenizes and (is_bare or looks_tokenized(text))):
+            return "tokenised" if looks_tokenized(text) else "raw"
         has_case = self.articles and any(x != x.lower() for x in self.articles.texts())
         return "detokenised" if has_case or not text.islower() else "detokenised-uncased"
 

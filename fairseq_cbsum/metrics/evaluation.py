@@ -85,8 +85,7 @@ def evaluate(
 
 def _signature(metrics: Sequence[Metric], corpus: Corpus, method: Sequence[str]) -> str:
     parts = [part for metric in metrics for part in metric.signature(corpus)]
-    if any(metric.needs_raw_text for metric in metrics):
-        parts.append(corpus.raw_signature())
+    parts += [corpus.raw_signature() for metric in metrics if metric.needs_raw_text]
     if any(metric.needs_references for metric in metrics):
         parts += corpus.signature()
     return "|".join(dict.fromkeys([*parts, *method, f"cbsum:{__version__}"]))

@@ -61,12 +61,8 @@ class Settings(RougeOptions):
         "a token that ends a sentence, in place of --sentences", metavar="TOKEN"
     )
     max_ngram: int | None = option("give ROUGE-1 to ROUGE-N (default: 2)", bounds=(1, MAX_NGRAM))
-    bertscore_model: str | None = option(
-        "a hub name or a folder (default: the library's for the language)", metavar="NAME"
-    )
-    bertscore_layer: int | None = option(
-        "that model's layer (default: the library's for the model)", bounds=(1, math.inf)
-    )
+    bertscore_model: str | None = option("hub name or folder (default: by --lang)", metavar="NAME")
+    bertscore_layer: int | None = option("its layer (default: the library's)", bounds=(1, math.inf))
     lang: str | None = option("the texts' language (default: English or not)", metavar="CODE")
     detokenize: bool | None = option(
         "make tokenised files raw text (default: if one is fairseq's output, or only some are)"

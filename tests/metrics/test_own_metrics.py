@@ -5,6 +5,10 @@ import sys
 import pytest
 from scoring_helpers import as_json, cbsum, refusal, write
 
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics import Settings, score
+from fairseq_cbsum.train.user_code import UserCode
+
 CODE = """
 import numpy as np
 
@@ -107,3 +111,38 @@ def test_the_example_counts_sentences_that_the_article_has_in_one_piece():
     article = "ann -lrb- 38 -rrb- is n't here . tom was charged on monday ."
     assert sentences("Ann (38) isn't here.\nAnn was charged on Monday.", "", article) == 50
     assert sentences("...", "", article) == 0
+
+
+def test_the_example_of_consistency_takes_each_sentence_with_its_best_premise(
+    tmp_path, monkeypatch
+):
+    transformers = pytest.importorskip("transformers")
+    import torch
+
+    import nli_consistency
+
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] ann bob won lost the race cup it rained ."
+    write(tmp_path / "vocab.txt", *words.split())
+    tokenizer = transformers.BertTokenizer.from_pretrained(tmp_path, model_max_length=32)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    labels = dict(enumerate(["neutral", "ENTAILMENT", "contradiction"]))
+    config = transformers.BertConfig(
+        vocab_size=16, num_hidden_layers=1, initializer_range=1.0, id2label=labels, **sizes
+    )
+    model = transformers.BertForSequenceClassification(config).eval()
+    model.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
+    monkeypatch.setattr(nli_consistency, "MODEL", str(tmp_path))
+
+    premises = ["Ann won the race.", "Bob lost the cup."]
+    pairs = tokenizer(premises, ["Ann won the cup."] * 2, return_tensors="pt")
+    best = model(**pairs).logits.softmax(-1)[:, 1].max().item()
+    summaries = ["ann won the cup . it rained .", "it rained .", ""]
+    articles = [" ".join(["It rained.", *premises])] * 3
+    name = "nli_consistency:consistency"
+    result = score(summaries, ["Ann won."] * 3, Settings(metrics=name), articles=articles)
+    assert result.per_example[name] == pytest.approx([50 * (best + 1), 100, 0], abs=1e-3)
+
+    monkeypatch.setattr(nli_consistency, "MODEL", str(tmp_path / "none"))
+    with pytest.raises(CbsumError, match="FileNotFoundError"):
+        UserCode(functions=(name,)).try_functions("metric")
