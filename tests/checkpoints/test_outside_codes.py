@@ -12,7 +12,7 @@ import pytest
 from sacremoses import MosesTokenizer
 from subword_nmt.apply_bpe import BPE
 
-from commands import cbsum, fairseq, train
+from commands import PLUGIN, cbsum, fairseq
 from fairseq_cbsum import CbsumError, Summarizer, export_model
 from fairseq_cbsum.checkpoints import Splitter, load
 from fairseq_cbsum.text.detokenizer import Detokenizer
@@ -21,6 +21,10 @@ from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer, pipeline_setti
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-4"
 TEXT = 'The well-known mayor said: "It\'s AT&T [or not]." Mr. Low-Key left.'
+LSTM = (
+    "--arch lstm --encoder-embed-dim 4 --decoder-embed-dim 4 --decoder-out-embed-dim 4 "
+    "--encoder-hidden-size 4 --decoder-hidden-size 4 --truncate-source"
+)
 MOSES = MosesTokenizer("en")
 
 
@@ -45,9 +49,13 @@ def stories(shared):
 @pytest.mark.parametrize(
     ("flags", "model"),
     [
-        ({}, "--task cbsum"),
-        ({"hyphens": False, "escape": False, "lower": True}, "--task cbsum"),
+        ({}, f"{PLUGIN} --arch cbsum_small --embed-dim 8 --criterion cbsum_xe"),
+        (
+            {"hyphens": False, "escape": False, "lower": True},
+            f"{LSTM} -s src -t tgt --tokenizer moses",
+        ),
     ],
+    ids=["ours", "fairseq's"],
 )
 def test_an_export_gives_the_tokens_that_the_pipeline_gave(shared, tmp_path, flags, model):
     articles = stories(shared)
@@ -57,12 +65,14 @@ def test_an_export_gives_the_tokens_that_the_pipeline_gave(shared, tmp_path, fla
     (tmp_path / "train.tgt").write_text("".join(f"{' '.join(x.split()[:9])}\n" for x in lines))
     run = "-s src -t tgt --trainpref train --validpref train --joined-dictionary"
     fairseq("preprocess", run, cwd=tmp_path).succeeded()
-    run = f"{model} --max-update 1 --disable-validation"
-    train("data-bin", "run", run, "--arch cbsum_small --embed-dim 8", cwd=tmp_path).succeeded()
-    assert "--bpe-codes" in cbsum(f"export {tmp_path}/run {tmp_path}/m").refusal()
+    run = f"data-bin {model} --optimizer adam --batch-size 1 --num-workers 0 --max-update 1"
+    fairseq("train", f"{run} --disable-validation --save-dir run", cwd=tmp_path).succeeded()
+    with pytest.raises(CbsumError, match="--bpe-codes"):
+        load(tmp_path / "run")
     cbsum(f"export {tmp_path}/run {tmp_path}/m --bpe-codes {tmp_path}/codes").succeeded()
     splitter = load(tmp_path / "m").splitter()
     assert [" ".join(splitter.article(x).words) for x in articles] == lines
+    assert "@@" not in Summarizer.from_pretrained(tmp_path / "m").summarize(TEXT, max_len=9)
 
 
 @pytest.mark.parametrize("merges", [3, 99])

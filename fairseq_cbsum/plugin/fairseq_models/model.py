@@ -40,6 +40,8 @@ from fairseq_cbsum.checkpoints.metadata import (
     FairseqModelConfig,
     Metadata,
     fairseq_metadata,
+    fairseq_task_state,
+    with_outside_codes,
 )
 from fairseq_cbsum.checkpoints.model import check_finite, choose_device
 from fairseq_cbsum.config import CONTROL_SYMBOLS, PAD
@@ -90,13 +92,15 @@ class FairseqModel(Model):
 
         self._subwords = Subwords(text.bpe_codes)
         self._tokenizer, self._bpe = _text_encoder(checkpoint, "tokenizer", path), None
+        if text.exact_moses:
+            self._tokenizer = None
         if not text.bpe_codes:
             self._bpe = _text_encoder(checkpoint, "bpe", path, config.outside_codes)
         words = WordList(self.vocabulary.source_dictionary.symbols[len(CONTROL_SYMBOLS) :], [])
         if not (config.bart or text.bpe_codes or self._bpe) and has_subwords(words):
             raise CbsumError(
                 f"{path}: its corpus was split into subwords by a tool that it does not name; "
-                "train with fairseq's --bpe, or use fairseq-interactive with that flag"
+                "train with fairseq's --bpe, or run `cbsum export --bpe-codes FILE`"
             )
         has_raw_bpe = self._bpe and flags_of(checkpoint, "bpe")._name not in _BPE_OF_WORDS
         self.is_raw = bool(config.is_raw or self._tokenizer or has_raw_bpe)
@@ -122,6 +126,8 @@ class FairseqModel(Model):
         if not isinstance(checkpoint.get("cfg"), dict):
             raise CbsumError(f"{path}: is from before fairseq 0.10, and cannot be exported")
         checkpoint = checkpoint | {"model": model_state(checkpoint, path, options.ema)}
+        if options.bpe_codes:
+            checkpoint = _with_codes(checkpoint, path, options.bpe_codes, options.lang)
         if not options.transformers:
             make = partial(plain_checkpoint, checkpoint, path)
             return write_checkpoint(make, os.fspath(destination), str(path), options.overwrite)
@@ -277,6 +283,14 @@ def _model_flags(checkpoint: Checkpoint, path: Path) -> argparse.Namespace:
     # These files only gave the initialization.
     flags.encoder_embed_path = flags.decoder_embed_path = None
     return flags
+
+
+def _with_codes(checkpoint: Checkpoint, path: Path, file: str, lang: str) -> Checkpoint:
+    task_state = checkpoint.get("task_state") or {}
+    metadata = fairseq_metadata(task_state, path) or metadata_from_data_folder(checkpoint, path)
+    words = metadata.config.source_vocabulary or metadata.vocabulary
+    metadata = with_outside_codes(metadata, words, file, lang)
+    return checkpoint | {"task_state": task_state | fairseq_task_state(metadata)}
 
 
 def _text_encoder(checkpoint: Checkpoint, kind: str, path: Path, codes: str = "") -> Any:
