@@ -168,7 +168,7 @@ def check_not_of_a_training(path: str) -> None:
     """Only an export may be replaced. A checkpoint is there because a destination is missing."""
     try:
         state = load_safely(path)
-        is_trained = is_fairseqs(state) and "val_loss" in state["extra_state"]
+        is_trained = is_fairseqs(state) and "val_loss" in state.get("extra_state", ())
     except CbsumError:
         # A training's checkpoint may hold objects that the safe loader refuses. An export has none.
         is_trained = zipfile.is_zipfile(path)
