@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
 from fairseq_cbsum.options import flag_name
@@ -117,7 +117,21 @@ def check_range(name: str, value: int | None, like: str | None = None) -> None:
 
 
 # The control symbols, at the ids that every fairseq dictionary gives them.
-
-
 BOS, PAD, EOS, UNK = range(4)
 CONTROL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
+
+
+class PretrainedRates(NamedTuple):
+    """Adam's rates for pretrained weights. A new closed-book decoder would hardly learn at those,
+    so its own are ``closed_book_factor`` times as high."""
+
+    xe: float
+    rl: float
+    closed_book_factor: int
+
+
+def pretrained_rates(model_type: str) -> PretrainedRates:
+    """The usual ones for a ``model_type`` of ``transformers``. T5's weights are larger."""
+    if "t5" in model_type:
+        return PretrainedRates(3e-4, 5e-5, 6)
+    return PretrainedRates(3e-5, 5e-6, 64)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from fairseq_cbsum.checkpoints.metadata import (
     CARD,
     FILES,
+    MANIFEST,
     TRANSFORMERS_FILES,
     Metadata,
     is_export,
@@ -117,7 +118,7 @@ class ExportOptions:
     overwrite: bool = option("replace an earlier export", False)
     ema: bool = option("take the averaged weights that --store-ema keeps", False)
     half: bool = option("store a pointer-generator's weights in 16 bits, at half the size", False)
-    transformers: bool = option("write an imported BART as a folder for transformers", False)
+    transformers: bool = option("write a pretrained model back as a folder for transformers", False)
     bpe_codes: str | None = option(
         "the codes of a corpus that Moses and subword-nmt made, to split raw text as they did",
         metavar="FILE",
@@ -235,7 +236,7 @@ def export_model(
         overwrite: Replace an earlier export.
         ema: Take the averaged weights that ``--store-ema`` keeps.
         user_dir: A folder of Python code to import first, for a model with parts of your own.
-        transformers: Write a BART that ``cbsum import-bart`` read as a folder for ``transformers``.
+        transformers: Write a model that came from ``transformers`` back as a folder for that.
         half: Store the weights of a pointer-generator in 16 bits, which halves their size.
         bpe_codes: The file of codes, for a corpus that Moses and subword-nmt made.
         lang: With ``bpe_codes``, the language that Moses was given.
@@ -268,10 +269,13 @@ def export_model(
 
 
 def find_model(path: FilePath) -> SavedModel:
-    """What ``path`` names: an export or one of its files, a checkpoint, or a ``--save-dir``."""
+    """What ``path`` names: an export or one of its files, a checkpoint, a ``--save-dir``, a folder
+    of ``transformers``, or a model on the hub."""
     source = _download(str(path)) if _is_hub_id(path) else Path(path).expanduser()
     if source.name in FILES:
         source = source.parent
+    if (source / "config.json").is_file() and not (source / MANIFEST).exists():
+        return SavedModel(source, import_fairseq_models("pretrained").hf_checkpoint(str(source)))
     if is_export(source):
         return SavedModel(source, None)
     from fairseq_cbsum.checkpoints import checkpoint

@@ -36,13 +36,16 @@ EXPORT_VERSION = 4
 # 2 adds the style and the summaries' lengths, and keeps the vocabulary and subwords as the task's
 # state. 3 adds an extension's classes and options. 4 adds those text settings too.
 CHECKPOINT_VERSION = 4
-# 2 adds what the export of another task's model needs: `source_vocabulary` and `outside_codes`.
+# 2 adds what the export of another task's model needs, `source_vocabulary` and `outside_codes`, and
+# has `pretrained` in place of `bart`.
 FAIRSEQ_VERSION = 2
 
 # The link by which `cbsum train` names its result.
 FINAL = "checkpoint_final.pt"
 # The task for fairseq's own models, and the key of their metadata in its state.
 FAIRSEQ_TASK = "cbsum_stock"
+# The architecture that wraps a model of `transformers`.
+HF_ARCHITECTURE = "hf_seq2seq"
 # The export that comes with the package. fairseq would import a folder named "models".
 NEWS_MODEL = Path(__file__).parents[1] / "news_model"
 
@@ -87,11 +90,20 @@ class Lengths(NamedTuple):
 _ANY_LENGTHS = Lengths(1, 200)
 
 
-class Bart(msgspec.Struct):
-    """A model's configuration in ``transformers``, and the content of its other small files."""
+class Pretrained(msgspec.Struct):
+    """A model of ``transformers`` without its weights.
+
+    Attributes:
+        config: The content of its ``config.json``.
+        files: Its JSON files, which hold its settings and its tokenizer, by their names.
+        binary_files: The tokenizer's other files.
+        source_prefix: The text before each article.
+    """
 
     config: dict[str, Any]
     files: dict[str, str]
+    binary_files: dict[str, bytes] = {}
+    source_prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -103,7 +115,7 @@ class FairseqModelConfig:
         max_target_positions: The most ids that it is taught to write.
         is_raw: Whether its text is only split at spaces, and not tokenised.
         markers: How many position markers of fairseq's pointer-generator follow the vocabulary.
-        bart: The settings and the tokenizer of an imported BART, whose vocabulary is then empty.
+        pretrained: That of ``transformers`` which it is. Its vocabulary is then empty.
         length_penalty: Its search's ``--lenpen``.
         source_vocabulary: The articles' dictionary, if it is not that of the summaries.
         outside_codes: The content of fairseq's ``--bpe-codes``, in an export.
@@ -113,7 +125,7 @@ class FairseqModelConfig:
     max_target_positions: int
     is_raw: bool = False
     markers: int = 0
-    bart: Bart | None = None
+    pretrained: Pretrained | None = None
     length_penalty: float = 1.0
     source_vocabulary: WordList | None = None
     outside_codes: str = ""
@@ -363,12 +375,13 @@ class _FairseqTaskState(msgspec.Struct):
     lengths: Lengths | None = None
     vocabulary: str = ""
     markers: int = 0
-    bart: Bart | None = None
+    pretrained: Pretrained | None = None
     text: dict[str, Any] | None = None
     bpe_codes: str = ""
     length_penalty: float = 1.0
     source_vocabulary: str = ""
     outside_codes: str = ""
+    bart: Pretrained | None = None
     format_version: int = FAIRSEQ_VERSION
 
 
@@ -389,7 +402,7 @@ def fairseq_metadata(
         *saved.limits,
         is_raw=not saved.text,
         markers=saved.markers,
-        bart=saved.bart,
+        pretrained=saved.pretrained or saved.bart,
         length_penalty=saved.length_penalty,
         source_vocabulary=source,
         outside_codes=saved.outside_codes,
@@ -408,7 +421,7 @@ def fairseq_task_state(metadata: Metadata[FairseqModelConfig]) -> dict[str, str]
         metadata.lengths,
         metadata.vocabulary.dump(),
         config.markers,
-        config.bart,
+        config.pretrained,
         None if config.is_raw else metadata.text.to_json(),
         metadata.text.bpe_codes,
         config.length_penalty,

@@ -79,6 +79,7 @@ _SHOWN_BY = {
 }
 # The logit of a word that is never generated. It fits into 16 bits.
 _NEVER = -1000.0
+NOT_PRETRAINED = "did not come from transformers, so it cannot be written for that library"
 
 
 class Batch(NamedTuple):
@@ -312,9 +313,7 @@ class TrainedModel(Model):
     @classmethod
     def export(cls, saved: SavedModel, destination: FilePath, options: ExportOptions) -> int:
         if options.transformers:
-            raise CbsumError(
-                f"{saved.path} is not a BART, so it cannot be written for transformers"
-            )
+            raise CbsumError(f"{saved.path} {NOT_PRETRAINED}")
         names = (*FILES, Path(PRETRAINED).name)
         if options.bpe_codes and saved.checkpoint:
             bpe = {"_name": "subword_nmt", "bpe_codes": options.bpe_codes}

@@ -138,8 +138,8 @@ def add_import_bart(parser: argparse.ArgumentParser) -> None:
 
 
 def run_import_bart(args: argparse.Namespace) -> None:
-    convert = import_fairseq_models("convert")
-    size = convert.import_bart(args.model, args.destination, args.overwrite)
+    pretrained = import_fairseq_models("pretrained")
+    size = pretrained.import_bart(args.model, args.destination, args.overwrite)
     logger.info(f"wrote {args.destination} ({size / 1e6:.1f} MB) from {args.model}")
 
 

@@ -24,8 +24,8 @@ from fairseq_cbsum.plugin.scoring import MEASURES
 _HIGHER_IS_BETTER = (*MEASURES, "reward", "bleu", "accuracy")
 _LOWER_IS_BETTER = ("loss", "ppl", "repetition", "wer")
 # This is the size of a trained weight, so such a first step leaves nothing of the model.
-_DIVERGENT_ADAGRAD_RATE = 0.1
-_FAMILIES = "the encoder-decoder architectures transformer*, bart* and lstm*"
+_DIVERGENT_RATE = 0.1
+_FAMILIES = "the encoder-decoder architectures transformer*, bart*, lstm* and hf_seq2seq"
 
 
 def parse_training(words: Sequence[str]) -> tuple[Namespace, list[str]]:
@@ -208,11 +208,11 @@ def _check_splits(flags: Namespace) -> None:
 
 def _check_adagrad(flags: Namespace) -> None:
     first_rate = flags.lr[0] / max(vars(flags).get("warmup_updates", 0), 1)
-    if flags.optimizer == "adagrad" and first_rate >= _DIVERGENT_ADAGRAD_RATE:
+    if flags.optimizer == "adagrad" and first_rate >= _DIVERGENT_RATE:
         raise CbsumError(
             "fairseq's --optimizer adagrad starts its sums at 0, so its first step would move "
             f"every weight by the whole --lr of {first_rate:g}; use --optimizer cbsum_adagrad, "
-            f"or an --lr below {_DIVERGENT_ADAGRAD_RATE}"
+            f"or an --lr below {_DIVERGENT_RATE}"
         )
 
 

@@ -20,7 +20,7 @@ from fairseq.logging import metrics
 from torch import Tensor
 from torch.func import functional_call
 
-from fairseq_cbsum.config import EOS, PAD, ModelConfig, check_range
+from fairseq_cbsum.config import EOS, PAD, ModelConfig, check_range, pretrained_rates
 from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.nn.encoder import pad_right
 from fairseq_cbsum.nn.losses import Losses
@@ -59,7 +59,9 @@ class ClosedBookFlags(ValidationFlags, CriterionFlags, LabelSmoothedCrossEntropy
     """The flags of ``closed_book``. Subclass it to add your own."""
 
     closed_book_dim: int = flag("width of the closed-book decoder's LSTM", 256)
-    closed_book_lr_factor: int = flag("the closed-book decoder learns at N times --lr", 1)
+    closed_book_lr_factor: Optional[int] = flag(
+        "the closed-book decoder learns at N times --lr (default: 1; more if pretrained)"
+    )
 
 
 @register_criterion("closed_book", dataclass=ClosedBookFlags)
@@ -83,7 +85,9 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         config = compat.whole_config(cfg)
         check_criterion(cfg._name, config.model._name)
         _check_sizes(cfg)
-        self.gamma, self._factor = parse_share("--gamma", cfg.gamma), cfg.closed_book_lr_factor
+        self.gamma, self._factor = parse_share("--gamma", cfg.gamma), cfg.closed_book_lr_factor or 1
+        if cfg.closed_book_lr_factor is None and getattr(task, "pretrained", None):
+            self._factor = pretrained_rates(task.pretrained.config["model_type"]).closed_book_factor
         self._family = family = family_of(config.model)
         self._search = validation_search(cfg.eval_rouge_args) if cfg.eval_rouge else None
         # Under --task cbsum_stock the model has dictionaries of its own, and BART has a prefix.

@@ -243,7 +243,8 @@ def suit_plain_fairseq(flags: dict[str, Any]) -> None:
 def stop_renormalising(model: Any) -> None:
     """fairseq's pointer-generator limits its embeddings' norm to infinity. That changes no value,
     but counts as writing to them, so the backward pass would refuse a second use of them."""
-    for embedding in (model.encoder.embed_tokens, model.decoder.embed_tokens):
+    for side in (model.encoder, model.decoder):
+        embedding: Any = getattr(side, "embed_tokens", None)
         if getattr(embedding, "max_norm", None) == math.inf:
             embedding.max_norm = None
 

@@ -193,16 +193,23 @@ def _padded(texts: Sequence[Ids]) -> Tensor:
     return pad_sequence([*map(torch.from_numpy, texts)], batch_first=True, padding_value=PAD)
 
 
-def report_truncation(name: str, dataset: SummaryDataset) -> None:
+class TextLengths(NamedTuple):
+    """Those of some ``articles`` and ``summaries``, without end symbols, in a ``unit``."""
+
+    articles: Ids
+    summaries: Ids | None
+    unit: str
+
+
+def report_truncation(name: str, dataset: SummaryDataset, lengths: TextLengths) -> None:
     """Log how much of the split ``name`` is truncated or left out."""
+    source, target = dataset.max_lengths
     text = f"{name}: {len(dataset.used):,} examples; "
-    long_articles = np.mean(dataset.articles.sizes - 1 > dataset.max_lengths.source)
-    text += f"{long_articles:.1%} of articles are truncated to {dataset.max_lengths.source} words"
-    if dataset.summaries is not None:
-        long_summaries = np.mean(dataset.summaries.sizes > dataset.max_lengths.target)
-        text += (
-            f", and for the loss {long_summaries:.1%} of summaries to {dataset.max_lengths.target}"
-        )
+    long_articles = np.mean(lengths.articles > source)
+    text += f"{long_articles:.1%} of articles are truncated to {source} {lengths.unit}"
+    if lengths.summaries is not None:
+        long_summaries = np.mean(lengths.summaries >= target)
+        text += f", and for the loss {long_summaries:.1%} of summaries to {target}"
     logger.info(text)
     if dropped := len(dataset) - len(dataset.used):
         logger.info(f"{name}: {dropped:,} pairs with an empty side are left out")

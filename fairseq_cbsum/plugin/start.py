@@ -57,6 +57,7 @@ _SHAPELESS_FLAGS = (
     "decoder_attention_heads",
     "activation_fn",
     "no_scale_embedding",
+    "pretrained",
 )
 
 
@@ -171,7 +172,7 @@ def _check_same(
 ) -> None:
     for name in names:
         then, now = saved.get(name), flags.get(name)
-        if None not in (then, now) and str(then) != str(now):
+        if then not in (None, "") and now is not None and str(then) != str(now):
             raise CbsumError(
                 f"{path} has {flag_name(name)} {then}, but this run has {now}; give the flags "
                 "that it was trained with"

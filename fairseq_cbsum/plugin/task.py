@@ -36,6 +36,7 @@ from fairseq_cbsum.plugin.dataset import (
     Sample,
     SelectorDataset,
     SummaryDataset,
+    TextLengths,
     TextList,
     report_truncation,
     report_unknown,
@@ -147,7 +148,7 @@ class FolderTask(FairseqTask):
         purpose = self._purpose_of_summaries()
         if purpose and dataset.summaries is None:
             raise CbsumError(f"{name} has no summaries, which {purpose} needs")
-        report_truncation(name, dataset)
+        report_truncation(name, dataset, self._text_lengths(dataset))
         size = self._words.size()
         report_unknown(name, dataset, self._known_words(size), size)
         self.datasets[split] = dataset
@@ -196,6 +197,10 @@ class FolderTask(FairseqTask):
     def _source_length(self, article: Ids) -> int:
         """The tokens that the model would read of the whole ``article``."""
         return len(article)
+
+    def _text_lengths(self, dataset: SummaryDataset) -> TextLengths:
+        summaries = None if dataset.summaries is None else dataset.summaries.sizes - 1
+        return TextLengths(dataset.articles.sizes - 1, summaries, "words")
 
     def _known_words(self, dictionary_size: int) -> int:
         """How many of the dictionary's first entries the model knows."""

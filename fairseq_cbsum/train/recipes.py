@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fairseq_cbsum.checkpoints.metadata import FAIRSEQ_TASK, Lengths
-from fairseq_cbsum.config import CONTROL_SYMBOLS
+from fairseq_cbsum.checkpoints.metadata import FAIRSEQ_TASK, HF_ARCHITECTURE, Lengths
+from fairseq_cbsum.config import CONTROL_SYMBOLS, PretrainedRates
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, at_place
@@ -23,7 +23,7 @@ from fairseq_cbsum.options import check_options, option, options_from
 # fairseq's flags with their values. In a dictionary, later ones replace earlier ones.
 Flags = dict[str, list[str]]
 
-_FAIRSEQ_ARCHITECTURES = ("transformer", "bart", "mbart", "lstm")
+_FAIRSEQ_ARCHITECTURES = ("transformer", "bart", "mbart", "lstm", HF_ARCHITECTURE)
 _FLAG = re.compile(r"--?[a-zA-Z]")
 # fairseq hands the values of these flags to Python's `eval`.
 _EVALUATED = re.compile(r"--(\w+-betas|adafactor-eps|pipeline-(\w+-)?(balance|devices))")
@@ -307,7 +307,7 @@ RECIPES = {"paper": paper, "small": small}
 
 
 def for_fairseq_model(
-    recipe: Recipe, folder: DataFolder, options: TrainingOptions, width: int, is_bart: bool
+    recipe: Recipe, folder: DataFolder, options: TrainingOptions, weights: int | PretrainedRates
 ) -> Recipe:
     """``recipe`` for one of fairseq's models, which takes its batch, lengths and updates.
 
@@ -315,29 +315,32 @@ def for_fairseq_model(
         recipe: The one that the user has named.
         folder: The training data.
         options: They name the architecture.
-        width: That of its embeddings.
-        is_bart: Whether it starts from a pretrained BART.
+        weights: The width of a new model's embeddings, or the rates that suit a pretrained one.
     """
     model, dropped = recipe.model | {"--label-smoothing": ["0.1"]}, ["--arch"]
     words = WordList.read(folder.dictionary)
-    if options.start or "--bpe" in options.flags or words.subword_scheme():
+    is_new = isinstance(weights, int) and not options.start
+    if not is_new or "--bpe" in options.flags or words.subword_scheme():
         dropped.append("--vocab-size")
     else:
         model.setdefault("--vocab-size", [str(min(50_000, words.training_size()))])
-    # Adam's rate for new weights falls with the root of their width.
-    rate = 3e-3 * math.sqrt(64 / width)
-    if is_bart:
-        # At a rate that suits pretrained weights, a new closed-book decoder would hardly learn.
-        rate, model["--closed-book-lr-factor"] = 3e-5, ["64"]
-        # The recipe's lengths count words, where BART reads subwords.
-        dropped += ["--max-source-positions", "--max-target-positions"]
+    if isinstance(weights, int):
+        # Adam's rate for new weights falls with the root of their width.
+        rate = 3e-3 * math.sqrt(64 / weights)
+        rl_rate = rate / 6
+    else:
+        rate, rl_rate, factor = weights
+        model["--closed-book-lr-factor"] = [str(factor)]
+        # The recipe's lengths count words, where this model reads subwords.
+        dropped += ["--max-source-positions", "--max-target-positions", "--max-len-b"]
     notes = recipe.notes | {"--lr": f"the learning rate rises to {rate:.2g}, and then falls to 0"}
     xe, coverage, rl = options.updates or recipe.updates
     return replace(
         recipe,
         model={name: values for name, values in model.items() if name not in dropped},
         optimizer=_adam(f"{rate:.2g}", warmup=min(4_000, (xe + coverage) // 10)),
-        rl=_adam(f"{rate / 6:.2g}", warmup=min(4_000, rl // 10)) | _only(recipe.rl, "--rl-"),
+        rl=_adam(f"{rl_rate:.2g}", warmup=min(4_000, rl // 10)) | _only(recipe.rl, "--rl-"),
+        decoding={name: x for name, x in recipe.decoding.items() if name not in dropped},
         notes={name: note for name, note in notes.items() if name not in dropped},
     )
 

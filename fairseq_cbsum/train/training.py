@@ -22,11 +22,12 @@ from fairseq_cbsum import plugin
 from fairseq_cbsum.checkpoints import metadata
 from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
 from fairseq_cbsum.checkpoints.metadata import FINAL
-from fairseq_cbsum.config import WIDTHS
+from fairseq_cbsum.config import WIDTHS, pretrained_rates
 from fairseq_cbsum.data.folder import DataFolder, training_fingerprint
 from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin.checks import check_training, parse_training
+from fairseq_cbsum.plugin.fairseq_models.pretrained import read_config
 from fairseq_cbsum.train.recipes import (
     COVERAGE_WEIGHT,
     RECIPES,
@@ -342,12 +343,21 @@ def _choose_recipe(options: TrainingOptions, data: DataFolder) -> Recipe:
             raise CbsumError(f"{start} is not of a cbsum architecture; give --arch {architecture}")
         return recipe
     flags = {"--task": [metadata.FAIRSEQ_TASK], "--criterion": ["closed_book"]} | options.flags
-    width = parse_training([options.data, *flag_words(flags)])[0].encoder_embed_dim
-    check_bounds("--encoder-embed-dim", width, 1)
+    parsed, _ = parse_training([options.data, *flag_words(flags)])
     task_state = state.get("task_state") if isinstance(state, dict) else None
     saved = metadata.fairseq_metadata(task_state, str(start))
-    is_bart = bool(saved and saved.config.bart)
-    return for_fairseq_model(recipe, data, options, width, is_bart)
+    if saved and saved.config.pretrained:
+        model_type = saved.config.pretrained.config["model_type"]
+    elif parsed.arch != metadata.HF_ARCHITECTURE:
+        check_bounds("--encoder-embed-dim", parsed.encoder_embed_dim, 1)
+        return for_fairseq_model(recipe, data, options, parsed.encoder_embed_dim)
+    elif parsed.pretrained:
+        model_type = read_config(parsed.pretrained).model_type
+    elif start and not state:
+        model_type = ""
+    else:
+        raise CbsumError(f"--arch {parsed.arch} needs --pretrained NAME_OR_FOLDER")
+    return for_fairseq_model(recipe, data, options, pretrained_rates(model_type))
 
 
 def _export_sizes(path: str | None) -> Flags:

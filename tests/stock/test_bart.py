@@ -110,7 +110,10 @@ def test_its_export_holds_no_path(original, imported, tmp_path, flag):
     """Older versions of `transformers` note in the settings where they read a model from."""
     state = load_safely(str(imported))
     metadata = json.loads(state["task_state"]["cbsum_stock"])
-    bart = metadata["bart"]
+    # This is how version 1 of the metadata names it.
+    bart = metadata["bart"] = metadata.pop("pretrained")
+    del bart["binary_files"], bart["source_prefix"]
+    metadata["format_version"] = 1
     bart["config"]["_name_or_path"] = str(original)
     for name, key in ("config.json", "_name_or_path"), ("tokenizer_config.json", "vocab_file"):
         bart["files"][name] = json.dumps(json.loads(bart["files"][name]) | {key: str(original)})
@@ -146,4 +149,7 @@ def test_another_model_is_refused_and_nothing_is_written(original, tmp_path, cha
 
 
 def test_only_a_bart_is_written_for_transformers(trained, tmp_path):
-    assert "is not a BART" in cbsum(f"export {trained} {tmp_path}/out --transformers").refusal()
+    assert (
+        "did not come from transformers"
+        in cbsum(f"export {trained} {tmp_path}/out --transformers").refusal()
+    )

@@ -1,4 +1,4 @@
-"""fairseq's own Transformer, BART and LSTM models: which they are, and how they differ."""
+"""fairseq's own Transformer, BART and LSTM, and the models of ``transformers``: which they are."""
 
 import argparse
 import os
@@ -17,6 +17,7 @@ from torch import Tensor
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.closed_book import mean_state
+from fairseq_cbsum.plugin.fairseq_models.hf_seq2seq import HfSeq2Seq
 
 _POINTER_GENERATOR = Path("examples/pointer_generator/pointer_generator_src")
 
@@ -48,7 +49,7 @@ def is_fairseq_model(architecture: str) -> bool:
     if architecture.startswith("transformer_pointer_generator"):
         register_pointer_generator()
     kind = ARCH_MODEL_REGISTRY.get(architecture, object)
-    return issubclass(kind, LSTMModel | TransformerModelBase)
+    return issubclass(kind, LSTMModel | TransformerModelBase | HfSeq2Seq)
 
 
 def register_pointer_generator() -> None:
@@ -88,15 +89,6 @@ def take_bart_layout(flags: Any, config: Mapping[str, Any]) -> None:
         setattr(flags, name, config[setting])
     flags.no_scale_embedding = not config["scale_embedding"]
     flags.activation_fn = BART_ACTIVATIONS[config["activation_function"]]
-
-
-def import_for_bart(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise CbsumError(
-            "a BART of transformers needs that package; run `pip install transformers`"
-        ) from None
 
 
 def _final_state(output: Any, is_word: Tensor) -> Tensor:

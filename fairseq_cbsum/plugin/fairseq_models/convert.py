@@ -1,59 +1,39 @@
-"""Converting checkpoints of fairseq's own models: to an export, and from and to ``transformers``.
+"""The checkpoints of fairseq's own models: their flags and dictionaries, and their export.
 
-An export is a checkpoint without paths and private words, which needs neither this package nor an
-unsafe loader. The BART of ``transformers`` and fairseq's differ only in their names.
+An export is a checkpoint without paths and private words, which needs no unsafe loader.
 """
 
 import argparse
 import contextlib
 import dataclasses
 import enum
-import json
-import os
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-import torch
-from fairseq import options, utils
+from fairseq import utils
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.dataclass.configs import FairseqConfig
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.registry import REGISTRIES
-from omegaconf import OmegaConf
 from torch import Tensor
 
 from fairseq_cbsum.checkpoints.checkpoint import (
     Checkpoint,
     marked_dictionary,
-    write_checkpoint,
 )
 from fairseq_cbsum.checkpoints.metadata import (
-    FAIRSEQ_TASK,
-    Bart,
     FairseqModelConfig,
-    Lengths,
     Metadata,
     fairseq_metadata,
     fairseq_task_state,
-    settings_without_paths,
 )
-from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.data.dictionary import WordList, blank_private, read_exactly, without_paths
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.output import atomic_folder, check_destination
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.closed_book import ClosedBookReinforcementFlags
-from fairseq_cbsum.plugin.fairseq_models import (
-    BART_ACTIVATIONS,
-    SIDES,
-    import_for_bart,
-    take_bart_layout,
-)
+from fairseq_cbsum.plugin.fairseq_models import pretrained
 from fairseq_cbsum.plugin.scoring import data_folder
 from fairseq_cbsum.text.subwords import check_codes, codes_for
 from fairseq_cbsum.text.tokenizer import settings_for
@@ -78,18 +58,6 @@ _OWN_FLAGS = (
 # These name a part of fairseq or a language, even if a file has that name too.
 _NAMES = {"_name", "arch", "source_lang", "target_lang", "activation_fn", "task", *REGISTRIES}
 _PUBLIC_FILES = "https://dl.fbaipublicfiles.com/"
-
-_WEIGHTS = "model.safetensors"
-_SETTINGS = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
-_FILES = (*_SETTINGS, _WEIGHTS)
-
-# The other weights differ only by the prefix "model.". One matrix has all of these names.
-_SHARED = "model.shared.weight"
-_EMBEDDINGS = (*(f"{x}.embed_tokens.weight" for x in SIDES), "decoder.output_projection.weight")
-# Only fairseq has these: its layout's version, and copies for a fused encoder that is never used.
-_UNUSED = (".version", "_weight", "_bias")
-# For a model whose `generation_config.json` names no length.
-_MAX_LENGTH = 142
 
 
 def flags_of(checkpoint: Checkpoint, name: str) -> argparse.Namespace:
@@ -203,9 +171,9 @@ def _run_defaults() -> dict[str, str | None]:
 def _public_metadata(checkpoint: Checkpoint, path: Path) -> Metadata[FairseqModelConfig] | None:
     """What summarizing needs. It is None for another task's checkpoint that has lost its data."""
     metadata = fairseq_metadata(checkpoint.get("task_state"), path)
-    if metadata and metadata.config.bart:
-        bart = _bart_without_paths(metadata.config.bart)
-        return replace(metadata, config=replace(metadata.config, bart=bart))
+    if metadata and metadata.config.pretrained:
+        clean = pretrained.without_paths(metadata.config.pretrained)
+        return replace(metadata, config=replace(metadata.config, pretrained=clean))
     source_file = target_file = source_lang = None
     with contextlib.suppress(CbsumError):
         source_file, target_file = _find_dictionaries(checkpoint, path)
@@ -252,108 +220,3 @@ def _plain(value: Any, path: Path) -> Any:
     if isinstance(value, Tensor) or type(value) in (str, int, float, bool, type(None)):
         return value
     raise CbsumError(f"{path}: holds a {type(value).__name__}, which a plain checkpoint cannot")
-
-
-def import_bart(name: str, destination: str, overwrite: bool) -> int:
-    """Write the BART with this ``name`` on the hub, or in this folder, as a checkpoint."""
-    return write_checkpoint(lambda: _bart_checkpoint(name), destination, name, overwrite)
-
-
-def _bart_checkpoint(name: str) -> dict[str, Any]:
-    model, tokenizer = _load_bart(name)
-    config, search = model.config.to_dict(), model.generation_config
-    with tempfile.TemporaryDirectory() as folder:
-        for part in (model.config, search, tokenizer):
-            part.save_pretrained(folder)
-        files = {file: Path(folder, file).read_text(encoding="utf-8") for file in _SETTINGS}
-    # Its lengths count the two symbols with which a summary starts, or an article starts and ends.
-    room, longest = config["max_position_embeddings"] - 2, (search.max_length or _MAX_LENGTH) - 2
-    model_config = FairseqModelConfig(
-        room,
-        min(room, longest),
-        is_raw=True,
-        bart=Bart(json.loads(files["config.json"]), files),
-        length_penalty=1.0 if search.length_penalty is None else search.length_penalty,
-    )
-    lengths = Lengths(max(1, (search.min_length or 0) - 2), longest)
-    words = ["data", "--task", FAIRSEQ_TASK, "--arch", "bart_large"]
-    flags = options.parse_args_and_arch(options.get_training_parser(), words)
-    cfg = OmegaConf.to_container(convert_namespace_to_omegaconf(flags), enum_to_str=True)
-    take_bart_layout(cfg["model"], config)
-    return {
-        "args": None,
-        "cfg": cfg,
-        "model": _to_fairseq(model.model.state_dict()),
-        "criterion": None,
-        "optimizer_history": [{"num_updates": 0, "lr_scheduler_state": {}}],
-        "task_state": fairseq_task_state(Metadata(model_config, WordList([], []), lengths=lengths)),
-        "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
-    }
-
-
-def export_bart(
-    bart: Bart, weights: Mapping[str, Tensor], destination: Path, overwrite: bool
-) -> int:
-    """Write a folder for ``transformers``, and return its size."""
-    check_destination(destination, "cbsum export --transformers", _FILES, overwrite)
-    renamed = {_SHARED: weights[_EMBEDDINGS[0]]} | {
-        f"model.{name}": weight
-        for name, weight in weights.items()
-        if name not in _EMBEDDINGS and not name.endswith(_UNUSED)
-    }
-    with atomic_folder(destination, _FILES) as folder:
-        # `save_file` would make a file that only its owner can read, and hide a full disk's error.
-        (folder / _WEIGHTS).write_bytes(safetensors.torch.save(renamed, {"format": "pt"}))
-        for name, content in _bart_without_paths(bart).files.items():
-            if name in _SETTINGS:
-                (folder / name).write_text(content, encoding="utf-8")
-        return sum(file.stat().st_size for file in folder.iterdir())
-
-
-def _bart_without_paths(bart: Bart) -> Bart:
-    files = dict(bart.files)
-    for name in files.keys() - {"tokenizer.json"}:
-        files[name] = settings_without_paths(files[name])
-    return Bart(json.loads(files["config.json"]), files)
-
-
-def _to_fairseq(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    shared = weights[_SHARED.removeprefix("model.")]
-    renamed = {name: weight for name, weight in weights.items() if name.startswith(SIDES)}
-    # Without a version, fairseq takes the weights for those of its oldest layout.
-    versions = {f"{side}.version": torch.tensor([3.0]) for side in SIDES}
-    return renamed | dict.fromkeys(_EMBEDDINGS, shared) | versions
-
-
-def _load_bart(name: str) -> tuple[Any, Any]:
-    transformers, name = import_for_bart("transformers"), os.path.expanduser(name)
-    try:
-        kind = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
-        if kind != "bart":
-            raise CbsumError(f"{name} is a model of the type {kind}, but only BART is imported")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model, found = transformers.BartForConditionalGeneration.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True
-        )
-    except (OSError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise CbsumError(f"{name}: transformers cannot load it: {cause}") from None
-    config, controls = model.config, tokenizer.convert_tokens_to_ids(list(CONTROL_SYMBOLS))
-    problems = {
-        f"it lacks the weight {min(found['missing_keys'], default='')}": found["missing_keys"],
-        "its tokenizer is missing": len(tokenizer) < config.vocab_size // 2,
-        "its control symbols have other ids": (
-            controls != [*range(BOS, len(CONTROL_SYMBOLS))] or config.decoder_start_token_id != EOS
-        ),
-        f"its activation is {config.activation_function}": (
-            config.activation_function not in BART_ACTIVATIONS
-        ),
-        "its output layer has a bias, or is not its embedding": (
-            model.final_logits_bias.any()
-            or not model.lm_head.weight.equal(model.model.shared.weight)
-        ),
-    }
-    for problem, holds in problems.items():
-        if holds:
-            raise CbsumError(f"{name} does not fit fairseq's BART: {problem}")
-    return model, tokenizer

@@ -36,14 +36,13 @@ from fairseq_cbsum.checkpoints.checkpoint import (
     write_checkpoint,
 )
 from fairseq_cbsum.checkpoints.metadata import (
-    FAIRSEQ_TASK,
     FairseqModelConfig,
     Metadata,
     fairseq_metadata,
     fairseq_task_state,
     with_outside_codes,
 )
-from fairseq_cbsum.checkpoints.model import check_finite, choose_device
+from fairseq_cbsum.checkpoints.model import NOT_PRETRAINED, check_finite, choose_device
 from fairseq_cbsum.config import CONTROL_SYMBOLS, PAD
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
@@ -51,10 +50,9 @@ from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import MaxLengths
-from fairseq_cbsum.plugin.fairseq_models import family_of, is_fairseq_model
+from fairseq_cbsum.plugin.fairseq_models import family_of, is_fairseq_model, pretrained
 from fairseq_cbsum.plugin.fairseq_models.convert import (
     BPE_FILES,
-    export_bart,
     flags_of,
     metadata_from_data_folder,
     plain_checkpoint,
@@ -71,7 +69,7 @@ _BPE_OF_WORDS = ("subword_nmt", "fastbpe")
 
 
 class FairseqModel(Model):
-    """A Transformer, BART or LSTM, with its vocabulary and its way of splitting text.
+    """A Transformer, BART, LSTM or ``hf_seq2seq``, with its vocabulary and its way of splitting.
 
     Attributes:
         positions: The most ids that it can read and write, without control symbols.
@@ -88,7 +86,8 @@ class FairseqModel(Model):
         config, text = metadata.config, metadata.text
         self.vocabulary = vocabulary_of(metadata)
         self.network = self._build(checkpoint["model"]).to(device)
-        self.positions = MaxLengths(*(most - 2 for most in self.network.max_positions()))
+        source, target = self.network.max_positions()
+        self.positions = MaxLengths(source - self.vocabulary.controls, target - 2)
 
         self._subwords = Subwords(text.bpe_codes)
         self._tokenizer, self._bpe = _text_encoder(checkpoint, "tokenizer", path), None
@@ -97,7 +96,7 @@ class FairseqModel(Model):
         if not text.bpe_codes:
             self._bpe = _text_encoder(checkpoint, "bpe", path, config.outside_codes)
         words = WordList(self.vocabulary.source_dictionary.symbols[len(CONTROL_SYMBOLS) :], [])
-        if not (config.bart or text.bpe_codes or self._bpe) and has_subwords(words):
+        if not (config.pretrained or text.bpe_codes or self._bpe) and has_subwords(words):
             raise CbsumError(
                 f"{path}: its corpus was split into subwords by a tool that it does not name; "
                 "train with fairseq's --bpe, or run `cbsum export --bpe-codes FILE`"
@@ -132,13 +131,12 @@ class FairseqModel(Model):
             make = partial(plain_checkpoint, checkpoint, path)
             return write_checkpoint(make, os.fspath(destination), str(path), options.overwrite)
         metadata = fairseq_metadata(checkpoint.get("task_state"), path)
-        if not (metadata and metadata.config.bart):
-            raise CbsumError(
-                f"{path}: only a model that `cbsum import-bart` made, or --task {FAIRSEQ_TASK} "
-                "trained from one, can be written for transformers"
-            )
-        bart, weights = metadata.config.bart, checkpoint["model"]
-        return export_bart(bart, weights, Path(destination), options.overwrite)
+        if not (metadata and metadata.config.pretrained):
+            raise CbsumError(f"{path} {NOT_PRETRAINED}")
+        network = cls(checkpoint, path, torch.device("cpu")).network
+        return pretrained.export_pretrained(
+            network, metadata, "", Path(destination), options.overwrite
+        )
 
     def splitter(self) -> Splitter:
         return _FairseqSplitter(self, self._subwords)
@@ -152,7 +150,7 @@ class FairseqModel(Model):
         return line.split()
 
     def count_unknown(self, words: Words) -> int:
-        if self.metadata.config.bart:
+        if self.metadata.config.pretrained:
             return 0
         return sum(word not in self.vocabulary.source_dictionary.indices for word in words)
 
@@ -178,7 +176,7 @@ class FairseqModel(Model):
                 line = decoder_of(self._bpe)(line)
             if self._tokenizer:
                 line = self._tokenizer.decode(line)
-            reached_limit = len(self.vocabulary.article_ids(pieces)) >= settings.max_len_b
+            reached_limit = len(self.vocabulary.summary_ids(pieces, ())) >= settings.max_len_b
             summaries.append(Generation(line.split(), reached_limit))
         return summaries
 
@@ -274,8 +272,8 @@ def _model_flags(checkpoint: Checkpoint, path: Path) -> argparse.Namespace:
     flags = flags_of(checkpoint, "model")
     if not is_fairseq_model(str(flags._name)):
         raise CbsumError(
-            f"{path}: its architecture is {flags._name}, which is not a cbsum, transformer*, bart* "
-            "or lstm* one; if it is a subclass of yours, give its folder as --user-dir"
+            f"{path}: its architecture is {flags._name}, which is not a cbsum, transformer*, "
+            "bart*, lstm* or hf_seq2seq one; if it is a subclass of yours, give its --user-dir"
         )
     for name, value in vars(flags).items():
         if name.endswith("_cutoff") and value and not re.fullmatch(r"[\d, \[\]]+", str(value)):

@@ -4,6 +4,8 @@ Unlike fairseq's translation task, it limits the vocabulary, truncates both side
 whole references, and keeps in a checkpoint all that is needed to summarize raw text.
 """
 
+import argparse
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +15,7 @@ import numpy as np
 import torch
 from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask, register_task
+from msgspec import structs
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -20,28 +23,40 @@ from fairseq_cbsum.checkpoints import Words
 from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
 from fairseq_cbsum.checkpoints.metadata import (
     FAIRSEQ_TASK,
+    HF_ARCHITECTURE,
     FairseqModelConfig,
     Lengths,
     Metadata,
+    Pretrained,
     fairseq_metadata,
     fairseq_task_state,
 )
-from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS, PAD, UNK
+from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS, PAD, UNK, pretrained_rates
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.plugin.checks import check_architecture
-from fairseq_cbsum.plugin.dataset import Ids, MaxLengths, OpenDictionary, Sample, SummaryDataset
-from fairseq_cbsum.plugin.fairseq_models import import_for_bart, take_bart_layout
+from fairseq_cbsum.plugin.dataset import (
+    Ids,
+    MaxLengths,
+    OpenDictionary,
+    Sample,
+    SummaryDataset,
+    TextLengths,
+)
+from fairseq_cbsum.plugin.fairseq_models import pretrained, take_bart_layout
 from fairseq_cbsum.plugin.start import starting_checkpoint
 from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
 from fairseq_cbsum.text.tokenizer import TextSettings, looks_tokenized, settings_for
+
+logger = logging.getLogger(__name__)
 
 _Metadata = Metadata[FairseqModelConfig]
 
 _DEFAULT_LENGTHS = MaxLengths(400, 100)
 # The positions that fairseq's models have by default, and those that control symbols take.
 _POSITIONS, _CONTROLS = 1024, 2
-_SAMPLE_SIZE = 200
+_SAMPLE_SIZE = 500
+_FAIRSEQ_RATE = 0.25
 # How fairseq's example of a pointer-generator spells the unknown word at a position.
 _MARKER = "<unk-{}>"
 # GPT-2's BPE is stored as numbers. Among words, not nearly this many are.
@@ -53,9 +68,13 @@ class ModelVocabulary(FairseqTask):
 
     Attributes:
         prefix: The ids with which every text starts.
+        suffix: Those with which an article ends.
+        controls: How many of the model's positions are kept for control symbols.
     """
 
     prefix: tuple[int, ...] = ()
+    suffix: tuple[int, ...] = (EOS,)
+    controls = _CONTROLS
 
     def __init__(self, source: Dictionary, target: Dictionary) -> None:
         super().__init__(None)
@@ -90,7 +109,8 @@ class ModelVocabulary(FairseqTask):
 
         An LSTM needs that order. ``order`` has the place of each row among the ``articles``.
         """
-        sources = [[*self.prefix, *self.article_ids(x)[: limits.source], EOS] for x in articles]
+        truncated = (self.article_ids(article)[: limits.source] for article in articles)
+        sources = [[*self.prefix, *ids, *self.suffix] for ids in truncated]
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
         source = _padded([sources[index] for index in order], device)
         inputs = {"src_tokens": source, "src_lengths": (source != PAD).sum(dim=1)}
@@ -140,32 +160,77 @@ class WordVocabulary(ModelVocabulary):
         return [dictionary.indices.get(word) or markers.get(word, UNK) for word in words]
 
 
-class BartVocabulary(ModelVocabulary):
-    """The ``size`` ids of a BART of ``transformers``, whose ``tokenizer`` is given as its JSON."""
+class PretrainedVocabulary(ModelVocabulary):
+    """The tokenizer of a model of ``transformers``, with fairseq's ids for the control symbols.
 
-    prefix = (BOS,)
+    Attributes:
+        own_ids: The model's own id for each of these.
+        decoder_start: Its own id for the decoder's first input.
+    """
 
-    def __init__(self, tokenizer: str, size: int) -> None:
-        self._tokenizer = import_for_bart("tokenizers").Tokenizer.from_str(tokenizer)
-        # A "</s>" that is typed in a text is just text.
-        self._tokenizer.encode_special_tokens = True
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+    def __init__(self, model: Pretrained, origin: str | None = None) -> None:
+        """The weights come from the model with the name ``origin``, or later from a checkpoint."""
+        self._model, self._origin = model, origin
+        self._config, self._tokenizer = pretrained.open_pretrained(model)
+        size = getattr(self._config, "decoder", self._config).vocab_size
+        self.own_ids = _with_controls_first(self._tokenizer, size)
+        self._ids = np.argsort(self.own_ids).tolist()
+        before, after = pretrained.control_ids(self._tokenizer)
+        self.prefix, self.suffix = (tuple(self._ids[x] for x in ids) for ids in (before, after))
+        self.controls = len(before + after)
+        # mBART names none, and starts with the language that follows a text.
+        start = getattr(self._config, "decoder_start_token_id", None)
+        self.decoder_start = after[-1] if start is None else start
         numbers = [*map(str, range(len(CONTROL_SYMBOLS), size))]
         dictionary = OpenDictionary(WordList(numbers, [0] * len(numbers)))
         super().__init__(dictionary, dictionary)
 
+    def build_network(self, dropout: float | None) -> Any:
+        """The model as ``transformers`` builds it."""
+        for name in ("dropout", "dropout_rate"):
+            if dropout is not None and hasattr(self._config, name):
+                setattr(self._config, name, dropout)
+        if self._origin:
+            return pretrained.read_network(self._origin, self._config).train()
+        return pretrained.new_network(self._config, self._model)
+
     def article_ids(self, article: Words) -> list[int]:
-        return list(self._tokenizer.encode(" ".join(article), add_special_tokens=False).ids)
+        return self.summary_ids([*self._model.source_prefix.split(), *article], ())
+
+    def summary_ids(self, summary: Words, article: Words) -> list[int]:
+        own = self._tokenizer.encode(" ".join(summary), add_special_tokens=False, verbose=False)
+        # T5 finds its control symbols in a text all the same.
+        return [UNK if self._ids[x] in (PAD, EOS) else self._ids[x] for x in own]
 
     def words(self, ids: Sequence[int], article: Words) -> list[str]:
-        return list(self._tokenizer.decode(list(ids), skip_special_tokens=True).split())
+        # A model may have more ids than its tokenizer.
+        own = [self.own_ids[x] for x in ids if self.own_ids[x] < len(self._tokenizer)]
+        return list(self._tokenizer.decode(own, skip_special_tokens=True).split())
 
 
-def vocabulary_of(metadata: Metadata[FairseqModelConfig]) -> ModelVocabulary:
+def _with_controls_first(tokenizer: Any, size: int) -> list[int]:
+    """All of a model's ids, but those of its control symbols change places with the first four."""
+    pad, eos = tokenizer.pad_token_id, tokenizer.eos_token_id
+    eos = tokenizer.sep_token_id if eos is None else eos
+    if None in (pad, eos) or pad == eos:
+        raise CbsumError("the tokenizer needs one symbol for padding and another for the end")
+    controls = {PAD: pad, EOS: eos}
+    for place, named in ((UNK, tokenizer.unk_token_id), (BOS, tokenizer.bos_token_id)):
+        # Where the tokenizer lacks one, another id that is no word stands in.
+        for candidate in (named, *tokenizer.all_special_ids):
+            if candidate is not None and candidate < size and candidate not in controls.values():
+                controls.setdefault(place, candidate)
+    ids = list(range(size))
+    for place, control in controls.items():
+        other = ids.index(control)
+        ids[place], ids[other] = ids[other], ids[place]
+    return ids
+
+
+def vocabulary_of(metadata: _Metadata, origin: str | None = None) -> ModelVocabulary:
     config = metadata.config
-    if config.bart:
-        return BartVocabulary(config.bart.files["tokenizer.json"], config.bart.config["vocab_size"])
+    if config.pretrained:
+        return PretrainedVocabulary(config.pretrained, origin)
     return WordVocabulary(metadata.vocabulary, config.markers, config.source_vocabulary)
 
 
@@ -192,6 +257,17 @@ class FairseqModelTask(FolderTask):
         super().__init__(cfg)
         self._saved: _Metadata | None = None
 
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        if parser.get_default("lr"):
+            parser.set_defaults(optimizer="adam")
+
+    @property
+    def pretrained(self) -> Pretrained | None:
+        """The model of ``transformers`` that is trained or decoded, if it is one."""
+        return self._metadata.config.pretrained
+
     @property
     def max_lengths(self) -> MaxLengths:
         config = self._metadata.config
@@ -210,27 +286,40 @@ class FairseqModelTask(FolderTask):
         if saved:
             self._check_subwords(saved.text.bpe_codes)
         metadata = saved or self._new_metadata(cfg, from_checkpoint)
+        if cfg._name == HF_ARCHITECTURE and not from_checkpoint:
+            metadata = _with_prefix(metadata, cfg.source_prefix)
         first = getattr(self, "_metadata", metadata)
-        is_alike = first.config.markers == metadata.config.markers
-        if not is_alike or first.vocabulary != metadata.vocabulary:
+        if _reading(first) != _reading(metadata):
             raise CbsumError("the models of an ensemble need the same vocabulary")
-        self._metadata, self.vocabulary = metadata, vocabulary_of(metadata)
+        origin = cfg.pretrained if cfg._name == HF_ARCHITECTURE and not saved else None
+        self._metadata, self.vocabulary = metadata, vocabulary_of(metadata, origin)
         source = self.cfg.max_source_positions or metadata.config.max_source_positions
         target = self.cfg.max_target_positions or metadata.config.max_target_positions
         if not from_checkpoint:
             metadata = self._fitted_to_data(metadata)
             _complete_flags(cfg, metadata.config, MaxLengths(source, target))
+            self._choose_rate()
         model = self.vocabulary.build_model(cfg, from_checkpoint)
         source_positions, target_positions = model.max_positions()
         config = replace(
             metadata.config,
-            max_source_positions=min(source, source_positions - _CONTROLS),
+            max_source_positions=min(source, source_positions - self.vocabulary.controls),
             max_target_positions=min(target, target_positions - _CONTROLS),
         )
         self._metadata = replace(metadata, config=config)
         is_tokenized = self._folders[0].text_settings and not config.is_raw
         self._text = metadata.text if is_tokenized else None
         return model
+
+    def load_dataset(self, split: str, *arguments: Any, **options: Any) -> None:
+        folder = self._folders[0]
+        was_tokenized = folder.text_settings and not folder.text_settings.pretokenized
+        if self.pretrained and self._metadata.config.is_raw and was_tokenized:
+            raise CbsumError(
+                f"{folder.path} is tokenised, but a pretrained model needs text as it was typed; "
+                "run `cbsum preprocess` with --pretokenized"
+            )
+        super().load_dataset(split, *arguments, **options)
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
         return self.vocabulary.build_generator(models, args, **options)
@@ -290,8 +379,25 @@ class FairseqModelTask(FolderTask):
     def _source_length(self, article: Ids) -> int:
         return len(self.vocabulary.article_ids([self._dictionary[index] for index in article]))
 
+    def _summary_length(self, summary: Ids) -> int:
+        words = [self._dictionary[index] for index in summary]
+        return len(self.vocabulary.summary_ids(words, ()))
+
+    def _text_lengths(self, dataset: SummaryDataset) -> TextLengths:
+        if not self.pretrained:
+            return super()._text_lengths(dataset)
+        some, summaries = _sample(len(dataset)), dataset.summaries
+        unit = "of the model's tokens"
+        if len(some) < len(dataset):
+            unit += f" (in a sample of {len(some)})"
+        articles = np.array([self._source_length(dataset.articles[i][:-1]) for i in some])
+        if summaries is None:
+            return TextLengths(articles, None, unit)
+        lengths = [self._summary_length(summaries[i][:-1]) for i in some]
+        return TextLengths(articles, np.array(lengths), unit)
+
     def _known_words(self, dictionary_size: int) -> int:
-        if self._metadata.config.bart:
+        if self.pretrained:
             return dictionary_size
         return len(self.vocabulary.source_dictionary)
 
@@ -304,7 +410,7 @@ class FairseqModelTask(FolderTask):
         if is_ours(checkpoint):
             raise CbsumError(f"{path} is a checkpoint of a cbsum architecture, not of fairseq's")
         saved, asked = fairseq_metadata(checkpoint.get("task_state"), path), self.cfg.vocab_size
-        if saved and asked and not saved.config.bart:
+        if saved and asked and not saved.config.pretrained:
             size = saved.vocabulary.size()
             if not min(asked, self._marked_words().only_public().size()) <= size <= asked:
                 raise CbsumError(f"--vocab-size is {asked}, but that of {path} is {size}")
@@ -312,6 +418,8 @@ class FairseqModelTask(FolderTask):
 
     def _new_metadata(self, flags: Any, from_checkpoint: bool) -> _Metadata:
         """For new weights, or those that another task trained with the whole dictionary."""
+        if flags._name == HF_ARCHITECTURE:
+            return self._metadata_of_pretrained(flags.pretrained)
         limits, markers = _DEFAULT_LENGTHS, getattr(flags, "source_position_markers", None)
         if from_checkpoint:
             words = self._words.first(self._words.size() - (markers or 0))
@@ -324,6 +432,27 @@ class FairseqModelTask(FolderTask):
                 markers = self.cfg.max_source_positions or limits.source
         config = FairseqModelConfig(*limits, is_raw=True, markers=markers or 0)
         return Metadata(config, words.first(self.cfg.vocab_size or words.size()))
+
+    def _metadata_of_pretrained(self, name: str | None) -> _Metadata:
+        if not name:
+            raise CbsumError(f"--arch {HF_ARCHITECTURE} needs --pretrained NAME_OR_FOLDER")
+        return pretrained.read_metadata(name)
+
+    def _choose_rate(self) -> None:
+        """fairseq's default rate would wreck pretrained weights."""
+        config = self._config
+        if config.optimization.lr != [_FAIRSEQ_RATE]:
+            return
+        if not self.pretrained:
+            if getattr(config.optimizer, "_name", None) == "adam":
+                raise CbsumError(f"give an --lr; Adam diverges at fairseq's {_FAIRSEQ_RATE}")
+            return
+        rates = pretrained_rates(self.pretrained.config["model_type"])
+        rate = rates.rl if getattr(config.criterion, "rl_lambda", None) else rates.xe
+        logger.info(f"--lr is {rate:g}, which suits these pretrained weights")
+        for part in (config.optimization, config.optimizer, config.lr_scheduler):
+            if getattr(part, "lr", None):
+                part.lr = [rate]
 
     def _marked_words(self) -> WordList:
         """The dictionary with its private words marked, and without position markers."""
@@ -348,34 +477,55 @@ class FairseqModelTask(FolderTask):
         """``metadata`` with the text settings and the summaries' lengths of the training data."""
         text = settings_for(self._folders[0].text_settings, self._words.words)
         is_raw, lengths = False, self._training_lengths()
-        if metadata.config.bart:
-            is_raw, lengths = self._survey_for_bart(metadata.config.is_raw)
+        if metadata.config.pretrained:
+            is_raw, lengths = self._survey_for_pretrained(metadata.config.is_raw)
         return replace(
             metadata,
-            config=replace(metadata.config, is_raw=is_raw),
+            # A pretrained model's length penalty was chosen for other summaries.
+            config=replace(metadata.config, is_raw=is_raw, length_penalty=1.0),
             text=TextSettings(pretokenized=True) if is_raw else text,
             lengths=lengths or metadata.lengths,
         )
 
-    def _survey_for_bart(self, needs_raw_text: bool) -> tuple[bool, Lengths | None]:
+    def _survey_for_pretrained(self, needs_raw_text: bool) -> tuple[bool, Lengths | None]:
         """Whether the folder's text is as it was typed, and its summaries' lengths in ids."""
         folder = self._folders[0]
         if has_subwords(self._words):
-            raise CbsumError(f"{folder.path} holds subwords, but BART needs text in whole words")
+            raise CbsumError(f"{folder.path} holds subwords, but the model makes its own")
         articles, summaries = folder.open_split(self._config.dataset.train_subset)
-        some = range(0, len(articles), math.ceil(len(articles) / _SAMPLE_SIZE) or 1)
+        some = _sample(len(articles))
         lines = (self._dictionary.string(articles[index].tolist()) for index in some)
-        is_raw = sum(map(looks_tokenized, lines)) <= len(some) / 2
         was_tokenized = folder.text_settings and not folder.text_settings.pretokenized
-        if needs_raw_text and was_tokenized and not is_raw:
-            raise CbsumError(
-                f"{folder.path} is tokenised, but BART needs text as it was typed; run "
-                "`cbsum preprocess` with --pretokenized"
-            )
+        # `load_dataset` refuses a folder that we have tokenised for a model that needs raw text.
+        is_raw = bool(needs_raw_text and was_tokenized)
+        is_raw |= sum(map(looks_tokenized, lines)) <= len(some) / 2
         if not summaries:
             return is_raw, None
-        sizes = [self._source_length(summaries[index][:-1]) + 1 for index in some]
+        sizes = [self._summary_length(summaries[index][:-1]) + 1 for index in some]
         return is_raw, Lengths.of(np.array(sizes))
+
+
+def _sample(size: int) -> range:
+    """Evenly spaced examples, so that start-up does not grow with the corpus."""
+    return range(0, size, math.ceil(size / _SAMPLE_SIZE) or 1)
+
+
+def _reading(metadata: _Metadata) -> tuple[Any, ...]:
+    """All that decides the ids of a text."""
+    model = metadata.config.pretrained
+    tokenizer = model and (model.files.get("tokenizer.json"), model.source_prefix)
+    return metadata.vocabulary, metadata.config.markers, tokenizer
+
+
+def _with_prefix(metadata: _Metadata, prefix: str | None) -> _Metadata:
+    """Without a ``prefix``, the model keeps that of its last training."""
+    model = metadata.config.pretrained
+    if model is None:
+        raise CbsumError(f"the starting checkpoint is not of --arch {HF_ARCHITECTURE}")
+    if prefix is not None:
+        model = structs.replace(model, source_prefix=f"{prefix.strip()} ".lstrip())
+    logger.info(f"--source-prefix is {model.source_prefix!r}")
+    return replace(metadata, config=replace(metadata.config, pretrained=model))
 
 
 def _complete_flags(flags: Any, config: FairseqModelConfig, limits: MaxLengths) -> None:
@@ -386,8 +536,8 @@ def _complete_flags(flags: Any, config: FairseqModelConfig, limits: MaxLengths) 
         flags.source_position_markers = config.markers
         # An output layer of its own would have rows for the markers, and fail an assertion.
         flags.share_decoder_input_output_embed = True
-    if config.bart:
-        take_bart_layout(flags, config.bart.config)
+    if config.pretrained and flags._name != HF_ARCHITECTURE:
+        take_bart_layout(flags, config.pretrained.config)
 
 
 def _can_copy(flags: Any) -> bool:

@@ -1,0 +1,319 @@
+"""Models of ``transformers``: reading one with its tokenizer, and writing it back.
+
+A checkpoint holds the model's settings and its tokenizer, so it needs no download. The BART of
+``transformers`` and fairseq's differ only in their names, so that one can also be converted.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from fairseq import options
+from fairseq.dataclass.configs import FairseqConfig
+from msgspec import structs
+from omegaconf import OmegaConf
+from torch import Tensor
+
+from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, write_checkpoint
+from fairseq_cbsum.checkpoints.metadata import (
+    FAIRSEQ_TASK,
+    HF_ARCHITECTURE,
+    WEIGHTS,
+    FairseqModelConfig,
+    Lengths,
+    Metadata,
+    Pretrained,
+    fairseq_task_state,
+    settings_without_paths,
+)
+from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.output import atomic_folder, check_destination
+from fairseq_cbsum.plugin.fairseq_models import BART_ACTIVATIONS, SIDES, take_bart_layout
+from fairseq_cbsum.plugin.fairseq_models.hf_seq2seq import WEIGHTS_PREFIX, positions
+
+_CONFIG, _GENERATION, _TOKENIZER = "config.json", "generation_config.json", "tokenizer_config.json"
+# For a model whose files name no length.
+_MAX_SOURCE_LENGTH, _MAX_LENGTH = 1024, 142
+
+# BART's other weights differ only by the prefix "model.". One matrix has all of these names.
+_SHARED = "model.shared.weight"
+_EMBEDDINGS = (*(f"{x}.embed_tokens.weight" for x in SIDES), "decoder.output_projection.weight")
+# Only fairseq has these: its layout's version, and copies for a fused encoder that is never used.
+_UNUSED = (".version", "_weight", "_bias")
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    """Gives the library, and names the model in its errors."""
+    try:
+        transformers = import_module("transformers")
+    except ImportError:
+        raise CbsumError(f"{name} needs another library; run `pip install transformers`") from None
+    try:
+        yield transformers
+    except (OSError, ValueError, RuntimeError, ImportError, safetensors.SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise CbsumError(f"{name}: transformers cannot load it: {cause}") from None
+
+
+def read_config(name: str) -> Any:
+    """That of the model with this ``name`` on the hub, or in this folder."""
+    with _loading(name) as transformers:
+        path = os.path.expanduser(name)
+        config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
+    if not config.is_encoder_decoder:
+        raise CbsumError(f"{name} is of the type {config.model_type}, which is no encoder-decoder")
+    return config
+
+
+def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
+    """All of the model ``name`` but its weights."""
+    config, path = read_config(name), os.path.expanduser(name)
+    with _loading(name) as transformers, tempfile.TemporaryDirectory() as folder:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+        tokenizer.save_pretrained(folder)
+        files = {x.name: x.read_bytes() for x in Path(folder).iterdir() if x.is_file()}
+        # These are taken as they were written, since each version fills in other defaults.
+        find, search = transformers.utils.cached_file, {}
+        files[_CONFIG] = Path(find(path, _CONFIG)).read_bytes()
+        settings = json.loads(files[_CONFIG])
+        with suppress(OSError):
+            search = json.loads(Path(find(path, _GENERATION)).read_bytes())
+        # An older model has its search among its other settings.
+        known = transformers.GenerationConfig().to_dict()
+        search = {key: x for key, x in settings.items() if key in known} | search
+    if len(tokenizer) < _vocabulary_size(settings) // 2:
+        raise CbsumError(f"{name}: its tokenizer is missing")
+    search |= (settings.get("task_specific_params") or {}).get("summarization", {})
+    prefix = search.pop("prefix", None) or ""
+    texts = {file: files.pop(file).decode() for file in list(files) if file.endswith(".json")}
+    pretrained = Pretrained(settings, texts | {_GENERATION: json.dumps(search)}, files, prefix)
+
+    # Its lengths count control symbols, and a summary's also the decoder's first input.
+    before, after = control_ids(tokenizer)
+    source = tokenizer.model_max_length
+    if source > positions(config, "encoder"):
+        source = min(positions(config, "encoder"), _MAX_SOURCE_LENGTH)
+    least = max(1, (search.get("min_length") or 0) - len(before) - 1)
+    most = max(least, (search.get("max_length") or _MAX_LENGTH) - len(before) - 2)
+    model = FairseqModelConfig(
+        source - len(before + after),
+        max(most, _MAX_LENGTH - 2),
+        is_raw=True,
+        pretrained=without_paths(pretrained),
+        length_penalty=1.0 if search.get("length_penalty") is None else search["length_penalty"],
+    )
+    return Metadata(model, WordList([], []), lengths=Lengths(least, most))
+
+
+def _vocabulary_size(settings: Mapping[str, Any]) -> int:
+    return int(settings.get("decoder", settings).get("vocab_size", 0))
+
+
+def control_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that ``tokenizer`` puts before a text, and those after it."""
+    found = tokenizer("a", return_special_tokens_mask=True)
+    is_control = found["special_tokens_mask"]
+    start, end = is_control.index(0), len(is_control) - is_control[::-1].index(0)
+    return found["input_ids"][:start], found["input_ids"][end:]
+
+
+def without_paths(pretrained: Pretrained) -> Pretrained:
+    """``transformers`` may note in a file of settings where it read the model from."""
+    files = dict(pretrained.files)
+    for name in files.keys() & {_CONFIG, _GENERATION, _TOKENIZER}:
+        files[name] = settings_without_paths(files[name])
+    config = json.loads(files[_CONFIG])
+    return Pretrained(config, files, pretrained.binary_files, pretrained.source_prefix)
+
+
+def _contents(pretrained: Pretrained) -> dict[str, bytes]:
+    """Its files. A stranger's checkpoint could name any place for them."""
+    clean = without_paths(pretrained)
+    files = clean.binary_files | {name: text.encode() for name, text in clean.files.items()}
+    return {Path(name).name: x for name, x in files.items() if not name.endswith(".py")}
+
+
+def open_pretrained(pretrained: Pretrained) -> tuple[Any, Any]:
+    """The config and the tokenizer that a checkpoint holds."""
+    with _loading("the checkpoint") as transformers, tempfile.TemporaryDirectory() as folder:
+        for name, content in _contents(pretrained).items():
+            Path(folder, name).write_bytes(content)
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        # A "</s>" that is typed in a text is just text.
+        return config, transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, split_special_tokens=True
+        )
+
+
+def read_network(name: str, config: Any) -> Any:
+    """The model ``name`` with its weights, in 32 bits."""
+    with _loading(name) as transformers:
+        network, found = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+            os.path.expanduser(name),
+            config=_without_downloaded_kernels(config),
+            dtype=torch.float32,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    if found["missing_keys"]:
+        raise CbsumError(f"{name} lacks the weight {min(found['missing_keys'])}")
+    return network
+
+
+def new_network(config: Any, pretrained: Pretrained) -> Any:
+    """A model whose weights are yet to be loaded."""
+    with _loading("the checkpoint") as transformers:
+        network = transformers.AutoModelForSeq2SeqLM.from_config(
+            _without_downloaded_kernels(config), dtype=torch.float32, trust_remote_code=False
+        )
+    # transformers 5 ties T5's output layer to its embedding, until it sees weights that differ.
+    if pretrained.config.get("tie_word_embeddings") is False:
+        output = network.get_output_embeddings()
+        output.weight = torch.nn.Parameter(output.weight.detach().clone())
+    return network
+
+
+def _without_downloaded_kernels(config: Any) -> Any:
+    """A model's settings may name an attention on the hub, which would be run as code."""
+    config._attn_implementation = None
+    return config
+
+
+def import_bart(name: str, destination: str, overwrite: bool) -> int:
+    """Write the BART with this ``name`` on the hub, or in this folder, as fairseq's BART."""
+    return write_checkpoint(lambda: _bart_checkpoint(name), destination, name, overwrite)
+
+
+def hf_checkpoint(name: str) -> Checkpoint:
+    """The model ``name``, as the checkpoint of a training that has made no update."""
+    metadata, network = read_metadata(name), read_network(name, read_config(name))
+    return _checkpoint(HF_ARCHITECTURE, network.state_dict(prefix=WEIGHTS_PREFIX), metadata)
+
+
+def _checkpoint(arch: str, weights: Any, metadata: Metadata[FairseqModelConfig]) -> Checkpoint:
+    words = ["data", "--task", FAIRSEQ_TASK, "--arch", arch]
+    flags = options.parse_args_and_arch(options.get_training_parser(), words)
+    flags._name = arch
+    # hydra would take seconds to compose the same.
+    defaults = OmegaConf.structured(FairseqConfig)
+    cfg = OmegaConf.to_container(defaults, resolve=True, enum_to_str=True)
+    cfg["model"], cfg["criterion"] = flags, {"_name": flags.criterion}
+    cfg["task"] = {"_name": FAIRSEQ_TASK, "data": flags.data}
+    return {
+        "args": None,
+        "cfg": cfg,
+        "model": weights,
+        "criterion": None,
+        "optimizer_history": [{"num_updates": 0, "lr_scheduler_state": {}}],
+        "task_state": fairseq_task_state(metadata),
+        "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
+    }
+
+
+def _bart_checkpoint(name: str) -> Checkpoint:
+    config = read_config(name)
+    if config.model_type != "bart":
+        raise CbsumError(
+            f"{name} is of the type {config.model_type}, but only BART is imported; train it with "
+            f"--arch {HF_ARCHITECTURE} --pretrained {name}"
+        )
+    metadata, network = read_metadata(name), read_network(name, config)
+    assert metadata.config.pretrained
+    _, tokenizer = open_pretrained(metadata.config.pretrained)
+    controls = tokenizer.convert_tokens_to_ids(list(CONTROL_SYMBOLS))
+    problems = {
+        "its control symbols have other ids": (
+            controls != [*range(BOS, len(CONTROL_SYMBOLS))] or config.decoder_start_token_id != EOS
+        ),
+        f"its activation is {config.activation_function}": (
+            config.activation_function not in BART_ACTIVATIONS
+        ),
+        "its output layer has a bias, or is not its embedding": (
+            network.final_logits_bias.any()
+            or not network.lm_head.weight.equal(network.model.shared.weight)
+        ),
+    }
+    for problem, holds in problems.items():
+        if holds:
+            raise CbsumError(
+                f"{name} does not fit fairseq's BART: {problem}; use --arch {HF_ARCHITECTURE}"
+            )
+    weights = {x: y for x, y in network.model.state_dict().items() if x.startswith(SIDES)}
+    weights |= dict.fromkeys(_EMBEDDINGS, network.model.shared.weight.detach())
+    # Without a version, fairseq takes the weights for those of its oldest layout.
+    weights |= {f"{side}.version": torch.tensor([3.0]) for side in SIDES}
+    checkpoint = _checkpoint("bart_large", weights, metadata)
+    take_bart_layout(checkpoint["cfg"]["model"], config.to_dict())
+    return checkpoint
+
+
+def export_pretrained(
+    network: Any,
+    metadata: Metadata[FairseqModelConfig],
+    card: str,
+    destination: Path,
+    overwrite: bool,
+) -> int:
+    """Write fairseq's ``network`` as a folder for ``transformers``, and return its size."""
+    files = _contents(_with_trained_lengths(metadata)) | {"README.md": card.encode()}
+    names = [_CONFIG, WEIGHTS, *files]
+    check_destination(destination, "cbsum export --transformers", names, overwrite)
+    # `save_file` would make a file that only its owner can read, and hide a full disk's error.
+    files[WEIGHTS] = safetensors.torch.save(_their_weights(network), {"format": "pt"})
+    with atomic_folder(destination, names) as folder:
+        return sum((folder / name).write_bytes(content) for name, content in files.items())
+
+
+def _their_weights(network: Any) -> dict[str, Tensor]:
+    """By their names in ``transformers``. One that has several is given by the first."""
+    if hasattr(network.decoder, "network"):
+        first: dict[int, tuple[str, Tensor]] = {}
+        for name, weight in network.decoder.network.state_dict().items():
+            first.setdefault(weight.data_ptr(), (name, weight))
+        return dict(first.values())
+    weights = network.state_dict()
+    return {_SHARED: weights[_EMBEDDINGS[0]]} | {
+        f"model.{name}": weight
+        for name, weight in weights.items()
+        if name not in _EMBEDDINGS and not name.endswith(_UNUSED)
+    }
+
+
+def _with_trained_lengths(metadata: Metadata[FairseqModelConfig]) -> Pretrained:
+    """Its files, with the limits and the search that ``cbsum summarize`` has."""
+    model, lengths, pretrained = metadata.config, metadata.lengths, metadata.config.pretrained
+    assert pretrained
+    config, tokenizer = open_pretrained(pretrained)
+    before, after = control_ids(tokenizer)
+    search = {
+        "min_length": lengths.least + len(before) + 1,
+        "max_length": min(lengths.most + len(before) + 2, positions(config, "decoder")),
+        "length_penalty": model.length_penalty,
+        "num_beams": 4,
+        "no_repeat_ngram_size": 3,
+    }
+    if before:
+        search["forced_bos_token_id"] = before[0]
+    # The summarization pipeline goes by these, and nothing else has a place for the prefix.
+    tasks = {"summarization": search | {"prefix": pretrained.source_prefix}}
+    changes = {
+        _GENERATION: search | {"_from_model_config": False},
+        _TOKENIZER: {"model_max_length": model.max_source_positions + len(before + after)},
+        _CONFIG: {"task_specific_params": tasks, "dtype": "float32"},
+    }
+    outdated = {*search, "max_new_tokens", "min_new_tokens", "torch_dtype"}
+    files = dict(pretrained.files)
+    for name, change in changes.items():
+        kept = {key: x for key, x in json.loads(files[name]).items() if key not in outdated}
+        files[name] = json.dumps(kept | change)
+    return structs.replace(pretrained, files=files)
