@@ -28,7 +28,6 @@ TRAIN = (
     "fairseq-train data --user-dir {plugin} --task cbsum_stock --arch bart_large "
     "--finetune-from-model bart.pt --criterion closed_book --gamma 2/3 --label-smoothing 0.1 "
     "--max-source-positions 64 --max-target-positions 40 --batch-size 2 --optimizer adam --lr 3e-5 "
-    "--closed-book-lr-factor 64 "
     f"--clip-norm 1 --max-update {UPDATES} --disable-validation --no-epoch-checkpoints "
     "--no-save-optimizer-state --required-batch-size-multiple 1 --log-format json --log-interval 1 "
     "--num-workers 0 --save-dir tuned"

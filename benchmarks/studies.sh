@@ -17,6 +17,7 @@ that has the corpora under corpora/, as NAME.jsonl.xz in a format of docs/data.m
   news-card, news-settings                  cnndm/{valid,test}, cnn-raw/test
   scratch-, lstm-, adapt-scitldr            scitldr/{train,valid,test}
   scratch-, lstm-, adapt-mts-dialog         mts-dialog/{train,valid,test*}
+  pretrained                                scitldr/{train,valid,test}
   csl, klexikon                             STUDY/{valid,test}
   authors-outputs                           thumb/{test,outputs}
 
@@ -111,6 +112,11 @@ scratch-scitldr) little little-data ;;
 scratch-mts-dialog) little little-data updates=400 longest=200 ;;
 lstm-scitldr | lstm-mts-dialog) little little-data-lstm ;;
 adapt-scitldr | adapt-mts-dialog) little little-data-adapt "pairs=${study#adapt-}-400.jsonl" ;;
+pretrained)
+    folder scitldr-raw --pretokenized --train corpora/scitldr/train.jsonl.xz \
+        --valid corpora/scitldr/valid.jsonl.xz --test corpora/scitldr/test.jsonl.xz
+    plan pretrained
+    ;;
 csl) language zh 1 ;;
 klexikon) language de 20 shortest=228 longest=400 ;;
 authors-outputs)

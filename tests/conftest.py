@@ -73,6 +73,15 @@ def data(corpus, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def raw_data(corpus, tmp_path_factory):
+    """A data folder with the text as it was typed."""
+    folder = tmp_path_factory.mktemp("raw")
+    splits = " ".join(f"--{split} {corpus}/{split}.jsonl" for split in ("train", "valid", "test"))
+    cbsum(f"preprocess {splits} --pretokenized --destdir {folder}").succeeded()
+    return folder
+
+
+@pytest.fixture(scope="session")
 def trained(data, tmp_path_factory):
     """A checkpoint that has learned to summarize the made-up news."""
     folder = tmp_path_factory.mktemp("model")
@@ -87,7 +96,7 @@ def is_slow(item):
     """The fast tier has no real corpus, training, browser or GPU code, and one set of kernels."""
     kernels = item.callspec.params.get("kernels") if hasattr(item, "callspec") else None
     return (
-        not {"shared", "data", "browser"}.isdisjoint(item.fixturenames)
+        not {"shared", "data", "raw_data", "browser"}.isdisjoint(item.fixturenames)
         or item.path.parent.name in ("experiment", "kernels")
         or kernels not in (None, "baseline")
     )

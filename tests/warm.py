@@ -18,6 +18,7 @@ from omegaconf import DictConfig, ListConfig, Node, ValueNode
 
 COMMANDS = ["generate", "interactive", "preprocess", "validate"]
 LIBRARIES = ["torch._dynamo", "msgspec", "safetensors.torch", "sacremoses", "sentencex", "xopen"]
+LIBRARIES += ["transformers.modeling_utils", "transformers.models.auto.tokenization_auto"]
 
 hydras_compose = fairseq.dataclass.utils.compose
 

@@ -99,7 +99,11 @@ class Workspace:
 
     def by_content(self, flags: Flags) -> Flags:
         """``flags`` with a hash in place of each file's name."""
-        return flags | {x: [self.fingerprint(*flags[x])] for x in FILE_FLAGS if x in flags}
+        names = [name for name in FILE_FLAGS if name in flags]
+        # This one may also name a model on the hub.
+        if any(Path(path).is_dir() for path in flags.get("--pretrained", ())):
+            names.append("--pretrained")
+        return flags | {name: [self.fingerprint(*flags[name])] for name in names}
 
     def texts_key(self, test: TestSet) -> str:
         """A hash of the articles and summaries of ``test``."""

@@ -291,10 +291,10 @@ def _shows_attention(run: Run) -> bool:
     model, code = run.checkpoint, _user_dir(run)
     if code:
         import_user_dir(code)
+    if model.is_dir():
+        return (model / metadata.MANIFEST).is_file()
     try:
-        return model.is_dir() or bool(
-            metadata.checkpoint_metadata(read_checkpoint(str(model)), model)
-        )
+        return bool(metadata.checkpoint_metadata(read_checkpoint(str(model)), model))
     except CbsumError:
         return False
 

@@ -3,7 +3,6 @@
 The closed-book decoder's weights belong to the criterion, so a checkpoint's model stays fairseq's.
 """
 
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -49,8 +48,8 @@ from fairseq_cbsum.plugin.fairseq_models import family_of
 from fairseq_cbsum.plugin.generator import fairseq_beam_search, validation_search
 from fairseq_cbsum.plugin.scoring import ValidationFlags
 
-logger = logging.getLogger(__name__)
-
+# The start of the names of the closed-book decoder's weights.
+_DECODER = "recall."
 _FAIRSEQ_FLAGS = ("sentence_avg", "label_smoothing", "ignore_prefix_size", "report_accuracy")
 
 
@@ -146,7 +145,7 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         if not (model.training and self.gamma):
             return Losses(own, size, parts)
         inputs, decoder = sample["net_input"], model.decoder
-        memory = self._family.memory(encoder_out, inputs["src_tokens"] != self.padding_idx)
+        memory = self.memory(encoder_out, sample)
         targets = Targets.of(sample["target"])
         previous = pad_right(inputs["prev_output_tokens"])[:, : targets.words.size(1)]
         embedded = decoder.embed_tokens(previous) * getattr(decoder, "embed_scale", 1)
@@ -156,6 +155,16 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         loss = (1 - self.gamma) * own - self.gamma * (counts * scores.smoothed).sum()
         parts["closed_book_loss"] = -(counts * scores.log_probs.detach()).sum()
         return Losses(loss, size, parts)
+
+    @property
+    def memory_dim(self) -> int:
+        """The width of what ``memory`` returns."""
+        return self._family.memory_dim
+
+    def memory(self, encoder_out: Any, sample: Sample) -> Tensor:
+        """[B, memory_dim], all that the closed-book decoder sees of the articles of ``sample``."""
+        is_word = sample["net_input"]["src_tokens"] != self.padding_idx
+        return self._family.memory(encoder_out, is_word)
 
     def forward(
         self, model: Any, sample: Sample, reduce: bool = True
@@ -198,20 +207,19 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
 
     def state_dict(self, *arguments: Any, **options: Any) -> dict[str, Tensor]:
         """Checkpoints hold the weights themselves, so that a later run can take another factor."""
-        parameters = super().state_dict(*arguments, **options).items()
-        return {name: self._factor * x for name, x in parameters}
+        weights = super().state_dict(*arguments, **options).items()
+        return {name: x * self._factor if name.startswith(_DECODER) else x for name, x in weights}
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor] | None, strict: bool = True) -> Any:
-        if not state_dict:
-            logger.info("the checkpoint has no closed-book decoder, so it starts from new weights")
-            return None
-        saved = state_dict.get("recall.decoder.lstm.weight_hh_l0")
+        weights = dict(state_dict or {})
+        saved = weights.get(f"{_DECODER}decoder.lstm.weight_hh_l0")
         if saved is not None and saved.size(1) != self.cfg.closed_book_dim:
             raise CbsumError(
                 f"the checkpoint has --closed-book-dim {saved.size(1)}, but this run has "
                 f"{self.cfg.closed_book_dim}; give the same, or start from its `cbsum export`"
             )
-        return super().load_state_dict({k: x / self._factor for k, x in state_dict.items()}, strict)
+        weights |= {k: x / self._factor for k, x in weights.items() if k.startswith(_DECODER)}
+        return super().load_state_dict(weights, strict)
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: Logs) -> None:

@@ -36,7 +36,7 @@ from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical, self_critica
 from fairseq_cbsum.nn.targets import Selection
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import scoring
-from fairseq_cbsum.plugin.compat import flag
+from fairseq_cbsum.plugin.compat import flag, whole_config
 from fairseq_cbsum.plugin.dataset import Sample
 
 logger = logging.getLogger(__name__)
@@ -169,6 +169,14 @@ class Criterion(FairseqCriterion):
             self._failure = error
             return [0.0] * len(summaries)
 
+    def load_state_dict(self, state_dict: Mapping[str, Tensor] | None, strict: bool = True) -> Any:
+        """A run may start from a checkpoint of a criterion with other weights, or with none."""
+        found = super().load_state_dict(state_dict or {}, strict=False)
+        for part in dict.fromkeys(name.partition(".")[0] for name in found.missing_keys):
+            name = "closed-book decoder" if part == "recall" else part
+            logger.info(f"the checkpoint has no {name}, so it starts from new weights")
+        return found
+
     @cached_property
     def _evaluator(self) -> scoring.Evaluator:
         """fairseq's own tasks have none."""
@@ -223,6 +231,11 @@ class CbsumCrossEntropy(Criterion):
         self.settings = loss_settings(cfg)
         self._first_gamma = self.settings.gamma
 
+    @property
+    def memory_dim(self) -> int:
+        """The width of what ``memory`` returns."""
+        return 2 * int(whole_config(self.cfg).model.decoder_dim)
+
     @classmethod
     def check_flags(cls, flags: Any) -> None:
         super().check_flags(flags)
@@ -251,6 +264,10 @@ class CbsumCrossEntropy(Criterion):
             loss = selector_loss(summarizer, targets.selection)
             return Losses(loss, len(targets.words), {"selector_loss": loss})
         return cross_entropy(summarizer, encoded, targets, self.settings)
+
+    def memory(self, encoded: Encoded) -> Tensor:
+        """[B, memory_dim], all that the closed-book decoder sees of the ``encoded`` articles."""
+        return torch.cat([encoded.h, encoded.c], dim=1)
 
     def targets(self, sample: Sample) -> Targets:
         """What ``losses`` is to train on, from fairseq's batch ``sample``."""

@@ -1,6 +1,7 @@
 """Every plan in `examples/plans`, for a few updates on made-up news."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import corpus_files as files
 from commands import TINY, cbsum, read_records, write_records
 from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 from fairseq_cbsum.experiment.plan import Plan
+from tiny_pretrained import save_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLANS = sorted(EXAMPLES.glob("plans/*.toml"))
@@ -52,11 +54,15 @@ def variables(corpus, data, trained, folder):
 
 
 @pytest.mark.parametrize("path", PLANS, ids=lambda path: path.stem)
-def test_it_gives_every_systems_figures_and_a_report(path, variables, folder):
+def test_it_gives_every_systems_figures_and_a_report(path, variables, folder, request):
+    if path.stem == "pretrained":
+        corpus, data = map(request.getfixturevalue, ("corpus", "raw_data"))
+        model = save_model("t5", corpus, request.getfixturevalue("tmp_path"))
+        variables = variables | {"pretrained": model, "data": data}
     own = path.read_text().partition("[variables]")[2].partition("\n[")[0]
     used = {name: str(value) for name, value in variables.items() if f"\n{name} = " in own}
     settings = " ".join(f"--set {name}={value}" for name, value in used.items())
-    brief = BRIEF if "--arch lstm" in path.read_text() else f"{BRIEF} {SIZES}"
+    brief = BRIEF if re.search("--arch (lstm|hf_)", path.read_text()) else f"{BRIEF} {SIZES}"
     command = f"experiment {path} {settings} --seeds 1 --train-args='{brief}' --output {folder}"
     assert "have not finished" not in cbsum(command).succeeded().out
 

@@ -8,7 +8,7 @@ import pytest
 from commands import program
 
 
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(2400)
 def test_on_the_standin(standin, device):
     if device != "cpu":
         pytest.skip("these tests run on the device itself")

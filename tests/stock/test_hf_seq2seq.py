@@ -6,81 +6,27 @@ import sys
 
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commands import USER_DIR, cbsum, fairseq, fork_programs, read_records
+from commands import TINY, USER_DIR, cbsum, fairseq, fork_programs, read_records
+from commands import load as load_checkpoint
 from fairseq_cbsum import Summarizer
 from fairseq_cbsum.checkpoints import load
 from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.nn.search import SearchSettings
-
-transformers = pytest.importorskip("transformers")
+from fairseq_cbsum.plugin.fairseq_models.pretrained import read_metadata
+from tiny_pretrained import PREFIX, TOKENIZERS, save_model
 
 TEXTS = ['The river rose near Zürich, "they" said.', "Buses ran as usual on Monday (again)."]
-PREFIX = "sum up: "
 TASK = f"--user-dir {USER_DIR} --task cbsum_stock"
 BRIEF = "--batch-size 4 --log-format json --log-interval 1 --num-workers 0 --no-epoch-checkpoints"
-# Each family has its control symbols at other ids, and puts other ones around a text.
-TOKENIZERS = {
-    "t5": (["<pad>", "</s>", "<unk>", "<mask>"], "$A </s>"),
-    "bart": (["<s>", "<pad>", "</s>", "<unk>"], "<s> $A </s>"),
-    "pegasus": (["<pad>", "</s>", "<mask>", "<spare>", "<other>", "<unk>"], "$A </s>"),
-}
-
-
-def save_tokenizer(family, texts, folder):
-    from tokenizers import ByteLevelBPETokenizer, processors
-
-    (symbols, template), bpe = TOKENIZERS[family], ByteLevelBPETokenizer()
-    bpe.train_from_iterator(texts, 320, special_tokens=symbols, show_progress=False)
-    ids = [(symbol, index) for index, symbol in enumerate(symbols)]
-    bpe.post_processor = processors.TemplateProcessing(template, special_tokens=ids)
-    roles = {"bos": "<s>", "pad": "<pad>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
-    named = {f"{role}_token": symbol for role, symbol in roles.items() if symbol in symbols}
-    bpe.save(str(folder / "tokenizer.json"))
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_file=str(folder / "tokenizer.json"), model_max_length=64, **named
-    ).save_pretrained(folder)
-
-
-def config_of(family):
-    if family == "t5":
-        sizes = {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 1, "num_heads": 2}
-        tasks = {"summarization": {"prefix": PREFIX}}
-        return transformers.T5Config(
-            vocab_size=328, decoder_start_token_id=0, task_specific_params=tasks, **sizes
-        )
-    sizes = {
-        f"{side}_{name}": size
-        for side in ("encoder", "decoder")
-        for name, size in (("layers", 1), ("attention_heads", 2), ("ffn_dim", 24))
-    }
-    kind = transformers.BartConfig if family == "bart" else transformers.PegasusConfig
-    return kind(vocab_size=320, d_model=16, max_position_embeddings=64, **sizes)
 
 
 @pytest.fixture(scope="module")
 def models(corpus, tmp_path_factory):
-    """A folder for each family, with weights large enough for each to matter."""
-    texts = [record["article"] for record in read_records(corpus / "valid.jsonl")]
-    folders = {family: tmp_path_factory.mktemp(family) for family in TOKENIZERS}
-    for family, folder in folders.items():
-        save_tokenizer(family, texts, folder)
-        torch.manual_seed(0)
-        model = transformers.AutoModelForSeq2SeqLM.from_config(config_of(family))
-        for weight in model.parameters():
-            weight.data += 0.3 * torch.randn_like(weight)
-        model.save_pretrained(folder)
-    return folders
-
-
-@pytest.fixture(scope="module")
-def raw_data(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("raw")
-    splits = f"--train {corpus}/train.jsonl --valid {corpus}/valid.jsonl --test {corpus}/test.jsonl"
-    cbsum(f"preprocess {splits} --pretokenized --destdir {folder}").succeeded()
-    return folder
+    return {x: save_model(x, corpus, tmp_path_factory.mktemp(x)) for x in TOKENIZERS}
 
 
 def theirs(folder):
@@ -179,6 +125,9 @@ def test_training_rl_decoding_and_export(models, raw_data, corpus, family, tmp_p
     cbsum(f"export {model} {back} --transformers").succeeded()
     assert_same_model(back, ours, "brief: ")
     assert not any(str(tmp_path).encode() in file.read_bytes() for file in back.iterdir())
+    card = (back / "README.md").read_text()
+    assert "library_name: transformers" in card
+    assert "tokenizer('brief: ' + article" in card
     network, tokenizer = theirs(back)
     assert tokenizer.model_max_length == 40 + len(tokenizer("")["input_ids"])
     assert network.generation_config.min_length == ours.metadata.lengths.least + len(
@@ -229,6 +178,28 @@ def test_at_gamma_0_it_has_the_losses_of_a_plain_loop(models, corpus, tmp_path):
     assert [step["loss"] for step in steps] == pytest.approx(bits, abs=2e-3)
 
 
+@pytest.mark.parametrize("kind", ["pointer", "pretrained"])
+def test_a_loss_with_weights_of_its_own(models, raw_data, data, trained, kind, tmp_path):
+    """The pointer-generator starts from a checkpoint that lacks those weights."""
+    flags = f"{raw_data} --task cbsum_stock --arch hf_seq2seq --pretrained {models['t5']}"
+    flags += " --criterion closed_book_length --closed-book-dim 8"
+    if kind == "pointer":
+        flags = (
+            f"{data} --task cbsum {TINY} --criterion cbsum_length --finetune-from-model {trained}"
+        )
+    flags += f" --user-dir {USER_DIR.parent}/examples/extend/summary_length {BRIEF}"
+    flags += f" --optimizer adam --lr 1e-2 --disable-validation --save-dir {tmp_path}"
+    steps = fairseq("train", f"{flags} --max-update 30").succeeded().logged("train_inner")
+    assert steps[-1]["length_loss"] < steps[0]["length_loss"] / 10
+    before = load_checkpoint(tmp_path)["criterion"]["length.predict.weight"]
+    # Another factor for the closed-book decoder leaves the other weights as they are.
+    flags += " --closed-book-lr-factor 2" if kind == "pretrained" else ""
+    (step,) = fairseq("train", f"{flags} --max-update 31").succeeded().logged("train_inner")
+    assert step["length_loss"] < steps[0]["length_loss"] / 10
+    change = load_checkpoint(tmp_path)["criterion"]["length.predict.weight"] - before
+    assert 0 < change.abs().max() < 0.02
+
+
 def test_an_output_layer_of_its_own_stays_apart_from_the_embedding(models, tmp_path):
     from safetensors.torch import load_file, save_file
 
@@ -254,6 +225,14 @@ def test_a_training_that_cannot_be_right_is_refused(models, raw_data, data, flag
     flags = flags.format(raw=raw_data, tokenised=data, t5=models["t5"])
     command = f"{flags} --user-dir {USER_DIR} --arch hf_seq2seq {BRIEF} --save-dir {tmp_path}"
     assert words in fairseq("train", command).refusal()
+
+
+def test_lengths_are_read_as_they_were_written(models, tmp_path):
+    """transformers 4 has a `max_length` of 20 where its version 5 has none."""
+    folder = shutil.copytree(models["bart"], tmp_path / "model")
+    for written, lengths in ({}, (1, 139)), ({"min_length": 7, "max_length": 20}, (5, 17)):
+        (folder / "generation_config.json").write_text(json.dumps(written))
+        assert read_metadata(str(folder)).lengths == lengths
 
 
 def test_a_models_own_code_is_never_run(models, tmp_path):

@@ -135,7 +135,7 @@ class FairseqModel(Model):
             raise CbsumError(f"{path} {NOT_PRETRAINED}")
         network = cls(checkpoint, path, torch.device("cpu")).network
         return pretrained.export_pretrained(
-            network, metadata, "", Path(destination), options.overwrite
+            network, metadata, saved, Path(destination), options.overwrite
         )
 
     def splitter(self) -> Splitter:

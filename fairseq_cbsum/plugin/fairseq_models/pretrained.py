@@ -21,8 +21,11 @@ from msgspec import structs
 from omegaconf import OmegaConf
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints import SavedModel
+from fairseq_cbsum.checkpoints.card import check_export_folder, model_card
 from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, write_checkpoint
 from fairseq_cbsum.checkpoints.metadata import (
+    CARD,
     FAIRSEQ_TASK,
     HF_ARCHITECTURE,
     WEIGHTS,
@@ -36,13 +39,23 @@ from fairseq_cbsum.checkpoints.metadata import (
 from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.output import atomic_folder, check_destination
+from fairseq_cbsum.io.output import atomic_folder
 from fairseq_cbsum.plugin.fairseq_models import BART_ACTIVATIONS, SIDES, take_bart_layout
 from fairseq_cbsum.plugin.fairseq_models.hf_seq2seq import WEIGHTS_PREFIX, positions
 
 _CONFIG, _GENERATION, _TOKENIZER = "config.json", "generation_config.json", "tokenizer_config.json"
 # For a model whose files name no length.
 _MAX_SOURCE_LENGTH, _MAX_LENGTH = 1024, 142
+_USAGE = """Give this folder or its name on the hub as MODEL:
+
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    model = AutoModelForSeq2SeqLM.from_pretrained(MODEL)
+    inputs = tokenizer({prefix!r} + article, truncation=True, return_tensors="pt")
+    print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
+
+With fairseq-cbsum, run `cbsum summarize --model MODEL article.txt`."""
 
 # BART's other weights differ only by the prefix "model.". One matrix has all of these names.
 _SHARED = "model.shared.weight"
@@ -260,14 +273,17 @@ def _bart_checkpoint(name: str) -> Checkpoint:
 def export_pretrained(
     network: Any,
     metadata: Metadata[FairseqModelConfig],
-    card: str,
+    saved: SavedModel,
     destination: Path,
     overwrite: bool,
 ) -> int:
-    """Write fairseq's ``network`` as a folder for ``transformers``, and return its size."""
-    files = _contents(_with_trained_lengths(metadata)) | {"README.md": card.encode()}
+    """Write the ``network`` of the ``saved`` model for ``transformers``, and return the size."""
+    pretrained = _with_trained_lengths(metadata)
+    usage = _USAGE.format(prefix=pretrained.source_prefix)
+    card = model_card(saved.checkpoint, saved.path, usage, "transformers")
+    files = _contents(pretrained) | {CARD: card.encode()}
     names = [_CONFIG, WEIGHTS, *files]
-    check_destination(destination, "cbsum export --transformers", names, overwrite)
+    check_export_folder(destination, "cbsum export --transformers", names, overwrite, card)
     # `save_file` would make a file that only its owner can read, and hide a full disk's error.
     files[WEIGHTS] = safetensors.torch.save(_their_weights(network), {"format": "pt"})
     with atomic_folder(destination, names) as folder:
