@@ -13,6 +13,7 @@ import pytest
 
 from commands import cbsum, fairseq, fork_programs, program, read_records, write_records
 from made_up_news import write_corpus
+from tiny_pretrained import save_model
 
 ROOT = Path(__file__).parents[1]
 SIZES = {"train": 40, "valid": 4, "test": 4}
@@ -130,6 +131,17 @@ def test_the_guide_to_publishing(monkeypatch):
     assert "train: 40 pairs" in card
     assert re.findall(r"--criterion (\w+)", card) == ["cbsum_xe", "cbsum_xe", "cbsum_rl"]
     assert "validation `greedy_reward`" in card
+
+
+@pytest.mark.filterwarnings("ignore:an article is longer")
+def test_the_guide_to_pretrained_models(monkeypatch):
+    Path("google-t5/t5-small").mkdir(parents=True)
+    save_model("t5", Path(), Path("google-t5/t5-small"))
+    monkeypatch.setitem(SMALLER, "cbsum train", "--updates 1 1 1 --batch-size 4 --no-rl")
+    monkeypatch.setitem(SMALLER, "fairseq-train", "--max-update 2 --num-workers 0")
+    printed, _ = follow("docs/pretrained.md")
+    assert "ROUGE-1 = " in printed
+    assert "train: 40 pairs" in Path("my-t5/README.md").read_text()
 
 
 def test_the_guide_to_extending():

@@ -118,7 +118,7 @@ class Training:
         for note in [*notes, f"updates with a batch of {self._recipe.batch}: {updates}"]:
             logger.info("[recipe] %s", note)
         pairs = self._data.count_pairs(first_value(options.flags, "--train-subset") or "train")
-        if pairs < _ENOUGH_PAIRS and not options.start:
+        if pairs < _ENOUGH_PAIRS and not (options.start or "--pretrained" in options.flags):
             logger.info(
                 f"note: from {pairs:,} pairs a new model seldom learns to write readably, whatever "
                 "its ROUGE; for English, try `cbsum adapt FILE --save-dir DIR` on the pairs' file"

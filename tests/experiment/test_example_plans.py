@@ -1,6 +1,7 @@
 """Every plan in `examples/plans`, for a few updates on made-up news."""
 
 import json
+import math
 import re
 from pathlib import Path
 
@@ -73,8 +74,11 @@ def test_it_gives_every_systems_figures_and_a_report(path, variables, folder, re
     # With these flags the loss is not that of a decoder on the references.
     other = {"--selector-only", "--lead-penalty"}
     decoders = [x for x in tables["training"] if other.isdisjoint(plan.systems[x["name"]].train)]
-    losses = [x.get("validation_loss") or x["validation_bits"] for x in decoders]
-    assert all(0 < loss["score"] < 9 for loss in losses)
+    for found in decoders:
+        name, in_nats = "validation_loss", 1
+        if "validation_bits" in found:
+            name, in_nats = "validation_bits", math.log(2)
+        assert 0 < found[name]["score"] * in_nats < 9
     one_of = {"saliency": "keywords", "repetition": "repeated_3grams", "abstraction": "density"}
     for name, test in plan.tests.items():
         first, *others = tables["tests"][name]

@@ -52,7 +52,7 @@ class HfSeq2Seq(FairseqEncoderDecoderModel):
         for layer in network.modules():
             if isinstance(layer, nn.Linear) and layer.bias is None:
                 del layer.bias
-                vars(layer)["bias"] = None
+                layer.bias = None  # type: ignore[assignment]
         model = cls(HfEncoder(network, task), HfDecoder(network, task))
         # The closed-book decoder takes its sizes from these.
         args.encoder_embed_dim = network.get_input_embeddings().embedding_dim

@@ -280,7 +280,8 @@ def export_pretrained(
     """Write the ``network`` of the ``saved`` model for ``transformers``, and return the size."""
     pretrained = _with_trained_lengths(metadata)
     usage = _USAGE.format(prefix=pretrained.source_prefix)
-    card = model_card(saved.checkpoint, saved.path, usage, "transformers")
+    checkpoint = None if saved.path.is_dir() else saved.checkpoint
+    card = model_card(checkpoint, saved.path, usage, "transformers")
     files = _contents(pretrained) | {CARD: card.encode()}
     names = [_CONFIG, WEIGHTS, *files]
     check_export_folder(destination, "cbsum export --transformers", names, overwrite, card)
@@ -322,7 +323,7 @@ def _with_trained_lengths(metadata: Metadata[FairseqModelConfig]) -> Pretrained:
         search["forced_bos_token_id"] = before[0]
     # The summarization pipeline goes by these, and nothing else has a place for the prefix.
     tasks = {"summarization": search | {"prefix": pretrained.source_prefix}}
-    changes = {
+    changes: dict[str, dict[str, Any]] = {
         _GENERATION: search | {"_from_model_config": False},
         _TOKENIZER: {"model_max_length": model.max_source_positions + len(before + after)},
         _CONFIG: {"task_specific_params": tasks, "dtype": "float32"},

@@ -46,6 +46,7 @@ from fairseq_cbsum.plugin.dataset import (
 from fairseq_cbsum.plugin.fairseq_models import pretrained, take_bart_layout
 from fairseq_cbsum.plugin.start import starting_checkpoint
 from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
+from fairseq_cbsum.text import without_controls
 from fairseq_cbsum.text.tokenizer import TextSettings, looks_tokenized, settings_for
 
 logger = logging.getLogger(__name__)
@@ -205,7 +206,8 @@ class PretrainedVocabulary(ModelVocabulary):
     def words(self, ids: Sequence[int], article: Words) -> list[str]:
         # A model may have more ids than its tokenizer.
         own = [self.own_ids[x] for x in ids if self.own_ids[x] < len(self._tokenizer)]
-        return list(self._tokenizer.decode(own, skip_special_tokens=True).split())
+        # A model of bytes can write any character.
+        return without_controls(self._tokenizer.decode(own, skip_special_tokens=True)).split()
 
 
 def _with_controls_first(tokenizer: Any, size: int) -> list[int]:
