@@ -6,6 +6,7 @@ It needs ../shared. Run nothing beside it, since it times the updates of both li
 """
 
 import argparse
+import itertools
 import json
 import math
 import shlex
@@ -68,6 +69,7 @@ def plain_loop() -> Callable[[list[str], list[str]], float]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(NAME, dropout_rate=0.0).train()
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-4)
+    steps = itertools.count(1)
 
     def update(articles: list[str], summaries: list[str]) -> float:
         texts, shape = [PREFIX + x for x in articles], {"truncation": True, "padding": True}
@@ -77,6 +79,8 @@ def plain_loop() -> Callable[[list[str], list[str]], float]:
         loss = model(**inputs).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        # fairseq's Adam adds epsilon before it corrects the bias, and torch's after.
+        optimizer.param_groups[0]["eps"] = 1e-8 / math.sqrt(1 - 0.999 ** next(steps))
         optimizer.step()
         return loss.item() / math.log(2)
 

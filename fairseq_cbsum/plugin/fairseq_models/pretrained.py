@@ -5,6 +5,7 @@ A checkpoint holds the model's settings and its tokenizer, so it needs no downlo
 """
 
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -71,6 +72,9 @@ def _loading(name: str) -> Iterator[Any]:
         transformers = import_module("transformers")
     except ImportError:
         raise CbsumError(f"{name} needs another library; run `pip install transformers`") from None
+    # fairseq's log would show each request to the hub.
+    for library in ("httpx", "httpx2"):
+        logging.getLogger(library).setLevel(logging.WARNING)
     try:
         yield transformers
     except (OSError, ValueError, RuntimeError, ImportError, safetensors.SafetensorError) as error:
