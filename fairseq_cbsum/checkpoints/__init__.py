@@ -274,9 +274,11 @@ def find_model(path: FilePath) -> SavedModel:
     source = _download(str(path)) if _is_hub_id(path) else Path(path).expanduser()
     if source.name in FILES:
         source = source.parent
-    if (source / "config.json").is_file() and not (source / MANIFEST).exists():
+    is_theirs = (source / "config.json").is_file() and not (source / MANIFEST).exists()
+    # It may also be the --save-dir of the training that started from it.
+    if is_theirs and not any(source.glob("checkpoint*.pt")):
         return SavedModel(source, import_fairseq_models("pretrained").hf_checkpoint(str(source)))
-    if is_export(source):
+    if is_export(source) and not is_theirs:
         return SavedModel(source, None)
     from fairseq_cbsum.checkpoints import checkpoint
 
@@ -321,7 +323,8 @@ def _download(name: str) -> Path:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise CbsumError(f"{problem} it cannot be downloaded from the hub: {cause}") from None
     if not any(folder.glob("model*.safetensors")):
-        raise CbsumError(f"{name} has no model.safetensors on the hub, and no pickle is downloaded")
+        cure = "if you trust its pickles, fetch it with `hf download --local-dir`"
+        raise CbsumError(f"{name} has no model.safetensors on the hub; {cure}")
     return folder
 
 

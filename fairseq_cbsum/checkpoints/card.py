@@ -8,9 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.checkpoints.metadata import CARD, count_updates, find_data_folder, flags_by_part
+from fairseq_cbsum.checkpoints.metadata import (
+    CARD,
+    count_updates,
+    fairseq_metadata,
+    find_data_folder,
+    flags_by_part,
+)
 from fairseq_cbsum.data.dictionary import read_exactly
-from fairseq_cbsum.data.folder import SPLITS, DataFolder
+from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import check_destination
 from fairseq_cbsum.options import flag_name
@@ -31,6 +37,8 @@ tags: [summarization, fairseq-cbsum]
 # A summarizer trained with fairseq-cbsum
 """
 _UNKNOWN = "Not known."
+_LENGTHS = ("max_source_positions", "max_target_positions")
+_SIZES = ("vocab_size", *_LENGTHS)
 _STAGES = ("xe", "coverage", "rl")
 # These hold no path. A card shows no other flag.
 _FLAGS = """vocab_size max_source_positions max_target_positions source_prefix coverage no_pointer
@@ -55,15 +63,24 @@ def model_card(
     ``usage`` says in Markdown how to load the model with the ``library``.
     """
     if checkpoint is None:
-        has_card = (path / CARD).is_file()
-        return read_exactly(path / CARD) if has_card else card_text({}, _UNKNOWN, _UNKNOWN)
-    path, sizes = path.resolve(), {}
+        old = read_exactly(path / CARD) if (path / CARD).is_file() else ""
+        # Another's card of a pretrained model does not say how to use this export.
+        keeps = old and (usage == USAGE or "<!-- cbsum " in old)
+        return old if keeps else card_text({}, _UNKNOWN, _UNKNOWN, usage, library)
+    path = path.resolve()
+    recipe, scores = _recipe(checkpoint, path), _scores(checkpoint, path)
+    return card_text(_sizes(checkpoint, path), recipe, scores, usage, library)
+
+
+def _sizes(checkpoint: Mapping[str, Any], path: Path) -> Mapping[str, int]:
+    metadata = fairseq_metadata(checkpoint.get("task_state"), path)
+    # Such a model has no words by which its data folder could be told from another.
+    if metadata and metadata.config.pretrained:
+        return metadata.config.pretrained.pairs
     data = find_data_folder(checkpoint, path)
-    if data:
-        with contextlib.suppress(CbsumError):
-            folder = DataFolder(data, joined=False)
-            sizes = {x: folder.count_pairs(x) for x in SPLITS if folder.has_split(x)}
-    return card_text(sizes, _recipe(checkpoint, path), _scores(checkpoint, path), usage, library)
+    with contextlib.suppress(CbsumError):
+        return DataFolder(data, joined=False).count_splits() if data else {}
+    return {}
 
 
 def card_text(
@@ -110,6 +127,10 @@ def _recipe(checkpoint: Mapping[str, Any], path: Path) -> str:
     lines = [
         f"The weights are {origin} of the last run's update {' and '.join(map(str, updates))}."
     ]
+    if updates == [0]:
+        lines = ["The last run never beat the weights that it started from, so these are those."]
+    if "averaged" in checkpoint["extra_state"] and "ema" in checkpoint["extra_state"]:
+        lines.append("They are the moving average that `--store-ema` keeps.")
     if runs[0]["cfg"]["checkpoint"].get("finetune_from_model"):
         lines.append("Training started from an earlier model.")
     lines.append("These are the main flags of each run of `fairseq-train`, in order:")
@@ -122,8 +143,17 @@ def _main_flags(checkpoint: Mapping[str, Any]) -> str:
     for part, name in _PARTS.items():
         words += [flag_name(name), str(parts.get(part, {}).get("_name"))]
     # A part without a dataclass has a copy of all flags. The other parts decode or evaluate.
-    order = ("common", "distributed_training", "dataset", "optimization", *reversed(_PARTS))
+    order = (*_PARTS, "common", "distributed_training", "dataset", "optimization")
     flags = {k: x for part in order for k, x in parts.get(part, {}).items() if x is not None}
+    metadata = fairseq_metadata(checkpoint.get("task_state"), "the checkpoint")
+    if metadata is None:
+        # Our model completes the sizes that the task was not given.
+        flags |= {name: x for name, x in parts["model"].items() if name in _SIZES and x}
+    else:
+        config = metadata.config
+        flags |= {name: getattr(config, name) for name in _LENGTHS}
+        if config.pretrained:
+            flags["source_prefix"] = config.pretrained.source_prefix
     if flags.get("pretrained") and _is_of_the_hub(flags["pretrained"]):
         words += ["--pretrained", flags["pretrained"]]
     for name in _FLAGS.split():

@@ -98,12 +98,16 @@ class Pretrained(msgspec.Struct):
         files: Its JSON files, which hold its settings and its tokenizer, by their names.
         binary_files: The tokenizer's other files.
         source_prefix: The text before each article.
+        is_untied: Whether its output layer is not its embedding, which its config may not say.
+        pairs: The size of each split of the data that it was last trained on here.
     """
 
     config: dict[str, Any]
     files: dict[str, str]
     binary_files: dict[str, bytes] = {}
     source_prefix: str = ""
+    is_untied: bool = False
+    pairs: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -232,7 +236,11 @@ def copy_pretrained(source: Path, export: Path) -> None:
 
 def settings_without_paths(content: str) -> str:
     """``transformers`` may note in a JSON file of settings where it read the model from."""
-    kept = {name: x for name, x in json.loads(content).items() if not names_a_path(name)}
+
+    def clean(settings: dict[str, Any]) -> dict[str, Any]:
+        return {name: x for name, x in settings.items() if not names_a_path(name)}
+
+    kept = json.loads(content, object_hook=clean)
     return json.dumps(kept, indent=2) + "\n"
 
 

@@ -53,7 +53,7 @@ class _Troubles:
 
     def report(self, limit: int) -> None:
         messages = {
-            "truncated": "{share} articles were cut to their first {limit:,} words, the first "
+            "truncated": "{share} articles were cut to their first {limit:,} tokens, the first "
             "being {first}; --max-source-positions reads more",
             "cut short": "a limit of length cut {share} summaries short",
             "language": "in {share} articles, such as {first}",

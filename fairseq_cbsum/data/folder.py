@@ -302,6 +302,10 @@ class DataFolder:
         numbered = (f"{split}{number}" for number in itertools.count(1))
         return [split, *itertools.takewhile(self.has_split, numbered)]
 
+    def count_splits(self) -> dict[str, int]:
+        """The pairs of each split that it has."""
+        return {split: self.count_pairs(split) for split in SPLITS if self.has_split(split)}
+
     def count_pairs(self, split: str) -> int:
         """The size of ``split`` with all of its shards."""
         return sum(len(self.open_split(name).articles) for name in self.shards(split))

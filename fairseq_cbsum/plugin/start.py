@@ -57,7 +57,6 @@ _SHAPELESS_FLAGS = (
     "decoder_attention_heads",
     "activation_fn",
     "no_scale_embedding",
-    "pretrained",
 )
 
 
@@ -85,6 +84,8 @@ def starting_checkpoint(options: Any) -> tuple[str | None, bool]:
 
     if path and not PathManager.exists(path):
         raise CbsumError(f"{path}: no such checkpoint")
+    if path and os.path.isfile(os.path.join(path, "config.json")):
+        raise CbsumError(f"{path} is a model of transformers; give it as --pretrained")
     is_usable_export = path and path == options.finetune_from_model and is_export(path)
     if path and os.path.isdir(path) and not is_usable_export:
         raise CbsumError(f"{path}: a folder, not a checkpoint")
@@ -172,7 +173,7 @@ def _check_same(
 ) -> None:
     for name in names:
         then, now = saved.get(name), flags.get(name)
-        if then not in (None, "") and now is not None and str(then) != str(now):
+        if None not in (then, now) and str(then) != str(now):
             raise CbsumError(
                 f"{path} has {flag_name(name)} {then}, but this run has {now}; give the flags "
                 "that it was trained with"

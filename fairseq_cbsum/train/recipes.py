@@ -332,7 +332,12 @@ def for_fairseq_model(
         rate, rl_rate, factor = weights
         model["--closed-book-lr-factor"] = [str(factor)]
         # The recipe's lengths count words, where this model reads subwords.
-        dropped += ["--max-source-positions", "--max-target-positions", "--max-len-b"]
+        dropped += ["--max-source-positions", "--max-target-positions"]
+        dropped += ["--min-len", "--max-len-b"]
+    if options.recipe == "small" and options.flags.get("--arch") == [HF_ARCHITECTURE]:
+        # Pretrained weights need few epochs, and each of their updates is slow on a CPU.
+        total = max(20, math.ceil(3 * folder.count_pairs("train") / recipe.batch))
+        recipe = replace(recipe, updates=(total, 0, total // 5))
     notes = recipe.notes | {"--lr": f"the learning rate rises to {rate:.2g}, and then falls to 0"}
     xe, coverage, rl = options.updates or recipe.updates
     return replace(

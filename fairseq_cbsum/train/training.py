@@ -338,6 +338,8 @@ def _choose_recipe(options: TrainingOptions, data: DataFolder) -> Recipe:
     # In a plan, an earlier job may have yet to make it.
     state = load_safely(start) if start and os.path.isfile(start) else None
     if not options.is_fairseq_model:
+        if "--pretrained" in options.flags and "--user-dir" not in options.flags:
+            raise CbsumError(f"--pretrained needs --arch {metadata.HF_ARCHITECTURE}")
         if isinstance(state, dict) and not is_ours(state):
             architecture = getattr((state.get("cfg") or {}).get("model"), "arch", "with its own")
             raise CbsumError(f"{start} is not of a cbsum architecture; give --arch {architecture}")
@@ -353,16 +355,14 @@ def _choose_recipe(options: TrainingOptions, data: DataFolder) -> Recipe:
         return for_fairseq_model(recipe, data, options, parsed.encoder_embed_dim)
     elif parsed.pretrained:
         model_type = read_config(parsed.pretrained).model_type
-    elif start and not state:
-        model_type = ""
     else:
-        raise CbsumError(f"--arch {parsed.arch} needs --pretrained NAME_OR_FOLDER")
+        model_type = ""
     return for_fairseq_model(recipe, data, options, pretrained_rates(model_type))
 
 
 def _export_sizes(path: str | None) -> Flags:
     """The sizes that every stage has to have if the first starts from an export at ``path``."""
-    if not path or not metadata.is_export(path):
+    if not path or not Path(path, metadata.MANIFEST).is_file():
         return {}
     config = metadata.export_metadata(Path(path)).config
     sizes = {flag_name(x): [str(getattr(config, x))] for x in ("vocab_size", *WIDTHS, "layers")}

@@ -13,7 +13,6 @@ import torch
 
 from commands import cbsum, load
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel, export_model
-from fairseq_cbsum.checkpoints import find_model
 from fairseq_cbsum.checkpoints.card import model_card
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -220,8 +219,10 @@ def test_a_model_loads_by_its_hub_id_and_then_from_the_cache(hub):
     assert "cannot be downloaded" in cbsum("summarize --model me/other article.txt").refusal()
 
 
-def test_a_model_of_transformers_comes_without_pickles_and_code(hub):
-    files = {file.name for file in find_model("me/t5").path.iterdir()}
+def test_a_model_of_transformers_comes_without_pickles_and_code(hub, tmp_path):
+    """The server's files are no real model, so they get as far as transformers."""
+    assert "transformers cannot load it" in cbsum("summarize --model me/t5 article.txt").refusal()
+    files = {file.name for file in tmp_path.glob("cache/*t5/snapshots/*/*")}
     assert files == {"config.json", "model.safetensors", "spiece.model"}
 
 

@@ -12,6 +12,7 @@ from fairseq_cbsum.checkpoints import load
 from fairseq_cbsum.checkpoints.checkpoint import load_safely
 from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, PAD
 from fairseq_cbsum.nn.search import SearchSettings
+from fairseq_cbsum.text import without_controls
 
 transformers = pytest.importorskip("transformers")
 
@@ -71,7 +72,8 @@ def assert_same_model(folder, checkpoint):
         no_repeat_ngram_size=2,
         **search,
     )
-    summaries = [text.split() for text in tokenizer.batch_decode(ids, skip_special_tokens=True)]
+    decoded = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    summaries = [without_controls(text).split() for text in decoded]
     settings = SearchSettings(beam=1, min_len=10, max_len_b=10, no_repeat_ngram_size=2)
     found = ours.generate([text.split() for text in texts], settings, 60)
     assert [summary.words for summary in found] == summaries
@@ -112,7 +114,7 @@ def test_its_export_holds_no_path(original, imported, tmp_path, flag):
     metadata = json.loads(state["task_state"]["cbsum_stock"])
     # This is how version 1 of the metadata names it.
     bart = metadata["bart"] = metadata.pop("pretrained")
-    del bart["binary_files"], bart["source_prefix"]
+    del bart["binary_files"], bart["source_prefix"], bart["is_untied"], bart["pairs"]
     metadata["format_version"] = 1
     bart["config"]["_name_or_path"] = str(original)
     for name, key in ("config.json", "_name_or_path"), ("tokenizer_config.json", "vocab_file"):

@@ -14,9 +14,11 @@ from commands import TINY, USER_DIR, cbsum, fairseq, fork_programs, read_records
 from commands import load as load_checkpoint
 from fairseq_cbsum import Summarizer
 from fairseq_cbsum.checkpoints import load
+from fairseq_cbsum.checkpoints.metadata import settings_without_paths
 from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.nn.search import SearchSettings
 from fairseq_cbsum.plugin.fairseq_models.pretrained import read_metadata
+from fairseq_cbsum.text import without_controls
 from tiny_pretrained import PREFIX, TOKENIZERS, save_model
 
 TEXTS = ['The river rose near Zürich, "they" said.', "Buses ran as usual on Monday (again)."]
@@ -62,7 +64,8 @@ def assert_same_model(folder, ours, prefix):
             suppress_tokens=[tokenizer.pad_token_id],
             logits_processor=[only_the_end_at(11 + len(start), tokenizer.eos_token_id)],
         )
-        summaries = [x.split() for x in tokenizer.batch_decode(ids, skip_special_tokens=True)]
+        decoded = tokenizer.batch_decode(ids, skip_special_tokens=True)
+        summaries = [without_controls(text).split() for text in decoded]
         settings = SearchSettings(beam=beam, min_len=10, max_len_b=10)
         found = ours.generate([text.split() for text in texts], settings, 60)
         assert [summary.words for summary in found] == summaries
@@ -128,6 +131,8 @@ def test_training_rl_decoding_and_export(models, raw_data, corpus, family, tmp_p
     card = (back / "README.md").read_text()
     assert "library_name: transformers" in card
     assert "tokenizer('brief: ' + article" in card
+    assert "--max-source-positions 40 " in card
+    assert "train: 640 pairs" in card
     network, tokenizer = theirs(back)
     assert tokenizer.model_max_length == 40 + len(tokenizer("")["input_ids"])
     assert network.generation_config.min_length == ours.metadata.lengths.least + len(
@@ -200,14 +205,16 @@ def test_a_loss_with_weights_of_its_own(models, raw_data, data, trained, kind, t
     assert 0 < change.abs().max() < 0.02
 
 
-def test_an_output_layer_of_its_own_stays_apart_from_the_embedding(models, tmp_path):
+@pytest.mark.parametrize("claim", [False, True])
+def test_an_output_layer_of_its_own_stays_apart_from_the_embedding(models, claim, tmp_path):
+    """transformers 5 saves Flan-T5 with the claim that the two are tied."""
     from safetensors.torch import load_file, save_file
 
     folder = shutil.copytree(models["t5"], tmp_path / "untied")
     weights, config = load_file(folder / "model.safetensors"), folder / "config.json"
     weights["lm_head.weight"] = weights["shared.weight"].flip(0)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": False}))
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": claim}))
     cbsum(f"export {folder} {tmp_path}/back --transformers").succeeded()
     assert_same_model(folder, load(tmp_path / "back"), PREFIX)
 
@@ -225,6 +232,35 @@ def test_a_training_that_cannot_be_right_is_refused(models, raw_data, data, flag
     flags = flags.format(raw=raw_data, tokenised=data, t5=models["t5"])
     command = f"{flags} --user-dir {USER_DIR} --arch hf_seq2seq {BRIEF} --save-dir {tmp_path}"
     assert words in fairseq("train", command).refusal()
+
+
+def test_no_model_but_an_export_is_replaced(models, tmp_path):
+    own, back = shutil.copytree(models["t5"], tmp_path / "own"), tmp_path / "back"
+    cbsum(f"export {own} {back} --transformers").succeeded()
+    assert f"tokenizer({PREFIX!r} + article" in (back / "README.md").read_text()
+    assert "also an input" in cbsum(f"export {back} {back} --transformers --overwrite").refusal()
+    assert "choose another" in cbsum(f"export {back} {own} --transformers --overwrite").refusal()
+    cbsum(f"export {own} {back} --transformers --overwrite").succeeded()
+
+
+def test_a_training_inside_the_models_own_folder(models, raw_data, tmp_path):
+    own = shutil.copytree(models["t5"], tmp_path / "secret-t5")
+    flags = f"{raw_data} {TASK} --arch hf_seq2seq --criterion closed_book {BRIEF} --max-update 1"
+    fairseq("train", f"{flags} --pretrained {own.name} --save-dir {own}", cwd=tmp_path).succeeded()
+    assert load(own).path == own / "checkpoint_best.pt"
+    cbsum(f"export {own} {tmp_path}/back --transformers").succeeded()
+    assert "--lr 0.0003 " in (tmp_path / "back/README.md").read_text()
+    cbsum(f"export {own} {tmp_path}/plain.pt").succeeded()
+    assert b"secret-t5" not in (tmp_path / "plain.pt").read_bytes()
+    flags += f" --finetune-from-model {tmp_path}/plain.pt --pretrained {models['bart']}"
+    assert "another model than --pretrained" in fairseq("train", flags).refusal()
+
+
+def test_the_settings_of_a_models_parts_lose_their_paths():
+    settings = {"encoder": {"_name_or_path": "/home/ann/bert", "vocab_size": 9}}
+    assert json.loads(settings_without_paths(json.dumps(settings))) == {
+        "encoder": {"vocab_size": 9}
+    }
 
 
 def test_lengths_are_read_as_they_were_written(models, tmp_path):

@@ -81,7 +81,7 @@ def test_it_says_which_articles_were_cut(export, summarizer, tmp_path):
     result = cbsum(f"summarize --model {export} {path} --jsonl --max-source-positions 9")
     records = [json.loads(line) for line in result.out.splitlines()]
     assert [(record["id"], record["cut"]) for record in records] == [("1", False), ("2", True)]
-    assert "1 of 2 articles were cut to their first 9 words, the first being '2'" in result.err
+    assert "1 of 2 articles were cut to their first 9 tokens, the first being '2'" in result.err
     with pytest.warns(UserWarning, match="only its start"):
         summarizer.summarize(f"{ARTICLE} " * 100)
 

@@ -151,6 +151,9 @@ def _remove_paths(flags: dict[str, Any], defaults: Mapping[str, Any], checkpoint
     for name, value in flags.items():
         if isinstance(value, str) and name in defaults and name not in _NAMES:
             flags[name] = defaults[name]
+    # A folder's bare name does not look like a path. The checkpoint holds the model itself.
+    if "pretrained" in flags:
+        flags["pretrained"] = None
     for name, cleaned in without_paths(flags, checkpoint).items():
         if name not in _NAMES and not str(flags[name]).startswith(_PUBLIC_FILES):
             flags[name] = "" if flags[name] and name in BPE_FILES else cleaned

@@ -8,7 +8,7 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -84,9 +84,13 @@ def _loading(name: str) -> Iterator[Any]:
 
 def read_config(name: str) -> Any:
     """That of the model with this ``name`` on the hub, or in this folder."""
+    path = os.path.expanduser(name)
+    if path.startswith((".", os.sep)) and not os.path.isdir(path):
+        raise CbsumError(f"{name}: no such folder")
     with _loading(name) as transformers:
-        path = os.path.expanduser(name)
         config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
+    # The settings may name an attention on the hub, which would be run as code.
+    config._attn_implementation = None
     if not config.is_encoder_decoder:
         raise CbsumError(f"{name} is of the type {config.model_type}, which is no encoder-decoder")
     return config
@@ -108,7 +112,7 @@ def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
         # An older model has its search among its other settings.
         known = transformers.GenerationConfig().to_dict()
         search = {key: x for key, x in settings.items() if key in known} | search
-    if len(tokenizer) < _vocabulary_size(settings) // 2:
+    if len(tokenizer) < getattr(config, "decoder", config).vocab_size // 2:
         raise CbsumError(f"{name}: its tokenizer is missing")
     search |= (settings.get("task_specific_params") or {}).get("summarization", {})
     prefix = search.pop("prefix", None) or ""
@@ -132,10 +136,6 @@ def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
     return Metadata(model, WordList([], []), lengths=Lengths(least, most))
 
 
-def _vocabulary_size(settings: Mapping[str, Any]) -> int:
-    return int(settings.get("decoder", settings).get("vocab_size", 0))
-
-
 def control_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
     """The ids that ``tokenizer`` puts before a text, and those after it."""
     found = tokenizer("a", return_special_tokens_mask=True)
@@ -144,13 +144,19 @@ def control_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
     return found["input_ids"][:start], found["input_ids"][end:]
 
 
+def decoder_start(config: Any, tokenizer: Any) -> int:
+    """mBART names no first input for its decoder, and takes the language that follows a text."""
+    start = getattr(config, "decoder_start_token_id", None)
+    return int(control_ids(tokenizer)[1][-1] if start is None else start)
+
+
 def without_paths(pretrained: Pretrained) -> Pretrained:
     """``transformers`` may note in a file of settings where it read the model from."""
     files = dict(pretrained.files)
     for name in files.keys() & {_CONFIG, _GENERATION, _TOKENIZER}:
         files[name] = settings_without_paths(files[name])
     config = json.loads(files[_CONFIG])
-    return Pretrained(config, files, pretrained.binary_files, pretrained.source_prefix)
+    return structs.replace(pretrained, config=config, files=files)
 
 
 def _contents(pretrained: Pretrained) -> dict[str, bytes]:
@@ -165,25 +171,27 @@ def open_pretrained(pretrained: Pretrained) -> tuple[Any, Any]:
     with _loading("the checkpoint") as transformers, tempfile.TemporaryDirectory() as folder:
         for name, content in _contents(pretrained).items():
             Path(folder, name).write_bytes(content)
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        config = read_config(folder)
         # A "</s>" that is typed in a text is just text.
         return config, transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False, split_special_tokens=True
         )
 
 
-def read_network(name: str, config: Any) -> Any:
-    """The model ``name`` with its weights, in 32 bits."""
+def read_network(name: str, config: Any, pretrained: Pretrained) -> Any:
+    """The model ``name`` in 32 bits. What only its weights show is noted in ``pretrained``."""
     with _loading(name) as transformers:
         network, found = transformers.AutoModelForSeq2SeqLM.from_pretrained(
             os.path.expanduser(name),
-            config=_without_downloaded_kernels(config),
+            config=config,
             dtype=torch.float32,
             trust_remote_code=False,
             output_loading_info=True,
         )
     if found["missing_keys"]:
         raise CbsumError(f"{name} lacks the weight {min(found['missing_keys'])}")
+    embedding = network.get_decoder().get_input_embeddings()
+    pretrained.is_untied = network.get_output_embeddings().weight is not embedding.weight
     return network
 
 
@@ -191,19 +199,13 @@ def new_network(config: Any, pretrained: Pretrained) -> Any:
     """A model whose weights are yet to be loaded."""
     with _loading("the checkpoint") as transformers:
         network = transformers.AutoModelForSeq2SeqLM.from_config(
-            _without_downloaded_kernels(config), dtype=torch.float32, trust_remote_code=False
+            config, dtype=torch.float32, trust_remote_code=False
         )
     # transformers 5 ties T5's output layer to its embedding, until it sees weights that differ.
-    if pretrained.config.get("tie_word_embeddings") is False:
+    if pretrained.is_untied:
         output = network.get_output_embeddings()
         output.weight = torch.nn.Parameter(output.weight.detach().clone())
     return network
-
-
-def _without_downloaded_kernels(config: Any) -> Any:
-    """A model's settings may name an attention on the hub, which would be run as code."""
-    config._attn_implementation = None
-    return config
 
 
 def import_bart(name: str, destination: str, overwrite: bool) -> int:
@@ -213,7 +215,9 @@ def import_bart(name: str, destination: str, overwrite: bool) -> int:
 
 def hf_checkpoint(name: str) -> Checkpoint:
     """The model ``name``, as the checkpoint of a training that has made no update."""
-    metadata, network = read_metadata(name), read_network(name, read_config(name))
+    metadata = read_metadata(name)
+    assert metadata.config.pretrained
+    network = read_network(name, read_config(name), metadata.config.pretrained)
     return _checkpoint(HF_ARCHITECTURE, network.state_dict(prefix=WEIGHTS_PREFIX), metadata)
 
 
@@ -244,8 +248,9 @@ def _bart_checkpoint(name: str) -> Checkpoint:
             f"{name} is of the type {config.model_type}, but only BART is imported; train it with "
             f"--arch {HF_ARCHITECTURE} --pretrained {name}"
         )
-    metadata, network = read_metadata(name), read_network(name, config)
+    metadata = read_metadata(name)
     assert metadata.config.pretrained
+    network = read_network(name, config, metadata.config.pretrained)
     _, tokenizer = open_pretrained(metadata.config.pretrained)
     controls = tokenizer.convert_tokens_to_ids(list(CONTROL_SYMBOLS))
     problems = {
@@ -287,7 +292,10 @@ def export_pretrained(
     checkpoint = None if saved.path.is_dir() else saved.checkpoint
     card = model_card(checkpoint, saved.path, usage, "transformers")
     files = _contents(pretrained) | {CARD: card.encode()}
-    names = [_CONFIG, WEIGHTS, *files]
+    if destination.resolve() == saved.path.resolve():
+        raise CbsumError(f"cannot write {destination}: it is also an input")
+    # Only its card tells an earlier export from any other model of transformers.
+    names = [CARD, WEIGHTS, *files]
     check_export_folder(destination, "cbsum export --transformers", names, overwrite, card)
     # `save_file` would make a file that only its owner can read, and hide a full disk's error.
     files[WEIGHTS] = safetensors.torch.save(_their_weights(network), {"format": "pt"})
@@ -325,12 +333,13 @@ def _with_trained_lengths(metadata: Metadata[FairseqModelConfig]) -> Pretrained:
     }
     if before:
         search["forced_bos_token_id"] = before[0]
+    start = {"decoder_start_token_id": decoder_start(config, tokenizer)}
     # The summarization pipeline goes by these, and nothing else has a place for the prefix.
     tasks = {"summarization": search | {"prefix": pretrained.source_prefix}}
     changes: dict[str, dict[str, Any]] = {
-        _GENERATION: search | {"_from_model_config": False},
+        _GENERATION: search | start | {"_from_model_config": False},
         _TOKENIZER: {"model_max_length": model.max_source_positions + len(before + after)},
-        _CONFIG: {"task_specific_params": tasks, "dtype": "float32"},
+        _CONFIG: {"task_specific_params": tasks, "dtype": "float32"} | start,
     }
     outdated = {*search, "max_new_tokens", "min_new_tokens", "torch_dtype"}
     files = dict(pretrained.files)

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.checkpoints import Words
-from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
+from fairseq_cbsum.checkpoints.checkpoint import is_fairseqs, is_ours, load_safely
 from fairseq_cbsum.checkpoints.metadata import (
     FAIRSEQ_TASK,
     HF_ARCHITECTURE,
@@ -44,6 +44,8 @@ from fairseq_cbsum.plugin.dataset import (
     TextLengths,
 )
 from fairseq_cbsum.plugin.fairseq_models import pretrained, take_bart_layout
+from fairseq_cbsum.plugin.fairseq_models.convert import flags_of
+from fairseq_cbsum.plugin.fairseq_models.hf_seq2seq import HfSeq2Seq
 from fairseq_cbsum.plugin.start import starting_checkpoint
 from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
 from fairseq_cbsum.text import without_controls
@@ -179,27 +181,32 @@ class PretrainedVocabulary(ModelVocabulary):
         before, after = pretrained.control_ids(self._tokenizer)
         self.prefix, self.suffix = (tuple(self._ids[x] for x in ids) for ids in (before, after))
         self.controls = len(before + after)
-        # mBART names none, and starts with the language that follows a text.
-        start = getattr(self._config, "decoder_start_token_id", None)
-        self.decoder_start = after[-1] if start is None else start
+        self.decoder_start = pretrained.decoder_start(self._config, self._tokenizer)
         numbers = [*map(str, range(len(CONTROL_SYMBOLS), size))]
         dictionary = OpenDictionary(WordList(numbers, [0] * len(numbers)))
         super().__init__(dictionary, dictionary)
 
     def build_network(self, dropout: float | None) -> Any:
         """The model as ``transformers`` builds it."""
-        for name in ("dropout", "dropout_rate"):
-            if dropout is not None and hasattr(self._config, name):
-                setattr(self._config, name, dropout)
+        if dropout is not None:
+            names = [name for name in ("dropout", "dropout_rate") if hasattr(self._config, name)]
+            if not names:
+                raise CbsumError("this model has no one rate for --dropout; edit its config.json")
+            setattr(self._config, names[0], dropout)
         if self._origin:
-            return pretrained.read_network(self._origin, self._config).train()
+            return pretrained.read_network(self._origin, self._config, self._model).train()
         return pretrained.new_network(self._config, self._model)
 
     def article_ids(self, article: Words) -> list[int]:
-        return self.summary_ids([*self._model.source_prefix.split(), *article], ())
+        return self._encode(text=" ".join([*self._model.source_prefix.split(), *article]))
 
     def summary_ids(self, summary: Words, article: Words) -> list[int]:
-        own = self._tokenizer.encode(" ".join(summary), add_special_tokens=False, verbose=False)
+        # Marian splits its targets by another model.
+        side = "text_target" if hasattr(self._tokenizer, "spm_target") else "text"
+        return self._encode(**{side: " ".join(summary)})
+
+    def _encode(self, **text: str) -> list[int]:
+        own = self._tokenizer(**text, add_special_tokens=False, verbose=False)["input_ids"]
         # T5 finds its control symbols in a text all the same.
         return [UNK if self._ids[x] in (PAD, EOS) else self._ids[x] for x in own]
 
@@ -284,7 +291,7 @@ class FairseqModelTask(FolderTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         check_architecture(FAIRSEQ_TASK, cfg._name)
-        saved = self._saved if from_checkpoint else self._metadata_of_start()
+        saved = self._saved if from_checkpoint else self._metadata_of_start(cfg)
         if saved:
             self._check_subwords(saved.text.bpe_codes)
         metadata = saved or self._new_metadata(cfg, from_checkpoint)
@@ -315,15 +322,18 @@ class FairseqModelTask(FolderTask):
 
     def load_dataset(self, split: str, *arguments: Any, **options: Any) -> None:
         folder = self._folders[0]
-        was_tokenized = folder.text_settings and not folder.text_settings.pretokenized
-        if self.pretrained and self._metadata.config.is_raw and was_tokenized:
+        text = folder.text_settings
+        was_changed = text and (text.lowercase or not text.pretokenized)
+        if self.pretrained and self._metadata.config.is_raw and was_changed:
             raise CbsumError(
-                f"{folder.path} is tokenised, but a pretrained model needs text as it was typed; "
-                "run `cbsum preprocess` with --pretokenized"
+                f"a pretrained model needs text as it was typed, which {folder.path} lacks; run "
+                "`cbsum preprocess` with --pretokenized, and without --lowercase"
             )
         super().load_dataset(split, *arguments, **options)
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
+        if getattr(args, "print_alignment", None) and isinstance(models[0], HfSeq2Seq):
+            raise CbsumError(f"--print-alignment does not work with --arch {HF_ARCHITECTURE}")
         return self.vocabulary.build_generator(models, args, **options)
 
     def train_step(self, sample: Sample, *arguments: Any, **options: Any) -> Any:
@@ -403,7 +413,7 @@ class FairseqModelTask(FolderTask):
             return dictionary_size
         return len(self.vocabulary.source_dictionary)
 
-    def _metadata_of_start(self) -> _Metadata | None:
+    def _metadata_of_start(self, flags: Any) -> _Metadata | None:
         """A training keeps the vocabulary of the checkpoint that it starts from."""
         path, _ = starting_checkpoint(self._config.checkpoint)
         if not path:
@@ -411,7 +421,12 @@ class FairseqModelTask(FolderTask):
         checkpoint = load_safely(path)
         if is_ours(checkpoint):
             raise CbsumError(f"{path} is a checkpoint of a cbsum architecture, not of fairseq's")
+        arch = flags_of(checkpoint, "model")._name if is_fairseqs(checkpoint) else flags._name
+        if arch != flags._name and HF_ARCHITECTURE in (arch, flags._name):
+            raise CbsumError(f"{path} is not of --arch {flags._name}; give --arch {arch}")
         saved, asked = fairseq_metadata(checkpoint.get("task_state"), path), self.cfg.vocab_size
+        if saved and arch == HF_ARCHITECTURE and flags.pretrained:
+            _check_same_pretrained(flags.pretrained, saved, path)
         if saved and asked and not saved.config.pretrained:
             size = saved.vocabulary.size()
             if not min(asked, self._marked_words().only_public().size()) <= size <= asked:
@@ -421,7 +436,9 @@ class FairseqModelTask(FolderTask):
     def _new_metadata(self, flags: Any, from_checkpoint: bool) -> _Metadata:
         """For new weights, or those that another task trained with the whole dictionary."""
         if flags._name == HF_ARCHITECTURE:
-            return self._metadata_of_pretrained(flags.pretrained)
+            if not flags.pretrained:
+                raise CbsumError(f"--arch {HF_ARCHITECTURE} needs --pretrained NAME_OR_FOLDER")
+            return pretrained.read_metadata(flags.pretrained)
         limits, markers = _DEFAULT_LENGTHS, getattr(flags, "source_position_markers", None)
         if from_checkpoint:
             words = self._words.first(self._words.size() - (markers or 0))
@@ -434,11 +451,6 @@ class FairseqModelTask(FolderTask):
                 markers = self.cfg.max_source_positions or limits.source
         config = FairseqModelConfig(*limits, is_raw=True, markers=markers or 0)
         return Metadata(config, words.first(self.cfg.vocab_size or words.size()))
-
-    def _metadata_of_pretrained(self, name: str | None) -> _Metadata:
-        if not name:
-            raise CbsumError(f"--arch {HF_ARCHITECTURE} needs --pretrained NAME_OR_FOLDER")
-        return pretrained.read_metadata(name)
 
     def _choose_rate(self) -> None:
         """fairseq's default rate would wreck pretrained weights."""
@@ -480,6 +492,7 @@ class FairseqModelTask(FolderTask):
         text = settings_for(self._folders[0].text_settings, self._words.words)
         is_raw, lengths = False, self._training_lengths()
         if metadata.config.pretrained:
+            metadata.config.pretrained.pairs = self._folders[0].count_splits()
             is_raw, lengths = self._survey_for_pretrained(metadata.config.is_raw)
         return replace(
             metadata,
@@ -522,12 +535,21 @@ def _reading(metadata: _Metadata) -> tuple[Any, ...]:
 def _with_prefix(metadata: _Metadata, prefix: str | None) -> _Metadata:
     """Without a ``prefix``, the model keeps that of its last training."""
     model = metadata.config.pretrained
-    if model is None:
-        raise CbsumError(f"the starting checkpoint is not of --arch {HF_ARCHITECTURE}")
+    assert model
     if prefix is not None:
         model = structs.replace(model, source_prefix=f"{prefix.strip()} ".lstrip())
     logger.info(f"--source-prefix is {model.source_prefix!r}")
     return replace(metadata, config=replace(metadata.config, pretrained=model))
+
+
+def _check_same_pretrained(name: str, saved: _Metadata, path: str) -> None:
+    """The checkpoint at ``path`` has the weights, so the model ``name`` need not exist any more."""
+    try:
+        named = pretrained.read_metadata(name).config.pretrained
+    except CbsumError:
+        return
+    if named and saved.config.pretrained and named.config != saved.config.pretrained.config:
+        raise CbsumError(f"{path} was trained from another model than --pretrained {name}")
 
 
 def _complete_flags(flags: Any, config: FairseqModelConfig, limits: MaxLengths) -> None:
