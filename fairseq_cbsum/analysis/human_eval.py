@@ -12,9 +12,8 @@ import msgspec
 
 from fairseq_cbsum.analysis.page import render_page, shown_examples
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.files import read_text
+from fairseq_cbsum.io.files import parse_versioned, read_text
 from fairseq_cbsum.io.output import atomic_file
-from fairseq_cbsum.io.records import parse_versioned
 from fairseq_cbsum.limits import MAX_PAGE_EXAMPLES, MAX_STUDY_FILE_CHARACTERS
 from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus, runs_by_system
 from fairseq_cbsum.metrics.settings import DEFAULTS, Settings

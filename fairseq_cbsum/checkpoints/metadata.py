@@ -20,7 +20,7 @@ from fairseq_cbsum.config import WIDTHS, ModelConfig
 from fairseq_cbsum.data.dictionary import WordList, names_a_path
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, file_errors
-from fairseq_cbsum.io.records import parse_versioned, read_versioned
+from fairseq_cbsum.io.files import parse_versioned, read_versioned
 from fairseq_cbsum.limits import MAX_SENTENCES, MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
 from fairseq_cbsum.text.subwords import check_codes, check_codes_fit
 from fairseq_cbsum.text.tokenizer import (

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fairseq_cbsum.data.dictionary import Occurrences, WordList, read_exactly
 from fairseq_cbsum.errors import CbsumError, file_errors
-from fairseq_cbsum.io.records import read_versioned
+from fairseq_cbsum.io.files import read_versioned
 from fairseq_cbsum.text.subwords import check_codes
 from fairseq_cbsum.text.tokenizer import Style, TextSettings
 

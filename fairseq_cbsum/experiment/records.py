@@ -17,8 +17,8 @@ from fairseq_cbsum.config import CONTROL_SYMBOLS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.io.files import read_versioned
 from fairseq_cbsum.io.output import atomic_file
-from fairseq_cbsum.io.records import read_versioned
 from fairseq_cbsum.limits import MAX_METRIC_VALUE
 from fairseq_cbsum.metrics import Settings, score
 from fairseq_cbsum.metrics.corpus import Source, read_corpus

@@ -1,4 +1,4 @@
-"""Users' files, however they were packed, compressed and encoded, and their lines of text."""
+"""Reading files: users', however they were packed, compressed and encoded, and our own."""
 
 import codecs
 import io
@@ -16,6 +16,7 @@ from itertools import count, groupby
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, NamedTuple, TypeVar
 
+import msgspec
 import webencodings
 
 from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
@@ -48,6 +49,7 @@ Unit = Literal["line", "file"]
 # A path's position among those given, and a file's path within it.
 Order = tuple[int, tuple[str, ...]]
 _Item = TypeVar("_Item")
+Schema = TypeVar("Schema")
 
 
 @dataclass(frozen=True)
@@ -295,6 +297,33 @@ def read_text(path: str | Path, limit: int, options: ReadOptions | None = None) 
     """All that ``read_lines`` gives, if that is at most ``limit`` characters."""
     options = ReadOptions(options.encoding if options else None, max_record_size=limit)
     return "\n".join(as_one_record(read_lines(path, options), str(path), limit))
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_versioned(path: Path, schema: type[Schema], newest: int) -> Schema:
+    """A JSON file of this package's at ``path`` as a ``schema``; see ``parse_versioned``."""
+    with file_errors(path):
+        return parse_versioned(path.read_bytes(), schema, newest, str(path))
+
+
+def parse_versioned(content: bytes | str, schema: type[Schema], newest: int, place: str) -> Schema:
+    """``content`` as a ``schema``, unless its ``format_version`` is later than ``newest``.
+
+    The version is read first, since a later one need not fit the schema. Errors name ``place``.
+    """
+    try:
+        version = msgspec.json.decode(content, type=_Versioned).format_version
+        if version > newest:
+            raise CbsumError(
+                f"{place}: format version {version} needs a newer fairseq-cbsum; "
+                f"this one reads up to {newest}"
+            )
+        return msgspec.json.decode(content, type=schema)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise CbsumError(f"{place}: damaged ({error})") from None
 
 
 def raising(lines: Iterable[Line | CbsumError]) -> Iterator[Line]:

@@ -1,4 +1,4 @@
-"""Records, which every format's reader yields, and JSON: users' files and this package's own."""
+"""Records, which every format's reader yields, and the readers of JSON."""
 
 import json
 import math
@@ -7,11 +7,9 @@ import reprlib
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import msgspec
-
-from fairseq_cbsum.errors import CbsumError, file_errors
+from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import File, Line, too_large
 from fairseq_cbsum.text import normalized
 
@@ -22,8 +20,6 @@ ONLY_TEXT = "(the text)"
 _DECODER = json.JSONDecoder(strict=False)
 _SPANS_LINES = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*,?\s*")
-
-Schema = TypeVar("Schema")
 
 
 class Origin(NamedTuple):
@@ -216,30 +212,3 @@ def _invalid(place: str, error: Exception) -> CbsumError:
 
 def _short(value: object) -> str:
     return reprlib.repr(value)[:40]
-
-
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
-def read_versioned(path: Path, schema: type[Schema], newest: int) -> Schema:
-    """A JSON file of this package's at ``path`` as a ``schema``; see ``parse_versioned``."""
-    with file_errors(path):
-        return parse_versioned(path.read_bytes(), schema, newest, str(path))
-
-
-def parse_versioned(content: bytes | str, schema: type[Schema], newest: int, place: str) -> Schema:
-    """``content`` as a ``schema``, unless its ``format_version`` is later than ``newest``.
-
-    The version is read first, since a later one need not fit the schema. Errors name ``place``.
-    """
-    try:
-        version = msgspec.json.decode(content, type=_Versioned).format_version
-        if version > newest:
-            raise CbsumError(
-                f"{place}: format version {version} needs a newer fairseq-cbsum; "
-                f"this one reads up to {newest}"
-            )
-        return msgspec.json.decode(content, type=schema)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise CbsumError(f"{place}: damaged ({error})") from None

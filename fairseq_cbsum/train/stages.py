@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fairseq_cbsum.errors import CbsumError, file_errors
+from fairseq_cbsum.io.files import read_versioned
 from fairseq_cbsum.io.output import atomic_file, atomic_path
-from fairseq_cbsum.io.records import read_versioned
 from fairseq_cbsum.train.recipes import (
     BEST,
     COVERAGE_WEIGHT,
