@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.text.prose import is_aside, is_prose, needs_of
+from fairseq_cbsum.text.prose import gap_weight, is_prose
 from fairseq_cbsum.text.sentences import has_stop
 
 # Every set of one to three of the eight likeliest sentences is tried.
@@ -51,10 +51,10 @@ def best_sentences(
 
     # A caption, a fragment or a "he" without the sentence before it costs more than any gain.
     texts = [" ".join(words[x] for x in own) for own in places]
-    for row, (text, (back, *_)) in enumerate(zip(texts, needs_of(["", *texts])[1:], strict=True)):
-        if is_aside(text) or not (has_stop(text) and is_prose(text)):
+    for row, text in enumerate(texts):
+        if not (has_stop(text) and is_prose(text)):
             worth -= sets[:, row]
-        elif top[row] and back.weight == -math.inf:
+        elif top[row] and gap_weight(text) == -math.inf:
             worth -= sets[:, row] & ~(sets @ (top == top[row] - 1))
     odds, shares = np.exp((worth - worth.max()) / TEMPERATURE), np.zeros(len(starts) - 1, "float32")
     shares[top] = odds @ sets / odds.sum()

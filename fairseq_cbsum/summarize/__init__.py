@@ -128,17 +128,10 @@ _SAMPLE_CHARACTERS = 500
 def lead_sentences(
     pairs: Sequence[Pair], count: int, rule: Rule | Literal["auto"] = "auto", lang: str = "en"
 ) -> Iterator[list[str]]:
-    """Find the first sentences of each article.
+    """The first ``count`` sentences of each article of one corpus, without control characters.
 
-    Args:
-        pairs: The articles of one corpus.
-        count: How many sentences to take from each.
-        rule: Where sentences end. By default that is found from the corpus, and of a document only
-            the prose counts, as in ``cbsum summarize``.
-        lang: The code of the language, for prose.
-
-    Yields:
-        The sentences of one article, without control characters.
+    By default the ``rule`` for their ends is found from the corpus, and of a document only the
+    prose counts, as in ``cbsum summarize``.
     """
     is_auto = rule == "auto"
     if rule == "auto":

@@ -9,8 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from statistics import median_low
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -69,7 +69,8 @@ _LEAST_SHARE, _EACH_WORD, _AFTER_GAP = 0.08, 0.002, 0.02
 _TELLING, _SHORT = 0.5, 55
 
 
-class Candidate(NamedTuple):
+@dataclass
+class Candidate:
     """A sentence with the model's ``words``. One that may not be taken has a ``weight`` of -inf."""
 
     start: int
@@ -77,8 +78,12 @@ class Candidate(NamedTuple):
     text: str
     words: list[str]
     weight: float  # of its wording and its place
-    is_retracted: bool  # by the next sentence
+    following: str  # the next sentence, unless that is a heading
     is_doubtful: bool
+
+    @cached_property
+    def is_retracted(self) -> bool:
+        return prose.retracts(self.following)
 
 
 @dataclass
@@ -118,7 +123,7 @@ def extract(model: Model, document: Document, options: Options) -> Summary:
     sentences, scores = document.sentences, _sentence_scores(model, document)
     usual_count = MAX_SENTENCES if options.max_words else model.metadata.num_sentences
     count, longest = options.num_sentences or usual_count, options.max_words or prose.MOST_WORDS
-    sizes = [len(prose.word_ends(sentence.text)) for sentence in sentences]
+    sizes = [prose.count_words(sentence.text) for sentence in sentences]
     chosen = _choose(sentences, scores, count, sizes, options.max_words or math.inf)
     is_free = not (options.num_sentences or options.max_words)
     if is_free and len(chosen) > 2 and _last_adds_little(document, chosen, sizes):
@@ -167,7 +172,7 @@ def read_candidates(source: prose.Text, splitter: Splitter, limit: int | None = 
     for index, (start, end, line, mark, is_prose, is_doubtful) in enumerate(sentences):
         if (is_prose or is_doubtful) and UNREADABLE not in line:
             weight = weights[index] + prose.cue_weight(line) + (_DOUBTFUL if is_doubtful else 0)
-        elif found and not mark and (found[-1].is_retracted or has_stop(line)):
+        elif found and not mark and (has_stop(line) or found[-1].is_retracted):
             # What is never taken still tells the model what matters.
             weight = -math.inf
         else:
@@ -177,9 +182,8 @@ def read_candidates(source: prose.Text, splitter: Splitter, limit: int | None = 
             continue
         if limit and read >= limit:
             return Document(text, found, is_truncated=True)
-        following = [x.text for x in sentences[index + 1 : index + 2] if x.mark != "heading"]
-        is_retracted = any(map(prose.retracts, following))
-        found.append(Candidate(start, end, line, words, weight, is_retracted, is_doubtful))
+        following = "".join(x.text for x in sentences[index + 1 : index + 2] if x.mark != "heading")
+        found.append(Candidate(start, end, line, words, weight, following, is_doubtful))
         read += len(words)
     return Document(text, found)
 
@@ -233,10 +237,8 @@ def _score_by_selector(
         batch = passages[start : start + batch_size]
         ids, dictionary = model.batch(list(itertools.chain(*words)) for _, _, words in batch)
         lengths = [torch.tensor([len(x) for x in words]) for _, _, words in batch]
-        sentence_of_word = pad_sequence([torch.repeat_interleave(x) for x in lengths], True)
-        found = selector.score(
-            model.network.encoder, ids, sentence_of_word.to(ids.device), dictionary
-        )
+        numbers = pad_sequence([torch.repeat_interleave(x) for x in lengths], True)
+        found = selector.score(model.network.encoder, ids, numbers.to(ids.device), dictionary)
         logits, word_scores = found.sentences.cpu().numpy(), found.words.sigmoid().cpu().numpy()
         for row, (document, part, _) in enumerate(batch):
             document.logits[part] = logits[row, : len(part)] + (_LATER_PASSAGE if part[0] else 0)
@@ -298,12 +300,14 @@ def _centrality(sentences: Sequence[Candidate], ids: Mapping[str, int]) -> Numbe
     A word weighs more the rarer it is in the vocabulary, and the more sentences have it.
     """
     common = max(1.0, min(_STOP_WORDS, _STOP_SHARE * len(ids)))
-    bags = [{word for word in x.words if word[0].isalnum()} for x in sentences]
-    counts = Counter(word for bag in bags for word in bag)
-    squares = {x: max(0, math.log(ids.get(x, len(ids)) / common)) ** 2 for x in counts}
-    products = [math.fsum(squares[x] * math.log(counts[x]) for x in bag) for bag in bags]
-    norms = np.sqrt([max(1, math.fsum(squares[x] for x in bag)) for bag in bags])
-    cosines: Numbers = products / norms
+    bags = [set(sentence.words) for sentence in sentences]
+    counts = Counter(itertools.chain(*bags))
+    ranks = np.array([ids.get(x, len(ids)) if x[0].isalnum() else 0 for x in counts])
+    weights = np.log(ranks.clip(min=common) / common) ** 2
+    squares = dict(zip(counts, weights.tolist(), strict=True))
+    products = dict(zip(counts, (weights * np.log([*counts.values()])).tolist(), strict=True))
+    norms = np.sqrt([max(1, math.fsum(map(squares.__getitem__, bag))) for bag in bags])
+    cosines: Numbers = [math.fsum(map(products.__getitem__, bag)) for bag in bags] / norms
     return cosines / max(float(cosines.max()), 1e-9)
 
 
@@ -313,8 +317,9 @@ def _repetitiveness(sentences: Sequence[Candidate]) -> Numbers:
     This is the log of how many other sentences have a sentence's median trigram.
     """
     trigrams = [{*zip(x.words, x.words[1:], x.words[2:], strict=False)} for x in sentences]
-    counts = Counter(trigram for own in trigrams for trigram in own)
-    medians = [median_low([counts[x] for x in own] or [1]) for own in trigrams]
+    counts = Counter(itertools.chain(*trigrams))
+    frequent = {trigram for trigram, count in counts.items() if count > 2}
+    medians = [median_low(map(counts.get, own)) if own & frequent else 1 for own in trigrams]
     return np.array([math.log(max(1, median - 1)) for median in medians])
 
 
@@ -330,32 +335,38 @@ def _choose(
     Each turn takes the best sentence, after what it repeats and what it refers back to. The very
     best is taken even if it is over the budget, since a part of it says more than a minor one.
     """
-    needs = prose.needs_of([sentence.text for sentence in sentences])
-    shortlist = sorted(np.argsort(-scores, kind="stable")[: count + _SHORTLIST].tolist())
+    texts = [sentence.text for sentence in sentences]
+    shortlist = np.argsort(-scores, kind="stable")[: count + _SHORTLIST].tolist()
     # A doubtful sentence has to rival the best, and never just fills a summary.
     rival = scores.max(initial=-math.inf) - _FILLER
     shortlist = [x for x in shortlist if not sentences[x].is_doubtful or scores[x] > rival]
-    stems = {index: _stems(sentences[index].text) for index in shortlist}
-    groups = {index: _with_retraction(sentences, index) for index in shortlist}
+    # A sentence is judged once, and only if it could be the best with nothing against it.
+    needs, later_needs = list[list[prose.Need]](), prose.needs_of(texts)
+    gap_weight, stems_of = cache(prose.gap_weight), cache(_stems)
     chosen, said = list[int](), set[str]()
     while len(chosen) < count:
-        taken, texts, worth = set(chosen), {sentences[x].text for x in chosen}, {}
-        for index, group in groups.items():
-            if 0 < len(group) <= count - len(chosen) and sentences[index].text not in texts:
-                unmet = sum(x.weight for x in needs[index] if taken.isdisjoint(x.earlier))
-                share = len(stems[index] & said) / max(1, len(stems[index]))
-                worth[index] = scores[index] + unmet + _NOVELTY * math.log(1.01 - share**2)
-        floor = max(worth.values(), default=0) - _FILLER if chosen else -math.inf
-        for best in sorted((x for x in worth if worth[x] > floor), key=lambda x: -worth[x]):
-            size = sum(sizes[index] for index in groups[best])
-            if size <= budget or (not chosen and len(groups[best]) == 1):
+        taken, repeats = set(chosen), {texts[index] for index in chosen}
+        best, best_worth, most = list[int](), -math.inf, -math.inf
+        for index in shortlist:
+            if scores[index] + _NOVELTY * math.log(1.01) < best_worth:
                 break
-        else:
-            return chosen
-        budget -= size
-        chosen += groups[best]
-        said.update(*(_stems(sentences[index].text) for index in groups[best]))
-        groups = {index: [x for x in own if x not in chosen] for index, own in groups.items()}
+            group = [x for x in _with_retraction(sentences, index) if x not in taken]
+            if 0 < len(group) <= count - len(chosen) and texts[index] not in repeats:
+                needs += itertools.islice(later_needs, max(0, index + 1 - len(needs)))
+                unmet = gap_weight(texts[index]) if index and index - 1 not in taken else 0
+                unmet += sum(x.weight for x in needs[index] if taken.isdisjoint(x.earlier))
+                stems = stems_of(texts[index])
+                share = len(stems & said) / max(1, len(stems))
+                worth = scores[index] + unmet + _NOVELTY * math.log(1.01 - share**2)
+                most = max(most, worth)
+                fits = sum(sizes[x] for x in group) <= budget or (not chosen and len(group) == 1)
+                if fits and worth > best_worth:
+                    best, best_worth = group, worth
+        if not best or (chosen and best_worth <= most - _FILLER):
+            break
+        budget -= sum(sizes[index] for index in best)
+        chosen += best
+        said.update(*(stems_of(texts[index]) for index in best))
     return chosen
 
 

@@ -128,9 +128,8 @@ def summarize_texts(model: Model, texts: Iterable[Text], options: Options) -> It
     check(options)
     _check_mode(model, options)
     splitter = model.splitter()
-    summarize = _extract if takes_whole_sentences(model, options) else _generate
     for group in _groups(texts, _BATCHES_AHEAD * options.batch_size):
-        for summary in summarize(model, splitter, group, options):
+        for summary in _summaries(model, splitter, group, options):
             yield summary._replace(warnings=_warnings(summary))
 
 
@@ -179,15 +178,12 @@ def _check_mode(model: Model, options: Options) -> None:
         )
 
 
-def _extract(
+def _summaries(
     model: Model, splitter: Splitter, texts: list[Text], options: Options
 ) -> list[Summary]:
-    return [extract(model, x, options) for x in score_documents(model, splitter, texts, options)]
-
-
-def _generate(
-    model: Model, splitter: Splitter, texts: list[Text], options: Options
-) -> list[Summary]:
+    if takes_whole_sentences(model, options):
+        documents = score_documents(model, splitter, texts, options)
+        return [extract(model, document, options) for document in documents]
     pointer = Pointer(model, options)
     if options.guided:
         documents = score_documents(model, splitter, texts, options)

@@ -46,14 +46,7 @@ def without_controls(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    r"""Make a name or a message safe to print on one line.
-
-    Args:
-        text: Anything, such as a file's name or a part of its content.
-
-    Returns:
-        ``text`` with each control character spelled out, as ``\x1b`` or ``\n``.
-    """
+    r"""``text`` on one line, with each control character spelled out, as ``\x1b`` or ``\n``."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

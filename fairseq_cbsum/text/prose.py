@@ -7,8 +7,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import NamedTuple
+
+import regex
 
 from fairseq_cbsum.text.sentences import (
     UNREADABLE,
@@ -28,6 +30,19 @@ _Place = tuple[int, int, Mark | None]
 
 def _any_of(*patterns: str, flags: int = 0) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in patterns), flags)
+
+
+class _Cue:
+    r"""Patterns, of which those that start with ``\b`` are not tried at every character."""
+
+    def __init__(self, *patterns: str) -> None:
+        words = "|".join(x.removeprefix(r"\b") for x in patterns if x.startswith(r"\b"))
+        self._start = _any_of(*(x for x in patterns if x.startswith("^")))
+        self._inside = [re.compile(x) for x in patterns if not x.startswith(("^", r"\b"))]
+        self._inside.append(re.compile(rf"\W(?:{words})"))
+
+    def search(self, text: str) -> bool:
+        return bool(self._start.match(text)) or any(x.search(f" {text}") for x in self._inside)
 
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff][^\w\s]*|[^\s\u3040-\u30ff\u3400-\u9fff]{1,200}")
@@ -57,7 +72,7 @@ _DATELINE = _any_of(
     r"(?P<name>[A-Z][A-Z.'’ ]{1,30}[A-Z])(?P<region>,(?: (?!\w+day)[A-Z][A-Za-z.]+){1,2})?"
     rf"(?:, [\w.]+ \d\d?(?:, \d{{4}})?)?(?: \([\w ]+\))?{_DASH}{_OPENING}",
 )
-_MARKUP = _any_of(r"```|^[#>|]|^\[.{1,40}\]:|</\w+>|[{};]\Z| \| |\.{5}|(?:\. ){5}|[-=_*]{5}")
+_MARKUP = regex.compile(r"```|^[#>|]|^\[.{1,40}\]:|</\w+>|[{};]\Z| \| |\.{5}|(?:\. ){5}|[-=_*]{5}")
 _ADDRESS = re.compile(r"https?://\S+|www\.\S+|\S@\w\S*")
 _LABEL = _any_of(
     r"(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\divx][\w.-]{0,5}? ?[:.—–-](?!\d)",
@@ -66,18 +81,12 @@ _LABEL = _any_of(
     r"(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)|©",
     flags=re.IGNORECASE,
 )
-_CAPTION = _any_of(
-    r"\bpictured\b|\b(?:file|undated|handout) (?:photo|picture|image)|\bgetty images\b",
-    r"\( ?(?:far |top |bottom |second |from )*(?:left|right|cent(?:re|er)|above|below|inset) ?\)",
-    r", (?:far )?(?:left|right|cent(?:re|er)) ?,|\b(?:seen|shown) (?:here|above)\b",
-    r"\bphoto(?:graph)?(?: by|:| courtesy)|\( ?(?:\w+ )?photo ?[/:]",
-)
 # A disclaimer speaks of its own document, or heaps up a lawyer's words.
 _ITSELF = re.compile(
     r"\bthis (?:report|document|publication|material|e-?mail|message)\b(?! finds| shows)"
 )
 _LEGAL = re.compile(
-    r"\b(liab|warrant[yi]|responsib|reproduc|copied|permission|consent|constitute|relied|reliance|"
+    r"\W(liab|warrant[yi]|responsib|reproduc|copied|permission|consent|constitute|relied|reliance|"
     r"necessarily|endorse|impl[yi]|confidential|recipient|sender|in error|prohibited|solely|"
     r"any (?:loss|form|damage)|no part|written approval|before printing)"
 )
@@ -89,22 +98,27 @@ _COURTESY = _any_of(
     r"^\W*(?:adding|looping in|copying)(?: \w+){1,3}(?: (?:the|this) thread)?\W*\Z",
 )
 _REPORTED = re.compile(r"\b(?:said|says|told|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b")
-_NOTICE = _any_of(
+# The wording of a caption, and then of a notice.
+_ASIDE = _Cue(
+    r"\bpictured\b|(?:file|undated|handout) (?:photo|picture|image)|getty images\b",
+    r"\bphoto(?:graph)?(?: by|:| courtesy)|s(?:een|hown) (?:here|above)\b",
+    r"\( ?(?:far |top |bottom |second |from )*(?:left|right|cent(?:re|er)|above|below|inset) ?\)",
+    r", (?:far )?(?:left|right|cent(?:re|er)) ?,|\( ?(?:\w+ )?photo ?[/:]|©",
     r"^(?:by|posted (?:by|on|in)|written by|published|(?:last )?updated|filed under) ?[:.]",
     r"^(?:posted|published|printed|prepared|(?:last )?(?:updated|edited|modified)|retrieved|"
     r"archived) (?:on|by|at|in|for|from|\d)",
-    r"^(?:please )?see ",
-    r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b|^copyright\b|©",
-    r"\b(?:(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe|"
-    r"reference herein|"
-    r"sent from my|all rights reserved|contributed to this (?:report|story|article)|"
-    r"(?:opinions|views|conclusions) expressed|intended recipient|permission is (?:hereby )?granted"
-    r"|(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e|"
-    r"(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release|"
-    r"forward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)|"
-    r"for (?:general )?information(?:al)? (?:purposes )?only|past performance is|"
-    r"trademarks of|\w*not be (?:held )?(?:liable|responsible) for any|received this \S+ in error|"
-    r"is registered in \w+ (?:and \w+ )?(?:under|with|no|number))",
+    r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b",
+    r"^copyright\b|^(?:please )?see ",
+    r"\b(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe",
+    r"\bsent from my|all rights reserved|contributed to this (?:report|story|article)",
+    r"\b(?:opinions|views|conclusions) expressed|intended recipient|reference herein",
+    r"\b(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e",
+    r"\b(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release",
+    r"\bforward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)",
+    r"\bfor (?:general )?information(?:al)? (?:purposes )?only|past performance is|trademarks of",
+    r"\bpermission is (?:hereby )?granted|received this \S+ in error",
+    r"\bis registered in \w+ (?:and \w+ )?(?:under|with|no|number)",
+    r"not be (?:held )?(?:liable|responsible) for any",
     rf"{_ITSELF.pattern}.{{0,30}}\b(?:is|are|was|been|also) (?:prepared|provided|available)\b",
 )
 _SIGN_OFF = re.compile(
@@ -141,7 +155,7 @@ _FRONTED = (
     r"according|from|last|earlier|later|now|today|\w+ing|\w+ed|\w+ly"
 )
 # The sentence means nothing, or something else, without the one before it.
-_DANGLING = _any_of(
+_DANGLING = _Cue(
     rf"{_START}(?:{_PRONOUN}|it|its|that|{_THIS}|the latter|both|neither)\b",
     rf"{_START}(?:{_FRONTED})\b[^,]{{0,80}}, (?:he|she|they|his|her|their|{_THIS})\b",
     rf"{_START}(?:{_FRONTED})\b(?: \S+){{0,2}} (?:{_PRONOUN}|{_THIS})\b",
@@ -159,13 +173,14 @@ _CONNECTIVES = (
     "in (?:any|either|both) cases?|as a result|on the other hand|at first|if (?:so|not)"
 )
 # It leans on the one before it.
-_LEANING = _any_of(
+_LEANING = _Cue(
     rf"^\W*(?:{_CONNECTIVES})\b",
     r"^\W*(?:most|many|some|all|each|several|few) (?:of them|were|are|have|had|\w+ed)\b",
     r"^\W*(?:\w+ ){0,3}(?:second|moment|minute|hour|day|week|month|year)s? (?:later|earlier)\b",
     r"^\W*(?:one (?!of)\w+ (?:is|was)|even|not least|like(?:wise)?|soon after|since then)\b",
     r"^[^,]{0,60}\b(?:also|again|another|(?:him|them)(?!self))\b",
-    r"^\W*the (?:others?|rest|same|first|second)\b|\bthe (?:two|three|four|pair)\b(?!-)",
+    r"^\W*the (?:others?|rest|same|first|second)\b",
+    r"\bthe (?:two|three|four|pair)\b(?!-)",
     rf"^(?:\S+ ){{0,12}}(?:{_THIS}|(?:on|in|at|of|for|from|to) that) ",
 )
 _FALSE = r"(?:wrong|false|untrue|incorrect|inaccurate|mistaken|baseless|unfounded|a hoax|a myth)"
@@ -178,7 +193,7 @@ _UNDONE = (
 _BACK = r"(?:it|that|this|these|they|the (?:\w+ )?(?:claim|report|rumou?r|story|plan|decision)s?)"
 _BUT, _NOT = "(?:but|however|yet|in (?:fact|reality)|actually)", r"(?:not?|never|\w*n['’]t)"
 # It takes back the one before it: it points there, and denies or undoes.
-_RETRACTING = _any_of(
+_RETRACTING = _Cue(
     rf"^\W*(?:{_BUT}|{_BACK}|none)\b\W*(?:\S+ ){{0,10}}{_UNDONE}\b",
     rf"^\W*{_BUT} ?,? (?:(?:{_BACK}|there)\S* (?:\w+ )?)?{_NOT}\b",
     rf"\b{_UNDONE} {_BACK} ?[.,]|\b(?:since|later|now) (?:been |was )?{_UNDONE}\b",
@@ -187,7 +202,7 @@ _RETRACTING = _any_of(
     r"^\W*(?:correction|updated?|fact|truth) ?[:—–-]",
 )
 # The author says what the document does or finds.
-_STATEMENT = _any_of(
+_STATEMENT = _Cue(
     rf"^(?:\w+, )?in (?:this|the present|our) (?:{_KINDS})\b",
     rf"^(?:this|the present|our) (?:{_KINDS}) (?:is about|would|will (?:show|explain)|(?:describe|"
     "present|propose|explain|introduce|provide|document|show|cover|examine|argue|aim|outline)s)",
@@ -197,17 +212,13 @@ _STATEMENT = _any_of(
     r"^(?:tl;dr|summary|abstract|held|conclusions?|in (?:summary|conclusion|short))\b",
 )
 _DEFINITION = re.compile(r"^(?:\S+ ){1,4}(?:is an?|provides|(?:aims|intends|is designed) to) ")
-_POINTS_ELSEWHERE = _any_of(
+_POINTS_ELSEWHERE = _Cue(
     r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)",
-    r"https?://|www\.|\S@\w|^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b|\w \[ ?\d+[ ,\]]",
+    r"^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b",
+    r"https?://|www\.|@(?<=\S@)\w|\[(?<=\w \[) ?\d+[ ,\]]",
 )
 _QUESTION = re.compile(r"""\?[\s"'”’]{0,9}\Z""")
-_WEIGHTS = {
-    _STATEMENT: 1.5,
-    _DEFINITION: 0.6,
-    _POINTS_ELSEWHERE: -1.5,
-    _QUESTION: -0.7,
-}
+_WEIGHTS = {_STATEMENT: 1.5, _DEFINITION: 0.6, _POINTS_ELSEWHERE: -1.5, _QUESTION: -0.7}
 _UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0
 # Without the sentence before it, if it leans on that and if it does not.
 _LEANS, _GAP = -2.5, -0.3
@@ -218,7 +229,7 @@ _QUOTE = re.compile(r"""["“”]|``|''""")
 _NAME = re.compile(r"""[A-Z][a-z]+(?:[ -](?:[A-Z]\. |["“][\w ]{1,20}["”] )?[A-Z][a-z]+)*""")
 _NOUN = re.compile("[a-z]{3,}")
 # A "the" with a bare noun. One that goes on, as in "the mayor of York", explains itself.
-_DEFINITE = re.compile(r"\b[Tt]he ([a-z]{3,})\b(?!-| (?:of|that|who|which|[A-Z]))")
+_DEFINITE = re.compile(r"[Tt](?<!\w.)he ([a-z]{3,})\b(?!-| (?:of|that|who|which|[A-Z]))")
 
 
 class Sentence(NamedTuple):
@@ -294,9 +305,9 @@ def word_ends(text: str) -> list[int]:
     return [word.end() for word in _WORD.finditer(text)]
 
 
-def is_aside(text: str) -> bool:
-    """Whether ``text`` starts with the label of a caption, a notice or a link."""
-    return bool(_LABEL.match(text))
+def count_words(text: str) -> int:
+    """How many ``word_ends`` there are."""
+    return len(text.split() if text.isascii() and len(text) <= 200 else _WORD.findall(text))
 
 
 def is_prose(sentence: str) -> bool:
@@ -312,33 +323,35 @@ def cue_weight(sentence: str) -> float:
     found += _LOWER_CASE if sentence[0].islower() and lower != sentence else 0
     found += _OPEN_QUOTE * (len(_QUOTE.findall(sentence)) % 2)
     found += _QUOTED if _QUOTE.match(sentence) else 0
-    size = len(word_ends(sentence))
+    size = count_words(sentence)
     found += _EACH_WORD_TOO_FEW * max(0, _USUAL_SHORTEST - size)
     return found + _EACH_WORD_TOO_MANY * max(0, size - _USUAL_LONGEST)
 
 
 def retracts(sentence: str) -> bool:
     """Whether ``sentence`` says that the one before it is false, or holds no longer."""
-    return bool(_RETRACTING.search(sentence.lower()))
+    return _RETRACTING.search(sentence.lower())
 
 
-def needs_of(sentences: Sequence[str]) -> list[list[Need]]:
-    """What each of a document's ``sentences`` refers back to."""
-    found: list[list[Need]] = []
+def gap_weight(sentence: str) -> float:
+    """For a summary that has ``sentence`` without the one before it."""
+    if _DANGLING.search(sentence.lower()):
+        return -math.inf
+    return _LEANS if _LEANING.search(sentence.lower()) else _GAP
+
+
+def needs_of(sentences: Sequence[str]) -> Iterator[list[Need]]:
+    """The nouns and names that each of a document's ``sentences`` refers back to."""
     # The sentences that speak of a noun since it was last brought in, and those with a whole name.
     nouns: dict[str, list[int]] = {}
     names: dict[str, list[int]] = {}
     for index, sentence in enumerate(sentences):
-        lower, own = sentence.lower(), list[Need]()
-        if _DANGLING.search(lower):
-            own.append(Need((index - 1,), -math.inf))
-        else:
-            own.append(Need((index - 1,), _LEANS if _LEANING.search(lower) else _GAP))
+        own = list[Need]()
         definite = {match[1]: match.start() for match in _DEFINITE.finditer(sentence)}
         for noun, place in definite.items():
             if noun in nouns and f" {noun} " not in sentence[:place]:
                 own.append(Need(tuple(nouns[noun]), _SUBJECT if place < 2 else _OBJECT))
-        for word in set(_NOUN.findall(lower)):
+        for word in set(_NOUN.findall(sentence.lower())):
             earlier = nouns.get(word, []) if word in definite else []
             nouns[word] = [*earlier[:1], *earlier[1:][-_MOST_MENTIONS:], index]
         for name in dict.fromkeys(_NAME.findall(sentence)):
@@ -346,35 +359,34 @@ def needs_of(sentences: Sequence[str]) -> list[list[Need]]:
                 names.setdefault(name.rpartition(" ")[2], []).append(index)
             elif (whole := names.setdefault(name, [])) and whole[-1] != index:
                 own.append(Need(tuple(whole[:_MOST_MENTIONS]), _UNINTRODUCED))
-        found.append(own if index else [])
-    return found
+        yield own
 
 
 def _sounds_like_aside(lower: str) -> bool:
-    return _is_legal(lower) or any(x.search(lower) for x in (_CAPTION, _NOTICE, _COURTESY))
+    return _is_legal(lower) or _ASIDE.search(lower) or bool(_COURTESY.search(lower))
 
 
 def _is_legal(lower: str) -> bool:
-    count = len(set(_LEGAL.findall(lower)))
-    return (count > 2 or (count > 0 and bool(_ITSELF.search(lower)))) and not _REPORTED.search(
-        lower
-    )
+    count = len(set(_LEGAL.findall(f" {lower}")))
+    return bool(count > 2 or (count and _ITSELF.search(lower))) and not _REPORTED.search(lower)
 
 
 def _has_form_of_prose(sentence: str) -> bool:
-    words, lower = _ADDRESS.sub("", sentence).split(), sentence.lower()
-    size = sum(map(len, words))
-    if len(words) > MOST_WORDS or sum(map(str.isalpha, "".join(words))) < _LEAST_LETTERS * size:
+    has_address = "@" in sentence or "://" in sentence or "www." in sentence
+    words = (_ADDRESS.sub("", sentence) if has_address else sentence).split()
+    size, mixed = len("".join(words)), "".join(filterfalse(str.isalpha, words))
+    letters = size - len(mixed) + sum(map(str.isalpha, mixed))
+    if len(words) > MOST_WORDS or letters < _LEAST_LETTERS * size:
         return False
     if len(words) < (_FEWEST_WORDS if has_stop(sentence) else _FEWEST_UNENDED):
-        is_unspaced = not sentence.isascii() and sentence.upper() == lower
+        is_unspaced = not sentence.isascii() and sentence.upper() == sentence.lower()
         return is_unspaced and has_stop(sentence) and size >= _FEWEST_UNSPACED
-    capitalised = sum(word[0].isupper() for word in words)
+    capitalised = len([word for word in words if word[0].isupper()])
     return not (
         (capitalised > _MOST_CAPITALISED * len(words) and not sentence.isupper())
         or (sentence.isupper() and not has_stop(sentence))
         or _MARKUP.search(sentence)
-        or is_aside(sentence)
+        or _LABEL.match(sentence)
         or _BYLINE.match(sentence)
     )
 
@@ -404,7 +416,7 @@ def _sentences(source: Text, lang: str, is_tokenized: bool) -> Iterator[Sentence
         lines = [on_one_line(original[a:b]) for a, b in spans]
         # A label, on its line or above it, holds for a whole paragraph.
         is_short = len(lines) <= _LONGEST_ASIDE
-        is_labelled = is_short and (is_aside(" ".join(lines)) or _LABEL.fullmatch(above))
+        is_labelled = is_short and (_LABEL.match(" ".join(lines)) or _LABEL.fullmatch(above))
         is_barred = is_labelled or _DISOWNED.fullmatch(above)
         doubts = _doubts([line.lower() for line in lines], is_opening=not has_begun)
         for span, line, is_doubtful in zip(spans, lines, doubts, strict=True):

@@ -48,6 +48,7 @@ _END = regex.compile(
     # Scraped text lacks the space where a paragraph ended, as in "winter.The".
     r"""|(?<= (?:\p{L}\p{Ll}+|\d{4}).)”?(?=\p{Lu}\p{Ll}*(?:['’]\w+)?,? ))"""
 )
+_INNER_STOP = re.compile("[。！？.!?…؟।۔։።;].")
 _QUOTATION = re.compile(
     r"""(?<!\w)"(?=\S)[^"]*(?<=\S)"(?!\w)|“[^“”„]*”|„[^“”„]*[“”]|「[^「」]*」|\([^()]*\)"""
     r"""|(?<!\w)['‘](?=[A-Z])(?:[^'‘’]|(?<=\w)['’])*[.,!?]['’](?!\w)|«(?:[^«»]*[^«» ]| [^«»]*)»"""
@@ -189,7 +190,7 @@ def sentence_spans(text: str, lang: str, is_tokenized: bool) -> Iterator[tuple[i
     end = 0
     for sentence in split_prose(text, lang):
         start = end = text.index(sentence[0], end)
-        for word in sentence.split():
+        for word in [sentence] if text.startswith(sentence, start) else sentence.split():
             end = text.index(word, end) + len(word)
         yield start, end
 
@@ -213,7 +214,7 @@ def is_ended(line: str) -> bool:
 
 def has_stop(sentence: str) -> bool:
     """Stricter than ``is_ended``: a stop has to stand before the quotes and marks of footnotes."""
-    return bool(_STOP.search(sentence[-60:]))
+    return sentence.endswith(FULL_STOP) or bool(_STOP.search(sentence[-60:]))
 
 
 def is_punctuated(line: str) -> bool:
@@ -316,16 +317,16 @@ def _possible_ends(text: str, lang: str) -> Iterator[int]:
     """Where inside ``text`` sentencex, or a Chinese stop, ends a sentence."""
     stops: set[int] = set()
     read = 0
-    for end in _END.finditer(text):
-        stop = end.end("stop")
-        if stop > read:
+    for end in _END.finditer(text) if _INNER_STOP.search(text) else ():
+        stop, is_inside = end.end("stop"), end.end() < len(text)
+        if is_inside and stop > read:
             start, read = max(0, stop - _CONTEXT), stop + _WINDOW
             window = _PAIRED.sub(lambda match: " " * len(match[0]), text[start : read + _CONTEXT])
             stops = {
                 start + sentence["start_index"] + len(sentence["text"].rstrip())
                 for sentence in sentencex.get_sentence_boundaries(lang, window)
             }
-        if (stop in stops or not end["stop"]) and end.end() < len(text):
+        if is_inside and (stop in stops or not end["stop"]):
             yield end.end()
 
 

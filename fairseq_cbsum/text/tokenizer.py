@@ -5,9 +5,9 @@ Cutting never changes a character, so that a summary can be put together as its 
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Literal, NamedTuple, get_args
 
 import regex
@@ -50,6 +50,8 @@ _PTB_TOKEN = regex.compile(
     regex.VERBOSE,
 )
 _PTB_TWO_WORDS = regex.compile(r"(.+)(n't)|(can)(not)|(gon|wan)(na)|(got)(ta)", regex.IGNORECASE)
+# No style cuts it, except before its comma.
+_PLAIN_WORD = re.compile(r"(?!(?i:cannot|gonna|wanna|gotta),?\Z)([^\W_]+)(,?)")
 _PTB_ABBREVIATION = regex.compile(
     r"inc|corp|co|ltd|bros|jr|sr|etc|vs?|st|mt|ft|ave|blvd|dept|sens|reps|cmdr|spc|pfc|cpl|"
     r"jan|feb|aug|sept?|oct|nov|dec|calif|fla|mrs?|ms|dr|sen|rep|gov|gen|lt|col|sgt|capt|rev|prof",
@@ -63,9 +65,7 @@ _PTB_ESCAPES = dict(zip("()[]{}", _BRACKETS, strict=True))
 _MOSES_ESCAPES = dict(zip("&|<>'\"[]", _ENTITIES, strict=True))
 _MOSES_ESCAPE_TABLE = str.maketrans(_MOSES_ESCAPES)
 _MOSES_ESCAPED = regex.compile("|".join(_ENTITIES))
-_UNESCAPED = {
-    escape.lower(): sign for sign, escape in [*_PTB_ESCAPES.items(), *_MOSES_ESCAPES.items()]
-}
+_UNESCAPED = {x.lower(): sign for sign, x in [*_PTB_ESCAPES.items(), *_MOSES_ESCAPES.items()]}
 
 # What Moses's tokeniser writes, with its flag -a, for a hyphen inside a word.
 SPLIT_HYPHEN = "@-@"
@@ -85,6 +85,8 @@ _LONGEST_WORD = 1_000
 _CHUNKS_REMEMBERED = 50_000
 _SAMPLE_CHARACTERS = 2_000
 
+# The next word decides whether this stop belongs to its own.
+_OPEN_STOP = re.compile(r"\.\s+[^A-Z\s]")
 _LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
 _ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
 _ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
@@ -195,14 +197,14 @@ class Token(NamedTuple):
 def looks_tokenized(text: str) -> bool:
     """Whether the text has punctuation, and nearly all of that stands alone."""
     sample = text[:_SAMPLE_CHARACTERS]
-    attached = len(_ATTACHED_MARK.findall(sample)) + len(_ATTACHED_STOP.findall(sample))
-    return len(_LONE_MARK.findall(sample)) > 4 * attached
+    lone = len(_LONE_MARK.findall(sample))
+    attached = (len(pattern.findall(sample)) for pattern in (_ATTACHED_MARK, _ATTACHED_STOP))
+    return lone > 0 and lone > 4 * sum(attached)
 
 
 def _is_raw(summary: str, article: str) -> bool:
-    if _ATTACHED_END.search(summary) and not _LONE_MARK.search(summary):
-        return True
-    return not looks_tokenized(article or summary)
+    has_attached_end = _ATTACHED_END.search(summary) and not _LONE_MARK.search(summary)
+    return bool(has_attached_end) or not looks_tokenized(article or summary)
 
 
 class Tokenizer:
@@ -235,8 +237,7 @@ class Tokenizer:
             for typed in (word[:_LONGEST_WORD] for word in _cleaned(text).split()):
                 yield Token(typed.lower() if self.settings.lowercase else typed, typed, True)
         else:
-            for tokens in self._chunks(text):
-                yield from tokens
+            yield from chain.from_iterable(self._chunks(text))
 
     def summary_words(self, text: str, article: str = "") -> list[str]:
         """The words of a summary, in which a line break ends a sentence.
@@ -256,8 +257,8 @@ class Tokenizer:
                 words[-1:] = [words[-1] + stop] if is_split else [words[-1], stop]
         return words
 
-    def _chunks(self, text: str) -> Iterator[tuple[Token, ...]]:
-        """The tokens of each stretch between spaces."""
+    def _chunks(self, text: str) -> Iterator[Iterable[Token]]:
+        """The tokens of one stretch of ``text`` after another."""
         if self.settings.exact_moses:
             line = " ".join(chunk[:_LONGEST_WORD] for chunk in text.split())
             yield from (_cut_as_moses(self.settings, x[0]) for x in _MOSES_BLOCK.finditer(line))
@@ -265,13 +266,14 @@ class Tokenizer:
         lines = _cleaned(text).strip().split("\n")
         is_ptb = self.settings.style.startswith("ptb")
         for line, next_line in zip(lines, [*lines[1:], "end"], strict=True):
-            # The Treebank's tokeniser takes "winter.The" for one word.
-            for sentence in split_prose(line, self.settings.lang, needs_space=is_ptb):
+            # The Treebank takes "winter.The" for one word, so only an open stop needs sentences.
+            is_plain = is_ptb and not _OPEN_STOP.search(line)
+            for sentence in [line] if is_plain else split_prose(line, self.settings.lang, is_ptb):
                 chunks = sentence.split()
-                if ". " in sentence or len(sentence) > _LONGEST_WORD:
+                if _OPEN_STOP.search(sentence) or len(sentence) > _LONGEST_WORD:
                     yield from self._chunks_in_context(chunks)
                 else:
-                    yield from map(self._chunk, chunks)
+                    yield chain.from_iterable(map(self._chunk, chunks))
             # See et al. gave titles and captions a full stop, so models of their text expect it.
             if is_ptb and line.strip() and not next_line.strip() and not is_ended(line):
                 yield (Token(FULL_STOP, FULL_STOP, False),)
@@ -307,11 +309,14 @@ def _cut_in_runs(settings: TextSettings, chunk: str) -> Iterator[tuple[Token, ..
 
 
 def _cut(settings: TextSettings, chunk: str, following: str = "A") -> tuple[Token, ...]:
+    if chunk.isascii() and len(chunk) <= _LONGEST_CHUNK and (plain := _PLAIN_WORD.fullmatch(chunk)):
+        token = Token(plain[1].lower() if settings.lowercase else plain[1], plain[1], True)
+        return (token, Token(",", ",", False)) if plain[2] else (token,)
     typed: list[str] = []
     for index, part in enumerate(UNSPACED.split(chunk)):
         if index % 2:
             typed += [part] if settings.bpe_codes else _CHARACTER.findall(part)
-        elif len(part) > _LONGEST_CHUNK or _is_plain_word(part):
+        elif len(part) > _LONGEST_CHUNK or (part.isalnum() and _PLAIN_WORD.match(part)):
             typed.append(part)
         elif part:
             typed += _typed_tokens(part, following, settings.style, settings.lang)
@@ -326,11 +331,6 @@ def _cleaned(text: str) -> str:
     return normalized(without_controls(text))
 
 
-def _is_plain_word(chunk: str) -> bool:
-    """Whether no style would cut ``chunk``, which is much quicker to see than to cut it."""
-    return chunk.isalnum() and not _PTB_TWO_WORDS.fullmatch(chunk)
-
-
 def _typed_tokens(chunk: str, following: str, style: str, lang: str) -> list[str]:
     """``following`` stands for the next word: ``a``, ``A`` or ``1``. It decides on a full stop."""
     plain = _INNER_APOSTROPHE.sub("'", chunk)
@@ -338,13 +338,12 @@ def _typed_tokens(chunk: str, following: str, style: str, lang: str) -> list[str
     if style == "ptb-escaped":
         pieces = [part for piece in pieces for part in regex.split("(^£)", piece) if part]
     # Moses parts accents from their letters, emoji from their joiners, and scripts it lacks.
-    borders = {match.end() for match in _CHARACTER.finditer(chunk)}
+    borders = set() if chunk.isascii() else {match.end() for match in _CHARACTER.finditer(chunk)}
     tokens, start, end = [], 0, 0
     for piece in pieces:
         end += len(piece)
-        if end in borders and (
-            chunk[end - 1 : end + 1].isascii() or not _IN_WORD.match(chunk, end)
-        ):
+        is_inside = not chunk[end - 1 : end + 1].isascii() and _IN_WORD.match(chunk, end)
+        if chunk.isascii() or (end in borders and not is_inside):
             tokens.append(chunk[start:end])
             start = end
     if tokens[-1:] == ["."] and len(tokens) > 1 and is_abbreviation(tokens[-2], lang):
@@ -394,9 +393,7 @@ def _opens_quotation(tokens: Sequence[str], index: int) -> bool:
 def _moses_pieces(chunk: str, following: str, lang: str) -> list[str]:
     pieces: list[str] = _moses(lang).tokenize(f"A {chunk} {following}", escape=False)[1:-1]
     # Moses takes a few rare words for its own placeholders.
-    if "".join(pieces) != chunk:
-        return [chunk]
-    return pieces
+    return pieces if "".join(pieces) == chunk else [chunk]
 
 
 def _ptb_pieces(chunk: str, following: str, lang: str) -> list[str]:
@@ -419,8 +416,8 @@ def _keeps_full_stop(word: str, following: str, lang: str) -> bool:
     if "." in word:
         return bool(regex.fullmatch(r"\p{L}{1,2}(\.\p{L})+", word))
     # Moses's own rule, which also keeps any stop before a lower-case word, is not the Treebank's.
-    following = "1" if following == "1" else "A"
-    is_known = _moses_pieces(f"{word}.", following, lang) == [f"{word}."]
+    is_numeric = word in _moses(lang).NUMERIC_ONLY_PREFIXES
+    is_known = following == "1" if is_numeric else word in _moses(lang).NONBREAKING_PREFIXES
     return is_known or bool(lang == "en" and _PTB_ABBREVIATION.fullmatch(word))
 
 

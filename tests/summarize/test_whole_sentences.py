@@ -115,6 +115,17 @@ def test_a_last_pick_that_adds_little_is_taken_only_on_request(gap, score, asked
     assert len(extract(model, document, Options(num_sentences=asked)).sentences) == expected
 
 
+def test_a_sentence_that_cannot_be_chosen_is_not_judged(monkeypatch):
+    model, judged = TrainedModel.load(), []
+    monkeypatch.setattr("fairseq_cbsum.text.prose.gap_weight", lambda x: judged.append(x) or 0)
+    rescue = "Rescue teams pulled 30 survivors from the ruins of a school on Tuesday."
+    text = f"{FACT} Nobody knew what to do. {rescue} Cafes usually serve warm bread."
+    document = read_candidates(text, model.splitter())
+    document.logits = np.array([1.0, -9, 1, -9])
+    assert extract(model, document, Options(num_sentences=2)).sentences == [FACT, rescue]
+    assert judged == [rescue]
+
+
 def test_a_fact_at_the_end_of_a_long_document_can_be_chosen(news):
     rng, things = random.Random(1), ["agenda", "budget", "calendar", "minutes", "schedule"]
     dull = [

@@ -6,7 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_cbsum.text.prose import Need, is_prose, needs_of, read_sentences, retracts
+from fairseq_cbsum.text.prose import (
+    cue_weight,
+    gap_weight,
+    is_prose,
+    needs_of,
+    read_sentences,
+    retracts,
+)
 from fairseq_cbsum.text.sentences import UNREADABLE, Paragraph
 
 
@@ -184,9 +191,19 @@ def test_what_is_prose(text, expected):
     ],
 )
 def test_a_sentence_needs_the_one_that_it_refers_to(text, dangles):
-    assert (Need((0,), -math.inf) in needs_of(["It rained.", text])[1]) == dangles
+    assert (gap_weight(text) == -math.inf) == dangles
+
+
+@pytest.mark.parametrize(
+    "text", ["Mail {}, as ever, if the roof leaks.", "{} is where to write if the roof leaks."]
+)
+def test_a_cue_counts_wherever_a_word_starts(text):
+    plain = cue_weight(text.format("Ann"))
+    for cue in ("Above", "(below)", "a@b.org", "https://b.org"):
+        assert cue_weight(text.format(cue)) == pytest.approx(plain - 1.5)
+    assert cue_weight(text.format("Furbelow")) == plain
 
 
 def test_a_definite_noun_needs_the_sentence_that_last_brought_it_in():
     texts = ["Ann wrote a letter.", "Bob sent a letter too.", "It rained.", "The letter was lost."]
-    assert [need.earlier for need in needs_of(texts)[3]] == [(2,), (1,)]
+    assert [need.earlier for need in list(needs_of(texts))[3]] == [(1,)]
