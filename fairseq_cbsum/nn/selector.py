@@ -71,8 +71,8 @@ class Selector(Part):
         x = self.state(states) + self.word(in_vocabulary(words, self.config.vocab_size))
         x = x + self.word_count(of_words) + self.bigram_count(of_bigrams)
         x = torch.relu(x) * (words != PAD)[:, :, None]
-        neighbours = [pad(x, (0, 0, 1, -1)), x, pad(x, (0, 0, -1, 1))]
-        x = x + torch.relu(self.convolution(torch.cat(neighbours, dim=2)))
+        x = pad(x, (0, 0, 1, 1))
+        x = x[:, 1:-1] + self.convolution(torch.cat([x[:, :-2], x[:, 1:-1], x[:, 2:]], 2)).relu()
 
         numbers = torch.arange(int(sentence.max()) + 1, device=words.device)
         has_word = (sentence[:, None] == numbers[:, None]) & (words != PAD)[:, None]

@@ -319,7 +319,7 @@ def _repetitiveness(sentences: Sequence[Candidate]) -> Numbers:
     trigrams = [{*zip(x.words, x.words[1:], x.words[2:], strict=False)} for x in sentences]
     counts = Counter(itertools.chain(*trigrams))
     frequent = {trigram for trigram, count in counts.items() if count > 2}
-    medians = [median_low(map(counts.get, own)) if own & frequent else 1 for own in trigrams]
+    medians = [median_low(counts[x] for x in own) if own & frequent else 1 for own in trigrams]
     return np.array([math.log(max(1, median - 1)) for median in medians])
 
 

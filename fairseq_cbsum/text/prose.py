@@ -36,10 +36,10 @@ class _Cue:
     r"""Patterns, of which those that start with ``\b`` are not tried at every character."""
 
     def __init__(self, *patterns: str) -> None:
-        words = "|".join(x.removeprefix(r"\b") for x in patterns if x.startswith(r"\b"))
-        self._start = _any_of(*(x for x in patterns if x.startswith("^")))
+        self._start = _any_of("(?!)", *(x for x in patterns if x.startswith("^")))
         self._inside = [re.compile(x) for x in patterns if not x.startswith(("^", r"\b"))]
-        self._inside.append(re.compile(rf"\W(?:{words})"))
+        if words := "|".join(x.removeprefix(r"\b") for x in patterns if x.startswith(r"\b")):
+            self._inside.append(re.compile(rf"\W(?:{words})"))
 
     def search(self, text: str) -> bool:
         return bool(self._start.match(text)) or any(x.search(f" {text}") for x in self._inside)
@@ -211,13 +211,13 @@ _STATEMENT = _Cue(
     r"\b(?:purpose|goal|aim|objective) of (?:this|our|my)\b",
     r"^(?:tl;dr|summary|abstract|held|conclusions?|in (?:summary|conclusion|short))\b",
 )
-_DEFINITION = re.compile(r"^(?:\S+ ){1,4}(?:is an?|provides|(?:aims|intends|is designed) to) ")
+_DEFINITION = _Cue(r"^(?:\S+ ){1,4}(?:is an?|provides|(?:aims|intends|is designed) to) ")
 _POINTS_ELSEWHERE = _Cue(
     r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)",
     r"^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b",
     r"https?://|www\.|@(?<=\S@)\w|\[(?<=\w \[) ?\d+[ ,\]]",
 )
-_QUESTION = re.compile(r"""\?[\s"'”’]{0,9}\Z""")
+_QUESTION = _Cue(r"""\?[\s"'”’]{0,9}\Z""")
 _WEIGHTS = {_STATEMENT: 1.5, _DEFINITION: 0.6, _POINTS_ELSEWHERE: -1.5, _QUESTION: -0.7}
 _UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0
 # Without the sentence before it, if it leans on that and if it does not.

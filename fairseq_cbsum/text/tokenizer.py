@@ -82,7 +82,7 @@ _WORDS_THAT_TELL = 20_000
 _LONGEST_CHUNK = 300
 # The rest of a longer word is dropped, since a summary could copy megabytes of it.
 _LONGEST_WORD = 1_000
-_CHUNKS_REMEMBERED = 50_000
+_CHUNKS_REMEMBERED = 25_000
 _SAMPLE_CHARACTERS = 2_000
 
 # The next word decides whether this stop belongs to its own.
