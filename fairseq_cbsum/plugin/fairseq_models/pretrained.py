@@ -117,6 +117,9 @@ def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
     search |= (settings.get("task_specific_params") or {}).get("summarization", {})
     prefix = search.pop("prefix", None) or ""
     texts = {file: files.pop(file).decode() for file in list(files) if file.endswith(".json")}
+    # transformers 4 fails on this name for a list, and its version 5 knows both.
+    names = '"extra_special_tokens": [', '"additional_special_tokens": ['
+    texts[_TOKENIZER] = texts[_TOKENIZER].replace(*names)
     pretrained = Pretrained(settings, texts | {_GENERATION: json.dumps(search)}, files, prefix)
 
     # Its lengths count control symbols, and a summary's also the decoder's first input.
