@@ -57,7 +57,7 @@ from fairseq_cbsum.plugin.fairseq_models.convert import (
     metadata_from_data_folder,
     plain_checkpoint,
 )
-from fairseq_cbsum.plugin.fairseq_models.task import has_subwords, vocabulary_of
+from fairseq_cbsum.plugin.fairseq_models.vocabulary import has_subwords, vocabulary_of
 from fairseq_cbsum.plugin.generator import fairseq_beam_search
 from fairseq_cbsum.plugin.scoring import decoder_of
 from fairseq_cbsum.text.subwords import Subwords
