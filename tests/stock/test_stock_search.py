@@ -11,7 +11,7 @@ from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.nn.self_critical import Estimator, without_dropout
 from fairseq_cbsum.plugin import closed_book, compat
-from fairseq_cbsum.plugin.fairseq_models.task import WordVocabulary
+from fairseq_cbsum.plugin.fairseq_models.vocabulary import WordVocabulary
 
 
 def rolled_out(data, family, estimator, limit, forced=0, rows=range(3)):

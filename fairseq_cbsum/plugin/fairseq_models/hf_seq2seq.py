@@ -52,7 +52,7 @@ class HfSeq2Seq(FairseqEncoderDecoderModel):
         for layer in network.modules():
             if isinstance(layer, nn.Linear) and layer.bias is None:
                 del layer.bias
-                layer.bias = None  # type: ignore[assignment]
+                layer.bias = None
         model = cls(HfEncoder(network, task), HfDecoder(network, task))
         # The closed-book decoder takes its sizes from these.
         args.encoder_embed_dim = network.get_input_embeddings().embedding_dim
@@ -69,7 +69,7 @@ class HfEncoder(FairseqEncoder):
     def __init__(self, network: Any, vocabulary: Any) -> None:
         super().__init__(vocabulary.source_dictionary)
         # The decoder owns the whole network, so that a checkpoint has each weight once.
-        vars(self)["network"] = network
+        self.__dict__["network"] = network
         self.register_buffer("own_ids", torch.tensor(vocabulary.own_ids), persistent=False)
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> EncoderOut:
