@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fairseq_cbsum.config import PAD
 from fairseq_cbsum.kernels import native
 from fairseq_cbsum.kernels.native import precise, without_autocast
 from fairseq_cbsum.kernels.output_layer import Logits, Shortlist, logits
@@ -21,6 +22,7 @@ from fairseq_cbsum.kernels.output_layer import Logits, Shortlist, logits
 MOST_CANDIDATES = 32
 # A shortlist does not pay for an output layer with fewer weights.
 SMALLEST_SHORTLISTED = 2_000_000
+_Fields = tuple[Tensor | int | None, ...]
 
 
 class Steps(NamedTuple):
@@ -71,11 +73,8 @@ class Recurrence:
     @classmethod
     def of(cls, decoder: Any, memory: Any) -> "Recurrence":
         """Bind a ``PointerDecoder`` to the articles in its ``Memory``."""
-        shared, lengths = (
-            Shared.of(decoder, memory.keys, memory.states),
-            memory.lengths.contiguous(),
-        )
-        kind = native.kind_for(shared.weights[0])
+        shared = Shared.of(decoder, memory.keys, memory.states)
+        lengths, kind = memory.lengths.contiguous(), native.kind_for(shared.weights[0])
         with torch.no_grad():
             packed = _packed([x.t() for x in shared.weights], kind), torch.cat([*shared.biases])
         articles = torch.arange(len(lengths))[:, None].repeat(1, memory.group)
@@ -108,7 +107,7 @@ class Recurrence:
 
     def fields(
         self, rows_at_step: Sequence[int], parts: Tensor | None, tensors: Sequence[Tensor]
-    ) -> tuple[Tensor | int | None, ...]:
+    ) -> _Fields:
         """The struct ``Recurrence``. ``tensors`` are the first state and the results of ``run``."""
         (rows, layers, hidden), (keys, states, w_c, v, weights, _) = tensors[0].shape, self.shared
         count = min(rows, torch.get_num_threads()) if parts is None else int(parts.max()) + 1
@@ -181,7 +180,7 @@ def output_layer(layer: nn.Linear, shortlist: bool) -> Callable[[Tensor], Logits
     """From features to the input of ``mix``, for as long as the weights stay as they are."""
     is_large = layer.weight.numel() >= SMALLEST_SHORTLISTED
     if shortlist and is_large and native.multiplies(native.BYTES):
-        return Shortlist(layer.weight, layer.bias).logits
+        return Shortlist(layer.weight, layer.bias)
     return lambda features: logits(features, layer.weight, layer.bias)
 
 
@@ -225,6 +224,25 @@ def select(choices: Any, controls: Tensor, totals: Tensor, wanted: Tensor) -> li
     return found
 
 
+def beam_search(decoding: Any, constraints: Any, totals: Tensor, wanted: Tensor) -> list[Tensor]:
+    """The fields of ``Finished``, from one call that takes all steps of one article's search."""
+    (decoder,), (loop,), (state,) = decoding.decoders, decoding.recurrences, decoding.states
+    settings, runs, beam = constraints.settings, constraints.runs, totals.size(1)
+    recurrence = (*loop.fields([beam], None, state), *[None] * 10, *loop.packed)
+    embedding, output, vocabulary = decoder.embedding.weight, decoder.output, decoder.vocabulary
+    layers = [len(embedding), *vocabulary.weight.shape, embedding, native.pack(output.weight.t())]
+    layers += [output.bias, decoder.gate.weight, decoder.gate.bias, vocabulary.weight]
+    layers += [vocabulary.bias, *getattr(decoding.layers[0], "fields", [None] * 7)]
+    rules = [*decoding.oov_map[:4], constraints.controls, constraints.limits]
+    rules += [constraints.most_steps, settings.min_len, settings.no_repeat_ngram_size]
+    rules += [totals.new_tensor([settings.unk_penalty, runs.penalty if runs else 0])]
+    rules += [runs.openings, runs.stops, len(runs.stops)] if runs else [None] * 3
+    size = beam, constraints.most_steps
+    found = wanted.new_full(size, PAD), totals.new_zeros(size), wanted.new_zeros(beam)
+    native.call("beam_search", *recurrence, *layers, *rules, totals, wanted, *found)
+    return [x[found[2] > 0] for x in (wanted.new_zeros(beam), *found)]
+
+
 def empty_candidates(totals: Tensor) -> list[Tensor]:
     """Room for the fields of ``Candidates``, for the beams with these ``totals`` [G, beam]."""
     groups, beam = totals.shape
@@ -234,13 +252,11 @@ def empty_candidates(totals: Tensor) -> list[Tensor]:
     return [*considered, kept, totals.new_empty(groups, dtype=torch.bool)]
 
 
-def _fields(p_attn: Any) -> tuple[Tensor | int | None, ...]:
+def _fields(p_attn: Any) -> _Fields:
     return _layout(p_attn.logits, p_attn.shift, p_attn.copied, p_attn.bounds)
 
 
-def _layout(
-    logits: Tensor, shift: Tensor, copied: Tensor, bounds: Tensor | None
-) -> tuple[Tensor | int | None, ...]:
+def _layout(logits: Tensor, shift: Tensor, copied: Tensor, bounds: Tensor | None) -> _Fields:
     """The struct ``NextWord`` of ``calls.h``. The logits may be laid out in any way."""
     sizes = (*logits.shape, copied.size(1), *logits.stride())
     bound_fields = (None, 0) if bounds is None else (bounds.data_ptr(), bounds.stride(1))

@@ -49,11 +49,11 @@ class Kernels:
         return import_module(f"fairseq_cbsum.kernels.{'triton_ops' if self.triton else 'c_ops'}")
 
 
-def is_exactly(kind: type[nn.Module], *layers: nn.Module) -> bool:
-    """Whether each of the ``layers`` is of that very class, with a bias and without a hook."""
+def is_exactly(kind: type[nn.Module], *layers: nn.Module | None) -> bool:
+    """Whether each of the ``layers`` is of that very class, lacks no bias and has no hook."""
     return all(
         type(layer) is kind
-        and any(name.startswith("bias") for name, x in layer._parameters.items() if x is not None)
+        and not any(getattr(layer, "bias", True) is missing for missing in (None, False))
         and "forward" not in vars(layer)
         and not (layer._forward_pre_hooks or layer._forward_hooks)
         and not (layer._backward_pre_hooks or layer._backward_hooks)

@@ -283,8 +283,8 @@ class Shortlist:
         centre = weight[:: self._words // 256 + 1].mean(dim=0)
         self._depth, count = -(-width // native.BYTES), len(self._bias)
         quantized = weight.new_empty(count, self._depth), weight.new_empty(count)
-        self._layer = (weight, centre, self._words, width, *quantized)
-        native.call("quantize", *self._layer)
+        self.fields = (weight, centre, self._words, width, *quantized, self._bias)
+        native.call("quantize", *self.fields[:-1])
 
     def block_sums(self, features: Tensor, count: int) -> BlockSums:
         """Roughly, for ``features`` [R, H]. The rows from R up to ``count`` are uniform."""
@@ -293,7 +293,7 @@ class Shortlist:
         self._call(features, sums, None, None)
         return sums
 
-    def logits(self, features: Tensor) -> Logits:
+    def __call__(self, features: Tensor) -> Logits:
         """Exact for the likely words. The others' errors are small and mostly cancel in the sum."""
         rows = len(features)
         sums = BlockSums.empty(self._words, rows)
@@ -304,4 +304,4 @@ class Shortlist:
     def _call(self, features: Tensor, sums: BlockSums, *results: Tensor | None) -> None:
         scratch = features.new_empty(len(features), 3 + self._depth)
         rows = (features.contiguous(), len(features), sums.sum.size(1), scratch)
-        native.call("screen", *self._layer, self._bias, *rows, *sums, *results)
+        native.call("screen", *self.fields, *rows, *sums, *results)

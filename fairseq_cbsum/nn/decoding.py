@@ -41,58 +41,56 @@ class Decoding:
         group: int,
         shortlist: bool = False,
     ) -> None:
-        self._decoders, self.articles = decoders, articles.repeat_interleave(group)
-        self._recurrences, self._states = [], []
+        self.decoders, self.articles = decoders, articles.repeat_interleave(group)
+        self.recurrences, self.states = [], []
         for decoder, read in zip(decoders, encoded, strict=True):
             with decoder.precision():
-                self._recurrences.append(decoder.recurrence(read, group).select(articles))
-            self._states.append(decoder.start(read).reorder(self.articles))
+                self.recurrences.append(decoder.recurrence(read, group).select(articles))
+            self.states.append(decoder.start(read).reorder(self.articles))
         source = decoders[0].copyable(encoded[0].words)
         self.oov_map = OovMap.of(source, decoders[0].config.vocab_size).reorder(self.articles)
         self.kernels = _search_kernels(decoders, encoded[0])
         self._in_triton = self.kernels is not None and decoders[0].kernels.triton
         if self.kernels:
-            self._layers = [self.kernels.output_layer(x.vocabulary, shortlist) for x in decoders]
+            self.layers = [self.kernels.output_layer(x.vocabulary, shortlist) for x in decoders]
 
     def next_word(self, previous: Tensor) -> OutputDistribution:
         """Read each row's ``previous`` word, and return the ensemble's P_attn."""
         members = []
-        for index, decoder in enumerate(self._decoders):
-            unroll, state = self._recurrences[index], self._states[index]
+        for index, decoder in enumerate(self.decoders):
+            unroll, state = self.recurrences[index], self.states[index]
             with decoder.precision():
                 step = Step._make(unroll(decoder.embedding(previous), state, [len(previous)]))
                 if self.kernels:
                     members.append(self._fused_next_word(index, step))
                 else:
                     members.append(decoder.next_word(step, self.oov_map))
-            self._states[index] = State(step.h, step.c, step.context, decoder.coverage_after(step))
+            self.states[index] = State(step.h, step.c, step.context, decoder.coverage_after(step))
         return OutputDistribution.mean(members)
 
     def _fused_next_word(self, index: int, step: Step) -> OutputDistribution:
-        decoder = self._decoders[index]
-        vocabulary = self._layers[index](precise(decoder.features(step)))
+        decoder = self.decoders[index]
+        vocabulary = self.layers[index](precise(decoder.features(step)))
         # A subclass's attention or gate may be of another type, or broadcast.
         attention = step.attention.float().expand_as(self.oov_map.words).contiguous()
         gate_logit = decoder.gate_logit(step).float().expand(len(attention)).contiguous()
-        return OutputDistribution(
-            *self.kernels.mix(vocabulary, attention, gate_logit, self.oov_map)
-        )
+        fields = self.kernels.mix(vocabulary, attention, gate_logit, self.oov_map)
+        return OutputDistribution(*fields)
 
     def advance(self, rows: Tensor, ids: Tensor, groups: Tensor | None) -> Tensor:
         """Go on as in ``Strategy.advance``, and return the words that ``ids`` stand for."""
-        for index, state in enumerate(self._states):
+        for index, state in enumerate(self.states):
             if self._in_triton and state.h.size(1) == 1 and all(x.stride(-1) == 1 for x in state):
-                self._states[index] = State._make(self.kernels.reorder(state, rows))
+                self.states[index] = State._make(self.kernels.reorder(state, rows))
             else:
-                self._states[index] = state.reorder(rows)
+                self.states[index] = state.reorder(rows)
         if groups is not None:
-            self._recurrences = [each.select(groups) for each in self._recurrences]
+            self.recurrences = [each.select(groups) for each in self.recurrences]
             self.articles, self.oov_map = self.articles[rows], self.oov_map.reorder(rows)
-        oov_map = self.oov_map
         if self._in_triton:
-            words: Tensor = self.kernels.words_of(oov_map.words, ids, oov_map.vocab_size)
+            words: Tensor = self.kernels.words_of(self.oov_map.words, ids, self.oov_map.vocab_size)
             return words
-        return oov_map.words_of(ids[:, None])[:, 0]
+        return self.oov_map.words_of(ids[:, None])[:, 0]
 
 
 def _search_kernels(decoders: Sequence[PointerDecoder], encoded: Encoded) -> Any:

@@ -17,7 +17,7 @@ from fairseq_cbsum.nn.decoding import Candidates, Decoding, decode
 from fairseq_cbsum.nn.encoder import Embedding, Encoded, Encoder, Part, run_lstm
 from fairseq_cbsum.nn.extended_vocabulary import OovMap, OutputDistribution
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, State, Step
-from fairseq_cbsum.nn.search import Beams, Constraints, SearchSettings
+from fairseq_cbsum.nn.search import Beams, Constraints, SearchSettings, Splicing, beam_search
 from fairseq_cbsum.nn.selector import Selector
 from fairseq_cbsum.nn.targets import Targets, logit_margin, word_log_probs
 
@@ -222,6 +222,8 @@ class KernelChoice(Kernels):
         if native.limit() == "plain":
             return False
         fused = Kernels()
+        # In C, one article's search runs the loop's kernel too.
+        fused.loop = name == "search" and not triton and self.loop
         vars(fused).update({name: True, "triton": triton})
         device = "cuda" if triton and torch.cuda.is_available() else "cpu"
         # TensorFloat-32 rounds products to 10 bits.
@@ -261,11 +263,9 @@ class Trial:
     def __init__(
         self, config: ModelConfig, kernels: Kernels, device: str, own_widths: bool
     ) -> None:
-        widths: dict[str, Any] = (
-            {} if own_widths else dict(zip(WIDTHS, (3, 2, 5, 7, 6), strict=True))
-        )
-        self.config = replace(config, vocab_size=6, cbsum_bf16=False, **widths)
-        self.kernels, self.device = kernels, device
+        tiny: dict[str, Any] = dict(zip(WIDTHS, (3, 2, 5, 7, 6), strict=True))
+        self.config = replace(config, vocab_size=6, cbsum_bf16=False, **{} if own_widths else tiny)
+        self.kernels, self.device, self.own_widths = kernels, device, own_widths
         self.generator = torch.Generator().manual_seed(0)
 
     def lstm(self) -> list[Tensor]:
@@ -314,14 +314,12 @@ class Trial:
 
     @torch.no_grad()
     def search(self) -> list[Tensor]:
-        """Each step of a short beam search with every constraint on; bans after long texts."""
+        """Each step of a beam search with every constraint on; long texts' bans; lone articles."""
         decoder, encoded = self.decoder().eval(), self.articles([7, 2, 4, 5])
         # Summaries end at different steps, by choice and at their limits.
         decoder.vocabulary.bias[EOS] += 2
         settings = SearchSettings(3, 1, 0.3, 2, unk_penalty=0.7, no_repeat_ngram_size=2)
-        decoding = Decoding(
-            [decoder], [encoded], torch.arange(4, device=self.device), settings.beam
-        )
+        decoding = Decoding([decoder], [encoded], torch.arange(4, device=self.device), group=3)
         previous, zeros = torch.full_like(decoding.articles, UNK), encoded.h.new_zeros(4, 1)
         # Texts of <unk> and the article's first word, and one of every word.
         texts = torch.where(self.normal(len(previous), 40) > 0, UNK, self.config.vocab_size)
@@ -337,6 +335,11 @@ class Trial:
             beams.choose(decoding.next_word(previous))
         constraints = Constraints(decoding, encoded, settings, None)
         found = decode(decoding, _RecordedBeams(constraints, zeros, record), constraints.most_steps)
+        words = torch.tensor([[7, 8, 4, 8, 7, 6, 3, 7, 7, 5, 3, 8, 3, 4]])
+        lone, splicing = self.articles([14])._replace(words=words), Splicing(1.5, (5, 4), (6,))
+        for least, ngram in () if self.own_widths else ((0, 1), (6, 2)):
+            wide = SearchSettings(24, least, 0, 7, 1, 0.7, ngram, splicing=splicing)
+            record += [x for each in beam_search([decoder], [lone], wide)[0] for x in each[:2]]
         return [*record, *found]
 
     def normal(self, *sizes: int) -> Tensor:

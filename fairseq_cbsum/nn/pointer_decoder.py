@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from fairseq_cbsum.config import EOS, PAD, UNK, ModelConfig
 from fairseq_cbsum.kernels.native import is_exactly, precise, without_autocast
-from fairseq_cbsum.nn.encoder import Encoded, Part, in_vocabulary, pad_right
+from fairseq_cbsum.nn.encoder import Embedding, Encoded, Part, in_vocabulary, pad_right
 from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution
 from fairseq_cbsum.nn.targets import Targets, smooth, word_log_probs
 
@@ -210,6 +210,15 @@ class PointerDecoder(Part):
     def has_default_output(self) -> bool:
         """The same for the output layer and the mixture."""
         return _are_default(self.next_word, self.mix) and is_exactly(nn.Linear, self.vocabulary)
+
+    def has_default_rest(self) -> bool:
+        """The same for all else that a search runs, which must have no dropout and no 16 bits."""
+        return (
+            _are_default(self.recurrence, self.features, self.gate_logit)
+            and is_exactly(nn.Linear, self.output, self.gate)
+            and is_exactly(Embedding, self.embedding)
+            and not (self.training or self.embedding.dropout.training or self.config.cbsum_bf16)
+        )
 
     def teacher_force(self, encoded: Encoded, targets: Targets) -> Step:
         """The steps of all N words of ``targets``, which summarize the ``encoded`` articles."""

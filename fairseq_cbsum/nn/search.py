@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from fairseq_cbsum.config import BOS, EOS, PAD, UNK
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.kernels import c_ops
 from fairseq_cbsum.limits import MAX_GPU_SEARCH_BYTES, MAX_SEARCH_BYTES
 from fairseq_cbsum.nn.decoding import Candidates, Decoding, Finished, Independent, decode
 from fairseq_cbsum.nn.encoder import Encoded
@@ -93,11 +94,16 @@ def beam_search(
     first = encoded[0].h
     articles = torch.arange(len(first), device=first.device)
     # A prefix or a temperature can make an unlikely word matter.
-    shortlist = not settings.exact and prefix is None and settings.temperature == 1
-    decoding = Decoding(decoders, encoded, articles, settings.beam, shortlist)
+    is_usual = prefix is None and settings.temperature == 1
+    decoding = Decoding(decoders, encoded, articles, settings.beam, is_usual and not settings.exact)
     constraints = Constraints(decoding, encoded[0], settings, prefix)
     beams = Beams(constraints, first.new_zeros(len(first), 1))
-    finished = decode(decoding, beams, constraints.most_steps)
+    is_alone = len(first) == len(decoders) == 1 and settings.beam < c_ops.MOST_CANDIDATES
+    is_in_c = decoding.kernels is c_ops and isinstance(decoding.recurrences[0], c_ops.Recurrence)
+    if is_usual and is_alone and is_in_c and decoders[0].has_default_rest():
+        finished = Finished(*c_ops.beam_search(decoding, constraints, beams.totals, beams.wanted))
+    else:
+        finished = decode(decoding, beams, constraints.most_steps)
     return _best_first(finished, len(first), settings)
 
 
@@ -231,29 +237,28 @@ class Runs:
     """Where in its article each of R summaries can go on without a splice."""
 
     def __init__(self, splicing: Splicing, oov_map: OovMap) -> None:
-        self._penalty, self._stops = splicing.penalty, oov_map.words.new_tensor(splicing.full_stops)
+        self.penalty, self.stops = splicing.penalty, oov_map.words.new_tensor(splicing.full_stops)
         breaks = oov_map.words.new_tensor(splicing.full_stops + splicing.other_breaks)
-        self._openings = pad(torch.isin(oov_map.words, breaks), (1, -1), value=True)  # [R, S]
-        self._next = self._openings
+        self.openings = pad(torch.isin(oov_map.words, breaks), (1, -1), value=True)  # [R, S]
+        self._next = self.openings
         self._may_end = torch.ones_like(self._next[:, :1])
 
     def penalise(self, allowed: OutputDistribution, oov_map: OovMap, end_id: Tensor) -> None:
         """Subtract the penalty from the log-probability of each word that would be a splice."""
-        follows = torch.zeros_like(allowed.copied).scatter_add_(
-            1, oov_map.first, self._next.float()
-        )
-        allowed.shift = allowed.shift - self._penalty
-        allowed.copied = allowed.copied - self._penalty * (follows == 0)
+        follows = torch.zeros_like(allowed.copied)
+        follows.scatter_add_(1, oov_map.first, self._next.float())
+        allowed.shift = allowed.shift - self.penalty
+        allowed.copied = allowed.copied - self.penalty * (follows == 0)
         # The end symbol gets its penalty back. PAD is never written, and stands for no word.
-        allowed.penalise(torch.where(self._may_end, end_id, PAD), -self._penalty)
+        allowed.penalise(torch.where(self._may_end, end_id, PAD), -self.penalty)
 
     def advance(self, rows: Tensor, words: Tensor, oov_map: OovMap) -> None:
         """``rows`` have written ``words`` [R, 1]. After a splice, a run starts at that word."""
         found = oov_map.words == words
         followed = found & self._next[rows]
         ends = torch.where(followed.any(dim=1, keepdim=True), followed, found)
-        self._openings, self._may_end = self._openings[rows], torch.isin(words, self._stops)
-        self._next = torch.where(self._may_end, self._openings, pad(ends, (1, -1)))
+        self.openings, self._may_end = self.openings[rows], torch.isin(words, self.stops)
+        self._next = torch.where(self._may_end, self.openings, pad(ends, (1, -1)))
 
 
 class Beams:

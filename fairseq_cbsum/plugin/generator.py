@@ -220,9 +220,8 @@ class SummaryHub(GeneratorHubInterface):
             ``positional_scores`` in nats, the mean ``score``, and ``attention`` [S, T].
         """
         if isinstance(sentences, str):
-            return self.score(
-                [sentences], [summaries] if isinstance(summaries, str) else summaries, **options
-            )[0]
+            listed = [summaries] if isinstance(summaries, str) else summaries
+            return self.score([sentences], listed, **options)[0]
         articles = [*map(self.encode, sentences)]
         if summaries is None:
             targets = [best["tokens"] for best, *_ in self.generate(articles, **options)]

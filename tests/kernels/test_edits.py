@@ -6,6 +6,7 @@ A function either runs on a back end, or a kernel replaces it. All of the second
 import ast
 import inspect
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,13 @@ import torch
 from fairseq_cbsum import nn
 from fairseq_cbsum.config import EOS
 from fairseq_cbsum.kernels import native
+from fairseq_cbsum.nn import decoding as loop
 from fairseq_cbsum.nn import encoder, model, search, targets
+from fairseq_cbsum.nn.decoding import Decoding
 from fairseq_cbsum.nn.encoder import Packing
 from fairseq_cbsum.nn.extended_vocabulary import OovMap, OutputDistribution
 from fairseq_cbsum.nn.pointer_decoder import PointerDecoder, State, _PlainRecurrence
-from fairseq_cbsum.nn.search import Beams, Choices, Constraints, SearchSettings
+from fairseq_cbsum.nn.search import Beams, Choices, Constraints, Runs, SearchSettings, Splicing
 from tiny import SIZES, encode, losses, make_model, padded
 
 ARTICLES, SUMMARIES = [[4, 7, 3, 4, 5], [6, 4]], [[7, 4, EOS], [4, EOS]]
@@ -59,6 +62,37 @@ EDITS = [
     (Constraints.restrict, "length < settings.min_len", "length <= settings.min_len"),
     (search._repeating, "== beginning", "!= beginning"),
     (Beams.select, "log_probs.take(best)", "2 * log_probs.take(best)"),
+]
+# C replaces these too when it searches for one article.
+LONE_EDITS = [
+    (loop.decode.__wrapped__, "strategy.advance(rows, ids,", "strategy.advance(rows, 0 * ids,"),
+    (loop._trace_back, "places < 0, 0)", "places < 1, 0)"),
+    (Decoding.next_word, "decoder.coverage_after(step)", "step.coverage"),
+    (Decoding.advance, "state.reorder(rows)", "state"),
+    (OutputDistribution.mean.__func__, "members[0]\n", "members[0].with_temperature(2)\n"),
+    (PointerDecoder.features, "step.h[:, -1]", "step.c[:, -1]"),
+    (PointerDecoder.gate_logit, "step.x]", "-step.x]"),
+    (Constraints.apply, "!= 1:", "!= 1 or setattr(allowed, 'shift', allowed.shift - 1):"),
+    (Constraints.advance, "ids[:, None]], dim=1", "0 * ids[:, None]], dim=1"),
+    (Constraints.end_id.fget, "2:3", "3:4"),
+    (Runs.penalise, "self._may_end, end_id", "~self._may_end, end_id"),
+    (Runs.advance, "pad(ends, (1, -1))", "ends"),
+    (Beams.choose, "constraints.apply(p_attn)", "constraints.apply(p_attn.with_temperature(2))"),
+    (Beams.advance, "(rows, ids,", "(rows, 0 * ids,"),
+]
+# These seldom matter, or their function also runs outside the search's loop.
+RARE_LONE_EDITS = [
+    (encoder.in_vocabulary, "words, UNK)", "words, 4)"),
+    (OovMap.words_of, "ids, copied)", "ids, copied.clamp(max=5))"),
+    (State.reorder, "x.index_select(0, rows)", "0.9 * x.index_select(0, rows)"),
+    (Runs.advance, "followed, found)", "found, found)"),
+    (Runs.advance, "followed, found)", "followed, followed)"),
+    (Runs.advance, "self._may_end, self.openings", "self._may_end, True"),
+    (Runs.advance, "self._next[rows]", "self._next"),
+    (Runs.advance, "words, self.stops)", "words, self.stops[:1])"),
+    (Runs.penalise, "oov_map.first, self._next", "oov_map.first, (self._next & oov_map.is_first)"),
+    (Runs.__init__, "torch.ones_like", "torch.zeros_like"),
+    (Runs.__init__, "_next = self.openings", "_next = ~self.openings"),
 ]
 # These change the results of other searches than SEARCH.
 RARE_EDITS = [
@@ -134,6 +168,12 @@ def decoding(summarizer):
     return torch.cat([x for best in found for each in best for x in (each.words, each.log_probs)])
 
 
+def lone_decoding(summarizer):
+    settings = replace(SEARCH, min_len=8, max_len_b=4, splicing=Splicing(0.5, (3,), ()))
+    (best,) = search.beam_search(*encode([summarizer], padded([[4, 7, 3, 4, 5, 7, 4]])), settings)
+    return torch.cat([x for each in best for x in (each.words, each.log_probs)])
+
+
 def outcome(summarizer):
     return torch.cat([training(summarizer), decoding(summarizer)])
 
@@ -160,6 +200,33 @@ def test_every_function_runs_on_each_back_end_or_is_edited_below(quick_triton, b
     )
     assert replaced <= {function.__code__ for function, _, _ in EDITS}
     assert back_end == "torch" or len(replaced) > 5
+
+
+@pytest.mark.parametrize("back_end", ["C"], indirect=True)
+def test_every_function_runs_for_one_article_or_is_edited_below(back_end):
+    fused, expected = build(), plain()
+    choice(fused)
+    replaced = functions_that_run(lambda: lone_decoding(expected))
+    replaced -= functions_that_run(lambda: lone_decoding(fused))
+    # The first only says when to look for finished articles. The next two run in training.
+    others = {x.__code__ for x in (loop._steps_between_looks, Packing.by_length, Packing.pack)}
+    others |= {function.__code__ for function, _, _ in EDITS}
+    assert replaced - others == {function.__code__ for function, _, _ in LONE_EDITS}
+
+
+@pytest.mark.parametrize("back_end", ["C"], indirect=True)
+@pytest.mark.parametrize(
+    ("function", "old", "new"),
+    LONE_EDITS + RARE_LONE_EDITS,
+    ids=names(LONE_EDITS + RARE_LONE_EDITS),
+)
+def test_an_edit_reaches_the_search_for_one_article(back_end, monkeypatch, function, old, new):
+    before = lone_decoding(plain())
+    edit(monkeypatch, function, old, new)
+    summarizer = build()
+    assert not summarizer.kernels.search
+    assert is_same(lone_decoding(summarizer), lone_decoding(plain()))
+    assert not is_same(lone_decoding(plain()), before) or (function, old, new) in RARE_LONE_EDITS
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ def gradients(layer, features, words, skip=False):
 def test_a_shortlist_is_exact_for_likely_words_and_close_for_all(shortlists, words, width, rows):
     layer, features = language(words, width, rows)
     with torch.no_grad():
-        logits, log_sum, bounds = Shortlist(layer.weight, layer.bias).logits(features)
+        logits, log_sum, bounds = Shortlist(layer.weight, layer.bias)(features)
         exact = layer(features)
     is_likely = exact.log_softmax(dim=1) > -7.5
     torch.testing.assert_close(logits[is_likely], exact[is_likely], atol=1e-4, rtol=1e-5)
@@ -59,7 +59,7 @@ def test_a_shortlist_is_exact_for_likely_words_and_close_for_all(shortlists, wor
 def test_a_shortlist_hands_nan_on(shortlists):
     layer, features = language(1000, 8, 2)
     layer.weight.data[999, 3] = math.nan
-    assert Shortlist(layer.weight, layer.bias).logits(features).log_sum.isnan().all()
+    assert Shortlist(layer.weight, layer.bias)(features).log_sum.isnan().all()
 
 
 def test_beam_search_uses_a_shortlist_unless_it_is_told_not_to(shortlists, monkeypatch):

@@ -118,6 +118,41 @@ def test_the_default_model_uses_every_kernel(monkeypatch):
     assert called == {*forward, *(f"{name}_backward" for name in forward), *search}
 
 
+def lone_scores(model):
+    torch.manual_seed(0)
+    source = padded(ARTICLES[:1])
+    (found,) = search.beam_search(*encode([model], source), SearchSettings(2, 6, max_len_b=8))
+    return pytest.approx([each.score for each in found], abs=1e-4)
+
+
+def test_the_search_for_one_article_is_one_call(monkeypatch):
+    if native.library() is None:
+        pytest.skip("the C kernels are not built")
+    called, call = [], native.call
+    monkeypatch.setattr(
+        native, "call", lambda name, *rest: called.append(name) or call(name, *rest)
+    )
+    lone_scores(copying_model())
+    assert called == ["lstm", "beam_search"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["embedding", "input", "output", "vocabulary", "gate", "features", "gate_logit", "dropout"],
+)
+def test_the_search_for_one_article_runs_what_was_changed(name):
+    model = copying_model(dropout=0.5)
+    default, part = lone_scores(model), getattr(model.decoder, name, None)
+    if name == "dropout":
+        model.embedding.train()
+    elif isinstance(part, nn.Module):
+        part.register_forward_hook(lambda _, __, x: -3 * x)
+    else:
+        setattr(model.decoder, name, lambda step: -3 * part(step))
+    assert lone_scores(model).expected == lone_scores(in_plain_torch(model))
+    assert lone_scores(model).expected != default
+
+
 def test_a_loss_of_ones_own_gets_its_gradient_also_twice(kernels):
     def gradient(model):
         scores = model.decoder.score(model.encoder(padded(ARTICLES)), Targets.of(padded(SUMMARIES)))

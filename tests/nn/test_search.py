@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import reference
 from fairseq_cbsum.config import BOS, EOS, PAD, UNK
+from fairseq_cbsum.kernels import c_ops, native
 from fairseq_cbsum.nn import search
 from fairseq_cbsum.nn.decoding import Decoding
 from fairseq_cbsum.nn.search import SearchSettings, Splicing
@@ -169,6 +170,44 @@ def test_an_article_has_the_same_summary_alone_and_in_a_padded_batch(kernels, si
     assert best_words(decode(model, ARTICLES, side=side)) == alone
 
 
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    seed=st.integers(0, 1000),
+    changes=st.fixed_dictionaries(
+        {
+            "vocab_size": st.sampled_from([6, VOCAB, 401]),
+            "layers": st.integers(1, 2),
+            "coverage": st.booleans(),
+        }
+    ),
+    options=st.fixed_dictionaries(
+        {
+            "beam": st.sampled_from([1, 2, 4, 7, 19]),
+            "min_len": st.integers(0, 6),
+            "no_repeat_ngram_size": st.integers(0, 3),
+            "unk_penalty": st.sampled_from([0, 0.5, -6, math.inf]),
+        }
+    ),
+    penalty=st.sampled_from([0, 0.3, 9]),
+    shortlist=st.booleans(),
+)
+def test_one_call_for_an_article_finds_what_the_steps_find(
+    kernels, monkeypatch, seed, changes, options, penalty, shortlist
+):
+    if native.library() is None:
+        pytest.skip("only C has that call")
+    monkeypatch.setattr(c_ops, "SMALLEST_SHORTLISTED", 0 if shortlist else math.inf)
+    model = favour(make_model(seed, **changes), EOS, 2)
+    (article,) = make_texts(seed, [1 + seed % 23], changes["vocab_size"])
+    splicing = Splicing(penalty, tuple(article[3:4]), tuple(article[6:7])) if penalty else None
+    (alone,) = decode(model, [article], splicing=splicing, **options)
+    in_steps, _ = decode(model, [article] * 2, splicing=splicing, **options)
+    # A word that the shortlist only estimates can be rounded either way.
+    tolerance = 0.05 if shortlist else 1e-4
+    assert [h.score for h in alone] == pytest.approx([h.score for h in in_steps], abs=tolerance)
+    assert shortlist or [h.words.tolist() for h in alone] == [h.words.tolist() for h in in_steps]
+
+
 @pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
 def test_summaries_that_never_end_are_cut_at_each_articles_own_limit(find):
     found = decode(favour(make_model(), EOS, -50), ARTICLES, find, max_len_a=0.5, max_len_b=110)
@@ -216,6 +255,7 @@ def test_an_empty_article_has_an_empty_summary(find):
     words = best_words(decode(make_model(), [[4, 5], [EOS], [6]], find, min_len=3))
     assert [len(summary) > 3 for summary in words] == [True, False, True]
     assert words[1] == [EOS]
+    assert best_words(decode(make_model(), [[EOS]], find, min_len=3)) == [[EOS]]
 
 
 @pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
@@ -249,9 +289,10 @@ def test_sample_frequencies_match_the_probabilities(kernels, options):
 
 
 @pytest.mark.parametrize("find", [search.beam_search, search.sample_summaries])
-def test_broken_weights_are_an_error_and_not_a_summary(kernels, find):
+@pytest.mark.parametrize("count", [1, 4])
+def test_broken_weights_are_an_error_and_not_a_summary(kernels, find, count):
     with pytest.raises(FloatingPointError, match="not finite"):
-        decode(favour(make_model(), 7, math.nan), ARTICLES, find)
+        decode(favour(make_model(), 7, math.nan), ARTICLES[:count], find)
 
 
 def test_the_closed_book_decoder_never_runs_in_the_search():

@@ -113,6 +113,16 @@ typedef struct {
     float *table, *log_sum;
 } Screen;
 
+/* A row's logsumexp, from its blocks' largest logits and sums. */
+static inline float log_sum_of(const Screen *s, i64 words, i64 row) {
+    float largest = -INFINITY, sum = 0;
+    const i64 end = blocks_of(words) * s->count;
+    for (i64 at = row; at < end; at += s->count)
+        largest = s->largest[at] > largest ? s->largest[at] : largest;
+    for (i64 at = row; at < end; at += s->count) sum += s->sum[at] * expf(s->largest[at] - largest);
+    return largest + logf(sum);
+}
+
 /* The calls of a search have the names and shapes of nn's NextWord, Constraints and Beams. */
 typedef struct {
     i64 rows, words, length, row_stride, word_stride;
@@ -159,6 +169,40 @@ typedef struct {
     uint8_t *is_open;
 } Select;
 
+/* The features and the gate's logit, after one step of a recurrence. */
+typedef struct {
+    const Recurrence *step;
+    i64 width;
+    const float *weight, *bias, *gate_weight, *gate_bias; /* `weight` is packed [inputs, width] */
+    float *inputs, *features; /* [rows, hidden + state_width] and [rows, width] */
+    float *packed;            /* the features again, packed [width, rows] */
+    float *gate_logit;
+} Readout;
+
+/* The rows of the decoder are one article's beam. It has one step, and no room for results. */
+typedef struct {
+    Decoder decoder;
+    i64 embedded_words, words, width;
+    const float *embedding, *output_weight, *output_bias, *gate_weight, *gate_bias;
+    const float *vocabulary_weight, *vocabulary_bias;
+    Quantized shortlist; /* or all zero */
+    const float *shortlist_bias;
+    const i64 *article, *first; /* these four are nn's OovMap */
+    const uint8_t *is_slot;
+    const i64 *ids, *controls, *limits;
+    i64 steps, min_len, ngram;
+    const float *penalties;  /* for <unk>, and for a splice */
+    const uint8_t *openings; /* NULL without a splice penalty */
+    const i64 *stops;
+    i64 stop_count;
+    float *totals;
+    i64 *wanted;
+    /* [rows, steps] and [rows], in the order in which the summaries end; the rest is left alone */
+    i64 *found_words;
+    float *found_log_probs;
+    i64 *found_lengths;
+} BeamSearch;
+
 typedef struct {
     i64 kind, directions, groups, batch, length, inputs, hidden;
     const i64 *lengths, *order; /* `order` lists the rows from the longest to the shortest */
@@ -192,7 +236,7 @@ typedef int (*Task)(const void *call, i64 index);
 typedef struct {
     int panel;
     Task decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward;
-    Task quantize, quantize_row, screen, rescore;
+    Task quantize, quantize_row, screen, rescore, readout;
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

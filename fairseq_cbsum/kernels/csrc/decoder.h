@@ -94,6 +94,27 @@ static int decoder(const void *arguments, i64 index) {
     return 0;
 }
 
+/* One task for all rows. */
+static int readout(const void *arguments, i64 unused) {
+    const Readout *call = arguments;
+    const Recurrence *r = call->step;
+    const i64 L = r->layers, E = r->embed, H = r->hidden, C = r->state_width, D = call->width;
+    for (i64 row = 0; row < r->rows; row++) {
+        const float *h = r->h + (row * L + L - 1) * H, *c = r->c + (row * L + L - 1) * H;
+        const float *context = r->context + row * C, *gate = call->gate_weight;
+        copy(call->inputs + row * (H + C), h, H), copy(call->inputs + row * (H + C) + H, context, C);
+        call->gate_logit[row] = dot(gate, context, C) + dot(gate + C, c, H) + dot(gate + C + H, h, H) +
+                                dot(gate + C + 2 * H, r->x + row * E, E) + *call->gate_bias;
+    }
+    product(FLOATS, r->rows, H + C, D, call->inputs, call->weight, call->features);
+    for (i64 row = 0; row < r->rows; row++) {
+        float *column = call->packed + (row - row % PANEL) * D + row % PANEL;
+        add(call->features + row * D, call->bias, D);
+        for (i64 k = 0; k < D; k++) column[k * PANEL] = call->features[row * D + k];
+    }
+    return 0;
+}
+
 /* The d_first_ tensors hold the gradient of the state that a step leaves, then of the one it found. */
 static int decoder_backward(const void *arguments, i64 index) {
     const DecoderBackward *call = arguments;

@@ -14,5 +14,5 @@
 
 const Kernels KERNELS = {
     PANEL, decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward,
-    quantize, quantize_row, screen, rescore,
+    quantize, quantize_row, screen, rescore, readout,
 };

@@ -79,8 +79,14 @@ ENTRY(constrain, Constrain, constrain, 1)
 ENTRY(top, Top, top, call->p_attn.rows)
 ENTRY(select_beams, Select, select_beams, call->p_attn.rows / call->beam)
 
-EXPORT int cbsum_screen(const Screen *call, int threads) {
+static int run_screen(const Screen *call, int threads) {
     return run(kernels->quantize_row, call, call->rows, 1) ||
            run(kernels->screen, call, blocks_of(call->layer.words), threads) ||
            (call->table && run(kernels->rescore, call, call->rows, threads));
 }
+
+EXPORT int cbsum_screen(const Screen *call, int threads) { return run_screen(call, threads); }
+
+#include "beam.h"
+
+EXPORT int cbsum_beam_search(const BeamSearch *call, int threads) { return beam_search(call, threads); }

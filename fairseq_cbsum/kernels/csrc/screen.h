@@ -42,12 +42,6 @@ static int quantize(const void *arguments, i64 block) {
     return 0;
 }
 
-INLINE float dot(const float *a, const float *b, i64 n) {
-    Vector sum = {0};
-    EACH_VECTOR(j, m, n, sum += load(a + j, m) * load(b + j, m););
-    return sum_lanes(sum);
-}
-
 /* A row's sum of bytes stands for (sum - zero) * scale * the word's scale + offset. */
 typedef struct {
     float scale, zero, offset, bytes[];
@@ -107,20 +101,11 @@ static int screen(const void *arguments, i64 block) {
     return 0;
 }
 
-static float log_sum_of(const Screen *s, i64 row) {
-    float largest = -INFINITY, sum = 0;
-    const i64 end = blocks_of(s->layer.words) * s->count;
-    for (i64 at = row; at < end; at += s->count)
-        largest = s->largest[at] > largest ? s->largest[at] : largest;
-    for (i64 at = row; at < end; at += s->count) sum += s->sum[at] * expf(s->largest[at] - largest);
-    return largest + logf(sum);
-}
-
 /* One task for each row. */
 static int rescore(const void *arguments, i64 row) {
     const Screen *s = arguments;
     const i64 blocks = blocks_of(s->layer.words), width = s->layer.width;
-    const float floor = log_sum_of(s, row) + LOG_UNLIKELY;
+    const float floor = log_sum_of(s, s->layer.words, row) + LOG_UNLIKELY;
     float *logits = s->table + row * blocks * BLOCK;
     for (i64 block = 0; block < blocks; block++) {
         if (!(s->largest[block * s->count + row] > floor)) continue;
@@ -129,6 +114,6 @@ static int rescore(const void *arguments, i64 row) {
                 logits[w] = dot(s->layer.weight + w * width, s->features + row * width, width) + s->bias[w];
         sum_block(s, block, row, logits + block * BLOCK);
     }
-    s->log_sum[row] = log_sum_of(s, row);
+    s->log_sum[row] = log_sum_of(s, s->layer.words, row);
     return 0;
 }

@@ -57,6 +57,12 @@ INLINE float sum_lanes(Vector x) {
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
+INLINE float dot(const float *a, const float *b, i64 n) {
+    Vector sum = {0};
+    EACH_VECTOR(j, m, n, sum += load(a + j, m) * load(b + j, m););
+    return sum_lanes(sum);
+}
+
 /* The nearest bfloat16, in the low bits of each lane. */
 INLINE Bits half_of(Vector x) { return ((Bits)x + 0x7fff + ((Bits)x >> 16 & 1)) >> 16; }
 
