@@ -211,7 +211,7 @@ class PointerDecoder(Part):
         """The same for the output layer and the mixture."""
         return _are_default(self.next_word, self.mix) and is_exactly(nn.Linear, self.vocabulary)
 
-    def has_default_rest(self) -> bool:
+    def has_default_search(self) -> bool:
         """The same for all else that a search runs, which must have no dropout and no 16 bits."""
         return (
             _are_default(self.recurrence, self.features, self.gate_logit)

@@ -100,7 +100,7 @@ def beam_search(
     beams = Beams(constraints, first.new_zeros(len(first), 1))
     is_alone = len(first) == len(decoders) == 1 and settings.beam < c_ops.MOST_CANDIDATES
     is_in_c = decoding.kernels is c_ops and isinstance(decoding.recurrences[0], c_ops.Recurrence)
-    if is_usual and is_alone and is_in_c and decoders[0].has_default_rest():
+    if is_usual and is_alone and is_in_c and decoders[0].has_default_search():
         finished = Finished(*c_ops.beam_search(decoding, constraints, beams.totals, beams.wanted))
     else:
         finished = decode(decoding, beams, constraints.most_steps)
