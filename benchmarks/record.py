@@ -24,8 +24,10 @@ def provenance() -> dict[str, Any]:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch"))
+    # Another machine has no use for this one's paths.
+    words = ["PATH" if os.path.isabs(word) else word for word in sys.argv[1:]]
     return {
-        "command": shlex.join(["python", os.path.relpath(sys.argv[0], ROOT), *sys.argv[1:]]),
+        "command": shlex.join(["python", os.path.relpath(sys.argv[0], ROOT), *words]),
         "commit": commit,
         "hardware": f"{models[0] if models else platform.machine()}, {os.cpu_count()} cores",
         "software": f"Python {platform.python_version()}, {packages}",
