@@ -23,6 +23,7 @@ FOR_FAIRSEQ = (
     "build_model",
     "filter_indices_by_size",
     "get_batch_iterator",
+    "load_state_dict",
     "set_num_updates",
     "state_dict",
     "upgrade_state_dict_named",

@@ -30,6 +30,7 @@ def shared():
 
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="run only the fast tier of the tests")
+    parser.addoption("--every-plan", action="store_true", help="run each of the example plans")
     parser.addoption("--device", default="cpu", help="where to run the model's tests: cpu or cuda")
 
 

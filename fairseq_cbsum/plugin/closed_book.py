@@ -162,7 +162,8 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         return self._family.memory_dim
 
     def memory(self, encoder_out: Any, sample: Sample) -> Tensor:
-        """[B, memory_dim], all that the closed-book decoder sees of the articles of ``sample``."""
+        """[B, memory_dim], all that the closed-book decoder sees of the ``encoder_out`` for
+        fairseq's batch ``sample``."""
         is_word = sample["net_input"]["src_tokens"] != self.padding_idx
         return self._family.memory(encoder_out, is_word)
 

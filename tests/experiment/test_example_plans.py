@@ -1,4 +1,4 @@
-"""Every plan in `examples/plans`, for a few updates on made-up news."""
+"""Every plan in `examples/plans` is checked, and run for a few updates on made-up news."""
 
 import json
 import math
@@ -15,6 +15,8 @@ from tiny_pretrained import save_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLANS = sorted(EXAMPLES.glob("plans/*.toml"))
+# These use only kinds of systems that other plans and tests run too, so they need --every-plan.
+ONLY_CHECKED = ("small-*", "scale.toml", "little-data.toml", "little-data-lstm.toml", "news-*")
 QUESTION = Path(__file__).parents[1] / "analysis/fixtures/made-up.question"
 SIZES = TINY.removeprefix("--arch cbsum_small")
 BRIEF = "--recipe small --updates 1 1 1 --batch-size 8 --max-target-positions 8"
@@ -65,6 +67,10 @@ def test_it_gives_every_systems_figures_and_a_report(path, variables, folder, re
     settings = " ".join(f"--set {name}={value}" for name, value in used.items())
     brief = BRIEF if re.search("--arch (lstm|hf_)", path.read_text()) else f"{BRIEF} {SIZES}"
     command = f"experiment {path} {settings} --seeds 1 --train-args='{brief}' --output {folder}"
+    if any(map(path.match, ONLY_CHECKED)) and not request.config.getoption("--every-plan"):
+        jobs = cbsum(f"{command} --list").succeeded().out
+        assert all(name in jobs for name in Plan(str(path), used).systems)
+        return
     assert "have not finished" not in cbsum(command).succeeded().out
 
     plan = Plan(str(path), used)
