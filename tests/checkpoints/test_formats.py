@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from commands import cbsum, generate, load, train
+from fairseq_cbsum import Summarizer
 from fairseq_cbsum.data.folder import DataFolder
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-1"
@@ -53,6 +54,14 @@ def test_a_data_folder_of_version_3_has_its_private_words_last():
     assert words.words[words.public_size() - 4 :][:3] == ["Kx9041", "Quillby", "with"]
     ids = folder.open_split("test").articles[0][:-1]
     assert [words.words[index - 4] for index in ids] == ["Testerly", "met", "Validson", "."]
+
+
+def test_a_model_of_transformers_in_version_2_of_the_metadata():
+    """The fixture is the export of a tiny T5, and the summary is that of the T5's own folder."""
+    folder = FIXTURE.with_name("pretrained-2")
+    ((article, summary),) = json.loads((folder / "summaries.json").read_text()).items()
+    summarizer = Summarizer.from_pretrained(folder / "model.pt")
+    assert summarizer.summarize(article, min_len=6, max_len=8) == summary
 
 
 def test_a_later_version_is_refused(old):
