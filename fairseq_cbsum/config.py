@@ -8,6 +8,7 @@ from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
 from fairseq_cbsum.options import flag_name
 
 WIDTHS = ("embed_dim", "encoder_dim", "decoder_dim", "attention_dim", "output_dim")
+LENGTH_FLAGS = ("max_source_positions", "max_target_positions")
 # A vocabulary has the four control symbols and at least one word.
 RANGES = dict.fromkeys(WIDTHS, (1, 16_384)) | {
     "vocab_size": (5, 10_000_000),

@@ -65,21 +65,21 @@ def corpus(tmp_path_factory):
     return folder
 
 
+def preprocessed(corpus, folder, flags=""):
+    splits = " ".join(f"--{split} {corpus}/{split}.jsonl" for split in ("train", "valid", "test"))
+    cbsum(f"preprocess {splits} {flags} --destdir {folder}").succeeded()
+    return folder
+
+
 @pytest.fixture(scope="session")
 def data(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data")
-    splits = " ".join(f"--{split} {corpus}/{split}.jsonl" for split in ("train", "valid", "test"))
-    cbsum(f"preprocess {splits} --destdir {folder}").succeeded()
-    return folder
+    return preprocessed(corpus, tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="session")
 def raw_data(corpus, tmp_path_factory):
     """A data folder with the text as it was typed."""
-    folder = tmp_path_factory.mktemp("raw")
-    splits = " ".join(f"--{split} {corpus}/{split}.jsonl" for split in ("train", "valid", "test"))
-    cbsum(f"preprocess {splits} --pretokenized --destdir {folder}").succeeded()
-    return folder
+    return preprocessed(corpus, tmp_path_factory.mktemp("raw"), "--pretokenized")
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from fairseq_cbsum.checkpoints.metadata import (
     find_data_folder,
     flags_by_part,
 )
+from fairseq_cbsum.config import LENGTH_FLAGS
 from fairseq_cbsum.data.dictionary import read_exactly
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
@@ -37,8 +38,7 @@ tags: [summarization, fairseq-cbsum]
 # A summarizer trained with fairseq-cbsum
 """
 _UNKNOWN = "Not known."
-_LENGTHS = ("max_source_positions", "max_target_positions")
-_SIZES = ("vocab_size", *_LENGTHS)
+_SIZES = ("vocab_size", *LENGTH_FLAGS)
 _STAGES = ("xe", "coverage", "rl")
 # These hold no path. A card shows no other flag.
 _FLAGS = """vocab_size max_source_positions max_target_positions source_prefix coverage no_pointer
@@ -151,7 +151,7 @@ def _main_flags(checkpoint: Mapping[str, Any]) -> str:
         flags |= {name: x for name, x in parts["model"].items() if name in _SIZES and x}
     else:
         config = metadata.config
-        flags |= {name: getattr(config, name) for name in _LENGTHS}
+        flags |= {name: getattr(config, name) for name in LENGTH_FLAGS}
         if config.pretrained:
             flags["source_prefix"] = config.pretrained.source_prefix
     if flags.get("pretrained") and _is_of_the_hub(flags["pretrained"]):

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.config import WIDTHS, ModelConfig
+from fairseq_cbsum.config import LENGTH_FLAGS, WIDTHS, ModelConfig
 from fairseq_cbsum.data.dictionary import WordList, names_a_path
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, file_errors
@@ -66,8 +66,7 @@ TRANSFORMERS_FILES = (
     *("sentencepiece.bpe.model", "tokenizer.model", "source.spm", "target.spm"),
 )
 
-_LENGTHS = ("max_source_positions", "max_target_positions")
-_REQUIRED = ("vocab_size", *_LENGTHS, *WIDTHS, "no_pointer", "coverage")
+_REQUIRED = ("vocab_size", *LENGTH_FLAGS, *WIDTHS, "no_pointer", "coverage")
 _ENCODER = ("layers", "frozen_encoder", "train_embedding", "word_counts")
 # The settings that matter once a model is trained.
 EXPORTED_SETTINGS = (*_REQUIRED, *_ENCODER, "selector", "selector_dim", "selector_positions")

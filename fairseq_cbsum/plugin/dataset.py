@@ -1,6 +1,7 @@
 """The dictionary, and pairs of its ids, truncated and batched."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -24,7 +25,6 @@ logger = logging.getLogger(__name__)
 Ids = NDArray[np.int64]
 Sample = Mapping[str, Any]
 _MOST_FOREIGN_SENTENCES = 10
-# Rates come from so many evenly spaced articles, so that start-up does not grow with the corpus.
 _SAMPLE = 500
 _ENOUGH_WORDS = 10
 
@@ -193,6 +193,11 @@ def _padded(texts: Sequence[Ids]) -> Tensor:
     return pad_sequence([*map(torch.from_numpy, texts)], batch_first=True, padding_value=PAD)
 
 
+def evenly_spaced(size: int) -> range:
+    """Some of ``size`` examples, so that start-up does not grow with the corpus."""
+    return range(0, size, math.ceil(size / _SAMPLE) or 1)
+
+
 class TextLengths(NamedTuple):
     """Those of some ``articles`` and ``summaries``, without end symbols, in a ``unit``."""
 
@@ -219,7 +224,7 @@ def report_unknown(
     name: str, dataset: SummaryDataset, vocab_size: int, dictionary_size: int
 ) -> None:
     """Warn if many of the words in the split ``name`` are unknown."""
-    sample = range(0, len(dataset), -(-len(dataset) // _SAMPLE))
+    sample = evenly_spaced(len(dataset))
     words = np.concatenate([dataset[index]["source"] for index in sample])
     if words.max() >= dictionary_size:
         raise CbsumError(

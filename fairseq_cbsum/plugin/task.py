@@ -18,7 +18,7 @@ from torch import Tensor
 
 from fairseq_cbsum.checkpoints.metadata import DataStamp, Lengths
 from fairseq_cbsum.checkpoints.model import class_names
-from fairseq_cbsum.config import ModelConfig, check_range
+from fairseq_cbsum.config import LENGTH_FLAGS, ModelConfig, check_range
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
@@ -49,8 +49,7 @@ from fairseq_cbsum.text.tokenizer import settings_for
 logger = logging.getLogger(__name__)
 
 # These are flags of the task as well as of the model, so that fairseq-generate has them.
-_LENGTHS = ("max_source_positions", "max_target_positions")
-_SIZES = ("vocab_size", *_LENGTHS)
+_SIZES = ("vocab_size", *LENGTH_FLAGS)
 
 
 @dataclass
@@ -272,7 +271,7 @@ class CbsumTask(FolderTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         checks.check_architecture("cbsum", cfg._name)
         compat.require_dataclass(cfg, "model", "ModelFlags")
-        for name in _LENGTHS if from_checkpoint else _SIZES:
+        for name in LENGTH_FLAGS if from_checkpoint else _SIZES:
             cfg[name] = getattr(self.cfg, name) or cfg[name]
         if from_checkpoint:
             self._follow_checkpoint(cfg)

@@ -6,7 +6,6 @@ whole references, and keeps in a checkpoint all that is needed to summarize raw 
 
 import argparse
 import logging
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -37,6 +36,7 @@ from fairseq_cbsum.plugin.dataset import (
     Sample,
     SummaryDataset,
     TextLengths,
+    evenly_spaced,
 )
 from fairseq_cbsum.plugin.fairseq_models import pretrained, take_bart_layout
 from fairseq_cbsum.plugin.fairseq_models.convert import flags_of
@@ -59,7 +59,6 @@ _Metadata = Metadata[FairseqModelConfig]
 _DEFAULT_LENGTHS = MaxLengths(400, 100)
 # The positions that fairseq's models have by default, and its default --lr.
 _POSITIONS, _FAIRSEQ_RATE = 1024, 0.25
-_SAMPLE_SIZE = 500
 
 
 @register_task(FAIRSEQ_TASK, dataclass=FolderFlags)
@@ -206,7 +205,7 @@ class FairseqModelTask(FolderTask):
     def _text_lengths(self, dataset: SummaryDataset) -> TextLengths:
         if not self.pretrained:
             return super()._text_lengths(dataset)
-        some, summaries = _sample(len(dataset)), dataset.summaries
+        some, summaries = evenly_spaced(len(dataset)), dataset.summaries
         unit = "of the model's tokens"
         if len(some) < len(dataset):
             unit += f" (in a sample of {len(some)})"
@@ -316,7 +315,7 @@ class FairseqModelTask(FolderTask):
         if has_subwords(self._words):
             raise CbsumError(f"{folder.path} holds subwords, but the model makes its own")
         articles, summaries = folder.open_split(self._config.dataset.train_subset)
-        some = _sample(len(articles))
+        some = evenly_spaced(len(articles))
         lines = (self._dictionary.string(articles[index].tolist()) for index in some)
         was_tokenized = folder.text_settings and not folder.text_settings.pretokenized
         # `load_dataset` refuses a folder that we have tokenised for a model that needs raw text.
@@ -326,11 +325,6 @@ class FairseqModelTask(FolderTask):
             return is_raw, None
         sizes = [self._summary_length(summaries[index][:-1]) + 1 for index in some]
         return is_raw, Lengths.of(np.array(sizes))
-
-
-def _sample(size: int) -> range:
-    """Evenly spaced examples, so that start-up does not grow with the corpus."""
-    return range(0, size, math.ceil(size / _SAMPLE_SIZE) or 1)
 
 
 def _reading(metadata: _Metadata) -> tuple[Any, ...]:
