@@ -28,10 +28,10 @@ class Repetition(Metric):
 
     measures: Mapping[str, Measure] = {
         **{
-            f"repeated_{n}grams": Measure(f"repeated {n}-grams, %", "lowest")
+            f"repeated_{n}grams": Measure(f"repeated {n}-grams, %", "lowest", group="repetition")
             for n in _REPEATED_ORDERS
         },
-        "repeated_sentences": Measure("repeated sentences, %", "lowest"),
+        "repeated_sentences": Measure("repeated sentences, %", "lowest", group="repetition"),
     }
     needs_references = False
 

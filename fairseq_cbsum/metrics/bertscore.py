@@ -3,15 +3,18 @@
 import functools
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.summaries import Texts
-from fairseq_cbsum.metrics.corpus import Corpus
+from fairseq_cbsum.metrics.corpus import Corpus, Source, read_corpus
 from fairseq_cbsum.metrics.metric import Measure, Metric
 from fairseq_cbsum.metrics.significance import Statistics
+
+if TYPE_CHECKING:
+    from fairseq_cbsum.metrics.settings import Settings
 
 _EXAMPLES_A_CALL = 256  # The library holds all of a call's embeddings in memory.
 
@@ -19,12 +22,22 @@ _EXAMPLES_A_CALL = 256  # The library holds all of a call's embeddings in memory
 class BertScore(Metric):
     """100 times the library's F1, or ``in_parts`` its precision, recall and F1."""
 
-    measures: Mapping[str, Measure] = {"bertscore": Measure("BERTScore")}
+    measures: Mapping[str, Measure] = {"bertscore": Measure("BERTScore", group="bertscore")}
     needs_raw_text = True
+    _settings: "Settings"
 
     def __init__(self, in_parts: bool = False) -> None:
         if in_parts:
             self.measures = {f"bertscore_{x}": BertScore.measures["bertscore"] for x in "prf"}
+
+    @classmethod
+    def from_settings(cls, settings: "Settings") -> "BertScore":
+        metric = cls()
+        metric._settings, metric.model = settings, settings.bertscore_model
+        return metric
+
+    def load(self, references: Source) -> None:
+        self.scorer(read_corpus(None, self._settings, references=references))
 
     def check(self) -> None:
         if not find_spec("bert_score"):

@@ -30,7 +30,7 @@ import numpy as np
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.summaries import Texts
 from fairseq_cbsum.limits import MAX_METRIC_VALUE
-from fairseq_cbsum.metrics.corpus import Corpus
+from fairseq_cbsum.metrics.corpus import Corpus, Source
 from fairseq_cbsum.metrics.significance import Statistics
 
 if TYPE_CHECKING:
@@ -48,11 +48,14 @@ class Measure(NamedTuple):
         title: Its heading.
         best: Which end is the best. Of a length, for example, neither is.
         decimals: How many to show, or None if the scale is unknown.
+        group: A plan tests each group of measures apart. The random draws depend on the number of
+            measures, so adding a metric of another group moves no interval.
     """
 
     title: str
     best: Literal["highest", "lowest"] | None = "highest"
     decimals: int | None = 2
+    group: str = ""
 
     def places(self, scores: Iterable[float]) -> int:
         """The decimals for a column of ``scores``: on an unknown scale, enough for four digits."""
@@ -70,12 +73,14 @@ class Metric(ABC):
         needs_articles: Whether the corpus has to have the articles.
         needs_references: Whether it compares with the references, which the signature then counts.
         needs_raw_text: Whether it reads ``corpus.raw``, as a pretrained model should.
+        model: The name or folder of the pretrained model that the user has chosen for it.
     """
 
     measures: Mapping[str, Measure]
     needs_articles = False
     needs_references = True
     needs_raw_text = False
+    model: str | None = None
 
     @classmethod
     def from_settings(cls, settings: "Settings") -> "Metric":
@@ -96,6 +101,9 @@ class Metric(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Refuse to go on if a program is missing. A plan asks this before it trains."""
+
+    def load(self, references: Source) -> None:  # noqa: B027
+        """Load its model for these ``references``. A plan does so too, if it may import code."""
 
 
 class UserFunction:

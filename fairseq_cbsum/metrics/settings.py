@@ -146,10 +146,14 @@ class Settings(RougeOptions):
             for name in self.metrics
         ]
 
+    def builtin_metrics(self) -> list[Metric]:
+        """Those of the ``metrics`` that are ours. This imports no code of the user's."""
+        return [METRICS[name].from_settings(self) for name in self.metrics if name in METRICS]
+
     def check_programs(self) -> None:
         """Refuse metrics whose program is missing. This imports no code of the user's."""
-        for name in METRICS.keys() & self.metrics:
-            METRICS[name].from_settings(self).check()
+        for metric in self.builtin_metrics():
+            metric.check()
 
 
 def _metric_names(given: str | Sequence[str]) -> tuple[str, ...]:
