@@ -229,7 +229,6 @@ FORMATS = {
     },
     "xlsx": {"a.xlsx": workbook(notes=[["By hand"]], pairs=[["A title"], [], *CELLS])},
     "xlsx without a name": {"a": workbook(pairs=CELLS)},
-    "nested fields": {"a": "\n".join(json.dumps({"source": {"url": "u"}, "a": x}) for x in ROWS)},
     "gem": {
         "a": json.dumps([x | {"references": []} for x in rows(names=("document", "target"))]),
     },

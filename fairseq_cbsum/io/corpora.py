@@ -5,26 +5,19 @@ import logging
 import os
 import re
 from collections.abc import Collection, Iterator
-from itertools import chain, count, product, zip_longest
+from itertools import product, zip_longest
 from pathlib import Path, PurePath
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.files import (
-    COMPRESSION_SUFFIXES,
-    File,
-    Line,
-    as_one_record,
-    read_lines,
-    too_large,
-    without_compression_suffix,
-)
+from fairseq_cbsum.io import files
+from fairseq_cbsum.io.files import File
 from fairseq_cbsum.io.records import Record
 
 logger = logging.getLogger(__name__)
 
 _HIGHLIGHT = "@highlight"
 
-_BORDER = re.compile(r"<(?:/(DOC|SUM)\s*>|(DOC|SUM)(?=[\s>]|$))", re.IGNORECASE)
+_BORDER = re.compile(r"<(/?(?:DOC|SUM))(?=[\s>])", re.IGNORECASE)
 _TAG = re.compile(r"<(/?[A-Za-z][\w.-]{0,30})(?:\s[^<>]*)?>")
 _ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"'>]+))""")
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|[A-Za-z]{2,31});")
@@ -54,7 +47,7 @@ def read_story(file: File, known: Collection[str]) -> Iterator[Record]:
     end = lines.index(_HIGHLIGHT) if _HIGHLIGHT in lines else len(lines)
     article = "\n\n".join(lines[:end])
     summary = "\n".join(line for line in lines[end:] if line != _HIGHLIGHT)
-    name = PurePath(without_compression_suffix(file.id)).stem
+    name = PurePath(file.name).stem
     yield Record(file.place, {"id": name, "article": article, "summary": summary})
 
 
@@ -65,14 +58,12 @@ def read_bin(file: File, known: Collection[str]) -> Iterator[Record]:
 
         Example {1: Features {1: entry {1: name, 2: Feature {1: BytesList {1: text}}}}}
     """
-    for number in count(1):
-        if not (header := file.stream.read(8)):
-            return
+    for number, header in enumerate(iter(lambda: file.stream.read(8), b""), 1):
         place, length = f"{file.place}, record {number}", int.from_bytes(header, "little")
         if len(header) < 8 or length >> 32:
             raise ValueError("no record's length is here")
         if length > file.limit:
-            raise too_large(place, file.limit)
+            raise files.too_large(place, file.limit)
         example = file.stream.read(length)
         if len(example) < length:
             raise ValueError(f"{len(example):,} of the record's {length:,} bytes are there")
@@ -83,22 +74,19 @@ def read_bin(file: File, known: Collection[str]) -> Iterator[Record]:
 
 def _at(message: bytes, *numbers: int) -> list[bytes]:
     """The contents of the nested fields with these ``numbers``."""
-    found = [message]
-    for wanted in numbers:
-        found = [value for part in found for number, value in _fields(part) if number == wanted]
-    return found
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
-    position = 0
+    if not numbers:
+        return [message]
+    found, position = [], 0
     while position < len(message):
         key, position = _varint(message, position)
         length, position = _varint(message, position)
-        # The key's last three bits are 2 for a field of bytes.
+        # The key's last three bits are 2 for a field of bytes, and the others are its number.
         if key & 7 != 2 or position + length > len(message):
             raise ValueError("not a tf.Example")
-        yield key >> 3, message[position : position + length]
+        if key >> 3 == numbers[0]:
+            found += _at(message[position : position + length], *numbers[1:])
         position += length
+    return found
 
 
 def _varint(message: bytes, start: int) -> tuple[int, int]:
@@ -110,21 +98,20 @@ def _varint(message: bytes, start: int) -> tuple[int, int]:
     raise ValueError("not a tf.Example")
 
 
-def read_duc(file: File) -> Iterator[Record]:
+def read_duc(file: File, known: Collection[str]) -> Iterator[Record]:
     """DUC's ``<DOC>`` documents and ``<SUM>`` references, which are not well-formed XML."""
-    pieces = _cut_at_borders(file)
-    for first in pieces:
-        if not (border := _BORDER.match(first.text)):
-            continue
-        place = f"{file.place}, line {first.number}"
-        if border[1]:
-            raise CbsumError(f"{place}: {border[0]} closes nothing")
-        kind = border[2].upper()
-        inside = chain([first], _up_to_end(pieces, kind, place))
-        content = "".join(as_one_record(inside, place, file.limit))
-        yield from (
-            _duc_reference(content, place) if kind == "SUM" else _duc_document(content, place)
-        )
+    before, *rest = _BORDER.split("\n".join(file.whole()))
+    borders = zip(map(str.upper, rest[::2]), rest[1::2], strict=True)
+    line = 1 + before.count("\n")
+    for tag, element in borders:
+        place = f"{file.place}, line {line}"
+        if tag.startswith("/"):
+            raise CbsumError(f"{place}: <{tag}> closes nothing")
+        closing, after = next(borders, ("", ""))
+        if closing != f"/{tag}":
+            raise CbsumError(f"{place}: this <{tag}> is never closed; is the file cut short?")
+        yield from (_duc_reference if tag == "SUM" else _duc_document)(element, place)
+        line += element.count("\n") + after.count("\n")
 
 
 def join_duc(records: list[Record], by_id: bool) -> Iterator[Record]:
@@ -136,13 +123,16 @@ def join_duc(records: list[Record], by_id: bool) -> Iterator[Record]:
     references: dict[str, dict[str, str]] = {}
     for record in records:
         name = record.fields["id"]
-        if "reference" in record.fields:
+        if record.error:
+            yield record
+        elif "reference" in record.fields:
             references.setdefault(name, {})[record.fields["reference"]] = record.place
         # Some documents are in two sets. The choice must not depend on an archive's order.
         elif name not in documents or record.place < documents[name].place:
             documents[name] = record
     names = list(documents or references)
-    if strays := sorted(references.keys() - names):
+    strays = sorted(references.keys() - names)
+    if strays:
         logger.info(
             f"note: left out the references of {len(strays):,} documents that are missing, "
             f"such as {strays[0]}"
@@ -155,27 +145,6 @@ def join_duc(records: list[Record], by_id: bool) -> Iterator[Record]:
         yield record
 
 
-def _cut_at_borders(file: File) -> Iterator[Line]:
-    """The lines with their ends, cut before each tag that starts or ends an element."""
-    for number, text in file.lines():
-        start = 0
-        for border in _BORDER.finditer(text, 1):
-            yield Line(number, text[start : border.start()])
-            start = border.start()
-        yield Line(number, text[start:] + "\n")
-
-
-def _up_to_end(pieces: Iterator[Line], kind: str, place: str) -> Iterator[Line]:
-    for piece in pieces:
-        if not (border := _BORDER.match(piece.text)):
-            yield piece
-        elif (border[1] or "").upper() == kind:
-            return
-        else:
-            raise CbsumError(f"{place}: this <{kind}> is still open on line {piece.number}")
-    raise CbsumError(f"{place}: this <{kind}> is never closed; is the file cut short?")
-
-
 def _duc_reference(element: str, place: str) -> Iterator[Record]:
     start, _, content = element.partition(">")
     attributes = {name.upper(): "".join(rest).strip() for name, *rest in _ATTRIBUTE.findall(start)}
@@ -183,7 +152,8 @@ def _duc_reference(element: str, place: str) -> Iterator[Record]:
         return
     if not attributes.get("DOCREF"):
         raise CbsumError(f"{place}: this <SUM> has no DOCREF")
-    if text := " ".join(_unescaped(_TAG.sub(" ", content)).split()):
+    text = " ".join(_unescaped(_TAG.sub(" ", content)).split())
+    if text:
         yield Record(place, {"id": attributes["DOCREF"], "reference": text})
 
 
@@ -221,44 +191,43 @@ def _unescaped(text: str) -> str:
     )
 
 
-def find_target(source: Path, given: Collection[str]) -> Path | None:
-    """The file of summaries beside ``source``. If there are several, one has to be ``given``."""
-    name, found = without_compression_suffix(source.name), []
+def find_targets(source: Path) -> list[Path]:
+    """The files beside ``source`` that are named as its summaries would be."""
+    name, found = files.without_compression_suffix(source.name), []
+    endings = [*map("".join, product(("", ".tagged"), ("", *files.COMPRESSION_SUFFIXES)))]
     for match in _SOURCE.finditer(name):
-        same_case = str.upper if match[1].isupper() else str.title if match[1].istitle() else str
-        words = map(same_case, _TARGETS[match[1].lower()])
-        for word, tag, compression in product(words, ("", ".tagged"), ("", *COMPRESSION_SUFFIXES)):
-            other = name[: match.start()] + word + name[match.end() :] + tag + compression
-            if os.path.isfile(source.with_name(other)):
-                found.append(source.with_name(other))
-    chosen = found if len(found) < 2 else [x for x in found if x in map(Path, given)]
-    if found and len(chosen) != 1:
+        for word, ending in product(_TARGETS[match[1].lower()], endings):
+            spelling = {match[1].title(): word.title(), match[1].upper(): word.upper()}
+            other = name[: match.start()] + spelling.get(match[1], word) + name[match.end() :]
+            found.append(source.with_name(other + ending))
+    return list(filter(os.path.isfile, found))
+
+
+def read_parallel(source: File, targets: list[Path], given: Collection[str]) -> Iterator[Record]:
+    """Two files with one example a line. Of several ``targets``, one has to be ``given``."""
+    chosen = targets if len(targets) == 1 else [x for x in targets if x in map(Path, given)]
+    if len(chosen) != 1:
         raise CbsumError(
-            f"{source}: its summaries may be in {found[0].name} or in {found[1].name}; "
+            f"{source.place}: its summaries may be in {targets[0].name} or in {targets[1].name}; "
             "give one of them after it"
         )
-    return chosen[0] if chosen else None
-
-
-def read_parallel(source: File, target: Path) -> Iterator[Record]:
-    """Two files with one example a line. Blank lines at the end of both are no records."""
-    both = zip_longest(source.lines(), read_lines(target, source.options))
-    articles = summaries = done = 0
-    is_uneven = False
+    # The flags that name fields are meant for a command's other files.
+    names = source.options.article_field or "article", source.options.summary_field or "summary"
+    both = zip_longest(source.lines(), files.read_lines(chosen[0], source.options))
+    articles = summaries = done = last_filled = 0
     for number, (article, summary) in enumerate(both, 1):
         articles, summaries = articles + bool(article), summaries + bool(summary)
-        if not any(line and line.text.strip() for line in (article, summary)):
-            continue
-        if not (article and summary):
-            is_uneven = True
-            continue
-        for blank in range(done + 1, number):
-            yield Record(f"{source.place}, line {blank}", {"article": "", "summary": ""})
-        fields = {"article": article.text, "summary": summary.text}
-        yield Record(f"{source.place}, line {number}", fields)
-        done = number
-    if is_uneven:
+        if any(line and line.text.strip() for line in (article, summary)):
+            last_filled = number
+        # Blank lines are records only if text follows them.
+        if article and summary and last_filled == number:
+            for blank in range(done + 1, number):
+                yield Record(f"{source.place}, line {blank}", dict.fromkeys(names, ""))
+            fields = {names[0]: article.text, names[1]: summary.text}
+            yield Record(f"{source.place}, line {number}", fields)
+            done = number
+    if done < last_filled:
         raise CbsumError(
-            f"{source.place} has {articles} lines and {target} has {summaries}; "
+            f"{source.place} has {articles} lines and {chosen[0]} has {summaries}; "
             "they must have one line each per example"
         )

@@ -1,16 +1,19 @@
 """Which of a record's fields are its article, its summary and its id."""
 
-import contextlib
+import logging
 import math
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import islice, product
-from typing import Any, Literal
+from itertools import islice
+from statistics import mean
+from typing import Any, Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import Lists
 from fairseq_cbsum.io.records import ONLY_TEXT, Origin, Record
+
+logger = logging.getLogger(__name__)
 
 Role = Literal["article", "summary", "hypothesis", "reference"]
 
@@ -48,10 +51,17 @@ _NOT_TEXT = {
 _LABEL = re.compile(r"[A-Za-z][\w/-]{2,59}", re.ASCII)
 _MOST_COLUMNS = 30
 _MARKS = frozenset(".,!?。，")
+# Two sentences of a summary share under a tenth of their words (validation splits of CNN/Daily Mail
+# and Klexikon), and two summaries a quarter (that of SciTLDR). Few records need a wider margin.
+_MOST_SHARED, _CHANCE = 0.15, 0.5
 
 
-class _Sentences(list[str]):
-    """A list that is known to hold the sentences of one text."""
+class Found(NamedTuple):
+    """The ``texts`` in the field ``key``. They are several only if they are references."""
+
+    key: str
+    texts: list[str]
+    has_listed_sentences: bool = False
 
 
 class Field:
@@ -63,82 +73,91 @@ class Field:
         spare: The fields beside it that may hold a failed or undecoded output.
     """
 
-    def __init__(self, role: Role, name: str | None = None) -> None:
-        """``name`` is the user's choice: a name, a dotted path, or a column's number from 1."""
-        self._role, self._name, self._is_given = role, name, bool(name)
+    def __init__(
+        self, role: Role, name: str | None, lists: Lists | None = None, is_required: bool = True
+    ) -> None:
+        """The user may give a ``name``, a dotted path or a column's number, and what lists hold."""
+        self.role, self._name, self._lists = role, name, lists
+        self._is_given, self._is_required = bool(name), is_required or bool(name)
         self._origin: Origin | None = None
+        self._has_checked_lists = False
         self.rivals: list[str] = []
         self.spare: list[str] = []
 
-    def find(self, record: Record) -> str | None:
-        """The key under which ``record.fields`` has the field, or None if it has none.
-
-        A nested value is put there under its dotted path, and lists of tokens are joined there.
+    def read(self, record: Record) -> Found:
+        """The texts in this field of ``record``, with a line for each sentence of a list.
 
         Raises:
-            CbsumError: If two fields may be meant, or the one with the usual name holds no text.
+            CbsumError: The record's own error, or if the field is missing, ambiguous or no text.
         """
-        if ONLY_TEXT in record.fields and self._role != "summary" and not self._is_given:
-            return ONLY_TEXT
+        if record.error:
+            raise record.error
+        key, value = self._find(record)
+        if not isinstance(value, list):
+            return Found(key, [record.as_text(key, value)])
+        joined = _joined_tokens(value, key)
+        items = joined or value
+        if self.role == "article":
+            # An item is one sentence, even if it runs over several lines.
+            items = [record.as_text(key, item).replace("\n", " ") for item in items]
+        elif self.role != "hypothesis" and self._are_references(record, key, items, bool(joined)):
+            is_listed = any(isinstance(item, list) and len(item) > 1 for item in items)
+            return Found(key, [record.as_text(key, item) for item in items], is_listed)
+        return Found(key, [record.as_text(key, items)], len(items) > 1)
+
+    def _find(self, record: Record) -> tuple[str, Any]:
+        if ONLY_TEXT in record.fields and self.role != "summary" and not self._is_given:
+            return ONLY_TEXT, record.fields[ONLY_TEXT]
         self._name = self._name or self._choose(record)
-        key = _look_up(record, self._name) if self._name else None
+        key, value = _look_up(record, self._name) if self._name else (None, None)
         if key is None:
-            return None
+            if not self._is_required:
+                return "", None
+            if self._name:
+                raise self._error(record, f'no field "{self._name}"')
+            usual = "article" if self.role == "article" else "summary"
+            raise self._error(
+                record, f'no field "{usual}", nor another usual name for the {self.role}'
+            )
         if record.origin and record.origin is not self._origin:
             self._origin = record.origin
             self._check_and_note(record, record.origin, key)
         # GEM's training splits have a target, and no references.
-        is_lacking = _plain(key) == "references" and not record.fields[key] and not self._is_given
-        if is_lacking and record.origin and (target := record.find("target")):
-            record.origin.file.note(f'took "{target}" as the {self._role} where "{key}" is empty')
-            key = target
-        if isinstance(record.fields[key], list):
-            record.fields[key] = _joined_tokens(record.fields[key], key)
-        return key
-
-    def require(self, record: Record) -> str:
-        """As ``find``, but a ``record`` without the field is an error."""
-        key = self.find(record)
-        if key is not None:
-            return key
-        if self._name:
-            raise self._error(record, f'no field "{self._name}"')
-        usual = "article" if self._role == "article" else "summary"
-        raise self._error(
-            record, f'no field "{usual}", nor another usual name for the {self._role}'
-        )
+        if not value and _plain(key) == "references" and not self._is_given:
+            target = record.find("target")
+            if target and record.origin:
+                record.origin.file.note(f'took "{target}" where "{key}" is empty')
+                return target, record.fields[target]
+        return key, value
 
     def _choose(self, record: Record) -> str | None:
-        # An object is no text, whatever it is called. A path is known by its last name.
-        outer = {x: x for x, value in record.fields.items() if not isinstance(value, dict)}
-        paths = (path for path in _leaves(record) if not re.search(r"\.\d+\.", path))
-        inner = {path: path.rpartition(".")[2] for path in paths}
-        for found, names in product((outer, inner), _NAMES[self._role]):
-            keys: list[str] = [key for key, name in found.items() if _plain(name) in names]
+        for names in _NAMES[self.role]:
+            # An object is no text, whatever it is called.
+            keys = [
+                x for x, y in record.fields.items() if _plain(x) in names and type(y) is not dict
+            ]
             if keys:
                 keys += self._rivals(record, keys[0])
                 if len(keys) > 1:
-                    raise self._error(record, f'the {self._role} may be "{keys[0]}" or "{keys[1]}"')
+                    raise self._error(record, f'the {self.role} may be "{keys[0]}" or "{keys[1]}"')
                 return keys[0].strip()
         return None
 
     def _rivals(self, record: Record, key: str) -> list[str]:
         """Other fields that are as likely to be meant as ``key``, which has a usual name."""
-        name, value = _plain(key.rpartition(".")[2]), _leaves(record).get(key)
-        if self._role == "article":
-            # In a spreadsheet, "Source" may name a newspaper.
-            if not isinstance(value, str) or not 0 < len(value) < 60:
-                return []
+        name, value = _plain(key), record.fields[key]
+        # In a spreadsheet, "Source" may name a newspaper.
+        if self.role == "article" and isinstance(value, str) and 0 < len(value) < 60:
             words = len(value.split())
             most = 2 * words + 3 if name == "source" else 5 * words + 10
             unknown = {x: y for x, y in _texts(record).items() if _plain(x) not in KNOWN_NAMES}
             return [x for x, text in unknown.items() if len(text.split()) > most]
-        if self._role == "hypothesis" and name in _SUMMARIES:
+        if self.role == "hypothesis" and name in _SUMMARIES:
             others = _other_texts(record, key)
             self.rivals = [key, *others]
             self.spare = [x for x, y in _leaves(record).items() if _is_spare(x, y) and x != key]
             return [x for x in others if not _NO_OUTPUT.search(_plain(x))]
-        if self._role == "reference" and name == "summary":
+        if self.role == "reference" and name == "summary":
             # Beside a gold summary, the plain "summary" is a system's.
             return [x for x in _other_texts(record, key) if _GOLD.search(_plain(x))]
         # "Reference" may hold a number. Without an article beside them, a summary and its
@@ -148,44 +167,45 @@ class Field:
         return []
 
     def _check_and_note(self, record: Record, origin: Origin, key: str) -> None:
-        values = [x.fields.get(_look_up(x, key) or key) for x in origin.sample]
-        texts = [x.strip() for x in values if isinstance(x, str) and x.strip()]
+        texts = [x.strip() for x in _sample(record, key) if isinstance(x, str) and x.strip()]
         kind = _kind_of_no_text(texts)
-        problem = (
-            f'"{key}" must be text, but holds {kind} such as {texts[0][:60]!r}' if kind else ""
-        )
-        if problem and not self._is_given:
+        if kind and not self._is_given:
+            problem = f'"{key}" must be text, but holds {kind} such as {texts[0][:60]!r}'
             raise self._error(record, problem)
-        origin.file.note(f'took "{key}" as the {self._role}')
+        origin.file.note(f'took "{key}" as the {self.role}')
         if kind:
             origin.file.note(f'"{key}" holds {kind}, and no text')
 
+    def _are_references(self, record: Record, key: str, items: list[Any], had_tokens: bool) -> bool:
+        """Whether the ``items`` of a list are several summaries, and not the sentences of one."""
+        name = _plain(key)
+        if list in map(type, items) or self._lists == "references":
+            return True
+        if self._lists or had_tokens:
+            return False
+        is_scitldr = name == "target" and record.find("paper_id") is not None
+        if is_scitldr or name in ("references", "summaries"):
+            return True
+        if name != "highlights" and len(items) > 1 and not self._has_checked_lists:
+            flag = f"--{self.role}-lists"
+            if self.role == "reference" or _say_the_same(_sample(record, key)):
+                raise CbsumError(
+                    f'{record.place}: "{key}" is a list, which may be several references or the '
+                    f"sentences of one; say which with {flag} references or {flag} sentences"
+                )
+            self._has_checked_lists = True
+            logger.info(
+                f'note: a list in "{key}" is read as the sentences of one summary; '
+                f"{flag} references reads it as several summaries"
+            )
+        return False
+
     def _error(self, record: Record, problem: str) -> CbsumError:
-        names = islice(record.fields | _leaves(record), 30)
+        names = islice(record.fields | _leaves(record), _MOST_COLUMNS)
         present = ", ".join(f'"{name[:40]}"' for name in names) or "none"
         return CbsumError(
-            f"{record.place}: {problem} (its fields: {present}); --{self._role}-field names one"
+            f"{record.place}: {problem} (its fields: {present}); --{self.role}-field names one"
         )
-
-
-def article_text(record: Record, key: str) -> str:
-    """The article in the field ``key`` of ``record``, with a line for each item of a list."""
-    value = record.fields[key]
-    if isinstance(value, list):
-        # An item is one sentence, even if it runs over several lines.
-        value = [record.as_text(key, item).replace("\n", " ") for item in value]
-    return record.as_text(key, value)
-
-
-def list_kind(record: Record, key: str) -> Lists | None:
-    """What the list in the field ``key`` holds, if ``record`` shows that."""
-    value, name = record.fields[key], _plain(key)
-    if isinstance(value, _Sentences):
-        return "sentences"
-    is_scitldr = name == "target" and record.find("paper_id") is not None
-    if is_scitldr or name in ("references", "summaries") or list in map(type, value):
-        return "references"
-    return "sentences" if name == "highlights" or len(value) < 2 else None
 
 
 def record_id(record: Record, *names: str) -> str | None:
@@ -226,7 +246,7 @@ def column_names(record: Record) -> list[str]:
 
 def column_value(record: Record, name: str) -> str:
     """The text or whole number in the field ``name``. A hash stands for a long text."""
-    value = record.fields.get(name) or record.fields.get(_look_up(record, name) or name)
+    _, value = _look_up(record, name)
     text = str(value).strip() if isinstance(value, str | int) else ""
     return text if len(text) < 40 else f"#{hash(text)}"
 
@@ -245,22 +265,28 @@ def _plain(name: str) -> str:
     return name.strip().lower()
 
 
-def _look_up(record: Record, name: str) -> str | None:
-    """The key for a name, a column's number or a dotted path."""
-    if (key := record.find(name)) is not None:
-        return key
+def _look_up(record: Record, name: str) -> tuple[str | None, Any]:
+    """The key and the value for a name, a column's number or a dotted path, or else None twice."""
+    key = record.find(name)
+    if key is None and name.isdecimal() and 0 < int(name) <= len(record.fields):
+        key = list(record.fields)[int(name) - 1]
+    if key is not None:
+        return key, record.fields[key]
     value: Any = record.fields
-    with contextlib.suppress(LookupError, TypeError, ValueError):
-        if name.isdecimal():
-            return list(value)[int(name) - 1] if int(name) else None
+    try:
         for part in name.split("."):
-            if isinstance(value, dict):
-                value = value[Record("", value).find(part)]
+            if isinstance(value, list):
+                value = value[int(part)]
             elif value is not None:
-                value = list.__getitem__(value, int(part))
-        record.fields[name] = value
-        return name
-    return None
+                value = value[Record("", value).find(part)]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None, None
+    return name, value
+
+
+def _sample(record: Record, key: str) -> list[Any]:
+    """The field's values in the first records of the file that ``record`` is from."""
+    return [_look_up(x, key)[1] for x in (record.origin.sample if record.origin else [record])]
 
 
 def _leaves(record: Record) -> dict[str, Any]:
@@ -299,10 +325,8 @@ def _other_texts(record: Record, key: str) -> list[str]:
 
     def may_hold_summaries(name: str) -> bool:
         is_article = _plain(name) in _ARTICLES and max(map(len, columns[name])) > 2 * longest
-        # What all records have in common is a label, such as the model's name. So are a few
-        # short phrases that recur.
-        most = len(sample) // 2 if max(map(len, columns[name])) < 20 else 1
-        is_label = len(columns[name]) <= most < len(sample) and not _OUTPUT.search(_plain(name))
+        # What all records have in common is a label, such as the model's name.
+        is_label = len(columns[name]) == 1 < len(sample) and not _OUTPUT.search(_plain(name))
         return not (is_article or is_label)
 
     return list(filter(may_hold_summaries, columns))
@@ -320,8 +344,18 @@ def _kind_of_no_text(texts: list[str]) -> str | None:
     return "labels" if len(set(texts)) < len(texts) and all(map(_LABEL.fullmatch, texts)) else None
 
 
-def _joined_tokens(items: list[Any], name: str) -> list[Any] | str:
-    """A list of tokens as one text, and a list of such lists as sentences. Others stay.
+def _say_the_same(values: list[Any]) -> bool:
+    """Whether the first two texts of the lists among ``values`` share many of their long words."""
+    shares = []
+    for value in values:
+        if isinstance(value, list) and len(value) > 1:
+            first, second = ({*re.findall(r"\w{4,}", str(text).lower())} for text in value[:2])
+            shares.append(len(first & second) / max(1, min(len(first), len(second))))
+    return bool(shares) and mean(shares) > _MOST_SHARED + _CHANCE / len(shares)
+
+
+def _joined_tokens(items: list[Any], name: str) -> list[str]:
+    """The sentences, if ``items`` are tokens or lists of tokens.
 
     Tokens are known by their lack of spaces, and by a mark that stands alone or by PreSumm's
     ``name`` for the field.
@@ -329,8 +363,7 @@ def _joined_tokens(items: list[Any], name: str) -> list[Any] | str:
     is_nested = all(isinstance(item, list) for item in items)
     sentences = items if is_nested else [items]
     if not all(isinstance(token, str) and " " not in token for x in sentences for token in x):
-        return items
+        return []
     has_mark = any(len(x) > 1 and not _MARKS.isdisjoint(x) for x in sentences)
-    if not (has_mark or (items and is_nested and _plain(name) in ("src", "tgt"))):
-        return items
-    return _Sentences(map(" ".join, items)) if is_nested else " ".join(items)
+    is_presumm = is_nested and _plain(name) in ("src", "tgt")
+    return list(map(" ".join, sentences)) if has_mark or is_presumm else []

@@ -8,35 +8,29 @@ import re
 import sys
 import tarfile
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, groupby
+from itertools import filterfalse, groupby
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 import webencodings
 
+from fairseq_cbsum import limits
 from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
-from fairseq_cbsum.limits import (
-    MAX_ARCHIVE_DEPTH,
-    MAX_HELD_BYTES,
-    MAX_LINE_CHARACTERS,
-    MAX_RECORD_LINES,
-)
 from fairseq_cbsum.options import check_options, option
 from fairseq_cbsum.text import normalized
 
 logger = logging.getLogger(__name__)
 
-
 STANDARD_INPUT = "-"
 COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
-LEFT_BY_THE_DESKTOP = re.compile(r"\..*|.*~|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
+BLOCK = 1 << 16
 
-_BLOCK = 1 << 16
+_HIDDEN = re.compile(r"\.(?!\.$).*|.*~|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)
 _OFFICE_SUFFIXES = (".xlsx", ".xlsm", ".docx", ".pptx", ".ods", ".odt", ".odp", ".epub")
 _OFFICE_MEMBERS = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/")
 _NUMBER = re.compile(r"\d+")
@@ -64,8 +58,8 @@ class ReadOptions:
         "between a table's cells, such as ';' or tab (default: by the header)", metavar="CHAR"
     )
     max_record_size: int = option(
-        f"refuse a record of more characters (default: {MAX_LINE_CHARACTERS:,})",
-        MAX_LINE_CHARACTERS,
+        f"refuse a record of more characters (default: {limits.MAX_LINE_CHARACTERS:,})",
+        limits.MAX_LINE_CHARACTERS,
         bounds=(1, 2_000_000_000),
     )
     article_field: str | None = option(
@@ -104,24 +98,21 @@ class Line(NamedTuple):
     text: str
 
 
-class Stream(io.BufferedReader):
-    """All bytes of ``source``. Its ``head`` has been read already, to be looked at first."""
-
-    def __init__(self, source: Any, head: bytes) -> None:
-        super().__init__(_Rewound(source, head), _BLOCK)
-        self.head = head
+def buffered(read: Callable[[int], bytes]) -> io.BufferedReader:
+    """A stream of the bytes that ``read`` gives. Closing it leaves their source open."""
+    return io.BufferedReader(_Source(read), BLOCK)
 
 
-class _Rewound(io.RawIOBase):
-    def __init__(self, source: Any, head: bytes) -> None:
-        self._source, self._head = source, io.BytesIO(head)
+class _Source(io.RawIOBase):
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         try:
-            block = self._head.read(len(buffer)) or self._source.read1(len(buffer))
+            block = self._read(len(buffer))
         # Each decompressor has an error class of its own.
         except Exception as error:
             raise OSError(error) from error
@@ -129,78 +120,68 @@ class _Rewound(io.RawIOBase):
         return len(block)
 
 
-@dataclass(frozen=True)
+@dataclass
 class File:
     """An open file. It can be read once, and only until the next one is asked for.
 
     Attributes:
         place: Its name in messages.
-        stream: Its decompressed bytes.
-        options: How to read it.
+        stream: Its decompressed bytes, of which ``start`` has the first block.
         within: Its path inside the folder or archive that was given; empty if it was itself.
         path: Where it is on disk, if it is.
         source: What the user gave for it. Notes name that, so that many files share one line.
+        error: Why it, or the rest of an archive, cannot be opened.
     """
 
     place: str
-    stream: Stream
+    stream: io.BufferedReader
     options: ReadOptions
     within: tuple[str, ...] = ()
     path: Path | None = None
     source: str = ""
+    error: CbsumError | None = None
+
+    def __post_init__(self) -> None:
+        self.start = self.stream.peek()
+        self.limit = self.options.max_record_size
+        self.name = without_compression_suffix(os.path.basename(self.id))
+        self.suffix = os.path.splitext(self.name)[1].lower()
 
     @cached_property
-    def name(self) -> str:
-        """Its own name, without the ending of a compression."""
-        return without_compression_suffix(self.within[-1] if self.within else Path(self.place).name)
-
-    @property
-    def suffix(self) -> str:
-        """The ending of that name, in lower case."""
-        return os.path.splitext(self.name)[1].lower()
-
-    @property
     def id(self) -> str:
-        """Its path as text."""
-        return file_id(self.place, self.within)
-
-    @property
-    def limit(self) -> int:
-        """The most characters that one of its records may have."""
-        return self.options.max_record_size
+        """Its path as text, whatever the encoding of its name."""
+        return os.fsencode("/".join(self.within) or self.place).decode(errors="replace")
 
     @cached_property
     def head(self) -> str:
         """The start of its text."""
-        return self.stream.head.decode(self._codec, "replace").removeprefix("\ufeff")
+        return self.start.decode(self._codec, "replace").removeprefix("\ufeff")
 
     @cached_property
     def _codec(self) -> str:
-        """A byte-order mark overrules the options, and so does text that is clearly UTF-8."""
-        head = self.stream.head
-        if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        """A byte-order mark overrules ``--encoding``, and so does text that is clearly UTF-8."""
+        if self.start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
             return "utf-32"
         if self.options.encoding:
-            with _open(self.path) if self.path else io.BytesIO(head) as again:
-                blocks = iter(lambda: again.read(_BLOCK), b"")
+            with _open(self.path) if self.path else io.BytesIO(self.start) as again:
+                blocks = iter(lambda: again.read(BLOCK), b"")
                 sample = next((block for block in blocks if not block.isascii()), b"")
             text, _ = codecs.utf_8_decode(sample, _MARK_UNDECODED)
             if not text.isascii() and _UNDECODED not in text:
                 return "utf-8"
-        return str(webencodings.decode(head[:4], self.options.text_encoding)[1].codec_info.name)
-
-    @property
-    def is_all_head(self) -> bool:
-        """Whether that start is the whole file."""
-        return len(self.stream.head) < _BLOCK
+        _, encoding = webencodings.decode(self.start[:4], self.options.text_encoding)
+        return str(encoding.codec_info.name)
 
     def note(self, message: str) -> None:
         """Tell the user of a choice that reading makes."""
         logger.info("note: %s: %s", self.source or self.place, message)
 
-    def lines(self) -> Iterator[Line]:
-        """Its lines, as ``read_lines`` gives them."""
-        return raising(self.lines_or_errors())
+    def lines(self, newline: str = "", exact: bool = False) -> Iterator[Line]:
+        """Its lines up to the first bad one, whose error is raised."""
+        for line in self.lines_or_errors(newline, exact):
+            if isinstance(line, CbsumError):
+                raise line
+            yield line
 
     def lines_or_errors(
         self, newline: str = "", exact: bool = False
@@ -209,24 +190,24 @@ class File:
 
         An ``exact`` line is not normalised, and may hold a NUL unless it is the first.
         """
-        newline = newline or ("\r" if "\r" in self.head[:-1] and "\n" not in self.head else "\n")
-        limit = self.limit
+        if not newline:
+            newline = "\r" if "\r" in self.head[:-1] and "\n" not in self.head else "\n"
+        longest = self.limit + len("\ufeff\r\n")
         with self._text(newline) as text:
-            for number in count(1):
-                if not (piece := text.readline(limit + 3)):
-                    return
+            for number, piece in enumerate(iter(lambda: text.readline(longest), ""), 1):
                 # Files joined with `cat` have a byte-order mark at the start of each part.
                 line = piece.removeprefix("\ufeff").rstrip("\r\n")
                 if _UNDECODED in line:
                     yield self._not_text(number)
                 elif "\0" in line and (number == 1 or not exact):
                     yield self._not_text(number, "holds a NUL byte, so it")
-                elif len(line) > limit:
-                    yield too_large(f"{self.place}, line {number}", limit)
+                elif len(line) > self.limit:
+                    yield too_large(f"{self.place}, line {number}", self.limit)
                 elif piece != "\ufeff":
                     yield Line(number, line if exact else normalized(line))
-                while len(piece) == limit + 3 and not piece.endswith(newline):
-                    piece = text.readline(limit + 3)
+                rest = piece
+                while len(rest) == longest and not rest.endswith(newline):
+                    rest = text.readline(longest)
 
     def whole(self) -> list[str]:
         """The texts of all its lines, which together are one record."""
@@ -236,22 +217,22 @@ class File:
         """Its text in pieces, however long its lines are."""
         number = 1
         with self._text("\n") as text:
-            while block := text.read(_BLOCK):
+            for block in iter(lambda: text.read(BLOCK), ""):
                 if _UNDECODED in block:
                     raise self._not_text(number + block.count("\n", 0, block.find(_UNDECODED)))
                 number += block.count("\n")
                 yield block
 
     def seekable(self) -> IO[bytes]:
-        """Its bytes in any order."""
+        """Its bytes in any order. They are held in memory unless they are on disk as they are."""
         if self.path:
             with open(self.path, "rb") as raw:
-                if raw.read(len(self.stream.head)) == self.stream.head:
+                if raw.read(len(self.start)) == self.start:
                     return open(self.path, "rb")
         content = io.BytesIO()
-        while content.write(self.stream.read(_BLOCK)):
+        while content.write(self.stream.read(BLOCK)):
             unit = "compressed, packed or piped bytes"
-            check_limit(self.place, content.tell(), MAX_HELD_BYTES, unit, "unpack the file")
+            check_limit(self.place, content.tell(), limits.MAX_HELD_BYTES, unit, "unpack the file")
         content.seek(0)
         return content
 
@@ -266,18 +247,9 @@ class File:
     def _not_text(self, number: int, subject: str = "the text") -> CbsumError:
         name = self._codec.upper() if self._codec.startswith("utf") else self.options.encoding
         return CbsumError(
-            f"{self.place}, line {number}: {subject} is not {name}; "
-            "save it as UTF-8, or name its encoding with --encoding, such as cp1252, cp1250, "
-            "gb18030 or utf-16"
+            f"{self.place}, line {number}: {subject} is not {name}; save it as UTF-8, or name its "
+            "encoding with --encoding, such as cp1252, cp1250, gb18030 or utf-16"
         )
-
-
-class Unreadable(NamedTuple):
-    """A file that cannot be opened, or the rest of an archive that is damaged."""
-
-    place: str
-    within: tuple[str, ...]
-    error: CbsumError
 
 
 def read_lines(path: str | Path, options: ReadOptions | None = None) -> Iterator[Line]:
@@ -326,17 +298,9 @@ def parse_versioned(content: bytes | str, schema: type[Schema], newest: int, pla
         raise CbsumError(f"{place}: damaged ({error})") from None
 
 
-def raising(lines: Iterable[Line | CbsumError]) -> Iterator[Line]:
-    """The ``lines`` up to the first error among them, which is raised."""
-    for line in lines:
-        if isinstance(line, CbsumError):
-            raise line
-        yield line
-
-
 def as_one_record(lines: Iterable[Line], place: str, limit: int) -> Iterator[str]:
     """The texts of the ``lines`` at ``place``, which together have to stay within ``limit``."""
-    size, most_lines = -1, max(MAX_RECORD_LINES, limit // 10)
+    size, most_lines = -1, max(limits.MAX_RECORD_LINES, limit // 10)
     for number, line in enumerate(lines, 1):
         size += len(line.text) + 1
         if size > limit:
@@ -359,91 +323,83 @@ def damaged(place: str, error: Exception) -> CbsumError:
     return CbsumError(f"{place}: the file is cut short or damaged ({cause})")
 
 
-def file_id(place: str, within: tuple[str, ...]) -> str:
-    """A file's path ``within`` its folder, or else its ``place``, whatever the name's encoding."""
-    return os.fsencode("/".join(within) or place).decode(errors="replace")
-
-
 def without_compression_suffix(name: str) -> str:
     """``a.csv`` for the ``name`` ``a.csv.gz``."""
     return name.rpartition(".")[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name
 
 
-def walk(path: str, options: ReadOptions, source: str = "") -> Iterator[File | Unreadable]:
+def walk(path: str, options: ReadOptions, source: str = "") -> Iterator[File]:
     """The files at ``path``: a folder's by their names, and an archive's as they are stored."""
 
-    def visit(path: str, within: tuple[str, ...], above: set[str]) -> Iterator[File | Unreadable]:
-        is_piped = path == STANDARD_INPUT
-        on_disk = Path(path) if os.path.isfile(path) and not is_piped else None
+    def failure(place: str, within: tuple[str, ...], error: CbsumError) -> File:
+        return File(place, io.BufferedReader(io.BytesIO()), options, within, error=error)
+
+    def visit(path: str, within: tuple[str, ...], above: set[str]) -> Iterator[File]:
+        on_disk = Path(path) if os.path.isfile(path) and path != STANDARD_INPUT else None
         try:
-            if os.path.isdir(path) and not is_piped:
+            if os.path.isdir(path) and path != STANDARD_INPUT:
                 real = os.path.realpath(path)
                 with file_errors(path):
                     # A link may lead back to a folder above.
                     names = [] if real in above else sorted(os.listdir(path))
-                for name in names:
-                    if not LEFT_BY_THE_DESKTOP.fullmatch(name):
-                        yield from visit(os.path.join(path, name), (*within, name), above | {real})
+                for name in filterfalse(_HIDDEN.fullmatch, names):
+                    yield from visit(os.path.join(path, name), (*within, name), above | {real})
             elif within and not on_disk and os.path.exists(path):
                 logger.info("note: %s: skipped, since it is a pipe, a socket or a device", path)
             else:
                 with _open(path) as stream:
-                    yield from _unpacked(File(path, stream, options, within, on_disk, source), 0)
+                    yield from unpack(File(path, stream, options, within, on_disk, source), 1)
         except CbsumError as error:
-            yield Unreadable(path, within, error)
+            yield failure(path, within, error)
+
+    def unpack(file: File, depth: int) -> Iterator[File]:
+        is_tar = file.start[257:263] in (b"ustar\0", b"ustar ")
+        # A zip archive has the name of its first member at byte 30.
+        is_office = file.suffix in _OFFICE_SUFFIXES or file.start.startswith(_OFFICE_MEMBERS, 30)
+        if not is_tar and (is_office or not file.start.startswith(b"PK\3\4")):
+            yield file
+            return
+        check_limit(file.place, depth, limits.MAX_ARCHIVE_DEPTH, "nested archives", "unpack them")
+        position = file.place
+        try:
+            for name, content in _tar_members(file) if is_tar else _zip_members(file):
+                position, parts = f"{file.place}, in or after {name}", PurePosixPath(name).parts
+                if any(map(_HIDDEN.fullmatch, parts)):
+                    continue
+                place, within = f"{file.place}: {name}", file.within + parts
+                try:
+                    stream = _decompressed(content, place)
+                    yield from unpack(File(place, stream, options, within, None, source), depth + 1)
+                except CbsumError as error:
+                    yield failure(place, within, error)
+        # zipfile raises RuntimeError for a password or a compression that it lacks.
+        except (OSError, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile) as error:
+            raise damaged(position, error) from error
 
     return visit(path, (), set())
 
 
 @contextmanager
-def _open(path: str | Path) -> Iterator[Stream]:
+def _open(path: str | Path) -> Iterator[io.BufferedReader]:
     with file_errors(path):
         raw = nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb")  # noqa: SIM115
     with raw as source:
         yield _decompressed(source, str(path))
 
 
-def _decompressed(source: Any, place: str) -> Stream:
+def _decompressed(source: Any, place: str) -> io.BufferedReader:
+    """A stream whose ``peek`` gives a whole block, also of a slow pipe."""
     from xopen import xopen
 
+    stream = buffered(source.read)
     try:
-        content = xopen(Stream(source, source.read(_BLOCK)), "rb", threads=0)
-        return content if isinstance(content, Stream) else Stream(content, content.read(_BLOCK))
+        content = xopen(stream, "rb", threads=0)
+        if content is not stream:
+            stream = buffered(content.read)
+        stream.peek()
     except Exception as error:
         raise damaged(place, error) from error
-
-
-def _unpacked(file: File, depth: int) -> Iterator[File | Unreadable]:
-    head = file.stream.head
-    is_tar, is_zip = head[257:263] in (b"ustar\0", b"ustar "), head.startswith(b"PK\3\4")
-    # A zip archive has the name of its first member at byte 30.
-    is_office = is_zip and (file.suffix in _OFFICE_SUFFIXES or head.startswith(_OFFICE_MEMBERS, 30))
-    if is_office or not (is_tar or is_zip):
-        yield file
-        return
-    check_limit(file.place, depth + 1, MAX_ARCHIVE_DEPTH, "nested archives", "unpack them")
-    for name, content in _members(file, is_tar):
-        parts = PurePosixPath(name).parts
-        if any(part != ".." and LEFT_BY_THE_DESKTOP.fullmatch(part) for part in parts):
-            continue
-        place, within = f"{file.place}: {name}", file.within + parts
-        try:
-            stream = _decompressed(content, place)
-            member = File(place, stream, file.options, within, source=file.source)
-            yield from _unpacked(member, depth + 1)
-        except CbsumError as error:
-            yield Unreadable(place, within, error)
-
-
-def _members(file: File, is_tar: bool) -> Iterator[tuple[str, Any]]:
-    place = file.place
-    try:
-        for name, content in _tar_members(file) if is_tar else _zip_members(file):
-            place = f"{file.place}, in or after {name}"
-            yield name, content
-    # zipfile raises RuntimeError for a password or a compression that it lacks.
-    except (OSError, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile) as error:
-        raise damaged(place, error) from error
+    return stream
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -461,7 +417,7 @@ class _StrictHeader(tarfile.TarInfo):
 
 def _tar_members(file: File) -> Iterator[tuple[str, Any]]:
     with tarfile.open(fileobj=file.stream, mode="r|", tarinfo=_StrictHeader) as archive:
-        while member := archive.next():
+        for member in iter(archive.next, None):
             # tarfile would keep every header.
             archive.members.clear()  # type: ignore[attr-defined]
             if member.islnk() or member.issym():
@@ -469,7 +425,7 @@ def _tar_members(file: File) -> Iterator[tuple[str, Any]]:
             if member.isfile():
                 yield member.name, archive.extractfile(member)
     # The compression's checksum comes last.
-    while rest := file.stream.read(_BLOCK):
+    for rest in iter(lambda: file.stream.read(BLOCK), b""):
         if rest.strip(b"\0"):
             raise tarfile.ReadError("there is data after the archive's end")
 

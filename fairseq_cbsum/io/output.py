@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TextIO, cast
+from typing import TextIO
 
 import safer
 
@@ -39,10 +39,6 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
             target = path if descriptor is None else os.dup(descriptor)
             with open(target, "w", encoding="utf-8") as stream:
                 yield stream
-        elif os.path.ismount(path):
-            # A file that is mounted into a container can only be filled.
-            with safer.writer(lambda text: Path(path).write_text(str(text), "utf-8")) as held:
-                yield cast(TextIO, held)
         else:
             with atomic_path(path) as draft, open(draft, "w", encoding="utf-8") as stream:
                 yield stream
@@ -130,7 +126,8 @@ def check_destination(
             raise CbsumError(f"{path} exists and is not a folder of `{command}`; choose another")
         if not overwrite:
             raise CbsumError(f"{path} exists; give --overwrite to replace it")
-        if others := present.difference(files):
+        others = present.difference(files)
+        if others:
             raise CbsumError(f"--overwrite would delete {path / min(others)}; move it away first")
 
 
@@ -232,7 +229,8 @@ def _keep_permissions(old: Path, new: Path) -> None:
 
 def _open_descriptor(path: str | os.PathLike[str]) -> int | None:
     """The number under which this process already has ``path`` open for its output."""
-    if match := _DESCRIPTOR.fullmatch(os.path.abspath(path)):
+    match = _DESCRIPTOR.fullmatch(os.path.abspath(path))
+    if match:
         return int(match[1])
     for descriptor in (1, 2):
         with suppress(OSError):

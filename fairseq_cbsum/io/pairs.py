@@ -1,6 +1,5 @@
 """Articles and their summaries from users' files, and the splits that they belong to."""
 
-import logging
 import os
 import re
 import sys
@@ -10,35 +9,20 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path, PurePath
-from statistics import mean
 from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.corpora import read_parallel
 from fairseq_cbsum.io.documents import read_document
-from fairseq_cbsum.io.fields import Field, article_text, list_kind, record_id
-from fairseq_cbsum.io.files import (
-    STANDARD_INPUT,
-    File,
-    Order,
-    ReadOptions,
-    Stream,
-    file_id,
-    in_order,
-)
-from fairseq_cbsum.io.reader import PlainText, choose_unit, document_kind, read_parts
+from fairseq_cbsum.io.fields import Field, record_id
+from fairseq_cbsum.io.files import STANDARD_INPUT, File, Order, ReadOptions, buffered, in_order
+from fairseq_cbsum.io.reader import Purpose, choose_unit, document_kind, read_parts
 from fairseq_cbsum.io.records import Record, parse_records
 from fairseq_cbsum.text.sentences import Paragraph, is_wrapped, joined, main_text, plain_paragraphs
-
-logger = logging.getLogger(__name__)
 
 Wanted = Literal["required", "optional", "ignored"]
 Layout = Literal["plain", "field", "list"]
 
-# Two sentences of a summary share under a tenth of their words (validation splits of CNN/Daily Mail
-# and Klexikon), and two summaries a quarter (that of SciTLDR). Few records need a wider margin.
-_MOST_SHARED, _CHANCE = 0.15, 0.5
-_LONG_WORD = re.compile(r"\w{4,}")
+_READ_ME = re.compile(r"(readme|licen[cs]e|copying)(\.(txt|md|rst))?", re.IGNORECASE)
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 _BETWEEN_TAGS = {tag: re.compile(rf"</{tag}>\s*<{tag}>") for tag in "st"}
 
@@ -94,23 +78,25 @@ def read_pairs(
     """
     given, is_corpus = (options.article_field, options.summary_field), summaries != "ignored"
     one_split = _OneSplit(paths, is_training=summaries == "required" and not held_out)
-    for part in read_parts(paths, options, given, pair_files=True, every_document=not is_corpus):
-        if not isinstance(part, PlainText):
-            records = one_split.checked(part.records, part.order) if is_corpus else part.records
-            pairs = _record_pairs(records, summaries, options)
-        elif part.target and is_corpus:
-            records = one_split.checked(read_parallel(part.file, part.target), part.order)
-            pairs = _record_pairs(records, summaries, ReadOptions())
+    purpose: Purpose = "pairs" if is_corpus else "articles"
+    for file, order, records in read_parts(paths, options, given, purpose):
+        if records is not None:
+            checked = one_split.checked(records, order) if is_corpus else records
+            pairs = _record_pairs(checked, summaries, options)
         elif summaries == "required" or (is_corpus and options.summary_field):
-            raise _no_summaries(part.file)
+            raise _no_summaries(file)
+        elif not is_corpus and file.within and _READ_ME.fullmatch(file.name):
+            # A baseline has to line up with the references of the same folder.
+            file.note(f"skipped {file.id}")
+            continue
         else:
-            pairs = _plain_pairs(part.file)
+            pairs = _plain_pairs(file)
         for pair in pairs:
             if pair.error:
                 raise CbsumError(pair.error)
             if is_corpus and pair.paragraphs:
                 pair = pair._replace(article=main_text(pair.paragraphs), paragraphs=())
-            yield pair._replace(order=part.order)
+            yield pair._replace(order=order)
 
 
 def read_inputs(paths: Sequence[str], options: ReadOptions) -> Iterator[Pair]:
@@ -118,22 +104,21 @@ def read_inputs(paths: Sequence[str], options: ReadOptions) -> Iterator[Pair]:
 
     In a folder or an archive, one without an id is named by its file and position, as "a.csv:2".
     """
-    given = [options.article_field]
-    for part in read_parts(paths, options, given, True, every_document=True, keep_going=True):
-        if isinstance(part, PlainText):
-            pairs = _plain_pairs(part.file)
-        else:
-            pairs = _record_pairs(part.records, "ignored", options)
-        _, within = part.order
+    for file, order, records in read_parts(paths, options, [options.article_field], "articles"):
+        pairs = (
+            _plain_pairs(file) if records is None else _record_pairs(records, "ignored", options)
+        )
+        number = 0
         for number, pair in enumerate(pairs, 1):
-            name = f"{file_id('', within)}:{number}" if within and not pair.id else pair.id
-            yield pair._replace(id=name, order=part.order)
+            name = f"{file.id}:{number}" if file.within and not pair.id else pair.id
+            yield pair._replace(id=name, order=order)
+        if not number and records is not None:
+            yield Pair("", (), file.id, order, error=f"{file.place}: holds no record")
 
 
 def read_stream(options: ReadOptions) -> Iterator[Pair]:
     """A pair for each line of standard input as soon as it has come, be it text or JSON."""
-    stream = Stream(sys.stdin.buffer, sys.stdin.buffer.read1(3))  # type: ignore[union-attr]
-    file = File("standard input", stream, options)
+    file = File("standard input", buffered(sys.stdin.buffer.read1), options)  # type: ignore[union-attr]
     for line in file.lines_or_errors("\n"):
         if isinstance(line, CbsumError) or _JSON_OBJECT.match(line.text):
             yield from _record_pairs(parse_records(file.place, [line]), "ignored", options)
@@ -194,7 +179,7 @@ def _plain_pairs(file: File) -> Iterator[Pair]:
 
 
 def _no_summaries(file: File) -> CbsumError:
-    if not file.stream.head:
+    if not file.start:
         return CbsumError(f"{file.place}: is empty")
     cure = "" if file.path or not file.within else "; parallel files have to be unpacked"
     return CbsumError(
@@ -207,57 +192,19 @@ def _record_pairs(
     records: Iterable[Record], wanted: Wanted, options: ReadOptions
 ) -> Iterator[Pair]:
     articles = Field("article", options.article_field)
-    summaries = Field("summary", options.summary_field)
-    find = summaries.require if wanted == "required" or options.summary_field else summaries.find
+    summaries = Field("summary", options.summary_field, options.summary_lists, wanted == "required")
     for record in records:
         try:
-            if record.error:
-                raise record.error
-            key = articles.require(record)
-            article, value = _untagged(article_text(record, key)), record.fields[key]
-            layout: Layout = "list" if isinstance(value, list) and len(value) > 1 else "field"
-            summary_key = None if wanted == "ignored" else find(record)
-            texts = _summaries(record, summary_key, options) if summary_key else ()
-            yield Pair(article, texts, record_id(record), layout=layout)
+            _, (article,), is_listed = articles.read(record)
+            texts = [] if wanted == "ignored" else summaries.read(record).texts
+            kept = tuple(filter(None, map(_untagged, texts)))
+            layout: Layout = "list" if is_listed else "field"
+            yield Pair(_untagged(article), kept, record_id(record), layout=layout)
         except CbsumError as error:
             name = None
             with suppress(CbsumError):
                 name = record_id(record)
             yield Pair("", (), name, error=str(error))
-
-
-def _summaries(record: Record, key: str, options: ReadOptions) -> tuple[str, ...]:
-    values = [record.fields[key]]
-    if isinstance(values[0], list):
-        kind = options.summary_lists or list_kind(record, key)
-        if kind == "references":
-            values = values[0]
-        elif not kind:
-            _check_sentences(record, key)
-    return tuple(filter(None, (_untagged(record.as_text(key, value)) for value in values)))
-
-
-def _check_sentences(record: Record, key: str) -> None:
-    """Refuse to join a list's texts if, in the file's first records, they say the same thing."""
-    sample = record.origin.sample if record.origin else [record]
-    if not any(other.fields is record.fields for other in sample):
-        return
-    lists = [x.fields[key] for x in sample if isinstance(x.fields.get(key), list)]
-    shares = [_shared_words(*x[:2]) for x in lists if len(x) > 1]
-    if shares and mean(shares) > _MOST_SHARED + _CHANCE / len(shares):
-        raise CbsumError(
-            f'{record.place}: the texts in "{key}" may be several summaries or the sentences of '
-            "one; say which with --summary-lists references or --summary-lists sentences"
-        )
-    logger.info(
-        f'note: a list in "{key}" is read as the sentences of one summary; '
-        "--summary-lists references reads it as several summaries"
-    )
-
-
-def _shared_words(first: object, second: object) -> float:
-    ones, others = ({*_LONG_WORD.findall(str(text).lower())} for text in (first, second))
-    return len(ones & others) / max(1, min(len(ones), len(others)))
 
 
 def _untagged(text: str) -> str:
@@ -292,7 +239,9 @@ class _OneSplit:
         position, within = order
         typed = self._typed[position] if position < len(self._typed) else ()
         names = within if within and len(self._typed) == 1 else (*typed, *within)
-        first = list(islice(records, 2))
+        first = list(islice(records, 1))
+        if first and not first[0].error:
+            first += islice(records, 1)
         # The file of a single article may be named by its title, as in blood-test-results.story.
         if names and len(first) == 1 and len(_words(PurePath(names[-1]).stem) - {"of"}) > 2:
             names = names[:-1]
@@ -322,11 +271,12 @@ class _OneSplit:
 
 def _split_labels(fields: dict[str, object], depth: int = 1) -> Iterator[str]:
     for name, value in fields.items():
+        flag = _FLAG.fullmatch(name)
         if isinstance(value, str) and len(value) < 40 and not _COLUMNS.isdisjoint(_words(name)):
             yield value
         elif isinstance(value, dict) and depth:
             yield from _split_labels(value, depth - 1)
-        elif flag := _FLAG.fullmatch(name):
+        elif flag:
             split, answer = flag[1].lower(), str(value).lower()
             if answer in ("true", "yes", "1", "1.0"):
                 yield split

@@ -4,27 +4,16 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io import corpora, records, tables
+from fairseq_cbsum.io import corpora, files, records, tables
 from fairseq_cbsum.io.documents import FORMATS, Kind
 from fairseq_cbsum.io.fields import KNOWN_NAMES, OTHER_NAMES
-from fairseq_cbsum.io.files import (
-    STANDARD_INPUT,
-    File,
-    Order,
-    ReadOptions,
-    Unit,
-    Unreadable,
-    damaged,
-    file_id,
-    walk,
-    without_compression_suffix,
-)
+from fairseq_cbsum.io.files import File, Order, ReadOptions, Unit
 from fairseq_cbsum.io.records import Origin, Record
 from fairseq_cbsum.text.sentences import is_ended, is_wrapped
 
@@ -32,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 # A reader takes a file and the known names of fields. It may raise any error for a damaged file.
 Reader = Callable[[File, Collection[str]], Iterator[Record]]
+# Articles alone, articles with their summaries, or the texts of one side of a comparison.
+Purpose = Literal["articles", "pairs", "scoring"]
 
 TABLE_READERS: dict[str, Reader] = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), tables.read_delimited),
@@ -44,12 +35,18 @@ _READERS: dict[str, Reader] = {
     ".json": records.read_json,
     ".story": corpora.read_story,
     ".bin": corpora.read_bin,
+    "duc": corpora.read_duc,
+}
+_REFUSALS = {
+    "other document": "this kind of document is not read; save it as .docx, PDF, text or CSV",
+    "splits": "the data set has several splits; give the folder of one, such as its train",
 }
 # The format of a file whose name tells nothing, by the start of its bytes or of its text.
 _BINARY_STARTS = {
     ".parquet": re.compile(b"PAR1\x15|" + tables.ARROW_FILE + b"|" + tables.ARROW_STREAM),
     ".xlsx": re.compile(rb"PK\x03\x04.*xl/work", re.DOTALL),
     ".bin": re.compile(rb".{4}\0{4}\n", re.DOTALL),
+    "other document": re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0|\{\\rtf"),
 }
 _TEXT_STARTS = {
     ".jsonl": re.compile(r'\s*(\[\s*)?\{\s*"'),
@@ -60,9 +57,7 @@ _TEXT_STARTS = {
 _HTML_START = re.compile(r"\s*(<\?xml[^>]*>\s*|<!--[^>]*-->\s*)*<(!doctype html|html)\b", re.I)
 _MAIL_HEADER = re.compile(r"(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*){2,}")
 _MAIL_FIELD = re.compile(r"^(mime-version|message-id|received):", re.I | re.M)
-_OTHER_DOCUMENTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 
-_READ_ME = re.compile(r"(readme|licen[cs]e|copying)(\.(txt|md|rst))?", re.IGNORECASE)
 _SCRIPT_OR_IMAGE = re.compile(
     r".*\.(m?js|css|map|wasm|download|svg|png|jpe?g|gif|webp|ico|woff2?|ttf|webmanifest)", re.I
 )
@@ -82,111 +77,156 @@ _LINE_END = re.compile(r"\r*\n|\r")
 _INNER_SENTENCE_END = re.compile(r"""[.!?]["'”’)]*\s|[。！？].""")
 
 
-class Records(NamedTuple):
-    """Records with the same fields."""
-
-    records: Iterator[Record]
-    order: Order
-
-
-class PlainText(NamedTuple):
-    """A text file or a document. With a ``target`` it is the first of two parallel files."""
+class Part(NamedTuple):
+    """A file and its records. Plain text and documents have None, and are left to the caller."""
 
     file: File
     order: Order
-    target: Path | None = None
+    records: Iterator[Record] | None
 
 
 def read_parts(
-    paths: Sequence[str],
-    options: ReadOptions,
-    fields: Iterable[str | None] = (),
-    pair_files: bool = False,
-    every_document: bool = False,
-    keep_going: bool = False,
-) -> Iterator[Records | PlainText]:
+    paths: Sequence[str], options: ReadOptions, fields: Iterable[str | None], purpose: Purpose
+) -> Iterator[Part]:
     """Open one file after another. Each has to be read before the next is asked for.
+
+    A file or a line that cannot be read becomes a record with an error.
 
     Args:
         paths: Files, folders and archives, or ``-`` for standard input.
         options: Say how to decode the files.
         fields: The names that the user gave, which help to find a table's header.
-        pair_files: Whether parallel files are joined.
-        every_document: Whether articles alone are wanted. Otherwise the plain files beside a
-            corpus's records are left out, since they have no summaries.
-        keep_going: Whether what cannot be read becomes a record with an error, and is not raised.
+        purpose: Decides what becomes of parallel files, and of plain files beside records.
     """
     known = KNOWN_NAMES | {name.strip().lower() for name in fields if name}
-
-    def target_of(source: Path | None) -> Path | None:
-        if not (pair_files and source and source.is_file()):
-            return None
-        if every_document and not _SOURCE_NAME.search(without_compression_suffix(source.name)):
-            return None
-        return corpora.find_target(source, paths)
-
-    targets = {target_of(Path(path)) for path in paths} - {None}
+    taken = {target for path in paths for target in _targets(Path(path), purpose)}
     # DUC's documents and references come in different files, so they wait until all are read.
     duc: list[Record] = []
-    is_duc_packed = False
+    duc_files: list[File] = []
     for position, path in enumerate(paths):
-        if any(Path(path).glob("*.idx")) and any(Path(path).glob("dict.*.txt")):
-            raise CbsumError(f"{path}: is a data folder; give the file that it was made from")
         source = path if len(paths) < 4 else f"among the {len(paths):,} inputs"
-        skipped: dict[str, str] = {}
-        shards: Counter[tuple[str, ...]] = Counter()
-        has_found = False
-        for file in () if Path(path) in targets else walk(path, options, source):
+        for file, kind in _files(path, options, source, known, purpose, taken):
             order = (position, file.within)
-            try:
-                if isinstance(file, Unreadable):
-                    raise file.error
-                if file.path in targets or (file.within and _is_dataset_metadata(file)):
-                    continue
-                kind = _format(file, known)
-                target = target_of(file.path) if kind == "text" else None
-                if (
-                    file.within
-                    and not target
-                    and _is_skipped(file, kind, every_document, keep_going)
-                ):
-                    skipped[file.place] = kind
-                    continue
-                has_found = True
-                if kind != "text" and (shard := _SHARD.match("/".join(file.within))):
-                    shards[shard.groups()] += 1
-                if kind == "text":
-                    targets |= {target} - {None}
-                    yield PlainText(file, order, target)
-                elif kind == "duc":
-                    duc += corpora.read_duc(file)
-                    is_duc_packed |= bool(file.within)
-                else:
-                    yield Records(_with_origin(file, kind, known, keep_going), order)
-            except CbsumError as error:
-                yield Records(iter([_failure(file, error, keep_going)]), order)
-        for (start, total), found in shards.items():
-            if found < int(total) and not every_document:
-                raise CbsumError(
-                    f"{path}: has only {found} of the {int(total)} shards {start}*-of-{total}; "
-                    "add the others, or name the files themselves to read only these"
-                )
-        if not (has_found or every_document) and "text" in skipped.values():
-            yield from _plain_files(path, position, options, skipped)
-        if skipped:
-            what = "that are no articles" if every_document else "without records"
-            first = next(iter(skipped))
-            logger.info(f"note: {path}: skipped {len(skipped):,} files {what}, such as {first}")
+            targets = _targets(file.path, purpose) if kind == "text" else []
+            taken.update(targets)
+            if targets and purpose == "pairs":
+                yield Part(file, order, corpora.read_parallel(file, targets, paths))
+            elif kind == "text":
+                yield Part(file, order, None)
+            elif kind == "duc":
+                duc += _records(file, kind, known)
+                duc_files.append(file)
+            else:
+                found = _records(file, kind, known)
+                # A story's fields have our own names, so there is no choice to check or to tell.
+                yield Part(file, order, found if kind == ".story" else _with_origin(file, found))
     if duc:
-        yield Records(corpora.join_duc(duc, is_duc_packed), (len(paths), ()))
+        is_packed = any(file.within for file in duc_files)
+        yield Part(duc_files[0], (len(paths), ()), corpora.join_duc(duc, is_packed))
+
+
+def _targets(source: Path | None, purpose: Purpose) -> list[Path]:
+    """The files that may hold the summaries of ``source``, and so are not read by themselves."""
+    if purpose == "scoring" or not source or not source.is_file():
+        return []
+    name = files.without_compression_suffix(source.name)
+    if Path(name).suffix in _READERS or (purpose == "articles" and not _SOURCE_NAME.search(name)):
+        return []
+    return corpora.find_targets(source)
+
+
+def _files(
+    path: str,
+    options: ReadOptions,
+    source: str,
+    known: Collection[str],
+    purpose: Purpose,
+    taken: Collection[Path],
+) -> Iterator[tuple[File, str]]:
+    """The files at ``path`` that are to be read, each with its format."""
+    if any(Path(path).glob("*.idx")) and any(Path(path).glob("dict.*.txt")):
+        raise CbsumError(f"{path}: is a data folder; give the file that it was made from")
+    skipped: dict[str, str] = {}
+    names = []
+    for file in files.walk(path, options, source):
+        if file.path in taken or (file.within and _is_dataset_metadata(file)):
+            continue
+        kind = _format(file, known)
+        if file.within and not _is_wanted(file, kind, purpose):
+            skipped[file.place] = kind
+        else:
+            names.append("" if kind == "text" else "/".join(file.within))
+            yield file, kind
+    if purpose != "articles":
+        _check_shards(path, names)
+    # Plain files beside records are such as a README. Without records they are the corpus.
+    if not names and "text" in skipped.values():
+        if path == files.STANDARD_INPUT or Path(path).is_fifo():
+            raise CbsumError(f"{path}: give an archive of plain text as a file, not through a pipe")
+        for file in files.walk(path, options, source):
+            if skipped.get(file.place) == "text":
+                yield file, skipped.pop(file.place)
+    if skipped:
+        what = "that are no articles" if purpose == "articles" else "without records"
+        logger.info(f"note: {path}: skipped {len(skipped):,} files {what}, such as {min(skipped)}")
+
+
+def _is_wanted(file: File, kind: str, purpose: Purpose) -> bool:
+    if purpose == "articles":
+        return kind != "no document"
+    if kind == "text":
+        return bool(_targets(file.path, purpose))
+    return kind not in ("no document", "other document")
+
+
+def _check_shards(path: str, names: list[str]) -> None:
+    shards = Counter(match.groups() for match in map(_SHARD.match, names) if match)
+    for (start, total), found in shards.items():
+        if found < int(total):
+            raise CbsumError(
+                f"{path}: has only {found} of the {int(total)} shards {start}*-of-{total}; "
+                "add the others, or name the files themselves to read only these"
+            )
+
+
+def _records(file: File, kind: str, known: Collection[str]) -> Iterator[Record]:
+    """Any error of a reader becomes a last record, which stands for the rest of the file."""
+    done = 0
+    try:
+        if kind not in _READERS:
+            raise file.error or CbsumError(f"{file.place}: {_REFUSALS[kind]}")
+        for record in _READERS[kind](file, known):
+            yield record
+            done += 1
+        return
+    except CbsumError as error:
+        failure = error
+    except ModuleNotFoundError as error:
+        failure = CbsumError(f"{file.place}: this format needs: pip install {error.name}")
+    # The libraries have no error of their own for a broken file.
+    except Exception as error:
+        failure = files.damaged(f"{file.place}, record {done + 1}", error)
+    yield Record(file.place, {"id": file.id}, error=failure)
+
+
+def _with_origin(file: File, found: Iterator[Record]) -> Iterator[Record]:
+    origin = Origin(file, [])
+    for record in found:
+        origin.sample.append(record)
+        # Most commands stop at an error, and reading past a line that is too long takes time.
+        if record.error or len(origin.sample) == _SAMPLE_RECORDS:
+            break
+    if not origin.sample:
+        file.note("holds no record" if file.source == file.place else "a file holds no record")
+    for record in chain(origin.sample, found):
+        yield record._replace(origin=origin)
 
 
 def document_kind(file: File) -> Kind | None:
     """The kind of document that ``file`` is by its content or else its name, if it is one."""
-    head = file.stream.head
-    if head.startswith(b"%PDF-"):
+    if file.start.startswith(b"%PDF-"):
         return "pdf"
-    if head.startswith(b"PK\3\4") and b"word/document" in head:
+    if file.start.startswith(b"PK\3\4") and b"word/document" in file.start:
         return "word"
     for kind, known in FORMATS.items():
         if file.suffix in known.suffixes:
@@ -198,7 +238,11 @@ def document_kind(file: File) -> Kind | None:
 
 
 def _format(file: File, known: Collection[str]) -> str:
-    """A key of ``_READERS``, or else "text", "duc", "other" or "no document"."""
+    """A key of ``_READERS`` or ``_REFUSALS``, or else "text", "no document" or "error"."""
+    if file.error:
+        return "error"
+    if file.name == "dataset_dict.json":
+        return "splits"
     if file.within and _is_part_of_a_page(file):
         return "no document"
     if file.suffix in _READERS:
@@ -206,10 +250,8 @@ def _format(file: File, known: Collection[str]) -> str:
     if document_kind(file):
         return "text"
     for kind, start in _BINARY_STARTS.items():
-        if start.match(file.stream.head):
+        if start.match(file.start):
             return kind
-    if file.stream.head.startswith(_OTHER_DOCUMENTS):
-        return "other"
     if file.within and "\0" in file.head and file.suffix != ".txt":
         return "no document"
     for kind, text_start in _TEXT_STARTS.items():
@@ -245,74 +287,8 @@ def _is_part_of_a_page(file: File) -> bool:
 
 def _is_dataset_metadata(file: File) -> bool:
     """Whether Hugging Face keeps ``file`` beside the records of a saved data set."""
-    if file.name == "dataset_dict.json":
-        folder = file.place.removesuffix(file.name).rstrip("/: ")
-        raise CbsumError(f"{folder}: holds several splits; give one folder, such as {folder}/train")
     is_state = file.name == "state.json" and '"_data_files"' in file.head
     return is_state or bool(_HUGGING_FACE_METADATA.fullmatch(file.name))
-
-
-def _is_skipped(file: File, kind: str, every_document: bool, keep_going: bool) -> bool:
-    if not every_document:
-        return kind in ("text", "other", "no document")
-    # A baseline has to line up with the references of the same folder.
-    return kind == "no document" or (not keep_going and bool(_READ_ME.fullmatch(file.name)))
-
-
-def _plain_files(
-    path: str, position: int, options: ReadOptions, skipped: dict[str, str]
-) -> Iterator[PlainText]:
-    """Go back for the ``skipped`` texts of a folder that has turned out to have no records."""
-    if path == STANDARD_INPUT or Path(path).is_fifo():
-        raise CbsumError(f"{path}: give an archive of plain text as a file, not through a pipe")
-    for file in walk(path, options):
-        if isinstance(file, File) and skipped.get(file.place) == "text":
-            del skipped[file.place]
-            yield PlainText(file, (position, file.within))
-
-
-def _with_origin(
-    file: File, kind: str, known: Collection[str], keep_going: bool
-) -> Iterator[Record]:
-    found = _records(file, kind, known, keep_going)
-    sample = list(islice(found, _SAMPLE_RECORDS))
-    # A story's fields have our own names, so there is no choice to check or to tell.
-    origin = None if kind == ".story" else Origin(file, sample)
-    for record in chain(sample, found):
-        yield record._replace(origin=origin)
-
-
-def _records(file: File, kind: str, known: Collection[str], keep_going: bool) -> Iterator[Record]:
-    """Every reader's errors are named here."""
-    done = 0
-    try:
-        if kind not in _READERS:
-            cure = "save it as .docx, PDF, text or CSV"
-            raise CbsumError(f"{file.place}: this kind of document is not read; {cure}")
-        for record in _READERS[kind](file, known):
-            if record.error and not keep_going:
-                raise record.error
-            yield record
-            done += 1
-        if not done and keep_going:
-            raise CbsumError(f"{file.place}: holds no record")
-        if not done:
-            file.note("a file holds no record" if file.source != file.place else "holds no record")
-    except CbsumError as error:
-        yield _failure(file, error, keep_going)
-    except ModuleNotFoundError as error:
-        missing = CbsumError(f"{file.place}: this format needs: pip install {error.name}")
-        yield _failure(file, missing, keep_going)
-    # The libraries have no error of their own for a broken file.
-    except Exception as error:
-        yield _failure(file, damaged(f"{file.place}, record {done + 1}", error), keep_going)
-
-
-def _failure(file: File | Unreadable, error: CbsumError, keep_going: bool) -> Record:
-    """The record that stands for a whole ``file``, or for its rest."""
-    if not keep_going:
-        raise error
-    return Record(file.place, {"id": file_id(file.place, file.within)}, error=error)
 
 
 def choose_unit(file: File) -> Unit:
@@ -328,8 +304,9 @@ def choose_unit(file: File) -> Unit:
         return "file"
     lines = [line.strip() for line in _LINE_END.split(file.head.strip())]
     if len(lines) == 1:
-        return "file" if file.path and file.is_all_head else "line"
-    if unit := _unit_by_shape(lines):
+        return "file" if file.path and len(file.start) < files.BLOCK else "line"
+    unit = _unit_by_shape(lines)
+    if unit:
         return unit
     raise CbsumError(
         f"{file.place}: its lines may be the paragraphs of one article, or an article each; "

@@ -5,12 +5,12 @@ import math
 import re
 import reprlib
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.files import File, Line, too_large
+from fairseq_cbsum.io.files import BLOCK, File, Line, too_large
 from fairseq_cbsum.text import normalized
 
 # The name of the one field of a record that is only a text, such as an item of a JSON array.
@@ -19,7 +19,7 @@ ONLY_TEXT = "(the text)"
 # Not strict, so that a tab typed into a string is accepted.
 _DECODER = json.JSONDecoder(strict=False)
 _SPANS_LINES = re.compile(r"\s*(\[|[^\r\n]{0,200}[\[{,][ \t]*[\r\n])")
-_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*,?\s*")
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff]+|,(?!\s*,)")
 
 
 class Origin(NamedTuple):
@@ -95,76 +95,50 @@ def parse_records(path: str | Path, lines: Iterable[Line | CbsumError]) -> Itera
 
 def read_json(file: File, known: Collection[str]) -> Iterator[Record]:
     """The items of an array of any size, several objects, or the records in one object."""
-    is_array = file.head.lstrip().startswith("[")
-    records = _values(_Window(file))
-    first = [] if is_array else list(islice(records, 2))
+    records = _values(file)
+    first = [] if file.head.lstrip().startswith("[") else list(islice(records, 2))
     if len(first) == 1 and not first[0].error:
         return _unwrapped(first[0], known)
     return chain(first, records)
 
 
-class _Window:
-    """Moves through a file's JSON, and holds little more than one value's text."""
-
-    def __init__(self, file: File) -> None:
-        self.file, self.line = file, 1
-        self._blocks, self._text, self._start = file.blocks(), "", 0
-
-    def next_character(self) -> str:
-        """The first one after spaces and a comma, or none at the end of the file."""
-        while True:
-            self.advance(_BETWEEN_VALUES.match(self._text, self._start).end() - self._start)  # type: ignore[union-attr]
-            if self._start < len(self._text) or not self._widen():
-                return self._text[self._start : self._start + 1]
-
-    def advance(self, length: int) -> None:
-        self.line += self._text.count("\n", self._start, self._start + length)
-        self._start += length
-
-    def value(self, place: str) -> object:
-        limit = self.file.limit
-        while True:
+def _values(file: File) -> Iterator[Record]:
+    """Each outermost value, or else its items. A window moves over the text, which may be huge."""
+    blocks, text, start, has_more = file.blocks(), "", 0, True
+    line, number, arrays, is_in_array = 1, 0, 0, False
+    while True:
+        if has_more and len(text) - start <= file.limit:
+            more = "".join(islice(blocks, 1 + file.limit // BLOCK))
+            text, start, has_more = text[start:] + more, 0, bool(more)
+        if start == len(text):
+            break
+        gap = _BETWEEN_VALUES.match(text, start)
+        if gap:
+            end = gap.end()
+        elif text[start] == ("]" if is_in_array else "["):
+            end, is_in_array = start + 1, not is_in_array
+            arrays += is_in_array
+        else:
+            number += 1
+            place = f"{file.place}, line {line}, record {number}"
             try:
-                value, end = _DECODER.raw_decode(self._text, self._start)
-                break
+                value, end = _DECODER.raw_decode(text, start)
             except json.JSONDecodeError as error:
-                is_open = error.msg.startswith("Unterminated")
-                if (len(self._text) if is_open else error.pos) - self._start > limit:
-                    raise too_large(place, limit) from None
-                line = self.line + self._text.count("\n", self._start, error.pos)
-                if len(self._text) - self._start > 2 * limit + 100 or not self._widen():
-                    raise _invalid(f"{self.file.place}, line {line}", error) from None
+                end = len(text) if error.msg.startswith("Unterminated") else error.pos
+                if end - start <= file.limit:
+                    line += text.count("\n", start, error.pos)
+                    raise _invalid(f"{file.place}, line {line}", error) from None
             except (ValueError, RecursionError) as error:
                 raise _invalid(place, error) from None
-        if end - self._start > limit:
-            raise too_large(place, limit)
-        self.advance(end - self._start)
-        return value
-
-    def _widen(self) -> bool:
-        """Doubling keeps the time for a long value linear."""
-        rest = self._text[self._start :]
-        more = "".join(islice(self._blocks, 1 + (len(rest) >> 16)))
-        self._text, self._start = rest + more, 0
-        return bool(more)
-
-
-def _values(window: _Window) -> Iterator[Record]:
-    """Each outermost value, or else its items."""
-    numbers, arrays, is_in_array = count(1), 0, False
-    while character := window.next_character():
-        if character == ("]" if is_in_array else "["):
-            is_in_array = not is_in_array
-            arrays += is_in_array
-            window.advance(1)
-            continue
-        place = f"{window.file.place}, line {window.line}, record {next(numbers)}"
-        value = window.value(place)
-        if arrays > 1 and not isinstance(value, dict):
-            raise CbsumError(f"{place}: a second array of texts; save one array, or records")
-        yield _record(place, value)
+            if end - start > file.limit:
+                raise too_large(place, file.limit)
+            if arrays > 1 and not isinstance(value, dict):
+                raise CbsumError(f"{place}: a second array of texts; save one array, or records")
+            yield _record(place, value)
+        line += text.count("\n", start, end)
+        start = end
     if is_in_array:
-        raise CbsumError(f"{window.file.place}, line {window.line}: the file is cut short")
+        raise CbsumError(f"{file.place}, line {line}: the file is cut short")
 
 
 def _unwrapped(whole: Record, known: Collection[str]) -> Iterator[Record]:

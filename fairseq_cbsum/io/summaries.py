@@ -5,32 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count, islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
-from fairseq_cbsum.errors import CbsumError, check_limit, file_errors
-from fairseq_cbsum.io.fields import (
-    Field,
-    Role,
-    article_text,
-    column_names,
-    column_value,
-    id_like_names,
-    list_kind,
-    record_id,
-)
-from fairseq_cbsum.io.files import (
-    LEFT_BY_THE_DESKTOP,
-    Line,
-    Lists,
-    Order,
-    ReadOptions,
-    by_number,
-    file_numbers,
-    in_order,
-    read_text,
-)
-from fairseq_cbsum.io.reader import PlainText, Records, read_parts
+from fairseq_cbsum.errors import CbsumError, check_limit
+from fairseq_cbsum.io import fields, files
+from fairseq_cbsum.io.fields import Field, Role
+from fairseq_cbsum.io.files import File, Line, Lists, Order, ReadOptions
+from fairseq_cbsum.io.reader import read_parts
 from fairseq_cbsum.io.records import Record
 from fairseq_cbsum.limits import (
     MAX_EXAMPLES,
@@ -74,6 +56,10 @@ class Texts:
     rivals: Sequence[str] = ()
     spare: Sequence[str] = ()
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.examples:
+            raise CbsumError(f"{self.path}: is empty")
 
     def texts(self) -> Iterator[str]:
         """All examples' texts in a row."""
@@ -172,22 +158,21 @@ def read_summaries(
     Raises:
         CbsumError: If the file is empty, ambiguous, damaged or over a limit.
     """
-    options = options or ReadOptions()
     # fairseq-generate's --results-path is a folder with such a file.
     outputs = sorted(map(str, Path(path).glob("generate-*.txt*")))
     if len(outputs) > 1:
         raise CbsumError(f"{path}: holds both {outputs[0]} and {outputs[1]}; give one of them")
-    examples = _Examples(path, role)
-    parts = read_parts(outputs or [path], options, [field])
-    first = next(parts, None)
-    if isinstance(first, PlainText) and not first.file.within:
-        return _from_lines(first.file.lines(), examples)
-    if isinstance(first, PlainText) and Path(path).is_dir():
-        return _from_folder(examples, options)
-    if isinstance(first, PlainText):
-        raise CbsumError(f"{path}: holds plain text files; unpack it, and give one or the folder")
-    files = (part for part in chain([first], parts) if isinstance(part, Records))
-    return _from_records(files, examples, field, lists)
+    rest = read_parts(outputs or [path], options or ReadOptions(), [field], "scoring")
+    first = next(rest, None)
+    if first is None:
+        raise CbsumError(f"{path}: is empty")
+    parts = chain([first], rest)
+    if first.records is not None:
+        records = ((part.order, record) for part in parts for record in part.records or ())
+        return _from_records(path, records, Field(role, field, lists))
+    if first.file.within:
+        return _from_folder(path, (part.file for part in parts), role)
+    return _from_lines(path, first.file.lines(), role)
 
 
 def texts_in_memory(values: Iterable[Any], role: Role, name: str, lists: Lists | None) -> Texts:
@@ -197,51 +182,49 @@ def texts_in_memory(values: Iterable[Any], role: Role, name: str, lists: Lists |
         Record(f"{name}, item {number}", {"id": key, role: [*x] if isinstance(x, tuple) else x})
         for number, (key, x) in enumerate(items)
     )
-    examples = _Examples(name, role)
-    texts = _from_records([Records(records, (0, ()))], examples, role, lists or "references")
-    return replace(texts, format="memory")
+    text_field = Field(role, role, lists or "references")
+    return replace(
+        _from_records(name, (((0, ()), x) for x in records), text_field), format="memory"
+    )
 
 
-class _Examples:
+class _Examples(list[list[str]]):
     """Collects a file's examples, as long as they are within the limits."""
 
-    def __init__(self, path: str, role: Role) -> None:
-        self.path, self.role = path, role
-        self._found: list[list[str]] = []
-        self._size = 0
+    def __init__(self, role: Role) -> None:
+        self._role, self._size = role, 0
 
     def add(self, texts: list[str], place: str) -> None:
         self._size += sum(map(len, texts))
+        _check_size(place, len(self) + 1, self._size)
         check_limit(place, len(texts), MAX_REFERENCES, "references")
-        check_limit(place, len(self._found) + 1, MAX_EXAMPLES, "examples in one file")
-        check_limit(place, self._size, MAX_FILE_CHARACTERS, "characters in one file")
         kept = []
         for text in texts:
-            if self.role != "article":
+            if self._role != "article":
                 check_limit(place, len(text), MAX_SUMMARY_CHARACTERS, "characters in a summary")
             # An empty reference beside a real one is a missing one.
             if text and not text.isspace():
                 kept.append("\n".join(filter(None, map(str.strip, text.split("\n")))))
-        self._found.append(kept or [""])
-
-    def all(self) -> list[list[str]]:
-        if not self._found:
-            raise CbsumError(f"{self.path}: is empty")
-        return self._found
+        self.append(kept or [""])
 
 
-def _from_lines(lines: Iterator[Line], examples: _Examples) -> Texts:
-    path = examples.path
+def _check_size(place: str, examples: int, characters: int) -> None:
+    check_limit(place, examples, MAX_EXAMPLES, "examples in one file")
+    check_limit(place, characters, MAX_FILE_CHARACTERS, "characters in one file")
+
+
+def _from_lines(path: str, lines: Iterator[Line], role: Role) -> Texts:
+    examples = _Examples(role)
     for line in lines:
         if _SIGN_OF_FAIRSEQ.match(line.text):
             # The lines before were some program's log.
-            examples, targets = _Examples(path, examples.role), examples.role == "reference"
-            by_id = parse_generate_output(path, chain([line], lines), targets=targets)
+            examples = _Examples(role)
+            by_id = parse_generate_output(path, chain([line], lines), targets=role == "reference")
             for number, text in by_id.values():
                 examples.add([text], f"{path}, line {number}")
-            return Texts(path, "fairseq", examples.all(), list(map(str, by_id)))
+            return Texts(path, "fairseq", examples, list(map(str, by_id)))
         examples.add([line.text], f"{path}, line {line.number}")
-    return Texts(path, "text", examples.all())
+    return Texts(path, "text", examples)
 
 
 def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) -> dict[int, Line]:
@@ -275,8 +258,7 @@ def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) ->
             best[kind, example] = score
         found[kind][example] = Line(number, text)
         size += len(text)
-        check_limit(place, len(found[kind]), MAX_EXAMPLES, "examples in one file")
-        check_limit(place, size, MAX_FILE_CHARACTERS, "characters in one file")
+        _check_size(place, len(found[kind]), size)
 
     # --nbest prints an example's hypotheses together. If they are apart, only a single S- or T-
     # line shows that the file was sorted, and is not two runs.
@@ -287,7 +269,8 @@ def parse_generate_output(path: str, lines: Iterable[Line], *, targets: bool) ->
     chosen = found["T"] if targets else found["H"] | found["D"]
     if not chosen:
         raise CbsumError(f"{path}: this output of fairseq has no {wanted} lines")
-    if missing := set().union(*found.values()) - chosen.keys():
+    missing = set().union(*found.values()) - chosen.keys()
+    if missing:
         raise CbsumError(
             f"{path}: example {min(missing)} has no {wanted} line; is the file cut short?"
         )
@@ -304,108 +287,78 @@ def _split_score(text: str, place: str) -> tuple[float, str]:
         ) from None
 
 
-def _from_folder(examples: _Examples, options: ReadOptions) -> Texts:
-    """One file a summary and one sentence a line, as pyrouge takes them."""
-    groups = _files_by_id(examples.path)
-    for name, files in groups.items():
-        if len(files) > 1 and examples.role != "reference":
-            raise CbsumError(
-                f"{examples.path}: {files[0].name} and {files[1].name} share the id {name!r}"
-            )
-        examples.add([_read_summary_file(file, options) for file in files], str(files[0]))
-    ids = list(groups)
-    return Texts(examples.path, "folder", examples.all(), ids, id_fields={"id": ids})
+def _from_folder(path: str, summaries: Iterable[File], role: Role) -> Texts:
+    """One file a summary and one sentence a line, as pyrouge takes them, or in its HTML."""
+    texts, size = {}, 0
+    for file in summaries:
+        lines = file.whole()
+        if any(map(_SIGN_OF_FAIRSEQ.match, lines)):
+            raise CbsumError(f"{file.place}: is the output of fairseq; give it, and not its folder")
+        converted = [match[1] for match in map(_HTML_SENTENCE.match, lines) if match]
+        texts[file.id] = "\n".join(converted or lines)
+        size += len(texts[file.id])
+        check_limit(path, size, MAX_FILE_CHARACTERS, "characters")
+    if len({PurePath(name).parent for name in texts}) > 1:
+        raise CbsumError(f"{path}: has texts in several folders; give one of them")
+    groups, examples = _names_by_id(sorted(texts)), _Examples(role)
+    for key, names in groups.items():
+        if len(names) > 1 and role != "reference":
+            raise CbsumError(f"{path}: {names[0]} and {names[1]} share the id {key!r}")
+        examples.add([texts[name] for name in names], f"{path}/{names[0]}")
+    return Texts(path, "folder", examples, list(groups), id_fields={"id": list(groups)})
 
 
-def _files_by_id(folder: str) -> dict[str, list[Path]]:
-    """The folder's files under their ids, in numerical order.
+def _names_by_id(names: list[str]) -> dict[str, list[str]]:
+    """The ``names`` of files under their ids, in numerical order.
 
     If the names differ only in their last number, and in a capital letter that tells several
     references apart (``text.A.007.txt``), that number is the id. If not, the id is the name
     without that letter and the extension.
     """
-    with file_errors(folder):
-        files = sorted(
-            file for file in Path(folder).iterdir() if not LEFT_BY_THE_DESKTOP.fullmatch(file.name)
-        )
-    stems = [file.name if file.suffix[1:].isdigit() else file.stem for file in files]
+    stems = [x.name if x.suffix[1:].isdigit() else x.stem for x in map(PurePath, names)]
     ids = [_REFERENCE_LETTER.sub("", stem).rstrip("._-") for stem in stems]
-    if len({_LAST_NUMBER.sub("#", name) for name in ids}) == 1:
-        ids = [(_LAST_NUMBER.findall(name) or [name])[0] for name in ids]
-
-    groups: dict[str, list[Path]] = {}
-    for name, file in zip(ids, files, strict=True):
-        groups.setdefault(name, []).append(file)
-    return {name: groups[name] for name in by_number(list(groups))}
-
-
-def _read_summary_file(file: Path, options: ReadOptions) -> str:
-    """The file's sentences, one a line, also if pyrouge has converted it to HTML."""
-    lines = read_text(file, options.max_record_size, options).split("\n")
-    if any(map(_SIGN_OF_FAIRSEQ.match, lines)):
-        raise CbsumError(f"{file}: is the output of fairseq; give this file, and not its folder")
-    converted = [match[1] for match in map(_HTML_SENTENCE.match, lines) if match]
-    return "\n".join(converted or lines)
+    if len({_LAST_NUMBER.sub("#", key) for key in ids}) == 1:
+        ids = [(_LAST_NUMBER.findall(key) or [key])[0] for key in ids]
+    groups: dict[str, list[str]] = {}
+    for key, name in zip(ids, names, strict=True):
+        groups.setdefault(key, []).append(name)
+    return {key: groups[key] for key in files.by_number(list(groups))}
 
 
-def _from_records(
-    files: Iterable[Records], examples: _Examples, field_name: str | None, lists: Lists | None
-) -> Texts:
-    text_field = Field(examples.role, field_name)
+def _from_records(path: str, records: Iterable[tuple[Order, Record]], text_field: Field) -> Texts:
+    examples, listed = _Examples(text_field.role), False
     places: dict[str, str] = {}
     id_fields: dict[str, list[str | None]] = {}
     columns: dict[str, list[str]] = {}
     orders: list[Order] = []
-    listed = False
-    for file in files:
-        for record in file.records:
-            key = text_field.require(record)
-            values = [record.fields[key]]
-            if isinstance(values[0], list):
-                if examples.role == "reference" and _holds_references(record, key, lists):
-                    values = values[0]
-                listed = listed or any(isinstance(x, list) and len(x) > 1 for x in values)
-                if examples.role == "article":
-                    values = [article_text(record, key)]
-            examples.add([record.as_text(key, value) for value in values], record.place)
-
-            name = record_id(record)
-            if orders and (name is not None) != bool(places):
-                raise CbsumError(f"{record.place}: some records have an id and some have none")
-            if name in places:
-                raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
-            if name is not None:
-                places[name] = record.place
-            if not orders:
-                id_fields = {other: [] for other in id_like_names(record) if other != "id"}
-                # A system may write another example's reference, as a random baseline does.
-                own = key if examples.role == "hypothesis" else None
-                columns = {other: [] for other in column_names(record) if other != own}
-            for other, column in columns.items():
-                column.append(column_value(record, other))
-            for other, found in id_fields.items():
-                found.append(record_id(record, other))
-            orders.append(file.order)
-    ids = list(places) or None
-    if ids:
-        id_fields["id"] = list(ids)
-    texts = Texts(examples.path, "records", examples.all(), ids, listed, columns=columns)
+    for order, record in records:
+        found = text_field.read(record)
+        examples.add(found.texts, record.place)
+        listed |= found.has_listed_sentences
+        name = fields.record_id(record)
+        if orders and (name is not None) != bool(places):
+            raise CbsumError(f"{record.place}: some records have an id and some have none")
+        if name in places:
+            raise CbsumError(f"{record.place}: the id {name!r} is also in {places[name]}")
+        if name is not None:
+            places[name] = record.place
+        if not orders:
+            id_fields = {other: [] for other in fields.id_like_names(record) if other != "id"}
+            # A system may write another example's reference, as a random baseline does.
+            own = found.key if text_field.role == "hypothesis" else None
+            columns = {other: [] for other in fields.column_names(record) if other != own}
+        for other, column in columns.items():
+            column.append(fields.column_value(record, other))
+        for other, values in id_fields.items():
+            values.append(fields.record_id(record, other))
+        orders.append(order)
+    if places:
+        id_fields["id"] = list(places)
+    texts = Texts(path, "records", examples, list(places) or None, listed, columns=columns)
     texts = replace(texts, id_fields=id_fields, rivals=text_field.rivals, spare=text_field.spare)
     if not any(within for _, within in orders):
         return texts
-    numbers = file_numbers(["/".join(within) for _, within in orders])
-    if not ids and numbers and len(set(numbers)) == len(numbers) > 1:
+    numbers = files.file_numbers(["/".join(within) for _, within in orders])
+    if not places and numbers and len(set(numbers)) == len(numbers) > 1:
         texts = replace(texts, ids=numbers, numbered=True)
-    return texts.select(in_order(zip(orders, count())))
-
-
-def _holds_references(record: Record, key: str, lists: Lists | None) -> bool:
-    """Whether the list in the field holds several references, and not the sentences of one."""
-    nested = any(isinstance(item, list) for item in record.fields[key])
-    kind = "references" if nested else lists or list_kind(record, key)
-    if kind:
-        return kind == "references"
-    raise CbsumError(
-        f'{record.place}: "{key}" is a list, which may be several references or the sentences of '
-        "one; say which with --reference-lists references or --reference-lists sentences"
-    )
+    return texts.select(files.in_order(zip(orders, count())))

@@ -16,7 +16,7 @@ from uuid import UUID
 
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.fields import OTHER_NAMES, is_answer_like, is_id_like
-from fairseq_cbsum.io.files import File, Line, as_one_record, raising, too_large
+from fairseq_cbsum.io.files import File, Line, as_one_record, too_large
 from fairseq_cbsum.io.records import Record
 from fairseq_cbsum.limits import MAX_HELD_BYTES, MAX_SHEET_ROWS
 
@@ -62,7 +62,7 @@ def read_delimited(file: File, known: Collection[str]) -> Iterator[Record]:
     # Excel for the Mac ends a row with CR, but a line inside a cell with LF.
     newline = "\r" if re.match(r"[^\r\n]*\r+[^\r\n]", file.head) else "\n"
     header, delimiter = _choose_delimiter(file, newline, known)
-    lines = raising(file.lines_or_errors(newline, exact=True))
+    lines = file.lines(newline, exact=True)
     if header:
         starts = islice(lines, header.number, None)
         rows = (row for x in starts for row in _read_row(file, x, lines, delimiter, header))
@@ -306,7 +306,8 @@ def _choose_sheets(
     headers = {}
     for title, top in tops.items():
         rows = [row.cells for row in top]
-        if header := _find_header(rows, known):
+        header = _find_header(rows, known)
+        if header:
             width = _width(header.names) if header.number else max(map(len, rows))
             headers[title] = header._replace(names=_fitted(header.names, width))
     if not headers:
@@ -365,9 +366,9 @@ def _open_arrow(
     """The names of all columns, and the batches of rows with those that may be wanted."""
     from pyarrow import ipc, parquet
 
-    if file.stream.head.startswith(ARROW_STREAM):
+    if file.start.startswith(ARROW_STREAM):
         reader = batches = ipc.open_stream(source)
-    elif file.stream.head.startswith(ARROW_FILE):
+    elif file.start.startswith(ARROW_FILE):
         reader = ipc.open_file(source)
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:

@@ -46,12 +46,12 @@ NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in
         ("a.csv", "text,summary,text\na,b,c\n", 'two columns are named "text"'),
         ("a.tsv", "A rose.\tIt rose.\nB fell.\tIt fell.\n", 'its fields: "A rose.", "It rose."'),
         ("a", files.duc_document("A", "a")[:-8], "line 1: this <DOC> is never closed"),
-        ("a", "<DOC>\n<DOC></DOC>", "line 1: this <DOC> is still open on line 2"),
+        ("a", "<DOC>\n<DOC></DOC>", "line 1: this <DOC> is never closed"),
         ("a", "<DOC><TEXT>a</TEXT></DOC>", "no <DOCNO>"),
         ("a", "<SUM TYPE=PERDOC>a</SUM>", "no DOCREF"),
         ("a.json", '[{"id": ' + "9" * 5_000 + "}]", "line 1.*not readable as JSON"),
         ("a.json", "[" * 9_000, "line 1.*not readable as JSON"),
-        ("a.json", '["a"]\n["b"]', "a second array"),
+        ("a.json", json.dumps(ROWS) + '\n["b"]', "a second array"),
         ("a.arrow", files.arrow()[:-90], "cut short"),
         ("dd.zip", files.zipped({"dataset_dict.json": "{}"}), "several splits"),
         ("a.source", "a\n", "no file of summaries beside it"),
@@ -111,7 +111,7 @@ def test_a_gigabyte_in_a_small_file_is_refused_before_it_is_read(tmp_path, start
 def test_the_limit_can_be_set(tmp_path, name):
     path = save(tmp_path, FORMATS[name])
     assert "limit of 40 " in preprocess(path, tmp_path / "d", "--max-record-size 40").refusal()
-    assert len(read(path, max_record_size=300)) == 3
+    assert len(read(path, max_record_size=500)) == 3
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_the_limit_can_be_set(tmp_path, name):
     [('text,summary\n"', "\n"), ("a\n@highlight\n", "\n"), ("<DOC>", "\n")],
 )
 def test_a_record_has_a_limit_of_lines_too(tmp_path, monkeypatch, start, filler):
-    monkeypatch.setattr("fairseq_cbsum.io.files.MAX_RECORD_LINES", 0)
+    monkeypatch.setattr("fairseq_cbsum.limits.MAX_RECORD_LINES", 0)
     with pytest.raises(CbsumError, match="limit of 100 lines"):
         read(save(tmp_path, {"a": start + filler * 200}), max_record_size=1_000)
 

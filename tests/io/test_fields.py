@@ -36,7 +36,7 @@ def test_the_fields_are_named_once_for_many_files(tmp_path):
     [
         ({"src": "www.example.org/" + "a" * 99, "page": TEXT, "summary": RIGHT}, '"src".*"page"'),
         ({"source": "Daily X", "full": TEXT, "summary": RIGHT}, '"source" or "full"'),
-        ({"meta": {"source": "Daily X"}, "full": TEXT, "summary": RIGHT}, '"meta.source" or'),
+        ({"meta": {"source": "Daily X"}, "full": TEXT, "summary": RIGHT}, '"meta.source".*field'),
         ({"text": TEXT, "target": "1"}, '"target" must be text, but holds numbers or labels'),
         ({"text": TEXT, "target": True}, '"target" must be text, but is True'),
     ],

@@ -78,19 +78,6 @@ def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
     assert contents(tmp_path / "d") == {"a": b"new"}
 
 
-def test_a_mounted_file_is_filled(tmp_path, monkeypatch):
-    monkeypatch.setattr(os.path, "ismount", lambda path: True)
-    path = save(tmp_path, {"f": "old text"})
-    inode = path.stat().st_ino
-    with pytest.raises(KeyboardInterrupt), atomic_file(path):
-        raise KeyboardInterrupt
-    assert path.read_text() == "old text"
-    with atomic_file(path) as file:
-        file.write("new")
-    assert contents(tmp_path) == {"f": b"new"}
-    assert path.stat().st_ino == inode
-
-
 def test_standard_output_and_other_open_files_are_appended_to(tmp_path, pairs, capfd):
     lead = '{"summary": "a b ."}\n'
     os.write(1, b"earlier\n")

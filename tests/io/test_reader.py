@@ -197,6 +197,14 @@ def test_parallel_files_stay_aligned_and_are_read_once(tmp_path):
         read(source, tmp_path / "a.tgt.tagged")
 
 
+def test_field_flags_and_parallel_files_do_not_disturb_each_other(tmp_path):
+    table = files.table(names=("Inhalt", "Kurz"))
+    tables = {"articles.csv": table, "summaries.csv": table}
+    save(tmp_path, tables | files.parallel("a.src", "a.tgt", records=RECORDS[1:2]))
+    found = texts(*sorted(tmp_path.iterdir()), article_field="Inhalt", summary_field="Kurz")
+    assert found == RECORDS[1:2] + RECORDS * 2
+
+
 @pytest.mark.parametrize(
     ("name", "body", "article"),
     [
@@ -218,7 +226,7 @@ def test_the_markup_of_ducs_newspapers_is_not_text(tmp_path, name, body, article
 def test_json_as_python_and_people_write_it(tmp_path, indent):
     rows = [{"id": 1 << 70, "text": 'a\tb": NaN, c,]', "summary": math.nan, "x": -math.inf}] * 2000
     text = json.dumps(rows, indent=indent).replace("\\t", "\t").removesuffix("]").rstrip() + ",\n]"
-    found = read(save(tmp_path, {"a.json": text}))
+    found = read(save(tmp_path, {"a.json": text}), max_record_size=200)
     assert [x[:3] for x in found] == [('a\tb": NaN, c,]', (), str(1 << 70))] * 2000
 
 

@@ -29,8 +29,12 @@ LAST = ("The end.", "So it is.")
 
 
 def cells(path):
-    parts = read_parts([str(path)], ReadOptions())
-    return [list(record.fields.values()) for part in parts for record in part.records]
+    parts = read_parts([str(path)], ReadOptions(), [], "pairs")
+    records = [record for part in parts for record in part.records]
+    for record in records:
+        if record.error:
+            raise record.error
+    return [list(record.fields.values()) for record in records]
 
 
 def as_read(rows):

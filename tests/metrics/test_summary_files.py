@@ -1,6 +1,7 @@
 """Every format gives the same scores, and files that do not belong together are refused."""
 
 import gzip
+import shutil
 
 import pytest
 from hypothesis import given
@@ -93,6 +94,9 @@ def test_pyrouge_folders(here, summary_name, reference_name):
     (here / "gold/.DS_Store").write_bytes(b"\0\0\0\1")
     assert_same_scores("decoded", "gold")
     assert_same_scores("decoded", "r")
+    assert_same_scores(shutil.make_archive("packed", "gztar", base_dir="decoded"), "gold")
+    (here / "decoded").rename(here / "gold/decoded")
+    assert "several folders" in refusal("score", "h", "gold")
 
 
 def test_a_folder_with_several_references_in_html(here):
