@@ -3,7 +3,7 @@
 import argparse
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import MISSING, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -66,18 +66,37 @@ def check_options(options: Any) -> None:
     """Refuse a value of the dataclass ``options`` that is not of its type, range or choices."""
     hints = get_type_hints(type(options))
     for declared in fields(options):
-        name, value = flag_name(declared.name), getattr(options, declared.name)
+        value = getattr(options, declared.name)
         if "bounds" not in declared.metadata or (value is None and declared.default is None):
             continue
-        hint = hints[declared.name]
-        if choices := _choices(hint):
+        name = declared.metadata["argument"].get("name", flag_name(declared.name))
+        choices, kind = _choices(hints[declared.name]), _without_none(hints[declared.name])
+        if choices:
             check_choice(name, value, choices)
-        elif _without_none(hint) is bool and value not in (True, False):
+        elif kind is bool and value not in (True, False):
             raise CbsumError(f"{name} must be True or False, but is {value!r}")
-        elif _without_none(hint) is int and not isinstance(value, Integral):
+        elif kind is int and not isinstance(value, Integral):
             raise CbsumError(f"{name} must be a whole number, but is {value!r}")
-        elif _without_none(hint) in (int, float):
+        elif kind in (int, float):
             check_bounds(name, value, *declared.metadata["bounds"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """The flags that choose a trained model."""
+
+    model: str | None = option(
+        "an exported model, a checkpoint, a training's --save-dir, or OWNER/NAME on the hub "
+        "(default: the small model of English news that comes with the package)",
+        metavar="PATH",
+    )
+    user_dir: str | None = option("your own code, for a model with parts from it", metavar="DIR")
+    device: str | None = option("such as cpu or cuda:1 (default: a GPU if there is one)")
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if self.model == "":
+            raise CbsumError("--model is empty; leave it out for the package's own model")
 
 
 class FlagParser(argparse.ArgumentParser):
@@ -91,9 +110,9 @@ class FlagParser(argparse.ArgumentParser):
 
 
 def _argument_for(hint: Any, default: Any) -> dict[str, Any]:
-    if choices := _choices(hint):
+    choices, kind = _choices(hint), _without_none(hint)
+    if choices:
         return {"choices": choices}
-    kind = _without_none(hint)
     if kind is bool:
         return {"action": "store_true" if default is False else argparse.BooleanOptionalAction}
     if get_origin(kind) is Sequence:

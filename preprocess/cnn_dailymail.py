@@ -13,8 +13,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_cbsum import cli as reading
-from fairseq_cbsum.cli import data as preprocess
+from fairseq_cbsum.cli import read_options
+from fairseq_cbsum.cli.data import add_folder_options, make_folder
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import ReadOptions, read_lines
@@ -38,7 +38,8 @@ def stories(paths: list[str], url_list: Path, options: ReadOptions) -> Iterator[
     missing = {hashlib.sha1(url.encode()).hexdigest(): rank for rank, url in enumerate(urls)}
     # The lists of URLs say which stories are trained on.
     for story in read_pairs(paths, "required", options, held_out=True):
-        if (rank := missing.pop(story.id or "", None)) is not None:
+        if story.id in missing:
+            rank = missing.pop(story.id)
             summaries = tuple(map(mended, story.summaries))
             yield Pair(mended(story.article), summaries, story.id, (0, (f"{rank:09}",)))
     if missing:
@@ -50,9 +51,8 @@ def stories(paths: list[str], url_list: Path, options: ReadOptions) -> Iterator[
 
 
 def run(args: argparse.Namespace) -> None:
-    reading.check_inputs([*args.stories, str(args.url_lists / URL_LISTS["train"])])
     lists = {split: args.url_lists / name for split, name in URL_LISTS.items()}
-    options, splits = reading.read_options(args), {}
+    options, splits = read_options(args), {}
     for split, path in lists.items():
         if path.exists():
             splits[split] = stories(args.stories, path, options)
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
             logger.info(f"note: there is no {path}, and so no such split")
     if not args.vocab:
         args.lowercase, args.style = not args.cased, args.style or "ptb"
-    preprocess.make_folder(args, splits, args.stories)
+    make_folder(args, splits, [*args.stories, str(lists["train"])])
 
 
 if __name__ == "__main__":
@@ -68,5 +68,5 @@ if __name__ == "__main__":
     parser.add_argument("stories", nargs="+", help="the archives of .story files, or their folders")
     parser.add_argument("--url-lists", type=Path, required=True, help="the folder of all_train.txt")
     parser.add_argument("--cased", action="store_true", help="keep capitals, unlike the papers")
-    preprocess.add_folder_options(parser)
+    add_folder_options(parser)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

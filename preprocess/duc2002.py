@@ -11,8 +11,8 @@ import logging
 import sys
 from collections.abc import Iterator
 
-from fairseq_cbsum import cli as reading
-from fairseq_cbsum.cli import data as preprocess
+from fairseq_cbsum.cli import read_options
+from fairseq_cbsum.cli.data import add_folder_options, make_folder
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import ReadOptions
@@ -35,18 +35,14 @@ def with_references(options: ReadOptions, paths: list[str]) -> Iterator[Pair]:
 
 def run(args: argparse.Namespace) -> None:
     if not args.vocab:
-        raise CbsumError(
-            "DUC-2002 is only for testing; give --vocab, the model that is to be tested"
-        )
+        raise CbsumError("DUC-2002 is only for testing; give the model to test as --vocab")
     paths = [args.documents, args.summaries]
-    reading.check_inputs(paths)
-    options = reading.read_options(args)
-    preprocess.make_folder(args, {"test": with_references(options, paths)}, paths)
+    make_folder(args, {"test": with_references(read_options(args), paths)}, paths)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Make a test-only data folder of DUC-2002.")
     parser.add_argument("documents", help="the folder or archive of the documents")
     parser.add_argument("summaries", help="the folder or archive of the assessors' perdocs files")
-    preprocess.add_folder_options(parser)
+    add_folder_options(parser)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

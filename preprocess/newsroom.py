@@ -9,8 +9,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from fairseq_cbsum import cli as reading
-from fairseq_cbsum.cli import data as preprocess
+from fairseq_cbsum.cli import read_options
+from fairseq_cbsum.cli.data import add_folder_options, make_folder
 from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.pairs import read_pairs
@@ -22,13 +22,14 @@ ENDINGS = (".jsonl.gz", ".jsonl", ".dataset")
 
 def find(folder: Path, name: str) -> str:
     for ending in ENDINGS:
-        if (path := folder / (name + ending)).is_file():
+        path = folder / (name + ending)
+        if path.is_file():
             return str(path)
     raise CbsumError(f"{folder / name}{ENDINGS[0]}: no such file")
 
 
 def run(args: argparse.Namespace) -> None:
-    options = reading.read_options(args)
+    options = read_options(args)
     names = {"test": "test"} if args.test_only else NAMES
     paths = {split: find(args.folder, name) for split, name in names.items()}
     splits = {
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     }
     if args.test_only and not args.vocab:
         raise CbsumError("--test-only needs --vocab, the model that is to be tested")
-    preprocess.make_folder(args, splits)
+    make_folder(args, splits, list(paths.values()))
 
 
 if __name__ == "__main__":
@@ -45,5 +46,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="holds train, dev and test .jsonl.gz")
     parser.add_argument("--test-only", action="store_true", help="for a model of another corpus")
     parser.set_defaults(article_field="text", summary_field="summary")
-    preprocess.add_folder_options(parser)
+    add_folder_options(parser)
     sys.exit(run_command(parser.prog, lambda: run(parser.parse_args())))

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,6 @@ from fairseq_cbsum.text.sentences import find_sentences
 from fairseq_cbsum.text.tables import Table
 
 Splits = Mapping[str, Sequence[Pair]]
-_Setting = TypeVar("_Setting")
 
 _MEASURES = ("rouge1_f", "rouge2_f", "rougeL_f")
 # The system that needs least comes first.
@@ -100,6 +99,16 @@ class Trial:
             found.append(f"are ungrounded: {share} of their words are made up or spliced in")
         return found
 
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "mode": self.mode,
+            "command": self.command,
+            "scores": self.scores.to_dict(),
+            "mean": {name: round(x, 2) for name, x in self.mean._asdict().items()},
+            "alike": round(self.alike, 4),
+            "ungrounded": round(self.ungrounded, 4),
+        }
+
 
 def _content_words(text: str) -> list[str]:
     """Numbers, and the first four letters of words. Shorter English words are mostly grammar."""
@@ -112,21 +121,20 @@ def with_best_defaults(model: TrainedModel, splits: Splits, sizes: Sequence[int]
 
     ``sizes`` are the numbers of words of the training summaries.
     """
-
-    def with_defaults(model: TrainedModel, **changes: Any) -> TrainedModel:
-        return TrainedModel(model.network, replace(model.metadata, **changes), model.path)
-
     valid, usual = splits["valid"], model.metadata.lengths
-    searches = [
-        with_defaults(model, splice_penalty=penalty, lengths=lengths)
-        for penalty in ((0,) if model.metadata.config.no_pointer else (0, 2, 5))
-        for lengths in sorted({usual, Lengths(min(usual.most, int(median(sizes))), usual.most)})
-    ]
-    best, pointer = _best({search: _run(search, valid, False) for search in searches})
-    count, whole = _best({n: _run(model, valid, True, n) for n in _sentence_counts(splits)})
+    searches = []
+    for penalty in (0,) if model.metadata.config.no_pointer else (0, 2, 5):
+        for lengths in sorted({usual, Lengths(min(usual.most, int(median(sizes))), usual.most)}):
+            metadata = replace(model.metadata, splice_penalty=penalty, lengths=lengths)
+            searches.append(TrainedModel(model.network, metadata, model.path))
+    pointer = {search: _run(search, valid, whole=False) for search in searches}
+    whole = {n: _run(model, valid, whole=True, count=n) for n in _sentence_counts(splits)}
+    search = max(pointer, key=lambda search: pointer[search].mean.value)
+    count = max(whole, key=lambda n: whole[n].mean.value)
     # The pointer can misquote, so whole sentences have the benefit of the doubt.
-    pointer_wins = pointer.is_above(whole) and not pointer.faults()
-    return with_defaults(best, whole_sentences=not pointer_wins, num_sentences=count)
+    pointer_wins = pointer[search].is_above(whole[count]) and not pointer[search].faults()
+    metadata = replace(search.metadata, whole_sentences=not pointer_wins, num_sentences=count)
+    return TrainedModel(model.network, metadata, model.path)
 
 
 def compare_on_test(
@@ -142,7 +150,7 @@ def compare_on_test(
             replace(_run(system, splits["test"], is_whole), command=command),
             replace(_run(system, splits["test"], not is_whole), command=[*command, flag]),
         ]
-    count, _ = _best({n: _lead(splits["valid"], n) for n in _sentence_counts(splits)})
+    count = max(_sentence_counts(splits), key=lambda n: _lead(splits["valid"], n).mean.value)
     return Adaptation(trials | {"lead": [_lead(splits["test"], count)]}, splits)
 
 
@@ -159,10 +167,6 @@ def _lead(pairs: Sequence[Pair], count: int) -> Trial:
     summaries = ["\n".join(sentences) for sentences in lead_sentences(pairs, count)]
     command = ["cbsum", "baseline", "lead", "-n", str(count)]
     return Trial(pairs, summaries, f"the first {count}", command)
-
-
-def _best(trials: Mapping[_Setting, Trial]) -> tuple[_Setting, Trial]:
-    return max(trials.items(), key=lambda item: item[1].mean.value)
 
 
 def _sentence_counts(splits: Splits) -> list[int]:
@@ -197,9 +201,8 @@ class Adaptation:
 
     def advice(self) -> str:
         """Which system to use and why, or which ones tie."""
-        best = [
-            f"{_SYSTEMS[x]} ({shlex.join(self.trials[x][0].command)} FILE)" for x in self.best()
-        ]
+        commands = {name: shlex.join(modes[0].command) for name, modes in self.trials.items()}
+        best = [f"{_SYSTEMS[name]} ({commands[name]} FILE)" for name in self.best()]
         if len(best) > 1:
             verdict = f"It is a tie between {' and '.join(best)}: these pairs show no difference"
         else:
@@ -220,17 +223,6 @@ class Adaptation:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON object that ``cbsum adapt --json`` prints."""
-
-        def fields(trial: Trial) -> dict[str, Any]:
-            return {
-                "mode": trial.mode,
-                "command": trial.command,
-                "scores": trial.scores.to_dict(),
-                "mean": {name: round(x, 2) for name, x in trial.mean._asdict().items()},
-                "alike": round(trial.alike, 4),
-                "ungrounded": round(trial.ungrounded, 4),
-            }
-
         return {
             "systems": {name: modes[0].scores.to_dict() for name, modes in self.trials.items()},
             "recommended": self.best()[0],
@@ -238,7 +230,7 @@ class Adaptation:
             "same_as_lead": self.same_as_lead,
             "advice": self.advice(),
             "warnings": self.warnings(),
-            "modes": {name: list(map(fields, modes)) for name, modes in self.trials.items()},
+            "modes": {name: [x.to_dict() for x in modes] for name, modes in self.trials.items()},
             "pairs": {split: len(pairs) for split, pairs in self.splits.items()},
             "examples": self._examples(),
         }
@@ -270,7 +262,6 @@ class Adaptation:
 
 def _labelled(label: str, text: str) -> str:
     line = printable(" ".join(text.split())) or "(empty)"
-    line = line if len(line) <= 400 else f"{line[:400]}..."
-    return textwrap.fill(
-        line, 100, initial_indent=f"{label}:".ljust(11), subsequent_indent=" " * 11
-    )
+    if len(line) > 400:
+        line = f"{line[:400]}..."
+    return textwrap.fill(f"{label}:".ljust(11) + line, 100, subsequent_indent=" " * 11)

@@ -87,10 +87,8 @@ class Study:
         if Path(key).resolve() == Path(page).resolve():
             raise CbsumError(f"--key and --output are both {page}")
         if Path(key).is_file() and not _holds_key(str(key), self.key):
-            raise CbsumError(
-                f"{key} exists, and answers to an earlier page may need it; "
-                "delete it, or choose another --output or --key"
-            )
+            cure = "delete it, or choose another --output or --key"
+            raise CbsumError(f"{key} exists, and answers to an earlier page may need it; {cure}")
         # The key is put in place first, so that there is never a page without one.
         with atomic_file(page) as page_file, atomic_file(key) as key_file:
             page_file.write(self.html)
@@ -105,6 +103,9 @@ class Votes(NamedTuple):
     ties: int
     unanswered: int
     p: float
+
+    def to_dict(self, systems: Sequence[str]) -> dict[str, Any]:
+        return self._asdict() | {"wins": dict(zip(systems, self.wins, strict=True))}
 
 
 @dataclass(frozen=True)
@@ -130,14 +131,10 @@ class Tally:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON object that ``cbsum human-eval tally --json`` prints."""
-
-        def fields(votes: Votes) -> dict[str, Any]:
-            return {**votes._asdict(), "wins": dict(zip(self.systems, votes.wins, strict=True))}
-
         return {
             "pairs": self.pairs,
-            **fields(self.overall),
-            "raters": {name: fields(votes) for name, votes in self.raters.items()},
+            **self.overall.to_dict(self.systems),
+            "raters": {name: votes.to_dict(self.systems) for name, votes in self.raters.items()},
             "agreement": self.agreement and self.agreement._asdict(),
         }
 
@@ -211,16 +208,10 @@ def make_study(
 
 def _common_form(first: list[str], second: list[str]) -> Callable[[str], str]:
     """How to show a summary, so that neither case nor tokenisation gives its system away."""
-
-    def is_lower_cased(texts: list[str]) -> bool:
-        return 2 * sum(map(str.islower, texts)) > len(texts)
-
-    def tokenised(summary: str) -> str:
-        return "\n".join(" ".join(tokens(line)) for line in summary.split("\n"))
-
     if rule_for_style(first) != rule_for_style(second):
-        return tokenised
-    return str.lower if is_lower_cased(first) != is_lower_cased(second) else str
+        return lambda summary: "\n".join(" ".join(tokens(line)) for line in summary.split("\n"))
+    one, other = (2 * sum(map(str.islower, texts)) > len(texts) for texts in (first, second))
+    return str if one == other else str.lower
 
 
 def tally_study(key: FilePath, answers: Sequence[FilePath]) -> Tally:
@@ -272,9 +263,7 @@ def _unblind(found: Answers, key: Key, path: str) -> dict[int, int]:
             continue
         vote = _VOTE_FOR_A.get(answer.strip().lower())
         if vote is None:
-            raise CbsumError(
-                f'{path}, pair {position + 1}: expected "A", "B", "tie" or null, not {answer!r:.40}'
-            )
+            raise CbsumError(f'{path}, pair {position + 1}: expected "A", "B", "tie" or null')
         votes[position] = vote if key.pairs[position].a == key.systems[0] else -vote
     return votes
 

@@ -43,7 +43,8 @@ def inspect(
     """
     cards = _selections(model, pairs) if model.network.selector else []
     cards = cards or [_teacher_forced(model, *pair, tokenised, steps) for pair in pairs]
-    if decoder := model.network.closed_book:
+    decoder = model.network.closed_book
+    if decoder:
         limit = model.metadata.config.max_target_positions
         for card, (article, _) in zip(cards, pairs, strict=True):
             ids = closed_book_summary(decoder, model.encode([article]), limit)

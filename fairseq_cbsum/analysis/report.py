@@ -12,19 +12,12 @@ from fairseq_cbsum.analysis.page import render_page, shown_examples
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.io.output import atomic_file
+from fairseq_cbsum.metrics import Comparison, Seeds, Settings
 from fairseq_cbsum.metrics.analyses import Abstraction, Repetition
-from fairseq_cbsum.metrics.comparison import Comparison, describe_chance
-from fairseq_cbsum.metrics.corpus import (
-    Corpus,
-    FilePath,
-    Seeds,
-    Source,
-    Systems,
-    read_corpus,
-    runs_by_system,
-)
+from fairseq_cbsum.metrics.comparison import describe_chance
+from fairseq_cbsum.metrics.corpus import FilePath, Source, Systems, read_corpus, runs_by_system
 from fairseq_cbsum.metrics.evaluation import evaluate
-from fairseq_cbsum.metrics.settings import DEFAULTS, Settings
+from fairseq_cbsum.metrics.settings import DEFAULTS
 from fairseq_cbsum.text.sentences import rule_for_style
 from fairseq_cbsum.train.stages import EPOCHS, TRAINING, parse_log
 
@@ -108,12 +101,13 @@ def make_report(
     trainings = read_logs(logs) if logs else []
     references = articles if references is None else references
     corpus = read_corpus(systems, settings, articles, references)
-    positions = _positions(corpus, examples)
+    if isinstance(examples, int):
+        positions = sorted(corpus.sample(examples, random.Random(settings.seed)))
+    else:
+        positions = _positions(corpus.ids, examples)
     shown = shown_examples(corpus, positions)
-    cards: dict[str, list[dict[str, Any]]] = {
-        name: [{"name": name, "text": example.summaries[name]} for example in shown]
-        for name in systems
-    }
+    # What the page has of each system, for each example.
+    cards: dict[str, list[dict[str, Any]]] = {name: [{} for _ in shown] for name in systems}
     for name, path in models.items():
         from fairseq_cbsum.analysis.inspection import inspect
         from fairseq_cbsum.checkpoints.model import TrainedModel
@@ -121,15 +115,15 @@ def make_report(
         model = TrainedModel.load(path, device, user_dir=user_dir)
         pairs = [(example.article, example.summaries[name]) for example in shown]
         tokenised = rule_for_style(corpus.systems[name][0].summaries()) == "stops"
-        found = inspect(model, pairs, tokenised, ATTENTION_STEPS)
-        cards[name] = [card | more for card, more in zip(cards[name], found, strict=True)]
+        cards[name] = inspect(model, pairs, tokenised, ATTENTION_STEPS)
 
     scores = evaluate(corpus.systems, corpus, settings.load_metrics())
     repetition = evaluate(corpus.systems, corpus, [Repetition()])
     abstraction = evaluate(corpus.systems, corpus, [Abstraction()])
     for name in systems:
         rouge = [x for key, x in scores.per_example(name).items() if re.fullmatch(r"rouge.", key)]
-        for card, i in zip(cards[name], positions, strict=True):
+        for card, example, i in zip(cards[name], shown, positions, strict=True):
+            card |= {"name": name, "text": example.summaries[name]}
             card["rouge"] = [round(values[i], 1) for values in rouge]
     data = {
         "note": f"{describe_chance(scores.resample_seeds)} {scores.pairs:,} examples. "
@@ -151,32 +145,21 @@ def make_report(
     return Report(page, scores, repetition, abstraction)
 
 
-def _positions(corpus: Corpus, examples: int | Sequence[str]) -> list[int]:
-    if isinstance(examples, int):
-        return sorted(corpus.sample(examples, random.Random(corpus.settings.seed)))
-    known = {name: position for position, name in enumerate(corpus.ids)}
-    for name in examples:
-        if name not in known:
-            raise CbsumError(f"--ids: no example is {name!r}; the first one is {corpus.ids[0]!r}")
-    return [known[name] for name in dict.fromkeys(examples)]
+def _positions(ids: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    for name in wanted:
+        if name not in ids:
+            raise CbsumError(f"--ids: no example is {name!r}; the first one is {ids[0]!r}")
+    return [ids.index(name) for name in dict.fromkeys(wanted)]
 
 
 def _table(caption: str, comparison: Comparison) -> dict[str, Any]:
-    """The figures of ``comparison``, for the page's script to lay out."""
+    """The figures of ``comparison``, as ``--json`` gives them, for the page's script to lay out."""
     rows: dict[str, list[Any]] = {system: [system] for system in comparison.results}
     for name, measure in comparison.measures.items():
-        results = {system: found[name] for system, found in comparison.results.items()}
-        places = measure.places([result.score.value for result in results.values()])
-        for system, result in results.items():
-            cell: dict[str, object] = {
-                "score": result.score,
-                "sd": result.deviation,
-                "decimals": places,
-            }
-            if result.difference:
-                gain, _, p = result.difference
-                cell["test"] = {"gain": gain.value, "p": p, "mark": result.mark}
-            rows[system].append(cell | {"best": measure.best})
+        places = measure.places([x[name].score.value for x in comparison.results.values()])
+        for system, results in comparison.results.items():
+            style = {"decimals": places, "best": measure.best, "mark": results[name].mark}
+            rows[system].append(results[name].to_dict(digits=12) | style)
     columns = [measure.title for measure in comparison.measures.values()]
     return {"caption": caption, "columns": columns, "rows": list(rows.values())}
 
@@ -211,14 +194,13 @@ def read_logs(groups: Mapping[str, FilePath | Seeds]) -> list[Log]:
     for name, runs in runs_by_system(groups).items():
         for number, path in enumerate(map(Path, map(str, runs)), 1):
             label = f"{name} {number}" if len(runs) > 1 else name
-            if not path.is_dir():
-                logs.append(read_log(label, path))
-                continue
-            files = sorted([*path.glob("train.log"), *path.glob("*/train.log")])
+            files = [path]
+            if path.is_dir():
+                files = sorted([*path.glob("train.log"), *path.glob("*/train.log")])
             if not files:
                 raise CbsumError(f"{path}: neither it nor a folder in it has a train.log")
             for file in files:
-                logs.append(read_log(" ".join([label, *file.parent.relative_to(path).parts]), file))
+                logs.append(read_log(" ".join([label, *file.relative_to(path).parts[:-1]]), file))
     return logs
 
 

@@ -16,14 +16,11 @@ import msgspec
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim import LBFGS
 
+from fairseq_cbsum import limits
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.files import ReadOptions, read_text
-from fairseq_cbsum.limits import (
-    MAX_PARAGRAPH_ANSWERS,
-    MAX_PARAGRAPH_CHARACTERS,
-    MAX_SQUAD_CHARACTERS,
-)
 from fairseq_cbsum.metrics.tokens import tokens
 
 THRESHOLD = 0.2
@@ -64,8 +61,9 @@ class TaggedWords(NamedTuple):
 
 def read_squad(path: str, options: ReadOptions | None = None) -> list[list[TaggedWords]]:
     """Each article's paragraphs, of SQuAD 1.1 or 2.0. Those without any answer are left out."""
+    content = read_text(path, limits.MAX_SQUAD_CHARACTERS, options)
     try:
-        squad = msgspec.json.decode(read_text(path, MAX_SQUAD_CHARACTERS, options), type=_Squad)
+        squad = msgspec.json.decode(content, type=_Squad)
     except (msgspec.DecodeError, RecursionError) as error:
         raise CbsumError(f"{path}: not JSON in SQuAD's format ({error})") from None
     articles = []
@@ -81,8 +79,8 @@ def read_squad(path: str, options: ReadOptions | None = None) -> list[list[Tagge
 def _tag_answers(paragraph: _Context, place: str) -> TaggedWords:
     context = unicodedata.normalize("NFC", paragraph.context)
     answers = [answer for question in paragraph.qas for answer in question.answers]
-    check_limit(place, len(context), MAX_PARAGRAPH_CHARACTERS, "characters")
-    check_limit(place, len(answers), MAX_PARAGRAPH_ANSWERS, "answers")
+    check_limit(place, len(context), limits.MAX_PARAGRAPH_CHARACTERS, "characters")
+    check_limit(place, len(answers), limits.MAX_PARAGRAPH_ANSWERS, "answers")
     words = tokens(context)
     marked: set[int] = set()
     for answer in answers:
@@ -112,12 +110,8 @@ class KeywordTagger:
         shape = len(self._feature_ids) + 1, 2 * _WINDOW + 1
         self._weights = labels.new_zeros(shape, requires_grad=True)
         self._bias = labels.new_zeros((), requires_grad=True)
-        optimizer = torch.optim.LBFGS(
-            [self._weights, self._bias],
-            max_iter=500,
-            history_size=20,
-            line_search_fn="strong_wolfe",
-        )
+        weights = self._weights, self._bias
+        optimizer = LBFGS(weights, max_iter=500, history_size=20, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:
             optimizer.zero_grad()
@@ -185,10 +179,8 @@ def train_tagger(path: str, options: ReadOptions) -> tuple[KeywordTagger, Tagger
     if len(articles) < _HELD_OUT_EVERY:
         articles = [[paragraph] for paragraph in chain.from_iterable(articles)]
     if len(articles) < _HELD_OUT_EVERY:
-        raise CbsumError(
-            f"{path}: has {len(articles)} paragraphs with answers; "
-            f"the tagger needs at least {_HELD_OUT_EVERY}, and learns little from under 100"
-        )
+        need = f"the tagger needs at least {_HELD_OUT_EVERY}, and learns little from under 100"
+        raise CbsumError(f"{path}: has {len(articles)} paragraphs with answers; {need}")
     every_fifth = slice(_HELD_OUT_EVERY - 1, None, _HELD_OUT_EVERY)
     held_out = list(chain.from_iterable(articles[every_fifth]))
     del articles[every_fifth]

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TextIO
 
@@ -11,19 +11,7 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import STANDARD_INPUT, ReadOptions
 from fairseq_cbsum.io.output import atomic_file, check_output_path
 from fairseq_cbsum.io.reader import TABLE_READERS
-from fairseq_cbsum.options import add_options, options_from
-
-
-def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
-    """An argparse type for the numbers from ``least`` to ``most``."""
-
-    def parse(text: str) -> int:
-        if text.isdecimal() and least <= int(text) <= (most or int(text)):
-            return int(text)
-        span = f"from {least} to {most}" if most else f"of at least {least}"
-        raise argparse.ArgumentTypeError(f"must be a whole number {span}, but is {text!r}")
-
-    return parse
+from fairseq_cbsum.options import ModelOptions, add_options, options_from
 
 
 def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> None:
@@ -35,24 +23,14 @@ def add_reading_options(parser: argparse.ArgumentParser, summaries: bool) -> Non
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     """Add the flags that choose a trained model."""
-    add = parser.add_argument
-    add(
-        "--model",
-        metavar="PATH",
-        help="an exported model, a checkpoint, a training's --save-dir, or OWNER/NAME on the hub "
-        "(default: the small model of English news that comes with the package)",
-    )
-    add("--user-dir", metavar="DIR", help="your own code, for a model with parts from it")
-    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add_options(parser, ModelOptions)
 
 
 def model_path(args: argparse.Namespace) -> str:
     """The model that those flags choose."""
     from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL
 
-    if args.model == "":
-        raise CbsumError("--model is empty; leave it out for the model that comes with the package")
-    return args.model or str(NEWS_MODEL)
+    return options_from(ModelOptions, args).model or str(NEWS_MODEL)
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
@@ -94,11 +72,5 @@ def progress_bar(unit: str, hidden: bool = False) -> Any:
     tqdm.monitor_interval = 0
     on_terminal = sys.stderr.isatty()
     pause = 0.5 if on_terminal else 30
-    return tqdm(
-        unit=f" {unit}",
-        delay=pause,
-        mininterval=pause,
-        miniters=1,
-        leave=not on_terminal,
-        disable=hidden,
-    )
+    pace: dict[str, Any] = {"delay": pause, "mininterval": pause, "miniters": 1}
+    return tqdm(unit=f" {unit}", leave=not on_terminal, disable=hidden, **pace)

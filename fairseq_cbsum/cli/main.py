@@ -9,7 +9,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
@@ -20,10 +19,7 @@ from fairseq_cbsum.text import printable
 # Each command's module, which has its `add_NAME(parser)` and `run_NAME(args)`, and what it does.
 COMMANDS = {
     "preprocess": ("data", "make a data folder for fairseq-train from articles and summaries"),
-    "train": (
-        "train",
-        "train with a whole recipe: cross-entropy, coverage, reinforcement learning",
-    ),
+    "train": ("train", "train with a recipe: cross-entropy, coverage, reinforcement learning"),
     "summarize": ("summarize", "summarize articles, web pages, e-mails, PDFs and Word files"),
     "adapt": ("analysis", "fine-tune a model on a few hundred pairs, and say whether to use it"),
     "export": ("train", "write a checkpoint's model without what only training needs"),
@@ -32,15 +28,9 @@ COMMANDS = {
     "compare": ("evaluate", "test whether systems differ from a baseline by more than chance"),
     "baseline": ("data", "make summaries without a model, such as the first sentences"),
     "analyze": ("analysis", "measure memory, saliency, repetition and abstraction"),
-    "human-eval": (
-        "analysis",
-        "make a page for a blind comparison by raters, and tally their answers",
-    ),
+    "human-eval": ("analysis", "make a page for a blind comparison by raters, and tally it"),
     "report": ("analysis", "write one HTML page with scores, learning curves and examples"),
-    "experiment": (
-        "train",
-        "train, decode, score and analyse the systems of a plan, and make its tables",
-    ),
+    "experiment": ("train", "train, decode and score the systems of a plan, and make its tables"),
     "user-dir": ("train", "print the path to give to fairseq's --user-dir"),
 }
 
@@ -99,10 +89,7 @@ def run_command(name: str, command: Callable[[], object]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     # A scheduler's signal should clear away half-written output, as Ctrl-C does.
-    is_main = threading.current_thread() is threading.main_thread()
-    before = (
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if is_main else None
-    )
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     logger, printer = logging.getLogger("fairseq_cbsum"), _Printer(name)
     logger.addHandler(printer)
     logger.setLevel(logging.INFO)
@@ -110,34 +97,28 @@ def run_command(name: str, command: Callable[[], object]) -> int:
     try:
         command()
         sys.stdout.flush()
-    except CbsumError as error:
-        _print_error(name, str(error))
-        return 1
+        return 0
     except BrokenPipeError:
         _drop_output()
         return 141
+    except KeyboardInterrupt:
+        return 130
+    except CbsumError as error:
+        message = str(error)
+    except MemoryError:
+        message = "ran out of memory; give less at a time"
     except OSError as error:
         if not error.filename and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        _print_error(name, f"{error.filename or _failed_write()}: {error.strerror}")
-        return 1
-    except MemoryError:
-        _print_error(name, "ran out of memory; give less at a time")
-        return 1
-    except KeyboardInterrupt:
-        return 130
+        message = f"{error.filename or _failed_write()}: {error.strerror}"
     finally:
         logger.removeHandler(printer)
         logger.setLevel(logging.NOTSET)
         logger.propagate = True
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
-    return 0
-
-
-def _print_error(name: str, message: str) -> None:
-    lines = map(printable, f"{name}: error: {message}".split("\n"))
-    print(*lines, sep="\n", file=sys.stderr)
+        signal.signal(signal.SIGTERM, before)
+    for line in f"{name}: error: {message}".split("\n"):
+        print(printable(line), file=sys.stderr)
+    return 1
 
 
 def _failed_write() -> str:

@@ -1,4 +1,9 @@
-"""fairseq's dictionary file: one ``word count`` line for each id after the control symbols."""
+"""fairseq's dictionary file, and what a model may pass on of its data.
+
+A word is public if at least two different training articles have it, in themselves or in their
+summaries. Any other word is private: it may be a name or a password, and the pointer copies it.
+A dictionary marks a private word with a count of 0. Paths are private too.
+"""
 
 import hashlib
 import logging
@@ -19,6 +24,8 @@ from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.files import ReadOptions, read_lines
 from fairseq_cbsum.text.tokenizer import TextSettings
 
+logger = logging.getLogger(__name__)
+
 # With this flag fairseq gives a word an id of its own even if an earlier one is spelled alike.
 _OWN_ID = " #fairseq:overwrite"
 # A dictionary is one of subwords if more than this share of its entries carry a joining mark.
@@ -29,11 +36,9 @@ FILLER = re.compile(r"madeupword\d+")
 LEAST_PUBLIC_COUNT = 2
 # Running text has under 10% of its words outside a vocabulary of 10,000.
 SUSPICIOUS_UNKNOWN = 0.3
-
-
-def filler(number: int) -> str:
-    """The spelling of an id that stands for no word."""
-    return f"madeupword{number:04}"
+_PATH_FLAG = re.compile(r"(path|file|dir|directory|folder|root|(?:^|_)(?:data|log|codes))s?$")
+# A letter and a separator, or a file's extension. A fraction such as 2/3 is no path.
+_PATH_VALUE = re.compile(r"^(?=.*[^\W\d]).*[/\\]|^~|\.[^\W\d]\w*$", re.DOTALL)
 
 
 def read_exactly(path: Path) -> str:
@@ -47,10 +52,7 @@ def read_exactly(path: Path) -> str:
 
 @dataclass(frozen=True)
 class WordList:
-    """The words of a dictionary and their counts in training. Word i has id i + 4.
-
-    A private word, as defined below, has a count of 0 wherever that is known.
-    """
+    """The ``word count`` lines after the control symbols. Word i has id i + 4."""
 
     words: list[str]
     counts: list[int]
@@ -61,18 +63,20 @@ class WordList:
         return cls.parse(read_exactly(path), path)
 
     @classmethod
-    def read_foreign(cls, path: Path, options: ReadOptions | None = None) -> "WordList":
+    def read_foreign(cls, path: Path, options: ReadOptions) -> "WordList":
         """Another tool's list of words and counts, such as See et al.'s ``vocab``."""
         try:
-            found = cls.parse(content := read_exactly(path), path)
+            content = read_exactly(path)
+            found = cls.parse(content, path)
         except CbsumError:
             # That one has a count for the empty word, and any may have been through an editor.
             lines = (line.text.strip().replace("\t", " ") for line in read_lines(path, options))
-            found = cls.parse(content := "\n".join(lines), path, lenient=True)
-        marked = (x.rstrip() for x in content.split("\n") if x.rstrip().endswith(_OWN_ID))
-        repeats = Counter(found.words) - Counter(set(found.words))
-        for word in repeats - Counter(line.rsplit(" ", 2)[0] for line in marked):
-            raise CbsumError(f"{path}: lists the word {word!r} twice")
+            content = "\n".join(lines)
+            found = cls.parse(content, path, lenient=True)
+        marked = Counter(re.findall(rf"(?m)^(.+) \d+{_OWN_ID}\s*$", content))
+        for word, count in Counter(found.words).items():
+            if count > 1 + marked[word]:
+                raise CbsumError(f"{path}: lists the word {word!r} twice")
         return found
 
     @classmethod
@@ -98,10 +102,6 @@ class WordList:
             lines.append(f"{word} {count}{_OWN_ID if word in seen else ''}\n")
             seen.add(word)
         return "".join(lines)
-
-    def write(self, path: Path) -> None:
-        """Write the dictionary to ``path``."""
-        path.write_bytes(self.dump().encode())
 
     def first(self, size: int) -> "WordList":
         """The words of the first ``size`` ids."""
@@ -137,7 +137,7 @@ class WordList:
         """Without the private words, so that the others get new ids. It is never empty."""
         is_public = self.is_public()
         if not any(is_public):
-            return WordList([filler(0)], [LEAST_PUBLIC_COUNT])
+            return WordList(["madeupword0000"], [LEAST_PUBLIC_COUNT])
         return WordList([*compress(self.words, is_public)], [*compress(self.counts, is_public)])
 
     def fingerprint(self, size: int) -> str:
@@ -152,20 +152,6 @@ class WordList:
         if sum(word.startswith("▁") for word in self.words) > enough:
             return "sentencepiece"
         return None
-
-
-# What a model may pass on of its data.
-#
-# A word is public if at least two different training articles have it, in themselves or in their
-# summaries. Any other word is private: it may be a name or a password, and the pointer copies it.
-# A dictionary marks a private word with a count of 0.
-
-
-logger = logging.getLogger(__name__)
-
-_PATH_FLAG = re.compile(r"(path|file|dir|directory|folder|root|(?:^|_)(?:data|log|codes))s?$")
-# A letter and a separator, or a file's extension. A fraction such as 2/3 is no path.
-_PATH_VALUE = re.compile(r"^(?=.*[^\W\d]).*[/\\]|^~|\.[^\W\d]\w*$", re.DOTALL)
 
 
 class Occurrences:
@@ -195,14 +181,14 @@ def blank_private(words: WordList, dictionary: WordList | None) -> WordList:
 
     The marked ``dictionary`` of its data, which starts with them, may know more than their counts.
     """
+    blanked, left_out = WordList(list(words.words), list(words.counts)), 0
     is_public = (dictionary or words).is_public()
-    blanked = WordList(list(words.words), list(words.counts))
-    for index in range(len(words.words)):
+    for index, word in enumerate(words.words):
         if not is_public[index]:
-            blanked.words[index], blanked.counts[index] = filler(index), 0
-    pairs = zip(words.words, blanked.words, strict=True)
-    if count := sum(old != new and not FILLER.fullmatch(old) for old, new in pairs):
-        logger.warning(f"left out {count:,} words that fewer than two training articles have")
+            blanked.words[index], blanked.counts[index] = f"madeupword{index:04}", 0
+            left_out += not FILLER.fullmatch(word)
+    if left_out:
+        logger.warning(f"left out {left_out:,} words that fewer than two training articles have")
     return blanked
 
 

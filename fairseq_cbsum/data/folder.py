@@ -1,6 +1,7 @@
 """A data folder of ``cbsum preprocess`` or ``fairseq-preprocess``, and the files in it."""
 
 import filecmp
+import functools
 import hashlib
 import itertools
 import re
@@ -12,67 +13,54 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fairseq_cbsum.data.dictionary import Occurrences, WordList, read_exactly
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.files import read_versioned
 from fairseq_cbsum.text.subwords import check_codes
-from fairseq_cbsum.text.tokenizer import Style, TextSettings
+from fairseq_cbsum.text.tokenizer import TextSettings
 
 SPLITS = ("train", "valid", "test")
 # fairseq trains on both of these shards, and --upsample-primary weighs the first.
 TRAINING = ("train", "train1")
-HELD_OUT = SPLITS[1:]
-ALL_SPLITS = (*TRAINING, *HELD_OUT)
+HELD_OUT = ("valid", "test")
+SIDES = ("article", "summary")
+
+
+def stem(split: str, side: str, pair: str = "-".join(SIDES)) -> str:
+    """The name, without ``.bin`` or ``.idx``, of the files with one ``side`` of a ``split``."""
+    return f"{split}.{pair}.{side}"
+
 
 # Version 2 adds the style of tokenising and subwords to the text settings. In version 3 the
 # dictionary has its private words last, with a count of 0. Version 4 adds `exact_moses` and
 # `split_hyphens` to the text settings.
 FORMAT_VERSION = 4
-MANIFEST = "cbsum.json"
-SOURCE, TARGET = "article", "summary"
-BPE_CODES = "bpe.codes"
-FILES = (
-    MANIFEST,
-    BPE_CODES,
-    *(f"dict.{side}.txt" for side in (SOURCE, TARGET)),
-    *(f"held-out.{split}.jsonl" for split in SPLITS[1:]),
-    *(
-        f"{split}.{SOURCE}-{TARGET}.{side}.{kind}"
-        for split in ALL_SPLITS
-        for side in (SOURCE, TARGET)
-        for kind in ("bin", "idx")
-    ),
-)
+MANIFEST, BPE_CODES = "cbsum.json", "bpe.codes"
+_CURE = 'copy or make the folder again, or remove "checksums" there if you changed it on purpose'
+_DICTIONARIES = [f"dict.{side}.txt" for side in SIDES]
+_STEMS = [stem(split, side) for split in TRAINING + HELD_OUT for side in SIDES]
+_CHECKED = [BPE_CODES, *_DICTIONARIES, *(f"{x}.{kind}" for x in _STEMS for kind in ("bin", "idx"))]
+FILES = [MANIFEST, *_CHECKED, *(f"held-out.{split}.jsonl" for split in HELD_OUT)]
+_SOURCE_INDEX = re.compile(r".+\.(.+)-(.+)\.\1\.idx")
 
 ID_TYPE = np.dtype("<i4")
-# Each block has a checksum of its own, so that no file has to be read whole.
-_BLOCK_BYTES = 1 << 20
-
 # Magic, version, code of the ids' type, number of texts. Then their sizes and their byte offsets.
 _HEADER = struct.Struct("<9sQBQ")
 _MAGIC = b"MMIDIDX\0\0"
 _TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+# Each block has a checksum of its own, so that no file has to be read whole.
+_BLOCK_BYTES = 1 << 20
 # This takes a few hundredths of a second. The rest of a file is checked as it is read.
 _BYTES_CHECKED_AT_ONCE = 64 << 20
-
-
-class _StoredText(msgspec.Struct, forbid_unknown_fields=True):
-    bpe: bool = False
-    pretokenized: bool = False
-    lowercase: bool = False
-    lang: str = "en"
-    style: Style = "moses"
-    exact_moses: bool = False
-    split_hyphens: bool = False
 
 
 class _Manifest(msgspec.Struct):
     """Older folders have no ``checksums``, and older releases pass over them."""
 
     format_version: int
-    text: _StoredText
+    text: dict[str, bool | str]
     checksums: dict[str, list[int]] = {}
 
 
@@ -85,32 +73,26 @@ class IndexedTexts:
     def __init__(self, prefix: Path, checksums: Mapping[str, list[int]]) -> None:
         """``checksums`` are those of the folder's files by their names, if it has any."""
         self.prefix, self._checksums = prefix, checksums
-        _check_file(_index_path(prefix), checksums.get(_index_path(prefix).name))
+        index_file, self._file = Path(f"{prefix}.idx"), Path(f"{prefix}.bin")
+        _check_file(index_file, checksums)
         with file_errors(prefix):
-            index, stored = _index_path(prefix).read_bytes(), data_path(prefix).stat().st_size
+            index, stored = index_file.read_bytes(), self._file.stat().st_size
         magic, version, code, count = _HEADER.unpack_from(index.ljust(_HEADER.size))
         if magic != _MAGIC or version != 1 or code not in _TYPES:
-            raise CbsumError(
-                f"{_index_path(prefix)}: not a memory-mapped index; "
-                "run fairseq-preprocess with its default, --dataset-impl mmap"
-            )
+            cure = "run fairseq-preprocess with its default, --dataset-impl mmap"
+            raise CbsumError(f"{index_file}: not a memory-mapped index; {cure}")
         if len(index) != _HEADER.size + 12 * count:
-            raise CbsumError(f"{_index_path(prefix)}: cut short or damaged; preprocess again")
+            raise CbsumError(f"{index_file}: cut short or damaged; preprocess again")
         id_type = np.dtype(_TYPES[code])
         self.sizes = np.frombuffer(index, "<i4", count, _HEADER.size).astype(np.int64)
-        self._starts = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)
-        offsets = (np.cumsum(self.sizes) - self.sizes) * id_type.itemsize
-        if (self.sizes < 0).any() or (self._starts != offsets).any():
-            raise CbsumError(f"{_index_path(prefix)}: damaged; preprocess again")
-        self._starts = self._starts // id_type.itemsize
-        expected = int(self.sizes.sum()) * id_type.itemsize
-        if stored != expected:
-            raise CbsumError(
-                f"{data_path(prefix)}: has {stored:,} bytes, but its index needs {expected:,}; "
-                "preprocess again"
-            )
-        self._ids = np.memmap(data_path(prefix), id_type, "r") if stored else np.empty(0, id_type)
-        self._unchecked = dict(enumerate(checksums.get(data_path(prefix).name, ())))
+        self._starts = np.cumsum(self.sizes) - self.sizes
+        offsets = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)
+        if (self.sizes < 0).any() or (offsets != self._starts * id_type.itemsize).any():
+            raise CbsumError(f"{index_file}: damaged; preprocess again")
+        if stored != self.sizes.sum() * id_type.itemsize:
+            raise CbsumError(f"{self._file}: cut short or damaged; preprocess again")
+        self._ids = np.memmap(self._file, id_type, "r") if stored else np.empty(0, id_type)
+        self._unchecked = dict(enumerate(checksums.get(self._file.name, ())))
         self._check(0, min(stored, _BYTES_CHECKED_AT_ONCE))
 
     def __len__(self) -> int:
@@ -133,97 +115,26 @@ class IndexedTexts:
             if expected is not None:
                 block = self._ids.view("u1")[number * _BLOCK_BYTES : (number + 1) * _BLOCK_BYTES]
                 if zlib.crc32(block.data) != expected:
-                    raise _damaged(data_path(self.prefix))
+                    raise _damaged(self._file)
                 self._unchecked.pop(number, None)
 
 
-class Split(NamedTuple):
-    """A split's texts as ids. A test split may have no summaries."""
-
-    articles: IndexedTexts
-    summaries: IndexedTexts | None
-
-
-def dictionary_path(folder: Path, side: str) -> Path:
-    """The dictionary in ``folder`` of the language ``side``."""
-    return folder / f"dict.{side}.txt"
+def write_index(prefix: Path, sizes: NDArray[np.int64]) -> None:
+    """Write the index of a ``.bin`` file that holds texts of ``sizes`` ids of ``ID_TYPE``."""
+    offsets = (np.cumsum(sizes) - sizes) * ID_TYPE.itemsize
+    body = sizes.astype("<i4").tobytes() + offsets.astype("<i8").tobytes()
+    Path(f"{prefix}.idx").write_bytes(_HEADER.pack(_MAGIC, 1, 4, len(sizes)) + body)
 
 
-def split_prefix(folder: Path, split: str, side: str, pair: str = f"{SOURCE}-{TARGET}") -> Path:
-    """The path, without ``.bin`` or ``.idx``, of one ``side`` of a ``split`` in ``folder``."""
-    return folder / f"{split}.{pair}.{side}"
-
-
-def divide(
-    fingerprints: NDArray[np.uint64], shares: Mapping[str, float]
-) -> dict[str, NDArray[np.bool_]]:
-    """Which pairs each split gets. Those with the same article stay together.
-
-    The articles are dealt in the order of their fingerprints. That is as good as a shuffle, and
-    does not depend on a seed or on the order of the records.
-    """
-    articles, rank = np.unique(fingerprints, return_inverse=True)
-    held_out = {
-        split: max(1, round(share * len(articles)))
-        for split, share in shares.items()
-        if split != "train"
-    }
-    if sum(held_out.values()) >= len(articles):
-        raise CbsumError(
-            f"--split: {len(articles)} different articles are too few for these shares"
-        )
-    members, start = {}, 0
-    for split, size in held_out.items():
-        members[split] = (start <= rank) & (rank < start + size)
-        start += size
-    return {"train": rank >= start, **members}
-
-
-def _checksums_of(path: Path) -> list[int]:
-    """The CRC-32 of each block of the file at ``path``."""
-    with open(path, "rb") as file:
-        return [zlib.crc32(block) for block in iter(lambda: file.read(_BLOCK_BYTES), b"")]
-
-
-def _check_file(path: Path, expected: list[int] | None) -> None:
-    """Refuse the file at ``path`` unless it has the ``expected`` checksums, if there are any."""
-    with file_errors(path):
-        if expected is not None and _checksums_of(path) != expected:
-            raise _damaged(path)
-
-
-def _damaged(path: Path) -> CbsumError:
-    return CbsumError(
-        f"{path}: damaged, since its checksum is not the one in cbsum.json; copy it again or "
-        'preprocess again, or remove "checksums" there if you changed it on purpose'
-    )
-
-
-def data_path(prefix: Path) -> Path:
-    """The file of ids that belongs to ``prefix``."""
-    return prefix.with_name(prefix.name + ".bin")
-
-
-def _index_path(prefix: Path) -> Path:
-    """The file of sizes and offsets that belongs to ``prefix``."""
-    return prefix.with_name(prefix.name + ".idx")
-
-
-def write_index(prefix: Path, sizes: ArrayLike) -> None:
-    """Write the index of a data file that holds texts of ``sizes`` ids of ``ID_TYPE``."""
-    lengths = np.asarray(sizes, dtype="<i8")
-    offsets = (np.cumsum(lengths) - lengths) * ID_TYPE.itemsize
-    header = _HEADER.pack(_MAGIC, 1, 4, len(lengths))
-    _index_path(prefix).write_bytes(header + lengths.astype("<i4").tobytes() + offsets.tobytes())
-
-
-def write_manifest(folder: Path, settings: TextSettings) -> None:
-    """Complete ``folder`` with the text ``settings`` and the checksums of what training reads."""
-    if settings.bpe_codes:
-        (folder / BPE_CODES).write_bytes(settings.bpe_codes.encode())
-    files = sorted(file for file in folder.iterdir() if file.suffix != ".jsonl")
+def write_settings(folder: Path, dictionary: WordList, text: TextSettings) -> None:
+    """Complete ``folder`` with its ``dictionary``, its settings of ``text``, and its checksums."""
+    for name in _DICTIONARIES:
+        (folder / name).write_bytes(dictionary.dump().encode())
+    if text.bpe_codes:
+        (folder / BPE_CODES).write_bytes(text.bpe_codes.encode())
+    files = filter(Path.exists, map(folder.joinpath, sorted(_CHECKED)))
     checksums = {file.name: _checksums_of(file) for file in files}
-    manifest = _Manifest(FORMAT_VERSION, _StoredText(**settings.to_json()), checksums)
+    manifest = {"format_version": FORMAT_VERSION, "text": text.to_json(), "checksums": checksums}
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
@@ -232,12 +143,31 @@ def read_manifest(folder: Path) -> _Manifest | None:
     if not (folder / MANIFEST).exists():
         return None
     manifest = read_versioned(folder / MANIFEST, _Manifest, FORMAT_VERSION)
-    if missing := [name for name in manifest.checksums if not (folder / name).is_file()]:
-        raise CbsumError(
-            f"{folder} lacks {', '.join(missing)}, which {MANIFEST} lists; copy the folder again "
-            'or preprocess again, or remove "checksums" there if you left files out on purpose'
-        )
+    missing = [name for name in manifest.checksums if not (folder / name).is_file()]
+    if missing:
+        raise CbsumError(f"{folder} lacks {', '.join(missing)}, which {MANIFEST} lists; {_CURE}")
     return manifest
+
+
+def _checksums_of(path: Path) -> list[int]:
+    with file_errors(path), open(path, "rb") as file:
+        return [zlib.crc32(block) for block in iter(lambda: file.read(_BLOCK_BYTES), b"")]
+
+
+def _check_file(path: Path, checksums: Mapping[str, list[int]]) -> None:
+    if path.name in checksums and _checksums_of(path) != checksums[path.name]:
+        raise _damaged(path)
+
+
+def _damaged(path: Path) -> CbsumError:
+    return CbsumError(f"{path}: damaged, since its checksum is not the one in {MANIFEST}; {_CURE}")
+
+
+class Split(NamedTuple):
+    """A split's texts as ids. A test split may have no summaries."""
+
+    articles: IndexedTexts
+    summaries: IndexedTexts | None
 
 
 class DataFolder:
@@ -259,14 +189,13 @@ class DataFolder:
         manifest = read_manifest(self.path)
         self._version = manifest.format_version if manifest else 0
         self._checksums = manifest.checksums if manifest else {}
+        for name in (BPE_CODES, *_DICTIONARIES):
+            _check_file(self.path / name, self._checksums)
         self.text_settings = self._text_settings(manifest.text) if manifest else None
         self.source, self.target = self._sides(source, target)
-        self.dictionary = dictionary_path(self.path, self.source)
-        other = dictionary_path(self.path, self.target)
+        self.dictionary, other = (self.path / f"dict.{x}.txt" for x in (self.source, self.target))
         if not self.dictionary.is_file():
             raise CbsumError(f"{self.dictionary}: no such file")
-        for file in filter(Path.is_file, (self.dictionary, other)):
-            _check_file(file, self._checksums.get(file.name))
         self._is_joined = not other.is_file() or filecmp.cmp(self.dictionary, other, shallow=False)
         if joined and not self._is_joined:
             raise CbsumError(
@@ -280,7 +209,7 @@ class DataFolder:
         Before version 3, and after ``fairseq-preprocess``, this reads the whole training split.
         """
         side = side or self.source
-        words = WordList.read(dictionary_path(self.path, side))
+        words = WordList.read(self.path / f"dict.{side}.txt")
         if self._version >= 3 or not self.has_split("train") or words.counted() != words:
             return words.counted()
         found = Occurrences(words.size())
@@ -312,7 +241,8 @@ class DataFolder:
 
     def require_split(self, split: str) -> Path:
         """The prefix of the split's articles."""
-        if prefix := self._find(split, self.source):
+        prefix = self._find(split, self.source)
+        if prefix:
             return prefix
         present = sorted({file.name.partition(".")[0] for file in self.path.glob("*.idx")})
         problem = f'{self.path} has no split "{split}" (it has: {", ".join(present) or "none"})'
@@ -325,53 +255,45 @@ class DataFolder:
         prefix = self._find(split, self.target)
         summaries = IndexedTexts(prefix, self._checksums) if prefix else None
         if summaries is not None and len(summaries) != len(articles):
-            raise CbsumError(
-                f"{_index_path(articles.prefix)} has {len(articles):,} texts, "
-                f"but {_index_path(summaries.prefix)} has {len(summaries):,}"
-            )
+            counts = f"{len(articles):,} texts, but {summaries.prefix}.idx has {len(summaries):,}"
+            raise CbsumError(f"{articles.prefix}.idx has {counts}")
         return Split(articles, summaries)
 
     def _find(self, split: str, side: str) -> Path | None:
         source, target = self.source, self.target
         for pair in (f"{source}-{target}", f"{target}-{source}", f"{source}-None"):
-            prefix = split_prefix(self.path, split, side, pair)
-            if _index_path(prefix).is_file():
+            prefix = self.path / stem(split, side, pair)
+            if Path(f"{prefix}.idx").is_file():
                 return prefix
         return None
 
-    def _text_settings(self, stored: _StoredText) -> TextSettings:
-        codes = ""
-        if stored.bpe:
-            path = self.path / BPE_CODES
-            _check_file(path, self._checksums.get(BPE_CODES))
-            codes = check_codes(read_exactly(path), str(path))
-        return TextSettings.from_json(msgspec.to_builtins(stored), codes)
+    def _text_settings(self, stored: Mapping[str, bool | str]) -> TextSettings:
+        file = self.path / BPE_CODES
+        codes = check_codes(read_exactly(file), str(file)) if stored.get("bpe") else ""
+        try:
+            return msgspec.convert({**stored, "bpe_codes": codes}, TextSettings)
+        except msgspec.ValidationError as error:
+            raise CbsumError(f"{self.path / MANIFEST}: damaged ({error})") from None
 
     def _sides(self, source: str | None, target: str | None) -> tuple[str, str]:
         if source and target:
             return source, target
-        pairs = set()
-        for file in self.path.glob("*.idx"):
-            if match := re.fullmatch(r".+\.(?:(.+)-(.+)\.\1|(.+)-(.+)\.\4)\.idx", file.name):
-                pairs.add((match[1] or match[3], match[2] or match[4]))
+        matches = (_SOURCE_INDEX.fullmatch(file.name) for file in self.path.iterdir())
+        pairs = {(match[1], match[2]) for match in matches if match}
+        # "None" is the target language of `fairseq-preprocess --only-source`.
         pairs = {pair for pair in pairs if pair[1] != "None"} or pairs
         if not pairs:
             # Dictionaries alone are enough for fairseq-interactive.
-            files = sorted(self.path.glob("dict.*.txt"))
-            if names := [file.name[len("dict.") : -len(".txt")] for file in files]:
-                return source or names[0], target or names[-1]
-            raise CbsumError(
-                f"{self.path} holds no dictionary and no data; "
-                "make a data folder with `cbsum preprocess` or `fairseq-preprocess`"
-            )
+            names = [x.stem.removeprefix("dict.") for x in sorted(self.path.glob("dict.*.txt"))]
+            if not names:
+                raise CbsumError(f"{self.path} holds no dictionary; run `cbsum preprocess` first")
+            return source or names[0], target or names[-1]
         if source or target:
             pairs |= {(second, first) for first, second in pairs}
-        fitting = [p for p in sorted(pairs) if source in (None, p[0]) and target in (None, p[1])]
+        fitting = [pair for pair in pairs if pair == (source or pair[0], target or pair[1])]
         if len(fitting) != 1:
-            names = sorted("-".join(pair) for pair in pairs)
-            raise CbsumError(
-                f"{self.path} holds {', '.join(names)}; choose with --source-lang and --target-lang"
-            )
+            held = ", ".join(map("-".join, sorted(pairs)))
+            raise CbsumError(f"{self.path} holds {held}; give --source-lang and --target-lang")
         return fitting[0]
 
 
@@ -392,7 +314,7 @@ def fingerprint(paths: Iterable[Path]) -> str:
                 if name != path:
                     digest.update(b"%a %d " % (str(name.relative_to(path)), name.stat().st_size))
                 with open(name, "rb") as file:
-                    while block := file.read(1 << 20):
+                    for block in iter(functools.partial(file.read, _BLOCK_BYTES), b""):
                         digest.update(block)
     return digest.hexdigest()
 

@@ -3,98 +3,68 @@
 import json
 import logging
 import tempfile
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import MISSING, dataclass, replace
-from itertools import chain, groupby, islice
+from itertools import chain, compress, groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from fairseq_cbsum.config import EOS
+from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS
+from fairseq_cbsum.data import folder
 from fairseq_cbsum.data.dictionary import WordList
-from fairseq_cbsum.data.encoding import Block, Numbering, Rows, Store, encode
-from fairseq_cbsum.data.folder import (
-    ALL_SPLITS,
-    FILES,
-    HELD_OUT,
-    SOURCE,
-    SPLITS,
-    TARGET,
-    TRAINING,
-    DataFolder,
-    data_path,
-    dictionary_path,
-    divide,
-    split_prefix,
-    write_index,
-    write_manifest,
-)
+from fairseq_cbsum.data.encoding import END, Block, Rows, Store, available_cores, divide, encode
+from fairseq_cbsum.data.folder import FILES, HELD_OUT, TRAINING
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.files import Order, ReadOptions, in_order
+from fairseq_cbsum.io.files import Order, in_order
 from fairseq_cbsum.io.output import atomic_folder, check_destination, check_output_path
 from fairseq_cbsum.io.pairs import Pair
 from fairseq_cbsum.options import check_options, option
+from fairseq_cbsum.text import tokenizer
 from fairseq_cbsum.text.subwords import Subwords, learn_codes
-from fairseq_cbsum.text.tokenizer import (
-    Style,
-    TextSettings,
-    language_code,
-    looks_tokenized,
-    settings_for,
-)
+from fairseq_cbsum.text.tokenizer import Style, TextSettings
 
 logger = logging.getLogger(__name__)
 
 # The vocabularies of cbsum_small and of cbsum.
 _USUAL_SIZES = (10_000, 50_000)
 _ARTICLES_THAT_TELL = 32
+_PATHS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "PATH"}
 
 
 @dataclass(frozen=True)
-class PreprocessOptions:
-    """How to make a data folder. It keeps the settings of text, and so do its models."""
+class FolderOptions:
+    """Where a data folder goes, and how text becomes its ids."""
 
     destdir: str = option("the folder to make", MISSING, metavar="DIR")
     overwrite: bool = option("replace a data folder that this command made", False)
-    workers: int | None = option(
-        "processes that tokenise; the folder is the same for any (default: one for each core)",
-        bounds=(1, 1024),
-    )
-    split: str | None = option(
-        "divide --train into train, valid and test by these percentages, such as 80/10/10",
-        metavar="SHARES",
-    )
-    write_held_out: bool = option(
-        "also write the text that --split holds out, as DIR/held-out.valid.jsonl and "
-        "DIR/held-out.test.jsonl",
-        False,
-    )
-    lang: str | None = option(
-        "the ISO 639 code that chooses the rules for words and sentences, such as de or zh "
-        "(default: en)",
-        metavar="CODE",
-    )
-    lowercase: bool = option(
-        "lower-case all text; summaries get their capitals back from the article", False
-    )
-    style: Style | None = option(
-        "how words are split and spelled (default: that of a tokenised corpus, or else moses)"
-    )
-    pretokenized: bool | None = option(
-        "whether the text is only to be split at spaces (default: by each path's first articles)"
-    )
-    bpe: int | None = option(
-        "learn and apply N merges of subwords (default: whole words)", bounds=(1, 10**9)
-    )
+    workers: int | None = option("processes that tokenise (default: one a core)", bounds=(1, 1024))
+    lang: str | None = option("the language, such as de or zh (default: en)", metavar="CODE")
+    lowercase: bool = option("lower-case all text; summaries get capitals from the article", False)
+    style: Style | None = option("how words are split (default: as in tokenised text, or moses)")
+    pretokenized: bool | None = option("only split at spaces (default: by a path's first articles)")
+    bpe: int | None = option("learn N merges of subwords (default: whole words)", bounds=(1, 10**9))
     vocab: str | None = option(
-        "keep the vocabulary and text settings of this exported model, data folder or file of "
-        "words and counts",
+        "keep the words and text settings of this export, data folder or file of words and counts",
         metavar="PATH",
     )
+
+
+@dataclass(frozen=True)
+class PreprocessOptions(FolderOptions):
+    """The flags of ``cbsum preprocess``."""
+
+    train: list[str] | None = option("files, folders, archives, or - for standard input", **_PATHS)
+    train1: list[str] | None = option("more, which --upsample-primary does not repeat", **_PATHS)
+    valid: list[str] | None = option("the validation split", **_PATHS)
+    test: list[str] | None = option("the test split, which needs no summaries", **_PATHS)
+    split: str | None = option(
+        "divide --train into train, valid and test by percentages, as 80/10/10", metavar="SHARES"
+    )
+    write_held_out: bool = option("write the text that --split holds out, as JSON Lines", False)
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -102,223 +72,198 @@ class PreprocessOptions:
             raise CbsumError("--write-held-out writes what --split holds out; give that too")
         if self.vocab and self.bpe:
             raise CbsumError("--bpe would make a new vocabulary; --vocab brings its own subwords")
+        if not self.train and (self.train1 or self.split):
+            raise CbsumError("--train1 and --split need --train")
+        if self.train1 and self.split:
+            raise CbsumError("--train1 adds to the pairs of --train, and does not go with --split")
+        for split in self.held_out_shares():
+            if getattr(self, split):
+                raise CbsumError(f"--{split} is given, so its share in --split must be 0")
+
+    def held_out_shares(self) -> dict[str, float]:
+        """The fractions that ``split`` holds out, without the splits that get nothing."""
+        try:
+            train, *others = map(float, (self.split or "100/0").split("/"))
+            total = sum(others, train)
+            if len(others) in (1, 2) and abs(total - 100) < 0.11 and train > 0 and min(others) >= 0:
+                return {split: x / total for split, x in zip(HELD_OUT, others, strict=False) if x}
+        except ValueError:
+            pass
+        raise CbsumError(f"--split must be percentages such as 80/10/10, but is {self.split}")
 
 
 def preprocess(
     splits: Mapping[str, Iterable[Pair]],
     options: PreprocessOptions,
-    vocabulary: tuple[WordList, TextSettings | None] | None = None,
-    inputs: Sequence[str] = (),
+    inputs: Sequence[str],
+    vocabulary: WordList | None,
+    stored: TextSettings | None,
 ) -> None:
     """Write a data folder, whole or not at all, and log a report on each split.
 
     Args:
         splits: The pairs of ``train``, ``train1``, ``valid`` and ``test``, or of some of them.
         options: Where the folder goes, and how text becomes ids.
-        vocabulary: The words at ``options.vocab``, with their text settings if those are stored.
         inputs: The paths that the pairs come from, which are never replaced.
-
-    Raises:
-        CbsumError: If the pairs cannot be read, or the destination is not to be written.
+        vocabulary: The words at ``options.vocab``.
+        stored: Their text settings, if those are stored with them.
     """
-    words, stored = vocabulary or (None, None)
-    settings, shares = _text_settings(options, words, stored), _parse_shares(options.split)
-    if "train" not in splits and not (words and splits):
+    settings, destination = _text_settings(options, vocabulary, stored), Path(options.destdir)
+    if "train" not in splits and not (vocabulary and splits):
         raise CbsumError("give --train, or else --vocab with --valid or --test")
-    if "train1" in splits and ("train" not in splits or shares):
-        raise CbsumError("--train1 adds to the pairs of --train, and does not go with --split")
-    if shares and "train" not in splits:
-        raise CbsumError("--split divides the files of --train; give those")
-    if twice := shares.keys() & splits.keys() - {"train"}:
-        raise CbsumError(f"--{min(twice)} is given, so its share in --split must be 0")
-    destination = Path(options.destdir)
     check_destination(destination, "cbsum preprocess", FILES, options.overwrite)
     for file in filter(Path.exists, map(destination.joinpath, FILES)):
         check_output_path(file, [*inputs, options.vocab] if options.vocab else inputs)
 
-    with (
-        atomic_folder(destination, FILES) as draft,
-        _Corpus(draft, options, settings, words) as corpus,
-    ):
+    with atomic_folder(destination, FILES) as draft, _Corpus(draft, options, settings) as corpus:
         for split, pairs in splits.items():
             corpus.add(split, pairs)
-        corpus.select(shares)
-        dictionary = corpus.write()
+        corpus.select()
+        dictionary = corpus.write(vocabulary)
     settings = corpus.settings
-    unit = "subwords" if settings.bpe_codes else "words"
     case = "lower case" if settings.lowercase else "cased"
     logger.info(
-        f"wrote {destination}, with {len(dictionary.words):,} different {unit} "
+        f"wrote {destination}, with {len(dictionary.words):,} different {corpus.unit} "
         f"({settings.lang}, {case}, style {settings.style})"
     )
 
 
-def read_vocabulary(path: Path, reading: ReadOptions) -> tuple[WordList, TextSettings | None]:
-    """Those of the data folder at ``path``, or of a file of words and counts that is decoded so."""
-    if path.suffix == ".pt" or any(path.glob("checkpoint*.pt")):
-        raise CbsumError(f"--vocab {path}: give that model's data folder, or its `cbsum export`")
-    if path.is_dir():
-        earlier = DataFolder(path)
-        return earlier.marked_words(), earlier.text_settings
-    return WordList.read_foreign(path, reading).counted(), None
-
-
 def _text_settings(
-    options: PreprocessOptions, words: WordList | None, stored: TextSettings | None
+    options: FolderOptions, vocabulary: WordList | None, stored: TextSettings | None
 ) -> TextSettings:
-    lang = options.lang and language_code(options.lang)
+    lang = options.lang and tokenizer.language_code(options.lang)
     given = {"lang": lang, "style": options.style, "lowercase": options.lowercase}
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value}
-    if words is None:
-        return TextSettings(**chosen)
-    settings = replace(settings_for(stored, words.words), pretokenized=False)
+    settings = tokenizer.settings_for(stored, vocabulary.words) if vocabulary else TextSettings()
     for name, value in chosen.items():
         own = getattr(settings, name)
         if stored and value != own:
             made = f"with --{name} {own}" if own else f"without --{name}"
-            raise CbsumError(
-                f"{options.vocab} was made {made}, and --vocab keeps that; leave out --{name}"
-            )
-    return replace(settings, **chosen)
-
-
-def _parse_shares(text: str | None) -> dict[str, float]:
-    """``80/10/10`` or ``0.8,0.1,0.1`` as fractions, without the splits that get nothing."""
-    if not text:
-        return {}
-    try:
-        numbers = [float(part) for part in text.replace(",", "/").split("/")]
-    except ValueError:
-        numbers = []
-    total = sum(numbers)
-    adds_up = abs(total - 100) < 0.11 or abs(total - 1) < 0.0011
-    if len(numbers) not in (2, 3) or not adds_up or min(numbers) < 0 or not numbers[0]:
-        raise CbsumError(
-            f"--split must be percentages for train, valid and test, such as 80/10/10, not {text}"
-        )
-    return {split: number / total for split, number in zip(SPLITS, numbers, strict=False) if number}
+            raise CbsumError(f"{options.vocab} was made {made}, which --vocab keeps")
+    return replace(settings, pretokenized=False, **chosen)
 
 
 class _Corpus(ExitStack):
-    """Pairs on their way into ``folder``: ``add`` them, ``select`` each split's, and ``write``.
+    """Pairs on their way into ``draft``: ``add`` them, ``select`` each split's, and ``write``.
 
-    An article has a row for each of its summaries. Without a ``vocabulary``, the letter case and
-    the style of ``settings`` may still be taken from a corpus that is tokenised.
+    An article has a row for each of its summaries.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        options: PreprocessOptions,
-        settings: TextSettings,
-        vocabulary: WordList | None,
-    ) -> None:
+    def __init__(self, draft: Path, options: PreprocessOptions, settings: TextSettings) -> None:
         super().__init__()
-        self.settings, self._folder, self._vocabulary = settings, folder, vocabulary
-        ids, text = (self.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(2))  # noqa: SIM115
-        self._store, self._text, self._options = Store(ids), text, options
-        # For each row: whether it has a further summary, and where the text of its pair starts.
-        self._is_further, self._offsets = array("b"), array("q")
-        self._files: dict[str, list[tuple[Order, range]]] = {}
+        self.settings, self._draft, self._options = settings, draft, options
+        self.unit = "subwords" if options.bpe or settings.bpe_codes else "words"
+        self._store, self._texts = Store(self._scratch_file()), self._scratch_file()
         self._rows: dict[str, Rows] = {}
+        # For each row: its file's place, whether its summary is its article's first, and where
+        # its pair starts in `_texts`.
+        self._orders: list[Order] = []
+        self._is_first: list[bool] = []
+        self._offsets: list[int] = []
 
     def add(self, split: str, pairs: Iterable[Pair]) -> None:
         """Tokenise ``pairs``, unless the options or a path's first articles say that they are."""
-        pretokenized, workers = self._options.pretokenized, self._options.workers
-        store, files, taken = self._store, self._files.setdefault(split, []), 0
+        store, options, start, recognised = self._store, self._options, len(self._store), 0
+        workers = options.workers or available_cores()
         for _, of_path in groupby(pairs, lambda pair: pair.order[0]):
-            sample = list(islice(of_path, _ARTICLES_THAT_TELL))
-            is_tokenized = _look_tokenized(sample) if pretokenized is None else pretokenized
-            texts, before = self._texts(chain(sample, of_path), files), len(store)  # noqa: B031
-            for chunk in encode(texts, self.settings, is_tokenized, workers):
-                store.add(chunk)
-            if is_tokenized and pretokenized is None:
-                taken += len(store) - before
+            sample, before = list(islice(of_path, _ARTICLES_THAT_TELL)), len(store)
+            is_tokenized = options.pretokenized
+            if is_tokenized is None:
+                votes = [tokenizer.looks_tokenized(pair.article) for pair in sample if pair.article]
+                is_tokenized = sum(votes) > 0.75 * len(votes)
+            texts = self._noted(chain(sample, of_path))  # noqa: B031
+            for words, block in encode(texts, self.settings, is_tokenized, workers):
+                store.add(words, block)
+            if is_tokenized and not options.pretokenized:
+                recognised += len(store) - before
             if is_tokenized and not before:
                 self._follow_corpus()
-        _report(split, taken, "{} were already tokenised, and are taken as they are")
+        _report(split, recognised, "{} were already tokenised, and are taken as they are")
+        numbered = ((self._orders[row], row) for row in range(start, len(store)))
+        self._rows[split] = self._usable(split, np.fromiter(in_order(numbered), np.int64))
 
-    def select(self, shares: Mapping[str, float]) -> None:
-        """Settle each split's rows. The training pairs are divided by any ``shares``."""
-        rows = {split: self._usable_rows(split) for split in self._files}
-        articles, is_further = self._store.fingerprints, np.array(self._is_further, dtype=bool)
+    def select(self) -> None:
+        """Settle each split's rows, so that no held-out article is trained on."""
+        rows, articles = self._rows, self._store.fingerprints()
+        shares = self._options.held_out_shares()
         if shares:
             whole = rows["train"]
             rows |= {split: whole[mask] for split, mask in divide(articles[whole], shares).items()}
+        training = [split for split in TRAINING if split in rows]
+        held_out = [split for split in HELD_OUT if split in rows]
         # Training gives way, so that the other splits stay aligned with their files.
-        for held_out in filter(rows.__contains__, reversed(HELD_OUT)):
-            for split in filter(rows.__contains__, TRAINING):
-                overlap = np.isin(articles[rows[split]], articles[rows[held_out]])
+        for other in reversed(held_out):
+            for split in training:
+                overlap = np.isin(articles[rows[split]], articles[rows[other]])
                 if overlap.all():
                     # To give the same pairs twice is a way to check that a model can learn at all.
-                    remark = f"is not held out: it has the articles of all {{}} pairs of {split}"
-                    _report(held_out, len(overlap), remark)
+                    logger.info(f"{other}: is not held out: it has all the articles of {split}")
                 else:
                     rows[split] = rows[split][~overlap]
-                    _report(split, overlap.sum(), f"dropped {{}} whose article is in {held_out}")
-        for split in filter(rows.__contains__, ALL_SPLITS):
-            first = rows[split][~is_further[rows[split]]]
+                    _report(split, overlap.sum(), f"dropped {{}} whose article is in {other}")
+        is_first = np.array(self._is_first)
+        for split in training + held_out:
+            first = rows[split][is_first[rows[split]]]
             further = len(rows[split]) - len(first)
-            if split in TRAINING:
+            if split in training:
                 _report(split, further, "{} are further summaries of an article")
                 repeats = len(first) - len(np.unique(articles[first]))
                 _report(split, repeats, "kept {} that repeat an earlier article")
             else:
                 remark = "left out {} further references; `cbsum score` takes all from the file"
                 _report(split, further, remark)
-            self._rows[split] = rows[split] if split in TRAINING else first
-            if self._options.write_held_out and split in shares and split in HELD_OUT:
-                self._write_text(split)
+                rows[split] = first
+            if self._options.write_held_out and split in shares:
+                self._write_texts(split)
 
-    def write(self) -> WordList:
+    def write(self, vocabulary: WordList | None) -> WordList:
         """Learn any subwords, fill the folder, and return its dictionary."""
-        store, words = self._store, self._store.words
-        in_training = store.occurrences(self._rows_of(TRAINING))
-        if merges := self._options.bpe:
-            public = np.flatnonzero(in_training.is_public)
-            counts = {words[index]: int(in_training.counts[index]) for index in public}
-            self.settings = replace(self.settings, bpe_codes=learn_codes(counts, merges))
-        in_all = (in_training.counts + store.counts(self._rows_of(HELD_OUT))).tolist()
-        subwords = Subwords(self.settings.bpe_codes)
-        numbering = Numbering(words, in_training, in_all, subwords, self._vocabulary)
+        store, training, held_out = self._store, self._rows_of(TRAINING), self._rows_of(HELD_OUT)
+        if self._options.bpe:
+            found = store.occurrences(training)
+            counts = zip(store.ids, found.counts.tolist(), strict=True)
+            codes = learn_codes(dict(compress(counts, found.is_public)), self._options.bpe)
+            self.settings = replace(self.settings, bpe_codes=codes)
+        if self.settings.bpe_codes:
+            store = store.into_subwords(Subwords(self.settings.bpe_codes), self._scratch_file())
+        dictionary = _dictionary(store, training, held_out, vocabulary)
+        ids = {word: i for i, word in enumerate(dictionary.words, len(CONTROL_SYMBOLS))}
+        # Beside the end symbol, only the words of dropped pairs are not in the dictionary.
+        new_ids = np.array([ids.get(word, EOS) for word in store.ids], folder.ID_TYPE)
         for split, rows in self._rows.items():
-            blocks = map(numbering.renumber, store.blocks(rows))
-            self._write_split(split, blocks, numbering.dictionary.public_size())
-        for side in (SOURCE, TARGET):
-            numbering.dictionary.write(dictionary_path(self._folder, side))
-        write_manifest(self._folder, self.settings)
-        return numbering.dictionary
+            blocks = (block._replace(ids=new_ids[block.ids]) for block in store.blocks(rows))
+            self._write_split(split, blocks, dictionary.public_size())
+        folder.write_settings(self._draft, dictionary, self.settings)
+        return dictionary
 
-    def _texts(
-        self, pairs: Iterable[Pair], files: list[tuple[Order, range]]
-    ) -> Iterator[tuple[str, str]]:
-        """Each row's article and summary. Notes in ``files`` which rows each file has."""
-        for order, of_file in groupby(pairs, lambda pair: pair.order):
-            start = len(self._is_further)
-            for pair in of_file:
-                summaries = pair.summaries or ("",)
+    def _scratch_file(self) -> IO[bytes]:
+        return self.enter_context(tempfile.TemporaryFile(dir=self._draft))
+
+    def _noted(self, pairs: Iterable[Pair]) -> Iterator[tuple[str, str]]:
+        """Each row's article and summary. What else is needed of it is noted on the way."""
+        for pair in pairs:
+            for number, summary in enumerate(pair.summaries or ("",)):
+                self._orders.append(pair.order)
+                self._is_first.append(number == 0)
                 if self._options.write_held_out:
-                    self._offsets.extend(self._text.tell() for _ in summaries)
-                    kept = json.dumps([pair.id, pair.article, pair.summaries])
-                    self._text.write(f"{kept}\n".encode())
-                for number, summary in enumerate(summaries):
-                    self._is_further.append(number > 0)
-                    yield pair.article, summary
-            files.append((order, range(start, len(self._is_further))))
+                    self._offsets.append(self._texts.tell())
+                yield pair.article, summary
+            if self._options.write_held_out:
+                line = json.dumps([pair.id, pair.article, pair.summaries])
+                self._texts.write(f"{line}\n".encode())
 
     def _follow_corpus(self) -> None:
-        """Raw text has to be made like the tokenised corpus that came first."""
+        """Raw text has to get the letter case and style of the tokenised corpus that came first."""
         self.settings = replace(self.settings, pretokenized=True)
-        if self._vocabulary is None:
-            words, counts = self._store.words, self._store.counts(np.arange(len(self._store)))
+        if not self._options.vocab:
+            words, counts = list(self._store.ids), self._store.counts(np.arange(len(self._store)))
             found = self.settings.like([words[i] for i in np.argsort(-counts, kind="stable")])
             is_chosen = self.settings.style != TextSettings.style
             self.settings = replace(found, style=self.settings.style) if is_chosen else found
 
-    def _usable_rows(self, split: str) -> Rows:
-        rows = np.fromiter(chain.from_iterable(in_order(self._files[split])), np.int64)
-        no_article, no_summary = (self._store.sizes[rows] == 1).T
-        # The other splits keep such pairs, to stay aligned with their files.
+    def _usable(self, split: str, rows: Rows) -> Rows:
+        """Held-out splits keep pairs with an empty side, to stay aligned with their files."""
+        no_article, no_summary = (self._store.sizes()[rows] == 1).T
         fate = "dropped" if split in TRAINING else "kept"
         _report(split, no_article.sum(), f"{fate} {{}} with no article")
         _report(split, (no_summary & ~no_article).sum(), f"{fate} {{}} with no summary")
@@ -332,29 +277,28 @@ class _Corpus(ExitStack):
     def _rows_of(self, splits: Iterable[str]) -> Rows:
         return np.concatenate([self._rows.get(split, np.zeros(0, np.int64)) for split in splits])
 
-    def _write_text(self, split: str) -> None:
+    def _write_texts(self, split: str) -> None:
         """As JSON Lines, with the pairs' ids if these tell them apart."""
 
         def pairs() -> Iterator[Any]:
             for row in self._rows[split]:
-                self._text.seek(self._offsets[row])
-                yield json.loads(self._text.readline())
+                self._texts.seek(self._offsets[row])
+                yield json.loads(self._texts.readline())
 
         has_ids = len({name for name, _, _ in pairs() if name}) == len(self._rows[split])
         has_several = any(len(summaries) > 1 for _, _, summaries in pairs())
-        with open(self._folder / f"held-out.{split}.jsonl", "w", encoding="utf-8") as file:
+        with open(self._draft / f"held-out.{split}.jsonl", "w", encoding="utf-8") as file:
             for name, article, summaries in pairs():
-                record = ({"id": name} if has_ids else {}) | {"article": article}
+                record = {"id": name, "article": article} if has_ids else {"article": article}
                 record |= {"references": summaries} if has_several else {"summary": summaries[0]}
                 print(json.dumps(record, ensure_ascii=False), file=file)
 
     def _write_split(self, split: str, blocks: Iterable[Block], public_size: int) -> None:
-        has_subwords = bool(self.settings.bpe_codes)
-        limits = [public_size] if has_subwords else _USUAL_SIZES
+        limits = [public_size] if self.settings.bpe_codes else _USUAL_SIZES
         unknown = {min(limit, public_size): Counter[str]() for limit in limits}
-        articles, summaries = (split_prefix(self._folder, split, x) for x in (SOURCE, TARGET))
+        articles, summaries = (self._draft / folder.stem(split, side) for side in folder.SIDES)
         parts = []
-        with open(data_path(articles), "wb") as first, open(data_path(summaries), "wb") as second:
+        with open(f"{articles}.bin", "wb") as first, open(f"{summaries}.bin", "wb") as second:
             for block in blocks:
                 of_summary = np.repeat(np.arange(block.sizes.size) % 2 == 1, block.sizes.ravel())
                 first.write(block.ids[~of_summary].tobytes())
@@ -363,18 +307,28 @@ class _Corpus(ExitStack):
                 for size, counts in unknown.items():
                     counts.update(_count_unknown(block, size))
         sizes = np.concatenate(parts)
-        write_index(articles, sizes[:, 0])
+        folder.write_index(articles, sizes[:, 0])
         if sizes[:, 1].max() > 1:
-            write_index(summaries, sizes[:, 1])
+            folder.write_index(summaries, sizes[:, 1])
         else:
-            data_path(summaries).unlink()
-        for line in _describe(sizes - 1, unknown, "subwords" if has_subwords else "words"):
+            Path(f"{summaries}.bin").unlink()
+        for line in _describe(sizes - 1, unknown, self.unit):
             logger.info(f"{split}: {line}")
 
 
-def _look_tokenized(pairs: list[Pair]) -> bool:
-    votes = [looks_tokenized(pair.article) for pair in pairs if pair.article]
-    return sum(votes) > 0.75 * len(votes)
+def _dictionary(store: Store, training: Rows, held_out: Rows, given: WordList | None) -> WordList:
+    """Every word of these rows. The ``given`` ones come first, or else the public ones by falling
+    frequency in training. The others follow with a count of 0."""
+    found = store.occurrences(training)
+    counts = dict(zip(store.ids, found.counts.tolist(), strict=True))
+    used = compress(store.ids, found.counts + store.counts(held_out))
+    words = sorted(sorted(word for word in used if word != END), key=lambda word: -counts[word])
+    if given is None:
+        public = [word for word in words if found.is_public[store.ids[word]]]
+        given = WordList(public, [counts[word] for word in public]).only_public()
+    known = set(given.words)
+    others = [word for word in words if word not in known]
+    return WordList(given.words + others, given.counts + [0] * len(others))
 
 
 def _report(split: str, count: int | np.integer[Any], remark: str) -> None:
@@ -384,14 +338,14 @@ def _report(split: str, count: int | np.integer[Any], remark: str) -> None:
 
 def _count_unknown(block: Block, size: int) -> dict[str, int]:
     """The words of ``block`` outside a vocabulary of ``size`` ids."""
-    places = np.flatnonzero(block.ids >= max(size, EOS + 1))
+    places = np.flatnonzero(block.ids >= size)
     texts = np.searchsorted(np.cumsum(block.sizes), places, side="right")
     of_summary = texts % 2 == 1
-    keys = (texts // 2) << 32 | block.ids[places]
+    pair_and_word = (texts // 2) << 32 | block.ids[places]
     return {
         "articles": int((~of_summary).sum()),
         "summaries": int(of_summary.sum()),
-        "copyable": int(np.isin(keys[of_summary], keys[~of_summary]).sum()),
+        "copyable": int(np.isin(pair_and_word[of_summary], pair_and_word[~of_summary]).sum()),
     }
 
 
@@ -407,7 +361,7 @@ def _describe(lengths: Rows, unknown: Mapping[int, Counter[str]], unit: str) -> 
             )
     articles, summaries = lengths.sum(axis=0).tolist()
     for size, counts in unknown.items():
-        share = counts["articles"] / max(articles, 1)
+        share = counts["articles"] / articles
         text = f"outside a vocabulary of {size:,}: {share:.1%} of the articles' {unit}"
         if summaries:
             text += f", {counts['summaries'] / summaries:.1%} of the summaries'"

@@ -56,6 +56,7 @@ def test_it_learns_and_the_saved_model_gives_the_reported_scores(tmp_path):
     assert report["recommended"] == "adapted"
     assert (report["tied"], report["same_as_lead"]) == ([], 0)
     assert str(tmp_path).encode() not in b"".join(file.read_bytes() for file in model.iterdir())
+    assert "unlicensed CNN and Daily Mail" in " ".join((model / "README.md").read_text().split())
 
     test = read_splits([str(pairs)], ReadOptions())["test"]
     held_out = write_records(

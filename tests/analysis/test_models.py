@@ -107,7 +107,7 @@ def test_the_report_shows_what_the_model_did_as_it_decoded(trained, data, corpus
         first = plain.predict(plain.embed([reference.BOS])[0], plain.start)
         assert shown["steps"][0]["pGen"] == pytest.approx(float(first.p_gen), abs=1e-3)
     rouge = as_json(f"score {output} {corpus}/test.jsonl")["rouge2"]["f"]
-    assert found["tables"][0]["rows"][0][2]["score"][0] == pytest.approx(rouge, abs=1e-4)
+    assert found["tables"][0]["rows"][0][2]["score"] == pytest.approx(rouge, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -6,7 +6,7 @@ import pytest
 from analysis_helpers import FIXTURES, as_json, scores, write_lines
 
 from commands import cbsum, write_records
-from fairseq_cbsum.analysis.saliency import read_answers, story_name
+from fairseq_cbsum.analysis import read_answers, story_name
 from fairseq_cbsum.analysis.tagger import read_squad
 from fairseq_cbsum.errors import CbsumError
 

@@ -29,7 +29,7 @@ def test_words_are_counted_by_hand_in_other_scripts(tmp_path, script):
     assert scores(as_json(f"analyze abstraction {system} --articles {test}"))["novel_1grams"] == 25
     cbsum(f"report {system} --articles {test} --output {tmp_path}/page.html").succeeded()
     data = page_data(tmp_path / "page.html")
-    assert data["tables"][0]["rows"][0][1]["score"][0] == pytest.approx(100)
+    assert data["tables"][0]["rows"][0][1]["score"] == pytest.approx(100)
     assert data["examples"][0]["systems"][0]["rouge"][:2] == [100, 0]
 
     # "a b c . a b c ." has six 3-grams, of which four are distinct.
@@ -58,4 +58,4 @@ def test_a_difference_within_the_noise_of_the_seeds_is_not_significant(tmp_path)
     test = write_records(tmp_path / "test.jsonl", [{"article": "a b", "summary": "a b"}] * 60)
     cbsum(f"report {systems} --articles {test} --output {tmp_path}/page.html").succeeded()
     for table in page_data(tmp_path / "page.html")["tables"]:
-        assert not any(cell["test"]["mark"] for cell in table["rows"][1][1:])
+        assert not any(cell["mark"] for cell in table["rows"][1][1:])

@@ -1,20 +1,20 @@
 
-function scoreCell({ score: [value, low, high], sd, test, decimals, best }) {
+function scoreCell({ score, interval, sd, difference, p_randomization, mark, decimals, best }) {
   const shown = (number) => number.toFixed(decimals).replace("-", "−");
-  const remarks = [`${shown(low)} to ${shown(high)}`];
-  if (sd !== null) remarks.push(`SD over seeds ${shown(sd)}`);
-  if (test) {
-    const p = test.p < 0.001 ? "p < 0.001" : `p = ${test.p.toFixed(3)}`;
-    remarks.push(`${test.gain < 0 ? "" : "+"}${shown(test.gain)}, ${p}`);
+  const remarks = [interval.map(shown).join(" to ")];
+  if (sd !== undefined) remarks.push(`SD over seeds ${shown(sd)}`);
+  if (difference !== undefined) {
+    const p = p_randomization < 0.001 ? "p < 0.001" : `p = ${p_randomization.toFixed(3)}`;
+    remarks.push(`${difference < 0 ? "" : "+"}${shown(difference)}, ${p}`);
   }
   const lines = remarks.map((remark) => element("div", { class: "faint" }, [remark]));
-  if (!test?.mark) return element("td", {}, [element("div", {}, [shown(value)]), ...lines]);
-  const isHigher = test.gain > 0;
+  if (!mark) return element("td", {}, [element("div", {}, [shown(score)]), ...lines]);
+  const isHigher = difference > 0;
   let verdict = isHigher ? "higher" : "lower";
   if (best) verdict = isHigher === (best === "highest") ? "better" : "worse";
-  const score = element("div", { class: `significant ${verdict}` }, [shown(value), test.mark]);
+  const marked = element("div", { class: `significant ${verdict}` }, [shown(score), mark]);
   const direction = element("div", { class: `faint ${verdict}` }, [`${isHigher ? "▲" : "▼"} ${verdict}`]);
-  return element("td", {}, [score, ...lines, direction]);
+  return element("td", {}, [marked, ...lines, direction]);
 }
 
 function scoreTable({ caption, columns, rows }) {
