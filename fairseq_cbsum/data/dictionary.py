@@ -66,7 +66,7 @@ class WordList:
     def read_foreign(cls, path: Path, options: ReadOptions) -> "WordList":
         """Another tool's list of words and counts, such as See et al.'s ``vocab``."""
         try:
-            content = read_exactly(path)
+            content = re.sub(r"\r\n?", "\n", read_exactly(path))
             found = cls.parse(content, path)
         except CbsumError:
             # That one has a count for the empty word, and any may have been through an editor.

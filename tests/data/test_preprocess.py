@@ -118,10 +118,12 @@ def test_an_unknown_language_is_refused(tmp_path, lang):
     assert repr(lang) in preprocess(train, tmp_path / "d", f"--lang {lang}").refusal()
 
 
-def test_a_word_may_be_listed_again_as_fairseq_allows_it(tmp_path):
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_word_may_be_listed_again_as_fairseq_allows_it(tmp_path, end):
     train = write_records(tmp_path / "t", [GOOD])
     listed = "a 3\n</s> 2 #fairseq:overwrite\nb 2\na 1 #fairseq:overwrite\n"
-    preprocess(train, tmp_path / "d", f"--vocab {save(tmp_path, {'v': listed})}").succeeded()
+    vocabulary = save(tmp_path, {"v": listed.replace("\n", end).encode()})
+    preprocess(train, tmp_path / "d", f"--vocab {vocabulary}").succeeded()
     folder = DataFolder(tmp_path / "d")
     assert folder.dictionary.read_text() == f"{listed}c 0\n"
     # The later line has the id.
