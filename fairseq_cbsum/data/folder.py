@@ -119,6 +119,11 @@ class IndexedTexts:
                 self._unchecked.pop(number, None)
 
 
+def dictionary_path(folder: Path, side: str) -> Path:
+    """The dictionary in ``folder`` of the language ``side``."""
+    return folder / f"dict.{side}.txt"
+
+
 def write_index(prefix: Path, sizes: NDArray[np.int64]) -> None:
     """Write the index of a ``.bin`` file that holds texts of ``sizes`` ids of ``ID_TYPE``."""
     offsets = (np.cumsum(sizes) - sizes) * ID_TYPE.itemsize
@@ -193,7 +198,7 @@ class DataFolder:
             _check_file(self.path / name, self._checksums)
         self.text_settings = self._text_settings(manifest.text) if manifest else None
         self.source, self.target = self._sides(source, target)
-        self.dictionary, other = (self.path / f"dict.{x}.txt" for x in (self.source, self.target))
+        self.dictionary, other = (dictionary_path(self.path, x) for x in (self.source, self.target))
         if not self.dictionary.is_file():
             raise CbsumError(f"{self.dictionary}: no such file")
         self._is_joined = not other.is_file() or filecmp.cmp(self.dictionary, other, shallow=False)
@@ -209,7 +214,7 @@ class DataFolder:
         Before version 3, and after ``fairseq-preprocess``, this reads the whole training split.
         """
         side = side or self.source
-        words = WordList.read(self.path / f"dict.{side}.txt")
+        words = WordList.read(dictionary_path(self.path, side))
         if self._version >= 3 or not self.has_split("train") or words.counted() != words:
             return words.counted()
         found = Occurrences(words.size())
