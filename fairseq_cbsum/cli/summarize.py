@@ -6,20 +6,11 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from itertools import tee
 
+from fairseq_cbsum import cli
 from fairseq_cbsum.checkpoints import Model, load
-from fairseq_cbsum.cli import (
-    add_model_options,
-    add_reading_options,
-    check_inputs,
-    check_summaries_path,
-    model_path,
-    open_output,
-    progress_bar,
-    read_options,
-)
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import STANDARD_INPUT, Order, in_order
 from fairseq_cbsum.io.pairs import Pair, read_inputs, read_stream
@@ -29,49 +20,20 @@ from fairseq_cbsum.text import json_line, printable, without_controls
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass
-class _Troubles:
-    """How many of the inputs had each kind of trouble, and the first example of each."""
-
-    inputs: int = 0
-    counts: Counter[str] = field(default_factory=Counter)
-    first: dict[str, str] = field(default_factory=dict)
-
-    def add(self, pair: Pair, summary: Summary, name: str) -> None:
-        self.inputs += 1
-        found = {
-            "error": pair.error,
-            "truncated": summary.is_truncated and repr(name),
-            "cut short": summary.is_cut_short and name,
-            "language": "".join(f"{name!r}: {x}" for x in summary.warnings if x != TRUNCATED),
-        }
-        for kind, example in found.items():
-            if example:
-                self.counts[kind] += 1
-                self.first.setdefault(kind, example)
-
-    def report(self, limit: int) -> None:
-        messages = {
-            "truncated": "{share} articles were cut to their first {limit:,} tokens, the first "
-            "being {first}; --max-source-positions reads more",
-            "cut short": "a limit of length cut {share} summaries short",
-            "language": "in {share} articles, such as {first}",
-        }
-        shares = {kind: f"{count:,} of {self.inputs:,}" for kind, count in self.counts.items()}
-        for kind, text in messages.items():
-            if kind in shares:
-                logger.warning(text.format(share=shares[kind], first=self.first[kind], limit=limit))
-        if "error" in shares:
-            several = f"{shares['error']} inputs could not be read, and have no summary"
-            raise CbsumError(self.first["error"] if self.inputs == 1 else several)
+# The warning about each kind of trouble. It says how many inputs had it, and names the first.
+_TROUBLES = {
+    "truncated": "{share} articles were cut to their first {limit:,} tokens, the first being "
+    "{name!r}; --max-source-positions reads more",
+    "cut short": "a limit of length cut {share} summaries short",
+    "language": "in {share} articles, such as {name!r}: {cause}",
+}
 
 
 def add_summarize(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     inputs = "documents, tables, folders or archives (default: standard input)"
     add("files", nargs="*", metavar="FILE", help=inputs)
-    add_model_options(parser)
+    cli.add_model_options(parser)
     add("--output", metavar="FILE", help="write here, not to standard output")
     records = "write a JSON record for every input, as for an --output *.jsonl"
     add("--jsonl", action="store_true", help=records)
@@ -86,11 +48,11 @@ def add_summarize(parser: argparse.ArgumentParser) -> None:
         "Lengths count words and punctuation, or subwords."
     )
     add_options(parser.add_argument_group("search", about), Options, only=of_search)
-    add_reading_options(parser, summaries=False)
+    cli.add_reading_options(parser, summaries=False)
 
 
 def run_summarize(args: argparse.Namespace) -> None:
-    paths, model_file = args.files or [STANDARD_INPUT], model_path(args)
+    paths, model_file = args.files or [STANDARD_INPUT], cli.model_path(args)
     has_records = args.jsonl or args.with_text or (args.output or "").lower().endswith(".jsonl")
     if args.stream and (paths != [STANDARD_INPUT] or args.output or args.one_per == "file"):
         raise CbsumError(
@@ -99,8 +61,8 @@ def run_summarize(args: argparse.Namespace) -> None:
         )
     # Among several files, a missing one gets a record with its error.
     if not has_records or len(paths) == 1:
-        check_inputs(paths)
-    check_summaries_path(args.output, paths, [model_file])
+        cli.check_inputs(paths)
+    cli.check_summaries_path(args.output, paths, [model_file])
     if args.quiet:
         logging.getLogger("fairseq_cbsum").setLevel(logging.WARNING)
     options = options_from(Options, args)
@@ -110,13 +72,13 @@ def run_summarize(args: argparse.Namespace) -> None:
 
     answers: Iterator[tuple[Pair, Summary]]
     if args.stream:
-        lines = read_stream(read_options(args))
+        lines = read_stream(cli.read_options(args))
         answers = (x for pair in lines for _, x in _answers(model, [pair], options, args))
     else:
-        pairs = read_inputs(paths, read_options(args))
+        pairs = read_inputs(paths, cli.read_options(args))
         answers = in_order(_answers(model, pairs, options, args))
-    troubles = _write(answers, has_records, args)
-    troubles.report(options.max_source_positions or model.metadata.config.max_source_positions)
+    limit = options.max_source_positions or model.metadata.config.max_source_positions
+    _write(answers, has_records, limit, args)
 
 
 def _load(path: str, options: Options, args: argparse.Namespace) -> Model:
@@ -157,7 +119,7 @@ def _answers(
     ahead, behind = tee(map(within_limits, pairs))
     summaries = summarize_texts(model, (pair.paragraphs or pair.article for pair in ahead), options)
     is_hidden = args.quiet or args.stream or (not args.output and sys.stdout.isatty())
-    with progress_bar("articles", hidden=is_hidden) as bar:
+    with cli.progress_bar("articles", hidden=is_hidden) as bar:
         for summary, pair in zip(summaries, behind, strict=True):
             bar.update()
             # A folder's answers are held until they can be sorted, so their texts are let go.
@@ -166,13 +128,12 @@ def _answers(
 
 
 def _write(
-    answers: Iterable[tuple[Pair, Summary]], has_records: bool, args: argparse.Namespace
-) -> _Troubles:
-    troubles = _Troubles()
-    with open_output(args.output) as stream:
-        for pair, summary in answers:
-            name = pair.id or str(troubles.inputs + 1)
-            troubles.add(pair, summary, name)
+    answers: Iterable[tuple[Pair, Summary]], has_records: bool, limit: int, args: argparse.Namespace
+) -> None:
+    inputs, counts, first = 0, Counter[str](), dict[str, tuple[str, object]]()
+    with cli.open_output(args.output) as stream:
+        for inputs, (pair, summary) in enumerate(answers, 1):
+            name = pair.id or str(inputs)
             if has_records:
                 print(_record(pair, summary, name, args.with_text), file=stream, flush=args.stream)
             elif args.stream or not pair.error:
@@ -182,9 +143,23 @@ def _write(
                 raise CbsumError(pair.error)
             if pair.error:
                 logger.warning(pair.error)
-        if not (troubles.inputs or args.stream):
+            causes = {
+                "error": pair.error,
+                "truncated": summary.is_truncated,
+                "cut short": summary.is_cut_short,
+                "language": "".join(x for x in summary.warnings if x != TRUNCATED),
+            }
+            for kind in filter(causes.get, causes):
+                counts[kind] += 1
+                first.setdefault(kind, (name, causes[kind]))
+        if not (inputs or args.stream):
             raise CbsumError(f"{', '.join(args.files) or 'standard input'}: holds no article")
-    return troubles
+    for kind in filter(counts.get, _TROUBLES):
+        share, (name, cause) = f"{counts[kind]:,} of {inputs:,}", first[kind]
+        logger.warning(_TROUBLES[kind].format(share=share, name=name, cause=cause, limit=limit))
+    if counts["error"]:
+        several = f"{counts['error']:,} of {inputs:,} inputs could not be read, and have no summary"
+        raise CbsumError(first["error"][1] if inputs == 1 else several)
 
 
 def _line(pair: Pair, summary: Summary, args: argparse.Namespace) -> str:

@@ -8,8 +8,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import median_low
 
 import numpy as np
@@ -71,11 +71,15 @@ _TELLING, _SHORT = 0.5, 55
 
 @dataclass
 class Candidate:
-    """A sentence with the model's ``words``. One that may not be taken has a ``weight`` of -inf."""
+    """A sentence with the model's ``words``. One that may not be taken has a ``weight`` of -inf.
+
+    The properties take time, and only sentences that could be chosen are asked for them.
+    """
 
     start: int
     end: int
     text: str
+    size: int  # in the words that --max-words counts
     words: list[str]
     weight: float  # of its wording and its place
     following: str  # the next sentence, unless that is a heading
@@ -85,17 +89,31 @@ class Candidate:
     def is_retracted(self) -> bool:
         return prose.retracts(self.following)
 
+    @cached_property
+    def gap_weight(self) -> float:
+        return prose.gap_weight(self.text)
 
-@dataclass
+    @cached_property
+    def stems(self) -> set[str]:
+        return _stems(self.text)
+
+
 class Document:
     """The ``sentences`` that a model reads of a ``text``, and the model's scores of them."""
 
-    text: str
-    sentences: list[Candidate] = field(default_factory=list)
-    is_truncated: bool = False
-    logits: Numbers = field(default_factory=lambda: np.zeros(0))
-    # From a selector, by each sentence's index: how likely its words are to be in a summary.
-    word_scores: dict[int, Numbers] = field(default_factory=dict)
+    def __init__(self, text: str, sentences: list[Candidate], is_truncated: bool = False) -> None:
+        self.text, self.sentences, self.is_truncated = text, sentences, is_truncated
+        self.logits: Numbers = np.zeros(len(sentences))
+        # From a selector, by each sentence's index: how likely its words are to be in a summary.
+        self.word_scores: dict[int, Numbers] = {}
+        self._needs: list[list[prose.Need]] = []
+        self._later_needs = prose.needs_of([sentence.text for sentence in sentences])
+
+    def needs(self, index: int) -> list[prose.Need]:
+        """What a sentence refers back to. The document is followed only as far as is asked for."""
+        while len(self._needs) <= index:
+            self._needs.append(next(self._later_needs))
+        return self._needs[index]
 
 
 def has_selector(model: Model) -> bool:
@@ -123,17 +141,17 @@ def extract(model: Model, document: Document, options: Options) -> Summary:
     sentences, scores = document.sentences, _sentence_scores(model, document)
     usual_count = MAX_SENTENCES if options.max_words else model.metadata.num_sentences
     count, longest = options.num_sentences or usual_count, options.max_words or prose.MOST_WORDS
-    sizes = [prose.count_words(sentence.text) for sentence in sentences]
-    chosen = _choose(sentences, scores, count, sizes, options.max_words or math.inf)
+    sizes = [sentence.size for sentence in sentences]
+    chosen = _choose(document, scores, count, sizes, options.max_words or math.inf)
     is_free = not (options.num_sentences or options.max_words)
-    if is_free and len(chosen) > 2 and _last_adds_little(document, chosen, sizes):
+    if is_free and len(chosen) > 2 and _last_adds_little(document, chosen):
         chosen.pop()
     chosen.sort()
 
-    words = [word for x in sentences if x.weight > -math.inf for word in x.words]
+    words = list(itertools.chain(*(x.words for x in sentences if x.weight > -math.inf)))
     is_cut_short = any(sizes[index] > longest for index in chosen) if chosen else bool(words)
     if options.max_words and options.num_sentences:
-        is_cut_short |= len(chosen) < len(_choose(sentences, scores, count, sizes))
+        is_cut_short |= len(chosen) < len(_choose(document, scores, count, sizes))
     spans, lines, marked = [], [], []
     for index in chosen:
         start, end, mark = sentences[index].start, sentences[index].end, ""
@@ -158,7 +176,7 @@ def best_part(model: Model, document: Document, limit: int) -> str:
     """The best sentences that have ``limit`` words between them, in the document's order."""
     sentences, scores = document.sentences, _sentence_scores(model, document)
     sizes = [min(len(sentence.words), limit) for sentence in sentences]
-    chosen = _choose(sentences, scores, min(limit, MAX_SENTENCES), sizes, limit)
+    chosen = _choose(document, scores, min(limit, MAX_SENTENCES), sizes, limit)
     return "\n".join(sentences[index].text for index in sorted(chosen))
 
 
@@ -167,39 +185,38 @@ def read_candidates(source: prose.Text, splitter: Splitter, limit: int | None = 
     text, found, read = prose.as_string(source), list[Candidate](), 0
     is_tokenized = splitter.is_tokenized(text)
     sentences = prose.read_sentences(source, splitter.settings.lang, is_tokenized)
-    sentences = _with_doubtful_cover(sentences)
-    weights = _place_weights(sentences)
-    for index, (start, end, line, mark, is_prose, is_doubtful) in enumerate(sentences):
-        if (is_prose or is_doubtful) and UNREADABLE not in line:
-            weight = weights[index] + prose.cue_weight(line) + (_DOUBTFUL if is_doubtful else 0)
-        elif found and not mark and (has_stop(line) or found[-1].is_retracted):
+    _doubt_cover(sentences)
+    place_weights = _place_weights(sentences).tolist()
+    next_lines = [x.text if x.mark != "heading" else "" for x in sentences[1:]]
+    for x, weight, after in zip(sentences, place_weights, [*next_lines, ""], strict=False):
+        size = prose.count_words(x.text)
+        if (x.is_prose or x.is_doubtful) and UNREADABLE not in x.text:
+            weight += prose.cue_weight(x.text) + prose.length_weight(size)
+            weight += _DOUBTFUL if x.is_doubtful else 0
+        elif found and not x.mark and (has_stop(x.text) or found[-1].is_retracted):
             # What is never taken still tells the model what matters.
             weight = -math.inf
         else:
             continue
-        words = splitter.words(line, is_tokenized)
+        words = splitter.words(x.text, is_tokenized)
         if not words:
             continue
         if limit and read >= limit:
             return Document(text, found, is_truncated=True)
-        following = "".join(x.text for x in sentences[index + 1 : index + 2] if x.mark != "heading")
-        found.append(Candidate(start, end, line, words, weight, following, is_doubtful))
+        found.append(Candidate(x.start, x.end, x.text, size, words, weight, after, x.is_doubtful))
         read += len(words)
     return Document(text, found)
 
 
-def _with_doubtful_cover(sentences: list[prose.Sentence]) -> list[prose.Sentence]:
+def _doubt_cover(sentences: list[prose.Sentence]) -> None:
     """What stands above a report's first heading, and is less than its body, is its cover."""
-    for index, sentence in enumerate(sentences):
-        if not sentence.is_prose and _BODY_HEADING.fullmatch(sentence.text):
-            cover, body = sentences[:index], sentences[index:]
-            if sum(x.is_prose for x in cover) <= min(_LONGEST_COVER, sum(x.is_prose for x in body)):
-                cover = [
-                    x._replace(is_prose=False, is_doubtful=x.is_doubtful or x.is_prose)
-                    for x in cover
-                ]
-            return cover + body
-    return sentences
+    for index, heading in enumerate(sentences):
+        if not heading.is_prose and _BODY_HEADING.fullmatch(heading.text):
+            cover = [x for x in sentences[:index] if x.is_prose]
+            if len(cover) <= min(_LONGEST_COVER, sum(x.is_prose for x in sentences[index:])):
+                for sentence in cover:
+                    sentence.is_prose, sentence.is_doubtful = False, True
+            return
 
 
 def _place_weights(sentences: Sequence[prose.Sentence]) -> Numbers:
@@ -229,7 +246,6 @@ def _score_by_selector(
     size = selector.config.selector_positions
     passages = []
     for document in documents:
-        document.logits = np.zeros(len(document.sentences))
         for part in _passages(document.sentences, size):
             passages.append((document, part, [document.sentences[i].words[:size] for i in part]))
     passages.sort(key=lambda passage: sum(map(len, passage[2])))
@@ -240,10 +256,11 @@ def _score_by_selector(
         numbers = pad_sequence([torch.repeat_interleave(x) for x in lengths], True)
         found = selector.score(model.network.encoder, ids, numbers.to(ids.device), dictionary)
         logits, word_scores = found.sentences.cpu().numpy(), found.words.sigmoid().cpu().numpy()
-        for row, (document, part, _) in enumerate(batch):
+        for row, (document, part, words) in enumerate(batch):
             document.logits[part] = logits[row, : len(part)] + (_LATER_PASSAGE if part[0] else 0)
-            by_sentence = np.split(word_scores[row], lengths[row].cumsum(0).tolist())
-            document.word_scores.update(zip(part, by_sentence, strict=False))
+            ends = itertools.pairwise(itertools.accumulate(map(len, words), initial=0))
+            for index, (first, last) in zip(part, ends, strict=True):
+                document.word_scores[index] = word_scores[row, first:last]
 
 
 def _passages(sentences: Sequence[Candidate], size: int) -> Iterator[range]:
@@ -276,11 +293,10 @@ def _sentence_scores(model: Model, document: Document) -> Numbers:
     sentences, logits = document.sentences, document.logits
     if not sentences:
         return logits
-    vocabulary = (
-        model.vocabulary
-        if isinstance(model, TrainedModel)
-        else Vocabulary(model.metadata.vocabulary)
-    )
+    if isinstance(model, TrainedModel):
+        vocabulary = model.vocabulary
+    else:
+        vocabulary = Vocabulary(model.metadata.vocabulary)
     centrality = _centrality(sentences, vocabulary.ids)
     scale = _LEAST_SCALE + _SCALE_IF_SURE * (1 + math.tanh(logits.max() / 2)) / 2
     scores: Numbers = scale * logits + [sentence.weight for sentence in sentences]
@@ -324,50 +340,68 @@ def _repetitiveness(sentences: Sequence[Candidate]) -> Numbers:
 
 
 def _choose(
-    sentences: Sequence[Candidate],
-    scores: Numbers,
-    count: int,
-    sizes: Sequence[int],
-    budget: float = math.inf,
+    document: Document, scores: Numbers, count: int, sizes: Sequence[int], budget: float = math.inf
 ) -> list[int]:
-    """Up to ``count`` sentences whose ``sizes`` fit the ``budget``, the best first.
-
-    Each turn takes the best sentence, after what it repeats and what it refers back to. The very
-    best is taken even if it is over the budget, since a part of it says more than a minor one.
-    """
-    texts = [sentence.text for sentence in sentences]
-    shortlist = np.argsort(-scores, kind="stable")[: count + _SHORTLIST].tolist()
+    """Up to ``count`` sentences whose ``sizes`` fit the ``budget``, the best first."""
+    order = np.argsort(-scores, kind="stable")[: count + _SHORTLIST].tolist()
     # A doubtful sentence has to rival the best, and never just fills a summary.
     rival = scores.max(initial=-math.inf) - _FILLER
-    shortlist = [x for x in shortlist if not sentences[x].is_doubtful or scores[x] > rival]
-    # A sentence is judged once, and only if it could be the best with nothing against it.
-    needs, later_needs = list[list[prose.Need]](), prose.needs_of(texts)
-    gap_weight, stems_of = cache(prose.gap_weight), cache(_stems)
-    chosen, said = list[int](), set[str]()
+    sentences = document.sentences
+    shortlist = {x: scores[x] for x in order if not sentences[x].is_doubtful or scores[x] > rival}
+    chosen: list[int] = []
     while len(chosen) < count:
-        taken, repeats = set(chosen), {texts[index] for index in chosen}
-        best, best_worth, most = list[int](), -math.inf, -math.inf
-        for index in shortlist:
-            if scores[index] + _NOVELTY * math.log(1.01) < best_worth:
-                break
-            group = [x for x in _with_retraction(sentences, index) if x not in taken]
-            if 0 < len(group) <= count - len(chosen) and texts[index] not in repeats:
-                needs += itertools.islice(later_needs, max(0, index + 1 - len(needs)))
-                unmet = gap_weight(texts[index]) if index and index - 1 not in taken else 0
-                unmet += sum(x.weight for x in needs[index] if taken.isdisjoint(x.earlier))
-                stems = stems_of(texts[index])
-                share = len(stems & said) / max(1, len(stems))
-                worth = scores[index] + unmet + _NOVELTY * math.log(1.01 - share**2)
-                most = max(most, worth)
-                fits = sum(sizes[x] for x in group) <= budget or (not chosen and len(group) == 1)
-                if fits and worth > best_worth:
-                    best, best_worth = group, worth
-        if not best or (chosen and best_worth <= most - _FILLER):
+        pick = _next_pick(document, shortlist, set(chosen), count - len(chosen), sizes, budget)
+        if not pick:
             break
-        budget -= sum(sizes[index] for index in best)
-        chosen += best
-        said.update(*(stems_of(texts[index]) for index in best))
+        chosen += pick
+        budget -= sum(sizes[index] for index in pick)
     return chosen
+
+
+def _next_pick(
+    document: Document,
+    shortlist: Mapping[int, float],
+    taken: set[int],
+    room: int,
+    sizes: Sequence[int],
+    budget: float,
+) -> list[int]:
+    """The sentence that adds most to those ``taken`` and still fits, with its retraction.
+
+    The ``shortlist`` has each sentence's score, the highest first. The summary has ``room`` for so
+    many more sentences, and a ``budget`` of so many more words.
+    """
+    sentences = document.sentences
+    texts = {sentences[index].text for index in taken}
+    said = {stem for index in taken for stem in sentences[index].stems}
+    best, best_worth, best_of_any_size = list[int](), -math.inf, -math.inf
+    for index, score in shortlist.items():
+        # Not even a wholly new sentence could win from here on.
+        if score + _novelty_weight(0) < best_worth:
+            break
+        worth = score + _context_weight(document, index, taken, said)
+        if worth <= best_worth or sentences[index].text in texts:
+            continue
+        pick = [x for x in _with_retraction(sentences, index) if x not in taken]
+        if 0 < len(pick) <= room:
+            best_of_any_size = max(best_of_any_size, worth)
+            # The very best may be too long, since a part of it says more than a minor sentence.
+            if sum(sizes[x] for x in pick) <= budget or (not taken and len(pick) == 1):
+                best, best_worth = pick, worth
+    is_filler = taken and best_worth <= best_of_any_size - _FILLER
+    return [] if is_filler else best
+
+
+def _context_weight(document: Document, index: int, taken: set[int], said: set[str]) -> float:
+    """For what a sentence refers back to and the summary lacks, and for what it repeats."""
+    sentence = document.sentences[index]
+    weight = sentence.gap_weight if index and index - 1 not in taken else 0
+    weight += sum(need.weight for need in document.needs(index) if taken.isdisjoint(need.earlier))
+    return weight + _novelty_weight(len(sentence.stems & said) / max(1, len(sentence.stems)))
+
+
+def _novelty_weight(repeated_share: float) -> float:
+    return _NOVELTY * math.log(1.01 - repeated_share**2)
 
 
 def _with_retraction(sentences: Sequence[Candidate], index: int) -> list[int]:
@@ -380,13 +414,14 @@ def _with_retraction(sentences: Sequence[Candidate], index: int) -> list[int]:
     return []
 
 
-def _last_adds_little(document: Document, chosen: list[int], sizes: list[int]) -> bool:
+def _last_adds_little(document: Document, chosen: list[int]) -> bool:
     """Whether the last pick has too few words that are new, and likely to be in a reference."""
     sentences, others, last = document.sentences, chosen[:-1], chosen[-1]
-    length, is_after_gap = sum(sizes[index] for index in others), last - 1 not in others
+    length, is_after_gap = sum(sentences[index].size for index in others), last - 1 not in others
     is_needed = last < min(others) or (not is_after_gap and sentences[last - 1].is_retracted)
     is_telling = sentences[last].weight > _TELLING
-    if is_needed or is_telling or length + sizes[last] <= _SHORT or not document.word_scores:
+    is_short = length + sentences[last].size <= _SHORT
+    if is_needed or is_telling or is_short or not document.word_scores:
         return False
     said = {word for index in others for word in sentences[index].words}
     scored = zip(sentences[last].words, document.word_scores[last], strict=False)

@@ -2,9 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +24,6 @@ _BEAM = 4
 _WORDS_A_SENTENCE = 35
 _UNSPACED_LANGUAGES = ("zh", "ja", "yue", "th", "lo", "km", "my")
 
-_Result = TypeVar("_Result")
-
 
 class Pointer:
     """A model's search with a user's options. It reads ``limit`` words of an article."""
@@ -41,42 +38,35 @@ class Pointer:
         self._common = frozenset(words[: min(1_000, max(50, len(words) // 10))])
 
     def summaries(self, articles: Sequence[Article]) -> list[Summary]:
-        """The summary of each article."""
-
-        def generate(batch: list[Words], settings: SearchSettings) -> list[Generation]:
-            threshold = self._options.copy_threshold or 0
-            return self._model.generate(batch, settings, self.limit, threshold)
-
-        written = self._in_batches(generate, articles, Generation([], False))
+        written, threshold = [Generation([], False)] * len(articles), self._options.copy_threshold
+        for indices, sources, settings in self._batches(articles):
+            found = self._model.generate(sources, settings, self.limit, threshold or 0)
+            for index, generation in zip(indices, found, strict=True):
+                written[index] = generation
         return list(map(self._summary, articles, written))
 
     def coverage(self, articles: Sequence[Article]) -> list[NDArray[np.float32]]:
         """For each word of each article, from 0 to 1, how much its summary draws on it."""
+        found: dict[int, NDArray[np.float32]] = {}
+        for indices, sources, settings in self._batches(articles):
+            coverages = self._model.coverage(sources, settings, self.limit)
+            found.update(zip(indices, coverages, strict=True))
+        return [found.get(index, np.zeros(0, np.float32)) for index in range(len(articles))]
 
-        def cover(batch: list[Words], settings: SearchSettings) -> list[NDArray[np.float32]]:
-            return self._model.coverage(batch, settings, self.limit)
-
-        return self._in_batches(cover, articles, np.zeros(0, np.float32))
-
-    def _in_batches(
-        self,
-        search: Callable[[list[Words], SearchSettings], list[_Result]],
-        articles: Sequence[Article],
-        if_empty: _Result,
-    ) -> list[_Result]:
-        """Run ``search`` on batches of similar length, and give its results in the first order."""
+    def _batches(
+        self, articles: Sequence[Article]
+    ) -> Iterator[tuple[list[int], list[Words], SearchSettings]]:
+        """The indices and the words of articles of similar length, and how to search them."""
         order = [index for index, article in enumerate(articles) if article.words]
         order.sort(key=lambda index: len(articles[index].words))
         hypotheses = self._settings.beam * min(len(order), self._options.batch_size)
         advice = "lower --beam or --batch-size"
         check_limit("a batch", hypotheses, MAX_HYPOTHESES, "hypotheses", advice)
-        results: dict[int, _Result] = {}
-        for min_len, alike in itertools.groupby(order, lambda i: self._min_len(articles[i])):
-            settings = replace(self._settings, min_len=min_len)
-            while batch := list(itertools.islice(alike, self._batch_size)):
-                sources: list[Words] = [self._source(articles[index]) for index in batch]
-                results.update(zip(batch, search(sources, settings), strict=True))
-        return [results.get(index, if_empty) for index in range(len(articles))]
+        for min_len, group in itertools.groupby(order, lambda i: self._min_len(articles[i])):
+            alike, settings = list(group), replace(self._settings, min_len=min_len)
+            for start in range(0, len(alike), self._batch_size):
+                batch = alike[start : start + self._batch_size]
+                yield batch, [self._source(articles[index]) for index in batch], settings
 
     def _min_len(self, article: Article) -> int:
         """A short article cannot fill the training data's usual length without inventing."""

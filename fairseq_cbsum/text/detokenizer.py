@@ -34,9 +34,8 @@ class Detokenizer:
         at_start = True
         for place, token in enumerate(article):
             self._places.setdefault(token.word, []).append(place)
-            if at_start or (
-                place and self._direction_at(place - 1) == _OPENER != article[place - 1].typed
-            ):
+            before = article[place - 1].typed
+            if at_start or (place and before != "(" and self._direction_at(place - 1) == _OPENER):
                 self._starts.add(place)
             at_start = token.word in FINAL_MARKS or (at_start and not _has_letters(token.typed))
 
@@ -88,16 +87,15 @@ class Detokenizer:
     def _text(self, word: str, place: int | None, follows: bool, in_run: bool) -> str:
         """The word as it is printed inside a sentence. One that ``follows`` goes on with a run."""
         style = self._settings.style
+        text = word if place is None else self._article[place].typed
         if place is None or not self._is_raw:
-            text = unspell(word if place is None else self._article[place].typed, style)
+            text = unspell(text, style)
             if style.startswith("ptb") and word in _PTB_QUOTES:
                 return _PTB_QUOTES[word][0]
             if text == "i" and self._settings.lowercase and self._settings.lang == "en":
                 return "I"
-            if place is None:
-                return text
-        else:
-            text = self._article[place].typed
+        if place is None:
+            return text
         if not self._settings.lowercase or not _has_letters(word) or text.lower() != word.lower():
             return text
         if follows or (in_run and (place not in self._starts or not text.istitle())):
@@ -137,7 +135,7 @@ class Detokenizer:
                 is_unpaired = text == "'" and texts[index:].count(text) % 2 == 1
                 is_genitive = is_unpaired and index > 0 and texts[index - 1].endswith("s")
                 shape = shape or (_CLOSER if text in open_quotes or is_genitive else _OPENER)
-                (open_quotes.add if shape == _OPENER else open_quotes.discard)(text)
+                open_quotes = open_quotes | {text} if shape == _OPENER else open_quotes - {text}
             elif word.lower() == "n't":
                 shape = "'t"
             shapes.append(shape or ("..." if text == "…" else text.replace("’", "'")))

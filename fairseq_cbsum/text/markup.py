@@ -129,10 +129,6 @@ def _byte_tokens_as_text(match: re.Match[str]) -> str:
     return bytes.fromhex(match[0].replace("<0x", "").replace(">", "")).decode(errors="replace")
 
 
-def _without_word_ends(text: str) -> str:
-    return text.replace(" ", "").replace("</w>", " ")
-
-
 def _without_escapes(text: str) -> str:
     return _ESCAPE.sub(lambda match: html.unescape(match[0]), text.replace(" @-@ ", "-"))
 
@@ -148,16 +144,15 @@ _SUBWORDS = [
     Markup(_JOINED, ["<0x"], partial(_BYTE_TOKENS.sub, _byte_tokens_as_text)),
     Markup(_JOINED, ["Ġ"], _without_byte_pieces),
     Markup(_JOINED, ["##"], partial(_WORD_PIECE.sub, "")),
-    Markup(_JOINED, ["</w>"], _without_word_ends),
+    Markup(_JOINED, ["</w>"], lambda text: text.replace(" ", "").replace("</w>", " ")),
 ]
 _TOKENS = [
     Markup("left out a chat model's prompt or reasoning", "<[", partial(_NO_ANSWER.sub, "")),
     Markup("left out special tokens such as </s> and [PAD]", "<[_", _without_special_tokens),
     Markup("took marks such as <q> and <n> as sentence ends", "<_", _separators_as_tags),
 ]
-_ESCAPES = [Markup("undid Moses's or HTML's escapes, such as &apos;", "&@", _without_escapes)]
-_OF_SUMMARIES = [*_PRINTING, *_SUBWORDS, *_TOKENS, *_ESCAPES]
-_OF_ARTICLES = [*_SUBWORDS, *_ESCAPES]
+_ESCAPES = Markup("undid Moses's or HTML's escapes, such as &apos;", "&@", _without_escapes)
+_OF_SUMMARIES, _OF_ARTICLES = [*_PRINTING, *_SUBWORDS, *_TOKENS, _ESCAPES], [*_SUBWORDS, _ESCAPES]
 
 
 def without_markup(texts: Sequence[str], are_summaries: bool = True) -> tuple[list[str], list[str]]:

@@ -7,20 +7,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse, pairwise
+from dataclasses import dataclass
+from itertools import filterfalse
 from typing import NamedTuple
 
-import regex
-
-from fairseq_cbsum.text.sentences import (
-    UNREADABLE,
-    Mark,
-    Paragraph,
-    has_stop,
-    joined,
-    paragraph_spans,
-    sentence_spans,
-)
+from fairseq_cbsum.text import sentences as boundaries
+from fairseq_cbsum.text.sentences import UNREADABLE, Mark, Paragraph, has_stop
 
 # Plain text, or what a reader has made of a document.
 Text = str | Sequence[Paragraph]
@@ -28,27 +20,36 @@ Text = str | Sequence[Paragraph]
 _Place = tuple[int, int, Mark | None]
 
 
-def _any_of(*patterns: str, flags: int = 0) -> re.Pattern[str]:
-    return re.compile("|".join(f"(?:{pattern})" for pattern in patterns), flags)
-
-
 class _Cue:
-    r"""Patterns, of which those that start with ``\b`` are not tried at every character."""
+    """Phrases in lower case, at the start of any word or, after ``^``, of the sentence.
 
-    def __init__(self, *patterns: str) -> None:
-        self._start = _any_of("(?!)", *(x for x in patterns if x.startswith("^")))
-        self._inside = [re.compile(x) for x in patterns if not x.startswith(("^", r"\b"))]
-        if words := "|".join(x.removeprefix(r"\b") for x in patterns if x.startswith(r"\b")):
-            self._inside.append(re.compile(rf"\W(?:{words})"))
+    Both kinds in one pattern would be tried at every character, which is several times as slow.
+    """
 
-    def search(self, text: str) -> bool:
-        return bool(self._start.match(text)) or any(x.search(f" {text}") for x in self._inside)
+    def __init__(self, *phrases: str) -> None:
+        opening = "|".join(x for x in phrases if x.startswith("^"))
+        inside = "|".join(x for x in phrases if not x.startswith("^"))
+        self._opening = re.compile(opening)
+        self._inside = re.compile(rf" \W?(?:{inside})") if inside else None
+
+    def is_in(self, lower: str) -> bool:
+        if self._opening.match(lower):
+            return True
+        return bool(self._inside and self._inside.search(f" {lower}"))
 
 
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff][^\w\s]*|[^\s\u3040-\u30ff\u3400-\u9fff]{1,200}")
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}][^\w\s]*|[^\s{_UNSPACED}]{{1,200}}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LIST_MARK = re.compile(r"(?:[*•◦▪‣·]|[-+](?! \d)|\d{1,2}[.)]|\((?:\d{1,2}|[a-z]|[ivx]+)\))\s+")
-_BULLET = re.compile("[-*•] ")
+
+# Labels that say how to take what follows them.
+_DISOWNING = "myth|false|fake|hoax|fiction|rumou?r|misconception|satire|debunked|retracted"
+_VERDICT = re.compile(
+    rf"\b(?:{_DISOWNING}|true|fact|claim|misleading|unconfirmed|correct\w+|update|opinion|warning)\b",
+    re.IGNORECASE,
+)
+_DISOWNED = re.compile(rf"(?:the )?(?:{_DISOWNING})(?: claim| no\.)?[\W\d]*", re.IGNORECASE)
 _AGENCY = r"AP|AFP|UPI|dpa|(?i:Reuters|Bloomberg|Xinhua|Associated Press|Business Wire|CNN\w*)"
 _CITY = re.compile(
     "ATLANTA|BEIJING|BERLIN|BOSTON|BRUSSELS|CAIRO|CHICAGO|GENEVA|HONG KONG|HOUSTON|JERUSALEM|KYIV|"
@@ -57,75 +58,74 @@ _CITY = re.compile(
 )
 _PLACE, _DASH = r"(?!The )(?:[A-Z][\w.,'’-]* +(?:\d\d? )?){0,5}", r"(?: ?(?:--+|—) ?| [–-] )"
 _OPENING = r"""(?=[A-Z\d"“'‘])"""
-# Labels that say how to take what follows them.
-_DISOWNING = "myth|false|fake|hoax|fiction|rumou?r|misconception|satire|debunked|retracted"
-_VERDICT = re.compile(
-    rf"\b(?:{_DISOWNING}|true|fact|claim|misleading|unconfirmed|correct\w+|update|opinion|warning)\b",
+# "Paris, France (AP) --", "(Reuters) The", "London (WIRED)The", "SALEM, Ore., May 2 --"
+_DATELINE = re.compile(
+    rf"{_PLACE}\((?:{_AGENCY})\){_DASH}{_OPENING}|\( cnn \) (?:-- )?"
+    rf"|(?:\((?:{_AGENCY})\)|{_PLACE}\((?:CNN|Reuters)\)) +{_OPENING}"
+    rf"""|{_PLACE}\([A-Z][\w ]{{2,30}}\)(?=["“]?[A-Z\d])"""
+    r"|(?P<name>[A-Z][A-Z.'’ ]{1,30}[A-Z])(?P<region>,(?: (?!\w+day)[A-Z][A-Za-z.]+){1,2})?"
+    rf"(?:, [\w.]+ \d\d?(?:, \d{{4}})?)?(?: \([\w ]+\))?{_DASH}{_OPENING}"
+)
+
+# Code, a table's row, a rule, or the dots of a table of contents. It is fastest with a sign first.
+_MARKUP = re.compile(r"```|</\w+>|\|(?<= .) |\.\.{4}|\.(?: \.){4} |--{4}|=={4}|__{4}|\*\*{4}")
+_ADDRESS = re.compile(r"https?://\S+|www\.\S+|\S@\w\S*")
+_LABEL = re.compile(
+    r"(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\divx][\w.-]{0,5}? ?[:.—–-](?!\d)"
+    r"|(?:photo(?:graph)?|image|picture|video|caption|credit|source|above|below|left|right)s? ?:"
+    r"|(?:(?:editor ?['’]s )?note|read(?: more)?|related(?: \w+)?|see also|watch|more|opinion) ?:"
+    r"|(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)|©",
     re.IGNORECASE,
 )
-_DISOWNED = re.compile(rf"(?:the )?(?:{_DISOWNING})(?: claim| no\.)?[\W\d]*", re.IGNORECASE)
-_DATELINE = _any_of(
-    # "Paris, France (AP) --", "(Reuters) The", "London (WIRED)The", "SALEM, Ore., May 2 --"
-    rf"{_PLACE}\((?:{_AGENCY})\){_DASH}{_OPENING}|\( cnn \) (?:-- )?",
-    rf"(?:\((?:{_AGENCY})\)|{_PLACE}\((?:CNN|Reuters)\)) +{_OPENING}",
-    rf"""{_PLACE}\([A-Z][\w ]{{2,30}}\)(?=["“]?[A-Z\d])""",
-    r"(?P<name>[A-Z][A-Z.'’ ]{1,30}[A-Z])(?P<region>,(?: (?!\w+day)[A-Z][A-Za-z.]+){1,2})?"
-    rf"(?:, [\w.]+ \d\d?(?:, \d{{4}})?)?(?: \([\w ]+\))?{_DASH}{_OPENING}",
+_BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,6}(?:,| and |\.?\Z)")
+_SIGN_OFF = re.compile(
+    r"(?i:(?:\w+ ){0,2}(?:regards|wishes|sincerely|faithfully)|best|cheers)(?:,(?: [A-Z]\w*){0,3})?"
 )
-_MARKUP = regex.compile(r"```|^[#>|]|^\[.{1,40}\]:|</\w+>|[{};]\Z| \| |\.{5}|(?:\. ){5}|[-=_*]{5}")
-_ADDRESS = re.compile(r"https?://\S+|www\.\S+|\S@\w\S*")
-_LABEL = _any_of(
-    r"(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\divx][\w.-]{0,5}? ?[:.—–-](?!\d)",
-    r"(?:photo(?:graph)?|image|picture|video|caption|credit|source|above|below|left|right)s? ?:",
-    r"(?:(?:editor ?['’]s )?note|read(?: more)?|related(?: \w+)?|see also|watch|more|opinion) ?:",
-    r"(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)|©",
-    flags=re.IGNORECASE,
-)
+_AFTER_SIGNATURE = re.compile(r"(?i)forward|^(?:from:|p\.?s\b|dear |hi )")
+
 # A disclaimer speaks of its own document, or heaps up a lawyer's words.
 _ITSELF = re.compile(
-    r"\bthis (?:report|document|publication|material|e-?mail|message)\b(?! finds| shows)"
+    r"this (?:report|document|publication|material|e-?mail|message)\b(?! finds| shows)"
 )
 _LEGAL = re.compile(
-    r"\W(liab|warrant[yi]|responsib|reproduc|copied|permission|consent|constitute|relied|reliance|"
+    r" (liab|warrant[yi]|responsib|reproduc|copied|permission|consent|constitute|relied|reliance|"
     r"necessarily|endorse|impl[yi]|confidential|recipient|sender|in error|prohibited|solely|"
     r"any (?:loss|form|damage)|no part|written approval|before printing)"
 )
+_REPORTED = re.compile(r"\b(?:said|says|told|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b")
 # It only addresses the reader.
-_COURTESY = _any_of(
+_COURTESY = _Cue(
     r"^(?:please )?(?:subscribe |sign up|follow (?:us|me|@)|share this|contact us|click here)",
     r"^\W*(?:(?:many )?thanks(?! to)|thank you|i hope (?:you|this)\b.{0,30}\bwell\W*\Z|fyi\W*\Z)",
     r"^\W*(?:(?:please )?let (?:me|us) know if|looking forward to|(?:please )?see below)",
     r"^\W*(?:adding|looping in|copying)(?: \w+){1,3}(?: (?:the|this) thread)?\W*\Z",
 )
-_REPORTED = re.compile(r"\b(?:said|says|told|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b")
-# The wording of a caption, and then of a notice.
 _ASIDE = _Cue(
-    r"\bpictured\b|(?:file|undated|handout) (?:photo|picture|image)|getty images\b",
-    r"\bphoto(?:graph)?(?: by|:| courtesy)|s(?:een|hown) (?:here|above)\b",
+    # A caption.
+    r"pictured\b|(?:file|undated|handout) (?:photo|picture|image)|getty images\b",
+    r"photo(?:graph)?(?: by|:| courtesy)|s(?:een|hown) (?:here|above)\b|\( ?(?:\w+ )?photo ?[/:]",
     r"\( ?(?:far |top |bottom |second |from )*(?:left|right|cent(?:re|er)|above|below|inset) ?\)",
-    r", (?:far )?(?:left|right|cent(?:re|er)) ?,|\( ?(?:\w+ )?photo ?[/:]|©",
+    r"(?<=, )(?:far )?(?:left|right|cent(?:re|er)) ?,",
+    # An imprint, or what a site or a program adds.
     r"^(?:by|posted (?:by|on|in)|written by|published|(?:last )?updated|filed under) ?[:.]",
     r"^(?:posted|published|printed|prepared|(?:last )?(?:updated|edited|modified)|retrieved|"
     r"archived) (?:on|by|at|in|for|from|\d)",
     r"^for (?:more|further|additional)? ?(?:information|details|news|questions)\b",
     r"^copyright\b|^(?:please )?see ",
-    r"\b(?:click|tap) (?:here|on)|scroll down|(?:we use|site uses) cookies|unsubscribe",
-    r"\bsent from my|all rights reserved|contributed to this (?:report|story|article)",
-    r"\b(?:opinions|views|conclusions) expressed|intended recipient|reference herein",
-    r"\b(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e",
-    r"\b(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release",
-    r"\bforward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)",
-    r"\bfor (?:general )?information(?:al)? (?:purposes )?only|past performance is|trademarks of",
-    r"\bpermission is (?:hereby )?granted|received this \S+ in error",
-    r"\bis registered in \w+ (?:and \w+ )?(?:under|with|no|number)",
+    r"click (?:here|on)|tap (?:here|on)|scroll down|we use cookies|site uses cookies|unsubscribe",
+    r"sent from my|©|all rights reserved|contributed to this (?:report|story|article)",
+    # A licence or a disclaimer.
+    r"(?:opinions|views|conclusions) expressed|intended recipient|reference herein",
+    r"(?:is|are) (?:licen[cs]ed|distributed|released|available) under\b.{0,60}\blicen[cs]e",
+    r"(?:re)?distribute\b.{0,60}\bunder the terms|express(?:ed)? or implied|for public release",
+    r"forward-looking statements|(?:accept|assume|make|give)s? no (?:liabil|warrant|represent)",
+    r"for (?:general )?information(?:al)? (?:purposes )?only|past performance is|trademarks of",
+    r"permission is (?:hereby )?granted|received this \S+ in error",
+    r"is registered in \w+ (?:and \w+ )?(?:under|with|no|number)",
     r"not be (?:held )?(?:liable|responsible) for any",
     rf"{_ITSELF.pattern}.{{0,30}}\b(?:is|are|was|been|also) (?:prepared|provided|available)\b",
 )
-_SIGN_OFF = re.compile(
-    r"(?i:(?:\w+ ){0,2}(?:regards|wishes|sincerely|faithfully)|best|cheers)(?:,(?: [A-Z]\w*){0,3})?"
-)
-_AFTER_SIGNATURE = re.compile(r"(?i)forward|^(?:from:|p\.?s\b|dear |hi )")
-_BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,6}(?:,| and |\.?\Z)")
+
 # The fewest words of a sentence with its stop and without, or characters where there are no spaces.
 _FEWEST_WORDS, _FEWEST_UNENDED, _FEWEST_UNSPACED = 4, 8, 8
 # A longer one is a list or a table that has lost its lines.
@@ -159,8 +159,8 @@ _DANGLING = _Cue(
     rf"{_START}(?:{_PRONOUN}|it|its|that|{_THIS}|the latter|both|neither)\b",
     rf"{_START}(?:{_FRONTED})\b[^,]{{0,80}}, (?:he|she|they|his|her|their|{_THIS})\b",
     rf"{_START}(?:{_FRONTED})\b(?: \S+){{0,2}} (?:{_PRONOUN}|{_THIS})\b",
-    r"""[,"”'’] ?(?:he|she|they) (?:\w+ed|said|says|told|wrote|adds)\b""",
-    r"\b(?:do|does|did|done|doing) (?:so|the same|just that)\b(?! (?:much|many|well))",
+    r"""(?<=[,"”'’] )(?:he|she|they) (?:\w+ed|said|says|told|wrote|adds)\b""",
+    r"(?:do|does|did|done|doing) (?:so|the same|just that)\b(?! (?:much|many|well))",
     r"^\W*(?:(?:yes|no|there) ?,|one (?:which|that|who)\b)",
     r"^\W*(?!an? |the )(?:\w+ ){2,3}him\b",
 )
@@ -180,7 +180,7 @@ _LEANING = _Cue(
     r"^\W*(?:one (?!of)\w+ (?:is|was)|even|not least|like(?:wise)?|soon after|since then)\b",
     r"^[^,]{0,60}\b(?:also|again|another|(?:him|them)(?!self))\b",
     r"^\W*the (?:others?|rest|same|first|second)\b",
-    r"\bthe (?:two|three|four|pair)\b(?!-)",
+    r"the (?:two|three|four|pair)\b(?!-)",
     rf"^(?:\S+ ){{0,12}}(?:{_THIS}|(?:on|in|at|of|for|from|to) that) ",
 )
 _FALSE = r"(?:wrong|false|untrue|incorrect|inaccurate|mistaken|baseless|unfounded|a hoax|a myth)"
@@ -196,8 +196,8 @@ _BUT, _NOT = "(?:but|however|yet|in (?:fact|reality)|actually)", r"(?:not?|never
 _RETRACTING = _Cue(
     rf"^\W*(?:{_BUT}|{_BACK}|none)\b\W*(?:\S+ ){{0,10}}{_UNDONE}\b",
     rf"^\W*{_BUT} ?,? (?:(?:{_BACK}|there)\S* (?:\w+ )?)?{_NOT}\b",
-    rf"\b{_UNDONE} {_BACK} ?[.,]|\b(?:since|later|now) (?:been |was )?{_UNDONE}\b",
-    rf"\b(?:is|are|was|were|been|proved|to be) (?:\w+ly )?{_FALSE} ?[.,:;]",
+    rf"{_UNDONE} {_BACK} ?[.,]|(?:since|later|now) (?:been |was )?{_UNDONE}\b",
+    rf"(?:is|are|was|were|been|proved|to be) (?:\w+ly )?{_FALSE} ?[.,:;]",
     rf"^\W*(?:\w+,? ){{0,2}}(?:{_UNDONE}|{_NOT})\W*\Z",
     r"^\W*(?:correction|updated?|fact|truth) ?[:—–-]",
 )
@@ -206,33 +206,33 @@ _STATEMENT = _Cue(
     rf"^(?:\w+, )?in (?:this|the present|our) (?:{_KINDS})\b",
     rf"^(?:this|the present|our) (?:{_KINDS}) (?:is about|would|will (?:show|explain)|(?:describe|"
     "present|propose|explain|introduce|provide|document|show|cover|examine|argue|aim|outline)s)",
-    r"\b(?:we|i) (?:\w+ )?(?:propose|present|introduce|show|conclude|recommend|announce)\b",
-    r"\b(?:we|i) ?(?:are|am|['’]re|['’]m) (?:\w+ )?(?:to )?(?:announc|propos|introduc|releas|writ)",
-    r"\b(?:purpose|goal|aim|objective) of (?:this|our|my)\b",
+    r"(?:we|i) (?:\w+ )?(?:propose|present|introduce|show|conclude|recommend|announce)\b",
+    r"(?:we|i) ?(?:are|am|['’]re|['’]m) (?:\w+ )?(?:to )?(?:announc|propos|introduc|releas|writ)",
+    r"(?:purpose|goal|aim|objective) of (?:this|our|my)\b",
     r"^(?:tl;dr|summary|abstract|held|conclusions?|in (?:summary|conclusion|short))\b",
 )
 _DEFINITION = _Cue(r"^(?:\S+ ){1,4}(?:is an?|provides|(?:aims|intends|is designed) to) ")
 _POINTS_ELSEWHERE = _Cue(
-    r"\b(?:the following|as follows|below|above|(?:figure|fig\.|table|section) \d)",
+    r"the following|as follows|below|above|figure \d|fig\. \d|table \d|section \d",
     r"^[(\[]|^\W*(?:let ?['’]s|note that|please note)\b",
-    r"https?://|www\.|@(?<=\S@)\w|\[(?<=\w \[) ?\d+[ ,\]]",
+    r"https?://|www\.|(?<=\w \[) ?\d+[ ,\]]|[^ @]+@\w",
 )
-_QUESTION = _Cue(r"""\?[\s"'”’]{0,9}\Z""")
-_WEIGHTS = {_STATEMENT: 1.5, _DEFINITION: 0.6, _POINTS_ELSEWHERE: -1.5, _QUESTION: -0.7}
-_UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -2.5, -1.5, -3.0, -1.0
+_WEIGHTS = {_STATEMENT: 1.5, _DEFINITION: 0.6, _POINTS_ELSEWHERE: -1.5}
+_QUESTION, _UNENDED, _LOWER_CASE, _OPEN_QUOTE, _QUOTED = -0.7, -2.5, -1.5, -3.0, -1.0
 # Without the sentence before it, if it leans on that and if it does not.
 _LEANS, _GAP = -2.5, -0.3
 # Without the sentence that gives a surname's whole name, or that brings in the noun after a "the".
 _UNINTRODUCED, _SUBJECT, _OBJECT, _MOST_MENTIONS = -2.0, -2.0, -0.2, 20
 _USUAL_SHORTEST, _USUAL_LONGEST, _EACH_WORD_TOO_FEW, _EACH_WORD_TOO_MANY = 14, 50, -0.15, -0.04
-_QUOTE = re.compile(r"""["“”]|``|''""")
+_QUOTES = ('"', "“", "”", "``", "''")
 _NAME = re.compile(r"""[A-Z][a-z]+(?:[ -](?:[A-Z]\. |["“][\w ]{1,20}["”] )?[A-Z][a-z]+)*""")
 _NOUN = re.compile("[a-z]{3,}")
 # A "the" with a bare noun. One that goes on, as in "the mayor of York", explains itself.
 _DEFINITE = re.compile(r"[Tt](?<!\w.)he ([a-z]{3,})\b(?!-| (?:of|that|who|which|[A-Z]))")
 
 
-class Sentence(NamedTuple):
+@dataclass(eq=False)
+class Sentence:
     """``text`` is what stands from ``start`` to ``end``, on one line.
 
     A sentence ``is_doubtful`` if it has the form of prose, but the wording or the place of a
@@ -257,42 +257,23 @@ class Need(NamedTuple):
 def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> list[Sentence]:
     """The headings and the running text. If none of it is prose, all that can be read counts."""
     every = list(_sentences(text, lang, is_tokenized))
-    sizes = Counter[Mark | None]()
-    for sentence in every:
-        is_reply = sentence.mark is None and has_stop(sentence.text) and " " in sentence.text
-        if sentence.is_prose or (is_reply and not sentence.is_doubtful):
-            sizes[sentence.mark] += len(sentence.text)
-    body = {next((mark for mark in (None, *_STAND_INS) if sizes[mark]), None)}
-    if sizes["table cell"] > sizes[None]:
-        body.add("table cell")
-    kept = [x for x in every if x.mark in body or x.mark == "heading"] or every
-    prose = [x for x in kept if x.is_prose and x.mark in body]
-    # A short line that has no final stop is a heading, unless most of the text is like that.
-    ended = [
-        x for x in prose if x.mark or has_stop(x.text) or x.text.count(" ") >= _LONGEST_HEADING
-    ]
-    if 2 * sum(len(x.text) for x in ended) >= sum(len(x.text) for x in prose):
-        # Above the first sentence, what a heading ends before any stop is a block of names.
-        first = next((x.start for x in ended if has_stop(x.text)), 0)
-        front = {x for x, below in pairwise(kept) if below.mark == "heading" and x.start < first}
-        prose = [x for x in ended if x not in front]
+    marks = _marks_of_body(every)
+    kept = [x for x in every if x.mark in marks or x.mark == "heading"] or every
+    body = [x for x in kept if x.mark in marks]
     # What stands above a byline at the top is a title and its subtitle.
-    top = [x for x in kept[:TITLE_LINES] if _BYLINE.match(x.text) and not has_stop(x.text)]
-    byline = top[0].start if top else 0
-    lines = [x for x in kept if x.mark in body]
-    telling = [x for x in lines if not x.is_doubtful and x.text.count(" ") > 1]
-    wanted = set([x for x in prose if x.start >= byline] or telling or lines or kept)
-    return [
-        x._replace(
-            is_prose=x in wanted and UNREADABLE not in x.text,
-            is_doubtful=x.is_doubtful and x not in wanted and x.mark in body,
-        )
-        for x in kept
-    ]
+    top = [x for x in kept[:TITLE_LINES] if not has_stop(x.text)]
+    start = next((x.start for x in top if _BYLINE.match(x.text)), 0)
+    prose = [x for x in _without_headings([x for x in body if x.is_prose]) if x.start >= start]
+    fragments = [x for x in body if not x.is_doubtful and x.text.count(" ") > 1]
+    wanted = set(prose or fragments or body or kept)
+    for sentence in kept:
+        sentence.is_prose = sentence in wanted and UNREADABLE not in sentence.text
+        sentence.is_doubtful &= sentence not in wanted and sentence.mark in marks
+    return kept
 
 
 def as_string(text: Text) -> str:
-    return text if isinstance(text, str) else joined(text)
+    return text if isinstance(text, str) else boundaries.joined(text)
 
 
 def on_one_line(text: str) -> str:
@@ -318,52 +299,152 @@ def is_prose(sentence: str) -> bool:
 def cue_weight(sentence: str) -> float:
     """For the wording of ``sentence``, whatever else the summary holds."""
     lower = sentence.lower()
-    found = sum(weight for pattern, weight in _WEIGHTS.items() if pattern.search(lower))
-    found += 0 if has_stop(sentence) else _UNENDED
-    found += _LOWER_CASE if sentence[0].islower() and lower != sentence else 0
-    found += _OPEN_QUOTE * (len(_QUOTE.findall(sentence)) % 2)
-    found += _QUOTED if _QUOTE.match(sentence) else 0
-    size = count_words(sentence)
-    found += _EACH_WORD_TOO_FEW * max(0, _USUAL_SHORTEST - size)
-    return found + _EACH_WORD_TOO_MANY * max(0, size - _USUAL_LONGEST)
+    weight = sum([weight for cue, weight in _WEIGHTS.items() if cue.is_in(lower)], 0.0)
+    if sentence.rstrip(" \"'”’").endswith("?"):
+        weight += _QUESTION
+    if not has_stop(sentence):
+        weight += _UNENDED
+    if sentence[0].islower() and lower != sentence:
+        weight += _LOWER_CASE
+    if sum(map(sentence.count, _QUOTES)) % 2:
+        weight += _OPEN_QUOTE
+    if sentence.startswith(_QUOTES):
+        weight += _QUOTED
+    return weight
+
+
+def length_weight(words: int) -> float:
+    """For a sentence of so many ``words``."""
+    if words < _USUAL_SHORTEST:
+        return _EACH_WORD_TOO_FEW * (_USUAL_SHORTEST - words)
+    return _EACH_WORD_TOO_MANY * max(0, words - _USUAL_LONGEST)
 
 
 def retracts(sentence: str) -> bool:
     """Whether ``sentence`` says that the one before it is false, or holds no longer."""
-    return _RETRACTING.search(sentence.lower())
+    return _RETRACTING.is_in(sentence.lower())
 
 
 def gap_weight(sentence: str) -> float:
     """For a summary that has ``sentence`` without the one before it."""
-    if _DANGLING.search(sentence.lower()):
+    if _DANGLING.is_in(sentence.lower()):
         return -math.inf
-    return _LEANS if _LEANING.search(sentence.lower()) else _GAP
+    return _LEANS if _LEANING.is_in(sentence.lower()) else _GAP
 
 
 def needs_of(sentences: Sequence[str]) -> Iterator[list[Need]]:
     """The nouns and names that each of a document's ``sentences`` refers back to."""
     # The sentences that speak of a noun since it was last brought in, and those with a whole name.
-    nouns: dict[str, list[int]] = {}
+    nouns: dict[str, tuple[int, ...]] = {}
     names: dict[str, list[int]] = {}
     for index, sentence in enumerate(sentences):
-        own = list[Need]()
-        definite = {match[1]: match.start() for match in _DEFINITE.finditer(sentence)}
-        for noun, place in definite.items():
-            if noun in nouns and f" {noun} " not in sentence[:place]:
-                own.append(Need(tuple(nouns[noun]), _SUBJECT if place < 2 else _OBJECT))
-        for word in set(_NOUN.findall(sentence.lower())):
-            earlier = nouns.get(word, []) if word in definite else []
-            nouns[word] = [*earlier[:1], *earlier[1:][-_MOST_MENTIONS:], index]
+        needs = []
+        mentions: dict[str, tuple[int, ...]] = {}
+        for noun, place in {x[1]: x.start() for x in _DEFINITE.finditer(sentence)}.items():
+            earlier = nouns.get(noun, ())
+            mentions[noun] = (*earlier[:1], *earlier[1:][-_MOST_MENTIONS:], index)
+            if earlier and f" {noun} " not in sentence[:place]:
+                needs.append(Need(earlier, _SUBJECT if place < 2 else _OBJECT))
+        nouns |= dict.fromkeys(_NOUN.findall(sentence.lower()), (index,)) | mentions
         for name in dict.fromkeys(_NAME.findall(sentence)):
             if " " in name:
                 names.setdefault(name.rpartition(" ")[2], []).append(index)
-            elif (whole := names.setdefault(name, [])) and whole[-1] != index:
-                own.append(Need(tuple(whole[:_MOST_MENTIONS]), _UNINTRODUCED))
-        yield own
+            elif name in names and names[name][-1] != index:
+                needs.append(Need(tuple(names[name][:_MOST_MENTIONS]), _UNINTRODUCED))
+        yield needs
+
+
+def _sentences(source: Text, lang: str, is_tokenized: bool) -> Iterator[Sentence]:
+    """All sentences. They leave out only white space, the marks of lists and a dateline."""
+    original = as_string(source)
+    text = _SURROGATE.sub(UNREADABLE, original)
+    paragraphs = _with_short_lists(text, _places(source))
+    is_list = sum(bool(_LIST_MARK.match(text, start)) for start, _, _ in paragraphs) > 1
+    has_begun, above, signature_lines = False, "", 0
+    for start, end, mark in paragraphs:
+        # The few lines below "Best regards" are a signature.
+        if has_begun and _SIGN_OFF.fullmatch(above):
+            signature_lines = _SIGNATURE_LINES
+        if signature_lines and not _AFTER_SIGNATURE.search(text[start:end]):
+            mark, signature_lines = mark or "small print", signature_lines - 1
+        else:
+            signature_lines = 0
+        bullet = is_list and _LIST_MARK.match(text, start, end)
+        if bullet:
+            start = bullet.end()
+        if not has_begun and mark is None:
+            start = _after_dateline(text, start, end)
+        found = []
+        for a, b in boundaries.sentence_spans(text[start:end], lang, is_tokenized):
+            line = on_one_line(original[start + a : start + b])
+            found.append(Sentence(start + a, start + b, line, mark, False, False))
+        _judge(found, above, is_opening=not has_begun)
+        yield from found
+        has_begun = has_begun or (
+            mark is None and any(x.is_prose and has_stop(x.text) for x in found)
+        )
+        above = text[start:end]
+
+
+def _places(text: Text) -> Iterator[_Place]:
+    if isinstance(text, str):
+        yield from ((start, end, None) for start, end in boundaries.paragraph_spans(text))
+        return
+    start = 0
+    for paragraph in text:
+        yield start, start + len(paragraph.text), paragraph.mark
+        start += len(paragraph.text) + len("\n\n")
+
+
+def _with_short_lists(text: str, places: Iterator[_Place]) -> list[_Place]:
+    """Items that are no sentences finish the sentence that leads to them with a colon."""
+    found, room = list[_Place](), 0
+    for start, end, mark in places:
+        is_item = text.startswith(("- ", "* ", "• "), start) and not has_stop(text[start:end])
+        if is_item and room and found[-1][2] == mark:
+            found[-1], room = (found[-1][0], end, mark), room - 1
+        else:
+            found.append((start, end, mark))
+            room = _LONGEST_LIST if text.endswith(":", start, end) else 0
+    return found
+
+
+def _after_dateline(text: str, start: int, end: int) -> int:
+    """Capitals before a dash may be a label, such as "MYTH", so something must show a place."""
+    match = _DATELINE.match(text, start, end)
+    if not match or match.end() == end or _VERDICT.search(match[0]):
+        return start
+    name = match["name"]
+    is_place = (
+        not name
+        or match["region"]
+        or _CITY.fullmatch(name)
+        or f" in {name.title()}" in text[start : start + 5_000]
+        or ("--" in match[0] and re.search(rf"\b(?:{_AGENCY})\b", text[:start][-200:]))
+    )
+    return match.end() if is_place else start
+
+
+def _judge(paragraph: list[Sentence], above: str, is_opening: bool) -> None:
+    """Set which sentences of a ``paragraph`` are prose, and which are doubtful."""
+    lowers = [sentence.text.lower() for sentence in paragraph]
+    whole, is_short = " ".join(lowers), len(paragraph) <= _LONGEST_ASIDE
+    # A label, on its line or above it, and a lawyer's words hold for a whole paragraph.
+    is_labelled = is_short and (_LABEL.match(whole) or _LABEL.fullmatch(above))
+    is_barred = is_labelled or _DISOWNED.fullmatch(above)
+    is_notice = is_short and len(paragraph) > 1 and _is_legal(whole)
+    doubts = [is_notice or _sounds_like_aside(lower) for lower in lowers]
+    # A lead reports, or opens a paragraph of plain prose, which a caption or a notice does not.
+    if is_opening and doubts[:1] == [True] and not _COURTESY.is_in(lowers[0]):
+        doubts[0] = not (_REPORTED.search(lowers[0]) or doubts[1:2] == [False])
+    for sentence, lower, is_doubtful in zip(paragraph, lowers, doubts, strict=True):
+        has_form = not is_barred and _has_form_of_prose(sentence.text)
+        sentence.is_prose = has_form and not is_doubtful
+        sentence.is_doubtful = is_doubtful and (has_form or _COURTESY.is_in(lower))
 
 
 def _sounds_like_aside(lower: str) -> bool:
-    return _is_legal(lower) or _ASIDE.search(lower) or bool(_COURTESY.search(lower))
+    return _is_legal(lower) or _ASIDE.is_in(lower) or _COURTESY.is_in(lower)
 
 
 def _is_legal(lower: str) -> bool:
@@ -374,102 +455,40 @@ def _is_legal(lower: str) -> bool:
 def _has_form_of_prose(sentence: str) -> bool:
     has_address = "@" in sentence or "://" in sentence or "www." in sentence
     words = (_ADDRESS.sub("", sentence) if has_address else sentence).split()
-    size, mixed = len("".join(words)), "".join(filterfalse(str.isalpha, words))
-    letters = size - len(mixed) + sum(map(str.isalpha, mixed))
+    size, with_signs = len("".join(words)), "".join(filterfalse(str.isalpha, words))
+    letters = size - len(with_signs) + sum(map(str.isalpha, with_signs))
     if len(words) > MOST_WORDS or letters < _LEAST_LETTERS * size:
         return False
-    if len(words) < (_FEWEST_WORDS if has_stop(sentence) else _FEWEST_UNENDED):
+    is_ended = has_stop(sentence)
+    if len(words) < (_FEWEST_WORDS if is_ended else _FEWEST_UNENDED):
         is_unspaced = not sentence.isascii() and sentence.upper() == sentence.lower()
-        return is_unspaced and has_stop(sentence) and size >= _FEWEST_UNSPACED
-    capitalised = len([word for word in words if word[0].isupper()])
-    return not (
-        (capitalised > _MOST_CAPITALISED * len(words) and not sentence.isupper())
-        or (sentence.isupper() and not has_stop(sentence))
-        or _MARKUP.search(sentence)
-        or _LABEL.match(sentence)
-        or _BYLINE.match(sentence)
-    )
+        return is_unspaced and is_ended and size >= _FEWEST_UNSPACED
+    if sentence.isupper():
+        is_title = not is_ended
+    else:
+        is_title = len([x for x in words if x[0].isupper()]) > _MOST_CAPITALISED * len(words)
+    is_markup = sentence[0] in "#>|" or sentence[-1] in "{};" or _MARKUP.search(sentence)
+    is_labelled = _LABEL.match(sentence) or _BYLINE.match(sentence)
+    return not (is_title or is_markup or is_labelled)
 
 
-def _sentences(source: Text, lang: str, is_tokenized: bool) -> Iterator[Sentence]:
-    """All sentences. They leave out only white space, the marks of lists and a dateline."""
-    original = as_string(source)
-    text = _SURROGATE.sub(UNREADABLE, original)
-    paragraphs = _with_short_lists(text, _places(source))
-    is_list = sum(bool(_LIST_MARK.match(text, start)) for start, *_ in paragraphs) > 1
-    has_begun, above, in_signature = False, "", 0
-    for start, end, mark in paragraphs:
-        # The few lines below "Best regards" are a signature.
-        if has_begun and _SIGN_OFF.fullmatch(above):
-            in_signature = _SIGNATURE_LINES
-        if in_signature and not _AFTER_SIGNATURE.search(text[start:end]):
-            mark, in_signature = mark or "small print", in_signature - 1
-        else:
-            in_signature = 0
-        bullet = _LIST_MARK.match(text, start, end)
-        if is_list and bullet:
-            start = bullet.end()
-        if not has_begun and mark is None:
-            start = _after_dateline(text, start, end)
-        within = sentence_spans(text[start:end], lang, is_tokenized)
-        spans = [(start + a, start + b) for a, b in within]
-        lines = [on_one_line(original[a:b]) for a, b in spans]
-        # A label, on its line or above it, holds for a whole paragraph.
-        is_short = len(lines) <= _LONGEST_ASIDE
-        is_labelled = is_short and (_LABEL.match(" ".join(lines)) or _LABEL.fullmatch(above))
-        is_barred = is_labelled or _DISOWNED.fullmatch(above)
-        doubts = _doubts([line.lower() for line in lines], is_opening=not has_begun)
-        for span, line, is_doubtful in zip(spans, lines, doubts, strict=True):
-            has_form = not is_barred and _has_form_of_prose(line)
-            is_wanted = has_form and not is_doubtful
-            has_begun = has_begun or (is_wanted and mark is None and has_stop(line))
-            is_doubtful = is_doubtful and (has_form or bool(_COURTESY.search(line.lower())))
-            yield Sentence(*span, line, mark, is_wanted, is_doubtful)
-        above = text[start:end]
+def _marks_of_body(sentences: Sequence[Sentence]) -> set[Mark | None]:
+    """The marks of the running text. Tables count too if they hold more prose than the rest."""
+    sizes = Counter[Mark | None]()
+    for x in sentences:
+        is_short_reply = x.mark is None and not x.is_doubtful and has_stop(x.text) and " " in x.text
+        if x.is_prose or is_short_reply:
+            sizes[x.mark] += len(x.text)
+    marks = {next((mark for mark in (None, *_STAND_INS) if sizes[mark]), None)}
+    if sizes["table cell"] > sizes[None]:
+        marks.add("table cell")
+    return marks
 
 
-def _doubts(lines: list[str], is_opening: bool) -> list[bool]:
-    """Which of a paragraph's sentences, in lower case, sound like captions or notices."""
-    is_notice = 1 < len(lines) <= _LONGEST_ASIDE and _is_legal(" ".join(lines))
-    doubts = [is_notice or _sounds_like_aside(line) for line in lines]
-    # A lead reports, or opens a paragraph of plain prose, which a caption or a notice does not.
-    if is_opening and lines and not _COURTESY.search(lines[0]):
-        is_lead = _REPORTED.search(lines[0]) or doubts[1:2] == [False]
-        doubts[0] = doubts[0] and not is_lead
-    return doubts
-
-
-def _places(text: Text) -> Iterator[_Place]:
-    if isinstance(text, str):
-        yield from ((start, end, None) for start, end in paragraph_spans(text))
-        return
-    start = 0
-    for paragraph in text:
-        yield start, start + len(paragraph.text), paragraph.mark
-        start += len(paragraph.text) + len("\n\n")
-
-
-def _with_short_lists(text: str, places: Iterator[_Place]) -> list[_Place]:
-    """Items that are no sentences finish the sentence that leads to them with a colon."""
-    found: list[_Place] = []
-    items = _LONGEST_LIST
-    for start, end, mark in places:
-        is_item = _BULLET.match(text, start) and not has_stop(text[start:end])
-        if is_item and items < _LONGEST_LIST and found[-1][2] == mark:
-            found[-1], items = (found[-1][0], end, mark), items + 1
-        else:
-            found.append((start, end, mark))
-            items = 0 if text.endswith(":", start, end) else _LONGEST_LIST
-    return found
-
-
-def _after_dateline(text: str, start: int, end: int) -> int:
-    """Capitals before a dash may be a label, such as "MYTH", so something must show a place."""
-    match = _DATELINE.match(text, start, end)
-    if match and _VERDICT.search(match[0]):
-        return start
-    if match and match["name"] and not (match["region"] or _CITY.fullmatch(match["name"])):
-        is_wire_story = "--" in match[0] and re.search(rf"\b(?:{_AGENCY})\b", text[:start][-200:])
-        if not (is_wire_story or f" in {match['name'].title()}" in text[start : start + 5_000]):
-            return start
-    return match.end() if match and match.end() < end else start
+def _without_headings(prose: list[Sentence]) -> list[Sentence]:
+    """A short line that has no final stop is a heading, unless most of the text is like that."""
+    ended = [
+        x for x in prose if x.mark or has_stop(x.text) or x.text.count(" ") >= _LONGEST_HEADING
+    ]
+    is_usual = 2 * sum(len(x.text) for x in ended) >= sum(len(x.text) for x in prose)
+    return ended if is_usual else prose

@@ -25,34 +25,37 @@ FINAL_MARKS = FULL_STOPS | {"?", "!", "...", "…"}
 OTHER_BREAKS = ("''", "-rrb-", "-RRB-", "--", "&quot;", *"?!)\"'”’»—")
 _CLOSERS = frozenset({"''", "-rrb-", "-RRB-", *"”’»)]」』）"})
 
-_ENDINGS = (*FINAL_MARKS, *"؟'\"`“”’»)」』）")
-_CITATION = re.compile(r"(?<=[.!?”\"])(?:\[[\d ,–-]{1,20}\]|[⁰¹²³⁴-⁹])+\Z")
+# In prose a sentence ends with a stop, and then perhaps closing quotes or brackets and citations.
+_SPACED_STOPS, _WIDE_STOPS = ".!?…؟।۔։።", "。！？"
+_SPACED_CLOSERS, _WIDE_CLOSERS = "\"'“”’»)", "」』）"
+_STOPS, _CLOSING = _SPACED_STOPS + _WIDE_STOPS, _SPACED_CLOSERS + _WIDE_CLOSERS + "`"
+_CITATION = r"\[[\d ,–-]{1,20}\]|[⁰¹²³⁴-⁹]"
 _FOOTNOTES = r"(?:(?<=[a-z][.])\d{1,2}|[⁰¹²³⁴-⁹,˒⁻–]*|(?: ?\[[^\[\]]{1,20}\])*)"
-_STOP = re.compile(rf"""[{"".join(FULL_STOPS)}!?…؟][\s"'`”’»)\]」』）*_]*{_FOOTNOTES}\Z""")
+_STOP_AT_END = re.compile(rf"[{_STOPS}][\s{_CLOSING}\]*_]*{_FOOTNOTES}\Z")
+_CITATION_AT_END = re.compile(rf"[.!?”\"](?:{_CITATION})+\Z")
+_STOP_INSIDE = re.compile(f"[{_STOPS};].")
+_POSSIBLE_END = regex.compile(
+    rf"[{_WIDE_STOPS}]++[”’{_WIDE_CLOSERS}]*|(?P<stop>[{_SPACED_STOPS};])"
+    rf"(?:(?:[{_SPACED_CLOSERS}«\]]|{_CITATION}| »(?= )){{0,9}}(?= )"
+    # Scraped text lacks the space where a paragraph ended, as in "winter.The".
+    r"|(?<= (?:\p{L}\p{Ll}+|\d{4}).)”?(?=\p{Lu}\p{Ll}*(?:['’]\w+)?,? ))"
+)
 _PUNCTUATED = regex.compile(r"""(?r)[\p{Terminal_Punctuation}…][\p{Pe}\p{Pf}\p{Pi}"'\s]*\Z""")
 
 _TOKENISED = re.compile(r"\S.*?(?: (?:[.。]+(?: ''| [)”’])*|[?!](?! ''| [)'”’]))(?!\S)|\Z)", re.S)
 _TAG = re.compile(r"</?[ts]>", re.IGNORECASE)
-# The stop comes first in these, since a pattern that starts with a look-behind is tried everywhere.
+# The sign comes first in these, since a pattern that starts with a look-behind is tried everywhere.
 _LONE_STOP = re.compile(r"[.。।۔։።](?<!\S.)(?!\S)")
 _ATTACHED_STOP = re.compile(r"""[.!?。！？।۔։።؟](?<=[^\s.!?].)(?:(?<![.!?])|["”’')]*(?!\S))""")
-
-# sentencex's time can be quadratic, so it reads a long line in windows that overlap.
-_WINDOW, _CONTEXT = 4_000, 100
-# It pairs these wrongly, as in 12" or '87, and so gets spaces in their place.
-_PAIRED = re.compile(r"""\[[\d ,–-]{1,20}\]|(?<!\w)['’]|['’](?!\w)|["“”„‘«»()\[\]⁰¹²³⁴-⁹]""")
-# Where a sentence can end: its stop, and the closing quotes, brackets and citations after that.
-_END = regex.compile(
-    r"""[。！？]++[”’」』）]*|(?P<stop>[.!?…؟।۔։።;])"""
-    r"""(?:(?:["'“”’»«)\]]|\[[\d ,–-]{1,20}\]|[⁰¹²³⁴-⁹]| »(?= )){0,9}(?= )"""
-    # Scraped text lacks the space where a paragraph ended, as in "winter.The".
-    r"""|(?<= (?:\p{L}\p{Ll}+|\d{4}).)”?(?=\p{Lu}\p{Ll}*(?:['’]\w+)?,? ))"""
-)
-_INNER_STOP = re.compile("[。！？.!?…؟।۔։።;].")
 _QUOTATION = re.compile(
-    r"""(?<!\w)"(?=\S)[^"]*(?<=\S)"(?!\w)|“[^“”„]*”|„[^“”„]*[“”]|「[^「」]*」|\([^()]*\)"""
-    r"""|(?<!\w)['‘](?=[A-Z])(?:[^'‘’]|(?<=\w)['’])*[.,!?]['’](?!\w)|«(?:[^«»]*[^«» ]| [^«»]*)»"""
+    r""""(?<!\w.)(?=\S)[^"]*(?<=\S)"(?!\w)|“[^“”„]*”|„[^“”„]*[“”]|「[^「」]*」|\([^()]*\)"""
+    r"|«(?:[^«»]*[^«» ]| [^«»]*)»"
+    r"""|['‘](?<!\w.)(?=[A-Z])(?:[^'‘’]|(?<=\w)['’])*[.,!?]['’](?!\w)"""
 )
+# sentencex pairs these wrongly, as in 12" or '87, and so gets spaces in their place.
+_PAIRED = re.compile(rf"""{_CITATION}|['’](?:(?<!\w.)|(?!\w))|["“”„‘«»()\[\]]""")
+# Its time can be quadratic, so it reads a long line in windows that overlap.
+_WINDOW, _CONTEXT = 4_000, 100
 _LOWER_CASE = regex.compile(r"[ (–—-]{1,4}\p{Ll}++(?!\p{Lu})")
 _LAST_WORD = re.compile(r"(?<![^\s(\"«„“.-])(\w+)\.\Z")
 # The library takes a time of day or an ordinal number for the end, whatever follows.
@@ -165,17 +168,11 @@ def split_prose(line: str, lang: str, needs_space: bool = False) -> Iterator[str
     ends = [end for end in _possible_ends(text, lang) if text[end] == " " or not needs_space]
     if ends:
         is_cased = not text.islower()
-        quoted = _QUOTATION.sub(lambda match: "\0" * (len(match[0]) - 1) + " ", text)
+        masked = _QUOTATION.sub(lambda match: "\0" * (len(match[0]) - 1) + " ", text)
         for end in ends:
-            last_word = _LAST_WORD.search(text[max(0, end - 12) : end])
-            goes_on = (
-                quoted[end - 1] == "\0"
-                # An unknown abbreviation is more likely than a sentence that starts in lower case.
-                or (is_cased and _LOWER_CASE.match(text, end))
-                or (last_word and is_abbreviation(last_word[1], lang))
-                or (lang in _INSIDE and _INSIDE[lang].match(text, end))
-            )
-            if not goes_on:
+            # An unknown abbreviation is more likely than a sentence that starts in lower case.
+            goes_on = masked[end - 1] == "\0" or (is_cased and _LOWER_CASE.match(text, end))
+            if not (goes_on or _ends_abbreviation(text, end, lang)):
                 yield text[start:end].strip()
                 start = end
     if text:
@@ -209,12 +206,12 @@ def is_abbreviation(word: str, lang: str) -> bool:
 def is_ended(line: str) -> bool:
     """Whether ``line`` ends as a sentence may, which a title or a caption often does not."""
     end = line.rstrip()[-60:]
-    return end.endswith(_ENDINGS) or bool(_CITATION.search(end))
+    return bool(end) and (end[-1] in _STOPS + _CLOSING or bool(_CITATION_AT_END.search(end)))
 
 
 def has_stop(sentence: str) -> bool:
     """Stricter than ``is_ended``: a stop has to stand before the quotes and marks of footnotes."""
-    return sentence.endswith(FULL_STOP) or bool(_STOP.search(sentence[-60:]))
+    return sentence.endswith(FULL_STOP) or bool(_STOP_AT_END.search(sentence[-60:]))
 
 
 def is_punctuated(line: str) -> bool:
@@ -306,65 +303,86 @@ def paragraph_spans(text: str) -> list[tuple[int, int]]:
     """Where each paragraph of plain ``text`` starts and ends. No line is set aside."""
     lines, spans, start, is_spaced = [], [], 0, False
     for row in text.splitlines(keepends=True):
-        if row.strip():
-            lines.append(Line(" ".join(row.split()), 0, is_spaced))
+        text = " ".join(row.split())
+        if text:
+            lines.append(Line(text, 0, is_spaced))
             spans.append((start + len(row) - len(row.lstrip()), start + len(row.rstrip())))
-        start, is_spaced = start + len(row), not row.strip()
-    return [(spans[a][0], spans[b - 1][1]) for a, b in _ranges(lines)][::-1]
+        start, is_spaced = start + len(row), not text
+    return [(spans[a][0], spans[b - 1][1]) for a, b in _ranges(lines)]
 
 
 def _possible_ends(text: str, lang: str) -> Iterator[int]:
     """Where inside ``text`` sentencex, or a Chinese stop, ends a sentence."""
-    stops: set[int] = set()
-    read = 0
-    for end in _END.finditer(text) if _INNER_STOP.search(text) else ():
-        stop, is_inside = end.end("stop"), end.end() < len(text)
-        if is_inside and stop > read:
+    if not _STOP_INSIDE.search(text):
+        return
+    confirmed, read = set[int](), 0
+    for end in _POSSIBLE_END.finditer(text):
+        if end.end() == len(text):
+            return
+        stop = end.end("stop")
+        if stop > read:
             start, read = max(0, stop - _CONTEXT), stop + _WINDOW
             window = _PAIRED.sub(lambda match: " " * len(match[0]), text[start : read + _CONTEXT])
-            stops = {
+            confirmed = {
                 start + sentence["start_index"] + len(sentence["text"].rstrip())
                 for sentence in sentencex.get_sentence_boundaries(lang, window)
             }
-        if is_inside and (stop in stops or not end["stop"]):
+        if stop in confirmed or not end["stop"]:
             yield end.end()
 
 
-def _ranges(lines: list[Line]) -> Iterator[tuple[int, int]]:
-    """The range of ``lines`` that each paragraph has, from the last to the first."""
+def _ends_abbreviation(text: str, end: int, lang: str) -> bool:
+    last_word = _LAST_WORD.search(text[max(0, end - 12) : end])
+    if last_word and is_abbreviation(last_word[1], lang):
+        return True
+    return lang in _INSIDE and bool(_INSIDE[lang].match(text, end))
+
+
+def _ranges(lines: list[Line]) -> list[tuple[int, int]]:
+    """The range of ``lines`` that each paragraph has."""
     texts = [line.text for line in lines]
-    widest, is_hard, end = _width(texts), is_wrapped(texts), len(lines)
+    widest, is_hard_wrapped = _width(texts), is_wrapped(texts)
+    is_double_spaced = (
+        is_hard_wrapped
+        and all(line.is_spaced for line in lines[1:])
+        and any(text[0].islower() for text in texts[1:])
+    )
+    gaps = [line.is_spaced and not is_double_spaced for line in lines]
 
-    if is_hard and all(x.is_spaced for x in lines[1:]) and any(x[0].islower() for x in texts[1:]):
-        # The text is double-spaced.
-        lines = [line._replace(is_spaced=False) for line in lines]
-
-    def goes_on(i: int) -> bool:
-        line, following = texts[i - 1 : i + 1]
+    def goes_on(i: int, end: int) -> bool:
+        """Whether the line above ``i`` belongs to the paragraph from ``i`` to ``end``."""
+        line, following = texts[i - 1], texts[i]
         is_long, is_closed = len(line) > widest / 2, _is_closed(line)
+        if (gaps[i] and is_closed) or lines[i].mark == "running head":
+            return False
         if _LIST_ITEM.match(following) and (is_closed or not is_long or _LIST_ITEM.match(line)):
             return False
-        if lines[i].mark == "running head" or (_LABEL.match(line) and _LABEL.match(following)):
+        if _LABEL.match(line) and _LABEL.match(following):
             return False
-        is_open = runs_on(line, following)
-        if not (is_open or lines[i].is_spaced or _OPENING.match(following)):
-            is_open = bool(_MID_SENTENCE.search(line[-200:])) and not is_closed
-        if is_open and (not is_closed or (is_hard and not lines[i].is_spaced)):
-            return is_long or not lines[i].is_spaced
+        # The words tell first, and then the length of the line.
+        if gaps[i]:
+            return is_long and runs_on(line, following)
+        if runs_on(line, following) and (is_hard_wrapped or not is_closed):
+            return True
+        if not is_closed and not _OPENING.match(following) and _MID_SENTENCE.search(line[-200:]):
+            return True
         # A column may be narrower than the rest.
         width = min(widest, max(30, *map(len, texts[max(0, i - 4) : i + 3])))
-        may_be_wrapped = is_hard or (not is_closed and 40 < len(line) <= _WIDEST_WRAP)
-        if lines[i].is_spaced or not may_be_wrapped or not _is_full(line, following, width):
+        may_be_wrapped = is_hard_wrapped or (not is_closed and 40 < len(line) <= _WIDEST_WRAP)
+        if not (may_be_wrapped and _is_full(line, following, width)):
             return False
-        is_first = i == 1 or lines[i - 1].is_spaced or not _is_full(texts[i - 2], line, width)
-        is_title = (is_first or _is_closed(texts[i - 2])) and _is_title(line, following)
+        above = texts[i - 2]
+        is_first = i == 1 or gaps[i - 1] or _is_closed(above) or not _is_full(above, line, width)
+        if is_first and not is_closed and _is_title(line, following):
+            return False
         # A full line goes on only if the lines below it finish a sentence.
-        return (end > i + 1 or _is_closed(following)) and (is_closed or not is_title)
+        return end > i + 1 or _is_closed(following)
 
+    borders = [len(lines)]
     for start in reversed(range(len(lines))):
-        if start == 0 or not goes_on(start):
-            yield start, end
-            end = start
+        if start == 0 or not goes_on(start, borders[-1]):
+            borders.append(start)
+    return list(pairwise(reversed(borders)))
 
 
 def _width(lines: Sequence[str]) -> int:
@@ -385,8 +403,9 @@ def _is_title(line: str, following: str) -> bool:
     words = line.split()
     has_capitals = len(words) > 4 and not any(x.islower() and len(x) > 3 for x in words)
     is_in_title_case = has_capitals and not words[-1].islower() and not _OPENING.match(line)
-    signs = [is_in_title_case, bool(_OPENING.match(following))]
-    return all(signs) if "," in line else any(signs)
+    if "," in line:
+        return is_in_title_case and bool(_OPENING.match(following))
+    return is_in_title_case or bool(_OPENING.match(following))
 
 
 def _without_line_numbers(pages: list[list[Line]]) -> Iterator[list[Line]]:

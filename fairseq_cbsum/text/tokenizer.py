@@ -7,21 +7,14 @@ import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, Literal, NamedTuple, get_args
 
 import regex
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.text import normalized, without_controls
-from fairseq_cbsum.text.sentences import (
-    FULL_STOP,
-    is_abbreviation,
-    is_ended,
-    is_punctuated,
-    join_sentences,
-    split_prose,
-)
+from fairseq_cbsum.text import normalized, sentences, without_controls
+from fairseq_cbsum.text.sentences import FULL_STOP
 
 _UNSPACED = "".join(
     rf"\p{{{script}}}"
@@ -50,8 +43,8 @@ _PTB_TOKEN = regex.compile(
     regex.VERBOSE,
 )
 _PTB_TWO_WORDS = regex.compile(r"(.+)(n't)|(can)(not)|(gon|wan)(na)|(got)(ta)", regex.IGNORECASE)
-# No style cuts it, except before its comma.
-_PLAIN_WORD = re.compile(r"(?!(?i:cannot|gonna|wanna|gotta),?\Z)([^\W_]+)(,?)")
+# No style cuts it, and each sets a comma after it apart.
+_PLAIN_WORD = re.compile(r"(?!(?i:cannot|gonna|wanna|gotta)\Z)[^\W_]+")
 _PTB_ABBREVIATION = regex.compile(
     r"inc|corp|co|ltd|bros|jr|sr|etc|vs?|st|mt|ft|ave|blvd|dept|sens|reps|cmdr|spc|pfc|cpl|"
     r"jan|feb|aug|sept?|oct|nov|dec|calif|fla|mrs?|ms|dr|sen|rep|gov|gen|lt|col|sgt|capt|rev|prof",
@@ -85,8 +78,8 @@ _LONGEST_WORD = 1_000
 _CHUNKS_REMEMBERED = 25_000
 _SAMPLE_CHARACTERS = 2_000
 
-# The next word decides whether this stop belongs to its own.
-_OPEN_STOP = re.compile(r"\.\s+[^A-Z\s]")
+# The next word decides whether this stop belongs to its own. In the Treebank only a number does.
+_OPEN_STOP, _OPEN_PTB_STOP = re.compile(r"\.\s+[^A-Z\s]"), re.compile(r"\.\s+[^\Wa-zA-Z]")
 _LONE_MARK = re.compile(r" [.,!?。，](?!\S)")
 _ATTACHED_STOP = re.compile(r"(?<![\w.])[^\W\d]{4,}\.(?!\S)|[^\s\x00-\x7f]。")
 _ATTACHED_MARK = re.compile(r"""[^\W\d][,;!?)"”，](?!\S)|(?<!\S)[("“][^\W\d]|[^\W\d]，""")
@@ -217,7 +210,11 @@ class Tokenizer:
         """``pretokenized`` is about the texts to come. By default a text is taken as it is only if
         it looks tokenised and the model's corpus was."""
         self.settings, self._pretokenized = settings, pretokenized
-        self._chunk = functools.lru_cache(_CHUNKS_REMEMBERED)(functools.partial(_cut, settings))
+        self._is_ptb = settings.style.startswith("ptb") and not settings.exact_moses
+        self._open_stop = _OPEN_PTB_STOP if self._is_ptb else _OPEN_STOP
+        remembered = functools.lru_cache(_CHUNKS_REMEMBERED)
+        self._tokens_of = remembered(functools.partial(_tokens, settings))
+        self._words_of = remembered(functools.partial(_words, settings))
 
     def is_tokenized(self, text: str) -> bool:
         """Whether ``text`` is only to be split at its spaces."""
@@ -229,7 +226,10 @@ class Tokenizer:
         """The words of ``text``, as the model's corpus spells them."""
         if self.is_tokenized(text):
             return (_cleaned(text).lower() if self.settings.lowercase else _cleaned(text)).split()
-        return [token[0] for tokens in self._chunks(text) for token in tokens]
+        # Most of the time of summarizing goes into single sentences, which need no `Token`.
+        if self._is_ptb and text.isprintable() and not self._needs_context(text):
+            return list(chain.from_iterable(map(self._words_of, normalized(text).split())))
+        return [token.word for tokens in self._chunks(text) for token in tokens]
 
     def tokens(self, text: str) -> Iterator[Token]:
         """``words``, as they were typed. Only as much of the text is cut as is asked for."""
@@ -249,11 +249,11 @@ class Tokenizer:
         lines = [line for line in _cleaned(text).split("\n") if line.strip()]
         is_split = self.is_tokenized(text)
         if is_split and len(lines) > 1 and not _is_raw(text, article):
-            return join_sentences(map(self.words, lines), stop)
+            return sentences.join_sentences(map(self.words, lines), stop)
         words: list[str] = []
         for number, line in enumerate(lines, 1):
             words += self.words(line)
-            if words and number < len(lines) and not is_punctuated(line):
+            if words and number < len(lines) and not sentences.is_punctuated(line):
                 words[-1:] = [words[-1] + stop] if is_split else [words[-1], stop]
         return words
 
@@ -264,29 +264,40 @@ class Tokenizer:
             yield from (_cut_as_moses(self.settings, x[0]) for x in _MOSES_BLOCK.finditer(line))
             return
         lines = _cleaned(text).strip().split("\n")
-        is_ptb = self.settings.style.startswith("ptb")
-        for line, next_line in zip(lines, [*lines[1:], "end"], strict=True):
+        for line, next_line in pairwise([*lines, "end"]):
             # The Treebank takes "winter.The" for one word, so only an open stop needs sentences.
-            is_plain = is_ptb and not _OPEN_STOP.search(line)
-            for sentence in [line] if is_plain else split_prose(line, self.settings.lang, is_ptb):
-                chunks = sentence.split()
-                if _OPEN_STOP.search(sentence) or len(sentence) > _LONGEST_WORD:
-                    yield from self._chunks_in_context(chunks)
+            parts: Iterable[str] = [line]
+            if not self._is_ptb or self._open_stop.search(line):
+                parts = sentences.split_prose(line, self.settings.lang, self._is_ptb)
+            for part in parts:
+                if self._needs_context(part):
+                    yield from self._chunks_in_context(part.split())
                 else:
-                    yield chain.from_iterable(map(self._chunk, chunks))
+                    yield chain.from_iterable(map(self._tokens_of, part.split()))
             # See et al. gave titles and captions a full stop, so models of their text expect it.
-            if is_ptb and line.strip() and not next_line.strip() and not is_ended(line):
+            is_last = line.strip() and not next_line.strip()
+            if self._is_ptb and is_last and not sentences.is_ended(line):
                 yield (Token(FULL_STOP, FULL_STOP, False),)
+
+    def _needs_context(self, text: str) -> bool:
+        return len(text) > _LONGEST_WORD or bool(self._open_stop.search(text))
 
     def _chunks_in_context(self, chunks: list[str]) -> Iterator[tuple[Token, ...]]:
         """Whether a full stop belongs to its word depends on how the next word starts."""
         for chunk, after in pairwise([*chunks, "A"]):
             if len(chunk) > _LONGEST_WORD:
-                yield from _cut_in_runs(self.settings, chunk)
+                # A line without spaces is cut only as far as it is read.
+                for run in _RUNS.finditer(chunk):
+                    first, *rest = _tokens(self.settings, run[0][:_LONGEST_WORD])
+                    yield (first._replace(spaced=not run.start()), *rest)
             elif chunk[-1] == "." and (after[0].islower() or after[0].isdigit()):
-                yield self._chunk(chunk, "a" if after[0].islower() else "1")
+                yield self._tokens_of(chunk, "a" if after[0].islower() else "1")
             else:
-                yield self._chunk(chunk)
+                yield self._tokens_of(chunk)
+
+
+def _cleaned(text: str) -> str:
+    return normalized(without_controls(text))
 
 
 def _cut_as_moses(settings: TextSettings, block: str) -> tuple[Token, ...]:
@@ -301,74 +312,75 @@ def _cut_as_moses(settings: TextSettings, block: str) -> tuple[Token, ...]:
     return tuple(tokens)
 
 
-def _cut_in_runs(settings: TextSettings, chunk: str) -> Iterator[tuple[Token, ...]]:
-    """A line without spaces is cut only as far as it is read."""
-    for run in _RUNS.finditer(chunk):
-        first, *rest = _cut(settings, run[0][:_LONGEST_WORD])
-        yield (first._replace(spaced=not run.start()), *rest)
+def _tokens(settings: TextSettings, chunk: str, following: str = "A") -> tuple[Token, ...]:
+    typed = _cut(settings, chunk, following)
+    return tuple(map(Token, _spell(settings, typed), typed, chain([True], repeat(False))))
 
 
-def _cut(settings: TextSettings, chunk: str, following: str = "A") -> tuple[Token, ...]:
-    if chunk.isascii() and len(chunk) <= _LONGEST_CHUNK and (plain := _PLAIN_WORD.fullmatch(chunk)):
-        token = Token(plain[1].lower() if settings.lowercase else plain[1], plain[1], True)
-        return (token, Token(",", ",", False)) if plain[2] else (token,)
+def _words(settings: TextSettings, chunk: str) -> tuple[str, ...]:
+    return _spell(settings, _cut(settings, chunk, "A"))
+
+
+def _cut(settings: TextSettings, chunk: str, following: str) -> list[str]:
+    """The tokens of what stands between two spaces, as they are typed.
+
+    ``following`` stands for the next word: ``a``, ``A`` or ``1``. It decides on a full stop.
+    """
     typed: list[str] = []
-    for index, part in enumerate(UNSPACED.split(chunk)):
+    for index, part in enumerate([chunk] if chunk.isascii() else UNSPACED.split(chunk)):
         if index % 2:
             typed += [part] if settings.bpe_codes else _CHARACTER.findall(part)
         elif len(part) > _LONGEST_CHUNK or (part.isalnum() and _PLAIN_WORD.match(part)):
             typed.append(part)
+        elif chunk.isascii() and part[-1] == "," and _PLAIN_WORD.fullmatch(part[:-1]):
+            typed += [part[:-1], ","]
         elif part:
-            typed += _typed_tokens(part, following, settings.style, settings.lang)
-    words = _spell(typed, settings.style)
-    return tuple(
-        Token(word.lower() if settings.lowercase else word, token, not index)
-        for index, (word, token) in enumerate(zip(words, typed, strict=True))
-    )
+            typed += _pieces(part, following, settings.style, settings.lang)
+    return typed
 
 
-def _cleaned(text: str) -> str:
-    return normalized(without_controls(text))
+def _pieces(chunk: str, following: str, style: str, lang: str) -> list[str]:
+    cut = _ptb_pieces if style.startswith("ptb") else _moses_pieces
+    if chunk.isascii():
+        pieces = cut(chunk, following, lang)
+    else:
+        pieces = cut(_INNER_APOSTROPHE.sub("'", chunk), following, lang)
+        if style == "ptb-escaped":
+            pieces = [part for piece in pieces for part in re.split("(^£)", piece) if part]
+        # Moses parts accents from their letters, emoji from their joiners, and scripts it lacks.
+        borders = {match.end() for match in _CHARACTER.finditer(chunk)}
+        ends = [
+            end
+            for end in accumulate(map(len, pieces))
+            if end in borders
+            and (chunk[end - 1 : end + 1].isascii() or not _IN_WORD.match(chunk, end))
+        ]
+        pieces = [chunk[start:end] for start, end in pairwise([0, *ends])]
+    if len(pieces) > 1 and pieces[-1] == "." and sentences.is_abbreviation(pieces[-2], lang):
+        pieces[-2:] = [pieces[-2] + "."]
+    return pieces
 
 
-def _typed_tokens(chunk: str, following: str, style: str, lang: str) -> list[str]:
-    """``following`` stands for the next word: ``a``, ``A`` or ``1``. It decides on a full stop."""
-    plain = _INNER_APOSTROPHE.sub("'", chunk)
-    pieces = (_ptb_pieces if style.startswith("ptb") else _moses_pieces)(plain, following, lang)
-    if style == "ptb-escaped":
-        pieces = [part for piece in pieces for part in regex.split("(^£)", piece) if part]
-    # Moses parts accents from their letters, emoji from their joiners, and scripts it lacks.
-    borders = set() if chunk.isascii() else {match.end() for match in _CHARACTER.finditer(chunk)}
-    tokens, start, end = [], 0, 0
-    for piece in pieces:
-        end += len(piece)
-        is_inside = not chunk[end - 1 : end + 1].isascii() and _IN_WORD.match(chunk, end)
-        if chunk.isascii() or (end in borders and not is_inside):
-            tokens.append(chunk[start:end])
-            start = end
-    if tokens[-1:] == ["."] and len(tokens) > 1 and is_abbreviation(tokens[-2], lang):
-        tokens[-2:] = [tokens[-2] + "."]
-    return tokens
+def _spell(settings: TextSettings, typed: Sequence[str]) -> tuple[str, ...]:
+    """The model's words for the tokens of one chunk."""
+    words = []
+    for index, token in enumerate(typed):
+        word = token if token.isalnum() else _spell_signs(typed, index, settings.style)
+        words.append(word.lower() if settings.lowercase else word)
+    return tuple(words)
 
 
-def _spell(tokens: Sequence[str], style: str) -> list[str]:
-    """The words of ``style`` for the tokens of one stretch of text."""
-    words = [token.replace("’", "'") if len(token) > 1 else token for token in tokens]
-    if style == "moses":
-        return words
-    if style == "moses-escaped":
-        return [word.translate(_MOSES_ESCAPE_TABLE) for word in words]
-    spelled = []
-    for index, word in enumerate(words):
-        if word == '"':
-            spelled.append("``" if _opens_quotation(tokens, index) else "''")
-        elif style == "ptb":
-            spelled.append(_PTB.get(word, word))
-        elif word in ("‘", "`") or (word == "'" and _opens_quotation(tokens, index)):
-            spelled.append("`")
-        else:
-            spelled.append("#" if word == "£" else _PTB_ESCAPES.get(word) or _PTB.get(word, word))
-    return spelled
+def _spell_signs(typed: Sequence[str], index: int, style: str) -> str:
+    word = typed[index].replace("’", "'") if len(typed[index]) > 1 else typed[index]
+    if style.startswith("moses"):
+        return word if style == "moses" else word.translate(_MOSES_ESCAPE_TABLE)
+    if word == '"':
+        return "``" if _opens_quotation(typed, index) else "''"
+    if style == "ptb":
+        return _PTB.get(word, word)
+    if word in ("‘", "`") or (word == "'" and _opens_quotation(typed, index)):
+        return "`"
+    return "#" if word == "£" else _PTB_ESCAPES.get(word) or _PTB.get(word, word)
 
 
 def unspell(word: str, style: str) -> str:
@@ -399,12 +411,12 @@ def _moses_pieces(chunk: str, following: str, lang: str) -> list[str]:
 def _ptb_pieces(chunk: str, following: str, lang: str) -> list[str]:
     """sacremoses has a Penn Treebank mode, but that fails on every input."""
     pieces: list[str] = []
-    for match in _PTB_TOKEN.finditer(chunk):
-        piece = match[0]
-        if piece == "." and pieces and _keeps_full_stop(pieces[-1], following, lang):
-            pieces[-1] += piece
-        elif two := _PTB_TWO_WORDS.fullmatch(piece):
+    for piece in _PTB_TOKEN.findall(chunk):
+        two = len(piece) > 3 and _PTB_TWO_WORDS.fullmatch(piece)
+        if two:
             pieces += filter(None, two.groups())
+        elif piece == "." and pieces and _keeps_full_stop(pieces[-1], following, lang):
+            pieces[-1] += piece
         else:
             pieces.append(piece)
     return pieces
@@ -429,4 +441,6 @@ def _moses(lang: str) -> Any:
     tokenizer = MosesTokenizer("en" if lang in ("zh", "ja", "cjk") else lang)
     # It asks this of single characters, and builds a set of all lower-case ones each time.
     tokenizer.islower = functools.cache(tokenizer.islower)
+    # This is a list, in which every word before a full stop is looked up.
+    tokenizer.NONBREAKING_PREFIXES = frozenset(tokenizer.NONBREAKING_PREFIXES)
     return tokenizer

@@ -255,6 +255,7 @@ def test_a_lead_that_sounds_like_a_notice_or_a_caption_is_taken(news, lead):
         ["Hi Bo,", FACT, "Ann Lee", DISCLAIMER],
         ["Thank you for all of your help with this.", FACT],
         ["A report to the county by Orr and Sons, May 2021.", "Results", FACT],
+        ["Ann Lee of the river board, and Bo Chen of the water works, " * 3, "Abstract", FACT],
         ["Myth 2", "Earthquakes happen only in hot weather, when the ground is dry.", FACT],
     ],
 )

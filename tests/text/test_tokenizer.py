@@ -125,6 +125,7 @@ def test_no_character_is_lost_and_any_words_can_be_printed(text, style):
     typed = "".join(Tokenizer(TextSettings(), pretokenized=True).words(text))
     assert "".join(token.typed for token in tokens) == typed
     assert all(token.word.split() == [token.word] for token in tokens)
+    assert Tokenizer(settings).words(text) == [token.word for token in tokens]
     if tokens:
         sentences = Detokenizer(settings, tokens, ()).sentences([x.word for x in tokens[::-1]])
         assert all(sentence == " ".join(sentence.split()) != "" for sentence in sentences)

@@ -30,9 +30,9 @@ class _Format(NamedTuple):
 
 _WEB = "lxml cssselect2 trafilatura markdown-it-py mdit-py-plugins"
 FORMATS: dict[Kind, _Format] = {
-    "html": _Format("a web page", (".html", ".htm", ".xhtml"), "html:read", _WEB),
-    "markdown": _Format("Markdown", (".md", ".markdown"), "html:read_markdown", _WEB),
-    "mail": _Format("an e-mail", (".eml", ".mht", ".mhtml"), "mail:read", _WEB),
+    "html": _Format("a web page", (".html", ".htm", ".xhtml"), "web:read_page", _WEB),
+    "markdown": _Format("Markdown", (".md", ".markdown"), "web:read_markdown", _WEB),
+    "mail": _Format("an e-mail", (".eml", ".mht", ".mhtml"), "web:read_mail", _WEB),
     "pdf": _Format("a PDF", (".pdf",), "pdf:read", "pypdfium2"),
     "word": _Format("a Word file", (".docx",), "word:read", "lxml"),
 }
@@ -67,9 +67,7 @@ def read_document(file: File, kind: Kind) -> list[Paragraph]:
         raise CbsumError(f"{file.place}: cannot be read as {name} ({cause})") from error
     if sum(len(paragraph.text) for paragraph in found) > file.limit:
         raise too_large(file.place, file.limit)
-    found = [
-        Paragraph(" ".join(normalized(without_controls(x)).split()), mark) for x, mark in found
-    ]
+    found = [Paragraph(" ".join(normalized(without_controls(x)).split()), y) for x, y in found]
     text = main_text(found)
     if 2 * text.count(UNREADABLE) >= sum(map(str.isalpha, text)):
         advice = "; a scan has to go through OCR first" if kind == "pdf" else ""
@@ -84,9 +82,8 @@ def scripted(text: str, sign: str) -> str:
         return text.translate(str.maketrans("0123456789+-−–()", _SCRIPTS[sign]))
     if _SAME_ON_THE_LINE.fullmatch(core):
         return text
-    return text.replace(
-        core, sign + (core if core.isalnum() or core[0] + core[-1] == "()" else f"({core})")
-    )
+    is_one_piece = core.isalnum() or core[0] + core[-1] == "()"
+    return text.replace(core, f"{sign}{core}" if is_one_piece else f"{sign}({core})")
 
 
 def name_of(element: "Element") -> str:

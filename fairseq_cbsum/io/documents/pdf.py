@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby, pairwise
 from statistics import median, mode
 from typing import NamedTuple
@@ -13,15 +14,8 @@ from pypdfium2 import raw
 
 from fairseq_cbsum.io.documents import scripted
 from fairseq_cbsum.io.files import File, too_large
-from fairseq_cbsum.text.sentences import (
-    UNREADABLE,
-    Line,
-    Mark,
-    Paragraph,
-    is_ended,
-    page_paragraphs,
-    runs_on,
-)
+from fairseq_cbsum.text import sentences
+from fairseq_cbsum.text.sentences import UNREADABLE, Line, Mark, Paragraph, is_ended
 
 # A page that is a picture, with fewer letters than this, is a scan with a stamp or a number.
 _FEWEST_LETTERS = 100
@@ -66,7 +60,8 @@ def read(file: File) -> list[Paragraph]:
     if not votes or 2 * scans > sum(map(bool, pages)) or size < _FEWEST_LETTERS * scans:
         return []
     body = _Run("", 0, median(x.size for x in votes), mode(x.direction for x in votes))
-    return page_paragraphs([_marked(x, y, body) for x, y in zip(pages, heights, strict=True) if x])
+    marked = [_marked(x, height, body) for x, height in zip(pages, heights, strict=True) if x]
+    return sentences.page_paragraphs(marked)
 
 
 def _is_picture(page: pypdfium2.PdfPage) -> bool:
@@ -119,12 +114,9 @@ def _lines(runs: list[_Run]) -> Iterator[_Run]:
     last = _Run("", -math.inf, 0, 0)
     for run in runs:
         cap = last.text.strip()
-        if (
-            len(cap.lstrip('"“')) == 1
-            and cap.isupper()
-            and last.size > 1.8 * run.size
-            and rows[-1][-1] is last
-        ):
+        is_drop_cap = len(cap.lstrip('"“')) == 1 and cap.isupper() and last.size > 1.8 * run.size
+        if is_drop_cap and rows[-1][-1] is last:
+            # Only "A" and "I" may be words of their own, with a space after them.
             last = rows[-1][-1] = run._replace(text=(last.text if cap in "AI" else cap) + run.text)
         elif abs(run.top - last.top) < 0.6 * max(run.size, last.size):
             rows[-1].append(run)
@@ -134,28 +126,41 @@ def _lines(runs: list[_Run]) -> Iterator[_Run]:
             last = run
     for row in rows:
         usual = max(row, key=lambda run: run.size * min(len(run.text), 3))
-        rises = [(usual.top - run.top) / usual.size for run in row]
-        signs = ["^" if rise > 0.2 else "_" if rise < -0.1 else "" for rise in rises]
         text = ""
-        for sign, group in groupby(zip(signs, row, strict=True), lambda pair: pair[0]):
-            piece = "".join(run.text for _, run in group)
+        for sign, group in groupby(row, partial(_script_sign, usual)):
+            piece = "".join(run.text for run in group)
             text += scripted(piece, sign) if sign and len(piece) < 15 else piece
         yield max(row, key=lambda run: len(run.text))._replace(text=" ".join(text.split()))
 
 
-def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
-    """A gap or another size of type starts a block, and its size and place give its mark."""
+def _script_sign(usual: _Run, run: _Run) -> str:
+    """``^`` for a ``run`` above the ``usual`` one of its line, and ``_`` for one below."""
+    rise = (usual.top - run.top) / usual.size
+    if rise > 0.2:
+        return "^"
+    return "_" if rise < -0.1 else ""
+
+
+def _blocks(lines: list[_Run]) -> list[list[_Run]]:
+    """A gap or another size of type starts a block."""
     steps = sorted((b.top - a.top) / b.size for a, b in pairwise(lines) if b.top > a.top)
     leading = min(steps[len(steps) // 4], 2.6) if len(steps) > 2 else 1.6
     blocks = [lines[:1]]
     for above, line in pairwise(lines):
         is_resized = abs(line.size - above.size) > 0.06 * line.size
-        if line.text[:1].isalpha() and runs_on(above.text, line.text) and not is_ended(above.text):
+        goes_on = line.text[:1].isalpha() and sentences.runs_on(above.text, line.text)
+        if goes_on and not is_ended(above.text):
             is_resized = not 0.6 < line.size / above.size < 1.7
         is_near = 0 < line.top - above.top < 1.25 * leading * max(line.size, above.size)
         if is_resized or not is_near or line.direction != above.direction:
             blocks.append([])
         blocks[-1].append(line)
+    return blocks
+
+
+def _marked(lines: list[_Run], height: float, body: _Run) -> list[Line]:
+    """The lines of a page, with the mark that their block's size and place give them."""
+    blocks = _blocks(lines)
     tops, longest = [line.top for line in lines], max(len(line.text) for line in lines)
     edges = min(min(tops), 0.1 * height), max(max(tops), 0.9 * height)
     has_body = any(abs(line.size / body.size - 1) < 0.06 for line in lines)

@@ -1,10 +1,11 @@
-"""The visible text of HTML: a web page, a part of a mail, or what Markdown is rendered as."""
+"""Web pages, Markdown and e-mail, all of which are shown as HTML or may hold it."""
 
+import email.policy
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import cssselect2
@@ -18,8 +19,8 @@ from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.documents import PICTURE, formula, name_of, scripted, without_pictures
 from fairseq_cbsum.io.files import File, too_large
 from fairseq_cbsum.limits import MAX_STYLE_MATCHES, MAX_TAGS
-from fairseq_cbsum.text import without_controls
-from fairseq_cbsum.text.sentences import Mark, Paragraph, is_wrapped, unwrapped
+from fairseq_cbsum.text import sentences, without_controls
+from fairseq_cbsum.text.sentences import Mark, Paragraph, joined, plain_paragraphs
 
 # trafilatura is slow on a larger page, all of which then counts as its article.
 _MOST_TAGS_TO_JUDGE = 30_000
@@ -33,6 +34,8 @@ _HIDING = re.compile(
     r"|text-decoration(-line)?:[^;]*line-through[^;]*);"
 )
 _INHERITED = ("visibility", "font-size", "color", "bg")
+# KaTeX writes each formula twice, and Markdown adds an arrow to each footnote.
+_DEFAULT_SHEET = ".katex-html, .footnote-backref, .sr-only, dialog:not([open]) {display: none}"
 _SPANS = {"super": "sup", "sub": "sub", "block": "div"}
 _colour = lru_cache(tinycss2.color3.parse_color)
 _MARKS: dict[Mark, str] = {
@@ -49,13 +52,23 @@ _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^<>]{0,200}(?:charset|encoding)=["']?
 _FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n(?:(?:[\w.-]+ *[:=].*|[][ \t#-].*|)\n)+?\1 *\n")
 _TITLE = re.compile(r"""^title ?[:=] *["']?(.*)""", re.MULTILINE)
 
+_PREFIX = re.compile(r"\b(?:(re|aw|sv|antw|odp|res)|fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)
+_FORWARD = re.compile(r"\W*(?:(?:begin )?forwarded message|weitergeleitete nachricht)\W*", re.I)
+_ATTRIBUTION = re.compile(r"(?=.*(?:@|\d:\d\d)).*\b(?:wrote|schr\w+|écrit|escr\w+)\b.*:")
+_SENDER = re.compile(r"\W*(?:From|Von|De|Da|Van) ?: ")
+_HEADER = re.compile(
+    r"\W*(?:From|Sent|Date|To|Cc|Subject|Von|Gesendet|An|Betreff|De|Envoyé|À|Objet) ?: |-{3}"
+)
+_SUBJECT = re.compile(r"(?s)(?=.*(?:@|\d:\d\d|Sent: )).*\n(?:Subject|Betreff|Objet|Asunto) ?:")
+_QUOTE_MARKS = re.compile(r"^ ?(?:> ?)*>(?![\d=]) ?")
 
-def read(file: File) -> list[Paragraph]:
+
+def read_page(file: File) -> list[Paragraph]:
     """All of a web page, with a mark on what is not its article."""
     page = file.stream.read(file.limit + 1)
     if len(page) > file.limit:
         raise too_large(file.place, file.limit, "bytes")
-    return page_paragraphs(decoded(page, None, file))
+    return _page(_decoded(page, None, file))
 
 
 def read_markdown(file: File) -> list[Paragraph]:
@@ -65,9 +78,7 @@ def read_markdown(file: File) -> list[Paragraph]:
 
     text = "\n".join(file.whole())
     front = _FRONT_MATTER.match(text)
-    titles = [
-        Paragraph(x.rstrip("\"' "), "heading") for x in _TITLE.findall(front[0] if front else "")
-    ]
+    titles = [x.rstrip("\"' ") for x in _TITLE.findall(front[0])] if front else []
     # A tag that is never closed, as in Vec<String>, is text. U+FDD0 hides it from the parser.
     outside_code = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", text).lower()
     tags = {"br", "hr", "img", "p", "li", *re.findall(r"</([\w-]+)>", outside_code)}
@@ -77,10 +88,17 @@ def read_markdown(file: File) -> list[Paragraph]:
         text[front.end() if front else 0 :],
     )
     parser = MarkdownIt().enable(["table", "strikethrough"]).use(footnote_plugin)
-    return titles + paragraphs(parser.render(text).replace("\ufdd0", "&lt;"))
+    body = _paragraphs(parser.render(text).replace("\ufdd0", "&lt;"))
+    return [Paragraph(title, "heading") for title in titles] + body
 
 
-def decoded(data: bytes, label: str | None, file: File) -> str:
+def read_mail(file: File) -> list[Paragraph]:
+    """Its subject and all of its inline parts."""
+    with file.seekable() as source:
+        return _message(email.message_from_binary_file(source, policy=email.policy.default), file)
+
+
+def _decoded(data: bytes, label: str | None, file: File) -> str:
     """``data`` in the charset that a browser takes ``label`` for, unless it is plainly UTF-8."""
     declared = _CHARSET.search(data[:4096])
     named = webencodings.lookup(label or (declared[1].decode() if declared else ""))
@@ -91,17 +109,15 @@ def decoded(data: bytes, label: str | None, file: File) -> str:
             return str(webencodings.decode(data, encoding, "strict")[0])
         except UnicodeError:
             continue
-    raise CbsumError(
-        f"{file.place}: the text is not {named.name}; name its charset with --encoding"
-    )
+    raise CbsumError(f"{file.place}: the text is not {named.name}; give its charset as --encoding")
 
 
-def paragraphs(html: str) -> list[Paragraph]:
+def _paragraphs(html: str) -> list[Paragraph]:
     """The paragraphs that a browser shows of ``html``."""
     return [paragraph for paragraph, _ in _blocks(_visible(_parsed(html)))]
 
 
-def page_paragraphs(html: str) -> list[Paragraph]:
+def _page(html: str) -> list[Paragraph]:
     """The same below the page's title. trafilatura only judges which of them are the article."""
     import trafilatura
 
@@ -147,6 +163,24 @@ def _parsed(html: str) -> HtmlElement:
 
 def _visible(root: HtmlElement) -> HtmlElement:
     """Take the hidden text out of ``root``, and write out its exponents and formulas."""
+    _apply_styles(root)
+    for element in reversed(list(root.iter("sup", "sub", "math", "img", "svg", "q"))):
+        if element.tag == "math":
+            text = formula(element)
+        elif element.tag == "q":
+            text = f"“{element.text_content()}”"
+        elif element.tag in ("sup", "sub"):
+            text = scripted(element.text_content(), "^" if element.tag == "sup" else "_")
+        else:
+            # An emoji is often a picture with itself as its text.
+            text = element.get("alt") if len(element.get("alt", "")) == 1 else PICTURE
+        element.clear(keep_tail=True)
+        element.tag, element.text = "span", text
+    return root
+
+
+def _apply_styles(root: HtmlElement) -> None:
+    """Empty what the styles hide, and give each element the tag that it is shown as."""
     # A style sheet may give the page a colour in ways that are not followed here.
     is_styled = root.xpath("//link[@rel = 'stylesheet'] | //style[contains(., 'background')]")
     inherited = {None: {"bg": "unknown" if is_styled else "white"}}
@@ -157,18 +191,13 @@ def _visible(root: HtmlElement) -> HtmlElement:
             own = {name: own[name] for name in own.keys() - {"opacity", "visibility"}}
         style = inherited[element] = dict(inherited[element.getparent()])
         style.update({x: own[x] for x in _INHERITED if own.get(x, "inherit") != "inherit"})
-        is_unseen = _UNSEEN.fullmatch(str(element.tag)) or element.get("hidden") is not None
-        if element in frames and not _UNSEEN.fullmatch(element.tag):
+        declarations = "".join(f";{name}:{value};" for name, value in own.items())
+        is_unseen = _UNSEEN.fullmatch(str(element.tag))
+        if element in frames and not is_unseen:
             style.pop("visibility", None)
-        elif is_unseen or _HIDING.search(";".join(["", *map(":".join, own.items()), ""])):
+        elif is_unseen or "hidden" in element.attrib or _HIDING.search(declarations):
             style["display"] = "none"
-        colour = _colour(style.get("color", ""))
-        if (
-            "display" in style
-            or style.get("visibility") == "hidden"
-            or re.fullmatch(r"0[a-z%]*|1px", style.get("font-size", ""))
-            or (colour and colour in (_colour("transparent"), _colour(style["bg"])))
-        ):
+        if _is_invisible(style):
             element.text = None
             for child in element:
                 child.tail = None
@@ -176,19 +205,20 @@ def _visible(root: HtmlElement) -> HtmlElement:
             element.tag = "span"
         elif element.tag == "span":
             element.tag = _SPANS.get(own.get("vertical-align") or own.get("display", ""), "span")
+        # Writing these out copies their text at each level, and tags that stay open nest deeply.
         if element.tag in ("sup", "sub", "q"):
             style["levels"] = style.get("levels", "") + "|"
             element.tag = element.tag if len(style["levels"]) < 5 else "span"
-    for element in reversed(list(root.iter("sup", "sub", "math", "img", "svg", "q"))):
-        text = formula(element) if element.tag == "math" else element.text_content()
-        if element.tag in ("sup", "sub"):
-            text = scripted(text, "^" if element.tag == "sup" else "_")
-        # An emoji is often a picture with itself as its text.
-        picture = element.get("alt") if len(element.get("alt", "")) == 1 else PICTURE
-        text = {"img": picture, "svg": PICTURE, "q": f"“{text}”"}.get(element.tag, text)
-        element.clear(keep_tail=True)
-        element.tag, element.text = "span", text
-    return root
+
+
+def _is_invisible(style: dict[str, str]) -> bool:
+    colour = _colour(style.get("color", ""))
+    return bool(
+        "display" in style
+        or style.get("visibility") == "hidden"
+        or re.fullmatch(r"0[a-z%]*|1px", style.get("font-size", ""))
+        or (colour and colour in (_colour("transparent"), _colour(style["bg"])))
+    )
 
 
 def _frames(root: HtmlElement) -> set[HtmlElement]:
@@ -205,26 +235,19 @@ def _frames(root: HtmlElement) -> set[HtmlElement]:
 def _screen_rules(rules: list[Any]) -> Iterator[Any]:
     """The rules of a style sheet that hold on a wide screen."""
     for rule in rules:
-        is_group = rule.type == "at-rule" and rule.lower_at_keyword in (
-            "media",
-            "supports",
-            "layer",
-        )
         if rule.type == "qualified-rule":
             yield rule
-        elif is_group and not re.search(
-            "print|max-|prefers|<|not ", tinycss2.serialize(rule.prelude)
-        ):
-            yield from _screen_rules(tinycss2.parse_rule_list(rule.content or []))
+        elif rule.type == "at-rule" and rule.lower_at_keyword in ("media", "supports", "layer"):
+            condition = tinycss2.serialize(rule.prelude)
+            if not re.search("print|max-|prefers|<|not ", condition):
+                yield from _screen_rules(tinycss2.parse_rule_list(rule.content or []))
 
 
 def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
     """Each element with what the page's own style sheets and its attribute declare of it."""
     matcher, alike = cssselect2.Matcher(), Counter[object]()
-    # KaTeX writes each formula twice, and Markdown adds an arrow to each footnote.
-    sheets = [".katex-html, .footnote-backref, .sr-only, dialog:not([open]) {display: none}"]
-    sheets += root.xpath("//style[not(@media = 'print') and not(ancestor::noscript)]/text()")
-    for rule in _screen_rules(tinycss2.parse_stylesheet("\n".join(sheets))):
+    sheets = root.xpath("//style[not(@media = 'print') and not(ancestor::noscript)]/text()")
+    for rule in _screen_rules(tinycss2.parse_stylesheet("\n".join([_DEFAULT_SHEET, *sheets]))):
         try:
             for selector in cssselect2.compile_selector_list(rule.prelude):
                 if selector.pseudo_element is None:
@@ -234,25 +257,24 @@ def _styles(root: HtmlElement) -> Iterator[tuple[HtmlElement, dict[str, str]]]:
             continue
     if max(alike.values()) * root.xpath("count(//*)") > MAX_STYLE_MATCHES:
         raise ValueError("it has too many rules of style for so many tags")
-    matched = [
-        (x.etree_element, [match[3] for match in matcher.match(x)])
-        for x in cssselect2.ElementWrapper.from_html_root(root).iter_subtree()
-    ]
-    for element, rules in matched:
-        css = ";".join([*rules, element.get("style", "")]).lower()
-        css = re.sub(r"background(-color|-image)?", "bg", re.sub(r"\s|!\s*important", "", css))
-        own = {
-            x: element.get(y) for x, y in (("bg", "bgcolor"), ("color", "color")) if element.get(y)
-        }
-        yield element, own | dict(x.partition(":")[::2] for x in css.split(";"))
+    # All are matched before the caller changes any tag.
+    wrappers = cssselect2.ElementWrapper.from_html_root(root).iter_subtree()
+    for element, matches in [(x.etree_element, matcher.match(x)) for x in wrappers]:
+        attributes = [f"{x}:{element.get(x)}" for x in ("bgcolor", "color") if element.get(x)]
+        css = ";".join([*attributes, *(match[3] for match in matches), element.get("style", "")])
+        css = re.sub(r"\s|!\s*important", "", css.lower())
+        css = re.sub(r"background(-color|-image)?|bgcolor", "bg", css)
+        yield element, dict(declaration.partition(":")[::2] for declaration in css.split(";"))
 
 
 def _blocks(root: HtmlElement) -> Iterator[tuple[Paragraph, str]]:
     """Each paragraph with the class of the element that contains its block."""
     for (mark, container, _), run in groupby(_texts(root), lambda block: block[1:]):
         texts = [text for text, *_ in run]
-        found = [Paragraph(x, mark) for x in texts] if mark == "code" else unwrapped(texts, mark)
-        yield from ((paragraph, container) for paragraph in found)
+        if mark == "code":
+            yield from ((Paragraph(text, mark), container) for text in texts)
+        else:
+            yield from ((x, container) for x in sentences.unwrapped(texts, mark))
 
 
 def _texts(root: HtmlElement) -> Iterator[tuple[str, Mark | None, str, HtmlElement | None]]:
@@ -278,11 +300,90 @@ def _texts(root: HtmlElement) -> Iterator[tuple[str, Mark | None, str, HtmlEleme
         text = (element.text if event == "start" else element.tail) or ""
         if event == "start" and element.tag == "br":
             pieces.append("\n")
+        elif blocks and blocks[-1][0].tag == "pre":
+            pieces.append(text)
         else:
-            pieces.append(
-                text if blocks and blocks[-1][0].tag == "pre" else re.sub(r"\s+", " ", text)
-            )
+            pieces.append(re.sub(r"\s+", " ", text))
 
 
 def _is_prose(lines: list[str]) -> bool:
-    return is_wrapped(lines) or 2 * sum(x.endswith(".") for x in lines) > sum(map(bool, lines))
+    ended = sum(line.endswith(".") for line in lines)
+    return sentences.is_wrapped(lines) or 2 * ended > sum(map(bool, lines))
+
+
+def _message(message: Any, file: File) -> list[Paragraph]:
+    subject, body = str(message["subject"] or ""), _body(message, file)
+    if file.suffix in (".mht", ".mhtml") or not body:
+        return body
+    prefix = _PREFIX.search(subject)
+    is_answer = "in-reply-to" in message or any(
+        _is_attribution(x.text) and y.mark == "quoted mail" for x, y in pairwise(body)
+    )
+    is_reply = bool(prefix[1]) if prefix else is_answer
+    return [Paragraph(subject, "heading"), *_with_history(body, is_reply)]
+
+
+def _body(part: Any, file: File) -> list[Paragraph]:
+    kind = part.get_content_type()
+    if kind == "message/rfc822":
+        return _message(part.get_payload(0), file)
+    if kind == "multipart/related":
+        return _body(part.get_body(("html", "plain")) or part.get_payload(0), file)
+    if part.is_multipart():
+        bodies = [_body(inner, file) for inner in part.iter_parts()]
+        if kind != "multipart/alternative":
+            return [paragraph for body in bodies for paragraph in body]
+        # Mail programs show the last alternative, but either may be a mere stand-in.
+        most = max((len(joined(body).split()) for body in bodies), default=0)
+        return next((x for x in reversed(bodies) if 3 * len(joined(x).split()) >= most), [])
+    if kind not in ("text/plain", "text/html") or part.is_attachment() or part.get_filename():
+        return []
+    text = _decoded(part.get_payload(decode=True), part.get_content_charset(), file)
+    if len(text) > file.limit:
+        raise too_large(file.place, file.limit)
+    if kind == "text/html":
+        return _page(text) if ".mht" in file.suffix else _paragraphs(text)
+    return _plain_part(text, part)
+
+
+def _plain_part(text: str, part: Any) -> list[Paragraph]:
+    """The paragraphs of plain ``text``, with marks on its quoted lines and its signature."""
+    found = []
+    # A mailbox file puts ">" before "From" at the start of a line.
+    text = text.replace("\n>From ", "\nFrom ")
+    for is_quoted, lines in groupby(text.splitlines(), lambda x: bool(_QUOTE_MARKS.match(x))):
+        block = "\n".join(_QUOTE_MARKS.sub("", x) for x in lines)
+        block, _, below = block.partition("\n-- \n")
+        signature, _, rest = below.partition("\n\n")
+        if part.get_param("format") == "flowed":
+            block = block.replace(" \n", "" if part.get_param("delsp") == "yes" else " ")
+        own = plain_paragraphs(block)
+        own += [Paragraph(x.text, "small print") for x in plain_paragraphs(signature)]
+        own += plain_paragraphs(rest)
+        found += [Paragraph(x.text, "quoted mail") if is_quoted else x for x in own]
+    return found
+
+
+def _with_history(body: list[Paragraph], is_reply: bool) -> list[Paragraph]:
+    """Only a reply quotes earlier mail: between its own lines, or below that mail's header."""
+    marked, is_history = list[Paragraph](), False
+    for index, (text, mark) in enumerate(body):
+        near = body[max(0, index - 1) : index + 4]
+        is_header = _HEADER.match(text) and sum(bool(_HEADER.match(x.text)) for x in near) > 1
+        if _FORWARD.fullmatch(text) and not (marked and marked[-1].mark == "quoted mail"):
+            is_reply = False
+        if is_header and _SENDER.match(text) and (mark != "quoted mail" or not is_reply):
+            is_history |= bool(_SUBJECT.match(joined(body[index : index + 6])[:2000]))
+        if _is_attribution(text):
+            is_history |= "@" in text and all(x.mark != "quoted mail" for x in near)
+            mark = "quoted mail"
+        if is_reply and is_history:
+            mark = "quoted mail"
+        elif is_header and is_history:
+            mark = "small print"
+        marked.append(Paragraph(text, None if mark == "quoted mail" and not is_reply else mark))
+    return marked
+
+
+def _is_attribution(text: str) -> bool:
+    return len(text) < 250 and bool(_ATTRIBUTION.fullmatch(text))
