@@ -1,7 +1,7 @@
 """ROUGE, METEOR, BERTScore and significance tests. Importing this loads no torch or fairseq."""
 
-# read_corpus (corpus.py) reads and pairs the texts, each Metric (metric.py, which tells how to add
-# one) gives statistics for each example, and evaluate (evaluation.py) makes a Comparison of them.
+# read_corpus (corpus.py) reads the texts, each Metric (metric.py, which tells how to add one) gives
+# statistics for each example, and evaluate makes a Comparison of them.
 
 from fairseq_cbsum.metrics.comparison import Comparison
 from fairseq_cbsum.metrics.corpus import Seeds

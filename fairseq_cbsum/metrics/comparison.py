@@ -1,7 +1,6 @@
 """Systems against a baseline on the same test set: their results, and the tables of them."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,19 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.metrics import significance
 from fairseq_cbsum.metrics.metric import Measure
-from fairseq_cbsum.metrics.significance import (
-    Array,
-    Difference,
-    Estimate,
-    Statistics,
-    resample_systems,
-    with_interval,
-)
+from fairseq_cbsum.metrics.settings import score_measures
+from fairseq_cbsum.metrics.significance import Difference, Estimate, Statistics, with_interval
 from fairseq_cbsum.text.tables import Cell, Table, TableFormat, render
 
 _LEVELS = (0.05, 0.01)
-_PERCENT = re.compile(r"(rouge[\dL]|bertscore)(_[prf])?|meteor(_exact)?")
+_DETAILS = ["score (95% CI)", "SD over seeds", "difference (95% CI)"]
+_DETAILS += ["p bootstrap", "p randomization"]
 
 
 class Result(NamedTuple):
@@ -34,9 +29,8 @@ class Result(NamedTuple):
     @classmethod
     def of_runs(cls, runs: Sequence[float], difference: Difference | None = None) -> "Result":
         """The mean of ``runs``, without an interval."""
-        return cls(
-            Estimate(math.fsum(runs) / len(runs), math.nan, math.nan), list(runs), difference
-        )
+        mean = math.fsum(runs) / len(runs)
+        return cls(Estimate(mean, math.nan, math.nan), list(runs), difference)
 
     @property
     def deviation(self) -> float | None:
@@ -102,7 +96,7 @@ class Comparison:
     measures: Mapping[str, Measure] = field(default_factory=dict, repr=False)
     statistics: Mapping[str, Sequence[Statistics]] = field(default_factory=dict, repr=False)
 
-    def per_example(self, system: str, run: int = 0) -> dict[str, Array]:
+    def per_example(self, system: str, run: int = 0) -> dict[str, significance.Array]:
         """Each example's own scores, by measure.
 
         Args:
@@ -140,19 +134,21 @@ class Comparison:
 
 
 def compare_statistics(
-    systems: Mapping[str, Sequence[Statistics]], measures: Sequence[str], resamples: int, seed: int
+    systems: Mapping[str, Sequence[Statistics]],
+    measures: Mapping[str, Measure],
+    resamples: int,
+    seed: int,
 ) -> dict[str, dict[str, Result]]:
     """The results of the ``systems``, each of which is tested against the first."""
-    resampled = resample_systems(list(systems.values()), resamples, seed)
-    results = {}
-    for (name, runs), (scores, differences) in zip(systems.items(), resampled, strict=True):
+    resampled = significance.resample_systems(list(systems.values()), resamples, seed)
+    results: dict[str, dict[str, Result]] = {system: {} for system in systems}
+    for (system, runs), (scores, differences) in zip(systems.items(), resampled, strict=True):
         by_run = np.array([run.corpus_scores() for run in runs]).T.tolist()
-        # The seeds' variance may widen an interval past the measure's range.
-        scores = [
-            Estimate(x.value, max(x.low, 0.0), min(x.high, 100.0)) if _PERCENT.fullmatch(key) else x
-            for key, x in zip(measures, scores, strict=True)
-        ]
-        results[name] = dict(zip(measures, map(Result, scores, by_run, differences), strict=True))
+        for i, (name, score) in enumerate(zip(measures, scores, strict=True)):
+            if measures[name].is_percent:
+                # The seeds' variance may widen an interval past the measure's range.
+                score = Estimate(score.value, max(score.low, 0.0), min(score.high, 100.0))
+            results[system][name] = Result(score, by_run[i], differences[i])
     return results
 
 
@@ -161,7 +157,7 @@ def compare_stored(
 ) -> dict[str, dict[str, Result]]:
     """The same from each run's ``per_example`` scores, as a plan stores them."""
     all_runs = [run for runs in systems.values() for run in runs]
-    measures = list(all_runs[0])
+    measures = {name: Measure(name) for name in all_runs[0]} | score_measures(all_runs[0])
     sizes = {len(run.get(measure, ())) for run in all_runs for measure in measures}
     if len(sizes) != 1 or 0 in sizes:
         raise CbsumError("they differ in their examples; delete the damaged one to make it again")
@@ -215,38 +211,35 @@ def score_table(
 def detail_table(
     results: Results, measures: Mapping[str, Measure], baselines: Mapping[str, str], resamples: int
 ) -> Table:
-    """A row for each measure and system, with its intervals and tests. Empty columns are left out.
+    """A row for each measure and system, with its intervals and tests from so many ``resamples``.
 
-    Args:
-        results: As for ``score_table``.
-        measures: As for ``score_table``.
-        baselines: As for ``score_table``.
-        resamples: How many the tests had, which sets the digits of a p-value.
+    The other arguments are those of ``score_table``. Empty columns are left out.
     """
     columns, digits = _columns(results, measures), len(str(resamples - 1))
     tested = _tested(columns, baselines)
-    labels = ["measure", "system", "against"][: 3 if len(set(tested.values())) > 1 else 2]
-    header = [*labels, "score (95% CI)", "SD over seeds"]
-    header += ["difference (95% CI)", "p bootstrap", "p randomization"]
+    labels = ["measure", "system"]
+    if len(set(tested.values())) > 1:
+        labels.append("against")
     rows = []
     for name, column in columns.items():
         places = measures[name].places(result.score.value for result in column.values())
         for system, result in column.items():
-            score, spread, tests = "", "", ["", "", ""]
+            row = {"measure": measures[name].title, "system": system}
+            row["against"] = tested.get(system, "")
             if not math.isnan(result.score.low):
-                score, spread = with_interval(result.score, "", places), _spread(result, places)
+                row["score (95% CI)"] = with_interval(result.score, "", places)
+                row["SD over seeds"] = _spread(result, places)
             if result.difference:
-                gain, *p_values = result.difference
-                tests = [with_interval(gain, "+", places), *(f"{p:.{digits}f}" for p in p_values)]
-            names = [measures[name].title, system, tested.get(system, "")][: len(labels)]
-            if score or result.difference:
-                rows.append([*names, score, spread, *tests])
-    filled = [i for i in range(len(header)) if i < len(labels) or any(row[i] for row in rows)]
+                row["difference (95% CI)"] = with_interval(result.difference.estimate, "+", places)
+                row["p bootstrap"] = f"{result.difference.p_bootstrap:.{digits}f}"
+                row["p randomization"] = f"{result.difference.p_randomization:.{digits}f}"
+            if row.keys() & _DETAILS:
+                rows.append(row)
+    header = [*labels, *(title for title in _DETAILS if any(row.get(title) for row in rows))]
     has_seeds = any(len(x.runs) > 1 for column in columns.values() for x in column.values())
     caption = f"Intervals and tests from {resamples:,} resamples. {describe_chance(has_seeds)}"
-    return Table(
-        [[row[i] for i in filled] for row in (header, *rows)], len(labels), caption=caption
-    )
+    body = [[row.get(title, "") for title in header] for row in rows]
+    return Table([header, *body], len(labels), caption=caption)
 
 
 def describe_chance(has_seeds: bool) -> str:
@@ -288,7 +281,8 @@ def _cells(measure: Measure, column: Mapping[str, Result]) -> dict[str, Cell]:
     shown = {system: f"{result.score.value:.{places}f}" for system, result in column.items()}
     best = None
     if measure.best and len(set(shown.values())) > 1:
-        best = (max if measure.best == "highest" else min)(shown.values(), key=float)
+        in_order = sorted(shown.values(), key=float)
+        best = in_order[-1] if measure.best == "highest" else in_order[0]
     return {
         system: Cell(shown[system], _spread(result, places), result.mark, shown[system] == best)
         for system, result in column.items()

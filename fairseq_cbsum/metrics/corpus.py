@@ -1,4 +1,4 @@
-"""A test set and systems' summaries of it, paired up. Every score and analysis reads this way."""
+"""A test set with systems' summaries of it, and the forms in which metrics read those texts."""
 
 import logging
 import os
@@ -6,18 +6,20 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, product
+from itertools import chain
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.fields import Role, is_answer_like
 from fairseq_cbsum.io.files import STANDARD_INPUT
 from fairseq_cbsum.io.summaries import Texts, read_summaries, texts_in_memory
+from fairseq_cbsum.metrics.pairing import example_ids
+from fairseq_cbsum.metrics.pairing import pair_up as pair_up
 from fairseq_cbsum.metrics.tokens import Language, language_of, mask_unknown
+from fairseq_cbsum.text import markup
 from fairseq_cbsum.text.detokenizer import Detokenizer
-from fairseq_cbsum.text.markup import check_decoded, stray_tag, with_brackets_of, without_markup
 from fairseq_cbsum.text.sentences import Rule, is_tagged, rule_for_style
 from fairseq_cbsum.text.tokenizer import TextSettings, Tokenizer, looks_tokenized
 
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
 
 logger = logging.getLogger(__name__)
-
-_SMALL_NUMBER = re.compile(r"-?\d{0,5}(\.\d*)?")
 
 FilePath: TypeAlias = str | os.PathLike[str]
 # A file or folder, a list of texts, or texts by their ids. A list of references may stand for one.
@@ -94,13 +94,11 @@ class Corpus:
 
     def sentence_rules(self) -> str:
         """Where the summaries' and the references' sentences end, such as "stops/lines"."""
-
-        def name(file: Texts) -> str:
+        rules = []
+        for file in self.comparable.values():
             rule = self.settings.preset or self._rule(file)
-            return file.sentence_rules() if rule == "auto" else rule
-
-        references, *runs = map(name, self.comparable.values())
-        return f"{','.join(dict.fromkeys(runs))}/{references}"
+            rules.append(file.sentence_rules() if rule == "auto" else rule)
+        return _by_side(*rules)
 
     def signature(self) -> list[str]:
         """What a comparison with the references depends on, whatever the metric."""
@@ -141,11 +139,13 @@ class Corpus:
         files = {}
         for file in (self.references, *self.runs):
             texts = list(file.texts())
-            if not self.settings.preset:
-                texts = with_brackets_of(references, texts)
-                while tag := stray_tag(references, texts, eos):
+            if not self.settings.preset and file is not self.references:
+                texts = markup.with_brackets_of(references, texts)
+                tag = markup.stray_tag(references, texts, eos)
+                while tag:
                     logger.info(f"note: {file.path}: left out {tag}, which no reference has")
                     texts = [text.replace(tag, " ").strip() for text in texts]
+                    tag = markup.stray_tag(references, texts, eos)
             if self.masks_unknown:
                 texts = [mask_unknown(text, reference=file is self.references) for text in texts]
             files[file] = file if texts == list(file.texts()) else file.with_texts(texts)
@@ -159,22 +159,22 @@ class Corpus:
         """``file`` for a pretrained model: as it is, or detokenised and cased as the articles."""
         if not self._raw_form(file).startswith("detokenised"):
             return file.with_texts(file.untagged())
+        # The file's commonest words show which tokenizer made it.
         words = [word for word, _ in Counter(" ".join(file.untagged()).split()).most_common()]
         settings = TextSettings(pretokenized=True, lang=self.settings.lang or "en").like(words)
         articles = self.articles.untagged() if self.articles else [""] * len(self.ids)
         common = {x for text in articles for x in re.findall(r"\w+", text) if x.islower()}
         tokenizer, texts = Tokenizer(settings), []
         for article, example in zip(articles, file.in_sentences("lines"), strict=True):
-            sentences = Detokenizer(settings, list(tokenizer.tokens(article)), common).sentences
+            detokenizer = Detokenizer(settings, list(tokenizer.tokens(article)), common)
             for text in example:
-                lines = filter(None, map(str.split, text.split("\n")))
-                texts.append("\n".join(chain.from_iterable(map(sentences, lines))))
+                lines = [line.split() for line in text.split("\n") if line.strip()]
+                texts.append("\n".join(chain.from_iterable(map(detokenizer.sentences, lines))))
         return file.with_texts(texts)
 
     def raw_signature(self) -> str:
         """What ``raw`` makes of the summaries and the references, such as "text:raw/raw"."""
-        references, *runs = map(self._raw_form, self.comparable)
-        return f"text:{','.join(dict.fromkeys(runs))}/{references}"
+        return f"text:{_by_side(*map(self._raw_form, self.comparable))}"
 
     @cached_property
     def detokenizes(self) -> bool:
@@ -211,6 +211,11 @@ class Corpus:
         return file.in_sentences(rule)
 
 
+def _by_side(references: str, *runs: str) -> str:
+    """For a signature: each value that a run has, and after a slash that of the references."""
+    return f"{','.join(dict.fromkeys(runs))}/{references}"
+
+
 def files2rouge_sentences(text: str, eos: str | None = None) -> str:
     """The sentences that files2rouge passes to the script, one a line.
 
@@ -228,7 +233,7 @@ def read_corpus(
     articles: Source | None = None,
     references: Source | None = None,
 ) -> Corpus:
-    """Read the texts and pair them up. ``references`` may be the file of the articles."""
+    """Read the texts, and pair them up. ``references`` may be the file of the articles."""
     sources = {} if systems is None else runs_by_system(systems)
     is_one_file = references is articles or (isinstance(articles, str) and references == articles)
     given = [articles, None if is_one_file else references, *chain(*sources.values())]
@@ -239,28 +244,37 @@ def read_corpus(
         name: [_read(run, "hypothesis", name, settings) for run in runs]
         for name, runs in sources.items()
     }
-    test_set = {}
+    runs = list(chain(*groups.values()))
+    article_file = reference_file = None
     if articles is not None:
-        test_set["articles"] = _read(articles, "article", "articles", settings)
-        _check_articles(test_set["articles"], is_one_file)
+        article_file = _read(articles, "article", "articles", settings)
+        _check_articles(article_file, is_one_file)
     if references is not None:
-        test_set = {"references": _read(references, "reference", "references", settings)} | test_set
-    paired = pair_up(list(test_set.values()), list(chain(*groups.values())))
+        reference_file = _read(references, "reference", "references", settings)
+    test_set = [file for file in (reference_file, article_file) if file]
+    paired = dict(zip([*test_set, *runs], pair_up(test_set, runs), strict=True))
+    ids = example_ids(list(paired.values()))
 
-    not_blank = paired[:1] if references is not None and settings.ignore_empty_reference else []
+    must_be_filled = [reference_file] if reference_file and settings.ignore_empty_reference else []
     if settings.ignore_empty_summary:
-        not_blank += paired[len(test_set) :]
-    ids = _example_ids(paired)
-    positions = _not_blank(not_blank, len(ids))
+        must_be_filled += runs
+    positions = _not_blank([paired[file] for file in must_be_filled], len(ids))
     if len(positions) < len(ids):
-        ids, paired = [ids[i] for i in positions], [file.select(positions) for file in paired]
-    rest = iter(paired)
-    test_set = {name: next(rest) for name in test_set}
-    groups = {name: [next(rest) for _ in runs] for name, runs in groups.items()}
+        paired = {given: file.select(positions) for given, file in paired.items()}
     corpus = Corpus(
-        ids, test_set.get("articles"), test_set.get("references"), groups, settings, positions
+        ids=[ids[i] for i in positions],
+        articles=article_file and paired[article_file],
+        references=reference_file and paired[reference_file],
+        systems={name: [paired[run] for run in group] for name, group in groups.items()},
+        settings=settings,
+        positions=positions,
     )
-    _check_summaries(corpus)
+    for run in corpus.runs:
+        _check_not_the_references(run, corpus.references)
+    for file in filter(None, (*corpus.runs, corpus.references)):
+        empty, total = file.count_empty(), sum(map(len, file.examples))
+        if empty:
+            logger.warning(f"{file.path}: {empty} of {total} texts have no words, and are counted")
     return corpus
 
 
@@ -280,12 +294,13 @@ def _read(source: Source, role: Role, name: str, settings: "Settings") -> Texts:
     else:
         file = texts_in_memory(source, role, f"<{name}>", lists)
     given = list(file.texts())
-    texts, notes = without_markup(given, are_summaries=role != "article")
+    texts, notes = markup.without_markup(given, are_summaries=role != "article")
     if role != "article":
-        check_decoded(texts, file.path)
+        markup.check_decoded(texts, file.path)
     if settings.preset:
         # The preset gives the tool's numbers, and the tool takes every text as it is.
-        if cut := sum("<" in text for text in given):
+        cut = sum("<" in text for text in given)
+        if cut:
             logger.warning(f'{file.path}: files2rouge ignores a sentence from "<" on ({cut} texts)')
         marked = sum(x != plain and "<" not in x for x, plain in zip(given, texts, strict=True))
         if 4 * marked > len(given) and role != "article" and not settings.eos:
@@ -320,231 +335,22 @@ def _check_articles(file: Texts, with_references: bool) -> None:
         raise CbsumError(f"{file.path} gives the articles alone; name a file with --references")
 
 
-def _check_summaries(corpus: Corpus) -> None:
-    """Refuse a run that repeats the references while another field may hold its summaries."""
-    for run in corpus.runs:
-        # What the references' file has too is part of the test set, unless its name says otherwise.
-        known = corpus.references.columns if corpus.references else {}
-        spare = [x for x in run.spare if x not in known or is_answer_like(x)]
-        rivals = list(dict.fromkeys([*run.rivals, *spare]))
-        if len(rivals) > 1 and corpus.references:
-            pairs = zip(run.examples, corpus.references.examples, strict=True)
-            copies = sum(_letters(ours) in map(_letters, theirs) for (ours,), theirs in pairs)
-            if 2 * copies > len(run.examples):
-                taken, *others = (f'"{name}"' for name in rivals[:6])
-                raise CbsumError(
-                    f"{run.path}: {taken} holds the references of {corpus.references.path}; "
-                    "--hypothesis-field names the field with the system's summaries, such as "
-                    + " or ".join(others)
-                )
-    for file in filter(None, (*corpus.runs, corpus.references)):
-        if empty := file.count_empty():
-            total = sum(map(len, file.examples))
-            logger.warning(f"{file.path}: {empty} of {total} texts have no words, and are counted")
+def _check_not_the_references(run: Texts, references: Texts | None) -> None:
+    """Refuse a ``run`` that repeats the references while another field may hold its summaries."""
+    if references is None:
+        return
+    # What the references' file has too is part of the test set, unless its name says otherwise.
+    spare = [x for x in run.spare if x not in references.columns or is_answer_like(x)]
+    fields = [f'"{name}"' for name in dict.fromkeys([*run.rivals, *spare])]
+    pairs = zip(run.examples, references.examples, strict=True)
+    copies = (_letters(ours) in map(_letters, theirs) for (ours,), theirs in pairs)
+    if len(fields) > 1 and 2 * sum(copies) > len(run.examples):
+        raise CbsumError(
+            f"{run.path}: {fields[0]} holds the references of {references.path}; --hypothesis-field"
+            f" names the field with the system's summaries, such as {' or '.join(fields[1:6])}"
+        )
 
 
 def _letters(text: str) -> str:
     """What stays the same if ``text`` is tokenised or lower-cased."""
     return re.sub(r"[\W_]+", "", text).lower()
-
-
-def pair_up(test_set: Sequence[Texts], systems: Sequence[Texts]) -> list[Texts]:
-    """The files of ``test_set`` and ``systems``, with the same example at the same position.
-
-    Each file is put in the order of the first earlier one with which it shares ids or other unique
-    values, whatever their field is called. If there is none, it is taken to be in order. fairseq's
-    ids are positions in its data folder, so they are only ever compared with fairseq's.
-
-    Raises:
-        CbsumError: If the files differ in their ids or lengths.
-    """
-    files = [*test_set, *systems]
-    size = max(map(_size, files))
-    paired: list[Texts] = []
-    for file in files:
-        if file.format == "fairseq" and any(other.format != "fairseq" for other in files):
-            _check_no_gaps(file)
-        for number, earlier in enumerate(paired):
-            positions = _positions_by_id(earlier, file, number < len(test_set), bool(test_set))
-            positions = _positions_by_column(earlier, file, positions, number < len(test_set))
-            if positions:
-                if positions != sorted(positions):
-                    logger.info(f"note: {file.path}: put in the order of {earlier.path}, by id")
-                    file = file.select(positions)
-                break
-        else:
-            if test_set and file in systems:
-                _check_not_shuffled(file, paired[0])
-            if paired and file.ids and file.format != "fairseq":
-                lack = f"{paired[0].path} does not have its ids"
-                logger.info(f"note: {file.path}: paired by position, since {lack}")
-        # A blank last line is an empty summary only if another file has an example there.
-        paired.append(file.select(range(size)) if len(file.examples) > size else file)
-        if len(paired[-1].examples) != len(paired[0].examples):
-            counts = _counts(paired[-1], paired[0])
-            raise CbsumError(f"{counts}; they must have one each per example")
-    return paired
-
-
-def _positions_by_id(
-    first: Texts, file: Texts, is_test_set: bool, has_test_set: bool
-) -> list[int] | None:
-    """Where ``file`` has each example of ``first``, or None if they share no ids."""
-    both_have_ids = (
-        first.ids and file.ids and (first.format == "fairseq") == (file.format == "fairseq")
-    )
-    is_numbered = first.numbered or file.numbered
-    names = None if both_have_ids and not is_numbered else _shared_field(first, file, is_test_set)
-    if names:
-        first, file = _with_ids(first, names[0]), _with_ids(file, names[1])
-    elif not both_have_ids:
-        return None
-    assert first.ids is not None
-    assert file.ids is not None
-    wanted, found = _positions(first.ids), _positions(file.ids)
-    if found.keys() != wanted.keys():
-        # A file's name pads its number with zeros, and a spreadsheet drops them.
-        short = [_positions([*map(_unpadded, ids)]) for ids in (first.ids, file.ids)]
-        if [*map(len, short)] == [len(wanted), len(found)]:
-            wanted, found = short
-    if found.keys() == wanted.keys():
-        return [found[name] for name in wanted]
-    # Beside a test set without ids, each system may have ids of its own making.
-    may_differ = not names and (is_numbered or (has_test_set and not is_test_set))
-    if may_differ and found.keys().isdisjoint(wanted):
-        return None
-    strays = {
-        file.path: [file.ids[i] for name, i in found.items() if name not in wanted],
-        first.path: [first.ids[i] for name, i in wanted.items() if name not in found],
-    }
-    only = (f"{len(x):,} only in {path}, such as {x[0]!r}" for path, x in strays.items() if x)
-    raise CbsumError(f"{_counts(file, first)}, and the ids differ: {'; '.join(only)}")
-
-
-def _shared_field(first: Texts, file: Texts, is_test_set: bool) -> tuple[str, str] | None:
-    """The names in the two files of the field that best tells their examples apart, if any does."""
-    ranks = {}
-    for (name, ours), (other, theirs) in product(first.id_fields.items(), file.id_fields.items()):
-        wanted, found = ({_unpadded(x) for x in ids if x} for ids in (ours, theirs))
-        is_unique = len(wanted) == len(ours) or len(found) == len(theirs)
-        is_same_name = name.strip().lower() == other.strip().lower()
-        if is_same_name:
-            # Two systems may each have ids of their own, as for their requests to a model.
-            serves = is_unique and (is_test_set or bool(wanted & found))
-        else:
-            serves = is_unique and 2 * len(wanted & found) >= len(wanted) and not _counts_up(theirs)
-        is_row_number = _counts_up(ours) and _counts_up(theirs)
-        # Equal row numbers tell nothing, and another file may have real ids.
-        if serves and not (is_row_number and wanted == found):
-            ranks[name, other] = (not is_row_number, len(wanted & found), is_same_name)
-    return max(ranks, key=ranks.__getitem__, default=None)
-
-
-def _positions_by_column(
-    first: Texts, file: Texts, by_id: list[int] | None, is_test_set: bool
-) -> list[int] | None:
-    """The pairing that the files' shared unique values show, or else ``by_id``."""
-    size = len(first.examples)
-    if len(file.examples) != size:
-        return by_id
-    # Two systems' labels, such as why each stopped, may differ in a tiny file by chance.
-    fewest = max(0.9 * size, 2 if is_test_set else 3)
-    sets = ({name: {*x} - {""} for name, x in one.columns.items()} for one in (first, file))
-    unique = ([(name, x) for name, x in one.items() if len(x) >= fewest] for one in sets)
-    ranked: dict[tuple[bool, bool], list[tuple[str, str, set[str]]]] = {}
-    for (name, wanted), (other, found) in product(*unique):
-        shared, is_same_name = wanted & found, name.strip().lower() == other.strip().lower()
-        # Counts and scores have some values in common by chance.
-        are_numbers = all(map(_SMALL_NUMBER.fullmatch, shared))
-        if (is_same_name and wanted == found) if are_numbers else 2 * len(shared) >= size:
-            rows = _counts_up(first.columns[name]) + _counts_up(file.columns[other])
-            if not rows or (rows == 1 and not by_id):
-                ranked.setdefault((not rows, is_same_name), []).append((name, other, shared))
-    if not ranked:
-        return by_id
-    best = ranked[max(ranked)]
-    pairings = [by_id or list(range(size))]
-    for name, other, shared in best:
-        if len(shared) == size:
-            places = _positions(file.columns[other])
-            pairings.append([places[value] for value in first.columns[name]])
-    for positions in pairings:
-        if all(
-            value == file.columns[other][i] or value not in shared
-            for name, other, shared in best
-            for value, i in zip(first.columns[name], positions, strict=True)
-        ):
-            return positions
-    names = " and ".join(f'"{other}"' for _, other, _ in best)
-    raise CbsumError(
-        f"{file.path}: is in another order than {first.path}, and cannot be paired by {names}, "
-        "whose values repeat or disagree; give both files the same ids, or the same order"
-    )
-
-
-def _check_not_shuffled(file: Texts, first: Texts) -> None:
-    """Refuse to pair by position a file whose rows are numbered in another order."""
-    for name, ids in file.id_fields.items():
-        in_order = sorted(map(str, ids), key=lambda x: (len(x), x))
-        if _counts_up(in_order) and not _counts_up(ids):
-            raise CbsumError(
-                f'{file.path}: its "{name}" is out of order, and {first.path} has no such ids; '
-                "sort the records by it, or remove it if both files are in the same order"
-            )
-
-
-def _counts_up(ids: Sequence[str | None]) -> bool:
-    """Whether ``ids`` may be only the numbers of a table's rows."""
-    return any(all(x == str(i) for i, x in enumerate(ids, start)) for start in (0, 1))
-
-
-def _with_ids(file: Texts, name: str) -> Texts:
-    ids: dict[str, None] = {}
-    for number, value in enumerate(file.id_fields[name], 1):
-        if not value or value in ids:
-            problem = f'the "{name}" {value!r} of an earlier one' if value else f'no "{name}"'
-            raise CbsumError(f"{file.path}: record {number} has {problem}, so it cannot be paired")
-        ids[value] = None
-    return replace(file, ids=list(ids))
-
-
-def _example_ids(files: Sequence[Texts]) -> list[str]:
-    """Names for paired examples: their own ids, else fairseq's, else line numbers from 1."""
-    for file in sorted(files, key=lambda file: (file.format == "fairseq", file.numbered)):
-        if file.ids:
-            return file.ids
-    for ids in files[0].id_fields.values():
-        if len({x for x in ids if x}) == len(ids):
-            return list(map(str, ids))
-    return [str(number + 1) for number in range(len(files[0].examples))]
-
-
-def _size(file: Texts) -> int:
-    """The number of examples, not counting blank lines that end a text file."""
-    size = len(file.examples)
-    while file.format == "text" and size > 1 and file.examples[size - 1] == [""]:
-        size -= 1
-    return size
-
-
-def _positions(ids: Sequence[str]) -> dict[str, int]:
-    return {name: position for position, name in enumerate(ids)}
-
-
-def _unpadded(name: str) -> str:
-    return name.lstrip("0") or "0" if name.isdecimal() else name
-
-
-def _check_no_gaps(file: Texts) -> None:
-    for position, name in enumerate(file.ids or ()):
-        if name != str(position):
-            raise CbsumError(
-                f"{file.path}: has {len(file.examples):,} examples but no example {position}, "
-                "so it cannot be matched by position; is it one shard, or were inputs skipped?"
-            )
-
-
-def _counts(file: Texts, other: Texts) -> str:
-    return (
-        f"{file.path} has {len(file.examples)} summaries and {other.path} has {len(other.examples)}"
-    )

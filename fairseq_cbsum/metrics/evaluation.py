@@ -3,7 +3,6 @@
 import csv
 import json
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,31 +13,25 @@ from fairseq_cbsum import __version__
 from fairseq_cbsum.errors import CbsumError, check_choice, check_limit
 from fairseq_cbsum.io.output import atomic_file
 from fairseq_cbsum.limits import MAX_RESAMPLED_SCORES
-from fairseq_cbsum.metrics.bertscore import BertScore
+from fairseq_cbsum.metrics import significance
 from fairseq_cbsum.metrics.comparison import Comparison, compare_statistics
 from fairseq_cbsum.metrics.corpus import Corpus, FilePath, Source, Systems, read_corpus
-from fairseq_cbsum.metrics.metric import Metric, is_own
+from fairseq_cbsum.metrics.metric import Measure, Metric, is_own
 from fairseq_cbsum.metrics.programs import Engine, original_rouge
 from fairseq_cbsum.metrics.rouge import RougeMetric
-from fairseq_cbsum.metrics.settings import COMPARE_RESAMPLES, DEFAULTS, Settings, score_measures
-from fairseq_cbsum.metrics.significance import (
-    RESAMPLES,
-    Array,
-    Estimate,
-    side_by_side,
-    with_interval,
-)
+from fairseq_cbsum.metrics.settings import COMPARE_RESAMPLES, DEFAULTS, Settings
+from fairseq_cbsum.metrics.significance import RESAMPLES, Array, Estimate, Statistics
 from fairseq_cbsum.text import printable
 from fairseq_cbsum.text.tables import Table
 
 logger = logging.getLogger(__name__)
 
 
-_PART = re.compile(r"^(rouge\w|bertscore)_([prf])$")
-
-
 def evaluate(
-    systems: Mapping[str, Sequence[Any]], corpus: Corpus, metrics: Sequence[Metric]
+    systems: Mapping[str, Sequence[Any]],
+    corpus: Corpus,
+    metrics: Sequence[Metric],
+    in_parts: bool = False,
 ) -> Comparison:
     """Measure each system with each metric, and test it against the first system.
 
@@ -47,6 +40,7 @@ def evaluate(
             that look inside them. A run has a ``path``.
         corpus: The test set. Its settings give the number of resamples and the seed.
         metrics: What to measure.
+        in_parts: Whether to give precision and recall beside F1.
 
     Returns:
         The scores, their intervals and the paired tests, with each example's own scores.
@@ -55,11 +49,11 @@ def evaluate(
         CbsumError: If a metric cannot be computed for these texts.
     """
     resamples, seed = corpus.settings.resamples or RESAMPLES, corpus.settings.seed
-    measures = {name: x for metric in metrics for name, x in metric.measures.items()}
+    measures = {name: x for metric in metrics for name, x in metric.names(in_parts).items()}
     size, place = len(systems) * len(measures) * resamples, f"{len(systems)} systems"
     check_limit(place, size, MAX_RESAMPLED_SCORES, "resampled scores", "lower --resamples")
     statistics = {
-        name: [side_by_side([metric.statistics(run, corpus) for metric in metrics]) for run in runs]
+        name: [_statistics(run, corpus, metrics, in_parts) for run in runs]
         for name, runs in systems.items()
     }
     single = [name for name, runs in systems.items() if len(runs) == 1]
@@ -70,7 +64,7 @@ def evaluate(
     if has_seeds and single:
         logger.info(f"note: one run tells nothing of the seeds' variance: {', '.join(single)}")
     return Comparison(
-        results=compare_statistics(statistics, list(measures), resamples, seed),
+        results=compare_statistics(statistics, measures, resamples, seed),
         titles={name: measure.title for name, measure in measures.items()},
         files={name: [str(run.path) for run in runs] for name, runs in systems.items()},
         pairs=len(next(iter(statistics.values()))[0].rows),
@@ -81,6 +75,15 @@ def evaluate(
         measures=measures,
         statistics=statistics,
     )
+
+
+def _statistics(run: Any, corpus: Corpus, metrics: Sequence[Metric], in_parts: bool) -> Statistics:
+    columns = []
+    for metric in metrics:
+        found = metric.statistics(run, corpus)
+        only_f1 = metric.has_parts and not in_parts
+        columns.append(Statistics(found.rows[:, 2::3]) if only_f1 else found)
+    return significance.side_by_side(columns)
 
 
 def _signature(metrics: Sequence[Metric], corpus: Corpus, method: Sequence[str]) -> str:
@@ -104,6 +107,7 @@ class SystemScores:
         ids: The examples' own ids, or their line numbers.
         empty: How many summaries have no words.
         signature: Every setting that can change a score, to quote beside it.
+        measures: How tables show each measure.
     """
 
     scores: dict[str, Estimate]
@@ -111,6 +115,7 @@ class SystemScores:
     ids: list[str] = field(repr=False)
     empty: int
     signature: str
+    measures: Mapping[str, Measure] = field(default_factory=dict, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON object that ``cbsum score --json`` prints."""
@@ -118,25 +123,26 @@ class SystemScores:
         intervals: dict[str, Any] = {}
         for name, estimate in self.scores.items():
             value, *interval = (round(number, 8 if is_own(name) else 4) for number in estimate)
-            if part := _PART.fullmatch(name):
-                scores.setdefault(part[1], {})[part[2]] = value
-                intervals.setdefault(part[1], {})[part[2]] = interval
-            else:
+            measure, _, part = name.rpartition("_")
+            if name in self.measures:
                 scores[name], intervals[name] = value, interval
+            else:
+                scores.setdefault(measure, {})[part] = value
+                intervals.setdefault(measure, {})[part] = interval
         counts = {"pairs": len(self.ids), "empty": self.empty}
         return {**scores, "intervals": intervals, "signature": self.signature, **counts}
 
     def to_table(self) -> str:
         """The text that ``cbsum score`` prints."""
-        measures = score_measures([_PART.sub(r"\1", name) for name in self.scores])
-        has_parts = any(map(_PART.fullmatch, self.scores))
+        has_parts = self.scores.keys() != self.measures.keys()
         header = ["", "F1", "precision", "recall"] if has_parts else ["", "score"]
         rows = [header]
-        for name, measure in measures.items():
+        for name, measure in self.measures.items():
             names = [name] if name in self.scores else [f"{name}_{part}" for part in "fpr"]
-            scores = [self.scores[name] for name in names]
-            cells = [with_interval(x, "", measure.places([x.value])) for x in scores]
-            rows.append([measure.title, *cells, "", ""][: len(header)])
+            row = [measure.title]
+            for found in map(self.scores.__getitem__, names):
+                row.append(significance.with_interval(found, "", measure.places([found.value])))
+            rows.append(row + [""] * (len(header) - len(row)))
         counts = f"pairs: {len(self.ids)}, empty summaries: {self.empty}; 95% intervals in brackets"
         return Table(rows, notes=[counts], signature=self.signature).render()
 
@@ -197,29 +203,28 @@ def score(
             raise CbsumError("--engine files2rouge has no length limit or WordNet; use --preset")
     metrics = settings.load_metrics()
     corpus = _read({"hypotheses": hypotheses}, references, articles, settings, metrics)
-    (run,), method = corpus.runs, []
+    (run,) = corpus.runs
+    method: list[str] = []
     scores: dict[str, Estimate] = {}
     per_example: dict[str, Array] = {}
     remaining = metrics
-    if "bertscore" in settings.metrics:
-        metrics[settings.metrics.index("bertscore")] = BertScore(in_parts=True)
-    if "rouge" in settings.metrics:
-        rouge = metrics[0] = RougeMetric.from_settings(settings, in_parts=True)
+    if isinstance(metrics[0], RougeMetric):
         # The original programs print the mean of their own resamples, and the preset does too.
         is_original = engine != "builtin" or settings.preset
         method += [f"engine:{engine}", "mean:resampled" if is_original else "mean:plain"]
         if is_original:
-            scores, per_example = original_rouge(engine, rouge, run, corpus)
+            scores, per_example = original_rouge(engine, metrics[0], run, corpus)
             remaining = metrics[1:]
     if remaining or not settings.preset:
         method.append(f"resamples:{settings.resamples or RESAMPLES}")
     if remaining:
-        comparison = evaluate(corpus.systems, corpus, remaining)
+        comparison = evaluate(corpus.systems, corpus, remaining, in_parts=True)
         scores |= {name: result.score for name, result in comparison.results["hypotheses"].items()}
         per_example |= comparison.per_example("hypotheses")
         method.append(f"seed:{settings.seed}")
     signature = _signature(metrics, corpus, method)
-    return SystemScores(scores, per_example, corpus.ids, run.count_empty(), signature)
+    measures = {name: x for metric in metrics for name, x in metric.measures.items()}
+    return SystemScores(scores, per_example, corpus.ids, run.count_empty(), signature, measures)
 
 
 def compare(

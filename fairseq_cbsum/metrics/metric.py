@@ -36,7 +36,6 @@ from fairseq_cbsum.metrics.significance import Statistics
 if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
 
-
 NAME = re.compile(r"\w[\w.]*:\w+")
 _FOR_LISTS = ("summaries", "hypotheses", "predictions")
 
@@ -48,6 +47,7 @@ class Measure(NamedTuple):
         title: Its heading.
         best: Which end is the best. Of a length, for example, neither is.
         decimals: How many to show, or None if the scale is unknown.
+        is_percent: Whether its intervals end at 0 and 100.
         group: A plan tests each group of measures apart. The random draws depend on the number of
             measures, so adding a metric of another group moves no interval.
     """
@@ -55,6 +55,7 @@ class Measure(NamedTuple):
     title: str
     best: Literal["highest", "lowest"] | None = "highest"
     decimals: int | None = 2
+    is_percent: bool = False
     group: str = ""
 
     def places(self, scores: Iterable[float]) -> int:
@@ -70,6 +71,7 @@ class Metric(ABC):
 
     Attributes:
         measures: The scores that it gives, under their names in JSON.
+        has_parts: Whether each measure has three columns: precision, recall and F1.
         needs_articles: Whether the corpus has to have the articles.
         needs_references: Whether it compares with the references, which the signature then counts.
         needs_raw_text: Whether it reads ``corpus.raw``, as a pretrained model should.
@@ -77,15 +79,19 @@ class Metric(ABC):
     """
 
     measures: Mapping[str, Measure]
+    has_parts = False
     needs_articles = False
     needs_references = True
     needs_raw_text = False
     model: str | None = None
 
-    @classmethod
-    def from_settings(cls, settings: "Settings") -> "Metric":
-        """The metric that ``--metrics`` names. Override this if it has flags."""
-        return cls()
+    def __init__(self, settings: "Settings | None" = None) -> None:  # noqa: B027
+        """A metric that ``--metrics`` names is given the ``settings``, in case it has flags."""
+
+    def names(self, in_parts: bool) -> dict[str, Measure]:
+        """Its measures, or ``in_parts`` its columns, such as "rouge1_p"."""
+        suffixes = ["_p", "_r", "_f"] if in_parts and self.has_parts else [""]
+        return {name + suffix: x for name, x in self.measures.items() for suffix in suffixes}
 
     @abstractmethod
     def statistics(self, run: Any, corpus: Corpus) -> Statistics:
@@ -186,7 +192,11 @@ class UserMetric(Metric):
             references = corpus.raw(corpus.references).in_sentences()
             articles = corpus.raw(corpus.articles).untagged() if corpus.articles else articles
         examples = zip(summaries, references, articles, corpus.ids, strict=True)
-        calls = [(summary, text, *rest) for summary, texts, *rest in examples for text in texts]
+        calls = [
+            (summary, reference, article, name)
+            for summary, texts, article, name in examples
+            for reference in texts
+        ]
         values = iter(self._function(*zip(*calls, strict=True)))
         best = min if self._function.lower_is_better else max
         return Statistics(np.array([[best(islice(values, len(texts)))] for texts in references]))
@@ -204,6 +214,5 @@ def own_measure(name: str, all_names: Collection[str], lower_is_better: bool) ->
     """Its title is the function's name, unless another of ``all_names`` has that too."""
     function = name.partition(":")[2]
     is_shared = sum(other.endswith(f":{function}") for other in set(all_names)) > 1
-    return Measure(
-        name if is_shared else function, "lowest" if lower_is_better else "highest", None
-    )
+    title = name if is_shared else function
+    return Measure(title, "lowest" if lower_is_better else "highest", decimals=None)

@@ -1,15 +1,13 @@
 """What ROUGE counts: the n-grams and longest common subsequences (LCS) that two texts share.
 
-The usual table of an LCS has a row for each reference word and a column for each summary word.
-Down a column its values rise by 0 or 1, so a column fits in the bits of one integer, and the next
-follows from it by an addition (Hyyrö, 2004). ``union_lcs`` does that for one pair of any size, and
-``count_overlaps`` in numpy for many pairs of ordinary size.
+``clipped_hits`` and ``union_lcs`` serve one pair. ``count_overlaps`` gives the same counts for many
+pairs, in a third of the time.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count, islice
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,237 +16,167 @@ from fairseq_cbsum.metrics.tokens import Stemmer, spaced_words, stems
 
 Ints = NDArray[np.int64]
 Sentences = Sequence[Sequence[str]]
+# Hits, the summary's size and the reference's size.
+Overlap = Sequence[int]
 
-# A reference sentence must fit in a signed 64-bit integer, with room for a carry.
-_LONGEST_SENTENCE = 62
-_MOST_CELLS = 4096
-# This bounds the memory of a batch of pairs.
-_BATCH_CHARACTERS = 1_000_000
-_EXPONENT_BITS = 0x7FF << 52
+# These bound the memory of a batch, and the size of a pair that is faster in one than alone.
+_BATCH_SIZE, _LARGEST_PAIR = 3_000_000, 200_000
 _MIRRORED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
-def union_lcs(reference: Sentences, summary: Sentences) -> list[str]:
-    """The words of each reference sentence that are in its LCS with any summary sentence.
+def clipped_hits(items: Iterable[Hashable], counts: Counter[Any]) -> int:
+    """How many of ``items`` are in ``counts``, if each may be used only as often as it is there."""
+    left, hits = dict(counts), 0
+    for item in filter(left.get, items):
+        left[item] -= 1
+        hits += 1
+    return hits
 
-    Among equally long subsequences it takes the one that ROUGE-1.5.5 takes, since the size of
-    the union depends on that choice. All reference sentences share one integer. With its bits
-    mirrored, a subtraction takes one step back through all their tables at once.
-    """
-    # An unused row before each sentence stops a carry or a borrow from reaching its neighbour.
+
+def union_lcs(reference: Sentences, summary: Sentences) -> list[str]:
+    """The words of each reference sentence that are in its LCS with any summary sentence."""
     words = [word for sentence in reference for word in ("", *sentence)]
-    size = len(words) // 8 + 1
+    rows_of_word = dict.fromkeys({""}.union(*summary), 0)
+    for row, word in enumerate(words):
+        if word in rows_of_word:
+            rows_of_word[word] |= 1 << row
+    used = ((1 << len(words)) - 1) ^ rows_of_word[""]
+    bits = _lcs_rows([map(rows_of_word.__getitem__, sentence) for sentence in summary], used)
+    return [word for word, bit in zip(words, bits, strict=False) if bit == "1"]
+
+
+def _lcs_rows(sentences: Iterable[Iterable[int]], used: int) -> str:
+    """For each row, "1" if its word is in an LCS with any of the ``sentences``, and else "0".
+
+    The usual table of an LCS has a row for each reference word and a column for each summary word.
+    Down a column its values rise by 0 or 1, so a column fits in the bits of one integer, and the
+    next follows from it by an addition (Hyyrö, 2004). With the bits mirrored, a subtraction takes
+    one step back. Among equally long subsequences this takes the one that ROUGE-1.5.5 takes, since
+    the size of the union depends on that choice.
+
+    Args:
+        sentences: For each word of a summary sentence, a bit for each row that has that word.
+        used: A bit for each row with a word. Many tables share the integers: an unused row before
+            each stops a carry or a borrow from reaching its neighbour.
+    """
+    size = used.bit_length() // 8 + 1
+    every_row = (1 << 8 * size) - 1
 
     def mirrored(rows: int) -> int:
         return int.from_bytes(rows.to_bytes(size, "little").translate(_MIRRORED_BYTES), "big")
 
-    wanted = {""}.union(*summary)
-    rows_of_word: dict[str, int] = {}
-    for row, word in enumerate(words):
-        if word in wanted:
-            rows_of_word[word] = rows_of_word.get(word, 0) | 1 << row
-    unused, every_row = rows_of_word.pop("", 0), (1 << len(words)) - 1
-    used, last_rows = every_row ^ unused, mirrored((unused | every_row + 1) >> 1)
-
-    union = 0
-    for sentence in summary:
+    union, last_rows = 0, mirrored(used & ~(used >> 1))
+    for sentence in sentences:
+        # `level` has the rows where the value does not rise.
+        columns, level, previous = [], used, 0
+        for matches in sentence:
+            # Words without a match all repeat the same column, so one stands for a run of them.
+            if matches or previous:
+                gains = level & matches
+                level = ((level + gains) | (level - gains)) & used
+                columns.append((matches, level))
+            previous = matches
         # Walk from each table's last cell: diagonally on a match, else up if that loses nothing.
         rows = last_rows
-        for matches, level in reversed(_columns(sentence, rows_of_word, used)):
+        for matches, level in reversed(columns):
             stops = mirrored(matches | (every_row ^ level))
             rows = stops & ~(stops - rows)
             if matches:
                 matched = rows & mirrored(matches)
                 union |= matched
                 rows += matched
-    bits = f"{union:0{8 * size}b}"
-    return [word for word, bit in zip(words, bits, strict=False) if bit == "1"]
-
-
-def _columns(
-    sentence: Sequence[str], rows_of_word: dict[str, int], used: int
-) -> list[tuple[int, int]]:
-    """For each column, the rows that match and the rows where the value does not rise."""
-    columns = []
-    level = used
-    after_match = False
-    for matches in map(rows_of_word.get, sentence):
-        if matches:
-            gains = level & matches
-            level = ((level + gains) | (level - gains)) & used
-            columns.append((matches, level))
-        elif after_match:
-            # Words without a match all repeat the same column, so one stands for a run of them.
-            columns.append((0, level))
-        after_match = bool(matches)
-    return columns
-
-
-class _Words(NamedTuple):
-    """One side of all pairs. Two words have the same ``kinds`` if equal and in the same pair."""
-
-    kinds: Ints
-    pairs: Ints
-    sentence_sizes: Ints
-    sentence_pairs: Ints
-
-
-class _Vocabulary:
-    """Gives words with the same stem the same number. A sentence's end, ".", is 0."""
-
-    def __init__(self, stemmer: Stemmer) -> None:
-        self._stemmer = stemmer
-        self._words: defaultdict[str, int] = defaultdict(count(1).__next__, {".": 0})
-        self._stems: defaultdict[str, int] = defaultdict(count().__next__)
-        self._stem_of_word = np.zeros(0, np.int64)
-
-    def numbers(self, words: list[str]) -> Ints:
-        numbers = np.fromiter(map(self._words.__getitem__, words), np.int64, len(words))
-        new = stems(islice(self._words, len(self._stem_of_word), None), self._stemmer)
-        new_numbers = np.fromiter(map(self._stems.__getitem__, new), np.int64)
-        self._stem_of_word = np.concatenate([self._stem_of_word, new_numbers])
-        return self._stem_of_word[numbers]
+    return f"{union:0{8 * size}b}"
 
 
 def count_overlaps(
-    pairs: Sequence[tuple[str, str]], stemmer: Stemmer, unicode: bool
-) -> Iterator[list[list[int]] | None]:
-    """For each pair and each of ROUGE-1, -2 and -L: hits, the summary's size, the reference's.
-
-    A pair that is too large for the fixed-width arithmetic gets None.
-    """
-    vocabulary, start, characters = _Vocabulary(stemmer), 0, 0
-    for end, (summary, reference) in enumerate(pairs, 1):
-        characters += len(summary) + len(reference)
-        if characters >= _BATCH_CHARACTERS or end == len(pairs):
-            yield from _count_batch(pairs[start:end], vocabulary, unicode)
-            start, characters = end, 0
+    pairs: Iterable[tuple[str, str]], stemmer: Stemmer, unicode: bool
+) -> Iterator[Sequence[Overlap] | None]:
+    """Each pair's overlaps for ROUGE-1, -2 and -L, or None if it is too large for a batch."""
+    batch: list[tuple[str, str]] = []
+    total = 0
+    for summary, reference in pairs:
+        # Each summary sentence gets a copy of the reference, and a long one counts as several.
+        copies = 1 + summary.count("\n") + len(summary) // 100
+        size = len(summary) + copies * (len(reference) + 1)
+        if batch and (total + size > _BATCH_SIZE or size > _LARGEST_PAIR):
+            yield from _count_batch(batch, stemmer, unicode)
+            batch, total = [], 0
+        if size > _LARGEST_PAIR:
+            yield None
+        else:
+            batch.append((summary, reference))
+            total += size
+    if batch:
+        yield from _count_batch(batch, stemmer, unicode)
 
 
 def _count_batch(
-    pairs: Sequence[tuple[str, str]], vocabulary: _Vocabulary, unicode: bool
-) -> list[list[list[int]] | None]:
+    pairs: Sequence[tuple[str, str]], stemmer: Stemmer, unicode: bool
+) -> list[Sequence[Overlap]]:
     size = len(pairs)
-    ours, theirs, pair_of_kind = _number_words(pairs, vocabulary, unicode)
-    our_sizes, their_sizes = (np.bincount(side.pairs, minlength=size) for side in (ours, theirs))
-    cells = np.bincount(theirs.sentence_pairs, minlength=size) * (our_sizes + their_sizes)
-    fits = cells <= _MOST_CELLS
-    fits[theirs.sentence_pairs[theirs.sentence_sizes > _LONGEST_SENTENCE]] = False
+    texts = [summary for summary, _ in pairs] + [reference for _, reference in pairs]
+    # A full stop, whose number is 0, starts each sentence.
+    spaced = spaced_words("\n" + "\n".join(texts), unicode).replace("\n", " . ")
+    numbers, distinct = _numbered(spaced.split())
+    stem_of_number, _ = _numbered(list(stems(distinct, stemmer)))
+    marked, stride = stem_of_number[numbers], len(distinct)
+    is_word = marked != 0
+    text_of_sentence = np.repeat(np.arange(2 * size), [text.count("\n") + 1 for text in texts])
+    owners = text_of_sentence.repeat(np.diff(np.flatnonzero(~is_word), append=len(marked)))
+    in_union = _in_union(marked, owners, size)
+    words, owners, in_union = marked[is_word], owners[is_word], in_union[is_word]
 
-    in_union = _union_lcs(ours, theirs, pair_of_kind, fits)
-    our_bigrams, their_bigrams = (_bigrams(side, len(pair_of_kind)) for side in (ours, theirs))
-    bigrams, numbers = np.unique(np.concatenate([our_bigrams, their_bigrams]), return_inverse=True)
-    pair_of_bigram = pair_of_kind[bigrams // max(len(pair_of_kind), 1)]
-    cut = len(our_bigrams)
+    # Two n-grams have the same key if they are equal and belong to the same pair.
+    is_ours = owners < size
+    unigrams = np.where(is_ours, owners, owners - size) * stride + words
+    bigrams, is_bigram = unigrams[:-1] * stride + words[1:], owners[:-1] == owners[1:]
+    our_bigrams, their_bigrams = (bigrams[is_bigram & side[1:]] for side in (is_ours, ~is_ours))
+    sizes = np.bincount(owners, minlength=2 * size).reshape(2, size)
     counts = [
-        [_clipped_hits(ours.kinds, theirs.kinds, pair_of_kind, size), our_sizes, their_sizes],
-        [
-            _clipped_hits(numbers[:cut], numbers[cut:], pair_of_bigram, size),
-            np.maximum(our_sizes - 1, 0),
-            np.maximum(their_sizes - 1, 0),
-        ],
-        [_clipped_hits(ours.kinds, in_union, pair_of_kind, size), our_sizes, their_sizes],
+        [_hits_by_pair(unigrams[is_ours], unigrams[~is_ours], stride, size), *sizes],
+        [_hits_by_pair(our_bigrams, their_bigrams, stride**2, size), *np.maximum(sizes - 1, 0)],
+        [_hits_by_pair(unigrams[is_ours], unigrams[in_union], stride, size), *sizes],
     ]
-    by_pair = np.array(counts).transpose(2, 0, 1).tolist()
-    return [found if fit else None for found, fit in zip(by_pair, fits.tolist(), strict=True)]
+    return list(np.array(counts).transpose(2, 0, 1).tolist())
 
 
-def _number_words(
-    pairs: Sequence[tuple[str, str]], vocabulary: _Vocabulary, unicode: bool
-) -> tuple[_Words, _Words, Ints]:
-    """Both sides, and the pair that each kind of word belongs to, in ascending order."""
-    size, texts = len(pairs), [pair[side] for side in (0, 1) for pair in pairs]
-    spaced = spaced_words("\n".join(texts) + "\n", unicode)
-    numbers = vocabulary.numbers(spaced.replace("\n", " . ").split())
-    stride = numbers.max() + 1
-
-    sentence_sizes = np.diff(np.flatnonzero(numbers == 0), prepend=-1) - 1
-    sentence_texts = np.repeat(np.arange(2 * size), [text.count("\n") + 1 for text in texts])
-    sentence_texts = sentence_texts[sentence_sizes > 0]
-    sentence_sizes = sentence_sizes[sentence_sizes > 0]
-    word_texts = np.repeat(sentence_texts, sentence_sizes)
-    keys = word_texts % size * stride + numbers[numbers != 0]
-    distinct, kinds = np.unique(keys, return_inverse=True)
-
-    def side(words: NDArray[np.bool_], sentences: NDArray[np.bool_]) -> _Words:
-        pairs, sentence_pairs = word_texts[words] % size, sentence_texts[sentences] % size
-        return _Words(kinds[words], pairs, sentence_sizes[sentences], sentence_pairs)
-
-    ours = side(word_texts < size, sentence_texts < size)
-    return ours, side(word_texts >= size, sentence_texts >= size), distinct // stride
+def _numbered(words: Sequence[str]) -> tuple[Ints, list[str]]:
+    """A number for each word, and the word for each number."""
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    return np.fromiter(map(numbers.__getitem__, words), np.int64, len(words)), list(numbers)
 
 
-def _bigrams(side: _Words, kinds: int) -> Ints:
-    bigrams: Ints = (side.kinds[:-1] * kinds + side.kinds[1:])[side.pairs[:-1] == side.pairs[1:]]
-    return bigrams
+def _hits_by_pair(ours: Ints, theirs: Ints, stride: int, size: int) -> Ints:
+    """``clipped_hits`` for ``size`` pairs, each of which has a range of ``stride`` keys."""
+    ours = np.sort(ours)
+    keys, counts = np.unique(theirs, return_counts=True)
+    hits = np.minimum(counts, ours.searchsorted(keys, "right") - ours.searchsorted(keys, "left"))
+    return np.bincount(keys // stride, hits, minlength=size).astype(np.int64)
 
 
-def _clipped_hits(ours: Ints, theirs: Ints, pair_of_kind: Ints, size: int) -> Ints:
-    counts = [np.bincount(side, minlength=len(pair_of_kind)) for side in (ours, theirs)]
-    return np.bincount(pair_of_kind, np.minimum(*counts), minlength=size).astype(np.int64)
-
-
-def _union_lcs(ours: _Words, theirs: _Words, pair_of_kind: Ints, fits: NDArray[np.bool_]) -> Ints:
-    """The kinds of the reference words in the union LCS, for the pairs that fit."""
-    kept = fits[theirs.sentence_pairs]
-    sizes, pairs = theirs.sentence_sizes[kept], theirs.sentence_pairs[kept]
-    kinds = theirs.kinds[fits[theirs.pairs]]
-    sentence_of_word, row_of_word = _spread(sizes)
-
-    # rows_of_kind[offsets[s] + k] has a bit for each place of kind k in reference sentence s.
-    kinds_in_pair = np.bincount(pair_of_kind, minlength=len(fits))
-    offsets = _starts(kinds_in_pair[pairs]) - _starts(kinds_in_pair)[pairs]
-    rows_of_kind = np.zeros(kinds_in_pair[pairs].sum(), np.int64)
-    np.add.at(rows_of_kind, offsets[sentence_of_word] + kinds, 1 << row_of_word)
-
-    # One table for each reference sentence and summary sentence of a pair. With the longest
-    # summary sentences first, the tables that have a given column are always the first ones.
-    our_sentences = np.bincount(ours.sentence_pairs, minlength=len(fits))
-    reference, summary = _spread(our_sentences[pairs])
-    summary += _starts(our_sentences)[pairs[reference]]
-    order = np.argsort(-ours.sentence_sizes[summary])
-    reference, summary = reference[order], summary[order]
-    offsets, first_words = offsets[reference], _starts(ours.sentence_sizes)[summary]
-    tables = len(summary) - np.cumsum(np.bincount(ours.sentence_sizes[summary]))[:-1]
-    matches = [
-        rows_of_kind[offsets[:number] + ours.kinds[first_words[:number] + column]]
-        for column, number in enumerate(tables)
-    ]
-
-    union = np.zeros(len(sizes), np.int64)
-    np.bitwise_or.at(union, reference, _lcs_paths(matches, (1 << sizes[reference]) - 1))
-    in_union: Ints = kinds[(union[sentence_of_word] >> row_of_word) & 1 == 1]
+def _in_union(words: Ints, owners: Ints, size: int) -> NDArray[np.bool_]:
+    """Which ``words`` are in a union LCS. Their ``owners`` are the summaries, then references."""
+    text_starts = np.searchsorted(owners, np.arange(2 * size + 1))
+    starts = np.flatnonzero(words[: text_starts[size]] == 0)
+    lengths = np.diff(starts, append=text_starts[size]) - 1
+    in_union = np.zeros(len(words), bool)
+    # The tables of summary sentences of similar length are filled together, one above the other.
+    groups = np.log2(lengths + 8).astype(int)
+    for group in set(groups.tolist()):
+        sentences, widths = starts[groups == group], lengths[groups == group]
+        references = owners[sentences] + size
+        heights = text_starts[references + 1] - text_starts[references]
+        offsets = text_starts[references] - (np.cumsum(heights) - heights)
+        places = np.arange(heights.sum()) + np.repeat(offsets, heights)
+        rows = words[places].astype(np.int32)
+        # A short sentence is padded at its start, where that changes no path.
+        to_end = np.arange(widths.max())[::-1, None]
+        padded = np.where(to_end < widths, words.take(sentences + widths - to_end, mode="clip"), -1)
+        columns = (_as_bits(rows == column.repeat(heights)) for column in padded.astype(np.int32))
+        bits = np.frombuffer(_lcs_rows([columns], _as_bits(rows != 0)).encode(), np.uint8)
+        in_union[places[np.flatnonzero(bits == ord("1"))]] = True
     return in_union
 
 
-def _lcs_paths(matches: list[Ints], all_rows: Ints) -> Ints:
-    """Fill each table column by column and trace it back, as ``union_lcs`` does."""
-    level, stops = all_rows, []
-    for column in matches:
-        level, rows = level[: len(column)], all_rows[: len(column)]
-        gains = level & column
-        level = ((level + gains) | (level - gains)) & rows
-        stops.append(column | (level ^ rows))
-    paths, rows = np.zeros_like(all_rows), all_rows.copy()
-    for column, stop in zip(reversed(matches), reversed(stops), strict=True):
-        row = _highest_bit(stop & rows[: len(column)])
-        paths[: len(column)] |= row & column
-        rows[: len(column)] &= (row - 1) | (row & ~column)
-    return paths
-
-
-def _highest_bit(numbers: Ints) -> Ints:
-    # Without the bit below the highest, conversion to a float cannot round up to the next power.
-    floats = (numbers & ~(numbers >> 1)).astype(np.float64)
-    return (floats.view(np.int64) & _EXPONENT_BITS).view(np.float64).astype(np.int64)
-
-
-def _starts(sizes: Ints) -> Ints:
-    starts: Ints = np.cumsum(sizes) - sizes
-    return starts
-
-
-def _spread(sizes: Ints) -> tuple[Ints, Ints]:
-    """For groups of these sizes laid end to end: each member's group, and its place in it."""
-    groups = np.repeat(np.arange(len(sizes)), sizes)
-    return groups, np.arange(len(groups)) - _starts(sizes)[groups]
+def _as_bits(flags: NDArray[np.bool_]) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")

@@ -1,27 +1,31 @@
-"""Scores by the original programs: ROUGE-1.5.5.pl, files2rouge, which wraps it, and METEOR."""
+"""Scores by the original programs: ROUGE-1.5.5.pl, files2rouge, METEOR and bert-score."""
 
+import functools
 import os
 import re
 import subprocess
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, check_limit
 from fairseq_cbsum.io.summaries import Texts
 from fairseq_cbsum.limits import MAX_METEOR_MATCHES, MAX_PERL_WORDS
-from fairseq_cbsum.metrics.corpus import Corpus
+from fairseq_cbsum.metrics.corpus import Corpus, Source, read_corpus
 from fairseq_cbsum.metrics.metric import Measure, Metric
 from fairseq_cbsum.metrics.rouge import Rouge, RougeMetric, check_ascii
 from fairseq_cbsum.metrics.significance import RESAMPLES, Array, Estimate, Statistics
 from fairseq_cbsum.metrics.tokens import package_file, spaced_words, wordnet_exceptions
 
-Engine = Literal["builtin", "perl", "files2rouge"]
+if TYPE_CHECKING:
+    from fairseq_cbsum.metrics.settings import Settings
 
+Engine = Literal["builtin", "perl", "files2rouge"]
 
 _FILES2ROUGE_RESAMPLES = 1000
 _PERL_ADVICE = (
@@ -50,6 +54,8 @@ _COUNTS = 23
 _METEOR_ADVICE = (
     "METEOR needs Java and 2 GB of memory (on Debian or Ubuntu: apt install default-jre)"
 )
+# bert-score holds all of a call's embeddings in memory.
+_EXAMPLES_A_CALL = 256
 
 
 def original_rouge(
@@ -59,9 +65,14 @@ def original_rouge(
 
     With the ``engine`` "builtin" these are the averages that files2rouge would print.
     """
-    settings, rouge, names = corpus.settings, metric.scorer(corpus), metric.measures
+    assert corpus.references is not None
+    settings, rouge, names = corpus.settings, metric.scorer(corpus), metric.names(in_parts=True)
     if engine != "builtin":
-        _check_input(engine, rouge, run, corpus)
+        check_ascii(rouge, corpus.references, f"--engine {engine}")
+        for file in (run, corpus.references):
+            most = max(len(spaced_words(text, unicode=False).split()) for text in file.texts())
+            cure = "--engine builtin takes more"
+            check_limit(file.path, most, MAX_PERL_WORDS, "words in a text", cure)
     if engine == "files2rouge":
         averages = _run_files2rouge(run, corpus, metric.max_ngram)
         return dict(zip(names, averages, strict=True)), {}
@@ -73,16 +84,6 @@ def original_rouge(
     if settings.preset:
         averages = files2rouge_averages(rows, corpus.positions)
     return dict(zip(names, averages, strict=True)), dict(zip(names, rows.T, strict=True))
-
-
-def _check_input(engine: Engine, rouge: Rouge, run: Texts, corpus: Corpus) -> None:
-    assert corpus.references is not None
-    check_ascii(rouge, corpus.references, f"--engine {engine}")
-    for file in (run, corpus.references):
-        most = max(len(spaced_words(text, unicode=False).split()) for text in file.texts())
-        check_limit(
-            file.path, most, MAX_PERL_WORDS, "words in a text", "--engine builtin takes more"
-        )
 
 
 def run_script(
@@ -205,7 +206,7 @@ class Meteor(Metric):
     a mean but a formula of the summed counts, which is applied here so that it can be resampled.
     """
 
-    measures: Mapping[str, Measure] = {"meteor": Measure("METEOR")}
+    measures: Mapping[str, Measure] = {"meteor": Measure("METEOR", is_percent=True)}
     _exact = False
 
     def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
@@ -240,7 +241,7 @@ class Meteor(Metric):
 class ExactMeteor(Meteor):
     """Matches only equal words."""
 
-    measures: Mapping[str, Measure] = {"meteor_exact": Measure("METEOR exact")}
+    measures: Mapping[str, Measure] = {"meteor_exact": Measure("METEOR exact", is_percent=True)}
     _exact = True
 
 
@@ -297,6 +298,75 @@ def _meteor_score(sums: Array) -> Array:
         penalty = _GAMMA * np.maximum(sums[..., 4] / sums[..., 5], 0) ** _BETA
         scores: Array = np.nan_to_num(100 * f_mean * (1 - penalty), nan=0, posinf=0, neginf=0)
     return scores[..., None]
+
+
+class BertScore(Metric):
+    """BERTScore (Zhang et al., 2020): 100 times the figures of the library ``bert-score``."""
+
+    measures: Mapping[str, Measure] = {
+        "bertscore": Measure("BERTScore", is_percent=True, group="bertscore")
+    }
+    has_parts = True
+    needs_raw_text = True
+
+    def __init__(self, settings: "Settings") -> None:
+        self._settings, self.model = settings, settings.bertscore_model
+
+    def statistics(self, run: Texts, corpus: Corpus) -> Statistics:
+        assert corpus.references is not None
+        summaries, references = _raw_texts(run, corpus), _raw_texts(corpus.references, corpus)
+        scored = [i for i in range(len(summaries)) if summaries[i] and references[i]]
+        scorer, rows = self._scorer(corpus), np.zeros((len(summaries), 3))
+        for start in range(0, len(scored), _EXAMPLES_A_CALL):
+            some = scored[start : start + _EXAMPLES_A_CALL]
+            parts = scorer.score([summaries[i][0] for i in some], [references[i] for i in some])
+            rows[some] = np.column_stack([part.tolist() for part in parts])
+        return Statistics(100 * rows)
+
+    def signature(self, corpus: Corpus) -> list[str]:
+        return [f"bertscore:{self._scorer(corpus).hash}"]
+
+    def check(self) -> None:
+        if not find_spec("bert_score"):
+            raise CbsumError("--metrics bertscore needs a library; run: pip install bert-score")
+
+    def load(self, references: Source) -> None:
+        self._scorer(read_corpus(None, self._settings, references=references))
+
+    def _scorer(self, corpus: Corpus) -> Any:
+        self.check()
+        lang = self._settings.lang or ("en" if corpus.language.is_english else "other")
+        return _bert_scorer(self.model, self._settings.bertscore_layer, lang)
+
+
+def _raw_texts(file: Texts, corpus: Corpus) -> list[list[str]]:
+    """Without the blank ones, which the library gives 0, but fails on under transformers 5."""
+    examples, separator = corpus.raw(file).examples, " " if corpus.detokenizes else "\n"
+    return [[x.replace("\n", separator) for x in texts if x.strip()] for texts in examples]
+
+
+@functools.lru_cache(maxsize=1)
+def _bert_scorer(name: str | None, layer: int | None, lang: str) -> Any:
+    from bert_score import BERTScorer, utils
+    from transformers import AutoConfig
+
+    name, layers = name or utils.lang2model[lang], utils.model2layers
+    # The table has the names from before each model had an owner.
+    layer = layer or layers.get(name) or layers.get(name.rpartition("/")[2])
+    if layer is None:
+        raise CbsumError(f"bert-score knows no best layer of {name}; give --bertscore-layer")
+    try:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if "t5" in name and "t5" not in config.model_type:
+            raise ValueError('bert-score takes a model with "t5" in its path for T5; move it')
+        scorer = BERTScorer(name, layer)
+    except Exception as error:
+        raise CbsumError(f"cannot load {name} for BERTScore (--bertscore-model): {error}") from None
+    # A tokenizer may state no limit, at which the library overflows. RoBERTa reserves 2 positions.
+    positions = getattr(config, "max_position_embeddings", 512)
+    if 0 < positions < scorer._tokenizer.model_max_length:
+        scorer._tokenizer.model_max_length = positions - 2
+    return scorer
 
 
 def run_program(command: Sequence[str], folder: Path, *, advice: str) -> str:

@@ -6,39 +6,28 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, islice, pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from fairseq_cbsum.errors import CbsumError, at_place, check_bounds
 from fairseq_cbsum.io.summaries import Texts
 from fairseq_cbsum.limits import MAX_NGRAM
+from fairseq_cbsum.metrics import tokens
 from fairseq_cbsum.metrics.corpus import Corpus
 from fairseq_cbsum.metrics.metric import NAME, Measure, Metric, UserFunction, is_own
-from fairseq_cbsum.metrics.overlap import count_overlaps, union_lcs
+from fairseq_cbsum.metrics.overlap import Overlap, clipped_hits, count_overlaps, union_lcs
 from fairseq_cbsum.metrics.significance import Statistics
-from fairseq_cbsum.metrics.tokens import (
-    Language,
-    Stemmer,
-    language_of,
-    mask_unknown,
-    ngrams,
-    spaced_words,
-    stems,
-)
 from fairseq_cbsum.options import check_options, option
 
 if TYPE_CHECKING:
     from fairseq_cbsum.metrics.settings import Settings
 
-
 MultiReference = Literal["average", "best"]
-# Hits, the summary's size and the reference's size.
-_Overlap = Sequence[int]
 
 # The script picks the best reference by recall, which it rounds first for ROUGE-1 and ROUGE-2.
 _RECALL_DIGITS = (5, 5, 17)
@@ -65,7 +54,7 @@ class RougeScores(NamedTuple):
 class RougeOptions:
     """What ``Rouge`` and the ``Settings`` of the commands have in common."""
 
-    stemmer: Stemmer | None = option(
+    stemmer: tokens.Stemmer | None = option(
         "wordnet looks up irregular forms and then applies Porter's stemmer, as the script's -m "
         "does, and porter skips the look-up (default: wordnet for English references, else none)"
     )
@@ -101,13 +90,12 @@ class Rouge(RougeOptions):
     def signature(self) -> str:
         """Every setting that can change a score, to quote beside it."""
         limit = f"{self.max_words}w" if self.max_words else "none"
+        if self.max_bytes:
+            limit = f"{self.max_bytes}b"
         stemmer = "porter+wordnet" if self.stemmer == "wordnet" else self.stemmer or "auto"
         words = {None: "auto", False: "ascii", True: "unicode"}[self.unicode]
-        return (
-            f"rouge:1.5.5|stem:{stemmer}|words:{words}"
-            f"|unk:{'text' if self.match_unknown else 'no-match'}|multi:{self.multi_reference}"
-            f"|limit:{f'{self.max_bytes}b' if self.max_bytes else limit}"
-        )
+        unknown, multi = "text" if self.match_unknown else "no-match", self.multi_reference
+        return f"rouge:1.5.5|stem:{stemmer}|words:{words}|unk:{unknown}|multi:{multi}|limit:{limit}"
 
     def for_references(self, references: Iterable[str]) -> "Rouge":
         """This scorer with the stemmer and alphabet that suit a test set, unless it has its own.
@@ -119,7 +107,7 @@ class Rouge(RougeOptions):
         """
         if self.stemmer is not None and self.unicode is not None:
             return self
-        return _for_language(self, language_of(list(references)))
+        return _for_language(self, tokens.language_of(list(references)))
 
     def score(self, summary: str, references: str | Sequence[str]) -> RougeScores:
         """Score one summary.
@@ -183,7 +171,7 @@ class Rouge(RougeOptions):
         check_bounds("n", n, 1)
         texts = self._prepare(summary, reference=False), *self._prepare_references(references)
         rouge = self.for_references(texts[1:])
-        ours, *theirs = (Counter(ngrams(rouge._read(text)[0], n)) for text in texts)
+        ours, *theirs = (Counter(tokens.ngrams(rouge._read(text)[0], n)) for text in texts)
         overlaps = [((ours & found).total(), ours.total(), found.total()) for found in theirs]
         return _score(self._over_references(overlaps, _RECALL_DIGITS[0]))
 
@@ -195,18 +183,18 @@ class Rouge(RougeOptions):
 
     def _prepare(self, text: str, *, reference: bool) -> str:
         if not self.match_unknown:
-            text = mask_unknown(text, reference=reference)
-        return _first_words(text, self.max_words) if self.max_words else text
+            text = tokens.mask_unknown(text, reference=reference)
+        return tokens.first_words(text, self.max_words) if self.max_words else text
 
-    def _overlaps(self, summary: str, reference: str) -> Sequence[_Overlap]:
+    def _overlaps(self, summary: str, reference: str) -> Sequence[Overlap]:
         (ours, our_sentences), (theirs, their_sentences) = map(self._read, (summary, reference))
         # Bigrams run across sentence boundaries, as in the script.
-        bigrams = _clipped_hits(pairwise(ours), Counter(pairwise(theirs)))
+        bigrams = clipped_hits(pairwise(ours), Counter(pairwise(theirs)))
         # Only under a byte limit do the aligned sentences hold words that are not counted.
         counted = Counter(ours) & Counter(theirs) if self.max_bytes else Counter(ours)
-        lcs = _clipped_hits(union_lcs(their_sentences, our_sentences), counted)
+        lcs = clipped_hits(union_lcs(their_sentences, our_sentences), counted)
         return (
-            (_clipped_hits(theirs, counted), len(ours), len(theirs)),
+            (clipped_hits(theirs, counted), len(ours), len(theirs)),
             (bigrams, max(len(ours) - 1, 0), max(len(theirs) - 1, 0)),
             (lcs, len(ours), sum(map(len, their_sentences))),
         )
@@ -214,24 +202,24 @@ class Rouge(RougeOptions):
     def _read(self, text: str) -> tuple[list[str], list[list[str]]]:
         """The words that count, and the sentences that ROUGE-L aligns, which may have more."""
         if self.max_bytes:
-            counted = self._split(_first_bytes(text, self.max_bytes))
-            aligned = self._split(_first_bytes(text, self.max_bytes, running_total=False))
+            counted = self._split(tokens.first_bytes(text, self.max_bytes))
+            aligned = self._split(tokens.first_bytes(text, self.max_bytes, running_total=False))
         else:
             counted = aligned = self._split(text)
         return list(chain.from_iterable(counted)), aligned
 
     def _split(self, text: str) -> list[list[str]]:
         assert self.stemmer is not None
-        lines = spaced_words(text, bool(self.unicode)).split("\n")
-        return [list(stems(line.split(), self.stemmer)) for line in lines]
+        lines = tokens.spaced_words(text, bool(self.unicode)).split("\n")
+        return [list(tokens.stems(line.split(), self.stemmer)) for line in lines]
 
-    def _combine(self, by_reference: Sequence[Sequence[_Overlap]]) -> RougeScores:
-        overlaps: Iterable[_Overlap] = by_reference[0]
+    def _combine(self, by_reference: Sequence[Sequence[Overlap]]) -> RougeScores:
+        overlaps: Iterable[Overlap] = by_reference[0]
         if len(by_reference) > 1:
             overlaps = map(self._over_references, zip(*by_reference, strict=True), _RECALL_DIGITS)
         return RougeScores(*map(_score, overlaps))
 
-    def _over_references(self, overlaps: Sequence[_Overlap], digits: int) -> _Overlap:
+    def _over_references(self, overlaps: Sequence[Overlap], digits: int) -> Overlap:
         if self.multi_reference == "average":
             return list(map(sum, zip(*overlaps, strict=True)))
         # The first of equals wins.
@@ -239,7 +227,7 @@ class Rouge(RougeOptions):
 
 
 @lru_cache
-def _for_language(rouge: Rouge, language: Language) -> Rouge:
+def _for_language(rouge: Rouge, language: tokens.Language) -> Rouge:
     """Cached, since checking the options of a new scorer takes longer than scoring a pair."""
     stemmer = rouge.stemmer or ("wordnet" if language.is_english else "none")
     unicode = language.needs_unicode if rouge.unicode is None else rouge.unicode
@@ -252,7 +240,7 @@ def _share(hits: int, size: int) -> float:
     return round(hits / size, 5)
 
 
-def _score(overlap: _Overlap) -> Score:
+def _score(overlap: Overlap) -> Score:
     hits, summary_size, reference_size = overlap
     if not hits:
         return Score(0.0, 0.0, 0.0)
@@ -260,65 +248,18 @@ def _score(overlap: _Overlap) -> Score:
     return Score(p, r, round(2 * p * r / (p + r), 5) if p + r else 0.0)
 
 
-def _clipped_hits(items: Iterable[Hashable], counts: Counter[Any]) -> int:
-    """How many of ``items`` are in ``counts``, if each may be used only as often as it is there."""
-    left, hits = dict(counts), 0
-    for item in filter(left.get, items):
-        left[item] -= 1
-        hits += 1
-    return hits
-
-
-def _first_words(text: str, limit: int) -> str:
-    """The script's ``-l``. White space parts words here, so punctuation may count as one."""
-    kept = []
-    for line in text.encode(errors="replace").split(b"\n"):
-        words = line.split()
-        if words and line[:1].isspace():
-            # Perl's split gives an empty first field, and the script counts it.
-            words.insert(0, b"")
-        kept.append(b" ".join(words[:limit]))
-        limit -= len(words)
-        if limit <= 0:
-            break
-    return b"\n".join(kept).decode()
-
-
-def _first_bytes(text: str, limit: int, *, running_total: bool = True) -> str:
-    """The script's ``-b``. Line ends are not counted.
-
-    For the sentences that ROUGE-L aligns the script keeps no ``running_total``: it stops at
-    the first sentence that reaches the limit alone.
-    """
-    kept = []
-    for line in text.encode(errors="replace").split(b"\n"):
-        kept.append(line[:limit])
-        if len(line) >= limit:
-            break
-        if running_total:
-            limit -= len(line)
-    return b"\n".join(kept).decode(errors="ignore")
-
-
 class RougeMetric(Metric):
-    """ROUGE-N and ROUGE-L, from 0 to 100: F1, or ``in_parts`` precision, recall and F1."""
+    """ROUGE-N and ROUGE-L, from 0 to 100."""
 
     measures: Mapping[str, Measure] = {
-        f"rouge{n}": Measure(f"ROUGE-{n}") for n in (*range(1, MAX_NGRAM + 1), "L")
+        f"rouge{n}": Measure(f"ROUGE-{n}", is_percent=True) for n in (*range(1, MAX_NGRAM + 1), "L")
     }
+    has_parts = True
 
-    def __init__(self, max_ngram: int, in_parts: bool = False) -> None:
-        self.max_ngram, self._in_parts = max_ngram, in_parts
-        suffixes = ["_p", "_r", "_f"] if in_parts else [""]
-        self.measures = {
-            f"rouge{n}{suffix}": RougeMetric.measures[f"rouge{n}"]
-            for n in (*range(1, max_ngram + 1), "L")
-            for suffix in suffixes
-        }
-
-    @classmethod
-    def from_settings(cls, settings: "Settings", in_parts: bool = False) -> "RougeMetric":
-        return cls(settings.max_ngram or 2, in_parts)
+    def __init__(self, settings: "Settings") -> None:
+        self.max_ngram = settings.max_ngram or 2
+        names = [f"rouge{n}" for n in (*range(1, self.max_ngram + 1), "L")]
+        self.measures = {name: RougeMetric.measures[name] for name in names}
 
     def scorer(self, corpus: Corpus) -> Rouge:
         """The one scorer for all systems, which suits the references."""
@@ -343,8 +284,7 @@ class RougeMetric(Metric):
         for n in range(3, self.max_ngram + 1):
             pairs = zip(summaries, references, strict=True)
             columns.append(np.array([rouge.score_ngrams(*pair, n) for pair in pairs]))
-        rows = 100 * np.hstack([*columns, scores[:, 2]])
-        return Statistics(rows if self._in_parts else rows[:, 2::3])
+        return Statistics(100 * np.hstack([*columns, scores[:, 2]]))
 
     def signature(self, corpus: Corpus) -> list[str]:
         parts = [*self.scorer(corpus).signature.split("|"), f"sentences:{corpus.sentence_rules()}"]

@@ -9,9 +9,8 @@ from typing import Literal
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import Lists, ReadOptions
 from fairseq_cbsum.limits import MAX_NGRAM, MAX_RESAMPLES
-from fairseq_cbsum.metrics.bertscore import BertScore
 from fairseq_cbsum.metrics.metric import Measure, Metric, UserMetric, is_own, own_measure
-from fairseq_cbsum.metrics.programs import ExactMeteor, Meteor
+from fairseq_cbsum.metrics.programs import BertScore, ExactMeteor, Meteor
 from fairseq_cbsum.metrics.rouge import Rouge, RougeMetric, RougeOptions
 from fairseq_cbsum.metrics.significance import RESAMPLES
 from fairseq_cbsum.options import FlagParser, add_options, flag_name, option, options_from
@@ -137,18 +136,16 @@ class Settings(RougeOptions):
 
     def measures(self, metric: str) -> list[str]:
         """The names of the scores that ``metric``, which is one of ``metrics``, gives."""
-        return [metric] if is_own(metric) else list(METRICS[metric].from_settings(self).measures)
+        return [metric] if is_own(metric) else list(METRICS[metric](self).measures)
 
     def load_metrics(self) -> list[Metric]:
         """The ``metrics``, for ``evaluate``. This imports the user's own functions."""
-        return [
-            UserMetric(name, self.metrics) if is_own(name) else METRICS[name].from_settings(self)
-            for name in self.metrics
-        ]
+        own = [UserMetric(name, self.metrics) for name in self.metrics if is_own(name)]
+        return [*self.builtin_metrics(), *own]
 
     def builtin_metrics(self) -> list[Metric]:
         """Those of the ``metrics`` that are ours. This imports no code of the user's."""
-        return [METRICS[name].from_settings(self) for name in self.metrics if name in METRICS]
+        return [METRICS[name](self) for name in self.metrics if name in METRICS]
 
     def check_programs(self) -> None:
         """Refuse metrics whose program is missing. This imports no code of the user's."""
@@ -161,7 +158,8 @@ def _metric_names(given: str | Sequence[str]) -> tuple[str, ...]:
     names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
     own = dict.fromkeys(filter(is_own, names))
     ours = {name.lower() for name in names or [""] if name not in own}
-    if unknown := ours - METRICS.keys():
+    unknown = ours - METRICS.keys()
+    if unknown:
         raise CbsumError(
             f"--metrics: {min(unknown)!r} is not one of {', '.join(METRICS)}, "
             "nor of the form module:function"

@@ -55,39 +55,6 @@ class Difference(NamedTuple):
     p_randomization: float
 
 
-class SeedVariance(NamedTuple):
-    """The variance of the seeds, as random draws (resamples, measures). Make one with ``draw``."""
-
-    shifts: Array | float = 0.0
-    scales: Array | float = 1.0
-
-    @classmethod
-    def draw(cls, systems: Sequence[Array], resampled: Array, seed: int) -> "SeedVariance":
-        """For one system's score or the difference of two, from their scores (runs, measures).
-
-        A mean over seeds has the variance s^2 / runs, which adds to that of the ``resampled`` test
-        sets. A few runs tell s^2 only roughly, so the sum is spread as in Student's t, with Welch
-        and Satterthwaite's degrees of freedom. Resampling the runs themselves would be far too
-        bold: it never leaves their range.
-        """
-        repeated = [runs for runs in systems if len(runs) > 1]
-        if not repeated:
-            return cls()
-        variances = np.array([runs.var(axis=0, ddof=1) / len(runs) for runs in repeated])
-        shares = variances / (variances.sum(axis=0) + resampled.var(axis=0) + _TIE**2)
-        freedom = 1 / (np.array([1 / (len(runs) - 1) for runs in repeated]) @ shares**2 + _TIE)
-        generator = np.random.Generator(np.random.SFC64([seed, 2]))
-        shifts = generator.normal(0, np.sqrt(variances.sum(axis=0)), resampled.shape)
-        return cls(shifts, np.sqrt(freedom / generator.chisquare(freedom, resampled.shape)))
-
-    def widen(self, resampled: Array, center: Array | float = 0.0) -> Array:
-        """Add this variance to scores that were ``resampled`` round ``center``."""
-        return center + (resampled - center + self.shifts) * self.scales
-
-
-_ONE_RUN = SeedVariance()
-
-
 def with_interval(estimate: Estimate, sign: str = "", decimals: int = 2) -> str:
     """Such as "39.53 (39.31, 39.75)". With the ``sign`` "+", positive numbers show theirs."""
     value, low, high = (f"{number:{sign}.{decimals}f}" for number in estimate)
@@ -137,7 +104,8 @@ def resample_systems(
         if i:
             gains = resampled[i] - resampled[0]
             differences = _differences(means[0], system, gains, [by_run[0], by_run[i]], seed)
-        widened = SeedVariance.draw([by_run[i]], resampled[i], seed).widen(resampled[i], scores)
+        variance = resampled[i].var(axis=0)
+        widened = scores + _add_seed_variance(resampled[i] - scores, variance, [by_run[i]], seed)
         yield _estimates(scores, widened), differences
 
 
@@ -148,15 +116,16 @@ def _differences(
     gains, size = system.corpus_scores() - baseline.corpus_scores(), len(system.rows)
     if size < _FEW_PAIRS:
         resampled = _widen_for_few(resampled, gains, size, seed)
-    seed_variance = SeedVariance.draw(by_run, resampled, seed)
-    resampled = seed_variance.widen(resampled, gains)
-    # Centred on zero, the resampled gains stand for the null hypothesis.
-    by_bootstrap = _p_values(resampled - gains, gains)
-    by_swaps = randomization_p_values(baseline, system, len(resampled), seed, seed_variance)
+    variance = resampled.var(axis=0)
+    # Centred on zero, the resampled gains stand for the null hypothesis, as the swapped ones do.
+    centred = _add_seed_variance(resampled - gains, variance, by_run, seed)
+    swapped = _randomize(baseline, system, len(resampled), seed)
+    by_bootstrap = _p_values(centred, gains)
+    by_swaps = _p_values(_add_seed_variance(swapped, variance, by_run, seed), gains)
     if size < _FEW_PAIRS:
         # A few examples may all differ alike, and then so does every resample.
         by_bootstrap = np.maximum(by_bootstrap, by_swaps)
-    intervals = _estimates(gains, resampled)
+    intervals = _estimates(gains, gains + centred)
     return list(map(Difference, intervals, by_bootstrap.tolist(), by_swaps.tolist()))
 
 
@@ -170,6 +139,26 @@ def bootstrap(statistics: Statistics, resamples: int, seed: int) -> Array:
             counts[:] = np.bincount(_draw_examples(generator, size), minlength=size)
         scores.append(statistics.to_scores(block @ statistics.rows / size))
     return np.concatenate(scores)
+
+
+def _add_seed_variance(draws: Array, variance: Array, systems: Sequence[Array], seed: int) -> Array:
+    """Widen ``draws`` round zero by the seeds of ``systems``, whose scores are (runs, measures).
+
+    A mean over seeds has the variance s^2 / runs, which adds to the ``variance`` over test sets. A
+    few runs tell s^2 only roughly, so the sum is spread as in Student's t, with Welch and
+    Satterthwaite's degrees of freedom. Resampling the runs themselves would be far too bold: it
+    never leaves their range.
+    """
+    repeated = [runs for runs in systems if len(runs) > 1]
+    if not repeated:
+        return draws
+    variances = np.array([runs.var(axis=0, ddof=1) / len(runs) for runs in repeated])
+    shares = variances / (variances.sum(axis=0) + variance + _TIE**2)
+    freedom = 1 / (np.array([1 / (len(runs) - 1) for runs in repeated]) @ shares**2 + _TIE)
+    generator = np.random.Generator(np.random.SFC64([seed, 2]))
+    shifts = generator.normal(0, np.sqrt(variances.sum(axis=0)), draws.shape)
+    widened: Array = (draws + shifts) * np.sqrt(freedom / generator.chisquare(freedom, draws.shape))
+    return widened
 
 
 def _widen_for_few(resampled: Array, center: Array, size: int, seed: int) -> Array:
@@ -195,14 +184,11 @@ def mean_interval(values: Array, resamples: int = RESAMPLES, seed: int = 1) -> E
     return _estimates(mean, _widen_for_few(resampled, mean, len(values), seed))[0]
 
 
-def randomization_p_values(
-    first: Statistics, second: Statistics, trials: int, seed: int, seeds: SeedVariance = _ONE_RUN
-) -> Array:
-    """Two-sided p-values, from swapping the systems' results on a random half of the examples."""
+def _randomize(first: Statistics, second: Statistics, trials: int, seed: int) -> Array:
+    """The gains (trials, measures) when the systems swap their results on half of the examples."""
     size = len(first.rows)
     generator = np.random.SFC64([seed, 1])
     first_means, second_means = first.rows.mean(axis=0), second.rows.mean(axis=0)
-    differences = second.corpus_scores() - first.corpus_scores()
     gaps = (second.rows - first.rows) / size
     null = []
     for swaps in _blocks(trials, size):
@@ -210,7 +196,7 @@ def randomization_p_values(
         swaps[:] = np.unpackbits(coins, axis=1, count=size)
         moved = swaps @ gaps
         null.append(second.to_scores(second_means - moved) - first.to_scores(first_means + moved))
-    return _p_values(seeds.widen(np.concatenate(null)), differences)
+    return np.concatenate(null)
 
 
 def _draw_examples(generator: np.random.SFC64, size: int) -> NDArray[np.int64]:

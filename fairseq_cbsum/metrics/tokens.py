@@ -58,18 +58,13 @@ _ENGLISH_WORD = re.compile(
 _STRAY_WORDS, _STRAY_TEXTS = 0.01, 0.001
 
 
-class _Step(NamedTuple):
-    """A step of the stemmer: a word's longest suffix is replaced, if enough comes before it."""
+def _step(rules: str, min_measure: int) -> tuple[tuple[str, ...], dict[str, str], int]:
+    """A step of the stemmer, from ``suffix>replacement`` rules. A suffix alone is dropped.
 
-    suffixes: tuple[str, ...]
-    replacements: dict[str, str]
-    min_measure: int
-
-
-def _step(rules: str, min_measure: int) -> _Step:
-    """Parse ``suffix>replacement`` rules. A suffix alone is dropped."""
+    A word's longest suffix is replaced, if what comes before it has at least ``min_measure``.
+    """
     replacements = dict(rule.partition(">")[::2] for rule in rules.split())
-    return _Step(tuple(sorted(replacements, key=len, reverse=True)), replacements, min_measure)
+    return tuple(sorted(replacements, key=len, reverse=True)), replacements, min_measure
 
 
 _STEPS = (
@@ -111,6 +106,37 @@ def repeated_share(words: Sequence[Hashable], n: int) -> float:
     """(occurrences - distinct) / occurrences of the n-grams of ``words``; 0 if there are none."""
     found = list(ngrams(words, n))
     return 1 - len(set(found)) / len(found) if found else 0.0
+
+
+def first_words(text: str, limit: int) -> str:
+    """The script's ``-l``. White space parts words here, so punctuation may count as one."""
+    kept = []
+    for line in text.encode(errors="replace").split(b"\n"):
+        words = line.split()
+        if words and line[:1].isspace():
+            # Perl's split gives an empty first field, and the script counts it.
+            words.insert(0, b"")
+        kept.append(b" ".join(words[:limit]))
+        limit -= len(words)
+        if limit <= 0:
+            break
+    return b"\n".join(kept).decode()
+
+
+def first_bytes(text: str, limit: int, *, running_total: bool = True) -> str:
+    """The script's ``-b``. Line ends are not counted.
+
+    For the sentences that ROUGE-L aligns the script keeps no ``running_total``: it stops at
+    the first sentence that reaches the limit alone.
+    """
+    kept = []
+    for line in text.encode(errors="replace").split(b"\n"):
+        kept.append(line[:limit])
+        if len(line) >= limit:
+            break
+        if running_total:
+            limit -= len(line)
+    return b"\n".join(kept).decode(errors="ignore")
 
 
 def spaced_words(text: str, unicode: bool) -> str:
@@ -170,7 +196,7 @@ def stems(words: Iterable[str], stemmer: Stemmer) -> Iterable[str]:
 
 
 class _Stems(dict[str, str]):
-    """A cache whose hits run no Python code. It starts afresh when full, to bound its memory."""
+    """A cache that is faster than ``lru_cache``. It starts afresh when full."""
 
     def __init__(self, stemmer: Stemmer) -> None:
         self._looks_up = stemmer == "wordnet"

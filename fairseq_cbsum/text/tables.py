@@ -157,9 +157,10 @@ def _latex_table(table: Table) -> str:
     header, *body = table.rows
     # A score's mark and deviation have a column of their own, so that the scores line up.
     doubled = [any(map(_scripts, column)) for column in zip(*table.rows, strict=True)]
-    columns = ["l" if i < table.labels else "r@{}l" if x else "r" for i, x in enumerate(doubled)]
-    lines = [[*map(_heading, header, columns)], *([*map(_cell, row, columns)] for row in body)]
-    first, *others = (" & ".join(line) + r" \\" for line in lines)
+    columns = ["r@{}l" if is_doubled else "r" for is_doubled in doubled]
+    columns[: table.labels] = ["l"] * table.labels
+    first = " & ".join(map(_heading, header, columns)) + r" \\"
+    others = [" & ".join(map(_cell, row, columns)) + r" \\" for row in body]
     text = _latex_text(" ".join([table.caption, *table.notes]).strip())
     if table.signature:
         breakable = _latex_text(table.signature).replace(r"\textbar{}", r"\textbar\allowbreak{}")

@@ -11,7 +11,7 @@ from scoring_helpers import as_json, cbsum, refusal, write
 
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.metrics import Seeds, Settings, bertscore, compare, score
+from fairseq_cbsum.metrics import Seeds, Settings, compare, programs, score
 
 pytestmark = pytest.mark.skipif(not find_spec("bert_score"), reason="needs bert-score")
 
@@ -77,7 +77,7 @@ def parts(result):
 
 @pytest.mark.parametrize("summaries", [RAW, TOKENISED, ["It rained.\nIt did.", "So long. " * 200]])
 def test_texts_of_one_style_get_the_figures_of_the_library(summaries, monkeypatch):
-    monkeypatch.setattr(bertscore, "_EXAMPLES_A_CALL", 1)
+    monkeypatch.setattr(programs, "_EXAMPLES_A_CALL", 1)
     references = [REFERENCES, REFERENCES[1:]]
     if summaries is TOKENISED:
         references = [["it rained , too .", "she did n't fly ."], ["ibm paid ."]]
@@ -95,10 +95,10 @@ def test_a_blank_text_scores_zero():
 
 
 def test_systems_and_seeds_share_one_model_and_are_tested():
-    bertscore._load.cache_clear()
+    programs._bert_scorer.cache_clear()
     systems = {"poor": Seeds(RAW, RAW[::-1]), "exact": REFERENCES}
     results = compare(systems, REFERENCES, SETTINGS).results
-    assert bertscore._load.cache_info().misses == 1
+    assert programs._bert_scorer.cache_info().misses == 1
     runs = [by_library(x, REFERENCES)[0][2].mean() for x in (RAW, RAW[::-1])]
     assert results["poor"]["bertscore"].runs == pytest.approx(runs, abs=1e-3)
     gain = results["exact"]["bertscore"].difference.estimate.value
@@ -116,7 +116,7 @@ def test_the_language_chooses_the_model_and_its_short_name_the_layer(model):
     ]:
         # A folder comes before the hub.
         Path(name).symlink_to(model)
-        bertscore._load.cache_clear()
+        programs._bert_scorer.cache_clear()
         result = score([text], [text], Settings(metrics="bertscore", lang=lang, bertscore_layer=1))
         assert result.signature.startswith(f"bertscore:{name}_L1_")
 
@@ -205,6 +205,6 @@ def test_a_plan_finds_a_missing_model_or_library_before_it_trains(monkeypatch):
     with pytest.raises(CbsumError, match=r"tests\.test: cannot load \./none"):
         experiment.run()
     assert not Path("runs/models").exists()
-    monkeypatch.setattr(bertscore, "find_spec", lambda name: None)
+    monkeypatch.setattr(programs, "find_spec", lambda name: None)
     with pytest.raises(CbsumError, match="pip install bert-score"):
         experiment.check()

@@ -36,7 +36,8 @@ def test_the_longest_summary_may_be_all_sentences(here, sentence):
 def test_a_batch_may_end_among_one_summarys_references(monkeypatch):
     rng = random.Random(0)
     texts = [" ".join(rng.choices("abc\n", k=9)) for _ in range(12)]
-    monkeypatch.setattr(overlap, "_BATCH_CHARACTERS", 60)
+    monkeypatch.setattr(overlap, "_BATCH_SIZE", 150)
+    monkeypatch.setattr(overlap, "_LARGEST_PAIR", 70)
     references = [texts[2:7], texts[7:]]
     assert Rouge().score_many(texts[:2], references) == [*map(Rouge().score, texts, references)]
 

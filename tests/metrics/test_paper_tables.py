@@ -9,10 +9,13 @@ from scoring_helpers import as_json, cbsum, write
 
 from fairseq_cbsum.metrics.analyses import Abstraction, Repetition
 from fairseq_cbsum.metrics.comparison import Result, compare_statistics, score_table
+from fairseq_cbsum.metrics.metric import Measure
 from fairseq_cbsum.metrics.settings import score_measures
 from fairseq_cbsum.metrics.significance import Difference, Estimate, Statistics
 from fairseq_cbsum.text.tables import Cell, Table, render
 from papers import needs_pdflatex, printed
+
+X = {"x": Measure("x")}
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def test_systems_that_differ_only_by_their_seeds_are_told_apart_one_time_in_twen
     for seed in range(400):
         difficulty = rng.normal(40, 10, (100, 1))
         groups = {name: runs(rng, difficulty, seeds=3, spread=1.5) for name in "ab"}
-        (_, low, high), *p_values = compare_statistics(groups, "x", 199, seed)["b"]["x"].difference
+        (_, low, high), *p_values = compare_statistics(groups, X, 199, seed)["b"]["x"].difference
         found.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
     # The standard error of each rate is 0.011.
     assert np.mean(found, axis=0) == pytest.approx([0.05] * 3, abs=0.03)
@@ -85,7 +88,7 @@ def test_equal_systems_on_eight_examples_are_told_apart_one_time_in_twenty():
     rng, found = np.random.default_rng(0), []
     for seed in range(600):
         groups = {name: [Statistics(rng.normal(40, 10, (8, 1)))] for name in "ab"}
-        (_, low, high), *p_values = compare_statistics(groups, "x", 199, seed)["b"]["x"].difference
+        (_, low, high), *p_values = compare_statistics(groups, X, 199, seed)["b"]["x"].difference
         found.append([not low <= 0 <= high, *(p <= 0.05 for p in p_values)])
     assert np.mean(found, axis=0) == pytest.approx([0.05] * 3, abs=0.03)
 

@@ -40,6 +40,11 @@ def lcs_rows(reference, summary):
             j -= 1
 
 
+def test_a_batch_may_end_with_empty_references():
+    summaries, references = ["a b", *["a\nb"] * 20], ["b a", *["\n"] * 20]
+    assert Rouge().score_many(summaries, references) == [*map(Rouge().score, summaries, references)]
+
+
 def test_a_pair_worked_out_by_hand():
     scores = Rouge().score("The cats went home", "the cat walks to a home")
     # The stems are "the cat go home" and "the cat walk to a home".

@@ -6,12 +6,7 @@ import numpy as np
 import pytest
 from scoring_helpers import as_json, cbsum, refusal, write
 
-from fairseq_cbsum.metrics.significance import (
-    Statistics,
-    bootstrap,
-    randomization_p_values,
-    resample_systems,
-)
+from fairseq_cbsum.metrics.significance import Statistics, bootstrap, resample_systems
 
 
 def ratio(means):
@@ -42,8 +37,8 @@ def test_randomization_approaches_the_exact_permutation_test():
     gaps = (second - first).ravel()
     sums = np.array(list(itertools.product([-1, 1], repeat=10))) @ gaps
     exact = (np.abs(sums) >= abs(gaps.sum()) - 1e-12).mean()
-    found = randomization_p_values(Statistics(first), Statistics(second), 50_000, seed=0)
-    assert found == pytest.approx([exact], abs=0.01)
+    found = difference(Statistics(first), Statistics(second), 50_000)
+    assert found.p_randomization == pytest.approx(exact, abs=0.01)
 
 
 def test_a_large_sample_agrees_with_the_normal_approximation():
