@@ -10,7 +10,7 @@ from fairseq_cbsum.checkpoints import ExportOptions, export_model, import_fairse
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.options import add_options, options_from
 from fairseq_cbsum.text import printable
-from fairseq_cbsum.train.recipes import TrainingOptions
+from fairseq_cbsum.train import TrainingOptions
 
 logger = logging.getLogger(__name__)
 

@@ -15,12 +15,19 @@ from typing import NamedTuple
 from fairseq_cbsum.errors import CbsumError, check_bounds
 from fairseq_cbsum.experiment.executor import Command, Local, Slurm, execute
 from fairseq_cbsum.experiment.jobs import Job, Workspace
-from fairseq_cbsum.experiment.plan import Plan
-from fairseq_cbsum.experiment.results import Figure, Gathered, Results, SystemResult, write_tables
-from fairseq_cbsum.experiment.runner import check_jobs, run_job, write_report
-from fairseq_cbsum.experiment.systems import SummarizerSetup
+from fairseq_cbsum.experiment.plan import Plan, unused_by_summarize
+from fairseq_cbsum.experiment.results import (
+    Figure,
+    Gathered,
+    Results,
+    SystemResult,
+    write_report,
+    write_tables,
+)
+from fairseq_cbsum.experiment.runner import check_jobs, run_job
 from fairseq_cbsum.limits import MAX_PROCESSES
 from fairseq_cbsum.metrics.corpus import FilePath
+from fairseq_cbsum.train import Flags
 
 __all__ = ["Experiment", "Figure", "JobStatus", "Results", "SystemResult"]
 
@@ -160,8 +167,8 @@ class Experiment:
         return Command(job.number, [*words, *self._changes, "--", self._plan.path], job.after)
 
     def _warnings(self) -> Iterator[str]:
-        decode = {k: x for test in self._plan.tests.values() for k, x in test.decode.items()}
-        unused = ", ".join(SummarizerSetup.unused(decode))
+        decode = Flags(flag for test in self._plan.tests.values() for flag in test.decode.items())
+        unused = ", ".join(unused_by_summarize(decode))
         for name, system in self._plan.systems.items():
             if unused and system.summarize is not None:
                 yield f"{name} is decoded by cbsum summarize, and so without {unused}."

@@ -9,14 +9,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train.stages import failure_cause, start
+from fairseq_cbsum.train.stages import failure_cause, follow, start
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ logger = logging.getLogger(__name__)
 _RESERVED = re.compile("array|dependency|error|job-name|nodes|ntasks.*|output|signal|wrap")
 # submitit queues a job again when its time is up, at most so often. The training then resumes.
 _MOST_TIMEOUTS = 20
-_SECONDS_BETWEEN_QUERIES, _SECONDS_TO_BE_KILLED = 30, 120
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_QUERIES, _SECONDS_TO_BE_KILLED = 0.2, 30, 120
 # What sbatch says if the user, the account or the whole cluster has too many jobs queued.
 _QUEUE_IS_FULL = re.compile(r"(Max|Grp)Submit|temporarily (unable|unavailable)", re.IGNORECASE)
 
@@ -44,24 +43,16 @@ class Started(NamedTuple):
     cancel: Callable[[], object]
 
 
-class Backend(Protocol):
-    """Where jobs run."""
+def execute(commands: Sequence[Command], backend: "Local | Slurm") -> dict[int, str]:
+    """Run the ``commands``, and return the cause of each that failed.
 
-    def start(self, command: Command, started: Collection[int]) -> Started | None:
-        """Start ``command`` if it can go beside the unfinished jobs that have ``started``."""
-
-
-def execute(commands: Sequence[Command], backend: Backend) -> dict[int, str]:
-    """Run the ``commands``, each of which follows the one it needs. An interruption cancels them.
-
-    Returns:
-        The cause of each job that failed. It stops only the jobs that need it.
+    A failure stops only the jobs that need that one. An interruption cancels them all.
     """
     unfinished = {command.number: command for command in commands}
     started: dict[int, Started] = {}
     failed: dict[int, str] = {}
 
-    def advance(command: Command) -> bool:
+    def has_ended(command: Command) -> bool:
         if command.after in failed:
             if command.number in started:
                 started[command.number].cancel()
@@ -69,6 +60,7 @@ def execute(commands: Sequence[Command], backend: Backend) -> dict[int, str]:
         if command.number in started:
             return command.after not in unfinished and started[command.number].has_ended()
         if command.after in started or command.after not in unfinished:
+            # A backend gives None if the job cannot go beside those that have started.
             job = backend.start(command, started)
             if job:
                 started[command.number] = job
@@ -76,10 +68,10 @@ def execute(commands: Sequence[Command], backend: Backend) -> dict[int, str]:
 
     try:
         while unfinished:
-            time.sleep(0.5)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
             for number, command in list(unfinished.items()):
                 try:
-                    if not advance(command):
+                    if not has_ended(command):
                         continue
                 except CbsumError as error:
                     failed[number] = str(error)
@@ -106,22 +98,22 @@ class Local:
     def start(self, command: Command, started: Collection[int]) -> Started | None:
         if command.after in started or not self._free:
             return None
-        share = self._free.pop(0)
+        share, label = self._free.pop(0), f"[job {command.number}] "
         process = start(command.words, share)
-        reader = self._readers.submit(self._follow, process, f"[job {command.number}] ", share)
-        return Started(lambda: reader.done() and reader.result(), process.terminate)
 
-    def _follow(self, process: "subprocess.Popen[str]", label: str, share: dict[str, str]) -> bool:
-        tail: deque[str] = deque(maxlen=200)
-        with process:
-            for line in process.stdout or ():
-                tail.append(line)
-                logger.info(label + line.rstrip().removeprefix(label))
-            status = process.wait()
-        self._free.append(share)
-        if status:
-            raise CbsumError(failure_cause("".join(tail), f"exit status {status}"))
-        return True
+        def log(line: str) -> None:
+            logger.info(label + line.rstrip().removeprefix(label))
+
+        def read() -> bool:
+            with process:
+                cause = follow(process, log)
+            self._free.append(share)
+            if cause:
+                raise CbsumError(cause)
+            return True
+
+        reader = self._readers.submit(read)
+        return Started(lambda: reader.done() and reader.result(), process.terminate)
 
 
 def share_out(slots: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str]]:
@@ -137,12 +129,7 @@ def share_out(slots: int, cores: int, gpus: Sequence[str]) -> list[dict[str, str
 
 
 class Slurm:
-    """Submits jobs through submitit, as the queue takes them. The nodes have to share our files.
-
-    Args:
-        options: Long options of ``sbatch``, without their dashes.
-        logs: The folder for submitit's files.
-    """
+    """Submits jobs with long ``options`` of ``sbatch``, as the queue takes them."""
 
     def __init__(self, options: Mapping[str, str | int], logs: Path) -> None:
         try:
@@ -203,9 +190,8 @@ class _Queued:
                 raise CbsumError(f"{failure_cause(job.stderr() or '', 'it ended')} {where}")
             return True
         if time.monotonic() > self._asked + _SECONDS_BETWEEN_QUERIES:
-            told = subprocess.run(
-                ["squeue", "-h", "-j", job.job_id], capture_output=True, text=True
-            )
+            query = ["squeue", "-h", "-j", job.job_id]
+            told = subprocess.run(query, capture_output=True, text=True)
             # While Slurm does not answer, the job is taken to be there.
             is_gone = "Invalid job id" in told.stderr or not (told.returncode or told.stdout)
             self._asked, self._misses = time.monotonic(), self._misses + 1 if is_gone else 0

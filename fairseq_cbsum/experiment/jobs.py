@@ -1,7 +1,8 @@
 """A plan's jobs and their steps: where their files go, and whether they have finished.
 
 A file's name holds a key of all the settings, data and code that decide its content. So a step is
-finished if its record is there, and never replaces the files of another.
+finished if its record is there, and never replaces the files of another. The keys are a stored
+format: if one changed, finished work would be done again.
 """
 
 import functools
@@ -15,19 +16,10 @@ from typing import Any
 
 from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL, WEIGHTS, is_export
 from fairseq_cbsum.data.folder import DataFolder, fingerprint, training_fingerprint
-from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.experiment import records
-from fairseq_cbsum.experiment.plan import FILE_FLAGS, PLAIN_NAME, Plan
-from fairseq_cbsum.experiment.systems import TestSet
-from fairseq_cbsum.train.recipes import (
-    COVERAGE_WEIGHT,
-    FREE_FLAGS,
-    LAST,
-    STAGE_RESULTS,
-    Flags,
-    TrainingOptions,
-    flag_words,
-)
+from fairseq_cbsum.experiment.plan import FILE_FLAGS, PLAIN_NAME, Plan, TestSet
+from fairseq_cbsum.train import FREE_FLAGS, LAST, STAGE_RESULTS, Flags, TrainingOptions
 from fairseq_cbsum.train.user_code import UserCode
 
 
@@ -38,10 +30,10 @@ class Workspace:
         self.plan, self.output, self.results = plan, output, results
         self.fingerprint = functools.cache(lambda *paths: fingerprint(map(Path, paths)))
         self.training_data = functools.cache(lambda: training_fingerprint([plan.data]))
+        self.run = functools.cache(functools.partial(Run, self))
         self.old_rouge_holds: dict[tuple[Path, str], bool] = {}
         self._user_dirs = [x for system in plan.systems.values() for x in system.rl_code.folders]
         self._code_hashes: dict[UserCode, str] = {}
-        self.run = functools.cache(functools.partial(Run, self))
 
     def refresh(self) -> None:
         """Look at the user's code anew."""
@@ -51,24 +43,15 @@ class Workspace:
     def jobs(self) -> list["Job"]:
         """All jobs for the user's code as it is now, each after the one that it needs."""
         self.refresh()
-        jobs: dict[str | None, Job] = {}
         runs = [run for name in self.plan.systems for run in self.runs(name)]
         # Seed by seed, so that the first jobs already give whole tables.
         runs.sort(key=lambda run: (run.system.has_model, bool(run.system.training), run.seed or 0))
+        jobs: dict[str, Job] = {}
         for run in runs:
-            key = run.model_key if run.system.has_model else None
-            job = jobs.setdefault(
-                run.training_key if run.system.training else key, Job(len(jobs) + 1)
-            )
+            job = jobs.setdefault(run.job_key, Job(len(jobs) + 1))
             job.runs.append(run)
-            first = job.runs[0].system
-            if first.code != run.system.code:
-                raise CbsumError(
-                    f"{self.plan.path}: {first.name} and {run.system.name} differ only "
-                    "in --user-dir, so they would share a model; give them other --arch names"
-                )
             if run.source:
-                job.after = jobs[run.source.training_key].number
+                job.after = jobs[run.source.job_key].number
         return list(jobs.values())
 
     def runs(self, system: str, counts_code: bool = True) -> list["Run"]:
@@ -129,7 +112,7 @@ class Run:
     def __init__(self, space: Workspace, system: str, seed: int | None, counts_code: bool) -> None:
         self.space, self.system = space, space.plan.systems[system]
         self.seed, self.counts_code = seed, counts_code
-        source = self.system.source
+        source = self.system.start or self.system.fixed_encoder
         self.source: Run | None = space.run(source, seed, counts_code) if source else None
 
     def step(self, test: TestSet | None) -> "Step | None":
@@ -158,6 +141,13 @@ class Run:
         """The hash of ``code``, or nothing if there is none."""
         return [self.space.code_hash(code)] if code.names and self.counts_code else []
 
+    @property
+    def job_key(self) -> str:
+        """Runs that have the same are one job."""
+        if self.system.training:
+            return self.training_key
+        return self.model_key if self.system.has_model else ""
+
     @functools.cached_property
     def training_key(self) -> str:
         """A hash of all that decides its training, but for the code that only RL imports."""
@@ -165,22 +155,29 @@ class Run:
         if system.adapt:
             words = ["--gamma", system.gamma] if system.gamma else []
             return _key(space.fingerprint(system.adapt, NEWS_MODEL / WEIGHTS), words, self.seed)
-        free = (*FREE_FLAGS, "--processes")
-        flags = {name: x for name, x in system.train.items() if not name.startswith(free)}
-        if system.is_fine_tuned:
+        flags = system.train.without(*FREE_FLAGS, "--processes")
+        if system.start:
             flags["start"] = []
         # Keys without a weight stand for 1, which is what version 0.1 trained with.
-        if system.scales_coverage:
-            flags[COVERAGE_WEIGHT] = ["1 - gamma"]
-        elif flags.get(COVERAGE_WEIGHT) == ["1"]:
-            del flags[COVERAGE_WEIGHT]
+        if self._scales_coverage():
+            flags["--coverage-weight"] = ["1 - gamma"]
+        elif flags.get("--coverage-weight") == ["1"]:
+            del flags["--coverage-weight"]
         settings = space.by_content(flags), self.seed, self.source and self.source.model_key
         return _key(space.training_data(), *settings, *self.code_keys(system.code))
+
+    def _scales_coverage(self) -> bool:
+        options = self.system.training
+        if not options or options.is_fairseq_model or "--coverage-weight" in options.flags:
+            return False
+        gamma = options.flags.value("--gamma")
+        has_coverage = bool("coverage" in options.stages or self.system.start or options.start)
+        return has_coverage and (gamma is None or parse_share("--gamma", gamma) > 0)
 
     @functools.cached_property
     def model_key(self) -> str:
         """A hash of all that decides its model."""
-        if self.system.models:
+        if self.system.model:
             return self.space.fingerprint(self.checkpoint)
         update = [self.system.update] if self.system.update else []
         code = self._rl_code_keys() if self.system.stage == "rl" else []
@@ -192,7 +189,6 @@ class Run:
 
     @property
     def save_dir(self) -> Path:
-        """Where its model is trained or adapted."""
         keys = [key[:10] for key in (self.training_key, *self._rl_code_keys())]
         return self.space.output / "models" / f"seed-{self.seed}-{'-'.join(keys)}"
 
@@ -207,7 +203,7 @@ class Run:
             return next(stage.glob(f"checkpoint_*_{system.update}.pt"), stage / LAST)
         if system.training:
             return self.save_dir / STAGE_RESULTS[system.stage]
-        path = self.own(system.models)
+        path = self.own(system.model)
         if is_export(path) or path.is_file():
             return path
         from fairseq_cbsum.checkpoints.checkpoint import find_checkpoint
@@ -226,15 +222,15 @@ class Run:
         system, own = self.system, self._flags() | {"--save-dir": [str(self.save_dir)]}
         if system.adapt:
             gamma = ["--gamma", system.gamma] if system.gamma else []
-            return ["cbsum", "adapt", system.adapt, *gamma, *flag_words(own)]
-        return ["cbsum", "train", self.space.plan.data, *flag_words(system.train | own)]
+            return ["cbsum", "adapt", system.adapt, *gamma, *own.words()]
+        return ["cbsum", "train", self.space.plan.data, *(system.train | own).words()]
 
     def _flags(self) -> Flags:
-        flags = {}
+        flags = Flags()
         if self.system.training and any(x.update for x in self.space.plan.systems.values()):
             flags["--keep-interval-updates"] = ["-1"]
         if self.source:
-            flag = "--finetune-from-model" if self.system.is_fine_tuned else "--fixed-encoder"
+            flag = "--finetune-from-model" if self.system.start else "--fixed-encoder"
             flags[flag] = [str(self.source.checkpoint)]
         return flags | {"--seed": [str(self.seed)]}
 
@@ -253,18 +249,17 @@ class Step:
         if not test:
             return self.run.model_key
         references = test.references and space.fingerprint(test.references)
-        # This flag changes no score.
-        score = {name: x for name, x in test.score.items() if name != "--resample-seeds"}
         flags = {kind: analysis.flags for kind, analysis in test.analyses.items()}
-        settings = [references, score, list(flags), space.by_content(flags.get("saliency", {}))]
-        # Records without flags for the memory test keep the keys that they always had.
+        saliency = space.by_content(flags.get("saliency", Flags()))
+        settings = [references, test.score.without("--resample-seeds"), list(flags), saliency]
         if flags.get("memory"):
             settings.append(flags["memory"])
+        metrics, code = test.settings.builtin_metrics(), self.run.code_keys(test.metric_code)
         # The user's code is not imported here, so any metric of theirs may read raw text.
-        if "bertscore" in test.settings.metrics or self.run.code_keys(test.metric_code):
-            files = (test.articles, test.settings.bertscore_model)
+        if code or any(metric.needs_raw_text for metric in metrics):
+            files = (test.articles, *(metric.model for metric in metrics))
             settings += [space.fingerprint(x) for x in files if x and Path(x).exists()]
-        return _key(self._summaries_key(test), *settings, *self.run.code_keys(test.metric_code))
+        return _key(self._summaries_key(test), *settings, *code)
 
     def _summaries_key(self, test: TestSet) -> str:
         run, space, system = self.run, self.run.space, self.run.system
@@ -279,7 +274,6 @@ class Step:
 
     @property
     def summaries(self) -> Path:
-        """The file with the summaries for its test set."""
         run, test = self.run, self.test
         assert test
         if run.system.files:
@@ -318,7 +312,6 @@ class Job:
 
     @property
     def name(self) -> str:
-        """Its systems and its seed."""
         first = self.runs[0]
         names = ", ".join(dict.fromkeys(run.system.name for run in self.runs))
         has_seed = first.system.has_model and first.seed is not None

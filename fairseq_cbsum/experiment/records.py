@@ -52,22 +52,14 @@ class Points(Struct):
 
 
 class Record(Struct):
-    """The parts of a record that are read again.
-
-    Attributes:
-        key: Stands for the settings, the data and the code.
-        per_example: On a test set, each example's ROUGE, BERTScore, repetition and own metrics.
-        lower_is_better: Those of the last of which the lowest value is the best.
-        outputs: What its commands print with ``--json``.
-        curves: Of a training, the logged measures by split.
-    """
+    """The parts of a record that are read again."""
 
     figures: dict[str, _Value]
-    key: str = ""
-    per_example: dict[str, list[_Value]] = {}
+    key: str = ""  # stands for the settings, the data and the code
+    per_example: dict[str, list[_Value]] = {}  # the measures that are tested against a baseline
     lower_is_better: list[str] = []
-    outputs: _Outputs = field(default_factory=_Outputs)
-    curves: dict[str, dict[str, Points]] = {}
+    outputs: _Outputs = field(default_factory=_Outputs)  # what its commands print with --json
+    curves: dict[str, dict[str, Points]] = {}  # of a training, by split and then by measure
 
     @property
     def has_old_rouge(self) -> bool:
@@ -76,7 +68,6 @@ class Record(Struct):
 
 
 def read_record(path: Path) -> Record:
-    """The record at ``path``."""
     try:
         return read_versioned(path, Record, FORMAT_VERSION)
     except CbsumError as error:
@@ -84,7 +75,6 @@ def read_record(path: Path) -> Record:
 
 
 def write_record(path: Path, key: str, commands: Sequence[str], rest: Mapping[str, Any]) -> None:
-    """Write to ``path`` a record's ``key``, the ``commands`` that repeat it, and the ``rest``."""
     head = {"format_version": FORMAT_VERSION, "key": key, **provenance(), "commands": commands}
     write_lines(path, [dump({**head, **rest})])
 

@@ -1,13 +1,17 @@
-"""The records, gathered by system into means over seeds and paired tests, and their tables."""
+"""What finished jobs have measured: means over seeds, paired tests, tables and reports."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairseq_cbsum.errors import at_place
+from fairseq_cbsum.analysis import make_report
+from fairseq_cbsum.checkpoints import import_user_dir, metadata
+from fairseq_cbsum.errors import CbsumError, at_place
 from fairseq_cbsum.experiment import records
-from fairseq_cbsum.experiment.jobs import Workspace
-from fairseq_cbsum.experiment.systems import TestSet
+from fairseq_cbsum.experiment.jobs import Run, Workspace
+from fairseq_cbsum.experiment.plan import TestSet
+from fairseq_cbsum.metrics import Seeds
 from fairseq_cbsum.metrics.analyses import Abstraction, Memory, Repetition, Saliency
 from fairseq_cbsum.metrics.comparison import Result, compare_stored, detail_table, score_table
 from fairseq_cbsum.metrics.metric import Measure, is_own
@@ -72,14 +76,11 @@ class Results(NamedTuple):
 
 
 class Gathered:
-    """The results of the systems in ``space`` on a ``test`` set, or for None of their training.
-
-    Attributes:
-        of_unknown_code: The systems whose records do not tell which code of the user's made them.
-    """
+    """The results of the systems in ``space`` on a ``test`` set, or for None of their training."""
 
     def __init__(self, space: Workspace, test: TestSet | None) -> None:
-        self._test, self.of_unknown_code = test, []
+        self._test = test
+        self.of_unknown_code = []  # the systems whose records do not tell which code made them
         self._records: dict[str, list[records.Record]] = {}
         self._seeds: dict[str, list[int]] = {}
         for name in space.plan.systems:
@@ -101,13 +102,9 @@ class Gathered:
         if self._test and baseline in self._records:
             with at_place(f"the records of {baseline} and {name} on {self._test.name}"):
                 differences = _differences(self._records[baseline], runs)
-        measures = [x for x in runs[0].figures if all(x in run.figures for run in runs)]
-        return {
-            measure: Result.of_runs(
-                [run.figures[measure] for run in runs], differences.get(measure)
-            )
-            for measure in measures
-        }
+        shared = [x for x in runs[0].figures if all(x in run.figures for run in runs)]
+        figures = {measure: [run.figures[measure] for run in runs] for measure in shared}
+        return {x: Result.of_runs(figures[x], differences.get(x)) for x in shared}
 
     def systems(self) -> dict[str, SystemResult]:
         """The results for a program."""
@@ -129,9 +126,8 @@ class Gathered:
             if any(result.difference for result in found.values()):
                 fields["baseline"] = self._baselines[name]
             for measure, result in found.items():
-                fields[measure] = result.to_dict(8 if is_own(measure) else 4) | {
-                    "runs": result.runs
-                }
+                digits = 8 if is_own(measure) else 4
+                fields[measure] = result.to_dict(digits) | {"runs": result.runs}
             systems.append(fields)
         return systems
 
@@ -158,10 +154,8 @@ class Gathered:
         names = dict.fromkeys(name for run in runs for name in run.figures)
         scores = score_measures(names, {name for run in runs for name in run.lower_is_better})
         pairs = max((run.outputs.score.pairs for run in runs), default=0)
-        table = self._table(
-            f"{test}: scores", f"Scores on the {pairs:,} examples of {test}.", scores
-        )
-        yield table._replace(signature=self.signature())
+        about = f"Scores on the {pairs:,} examples of {test}."
+        yield self._table(f"{test}: scores", about, scores)._replace(signature=self.signature())
         for analysis in (Memory, Saliency, Repetition, Abstraction):
             kind = analysis.__name__
             yield self._table(f"{test}: {kind.lower()}", f"{kind} on {test}.", analysis.measures)
@@ -189,17 +183,19 @@ def _differences(
 ) -> dict[str, Difference | None]:
     """The tests of ``cbsum compare`` and ``cbsum analyze repetition``, from the examples' scores.
 
-    Each set of measures is tested apart, since the random draws depend on their number.
+    Each group of measures is tested apart, since the random draws depend on their number.
     """
-    names = [name for name in system[0].per_example if name not in Repetition.measures]
-    groups = [[x for x in names if x != "bertscore"], [x for x in names if x == "bertscore"]]
+    measures = {**score_measures(system[0].per_example), **Repetition.measures}
+    groups: dict[str, list[str]] = {}
+    for name in system[0].per_example:
+        groups.setdefault(measures[name].group if name in measures else "", []).append(name)
     # Records of version 1 have repetition only as a figure.
-    if all(Repetition.measures.keys() <= x.per_example.keys() for x in (*baseline, *system)):
-        groups.append(list(Repetition.measures))
+    if not all(Repetition.measures.keys() <= x.per_example.keys() for x in (*baseline, *system)):
+        groups.pop("repetition", None)
     differences: dict[str, Difference | None] = {}
-    for measures in filter(None, groups):
+    for names in groups.values():
         stored = {
-            side: [{name: run.per_example.get(name, []) for name in measures} for run in runs]
+            side: [{name: run.per_example.get(name, []) for name in names} for run in runs]
             for side, runs in (("baseline", baseline), ("system", system))
         }
         results = compare_stored(stored, COMPARE_RESAMPLES, seed=1)["system"]
@@ -214,7 +210,9 @@ def write_tables(
     notes = [*notes, _NOTE]
     tables = [x for found in (training, *tests.values()) for x in found.tables() if x.rows[1:]]
     everything = {
-        **{"format_version": records.FORMAT_VERSION, "title": title, "notes": notes},
+        "format_version": records.FORMAT_VERSION,
+        "title": title,
+        "notes": notes,
         **records.provenance(),
         "training": training.to_json(),
         "tests": {name: found.to_json() for name, found in tests.items()},
@@ -230,3 +228,49 @@ def write_tables(
     for name, text in files.items():
         records.write_lines(folder / name, [text])
     return render(tables, "table", title, notes)
+
+
+def write_report(space: Workspace, test: TestSet, import_code: bool) -> Path | None:
+    """Write the page of the systems whose summaries for ``test`` are at hand.
+
+    A model with a ``--user-dir`` is looked into only with ``import_code``.
+    """
+    systems, models, logs = {}, {}, {}
+    for name, system in space.plan.systems.items():
+        steps = [run.step(test) for run in space.runs(name)]
+        ready = [step for step in steps if step and step.summaries.exists()]
+        if not ready:
+            continue
+        systems[name], run = Seeds(*(step.summaries for step in ready)), ready[0].run
+        if system.has_model and run.checkpoint.exists():
+            if system.training:
+                logs[name] = run.checkpoint.parent
+            if (import_code or not system.user_dir) and _shows_attention(run):
+                models[name] = run.checkpoint
+    if not systems:
+        return None
+    # The other metrics may be slow, and are already in the tables.
+    settings = replace(test.settings, metrics=("rouge",))
+    title, files = f"{space.plan.title}: {test.name}", (space.texts(test), test.references)
+    report = make_report(systems, *files, settings, models=models, logs=logs, title=title)
+    page = space.output / "reports" / f"{space.plan.name}-{test.name}.html"
+    records.check_replaceable(
+        page, "This page needs JavaScript. It loads nothing from the network."
+    )
+    page.parent.mkdir(parents=True, exist_ok=True)
+    report.save(page)
+    return page
+
+
+def _shows_attention(run: Run) -> bool:
+    """Whether its model is ours, and can read text. Its ``--user-dir`` is imported."""
+    from fairseq_cbsum.checkpoints.checkpoint import read_checkpoint
+
+    model = run.checkpoint
+    import_user_dir(run.system.user_dir)
+    if model.is_dir():
+        return (model / metadata.MANIFEST).is_file()
+    try:
+        return bool(metadata.checkpoint_metadata(read_checkpoint(str(model)), model))
+    except CbsumError:
+        return False

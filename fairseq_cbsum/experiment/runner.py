@@ -12,45 +12,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fairseq_cbsum import checkpoints
 from fairseq_cbsum.adapt import AdaptOptions, adapt
-from fairseq_cbsum.analysis import analyze, make_report
+from fairseq_cbsum.analysis import analyze
 from fairseq_cbsum.analysis.report import read_log
-from fairseq_cbsum.checkpoints import find_model, import_user_dir, load, metadata
+from fairseq_cbsum.checkpoints import metadata
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, at_place, file_errors
+from fairseq_cbsum.experiment import records
 from fairseq_cbsum.experiment.jobs import Job, Run, Step, Workspace
-from fairseq_cbsum.experiment.plan import Plan
-from fairseq_cbsum.experiment.records import check_replaceable, write_lines, write_record
-from fairseq_cbsum.experiment.systems import SummarizerSetup, TestSet
+from fairseq_cbsum.experiment.plan import Plan, TestSet, parse_summarize
 from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.output import scratch_folder
 from fairseq_cbsum.io.pairs import Pair, read_articles
 from fairseq_cbsum.metrics import Seeds, Settings, score
-from fairseq_cbsum.metrics.bertscore import BertScore
 from fairseq_cbsum.metrics.corpus import pair_up, read_corpus
 from fairseq_cbsum.metrics.metric import is_own
 from fairseq_cbsum.summarize import lead_sentences
 from fairseq_cbsum.text import json_line
 from fairseq_cbsum.text.tokenizer import Tokenizer
-from fairseq_cbsum.train.recipes import Flags, first_value, flag_words
-from fairseq_cbsum.train.stages import (
-    USER_DIR,
-    CheckpointInfo,
-    StageFolder,
-    fairseq_command,
-    run_fairseq,
-)
+from fairseq_cbsum.train import Flags
+from fairseq_cbsum.train.stages import USER_DIR, fairseq_command, run_fairseq
+from fairseq_cbsum.train.training import CheckpointInfo, StageFolder, Training
 
 logger = logging.getLogger(__name__)
-
-# The files of the test set that `cbsum analyze` is given.
-_INPUTS = {
-    "memory": ("--articles", "--references"),
-    "saliency": ("--references",),
-    "repetition": (),
-    "abstraction": ("--articles", "--references"),
-}
 
 
 def run_job(job: Job, alone: bool) -> None:
@@ -69,7 +55,7 @@ def run_job(job: Job, alone: bool) -> None:
             commands.append(_summarize(run, test, step.summaries))
         found = _evaluate(run, test, str(step.summaries), commands) if test else _curves(run)
         shown = [["fairseq_cbsum" if x == USER_DIR else x for x in words] for words in commands]
-        write_record(step.path, step.key, [*map(shlex.join, shown)], found)
+        records.write_record(step.path, step.key, [*map(shlex.join, shown)], found)
 
 
 def _announce(command: list[str]) -> list[str]:
@@ -99,8 +85,6 @@ def _train(run: Run) -> None:
         options = AdaptOptions(str(run.save_dir), seed=run.seed or 0, gamma=system.gamma or "0")
         adapt([system.adapt], options)
         return
-    from fairseq_cbsum.train.training import Training
-
     # These trainings differ from this one only in the code of RL.
     for other in sorted(run.save_dir.parent.glob(f"seed-{run.seed}-{run.training_key[:10]}*")):
         _copy_stages_before_rl(other, run.save_dir)
@@ -152,7 +136,7 @@ def _summarize(run: Run, test: TestSet, path: Path) -> list[str]:
     elif system.summarize is not None:
         articles = test.articles or run.space.texts(test)
         command = ["cbsum", "summarize", articles, "--model", str(run.checkpoint)]
-        command += [*flag_words(flags), "--jsonl"]
+        command += [*flags.words(), "--jsonl"]
     else:
         own = {"--path": [str(run.checkpoint)], "--gen-subset": [test.split]}
         own |= {"--batch-size": ["32"], "--num-workers": ["0"]}
@@ -173,7 +157,7 @@ def _summarize(run: Run, test: TestSet, path: Path) -> list[str]:
     else:
         summaries = _summaries_of_text(run, test, pairs)
     # Without ids: those of the articles may be others than those of the references.
-    write_lines(path, (json_line({"summary": text}) for text in summaries))
+    records.write_lines(path, (json_line({"summary": text}) for text in summaries))
     return command
 
 
@@ -181,8 +165,8 @@ def _summaries_of_text(run: Run, test: TestSet, pairs: Sequence[Pair]) -> list[s
     """Tokenised if the references are the data folder's, as the other models' summaries are."""
     from fairseq_cbsum.summarize.summarizer import summarize_texts
 
-    options, device, user_dir = SummarizerSetup.parse(run.system.decoding(test))
-    model = load(run.checkpoint, device, user_dir=user_dir)
+    options, device, user_dir = parse_summarize(run.system.decoding(test))
+    model = checkpoints.load(run.checkpoint, device, user_dir=user_dir)
     found = summarize_texts(model, (pair.paragraphs or pair.article for pair in pairs), options)
     summaries = ["\n".join(summary.sentences) for summary in found]
     settings = DataFolder(test.data).text_settings
@@ -195,28 +179,29 @@ def _summaries_of_text(run: Run, test: TestSet, pairs: Sequence[Pair]) -> list[s
 def _task_flags(run: Run) -> Flags:
     """The flags that tell ``fairseq-generate`` the task and the code of ``run``."""
     from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
-    from fairseq_cbsum.train.training import Training
 
     if run.system.training:
-        return Training(run.training).task_flags(run.system.stage)
+        return Training(run.training).stages[run.system.stage].task_flags
     task = "cbsum" if is_ours(load_safely(str(run.checkpoint))) else metadata.FAIRSEQ_TASK
-    return {"--task": [task]}
+    return Flags.parse(f"--task {task}")
 
 
 def _evaluate(run: Run, test: TestSet, summaries: str, commands: list[list[str]]) -> dict[str, Any]:
     """The record of ``run`` on ``test``. What would give its parts is added to ``commands``."""
     articles, metrics = run.space.texts(test), test.settings.load_metrics()
     references = test.references or articles
-    is_raw = any(metric.needs_raw_text for metric in metrics)
-    flags = ["--detokenize", *flag_words(test.score)] if is_raw else flag_words(test.score)
-    source = test.articles if is_raw and test.articles else articles
-    command = ["cbsum", "score", summaries, references, *flags]
-    if is_raw or any(metric.needs_articles for metric in metrics):
-        command += ["--articles", source]
-    commands.append(_announce([*command, "--json"]))
-    # Without ids: those of the articles may be others than those of the references.
-    texts = list(read_corpus(None, Settings(), source).files[0].texts()) if is_raw else source
-    scores = score(summaries, references, Settings.from_flags(flags), articles=texts)
+    settings, words = test.settings, test.score.words()
+    texts: str | list[str] = articles
+    if any(metric.needs_raw_text for metric in metrics):
+        raw_articles = test.articles or articles
+        settings = replace(settings, detokenize=settings.detokenize is not False)
+        words = ["--detokenize", *words, "--articles", raw_articles]
+        # Without ids: those of the articles may be others than those of the references.
+        texts = list(read_corpus(None, Settings(), raw_articles).files[0].texts())
+    elif any(metric.needs_articles for metric in metrics):
+        words += ["--articles", articles]
+    commands.append(_announce(["cbsum", "score", summaries, references, *words, "--json"]))
+    scores = score(summaries, references, settings, articles=texts)
     outputs = {"score": scores.to_dict()}
     figures, per_example = {}, {}
     measures = {name: x for metric in metrics for name, x in metric.measures.items()}
@@ -232,10 +217,13 @@ def _evaluate(run: Run, test: TestSet, summaries: str, commands: list[list[str]]
         if kind == "memory" and not run.system.has_model:
             continue
         path = str(run.checkpoint) if kind == "memory" else summaries
-        files = {flag: [articles if flag == "--articles" else references] for flag in _INPUTS[kind]}
-        command = ["cbsum", "analyze", kind, path, *flag_words(files), *words, "--json"]
-        commands.append(_announce(command))
-        options = replace(options, user_dir=_user_dir(run))
+        command = ["cbsum", "analyze", kind, path]
+        if kind in ("memory", "abstraction"):
+            command += ["--articles", articles]
+        if kind != "repetition":
+            command += ["--references", references]
+        commands.append(_announce([*command, *words, "--json"]))
+        options = replace(options, user_dir=run.system.user_dir)
         found = analyze(kind, {path: Seeds(path)}, articles, references, settings, options)
         outputs[kind] = found.to_dict()
         figures |= {name: x.to_dict()["score"] for name, x in found.results[path].items()}
@@ -249,56 +237,6 @@ def _evaluate(run: Run, test: TestSet, summaries: str, commands: list[list[str]]
     }
 
 
-def _user_dir(run: Run) -> str | None:
-    options, flags = run.system.training, run.system.decode | (run.system.summarize or {})
-    return first_value(options.rl_flags | options.flags if options else flags, "--user-dir")
-
-
-def write_report(space: Workspace, test: TestSet, import_code: bool) -> Path | None:
-    """Write the page of the systems whose summaries for ``test`` are at hand.
-
-    A model with a ``--user-dir`` is looked into only with ``import_code``.
-    """
-    systems, models, logs = {}, {}, {}
-    for name, system in space.plan.systems.items():
-        steps = [run.step(test) for run in space.runs(name)]
-        ready = [step for step in steps if step and step.summaries.exists()]
-        if not ready:
-            continue
-        systems[name], run = Seeds(*(step.summaries for step in ready)), ready[0].run
-        if system.has_model and run.checkpoint.exists():
-            if system.training:
-                logs[name] = run.checkpoint.parent
-            if (import_code or not _user_dir(run)) and _shows_attention(run):
-                models[name] = run.checkpoint
-    if not systems:
-        return None
-    # The other metrics may be slow, and are already in the tables.
-    settings = replace(test.settings, metrics=("rouge",))
-    title, files = f"{space.plan.title}: {test.name}", (space.texts(test), test.references)
-    report = make_report(systems, *files, settings, models=models, logs=logs, title=title)
-    page = space.output / "reports" / f"{space.plan.name}-{test.name}.html"
-    check_replaceable(page, "This page needs JavaScript. It loads nothing from the network.")
-    page.parent.mkdir(parents=True, exist_ok=True)
-    report.save(page)
-    return page
-
-
-def _shows_attention(run: Run) -> bool:
-    """Whether its model is ours, and can read text. Its ``--user-dir`` is imported."""
-    from fairseq_cbsum.checkpoints.checkpoint import read_checkpoint
-
-    model, code = run.checkpoint, _user_dir(run)
-    if code:
-        import_user_dir(code)
-    if model.is_dir():
-        return (model / metadata.MANIFEST).is_file()
-    try:
-        return bool(metadata.checkpoint_metadata(read_checkpoint(str(model)), model))
-    except CbsumError:
-        return False
-
-
 def check_jobs(space: Workspace, jobs: Sequence[Job], import_code: bool) -> None:
     """Refuse a fault at once, and not after the days that earlier ``jobs`` may take.
 
@@ -309,52 +247,51 @@ def check_jobs(space: Workspace, jobs: Sequence[Job], import_code: bool) -> None
     for name, test in plan.tests.items():
         with at_place(f"{plan.path}: tests.{name}"):
             _check_files(plan, test)
-            if any(step.test is test for step in steps):
-                test.settings.check_programs()
-                if import_code:
-                    test.settings.load_metrics()
-                if import_code and "bertscore" in test.settings.metrics:
-                    references = test.references or space.texts(test)
-                    BertScore().scorer(read_corpus(None, test.settings, references=references))
-                if import_code and trains:
+            if not any(step.test is test for step in steps):
+                continue
+            test.settings.check_programs()
+            if import_code:
+                for metric in test.settings.load_metrics():
+                    # Such a metric runs a model, which may have to be downloaded.
+                    if metric.needs_raw_text:
+                        metric.load(test.references or space.texts(test))
+                if trains:
                     test.metric_code.try_functions("metric")
     if not import_code:
         with at_place(plan.path):
             space.code([job for job in jobs if job.missing()]).require_modules()
     # A trained system's seeds have the same flags, but existing models are all different.
-    runs = {(x.run.system.name, x.run.system.models and x.run.seed): x.run for x in steps}
+    runs = {(x.run.system.name, x.run.system.model and x.run.seed): x.run for x in steps}
     for run in runs.values():
         if run.system.has_model and (import_code or not run.system.rl_code.names):
-            tests = plan.tests.values()
-            _check_run(
-                run, [x for x in tests if import_code or not run.system.decoding_code(x).names]
-            )
+            tests = list(plan.tests.values())
+            if not import_code:
+                tests = [test for test in tests if not run.system.decoding_code(test).names]
+            _check_run(run, tests)
 
 
 def _check_run(run: Run, tests: Sequence[TestSet]) -> None:
     from fairseq_cbsum.plugin.checks import check_decoding, parse_decoding
     from fairseq_cbsum.summarize import summarizer
-    from fairseq_cbsum.train.training import Training
 
     path, system = run.space.plan.path, run.system
     place = f"{path}: systems.{system.name}"
     with at_place(place):
-        if system.models:
+        if system.model:
             _check_model(run.checkpoint, tests if system.summarize is None else ())
         if system.update:
             flags = Training(run.training).stages[system.stage].flags
             interval = int(flags["--save-interval-updates"][0])
             if not interval or system.update % interval:
-                raise CbsumError(
-                    f"update is {system.update}, but --save-interval-updates is {interval}"
-                )
+                problem = f"--save-interval-updates is {interval}"
+                raise CbsumError(f"update is {system.update}, but {problem}")
         task = _task_flags(run) if system.summarize is None else None
     for test in tests:
         with at_place(f"{place}.decode" if system.decode else f"{path}: tests.{test.name}"):
             if task is None:
-                summarizer.check(SummarizerSetup.parse(system.decoding(test)).options)
+                summarizer.check(parse_summarize(system.decoding(test))[0])
                 continue
-            parsed, unknown = parse_decoding([test.data, *flag_words(task | system.decoding(test))])
+            parsed, unknown = parse_decoding([test.data, *(task | system.decoding(test)).words()])
             if unknown:
                 raise CbsumError(f"fairseq-generate has no flag {unknown[0]}")
             check_decoding(parsed)
@@ -364,7 +301,7 @@ def _check_model(model: Path, tests: Sequence[TestSet]) -> None:
     """Refuse a ``model`` that cannot be read, or that lacks the vocabulary of the ``tests``."""
     from fairseq_cbsum.checkpoints.checkpoint import is_ours
 
-    path, checkpoint = find_model(model)
+    path, checkpoint = checkpoints.find_model(model)
     if checkpoint is None:
         metadata.export_metadata(path)
     elif is_ours(checkpoint):

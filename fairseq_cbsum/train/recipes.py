@@ -1,255 +1,67 @@
 """The recipes, and the stages that follow from a recipe and the user's flags."""
 
 import argparse
-import ast
+import inspect
 import math
-import re
-import shlex
-from collections.abc import Container, Sequence
-from dataclasses import MISSING, dataclass, field, replace
-from functools import cached_property
-from typing import Literal, NamedTuple
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from fairseq.criterions import CRITERION_REGISTRY
+from fairseq.tasks import TASK_DATACLASS_REGISTRY
 
-from fairseq_cbsum.checkpoints.metadata import FAIRSEQ_TASK, HF_ARCHITECTURE, Lengths
-from fairseq_cbsum.config import CONTROL_SYMBOLS, PretrainedRates
+from fairseq_cbsum import config, plugin
+from fairseq_cbsum.checkpoints import metadata
+from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.errors import CbsumError, at_place
-from fairseq_cbsum.limits import MAX_BATCH, MAX_PROCESSES
-from fairseq_cbsum.options import check_options, option, options_from
+from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
+from fairseq_cbsum.options import flag_name
+from fairseq_cbsum.plugin.checks import check_training, parse_training
+from fairseq_cbsum.plugin.fairseq_models.pretrained import read_config
+from fairseq_cbsum.train import BEST, LAST, STAGE_RESULTS, Flags, Stage, TrainingOptions
+from fairseq_cbsum.train.user_code import UserCode
 
-# fairseq's flags with their values. In a dictionary, later ones replace earlier ones.
-Flags = dict[str, list[str]]
-
-_FAIRSEQ_ARCHITECTURES = ("transformer", "bart", "mbart", "lstm", HF_ARCHITECTURE)
-_FLAG = re.compile(r"--?[a-zA-Z]")
-# fairseq hands the values of these flags to Python's `eval`.
-_EVALUATED = re.compile(r"--(\w+-betas|adafactor-eps|pipeline-(\w+-)?(balance|devices))")
-
-
-@dataclass(frozen=True)
-class TrainingOptions:
-    """A recipe and the changes to it. What is None is left to the recipe.
-
-    Attributes:
-        flags: Flags of ``fairseq-train``, for every stage that they can concern.
-    """
-
-    data: str = option(
-        "a data folder; give it before other flags", MISSING, name="data", metavar="DATA"
-    )
-    recipe: Literal["paper", "small"] = option(
-        "the paper's settings, for a GPU, or small ones that suit the corpus and a CPU", MISSING
-    )
-    save_dir: str = option("gets a folder for each stage", MISSING, metavar="DIR")
-    no_closed_book: bool = option("train one decoder only; the same as --gamma 0", False)
-    no_coverage: bool = option("skip the coverage stage; the first one gets its updates", False)
-    no_rl: bool = option("skip reinforcement learning", False)
-    updates: Sequence[int] | None = option(
-        "of each stage (default: the recipe's)", nargs=3, metavar=("XE", "COVERAGE", "RL")
-    )
-    batch_size: int | None = option(
-        "articles an update, over all processes (default: 16 for paper, 32 for small)",
-        bounds=(1, MAX_BATCH),
-    )
-    update_freq: int = option(
-        "compute a batch in N parts, to save memory (default: 1)", 1, bounds=(1, MAX_BATCH)
-    )
-    processes: int | None = option(
-        "GPUs, or processes on a CPU (default: the GPUs that get 16 articles each)",
-        bounds=(1, MAX_PROCESSES),
-    )
-    rl_args: str = option(
-        'flags for the RL stage alone: --rl-args="--lr 1e-5"', "", metavar="FLAGS"
-    )
-    flags: Flags = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        check_options(self)
-        for stage, count in zip(("xe", "coverage", "rl"), self.updates or (), strict=False):
-            if count < 0 or (count == 0 and stage in self.stages):
-                raise CbsumError("--updates must be at least 1 for each stage that runs")
-        # With other tasks, fairseq has models that run the values of their flags as Python.
-        for flags in self.flags, self.flags | self.rl_flags:
-            task = first_value(flags, "--task")
-            if task not in (None, "cbsum", FAIRSEQ_TASK) and "--user-dir" not in flags:
-                raise CbsumError(f"--task must be cbsum, {FAIRSEQ_TASK} or your own, not {task}")
-
-    @classmethod
-    def from_arguments(cls, args: argparse.Namespace, others: Sequence[str]) -> "TrainingOptions":
-        """From the ``args`` that a parser of these options gives, and the ``others`` it leaves."""
-        flags = fairseq_flags(others)
-        if args.no_closed_book and flags.setdefault("--gamma", ["0"]) != ["0"]:
-            raise CbsumError("give --no-closed-book or --gamma, not both")
-        return options_from(cls, args, flags=flags)
-
-    @cached_property
-    def rl_flags(self) -> Flags:
-        """Flags of ``fairseq-train`` for the RL stage alone."""
-        with at_place("--rl-args"):
-            return fairseq_flags(self.rl_args)
-
-    @property
-    def start(self) -> str | None:
-        """The checkpoint or export that is fine-tuned."""
-        return first_value(self.flags, "--finetune-from-model")
-
-    @property
-    def is_fairseq_model(self) -> bool:
-        """Whether the architecture is one of fairseq's own."""
-        if first_value(self.flags, "--task") == FAIRSEQ_TASK:
-            return True
-        # A user's architecture may have any name, so beside their code only the task tells.
-        architecture = first_value(self.flags, "--arch", "-a") or ""
-        return architecture.startswith(_FAIRSEQ_ARCHITECTURES) and "--user-dir" not in self.flags
-
-    @property
-    def stages(self) -> list[str]:
-        """The names of the stages that run. fairseq's models have no coverage."""
-        stages = ["xe"]
-        if not (self.no_coverage or self.is_fairseq_model):
-            stages.append("coverage")
-        if not self.no_rl:
-            stages.append("rl")
-        return stages
-
-
-def parse_flags(words: str | Sequence[str], repeatable: Container[str] = ()) -> Flags:
-    """Group words by the flag that they follow.
-
-    Args:
-        words: The words, or a text that is split as by a shell. Nothing in it is run.
-        repeatable: The flags that gather the values of all their uses.
-
-    Raises:
-        CbsumError: If a quote is not closed, or the first word is no flag.
-    """
-    try:
-        words = shlex.split(words) if isinstance(words, str) else words
-    except ValueError as error:
-        raise CbsumError(str(error)) from None
-    flags: Flags = {}
-    values: list[str] | None = None
-    for word in words:
-        if _FLAG.match(word):
-            name, equals, value = word.partition("=")
-            earlier = flags.get(name, []) if name in repeatable else []
-            values = flags[name] = [*earlier, value] if equals else [*earlier]
-        elif values is None:
-            raise CbsumError(f'"{word}" follows no flag')
-        else:
-            values.append(word)
-    return flags
-
-
-def fairseq_flags(words: str | Sequence[str]) -> Flags:
-    """``parse_flags``, but it refuses a value that fairseq would take for a flag or run as code."""
-    flags = parse_flags(words)
-    for name, values in flags.items():
-        for value in values:
-            if _FLAG.match(value):
-                raise CbsumError(f"{name} cannot have the value {value}, which looks like a flag")
-            if name == "--num-workers" and value not in map(str, range(MAX_PROCESSES + 1)):
-                raise CbsumError(f"{name} must be from 0 to {MAX_PROCESSES}, but is {value}")
-            if _EVALUATED.fullmatch(name) and not _is_numbers(value):
-                raise CbsumError(
-                    f"{name} must be literal numbers, such as (0.9,0.98), but is {value}, "
-                    "which fairseq would run as Python"
-                )
-    return flags
-
-
-def _is_numbers(text: str) -> bool:
-    try:
-        return bool(re.fullmatch(r"[-+\d.eE,()\[\] ]{1,200}", text) and ast.literal_eval(text))
-    except (ValueError, SyntaxError):
-        return False
-
-
-def flag_words(flags: Flags) -> list[str]:
-    """The words of a command line with these ``flags``."""
-    return [word for name, values in flags.items() for word in (name, *values)]
-
-
-def first_value(flags: Flags, *names: str) -> str | None:
-    """The value of the first of ``names`` that has one in ``flags``."""
-    return next((flags[name][0] for name in names if flags.get(name)), None)
-
-
-BEST, LAST = "checkpoint_best.pt", "checkpoint_last.pt"
-# The checkpoint that is each stage's result, from the folder of the whole training.
-STAGE_RESULTS = {"xe": f"xe/{BEST}", "coverage": f"coverage/{LAST}", "rl": f"rl/{BEST}"}
-TIME_LIMIT, COVERAGE_WEIGHT = "--stop-time-hours", "--coverage-weight"
-# Flags that may change when a run resumes. A --user-dir counts by its code, and not by its path.
-FREE_FLAGS = (
-    *("--log-", "--tensorboard", "--wandb", "--keep-"),
-    *("--num-workers", "--cpu", "--user-dir", TIME_LIMIT),
-)
-_MANAGED = {
-    "--max-update": "use --updates",
-    "--extra-updates": "use --updates",
-    "--continue-once": "use --finetune-from-model",
-    "--max-tokens": "a recipe fixes the batch; use --batch-size",
-    "--distributed-world-size": "use --processes",
-    "--coverage": "there is a coverage stage unless --no-coverage is given",
-    **dict.fromkeys(
-        ("--restore-file", "--no-save", "--no-last-checkpoints", "--log-format"),
-        "the stages depend on it",
-    ),
-    "--reset-optimizer": "a stage that resumes would lose its count of updates",
-    "--write-checkpoints-asynchronously": "fairseq would then leave out the best checkpoint",
-    "--checkpoint-suffix": "the stages find their checkpoints by name",
-}
-# A rate that suits cross-entropy would wreck reinforcement learning.
-_BEFORE_RL = (
+# These do not reach the RL stage, which a rate that suits cross-entropy would wreck.
+_OPTIMIZER_FLAGS = (
     *("--optimizer", "--initial-accumulator", "--adam", "--momentum"),
     *("--lr", "--warmup", "--end-learning-rate", "--power", "--total-num-update"),
 )
-_FIRST_STAGE_ONLY = ("--finetune-from-model", "--embed-path")
+_FIRST_STAGE_FLAGS = ("--finetune-from-model", "--embed-path")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recipe:
-    """The settings of a whole training.
+    """The settings of a whole training."""
 
-    Attributes:
-        batch: The articles of an update, summed over all processes.
-        updates: Those of the cross-entropy, coverage and RL stages.
-        model: Flags for every stage.
-        optimizer: Flags for the cross-entropy and coverage stages.
-        rl: Flags for the RL stage.
-        decoding: Flags of ``fairseq-generate`` that suit the model.
-        rl_start: The checkpoint of the coverage stage that RL starts from.
-        notes: What the recipe chose for this corpus and why, by the flag that overrides it.
-    """
-
-    batch: int
-    updates: tuple[int, int, int]
-    model: Flags
-    optimizer: Flags
+    batch: int  # the articles of an update, summed over all processes
+    updates: tuple[int, int, int]  # of the cross-entropy, coverage and RL stages
+    model: Flags  # for every stage
+    optimizer: Flags  # for the cross-entropy and coverage stages
     rl: Flags
-    decoding: Flags
-    rl_start: str = LAST
+    decoding: Flags  # of fairseq-generate
+    rl_start: str = LAST  # the checkpoint of the coverage stage that RL starts from
+    # What it chose for this corpus and why, by the flag that overrides it.
     notes: dict[str, str] = field(default_factory=dict)
 
 
 def paper(folder: DataFolder, batch: int | None) -> Recipe:
-    """The paper's recipe for any data ``folder``, with another ``batch`` if one is given."""
+    """The paper's recipe, which is the same for any data."""
     return Recipe(
         batch=batch or 16,
         updates=(230_000, 3_000, 10_000),
-        model=parse_flags("--arch cbsum --clip-norm 2"),
-        optimizer=parse_flags("--optimizer cbsum_adagrad --lr 0.15"),
-        rl=parse_flags("--optimizer adam --lr 1e-6 --rl-lambda 0.9984"),
-        decoding=parse_flags("--beam 4 --min-len 35 --max-len-b 120"),
+        model=Flags.parse("--arch cbsum --clip-norm 2"),
+        optimizer=Flags.parse("--optimizer cbsum_adagrad --lr 0.15"),
+        rl=Flags.parse("--optimizer adam --lr 1e-6 --rl-lambda 0.9984"),
+        decoding=Flags.parse("--beam 4 --min-len 35 --max-len-b 120"),
         rl_start=BEST,
     )
 
 
 def small(folder: DataFolder, batch: int | None) -> Recipe:
-    """A recipe for a CPU, sized by the data in ``folder``, with another ``batch`` if given."""
+    """A recipe for a CPU, sized by the data."""
     articles, summaries = folder.open_split("train")
     if summaries is None or not len(summaries):
         raise CbsumError(f"{folder.path}: the train split has no summaries")
@@ -274,7 +86,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
         vocabulary = f"has the {words.public_size():,} subwords that two training articles have"
     else:
         # Rare words have to stay outside it, or the model would never learn to copy.
-        frequent = len(CONTROL_SYMBOLS) + sum(count >= 10 for count in words.counts)
+        frequent = len(config.CONTROL_SYMBOLS) + sum(count >= 10 for count in words.counts)
         size = min(10_000, max(frequent, 50), words.training_size())
         model += f" --vocab-size {size}"
         vocabulary = f"has {size:,} words: those seen 10 times, but at most 10,000"
@@ -284,7 +96,7 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     epoch = pairs / batch
     total = round(max(400, min(10 * epoch, 3_000), 2.5 * epoch))
     notes["--batch-size"] = f"an epoch of {pairs:,} pairs takes {math.ceil(epoch):,} updates"
-    lengths = Lengths.of(summaries.sizes)
+    lengths = metadata.Lengths.of(summaries.sizes)
     estimator = (
         "--rl-lambda 0.98 --rl-length greedy --rl-samples 4 --rl-baseline samples "
         "--rl-top-k 8 --rl-temperature 0.35"
@@ -292,10 +104,10 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
     return Recipe(
         batch=batch,
         updates=(total - total // 4, total // 4, total // 5),
-        model=parse_flags(f"{model} --clip-norm 2"),
+        model=Flags.parse(f"{model} --clip-norm 2"),
         optimizer=_adam("3e-3", warmup=50),
-        rl=_adam("5e-4", warmup=20) | parse_flags(estimator),
-        decoding=parse_flags(
+        rl=_adam("5e-4", warmup=20) | Flags.parse(estimator),
+        decoding=Flags.parse(
             f"--beam 4 --min-len {lengths.least} --max-len-b {lengths.most} "
             "--no-repeat-ngram-size 3 --unkpen inf"
         ),
@@ -306,125 +118,174 @@ def small(folder: DataFolder, batch: int | None) -> Recipe:
 RECIPES = {"paper": paper, "small": small}
 
 
-def for_fairseq_model(
-    recipe: Recipe, folder: DataFolder, options: TrainingOptions, weights: int | PretrainedRates
-) -> Recipe:
-    """``recipe`` for one of fairseq's models, which takes its batch, lengths and updates.
-
-    Args:
-        recipe: The one that the user has named.
-        folder: The training data.
-        options: They name the architecture.
-        weights: The width of a new model's embeddings, or the rates that suit a pretrained one.
-    """
-    model, dropped = recipe.model | {"--label-smoothing": ["0.1"]}, ["--arch"]
-    words = WordList.read(folder.dictionary)
-    is_new = isinstance(weights, int) and not options.start
-    if not is_new or "--bpe" in options.flags or words.subword_scheme():
-        dropped.append("--vocab-size")
-    else:
-        model.setdefault("--vocab-size", [str(min(50_000, words.training_size()))])
-    if isinstance(weights, int):
-        # Adam's rate for new weights falls with the root of their width.
-        rate = 3e-3 * math.sqrt(64 / weights)
-        rl_rate = rate / 6
-    else:
-        rate, rl_rate, factor = weights
-        model["--closed-book-lr-factor"] = [str(factor)]
-        # The recipe's lengths count words, where this model reads subwords.
-        dropped += ["--max-source-positions", "--max-target-positions"]
-        dropped += ["--min-len", "--max-len-b"]
-    if options.recipe == "small" and options.flags.get("--arch") == [HF_ARCHITECTURE]:
-        # Pretrained weights need few epochs, and each of their updates is slow on a CPU.
-        total = max(20, math.ceil(3 * folder.count_pairs("train") / recipe.batch))
-        recipe = replace(recipe, updates=(total, 0, total // 5))
-    notes = recipe.notes | {"--lr": f"the learning rate rises to {rate:.2g}, and then falls to 0"}
-    xe, coverage, rl = options.updates or recipe.updates
-    return replace(
-        recipe,
-        model={name: values for name, values in model.items() if name not in dropped},
-        optimizer=_adam(f"{rate:.2g}", warmup=min(4_000, (xe + coverage) // 10)),
-        rl=_adam(f"{rl_rate:.2g}", warmup=min(4_000, rl // 10)) | _only(recipe.rl, "--rl-"),
-        decoding={name: x for name, x in recipe.decoding.items() if name not in dropped},
-        notes={name: note for name, note in notes.items() if name not in dropped},
-    )
-
-
 def _adam(rate: str, warmup: int) -> Flags:
     schedule = f"--lr-scheduler polynomial_decay --warmup-updates {warmup}"
-    return parse_flags(f"--optimizer adam --lr {rate} {schedule}")
+    return Flags.parse(f"--optimizer adam --lr {rate} {schedule}")
 
 
-class Stage(NamedTuple):
-    """One run of ``fairseq-train``.
-
-    Attributes:
-        start: The checkpoint that it starts from, from the folder of the whole training.
-        later_updates: The updates of the stage that goes on with this one's learning rate.
-    """
-
-    name: str
-    flags: Flags
-    updates: int
-    start: str | None = None
-    later_updates: int = 0
-
-    @property
-    def keeps_optimizer(self) -> bool:
-        """Whether it takes the optimizer's state and the count of updates from its start."""
-        return self.name == "coverage"
+def choose_recipe(options: TrainingOptions, folder: DataFolder) -> Recipe:
+    """The recipe that the ``options`` name, fitted to their data and their architecture."""
+    recipe, start = RECIPES[options.recipe](folder, options.batch_size), options.start
+    # In a plan, an earlier job may have yet to make it.
+    state = load_safely(start) if start and os.path.isfile(start) else None
+    if options.is_fairseq_model:
+        _fit_to_fairseq_model(recipe, folder, options, state)
+    elif "--pretrained" in options.flags and "--user-dir" not in options.flags:
+        raise CbsumError(f"--pretrained needs --arch {metadata.HF_ARCHITECTURE}")
+    elif isinstance(state, dict) and not is_ours(state):
+        architecture = getattr((state.get("cfg") or {}).get("model"), "arch", "with its own")
+        raise CbsumError(f"{start} is not of a cbsum architecture; give --arch {architecture}")
+    return recipe
 
 
-def plan_stages(recipe: Recipe, options: TrainingOptions) -> list[Stage]:
-    """The stages of ``recipe``, as changed by the user's ``options``.
+def _fit_to_fairseq_model(
+    recipe: Recipe, folder: DataFolder, options: TrainingOptions, start: Any
+) -> None:
+    """Such a model keeps the recipe's batch, lengths and updates, and gets rates of its own."""
+    task = Flags.parse(f"--task {metadata.FAIRSEQ_TASK} --criterion closed_book")
+    parsed, _ = parse_training([options.data, *(task | options.flags).words()])
+    task_state = start.get("task_state") if isinstance(start, dict) else None
+    saved = metadata.fairseq_metadata(task_state, str(options.start))
+    pretrained_type = None
+    if saved and saved.config.pretrained:
+        pretrained_type = saved.config.pretrained.config["model_type"]
+    elif parsed.arch == metadata.HF_ARCHITECTURE:
+        pretrained_type = read_config(parsed.pretrained).model_type if parsed.pretrained else ""
 
-    Raises:
-        CbsumError: For a flag that the stages have to set themselves, or that none would use.
-    """
-    given = options.flags
-    for name in (*given, *options.rl_flags):
-        if name in _MANAGED:
-            raise CbsumError(f"{name} cannot be passed on: {_MANAGED[name]}")
-    rl_given = _only(given, "--rl-") | options.rl_flags
-    if rl_given and options.no_rl:
-        raise CbsumError(f"{next(iter(rl_given))} does nothing with --no-rl")
-    before_rl, first = _only(given, *_BEFORE_RL), _only(given, *_FIRST_STAGE_ONLY)
-    not_common = before_rl | first | _only(given, "--rl-")
-    common = {name: values for name, values in given.items() if name not in not_common}
+    recipe.model["--label-smoothing"], dropped = ["0.1"], ["--arch"]
+    if pretrained_type is None:
+        check_bounds("--encoder-embed-dim", parsed.encoder_embed_dim, 1)
+        # Adam's rate for new weights falls with the root of their width.
+        rate = 3e-3 * math.sqrt(64 / parsed.encoder_embed_dim)
+        rl_rate = rate / 6
+        words = WordList.read(folder.dictionary)
+        recipe.model.setdefault("--vocab-size", [str(min(50_000, words.training_size()))])
+        if options.start or "--bpe" in options.flags or words.subword_scheme():
+            dropped.append("--vocab-size")
+    else:
+        rate, rl_rate, factor = config.pretrained_rates(pretrained_type)
+        recipe.model["--closed-book-lr-factor"] = [str(factor)]
+        # The recipe counts words, where this model reads subwords.
+        dropped += ["--vocab-size", "--max-source-positions", "--max-target-positions"]
+        dropped += ["--min-len", "--max-len-b"]
+    if options.recipe == "small" and options.flags.value("--arch") == metadata.HF_ARCHITECTURE:
+        # Pretrained weights need few epochs, and each of their updates is slow on a CPU.
+        total = max(20, math.ceil(3 * folder.count_pairs("train") / recipe.batch))
+        recipe.updates = total, 0, total // 5
+
+    xe, coverage, rl = options.updates or recipe.updates
+    recipe.optimizer = _adam(f"{rate:.2g}", warmup=min(4_000, (xe + coverage) // 10))
+    recipe.rl = _adam(f"{rl_rate:.2g}", warmup=min(4_000, rl // 10)) | recipe.rl.only("--rl-")
+    recipe.notes["--lr"] = f"the learning rate rises to {rate:.2g}, and then falls to 0"
+    for name in dropped:
+        for settings in (recipe.model, recipe.decoding, recipe.notes):
+            settings.pop(name, None)
+
+
+def export_sizes(path: str | None) -> Flags:
+    """The sizes that every stage has to have if the first starts from an export at ``path``."""
+    if not path or not Path(path, metadata.MANIFEST).is_file():
+        return Flags()
+    saved = metadata.export_metadata(Path(path)).config
+    names = ("vocab_size", *config.WIDTHS, "layers")
+    sizes = Flags({flag_name(name): [str(getattr(saved, name))] for name in names})
+    if saved.no_pointer:
+        sizes["--no-pointer"] = []
+    return sizes
+
+
+def plan_stages(recipe: Recipe, options: TrainingOptions, scales_coverage: bool) -> list[Stage]:
+    """The stages of ``recipe``, as changed by the ``options``, and checked by fairseq's parser."""
     task, by_xe, by_rl = "cbsum", "cbsum_xe", "cbsum_rl"
     if options.is_fairseq_model:
-        task, by_xe, by_rl = FAIRSEQ_TASK, "closed_book", "closed_book_rl"
+        task, by_xe, by_rl = metadata.FAIRSEQ_TASK, "closed_book", "closed_book_rl"
 
-    def flags(criterion: str, own: Flags, updates: int) -> Flags:
-        routine = parse_flags(
+    def defaults(criterion: str, optimizer: Flags, updates: int) -> Flags:
+        routine = Flags.parse(
             f"--save-interval-updates {min(2_000, max(1, updates // 5))} "
             f"--log-interval {min(100, max(1, updates // 20))} --log-format json --num-workers 0 "
             "--keep-interval-updates 2 --no-epoch-checkpoints --required-batch-size-multiple 1"
         )
-        return recipe.model | {"--task": [task], "--criterion": [criterion]} | own | routine
+        return recipe.model | {"--task": [task], "--criterion": [criterion]} | optimizer | routine
 
+    given = options.flags
+    common = given.without(*_OPTIMIZER_FLAGS, *_FIRST_STAGE_FLAGS, "--rl-")
+    before_rl = common | given.only(*_OPTIMIZER_FLAGS)
     xe, coverage, rl = options.updates or recipe.updates
-    switch: Flags = {"--coverage": []}
+    switch = Flags.parse("--coverage")
     if "coverage" not in options.stages:
         # Its updates go to the first stage, so that systems with and without coverage compare.
-        xe, coverage, switch = xe + coverage, 0, {}
-    own = flags(by_xe, recipe.optimizer, xe) | common | before_rl | first
-    stages, start = [Stage("xe", own, xe, later_updates=coverage)], STAGE_RESULTS["xe"]
+        xe, coverage, switch = xe + coverage, 0, Flags()
+
+    flags = defaults(by_xe, recipe.optimizer, xe) | before_rl | given.only(*_FIRST_STAGE_FLAGS)
+    stages, rl_start = [Stage("xe", flags, xe, later_updates=coverage)], STAGE_RESULTS["xe"]
     if "coverage" in options.stages:
-        own = flags(by_xe, recipe.optimizer, coverage) | switch | common | before_rl
-        stages.append(Stage("coverage", own, coverage, start))
-        start = f"coverage/{recipe.rl_start}"
+        flags = defaults(by_xe, recipe.optimizer, coverage) | switch | before_rl
+        stages.append(Stage("coverage", flags, coverage, STAGE_RESULTS["xe"]))
+        rl_start = f"coverage/{recipe.rl_start}"
     if "rl" in options.stages:
         # A user's own criterion stays, and reinforces since it is given --rl-lambda.
-        if common.get("--criterion") == [by_xe]:
+        if common.value("--criterion") == by_xe:
             del common["--criterion"]
-        own = flags(by_rl, recipe.rl | {"--best-checkpoint-metric": ["greedy_reward"]}, rl)
-        own |= switch | common | rl_given
-        if not "".join(own["--best-checkpoint-metric"]).endswith(("loss", "ppl", "repetition")):
-            own["--maximize-best-checkpoint-metric"] = []
-        stages.append(Stage("rl", own, rl, start))
-    return stages
+        flags = defaults(by_rl, recipe.rl | {"--best-checkpoint-metric": ["greedy_reward"]}, rl)
+        flags = flags | switch | common | given.only("--rl-") | options.rl_flags
+        if not "".join(flags["--best-checkpoint-metric"]).endswith(("loss", "ppl", "repetition")):
+            flags["--maximize-best-checkpoint-metric"] = []
+        stages.append(Stage("rl", flags, rl, rl_start))
+    return [_checked(stage, stages[0], options, scales_coverage) for stage in stages]
 
 
-def _only(flags: Flags, *prefixes: str) -> Flags:
-    return {name: values for name, values in flags.items() if name.startswith(prefixes)}
+def _checked(stage: Stage, first: Stage, options: TrainingOptions, scales_coverage: bool) -> Stage:
+    """Refuse now a flag with which ``stage`` would fail, and add what depends on parsed values."""
+    is_rl, flags = stage.name == "rl", Flags(stage.flags)
+    parsed, unknown = parse_training([options.data, *flags.words()])
+    if is_rl and unknown:
+        # RL does without the flags that only the earlier stages' criterion or optimizer has.
+        for name in (first.flags.keys() - options.rl_flags.keys()) & set(unknown):
+            flags.pop(name, None)
+        parsed, unknown = parse_training([options.data, *flags.words()])
+    if unknown:
+        raise CbsumError(f"fairseq-train has no flag {unknown[0]} in the {stage.name} stage")
+    if "rl_lambda" not in parsed or (parsed.rl_lambda is not None) != is_rl:
+        raise CbsumError(
+            f"--criterion {parsed.criterion} does not suit the {stage.name} stage, which needs one "
+            'of this plugin or a subclass; give one for RL alone as --rl-args="--criterion NAME"'
+        )
+    if is_rl:
+        _check_own_loss(first.flags["--criterion"][0], parsed.criterion)
+    check_training(parsed, stage.keeps_optimizer)
+    UserCode.of(flags).try_functions("reward")
+    # A model that is fine-tuned keeps its coverage from the first stage on.
+    if scales_coverage and (options.start or "--coverage" in flags):
+        before = first.updates if stage.keeps_optimizer else 0
+        flags = _coverage_weight(parsed, before + stage.updates / 2) | flags
+
+    task = TASK_DATACLASS_REGISTRY.get(parsed.task, plugin.TaskFlags)
+    added = task.__dataclass_fields__.keys() - plugin.TaskFlags.__dataclass_fields__.keys()
+    of_task = {"--user-dir", "--task", *map(flag_name, added)}
+    task_flags = Flags({name: flags[name] for name in flags if name in of_task})
+    return stage._replace(flags=flags, task_flags=task_flags)
+
+
+def _check_own_loss(first: str, of_rl: str) -> None:
+    """Refuse a user's criterion for RL that lacks the loss of their ``first`` criterion."""
+    loss, reinforced = CRITERION_REGISTRY[first], CRITERION_REGISTRY[of_rl]
+    # Whoever names one of ours for RL asks for just that.
+    if reinforced.__module__.startswith("fairseq_cbsum."):
+        return
+    lost = [vars(base) for base in loss.__mro__ if base not in reinforced.__mro__]
+    if any(inspect.isroutine(member) for members in lost for member in members.values()):
+        raise CbsumError(
+            f"--criterion {of_rl} would drop the loss of {first} in the rl stage; "
+            f"make {reinforced.__name__} a subclass of {loss.__name__}"
+        )
+
+
+def _coverage_weight(parsed: argparse.Namespace, update: float) -> Flags:
+    """1 - gamma, as for the pointer's loss. A gamma that decays has its value at ``update``."""
+    gamma = parse_share("--gamma", parsed.gamma)
+    if parsed.gamma_decay:
+        gamma *= max(0, 1 - update / parsed.gamma_decay)
+    if not gamma:
+        return Flags()
+    return Flags.parse(f"--coverage-weight {parsed.coverage_weight * (1 - gamma):g}")

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.metrics.metric import UserFunction
-from fairseq_cbsum.train.recipes import Flags
+from fairseq_cbsum.train import Flags
 
 _SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".yaml", ".yml")
 # These are libraries even where they run from a checkout.
@@ -42,14 +42,12 @@ class UserCode(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["UserCode"]) -> "UserCode":
-        """All the code of the ``parts``."""
         folders = dict.fromkeys(folder for part in parts for folder in part.folders)
         functions = dict.fromkeys(name for part in parts for name in part.functions)
         return cls(tuple(folders), tuple(functions))
 
     @property
     def modules(self) -> list[str]:
-        """Those of the functions."""
         return [name.rpartition(":")[0] for name in self.functions]
 
     @property

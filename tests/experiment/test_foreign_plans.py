@@ -145,8 +145,9 @@ def test_control_characters_are_spelled_out():
 
 
 def test_systems_that_differ_only_in_their_code_share_no_model():
+    save(Path(), {"a/__init__.py": "A = 1", "b/__init__.py": "A = 2"})
     write_plan(systems='[systems]\na.train = "--user-dir a"\nb.train = "--user-dir b"')
-    assert "a and b differ only in --user-dir" in cbsum("experiment plan.toml --list").refusal()
+    assert [job.name for job in Experiment("plan.toml").jobs()] == ["a (seed 1)", "b (seed 1)"]
 
 
 def test_summaries_with_ids_are_paired_by_id_or_refused(corpus):

@@ -150,8 +150,8 @@ def test_listing_and_tables_import_no_metric(moved):
     ("old", "new", "words"),
     [
         ('"1", "2", "3"', '"1", "./1"', "names a file twice"),
-        ('["1", "2", "3"]', "[]", "outside.files cannot be"),
-        ('"3"]', '"3"]\noutside.seeds = [7, 8]', "outside.seeds has 2 seeds for 3 paths"),
+        ('["1", "2", "3"]', "[]", "outside: files names no file"),
+        ('"3"]', '"3"]\noutside.seeds = [7, 8]', "outside: seeds has 2 seeds for 3 paths"),
         ('"3"]', '"plan.toml"]', "has 12 summaries and plan.toml has"),
         ('kept.model = "kept.pt"', 'kept.model = "1"', "systems.kept: 1"),
         ('kept.model = "kept.pt"', 'kept.model = "runs"', "neither a checkpoint nor an export"),

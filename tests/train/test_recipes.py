@@ -26,8 +26,9 @@ from commands import (
     write_records,
 )
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.train.recipes import parse_flags
-from fairseq_cbsum.train.stages import Progress, StageFolder, parse_log, run_fairseq
+from fairseq_cbsum.train import Flags
+from fairseq_cbsum.train.stages import Progress, parse_log, run_fairseq
+from fairseq_cbsum.train.training import StageFolder
 
 SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
 # A --user-dir that kills each fairseq-train at the next point in its file `kills` that it reaches.
@@ -53,7 +54,7 @@ if sys.argv[0] == "fairseq-train":
 def planned(data, flags):
     lines = cbsum(f"train {data} --save-dir unused --dry-run {flags}").succeeded().out.splitlines()
     commands = [shlex.split(line) for line in lines[:-1]]
-    return [parse_flags(words[words.index(str(data)) + 1 :]) for words in commands]
+    return [Flags.parse(words[words.index(str(data)) + 1 :]) for words in commands]
 
 
 def updates(checkpoint):
