@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
 from fairseq_cbsum.options import flag_name
 
+# The control symbols, at the ids that every fairseq dictionary gives them.
+BOS, PAD, EOS, UNK = range(4)
+CONTROL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
+
 WIDTHS = ("embed_dim", "encoder_dim", "decoder_dim", "attention_dim", "output_dim")
 LENGTH_FLAGS = ("max_source_positions", "max_target_positions")
 # A vocabulary has the four control symbols and at least one word.
@@ -17,6 +21,7 @@ RANGES = dict.fromkeys(WIDTHS, (1, 16_384)) | {
     "layers": (1, 64),
     "selector_dim": (1, 16_384),
     "selector_positions": (1, 10_000),
+    "selector_noise": (0, 1),
 }
 _CHOICES = {
     "weight_init": ("paper", "scaled", "tiny"),
@@ -82,44 +87,28 @@ class ModelConfig:
     )
 
     def __post_init__(self) -> None:
-        for name in RANGES:
-            check_range(name, getattr(self, name))
+        for name, bounds in RANGES.items():
+            check_bounds(flag_name(name), getattr(self, name), *bounds)
         if not 0 <= self.dropout < 1:
             raise CbsumError(f"--dropout must be at least 0 and below 1, but is {self.dropout}")
-        check_bounds("--selector-noise", self.selector_noise, 0, 1)
         if (self.selector_only or self.selector_noise) and not self.selector:
             raise CbsumError("--selector-only and --selector-noise need --selector")
         for name, choices in _CHOICES.items():
             check_choice(flag_name(name), getattr(self, name), choices)
-        if self.second_decoder == "pointer" and (
-            self.closed_book_bridge or self.share_output_layer
-        ):
-            raise CbsumError(
-                "--closed-book-bridge and --share-output-layer do not go with "
-                "--second-decoder pointer"
-            )
+        for name in ("closed_book_bridge", "share_output_layer"):
+            if getattr(self, name) and self.second_decoder == "pointer":
+                raise CbsumError(f"{flag_name(name)} does not go with --second-decoder pointer")
         if self.train_embedding and not self.frozen_encoder:
             raise CbsumError("--train-embedding needs --fixed-encoder")
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any], **changes: Any) -> "ModelConfig":
         """Take each field from ``changes``, else from ``flags`` unless None, else its default."""
-        given = {name: flags[name] for name in SETTINGS.keys() & set(flags)}
-        given = {name: value for name, value in given.items() if value is not None}
+        given = {name: flags[name] for name in SETTINGS if flags.get(name, None) is not None}
         return cls(**given | changes)
 
 
 SETTINGS = {setting.name: setting for setting in fields(ModelConfig) if setting.metadata}
-
-
-def check_range(name: str, value: int | None, like: str | None = None) -> None:
-    """Refuse a ``value`` outside the range of the setting ``name``, or else ``like``."""
-    check_bounds(flag_name(name), value, *RANGES[like or name])
-
-
-# The control symbols, at the ids that every fairseq dictionary gives them.
-BOS, PAD, EOS, UNK = range(4)
-CONTROL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
 
 
 class PretrainedRates(NamedTuple):

@@ -1,7 +1,8 @@
 """The one check of fairseq's flags. It opens no data, so dry runs and plans call it too."""
 
+import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,15 +12,20 @@ from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.tasks import TASK_REGISTRY
 from omegaconf import OmegaConf
 
-from fairseq_cbsum.config import RANGES, check_range
-from fairseq_cbsum.errors import CbsumError, parse_share
-from fairseq_cbsum.options import FlagParser
+from fairseq_cbsum.config import RANGES
+from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
+from fairseq_cbsum.options import FlagParser, flag_name
 from fairseq_cbsum.plugin.criteria import CbsumCrossEntropy, Criterion
 from fairseq_cbsum.plugin.fairseq_models import is_fairseq_model
 from fairseq_cbsum.plugin.generator import Generator, validation_search
-from fairseq_cbsum.plugin.model import ARCHITECTURES, CbsumModel
+from fairseq_cbsum.plugin.model import CbsumModel
 from fairseq_cbsum.plugin.scoring import MEASURES
 
+# The least and the greatest value of each size under our tasks.
+_RANGES = {**RANGES, "upsample_primary": (1, 1000), "extra_updates": (0, math.inf)}
+# fairseq's flags that cannot work with our model, and ours that do their job.
+_REPLACED = {"sentence_avg": "--loss-average", "bf16": "--cbsum-bf16", "tpu": "--cbsum-bf16"}
+_NEED_A_GPU = ("fp16", "amp", "cbsum_cuda_graphs")
 # By the last word of a metric's name. The direction of any other metric is the user's to know.
 _HIGHER_IS_BETTER = (*MEASURES, "reward", "bleu", "accuracy")
 _LOWER_IS_BETTER = ("loss", "ppl", "repetition", "wer")
@@ -38,7 +44,7 @@ def parse_decoding(words: Sequence[str]) -> tuple[Namespace, list[str]]:
     return _parse(options.get_generation_parser, list(words))
 
 
-def _parse(make_parser: Any, words: list[str]) -> tuple[Namespace, list[str]]:
+def _parse(make: Callable[[], ArgumentParser], words: list[str]) -> tuple[Namespace, list[str]]:
     early = FlagParser()
     early.allow_abbrev = False
     early.add_argument("--user-dir")
@@ -52,7 +58,7 @@ def _parse(make_parser: Any, words: list[str]) -> tuple[Namespace, list[str]]:
         raise CbsumError(f"--user-dir {first.user_dir}: {error}") from None
     # This registers fairseq's pointer-generator, so it comes before the parser is made.
     is_fairseq_model(first.arch)
-    parser: ArgumentParser = make_parser()
+    parser = make()
     parser.error = early.error  # type: ignore[method-assign]
     # Before their own flags are parsed, since fairseq's other models evaluate some of theirs.
     chosen, _ = parser.parse_known_args(words)
@@ -68,14 +74,17 @@ def flags_of(config: Any) -> Namespace:
     sections: Any = OmegaConf.to_container(config)
     flags: dict[str, Any] = {}
     for part in ("model", "task", "criterion", "optimizer", "lr_scheduler"):
-        section = sections[part] or {}
-        given = vars(section) if isinstance(section, Namespace) else section
-        flags |= {name: value for name, value in given.items() if not flags.get(name)}
+        flags |= {name: x for name, x in as_dict(sections[part]).items() if not flags.get(name)}
     for part in ("common", "distributed_training", "dataset", "optimization", "checkpoint"):
         flags |= sections[part]
     for part in ("task", "criterion", "optimizer"):
         flags[part] = getattr(config[part], "_name", None)
     return Namespace(**flags | {"arch": config.model._name})
+
+
+def as_dict(section: Any) -> dict[str, Any]:
+    """A part without a dataclass, as most of fairseq's models are, has its flags in a namespace."""
+    return vars(section) if isinstance(section, Namespace) else dict(section or {})
 
 
 def check_training(flags: Namespace, keeps_optimizer: bool = False) -> None:
@@ -90,8 +99,7 @@ def check_training(flags: Namespace, keeps_optimizer: bool = False) -> None:
     if _is_ours(flags.arch):
         _check_for_our_model(flags)
     if _is_task(flags.task, "cbsum") or _is_task(flags.task, "cbsum_stock"):
-        for name in RANGES:
-            check_range(name, vars(flags).get(name))
+        check_sizes(flags)
     criterion = CRITERION_REGISTRY[flags.criterion]
     if issubclass(criterion, Criterion):
         if "rl_lambda" not in flags:
@@ -100,8 +108,13 @@ def check_training(flags: Namespace, keeps_optimizer: bool = False) -> None:
         criterion.check_flags(flags)
     _check_validation(flags)
     _check_splits(flags)
-    if not keeps_optimizer:
-        _check_adagrad(flags)
+    first_rate = flags.lr[0] / max(getattr(flags, "warmup_updates", 0), 1)
+    if flags.optimizer == "adagrad" and first_rate >= _DIVERGENT_RATE and not keeps_optimizer:
+        raise CbsumError(
+            "fairseq's --optimizer adagrad starts its sums at 0, so its first step would move "
+            f"every weight by the whole --lr of {first_rate:g}; use --optimizer cbsum_adagrad, "
+            f"or an --lr below {_DIVERGENT_RATE}"
+        )
 
 
 def check_decoding(flags: Any) -> None:
@@ -110,31 +123,33 @@ def check_decoding(flags: Any) -> None:
         Generator(flags)
 
 
+def check_sizes(flags: Any) -> None:
+    """Refuse the ``flags`` of one of our tasks, or of its model, that are out of range."""
+    for name, bounds in _RANGES.items():
+        check_bounds(flag_name(name), getattr(flags, name, None), *bounds)
+
+
 def check_architecture(task: str, arch: str) -> None:
     """Refuse a ``task`` and an ``arch`` that do not go together."""
     if _is_ours(arch) and not _is_task(task, "cbsum"):
         raise CbsumError(f"a model of --arch {arch} needs --task cbsum, not {task}")
+    if _is_task(task, "cbsum") and not _is_ours(arch):
+        raise CbsumError(
+            f"--task cbsum needs a cbsum architecture, not --arch {arch}; a Transformer, BART, "
+            "LSTM or pretrained model needs --task cbsum_stock, with --criterion closed_book in "
+            "place of cbsum_xe or closed_book_rl in place of cbsum_rl"
+        )
     if _is_task(task, "cbsum_stock") and not is_fairseq_model(arch):
         raise CbsumError(f"--task {task} is for {_FAMILIES}, but --arch is {arch}")
-    if _is_task(task, "cbsum") and is_fairseq_model(arch):
-        raise CbsumError(
-            f"--arch {arch} needs --task cbsum_stock, with --criterion closed_book in place of "
-            "cbsum_xe or closed_book_rl in place of cbsum_rl"
-        )
-    if _is_task(task, "cbsum") and not _is_ours(arch):
-        raise CbsumError(f"--task cbsum needs --arch {' or '.join(ARCHITECTURES)}, not {arch}")
 
 
 def check_criterion(name: str, arch: str) -> None:
-    """Refuse the criterion ``name`` if it cannot train ``arch``."""
+    """Refuse the criterion ``name`` if it cannot train ``arch``. One of a user's own may."""
     criterion = CRITERION_REGISTRY[name]
     if issubclass(criterion, CbsumCrossEntropy):
         if not _is_ours(arch):
             other = "closed_book_rl" if criterion.NEEDS_LAMBDA else "closed_book"
-            raise CbsumError(
-                f"--criterion {name} is for the cbsum architectures; for --arch {arch} give "
-                f"--criterion {other}"
-            )
+            raise CbsumError(f"--criterion {name} cannot train {arch}; give --criterion {other}")
     elif _is_ours(arch):
         if _is_built_in(criterion) or issubclass(criterion, Criterion):
             raise CbsumError(f"--task cbsum needs --criterion cbsum_xe or cbsum_rl, not {name}")
@@ -146,10 +161,9 @@ def check_device(flags: Namespace) -> None:
     """Apart from ``check_training``, since a job may be planned on another machine than runs it."""
     if torch.cuda.is_available() and not flags.cpu:
         return
-    if flags.fp16 or flags.amp:
-        raise CbsumError("--fp16 and --amp need a GPU; on a CPU use --cbsum-bf16")
-    if flags.cbsum_cuda_graphs:
-        raise CbsumError("--cbsum-cuda-graphs needs a GPU")
+    for name in _NEED_A_GPU:
+        if getattr(flags, name):
+            raise CbsumError(f"{flag_name(name)} needs a GPU; on a CPU, --cbsum-bf16 saves time")
     if flags.distributed_world_size > 1 and flags.ddp_backend in ("pytorch_ddp", "c10d"):
         raise CbsumError("on a CPU, fairseq trains several processes with --ddp-backend legacy_ddp")
 
@@ -164,18 +178,34 @@ def best_metric(flags: Namespace) -> tuple[str, bool]:
     return flags.best_checkpoint_metric or "loss", flags.maximize_best_checkpoint_metric
 
 
+def _check_for_our_model(flags: Namespace) -> None:
+    for name, ours in _REPLACED.items():
+        if getattr(flags, name):
+            raise CbsumError(f"{flag_name(name)} does not work with --task cbsum; see {ours}")
+    if not flags.optimizer:
+        raise CbsumError("choose an --optimizer, such as adam or cbsum_adagrad")
+    if flags.memory_efficient_fp16 and flags.optimizer == "cbsum_adagrad":
+        raise CbsumError(
+            "--memory-efficient-fp16 keeps no 32-bit weights, which cbsum_adagrad's small steps "
+            "need; use --fp16, or --optimizer adam"
+        )
+    if getattr(flags, "selector_only", False) and getattr(flags, "rl_lambda", None) is not None:
+        raise CbsumError("--selector-only needs --criterion cbsum_xe")
+
+
 def _check_validation(flags: Namespace) -> None:
     metric, maximize = best_metric(flags)
     # Which of these flags exist depends on the task and the criterion.
-    has_rouge, search = vars(flags).get("eval_rouge"), vars(flags).get("eval_rouge_args", "{}")
+    has_rouge, search = getattr(flags, "eval_rouge", False), getattr(flags, "eval_rouge_args", "{}")
     validation_search(search)
     if search != "{}" and not has_rouge:
         raise CbsumError("--eval-rouge-args needs --eval-rouge")
     # A user's own task or criterion may log anything.
-    if all(map(_is_built_in, (TASK_REGISTRY[flags.task], CRITERION_REGISTRY[flags.criterion]))):
+    task, criterion = TASK_REGISTRY[flags.task], CRITERION_REGISTRY[flags.criterion]
+    if _is_built_in(task) and _is_built_in(criterion):
         if metric in MEASURES and not has_rouge:
             raise CbsumError(f"--best-checkpoint-metric {metric} needs --eval-rouge")
-        if metric.endswith("_reward") and vars(flags).get("rl_lambda") is None:
+        if metric.endswith("_reward") and getattr(flags, "rl_lambda", None) is None:
             raise CbsumError(f"--best-checkpoint-metric {metric} needs --rl-lambda")
     kind = metric.rpartition("_")[2]
     if kind in _HIGHER_IS_BETTER and not maximize:
@@ -204,32 +234,6 @@ def _check_splits(flags: Namespace) -> None:
         )
     if flags.num_shards > 1:
         raise CbsumError("--num-shards is for fairseq-generate; see --distributed-world-size")
-
-
-def _check_adagrad(flags: Namespace) -> None:
-    first_rate = flags.lr[0] / max(vars(flags).get("warmup_updates", 0), 1)
-    if flags.optimizer == "adagrad" and first_rate >= _DIVERGENT_RATE:
-        raise CbsumError(
-            "fairseq's --optimizer adagrad starts its sums at 0, so its first step would move "
-            f"every weight by the whole --lr of {first_rate:g}; use --optimizer cbsum_adagrad, "
-            f"or an --lr below {_DIVERGENT_RATE}"
-        )
-
-
-def _check_for_our_model(flags: Namespace) -> None:
-    if not flags.optimizer:
-        raise CbsumError("choose an --optimizer, such as adam or cbsum_adagrad")
-    if flags.sentence_avg:
-        raise CbsumError("--sentence-avg does not work with --task cbsum; see --loss-average")
-    if flags.bf16 or flags.tpu:
-        raise CbsumError("fairseq's --bf16 and --tpu are for TPUs; use --cbsum-bf16")
-    if flags.memory_efficient_fp16 and flags.optimizer == "cbsum_adagrad":
-        raise CbsumError(
-            "--memory-efficient-fp16 keeps no 32-bit weights, which cbsum_adagrad's small steps "
-            "need; use --fp16, or --optimizer adam"
-        )
-    if vars(flags).get("selector_only") and vars(flags).get("rl_lambda") is not None:
-        raise CbsumError("--selector-only needs --criterion cbsum_xe")
 
 
 def _is_ours(arch: str) -> bool:

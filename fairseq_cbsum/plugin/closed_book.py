@@ -17,32 +17,17 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 )
 from fairseq.logging import metrics
 from torch import Tensor
-from torch.func import functional_call
 
-from fairseq_cbsum.config import EOS, PAD, ModelConfig, check_range, pretrained_rates
-from fairseq_cbsum.errors import CbsumError, parse_share
+from fairseq_cbsum.config import EOS, PAD, RANGES, ModelConfig, pretrained_rates
+from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
+from fairseq_cbsum.nn import Losses, Targets
+from fairseq_cbsum.nn import self_critical as rl
 from fairseq_cbsum.nn.encoder import pad_right
-from fairseq_cbsum.nn.losses import Losses
 from fairseq_cbsum.nn.model import BridgedDecoder
-from fairseq_cbsum.nn.self_critical import (
-    Estimator,
-    Rollouts,
-    SelfCritical,
-    sample_weights,
-    without_dropout,
-)
-from fairseq_cbsum.nn.targets import Targets
-from fairseq_cbsum.plugin import compat
-from fairseq_cbsum.plugin.checks import check_criterion
+from fairseq_cbsum.nn.self_critical import Estimator, Rollouts
+from fairseq_cbsum.plugin import checks, compat, criteria
 from fairseq_cbsum.plugin.compat import flag
-from fairseq_cbsum.plugin.criteria import (
-    LAMBDA_HELP,
-    PAPERS_LAMBDA,
-    Criterion,
-    CriterionFlags,
-    Logs,
-    total,
-)
+from fairseq_cbsum.plugin.criteria import Criterion, CriterionFlags, Logs, Step, WithRollouts
 from fairseq_cbsum.plugin.dataset import Sample
 from fairseq_cbsum.plugin.fairseq_models import family_of
 from fairseq_cbsum.plugin.generator import fairseq_beam_search, validation_search
@@ -82,7 +67,7 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         super().__init__(cfg, task, **{name: getattr(cfg, name) for name in _FAIRSEQ_FLAGS})
         compat.install()
         config = compat.whole_config(cfg)
-        check_criterion(cfg._name, config.model._name)
+        checks.check_criterion(cfg._name, config.model._name)
         _check_sizes(cfg)
         self.gamma, self._factor = parse_share("--gamma", cfg.gamma), cfg.closed_book_lr_factor or 1
         if cfg.closed_book_lr_factor is None and getattr(task, "pretrained", None):
@@ -151,7 +136,7 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         embedded = decoder.embed_tokens(previous) * getattr(decoder, "embed_scale", 1)
         counts = (targets.position >= self.ignore_prefix_size).float()
         arguments = memory, embedded, targets, -self.gamma * counts, self.eps
-        scores = functional_call(self.recall, self._weights(), arguments)
+        scores = torch.func.functional_call(self.recall, self._weights(), arguments)
         loss = (1 - self.gamma) * own - self.gamma * (counts * scores.smoothed).sum()
         parts["closed_book_loss"] = -(counts * scores.log_probs.detach()).sum()
         return Losses(loss, size, parts)
@@ -167,9 +152,7 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         is_word = sample["net_input"]["src_tokens"] != self.padding_idx
         return self._family.memory(encoder_out, is_word)
 
-    def forward(
-        self, model: Any, sample: Sample, reduce: bool = True
-    ) -> tuple[Tensor, int, dict[str, float]]:
+    def forward(self, model: Any, sample: Sample, reduce: bool = True) -> Step:
         loss, size, log = super().forward(model, sample, reduce)
         if self._search and not model.training:
             prefix = pad_right(sample["target"])[:, : self._forced]
@@ -184,21 +167,19 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
             net_output = model(**sample["net_input"])
         return self.losses(model, encoded[0], net_output, sample)
 
-    def self_critical(
-        self, model: Any, sample: Sample, estimator: Estimator
-    ) -> tuple[Losses, SelfCritical]:
+    def self_critical(self, model: Any, sample: Sample, estimator: Estimator) -> WithRollouts:
         xe, inputs = self.cross_entropy(model, sample), sample["net_input"]
         start = pad_right(inputs["prev_output_tokens"])[:, : 1 + self._forced]
         # A rollout ends at twice the length of the longest reference.
         limit = min(2 * sample["target"].size(1), model.max_decoder_positions() - start.size(1))
-        with without_dropout(model):
+        with rl.without_dropout(model):
             encoded = model.encoder(inputs["src_tokens"], src_lengths=inputs["src_lengths"])
             rollouts = roll_out(model, encoded, start, estimator, limit)
             rewards = rollouts.rewards(partial(self.rewards, sample))
             log_probs = sample_log_probs(model, encoded, start, rollouts)
-        loss = sample_weights(rollouts, rewards, estimator).to(log_probs) @ log_probs
+        loss = rl.sample_weights(rollouts, rewards, estimator).to(log_probs) @ log_probs
         # L_RL is a mean over each summary's words, where fairseq's loss is their sum.
-        return xe, SelfCritical(loss * sample["ntokens"] / len(rewards), rewards, rollouts)
+        return xe, rl.SelfCritical(loss * sample["ntokens"] / len(rewards), rewards, rollouts)
 
     def _weights(self) -> dict[str, Tensor]:
         """fairseq has one learning rate. So the decoder's parameters are its weights divided by the
@@ -206,9 +187,9 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         parameters = self.recall.named_parameters() if self._factor > 1 else ()
         return {name: self._factor * x.detach() + (x - x.detach()) for name, x in parameters}
 
-    def state_dict(self, *arguments: Any, **options: Any) -> dict[str, Tensor]:
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """Checkpoints hold the weights themselves, so that a later run can take another factor."""
-        weights = super().state_dict(*arguments, **options).items()
+        weights = super().state_dict(*args, **kwargs).items()
         return {name: x * self._factor if name.startswith(_DECODER) else x for name, x in weights}
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor] | None, strict: bool = True) -> Any:
@@ -228,14 +209,14 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
         for name in logging_outputs[0]:
             if name.endswith("_loss") and name != "nll_loss":
                 divisor = "ntokens" if name == "closed_book_loss" else "sample_size"
-                size = total(logging_outputs, divisor)
-                bits = total(logging_outputs, name) / size / math.log(2)
+                size = criteria.total(logging_outputs, divisor)
+                bits = criteria.total(logging_outputs, name) / size / math.log(2)
                 metrics.log_scalar(name, bits, size, round=3)
 
 
 @dataclass
 class ClosedBookReinforcementFlags(ClosedBookFlags):
-    rl_lambda: Optional[str] = flag(LAMBDA_HELP, PAPERS_LAMBDA)
+    rl_lambda: Optional[str] = flag(criteria.LAMBDA_HELP, criteria.PAPERS_LAMBDA)
 
 
 @register_criterion("closed_book_rl", dataclass=ClosedBookReinforcementFlags)
@@ -246,23 +227,23 @@ class ClosedBookReinforcement(ClosedBookCriterion):
 
 
 def _check_sizes(flags: Any) -> None:
-    check_range("closed_book_dim", flags.closed_book_dim, like="decoder_dim")
-    check_range("closed_book_lr_factor", flags.closed_book_lr_factor, like="decoder_dim")
+    check_bounds("--closed-book-dim", flags.closed_book_dim, *RANGES["decoder_dim"])
+    check_bounds("--closed-book-lr-factor", flags.closed_book_lr_factor, 1, 16_384)
 
 
 @torch.no_grad()
 def roll_out(model: Any, encoded: Any, start: Tensor, estimator: Estimator, limit: int) -> Rollouts:
     """Draw the samples and the greedy summary that follow each article's row of ``start``."""
-    shape = len(start), estimator.samples + 1
-    rows = torch.arange(math.prod(shape), device=start.device)
+    each = estimator.samples + 1
+    rows = torch.arange(len(start) * each, device=start.device)
     words = start.new_full((len(rows), limit), PAD)
-    previous, state = start[rows // shape[1]], dict[str, Any]()
-    encoded = model.encoder.reorder_encoder_out(encoded, rows // shape[1])
+    previous, state = start[rows // each], dict[str, Any]()
+    encoded = model.encoder.reorder_encoder_out(encoded, rows // each)
     for end in range(1, start.size(1)):
         model.decoder(previous[:, :end], encoder_out=encoded, incremental_state=state)
     for step in range(limit):
         log_probs = _policy(model, previous, encoded, state)[:, -1]
-        is_greedy = rows % shape[1] == estimator.samples
+        is_greedy = rows % each == estimator.samples
         chosen = torch.where(is_greedy, log_probs.argmax(dim=1), _draw(log_probs, estimator))
         words[rows, step], previous = chosen, torch.cat([previous, chosen[:, None]], dim=1)
         going = (chosen != EOS).nonzero()[:, 0]
@@ -272,7 +253,7 @@ def roll_out(model: Any, encoded: Any, start: Tensor, estimator: Estimator, limi
             rows, previous = rows[going], previous[going]
             encoded = model.encoder.reorder_encoder_out(encoded, going)
             model.decoder.reorder_incremental_state_scripting(state, going)
-    words = words[:, : step + 1].cpu().unflatten(0, shape)
+    words = words[:, : step + 1].cpu().unflatten(0, (len(start), each))
     return Rollouts(words, (words != PAD).sum(dim=2))
 
 

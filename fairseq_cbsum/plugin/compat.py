@@ -4,34 +4,26 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import itertools
 import logging
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from types import TracebackType
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import omegaconf
 import torch
-from fairseq import checkpoint_utils, models, utils
-from fairseq import options as fairseq_options
+from fairseq import checkpoint_utils, models, options, tasks, utils
 from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed
-from fairseq.distributed.utils import _TensorPlaceholder
 from fairseq.file_io import PathManager
-from fairseq.models import ARCH_MODEL_REGISTRY
-from fairseq.models.bart import BARTModel
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.optim.amp_optimizer import AMPOptimizer
-from fairseq.tasks import FairseqTask
-from fairseq.tasks.translation import TranslationTask
-from omegaconf import MISSING, AnyNode, DictConfig, ListConfig
-from omegaconf.base import ContainerMetadata, Metadata
+from omegaconf import MISSING, DictConfig
 from torch import Tensor
-from torch.multiprocessing.spawn import ProcessRaisedException
 
 from fairseq_cbsum import cores
 from fairseq_cbsum.checkpoints.checkpoint import plain_data_types
@@ -70,10 +62,10 @@ def install() -> None:
     """Patch fairseq. Whatever of this plugin runs inside it calls this first."""
     _allow_checkpoint_contents()
     _wrap(checkpoint_utils, "load_checkpoint", _start_training)
-    _wrap(fairseq_options, "parse_args_and_arch", _help_with_all_flags)
+    _wrap(options, "parse_args_and_arch", _help_with_all_flags)
     _wrap(data_utils, "batch_by_size", _keep_last_batch)
-    _wrap(FairseqTask, "get_batch_iterator", _take_shard)
-    _wrap(TranslationTask, "filter_indices_by_size", _truncate_inputs)
+    _wrap(tasks.FairseqTask, "get_batch_iterator", _take_shard)
+    _wrap(tasks.translation.TranslationTask, "filter_indices_by_size", _truncate_inputs)
     _wrap(TransformerEncoderLayerBase, "__init__", _avoid_fused_encoder)
     _wrap(distributed, "_infer_torch_distributed_launch_init", _launch_without_gpus)
     _wrap(models, "DistributedFairseqModel", _expect_unused_copies)
@@ -86,8 +78,8 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
-    def wrapped(*arguments: Any, **options: Any) -> Any:
-        return wrapper(original, *arguments, **options)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
 
     setattr(owner, name, wrapped)
 
@@ -113,14 +105,14 @@ def require_dataclass(flags: Any, kind: str, dataclass: str) -> None:
         raise CbsumError(f"register the {kind} {flags._name} with dataclass={dataclass}")
 
 
-def _install_for_checkpoints(opener: Any, path: Any, *arguments: Any, **options: Any) -> Any:
+def _install_for_checkpoints(opener: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
     if str(path).endswith(".pt"):
         install()
-    return opener(path, *arguments, **options)
+    return opener(path, *args, **kwargs)
 
 
 def _help_with_all_flags(
-    parse: Any, parser: Any, input_args: Any = None, *more: Any, **options: Any
+    parse: Any, parser: Any, input_args: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """fairseq answers ``--help`` before it has added the flags of the task, model and criterion."""
     words = sys.argv[1:] if input_args is None else input_args
@@ -130,10 +122,10 @@ def _help_with_all_flags(
         # An incomplete command gets the help too.
         with contextlib.suppress(CbsumError, RuntimeError):
             parse(parser, others, parse_known=True)
-    return parse(parser, input_args, *more, **options)
+    return parse(parser, input_args, *args, **kwargs)
 
 
-def _start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
+def _start_training(load: Any, flags: Any, trainer: Any, **kwargs: Any) -> Any:
     """fairseq has no hook for the start of a training that works with every task."""
     # It needs the criteria, which need this module.
     from fairseq_cbsum.plugin.start import start_training
@@ -142,8 +134,8 @@ def _start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any
         _wrap(utils, "clip_grad_norm_", _clip_on_the_cpu)
     read = checkpoint_utils.load_checkpoint_to_cpu
 
-    def read_and_complete(*arguments: Any, **keywords: Any) -> Any:
-        state = read(*arguments, **keywords)
+    def read_and_complete(*args: Any, **kwargs: Any) -> Any:
+        state = read(*args, **kwargs)
         # A criterion with weights needs this entry, which older versions of fairseq leave out.
         state.setdefault("criterion", None)
         # The average is meant to start from the weights, but the trainer deletes those first.
@@ -153,22 +145,22 @@ def _start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any
 
     checkpoint_utils.load_checkpoint_to_cpu = read_and_complete
     try:
-        return start_training(load, options, trainer, **others)
+        return start_training(load, flags, trainer, **kwargs)
     finally:
         checkpoint_utils.load_checkpoint_to_cpu = read
 
 
-def _keep_last_batch(cut: Any, indices: Any, *arguments: Any, **options: Any) -> Any:
+def _keep_last_batch(cut: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
     """fairseq 0.12.3 drops a last batch that is no multiple of ``--required-batch-size-multiple``,
     also when it validates or decodes."""
     if not isinstance(indices, np.ndarray):
         indices = np.fromiter(indices, dtype=np.int64)
-    batches = list(cut(indices, *arguments, **options)) if len(indices) else []
+    batches = list(cut(indices, *args, **kwargs)) if len(indices) else []
     rest = indices[sum(map(len, batches)) :]
     return [*batches, rest] if len(rest) else batches
 
 
-def _take_shard(batch: Any, task: Any, dataset: Any, *arguments: Any, **options: Any) -> Any:
+def _take_shard(batch: Any, task: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
     """fairseq-generate accepts ``--num-shards``, but shards by the distributed rank.
 
     The examples are dealt out here, and not the batches, since it fails on a shard without one.
@@ -177,18 +169,18 @@ def _take_shard(batch: Any, task: Any, dataset: Any, *arguments: Any, **options:
     flags = getattr(config, "dataset", None) or getattr(task, "args", None)
     count, shard = getattr(flags, "num_shards", 1), getattr(flags, "shard_id", 0)
     # fairseq-eval-lm does pass the flags on.
-    if (count, shard) != (1, 0) and options.get("num_shards", 1) == 1:
+    if (count, shard) != (1, 0) and kwargs.get("num_shards", 1) == 1:
         if all(dataset is not split for split in task.datasets.values()):
             raise CbsumError("--num-shards is for fairseq-generate; split the input instead")
         check_bounds("--num-shards", count, 1, len(dataset))
         check_bounds("--shard-id", shard, 0, count - 1)
         indices = type(dataset).ordered_indices(dataset)
         dataset.ordered_indices = indices[indices % count == shard].copy
-    return batch(task, dataset, *arguments, **options)
+    return batch(task, dataset, *args, **kwargs)
 
 
 def _truncate_inputs(
-    keep: Any, task: Any, indices: Any, dataset: Any, limits: Any = None, *more: Any, **options: Any
+    keep: Any, task: Any, indices: Any, dataset: Any, limits: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """``--truncate-source`` cuts a data folder's splits, but not fairseq-interactive's lines."""
     lines = getattr(dataset, "src", None)
@@ -203,7 +195,7 @@ def _truncate_inputs(
                 )
                 lines[index] = torch.cat([ids[:limit], ids[-1:]])
                 dataset.src_sizes[index] = limit + 1
-    return keep(task, indices, dataset, limits, *more, **options)
+    return keep(task, indices, dataset, limits, *args, **kwargs)
 
 
 def _ban_repeats(self, tokens: Tensor, lprobs: Tensor, bsz: int, beam_size: int, step: int):  # type: ignore[no-untyped-def]
@@ -225,7 +217,7 @@ def _read_whole_lines(path: str, buffer_size: int) -> Iterator[list[str]]:
     """fairseq-interactive would start a new example at a carriage return inside a file's line."""
     # Typed lines have to be answered one by one, so standard input is not read ahead.
     lines = iter(sys.stdin) if path == "-" else (line.text for line in read_lines(path))
-    while buffer := list(itertools.islice(lines, buffer_size)):
+    for buffer in iter(lambda: list(islice(lines, buffer_size)), []):
         yield [line.removeprefix("\ufeff").strip() for line in buffer]
 
 
@@ -236,7 +228,7 @@ def suit_plain_fairseq(flags: dict[str, Any]) -> None:
         flags["checkpoint_activations"] = True
     # BART's class loads only with its flags in a namespace, which the safe loader refuses. What
     # it computes is a Transformer with those flags.
-    if ARCH_MODEL_REGISTRY.get(flags.get("_name")) is BARTModel:
+    if models.ARCH_MODEL_REGISTRY.get(flags.get("_name")) is models.bart.BARTModel:
         flags["_name"] = flags["arch"] = "transformer"
 
 
@@ -249,14 +241,14 @@ def stop_renormalising(model: Any) -> None:
             embedding.max_norm = None
 
 
-def _avoid_fused_encoder(build: Any, layer: Any, *arguments: Any, **options: Any) -> None:
+def _avoid_fused_encoder(build: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
     """fairseq 0.12.2 decodes a post-norm ReLU Transformer with a private function of torch, whose
     arguments have changed since. A batch with padding fails: "Mask Type should be defined"."""
-    build(layer, *arguments, **options)
+    build(layer, *args, **kwargs)
     layer.can_use_fastpath = False
 
 
-def _expect_unused_copies(wrap: Any, args: Any, model: Any, *arguments: Any, **options: Any) -> Any:
+def _expect_unused_copies(wrap: Any, cfg: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     """For that fused encoder, fairseq 0.12.2's layers have copies of their weights, which get no
     gradient. torch's DistributedDataParallel stops at the second update unless it is told."""
     model._ddp_params_and_buffers_to_ignore = [
@@ -265,7 +257,7 @@ def _expect_unused_copies(wrap: Any, args: Any, model: Any, *arguments: Any, **o
         if isinstance(layer, TransformerEncoderLayerBase)
         for name, _ in layer.named_parameters(prefix, recurse=False)
     ]
-    return wrap(args, model, *arguments, **options)
+    return wrap(cfg, model, *args, **kwargs)
 
 
 def _launch_without_gpus(infer: Any, config: Any) -> None:
@@ -283,12 +275,12 @@ def _unscale_once(amp: Any) -> None:
     amp.scaler.update()
 
 
-def _clip_on_the_cpu(clip: Any, params: Any, max_norm: float, *others: Any, **options: Any) -> Any:
+def _clip_on_the_cpu(clip: Any, params: Any, max_norm: float, *args: Any, **kwargs: Any) -> Any:
     """fairseq puts the gradients' norm on a GPU if there is one, and so fails with ``--cpu``."""
     params = [params] if torch.is_tensor(params) else list(params)
     if all(x.is_cpu for x in params):
         return scale_and_clip(params, 1.0, max_norm)
-    return clip(params, max_norm, *others, **options)
+    return clip(params, max_norm, *args, **kwargs)
 
 
 def _allow_checkpoint_contents() -> None:
@@ -297,19 +289,21 @@ def _allow_checkpoint_contents() -> None:
     These are plain data: besides the checkpoint's own, the config and the markers for tensors
     that a resuming process sends to the others. The safe loader stays on.
     """
-    config = [DictConfig, ListConfig, AnyNode, ContainerMetadata, Metadata, _TensorPlaceholder]
-    config += [Any, int, list, dict, collections.defaultdict]
-    torch.serialization.add_safe_globals([*plain_data_types(), *config])
+    nodes = [DictConfig, omegaconf.ListConfig, omegaconf.AnyNode]
+    metadata = [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata]
+    others = [Any, int, list, dict, collections.defaultdict, distributed._TensorPlaceholder]
+    torch.serialization.add_safe_globals([*plain_data_types(), *nodes, *metadata, *others])
 
 
 def _shorten_user_errors(command: str) -> None:
     """fairseq's commands show every exception as a traceback. A ``CbsumError`` gets one line."""
     previous = sys.excepthook
 
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         # On several GPUs a worker's error arrives as the text of its traceback.
         _, is_ours, cause = str(error).strip().rpartition(f"\n{CbsumError.__module__}.CbsumError: ")
-        if isinstance(error, CbsumError) or (is_ours and kind is ProcessRaisedException):
+        is_of_worker = kind is torch.multiprocessing.ProcessRaisedException
+        if isinstance(error, CbsumError) or (is_ours and is_of_worker):
             print(f"{command}: error: {cause}", file=sys.stderr)
         # The trainer replaces whatever stops a checkpoint from loading. Its message names the file.
         elif kind is Exception and isinstance(error.__context__, CbsumError):

@@ -20,18 +20,13 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
+from fairseq_cbsum import nn
 from fairseq_cbsum.config import EOS
 from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice, parse_share
 from fairseq_cbsum.metrics.rouge import RewardFormula
 from fairseq_cbsum.metrics.tokens import repeated_share
-from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Targets
-from fairseq_cbsum.nn.losses import (
-    GRADIENT_CUTS,
-    Losses,
-    LossSettings,
-    cross_entropy,
-    selector_loss,
-)
+from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Losses, Targets
+from fairseq_cbsum.nn.losses import GRADIENT_CUTS, selector_loss
 from fairseq_cbsum.nn.self_critical import Estimator, SelfCritical, self_critical, without_dropout
 from fairseq_cbsum.nn.targets import Selection
 from fairseq_cbsum.options import flag_name
@@ -42,6 +37,9 @@ from fairseq_cbsum.plugin.dataset import Sample
 logger = logging.getLogger(__name__)
 
 Logs = Sequence[Mapping[str, Any]]
+# What fairseq asks of a criterion: the summed loss, the size to divide it by, and the log.
+Step = tuple[Tensor, int, dict[str, float]]
+WithRollouts = tuple[Losses, SelfCritical]
 LAMBDA_HELP = "share of the self-critical loss, from 0 to 1"
 PAPERS_LAMBDA = "0.9984"
 # Over this many updates, the output has collapsed if it is this short or this repetitive.
@@ -74,7 +72,7 @@ class Criterion(FairseqCriterion):
 
     def __init__(self, cfg: Any, task: Any, **others: Any) -> None:
         super().__init__(task, **others)
-        self.cfg, self.share = cfg, parse_share("--rl-lambda", cfg.rl_lambda or 0)
+        self.cfg, self.rl_lambda = cfg, parse_share("--rl-lambda", cfg.rl_lambda or 0)
         self.estimator, self.formula = _estimator(cfg), RewardFormula(cfg.rl_reward)
         self._watch = CollapseWatch(cfg.rl_reward)
         self._failure: CbsumError | None = None
@@ -107,17 +105,13 @@ class Criterion(FairseqCriterion):
         """Run fairseq's ``model`` on the batch ``sample`` with teacher forcing."""
         raise NotImplementedError
 
-    def self_critical(
-        self, model: Any, sample: Sample, estimator: Estimator
-    ) -> tuple[Losses, SelfCritical]:
+    def self_critical(self, model: Any, sample: Sample, estimator: Estimator) -> WithRollouts:
         """The cross-entropy, and the rollouts of the ``estimator`` with L_RL on its scale."""
         raise NotImplementedError
 
-    def forward(
-        self, model: Any, sample: Sample, reduce: bool = True
-    ) -> tuple[Tensor, int, dict[str, float]]:
+    def forward(self, model: Any, sample: Sample, reduce: bool = True) -> Step:
         rl = None
-        if model.training and self.share:
+        if model.training and self.rl_lambda:
             xe, rl = self.self_critical(model, sample, self.estimator)
         elif not model.training and self.cfg.rl_lambda is not None:
             # Validation goes by the greedy summary, and more samples would only make it slow.
@@ -129,7 +123,7 @@ class Criterion(FairseqCriterion):
         if not model.training:
             loss = xe.parts.get(self.VALIDATION_LOSS, xe.total)
         elif rl:
-            loss = self.share * rl.loss + (1 - self.share) * xe.total
+            loss = self.rl_lambda * rl.loss + (1 - self.rl_lambda) * xe.total
         else:
             loss = xe.total
 
@@ -188,7 +182,7 @@ class Criterion(FairseqCriterion):
         if total(logging_outputs, "reward_failures"):
             elsewhere = f"the reward {self.cfg.rl_reward} failed in another process"
             raise self._failure or CbsumError(elsewhere)
-        if not (self.training and self.share):
+        if not (self.training and self.rl_lambda):
             return
         if "rl_loss" not in logging_outputs[0]:
             raise CbsumError(
@@ -263,7 +257,7 @@ class CbsumCrossEntropy(Criterion):
         if summarizer.config.selector_only and targets.selection:
             loss = selector_loss(summarizer, targets.selection)
             return Losses(loss, len(targets.words), {"selector_loss": loss})
-        return cross_entropy(summarizer, encoded, targets, self.settings)
+        return nn.cross_entropy(summarizer, encoded, targets, self.settings)
 
     def memory(self, encoded: Encoded) -> Tensor:
         """[B, memory_dim], all that the closed-book decoder sees of the ``encoded`` articles."""
@@ -271,34 +265,34 @@ class CbsumCrossEntropy(Criterion):
 
     def targets(self, sample: Sample) -> Targets:
         """What ``losses`` is to train on, from fairseq's batch ``sample``."""
-        labels = sample.get("selection")
-        return Targets.of(sample["truncated_target"], selection=labels and Selection(**labels))
+        selection = Selection(**sample["selection"]) if "selection" in sample else None
+        return Targets.of(sample["truncated_target"], selection=selection)
 
-    def forward(
-        self, model: Any, sample: Sample, reduce: bool = True
-    ) -> tuple[Tensor, int, dict[str, float]]:
+    def forward(self, model: Any, sample: Sample, reduce: bool = True) -> Step:
         if model.training:
             self.set_num_updates(model.num_updates)
         return super().forward(model, sample, reduce)
 
     def cross_entropy(self, model: Any, sample: Sample) -> Losses:
         targets = self.targets(sample)
-        return model(**sample["net_input"], objective=lambda x, y: self.losses(x, y, targets))  # type: ignore[no-any-return]
 
-    def self_critical(
-        self, model: Any, sample: Sample, estimator: Estimator
-    ) -> tuple[Losses, SelfCritical]:
+        def objective(summarizer: ClosedBookSummarizer, encoded: Encoded) -> Losses:
+            return self.losses(summarizer, encoded, targets)
+
+        xe: Losses = model(**sample["net_input"], objective=objective)
+        return xe
+
+    def self_critical(self, model: Any, sample: Sample, estimator: Estimator) -> WithRollouts:
         targets, reward = self.targets(sample), partial(self.rewards, sample)
 
-        def objective(
-            summarizer: ClosedBookSummarizer, encoded: Encoded
-        ) -> tuple[Losses, SelfCritical]:
+        def objective(summarizer: ClosedBookSummarizer, encoded: Encoded) -> WithRollouts:
             limit = summarizer.config.max_target_positions
             rl = self_critical(summarizer.decoder, encoded, reward, estimator, limit)
             undropped.close()
             return self.losses(summarizer, encoded, targets), rl
 
-        # The one pass of the encoder also serves the greedy summary, which has no dropout.
+        # One pass of the encoder serves the greedy summary too, so dropout is off until the
+        # rollouts are done.
         with ExitStack() as undropped:
             undropped.enter_context(without_dropout(model))
             xe, rl = model(**sample["net_input"], objective=objective)
@@ -332,7 +326,7 @@ class CbsumReinforcement(CbsumCrossEntropy):
     NEEDS_LAMBDA = True
 
 
-def loss_settings(flags: Any) -> LossSettings:
+def loss_settings(flags: Any) -> nn.LossSettings:
     """Those that the ``flags`` of ``cbsum_xe`` ask for, checked."""
     for name in ("coverage_weight", "selector_weight", "gamma_decay"):
         check_bounds(flag_name(name), getattr(flags, name), 0)
@@ -345,8 +339,8 @@ def loss_settings(flags: Any) -> LossSettings:
         raise CbsumError("--gradient-cut does nothing with --gamma 0")
     if not 0 <= smoothing < 1:
         raise CbsumError(f"--label-smoothing must be at least 0 and below 1, but is {smoothing}")
-    per_token, selector_weight = flags.loss_average == "token", flags.selector_weight
-    return LossSettings(gamma, flags.coverage_weight, per_token, cut, smoothing, selector_weight)
+    per_token, weight = flags.loss_average == "token", flags.selector_weight
+    return nn.LossSettings(gamma, flags.coverage_weight, per_token, cut, smoothing, weight)
 
 
 def _estimator(flags: Any) -> Estimator:
@@ -390,10 +384,9 @@ class CollapseWatch:
                 "nothing to learn from; check --rl-reward, and start from a trained model with "
                 "--finetune-from-model"
             )
-        length, wanted, repetition = (
-            window[name] / window["nsentences"]
-            for name in ("greedy_length", "ntokens", "greedy_repetition")
-        )
+        length = window["greedy_length"] / window["nsentences"]
+        wanted = window["ntokens"] / window["nsentences"]
+        repetition = window["greedy_repetition"] / window["nsentences"]
         collapsed = length < _SHORTEST_SHARE * wanted or repetition > _MOST_REPETITION
         if collapsed and not self._collapsed:
             logger.warning(
@@ -436,13 +429,10 @@ def total(logs: Logs, name: str) -> float:
 def _describe_rollouts(rl: SelfCritical) -> dict[str, float]:
     """Sums over the articles, of the greedy summary and of the mean sample."""
     texts = [[word for word in text if word != EOS] for text in rl.rollouts.texts()]
-    measures = {
-        "reward": rl.rewards,
-        "length": rl.rewards.new_tensor([len(text) for text in texts]),
-        "repetition": rl.rewards.new_tensor([repeated_share(text, 3) for text in texts]),
-    }
+    lengths = rl.rewards.new_tensor([len(text) for text in texts])
+    repetitions = rl.rewards.new_tensor([repeated_share(text, 3) for text in texts])
     sums = {"rewarded": float(rl.rewards.count_nonzero())}
-    for name, values in measures.items():
+    for name, values in ("reward", rl.rewards), ("length", lengths), ("repetition", repetitions):
         by_article = values.view_as(rl.rewards)
         sums[f"sample_{name}"] = by_article[:, :-1].mean(dim=1).sum().item()
         sums[f"greedy_{name}"] = by_article[:, -1].sum().item()

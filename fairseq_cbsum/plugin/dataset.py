@@ -41,8 +41,8 @@ class OpenDictionary(Dictionary):
         self.indices, self.symbols = vocabulary.ids, vocabulary.symbols
         self.count += words.counts
 
-    def encode_line(self, line: str, **options: Any) -> Tensor:
-        ids: Tensor = super().encode_line(line, **{**options, "add_if_not_exist": True})
+    def encode_line(self, line: str, **kwargs: Any) -> Tensor:
+        ids: Tensor = super().encode_line(line, **kwargs | {"add_if_not_exist": True})
         return ids
 
     def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
@@ -157,8 +157,8 @@ class SummaryDataset(FairseqDataset):
 class SelectorDataset(SummaryDataset):
     """Its batches also have a ``selection``: the fields of ``Selection``, for the selector."""
 
-    def __init__(self, *arguments: Any, config: ModelConfig, ends: SentenceEnds) -> None:
-        super().__init__(*arguments)
+    def __init__(self, *args: Any, config: ModelConfig, ends: SentenceEnds) -> None:
+        super().__init__(*args)
         self._config, self._ends, self._epoch = config, ends, 1
         self._selector_sizes = np.clip(self.articles.sizes - 1, 1, config.selector_positions)
 
@@ -216,19 +216,17 @@ def report_truncation(name: str, dataset: SummaryDataset, lengths: TextLengths) 
         long_summaries = np.mean(lengths.summaries >= target)
         text += f", and for the loss {long_summaries:.1%} of summaries to {target}"
     logger.info(text)
-    if dropped := len(dataset) - len(dataset.used):
+    dropped = len(dataset) - len(dataset.used)
+    if dropped:
         logger.info(f"{name}: {dropped:,} pairs with an empty side are left out")
 
 
-def report_unknown(
-    name: str, dataset: SummaryDataset, vocab_size: int, dictionary_size: int
-) -> None:
-    """Warn if many of the words in the split ``name`` are unknown."""
-    sample = evenly_spaced(len(dataset))
-    words = np.concatenate([dataset[index]["source"] for index in sample])
-    if words.max() >= dictionary_size:
+def report_unknown(name: str, dataset: SummaryDataset, vocab_size: int, entries: int) -> None:
+    """Warn if many words of the split ``name`` are unknown. The dictionary has ``entries``."""
+    words = np.concatenate([dataset[index]["source"] for index in evenly_spaced(len(dataset))])
+    if words.max() >= entries:
         raise CbsumError(
-            f"{name} holds word id {words.max():,}, but the dictionary has {dictionary_size:,} "
+            f"{name} holds word id {words.max():,}, but the dictionary has {entries:,} "
             "entries; the data was made with another dictionary"
         )
     lost = np.mean(words == UNK)

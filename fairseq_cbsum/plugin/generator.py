@@ -16,15 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.errors import CbsumError, check_bounds
-from fairseq_cbsum.nn import Targets
-from fairseq_cbsum.nn.search import (
-    Hypothesis,
-    SearchSettings,
-    beam_search,
-    largest_batch,
-    sample_summaries,
-    score,
-)
+from fairseq_cbsum.nn import Targets, search
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import compat
 from fairseq_cbsum.plugin.dataset import Sample, SummaryDataset, TextList
@@ -36,6 +28,8 @@ _OUTPUT = ("beam", "nbest", "lenpen", "unnormalized", "score_reference", "print_
 # These do not change what fairseq's own search finds either.
 _NEUTRAL = ("_name", "sacrebleu", "no_seed_provided", "no_beamable_mm", "no_early_stop")
 _DEFAULTS = {field.name: field.default for field in fields(GenerationConfig)}
+# The least value of a flag that is given.
+_LEAST = dict.fromkeys(_LENGTHS, 0) | {"beam": 1, "nbest": 1, "sampling_topk": 1}
 
 
 class Generator:
@@ -53,7 +47,7 @@ class Generator:
             raise CbsumError(f"{unknown[0]} is not one of fairseq's decoding options")
         self._flags = flags = GenerationConfig(**{x: given[x] for x in _DEFAULTS if x in given})
         _check(flags)
-        self.settings = SearchSettings(
+        self.settings = search.SearchSettings(
             beam=flags.beam,
             min_len=flags.min_len,
             max_len_a=flags.max_len_a,
@@ -84,23 +78,23 @@ class Generator:
         if flags.prefix_size and prefix_tokens is None:
             raise CbsumError("--prefix-size needs fairseq-generate, and a split with summaries")
         source, found = sample["net_input"]["src_tokens"], []
-        size = largest_batch(models[0].decoder, self.settings, source.size(1))
+        size = search.largest_batch(models[0].decoder, self.settings, source.size(1))
+        given = sample["target"] if flags.score_reference else prefix_tokens
         for start in range(0, len(source), size):
             rows = slice(start, start + size)
-            given = sample["target"] if flags.score_reference else prefix_tokens
             found += self._search(models, source[rows], None if given is None else given[rows])
         return [[*map(self._describe, best)] for best in found]
 
     def _search(
         self, models: Sequence[Any], source: Tensor, given: Tensor | None
-    ) -> list[list[Hypothesis]]:
+    ) -> list[list[search.Hypothesis]]:
         """``given`` is the references to score, or the prefixes."""
         decoders, settings = [model.decoder for model in models], self.settings
         encoded = [model.encoder(source) for model in models]
         if self._flags.score_reference and given is not None:
-            scored = score(decoders, encoded, Targets.of(given), settings.length_penalty)
+            scored = search.score(decoders, encoded, Targets.of(given), settings.length_penalty)
             return [[each] for each in scored]
-        find = sample_summaries if self._flags.sampling else beam_search
+        find = search.sample_summaries if self._flags.sampling else search.beam_search
         found = find(decoders, encoded, settings, given)
         if not self._flags.print_alignment:
             return found
@@ -108,17 +102,16 @@ class Generator:
         words = pad_sequence([x.words for best in found for x in best], True, PAD)
         owners = torch.tensor([article for article, best in enumerate(found) for _ in best])
         targets = Targets.of(words.to(source.device), owners.to(source.device))
-        read = iter(score(decoders, encoded, targets, 0))
+        read = iter(search.score(decoders, encoded, targets, 0))
         return [[x._replace(attention=next(read).attention) for x in best] for best in found]
 
-    def _describe(self, hypothesis: Hypothesis) -> dict[str, Any]:
+    def _describe(self, hypothesis: search.Hypothesis) -> dict[str, Any]:
+        attention = hypothesis.attention
         alignment: list[Any] | None = None
-        if (attention := hypothesis.attention) is not None and self._flags.print_alignment:
-            words = attention[:-1]
-            if self._flags.print_alignment == "soft":
-                alignment = [[f"{weight:.6f}" for weight in row] for row in words.tolist()]
-            else:
-                alignment = [(source, i) for i, source in enumerate(words.argmax(1).tolist())]
+        if attention is not None and self._flags.print_alignment == "soft":
+            alignment = [[f"{weight:.6f}" for weight in row] for row in attention[:-1].tolist()]
+        elif attention is not None and self._flags.print_alignment:
+            alignment = [(source, i) for i, source in enumerate(attention[:-1].argmax(1).tolist())]
         return {
             "tokens": hypothesis.words,
             "score": torch.tensor(hypothesis.score, dtype=torch.float64),
@@ -137,10 +130,8 @@ def _check(flags: Any) -> None:
             raise CbsumError(f"{flag_name(name)} does nothing with --score-reference")
         if name.startswith("sampling_") and not flags.sampling:
             raise CbsumError(f"{flag_name(name)} needs --sampling")
-        if name in _LENGTHS:
-            check_bounds(flag_name(name), getattr(flags, name), 0)
-        if name in ("beam", "nbest", "sampling_topk"):
-            check_bounds(flag_name(name), getattr(flags, name), 1)
+        if name in _LEAST:
+            check_bounds(flag_name(name), getattr(flags, name), _LEAST[name])
     check_bounds("--lenpen", flags.lenpen, -50, 50)
     if flags.nbest > flags.beam:
         raise CbsumError(f"--nbest {flags.nbest} is more than --beam {flags.beam}")
@@ -148,8 +139,9 @@ def _check(flags: Any) -> None:
         raise CbsumError(f"--min-len {flags.min_len} is more than --max-len-b {flags.max_len_b}")
     if not 0 < flags.temperature < math.inf:
         raise CbsumError(f"--temperature must be above 0, but is {flags.temperature}")
-    if "sampling_topp" in changed and not 0 < (share := flags.sampling_topp) <= 1:
-        raise CbsumError(f"--sampling-topp must be above 0 and at most 1, but is {share}")
+    top_p = flags.sampling_topp
+    if "sampling_topp" in changed and not 0 < top_p <= 1:
+        raise CbsumError(f"--sampling-topp must be above 0 and at most 1, but is {top_p}")
     if not flags.unkpen > -math.inf:
         raise CbsumError(f"--unkpen must be a number or inf, but is {flags.unkpen}")
     for first, second in (("sampling_topk", "sampling_topp"), ("lenpen", "unnormalized")):
@@ -226,9 +218,7 @@ class SummaryHub(GeneratorHubInterface):
         if summaries is None:
             targets = [best["tokens"] for best, *_ in self.generate(articles, **options)]
         elif isinstance(summaries, str) or len(summaries) != len(articles):
-            raise CbsumError(
-                f"summaries must be a list with one for each of {len(articles)} articles"
-            )
+            raise CbsumError(f"summaries must be a list, one for each of {len(articles)} articles")
         else:
             targets = [*map(self.encode, summaries)]
         kept = {name: x for name, x in options.items() if name in ("lenpen", "unnormalized")}

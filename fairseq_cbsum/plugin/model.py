@@ -1,39 +1,27 @@
-"""The summarizer as a fairseq model, with its flags and its named architectures."""
+"""The summarizer as a fairseq model: its flags, its architectures and the paper's optimizer."""
 
 import argparse
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, Optional
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, List, Optional
 
-import numpy as np
 import torch
-from fairseq import hub_utils
+from fairseq import hub_utils, models
 from fairseq.dataclass import FairseqDataclass
-from fairseq.models import (
-    ARCH_CONFIG_REGISTRY,
-    ARCH_MODEL_NAME_REGISTRY,
-    ARCH_MODEL_REGISTRY,
-    MODEL_DATACLASS_REGISTRY,
-    BaseFairseqModel,
-    register_model,
-    register_model_architecture,
-)
+from fairseq.models import BaseFairseqModel, register_model
+from fairseq.optim import FairseqOptimizer, register_optimizer
+from omegaconf import II
 from torch import Tensor
 
-from fairseq_cbsum.checkpoints import Vocabulary, import_user_dir
+from fairseq_cbsum.checkpoints import import_user_dir
 from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from fairseq_cbsum.checkpoints.metadata import DataStamp
-from fairseq_cbsum.checkpoints.model import (
-    find_classes,
-    missing_module,
-    with_optional_parts_of,
-)
-from fairseq_cbsum.config import SETTINGS, ModelConfig
-from fairseq_cbsum.data.dictionary import WordList
-from fairseq_cbsum.errors import CbsumError, check_choice
-from fairseq_cbsum.io.files import read_lines
+from fairseq_cbsum.checkpoints.model import find_classes, missing_module, with_optional_parts_of
+from fairseq_cbsum.config import SETTINGS, WIDTHS, ModelConfig
+from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
+from fairseq_cbsum.kernels.native import scale_and_clip
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoder, PointerDecoder
 from fairseq_cbsum.nn.extended_vocabulary import target_ids
 from fairseq_cbsum.nn.model import OPTIONAL_PARTS
@@ -42,7 +30,6 @@ from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.plugin.generator import SummaryHub
 
 logger = logging.getLogger(__name__)
-
 
 GPU_HELP = "on a GPU, use the fused Triton kernels and CUDA graphs"
 PARTS = ("encoder", "decoder", "closed_book", "selector")
@@ -123,7 +110,8 @@ class CbsumModel(BaseFairseqModel):
             **overrides: fairseq's flags, such as ``user_dir`` or ``batch_size``.
         """
         compat.install()
-        if user_dir := overrides.pop("user_dir", None):
+        user_dir = overrides.pop("user_dir", None)
+        if user_dir:
             import_user_dir(user_dir)
         folder, data = os.fspath(model_name_or_path), os.fspath(data_name_or_path)
         if os.path.isdir(folder):
@@ -201,7 +189,7 @@ def check_code(state: Checkpoint, path: str) -> None:
     """Refuse a checkpoint that fairseq can build only with a ``--user-dir`` that it lacks."""
     flags, user_dir = state["cfg"]["model"], state["cfg"]["common"].get("user_dir") or "?"
     find_classes(DataStamp.of(flags, path).classes, path)
-    if flags["_name"] not in ARCH_MODEL_REGISTRY:
+    if flags["_name"] not in models.ARCH_MODEL_REGISTRY:
         module = os.path.basename(user_dir.rstrip("/"))
         raise missing_module(path, f"its architecture is {flags['_name']}", module)
 
@@ -223,18 +211,17 @@ def register_architecture(
         CbsumError: If ``base`` or a keyword is not known.
     """
     check_choice("base", base, ARCHITECTURES)
-    model = model or ARCH_MODEL_NAME_REGISTRY[base]
-    known: Mapping[str, Any] = getattr(
-        MODEL_DATACLASS_REGISTRY.get(model), "__dataclass_fields__", {}
-    )
-    if unknown := sorted(changes.keys() - {*known, *PARTS}):
+    model = model or models.ARCH_MODEL_NAME_REGISTRY[base]
+    known = models.MODEL_DATACLASS_REGISTRY.get(model, ModelFlags).__dataclass_fields__.keys()
+    unknown = sorted(changes.keys() - {*known, *PARTS})
+    if unknown:
         raise CbsumError(f"{unknown[0]} is neither a flag of {model} nor {' or '.join(PARTS)}")
 
-    @register_model_architecture(model, name)
+    @models.register_model_architecture(model, name)
     def add_own_defaults(flags: argparse.Namespace) -> None:
         """``complete`` fills in the settings, also under hydra, which never calls this."""
         # Only here can a flag that was left out be told from one that was given its default.
-        options = known.keys() - ModelFlags.__dataclass_fields__.keys()
+        options = known - ModelFlags.__dataclass_fields__.keys()
         flags.options_left_out = " ".join(sorted(options - vars(flags).keys()))
         for option in ARCHITECTURES[name].keys() - {*SETTINGS, *PARTS}:
             vars(flags).setdefault(option, ARCHITECTURES[name][option])
@@ -242,27 +229,23 @@ def register_architecture(
     ARCHITECTURES[name] = ARCHITECTURES[base] | changes
 
 
-def _register_architectures() -> None:
-    small = _widths(64, 128, 64, 64)
-    small.update(vocab_size=10_000, max_source_positions=200, dropout=0.1, weight_init="scaled")
-    register_architecture("cbsum_small", **small)
-    medium = _widths(128, 256, 128, 128)
-    medium.update(vocab_size=16_000, max_source_positions=400)
-    register_architecture("cbsum_medium", "cbsum_small", **medium)
-    # Both are widened until they have as many parameters without a closed-book decoder as the plain
-    # model has with it. The wide one is the paper's pg-big; the big one keeps its embedding.
-    big = {"cbsum": _widths(128, 444, 888, 444), "cbsum_small": _widths(64, 236, 118, 118)}
-    wide = {"cbsum": _widths(195, 390, 780, 390), "cbsum_small": _widths(101, 202, 101, 101)}
-    for base in ("cbsum", "cbsum_small"):
-        register_architecture(f"{base}_big", base, **big[base])
-        register_architecture(f"{base}_wide", base, **wide[base])
-        register_architecture(f"{base}_2layer", base, layers=2)
-        register_architecture(f"{base}_ptrdec", base, second_decoder="pointer")
-
-
 def _widths(embedding: int, lstms: int, attention: int, output: int) -> dict[str, Any]:
-    outer = {"embed_dim": embedding, "attention_dim": attention, "output_dim": output}
-    return outer | {"encoder_dim": lstms, "decoder_dim": lstms}
+    return dict(zip(WIDTHS, (embedding, lstms, lstms, attention, output), strict=True))
+
+
+_SMALL: dict[str, Any] = {"vocab_size": 10_000, "max_source_positions": 200, "dropout": 0.1}
+_MEDIUM: dict[str, Any] = {"vocab_size": 16_000, "max_source_positions": 400}
+register_architecture("cbsum_small", weight_init="scaled", **_SMALL, **_widths(64, 128, 64, 64))
+register_architecture("cbsum_medium", "cbsum_small", **_MEDIUM, **_widths(128, 256, 128, 128))
+# These are widened until they have as many parameters without a closed-book decoder as their base
+# has with it. The wide one is the paper's pg-big, and the big one keeps its embedding.
+register_architecture("cbsum_big", **_widths(128, 444, 888, 444))
+register_architecture("cbsum_wide", **_widths(195, 390, 780, 390))
+register_architecture("cbsum_small_big", "cbsum_small", **_widths(64, 236, 118, 118))
+register_architecture("cbsum_small_wide", "cbsum_small", **_widths(101, 202, 101, 101))
+for _base in ("cbsum", "cbsum_small"):
+    register_architecture(f"{_base}_2layer", _base, layers=2)
+    register_architecture(f"{_base}_ptrdec", _base, second_decoder="pointer")
 
 
 def complete(flags: Any) -> None:
@@ -270,7 +253,7 @@ def complete(flags: Any) -> None:
     given = argparse.Namespace(**{name: x for name, x in flags.items() if x is not None})
     # On the command line the task's flags hide from fairseq's kind of architecture function that
     # they were left out, and under hydra it never runs.
-    ARCH_CONFIG_REGISTRY[flags._name](given)
+    models.ARCH_CONFIG_REGISTRY[flags._name](given)
     for name, setting in SETTINGS.items():
         own = ARCHITECTURES.get(flags._name, {}).get(name)
         if setting.type is bool:
@@ -280,48 +263,66 @@ def complete(flags: Any) -> None:
     flags.frozen_encoder = flags.frozen_encoder or bool(flags.fixed_encoder)
 
 
+def own_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the model's ``flags`` that an extension has added."""
+    return {name: flags[name] for name in flags if name not in ModelFlags.__dataclass_fields__}
+
+
 def model_config(flags: Mapping[str, Any]) -> ModelConfig:
-    options = {name: flags[name] for name in flags if name not in ModelFlags.__dataclass_fields__}
-    return ModelConfig.from_flags(flags, options=options)
+    return ModelConfig.from_flags(flags, options=own_options(flags))
 
 
-@torch.no_grad()
-def load_embeddings(path: str, words: WordList, weight: Tensor) -> None:
-    """Copy the vocabulary's vectors from GloVe's or word2vec's text into ``weight`` [V, E]."""
-    (vocab_size, width), ids = weight.shape, Vocabulary(words).ids
-    found: set[int] = set()
-    checked = False
-    for number, text in read_lines(path):
-        word, _, rest = text.strip(" \t").replace("\t", " ").partition(" ")
-        is_header = number == 1 and word.isdecimal() and rest.isdecimal()
-        index = ids.get(word, vocab_size)
-        wanted = index < vocab_size and index not in found
-        if is_header or not word or (checked and not wanted):
-            continue
-        fields = rest.split()
-        # A few of GloVe's entries, such as ". . .", hold spaces; they are no word of ours.
-        if checked and len(fields) > width and not _is_number(fields[0]):
-            continue
-        if len(fields) != width:
-            raise CbsumError(
-                f"{path}, line {number}: {len(fields)} numbers, but --embed-dim is {width}"
-            )
-        if not all(map(_is_number, fields)):
-            raise CbsumError(f"{path}, line {number}: the vector is not all finite numbers")
-        checked = True
-        if wanted:
-            weight[index] = torch.from_numpy(np.array(fields, dtype=np.float32))
-            found.add(index)
-    if not found:
-        raise CbsumError(f"{path}: has none of the vocabulary's words")
-    logger.info(f"{path}: vectors for {len(found):,} of the vocabulary's {vocab_size:,} words")
+@dataclasses.dataclass
+class AdagradFlags(FairseqDataclass):
+    initial_accumulator: float = flag("the sum of squared gradients starts at this", 0.1)
+    weight_decay: float = flag("weight decay", 0.0)
+    lr: List[float] = II("optimization.lr")
 
 
-def _is_number(text: str) -> bool:
-    try:
-        return bool(np.isfinite(float(text)))
-    except ValueError:
-        return False
+@register_optimizer("cbsum_adagrad", dataclass=AdagradFlags)
+class CbsumAdagrad(FairseqOptimizer):
+    """fairseq's own starts its sums at 0, so its first step moves each weight by the full rate."""
 
+    def __init__(self, cfg: AdagradFlags, params: Sequence[Tensor]) -> None:
+        super().__init__(cfg)
+        check_bounds("--initial-accumulator", cfg.initial_accumulator, 0)
+        check_bounds("--weight-decay", cfg.weight_decay, 0)
+        self._fused = all(param.is_cpu for param in params) or None
+        self._optimizer = torch.optim.Adagrad(params, fused=self._fused, **self.optimizer_config)
+        self._scale = 1.0
 
-_register_architectures()
+    @property
+    def optimizer_config(self) -> dict[str, Any]:
+        return {
+            "lr": self.cfg.lr[0],
+            "initial_accumulator_value": self.cfg.initial_accumulator,
+            "weight_decay": self.cfg.weight_decay,
+        }
+
+    def multiply_grads(self, c: Any) -> None:
+        """On a CPU this waits for the clipping that follows, and shares its pass over memory."""
+        if self._fused:
+            self._scale *= float(c)
+        else:
+            super().multiply_grads(c)
+
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Any:
+        if not self._fused:
+            return super().clip_grad_norm(max_norm, aggregate_norm_fn)
+        scale, self._scale = self._scale, 1.0
+        return scale_and_clip(self.params, scale, max_norm)
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        if self._scale != 1:
+            self.clip_grad_norm(0)
+        return super().step(*args, **kwargs)
+
+    def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: Any = None) -> None:
+        # Whether the step is fused depends on this run's device, not on the checkpoint's.
+        for group in state_dict["param_groups"]:
+            group["fused"] = self._fused
+        super().load_state_dict(state_dict, optimizer_overrides)
+
+    @property
+    def supports_flat_params(self) -> bool:
+        return True

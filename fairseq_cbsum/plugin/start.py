@@ -2,7 +2,8 @@
 
 fairseq starts from random weights whenever it finds no checkpoint, and saves over whatever is in
 ``--save-dir``. Under any task, ``start_training`` stands in for its ``load_checkpoint``.
-``StartingModel`` is what our own model inherits, before that.
+Before that, our own model takes its first weights from a ``StartingModel``, a fixed encoder or a
+file of embeddings.
 """
 
 import logging
@@ -14,36 +15,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.file_io import PathManager
 
-from fairseq_cbsum.checkpoints.checkpoint import (
-    Checkpoint,
-    load_safely,
-    read_checkpoint,
-    summarizer_weights,
-)
-from fairseq_cbsum.checkpoints.metadata import (
-    EXPORTED_SETTINGS,
-    DataStamp,
-    export_metadata,
-    is_export,
-)
-from fairseq_cbsum.checkpoints.model import (
-    class_names,
-    load_weights,
-    read_export_weights,
-    with_optional_parts_of,
-)
+from fairseq_cbsum.checkpoints import Vocabulary, checkpoint, metadata
+from fairseq_cbsum.checkpoints import model as stored
+from fairseq_cbsum.checkpoints.metadata import DataStamp, is_export
 from fairseq_cbsum.config import WIDTHS, ModelConfig
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import read_manifest
 from fairseq_cbsum.errors import CbsumError, check_choice
+from fairseq_cbsum.io.files import read_lines
 from fairseq_cbsum.nn import ClosedBookSummarizer
 from fairseq_cbsum.options import flag_name
-from fairseq_cbsum.plugin.checks import best_metric, check_training, flags_of
+from fairseq_cbsum.plugin import checks
 from fairseq_cbsum.plugin.criteria import Criterion
-from fairseq_cbsum.plugin.model import ARCHITECTURES, PARTS, CbsumModel, ModelFlags
+from fairseq_cbsum.plugin.model import ARCHITECTURES, PARTS, CbsumModel, own_options
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +41,8 @@ _SWITCHES = ("coverage", "selector", "word_counts", "closed_book_bridge", "share
 # The bridge belongs to the encoder, so a fixed encoder binds the decoder's width too.
 _OF_ENCODER = ("vocab_size", "embed_dim", "encoder_dim", "decoder_dim", "layers", "word_counts")
 # These change what a Transformer computes but no weight's shape, so fairseq would load it anyway.
-_SHAPELESS_FLAGS = (
-    "encoder_attention_heads",
-    "decoder_attention_heads",
-    "activation_fn",
-    "no_scale_embedding",
-)
+_HEADS = ("encoder_attention_heads", "decoder_attention_heads")
+_SHAPELESS_FLAGS = (*_HEADS, "activation_fn", "no_scale_embedding")
 
 
 def starting_checkpoint(options: Any) -> tuple[str | None, bool]:
@@ -99,7 +84,7 @@ def starting_checkpoint(options: Any) -> tuple[str | None, bool]:
     return path, keeps_optimizer
 
 
-def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
+def start_training(load: Any, options: Any, trainer: Any, **kwargs: Any) -> Any:
     """Check the run against its starting checkpoint, and let fairseq ``load`` that."""
     config, criterion = trainer.cfg, trainer.get_criterion()
     # With sharded weights, each process has files of its own.
@@ -110,30 +95,19 @@ def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
     for folder in utils.split_paths(getattr(config.task, "data", None) or ""):
         # fairseq's own tasks would go on without a shard that is missing.
         read_manifest(Path(folder))
-    saved, resumes = _read(path), _resumes(path, files)
     # hydra, which alone adds this section, cannot show that the metric was left out.
     is_default = "job_logging_cfg" in config and options.best_checkpoint_metric == "loss"
     if is_default and isinstance(criterion, Criterion):
         options.best_checkpoint_metric = ""
-    if saved:
-        _check_same(path, _as_dict(saved["cfg"]["model"]), _as_dict(config.model), _SHAPELESS_FLAGS)
-        if saved.get("criterion") and not utils.has_parameters(criterion):
-            logger.warning(
-                f"{path} has weights in its criterion, such as a closed-book decoder, which this "
-                "run drops; --criterion closed_book with a --gamma above 0 keeps that decoder"
-            )
-    if saved and resumes:
-        _check_origin(saved["cfg"]["checkpoint"], options, str(path))
-    if saved and keeps_optimizer:
-        _keep_average(saved["cfg"].get("ema") or {}, config.ema)
-        _add_updates(saved["optimizer_history"][-1]["num_updates"], config)
-        if resumes and not options.reset_meters and "best" in saved["extra_state"]:
-            _keep_best_metric(saved["cfg"]["checkpoint"], options)
-    flags = flags_of(config)
-    check_training(flags, keeps_optimizer)
-    options.best_checkpoint_metric, options.maximize_best_checkpoint_metric = best_metric(flags)
+    resumes = _resumes(path, files)
+    if path:
+        _follow(path, trainer, resumes, keeps_optimizer)
+    flags = checks.flags_of(config)
+    checks.check_training(flags, keeps_optimizer)
+    metric, maximize = checks.best_metric(flags)
+    options.best_checkpoint_metric, options.maximize_best_checkpoint_metric = metric, maximize
 
-    extra_state, batches = load(options, trainer, **others)
+    extra_state, batches = load(options, trainer, **kwargs)
     if not resumes:
         # Another run's best score could keep this one from ever having a checkpoint_best.pt.
         vars(checkpoint_utils.save_checkpoint).pop("best", None)
@@ -143,9 +117,40 @@ def start_training(load: Any, options: Any, trainer: Any, **others: Any) -> Any:
                 "reinforcement learning starts from random weights, where it learns next to "
                 "nothing; give a cross-entropy checkpoint with --finetune-from-model"
             )
-        elif criterion.share and not hasattr(checkpoint_utils.save_checkpoint, "best"):
+        elif criterion.rl_lambda and not hasattr(checkpoint_utils.save_checkpoint, "best"):
             _save_start_as_best(trainer, batches, _own_checkpoint(files, "best"))
     return extra_state, batches
+
+
+def _follow(path: str, trainer: Any, resumes: bool, keeps_optimizer: bool) -> None:
+    """Refuse flags that contradict the checkpoint at ``path``, and keep those that it needs."""
+    saved, config, options = _read(path), trainer.cfg, trainer.cfg.checkpoint
+    if not saved:
+        return
+    then = saved["cfg"]
+    _check_same(path, checks.as_dict(then["model"]), checks.as_dict(config.model), _SHAPELESS_FLAGS)
+    if saved.get("criterion") and not utils.has_parameters(trainer.get_criterion()):
+        logger.warning(
+            f"{path} has weights in its criterion, such as a closed-book decoder, which this "
+            "run drops; --criterion closed_book with a --gamma above 0 keeps that decoder"
+        )
+    # fairseq ignores this flag once there is a last checkpoint.
+    asked = options.finetune_from_model
+    if resumes and asked and not _is_same(asked, then["checkpoint"].get("finetune_from_model")):
+        raise CbsumError(
+            f"{path} is of a run without --finetune-from-model {asked}; to fine-tune that model "
+            "give another --save-dir, and to resume this run leave the flag out"
+        )
+    if not keeps_optimizer:
+        return
+    ema = then.get("ema") or {}
+    if ema.get("store_ema") and not config.ema.store_ema:
+        logger.info("the checkpoint has averaged weights, so --store-ema stays on")
+        for name in ema.keys() & set(config.ema):
+            config.ema[name] = ema[name]
+    _add_updates(saved["optimizer_history"][-1]["num_updates"], config)
+    if resumes and not options.reset_meters and "best" in saved["extra_state"]:
+        _keep_best_metric(then["checkpoint"], options)
 
 
 def _save_start_as_best(trainer: Any, batches: Any, path: str) -> None:
@@ -180,23 +185,6 @@ def _check_same(
             )
 
 
-def _check_origin(saved: Mapping[str, Any], options: Any, path: str) -> None:
-    """fairseq ignores ``--finetune-from-model`` once there is a last checkpoint."""
-    asked, origin = options.finetune_from_model, saved.get("finetune_from_model")
-    if asked and not (origin and _is_same(asked, origin)):
-        raise CbsumError(
-            f"{path} is of a run without --finetune-from-model {asked}; to fine-tune that model "
-            "give another --save-dir, and to resume this run leave the flag out"
-        )
-
-
-def _keep_average(saved: Mapping[str, Any], ema: Any) -> None:
-    if saved.get("store_ema") and not ema.store_ema:
-        logger.info("the checkpoint has averaged weights, so --store-ema stays on")
-        for name in saved.keys() & set(ema):
-            ema[name] = saved[name]
-
-
 def _keep_best_metric(saved: Mapping[str, Any], options: Any) -> None:
     """fairseq would compare the scores of one metric with the best score of another."""
     metric, maximize = saved["best_checkpoint_metric"], saved["maximize_best_checkpoint_metric"]
@@ -223,18 +211,13 @@ def _add_updates(done: int, config: Any) -> None:
     config.optimization.max_update = done + extra
 
 
-def _read(path: str | None) -> Mapping[str, Any] | None:
-    """None if there are no flags to compare. What is wrong with a file is said when it loads."""
+def _read(path: str) -> Mapping[str, Any]:
+    """Empty if there are no flags to compare. What is wrong with a file is said when it loads."""
     try:
-        state = load_safely(path) if path else None
+        state = checkpoint.load_safely(path)
     except CbsumError:
-        return None
-    return state if isinstance(state, dict) and state.get("cfg") else None
-
-
-def _as_dict(flags: Any) -> Mapping[str, Any]:
-    """A model without a dataclass, as most of fairseq's are, has its flags in a namespace."""
-    return vars(flags) if isinstance(flags, Namespace) else dict(flags or {})
+        return {}
+    return state if isinstance(state, dict) and state.get("cfg") else {}
 
 
 def _own_checkpoint(options: Any, name: str) -> str:
@@ -249,7 +232,7 @@ def _trained_checkpoints(options: Any) -> list[Path]:
     pattern = re.compile(rf"checkpoint(_best|_last|\d+|_\d+_\d+|\.best_.+){suffix}\.pt")
     found = [x for x in Path(options.save_dir).glob("*.pt") if pattern.fullmatch(x.name)]
     # All that RL leaves before its first save is a copy of its starting model.
-    if len(found) == 1 and (_read(str(found[0])) or {}).get("extra_state", {}).get("is_start"):
+    if len(found) == 1 and _read(str(found[0])).get("extra_state", {}).get("is_start"):
         return []
     return sorted(found, key=lambda file: (file.lstat().st_mtime, file.name))
 
@@ -262,8 +245,8 @@ def _resumes(path: str | None, options: Any) -> bool:
     return os.path.basename(path).startswith("checkpoint") and not is_fine_tuned
 
 
-def _is_same(first: str, second: str) -> bool:
-    return os.path.realpath(first) == os.path.realpath(second)
+def _is_same(first: str, second: str | None) -> bool:
+    return second is not None and os.path.realpath(first) == os.path.realpath(second)
 
 
 class StartingModel(NamedTuple):
@@ -289,14 +272,14 @@ class StartingModel(NamedTuple):
         origin, discarded = options.finetune_from_model, _discarded_parts(flags)
         # An export gives the sizes too, also when a run that started from it resumes.
         if origin and is_export(origin):
-            export = export_metadata(Path(origin))
+            export = metadata.export_metadata(Path(origin))
             if words.first(export.config.vocab_size).words != export.vocabulary.words:
                 raise CbsumError(
                     f"{dictionary} does not start with the vocabulary of {origin}; "
                     f"make the data folder with `cbsum preprocess --vocab {origin}`"
                 )
             # A run that resumes may be without the export's selector.
-            for name in set(EXPORTED_SETTINGS) - {"selector", *discarded}:
+            for name in set(metadata.EXPORTED_SETTINGS) - {"selector", *discarded}:
                 flags[name] = flags[name] or getattr(export.config, name)
         if is_export(path):
             start = cls(path, False, export.config, export.classes)
@@ -353,7 +336,7 @@ class StartingModel(NamedTuple):
 
     def load(self, summarizer: ClosedBookSummarizer, flags: Any) -> None:
         """Load an export's weights. fairseq loads a checkpoint's, and finds none in a folder."""
-        own, discarded = class_names(summarizer), _discarded_parts(flags)
+        own, discarded = stored.class_names(summarizer), _discarded_parts(flags)
         for part in PARTS:
             is_lost = part in self.classes and part not in own and part not in discarded
             if is_lost and getattr(summarizer, part) is not None:
@@ -362,24 +345,24 @@ class StartingModel(NamedTuple):
                     f"--arch lacks; give its --arch, or --discard {part.replace('_', '-')}"
                 )
         if is_export(self.path):
-            weights = with_optional_parts_of(summarizer, read_export_weights(Path(self.path)))
-            load_weights(summarizer, weights, Path(self.path))
+            folder = Path(self.path)
+            weights = stored.with_optional_parts_of(summarizer, stored.read_export_weights(folder))
+            stored.load_weights(summarizer, weights, folder)
             logger.info(f"starting from the weights in {self.path}, in place of a checkpoint")
 
 
 def _discarded_parts(flags: Any) -> set[str]:
     """The parts that ``--discard`` names among the model's ``flags``."""
     names = flags.discard.split(",") if flags.discard else []
-    options = [name for name in flags if name not in ModelFlags.__dataclass_fields__]
-    parts = [name.replace("_", "-") for name in dict.fromkeys([*_SWITCHES, *PARTS, *options])]
+    parts = dict.fromkeys([*_SWITCHES, *PARTS, *own_options(flags)])
     for name in names:
-        check_choice("--discard", name, parts)
+        check_choice("--discard", name, [part.replace("_", "-") for part in parts])
     return {name.replace("-", "_") for name in names}
 
 
-def read_fitting(path: str, words: WordList, dictionary: Path) -> Checkpoint:
+def read_fitting(path: str, words: WordList, dictionary: Path) -> checkpoint.Checkpoint:
     """Read a checkpoint of our model, which has to fit the ``words`` of the ``dictionary``."""
-    state = read_checkpoint(path)
+    state = checkpoint.read_checkpoint(path)
     flags = state["cfg"]["model"]
     DataStamp.of(flags, path).check_dictionary(path, flags["vocab_size"], words, dictionary)
     return state
@@ -392,10 +375,43 @@ def take_fixed_encoder(
     state = read_fitting(path, words, dictionary)
     saved = ModelConfig.from_flags(state["cfg"]["model"])
     _check_same(f"--fixed-encoder {path}", vars(saved), vars(summarizer.config), _OF_ENCODER)
-    weights = summarizer_weights(state, Path(path))
+    weights = checkpoint.summarizer_weights(state, Path(path))
     encoder = {x.removeprefix("encoder."): weights[x] for x in weights if x.startswith("encoder.")}
-    load_weights(summarizer.encoder, encoder, Path(path))
+    stored.load_weights(summarizer.encoder, encoder, Path(path))
     if not summarizer.config.train_embedding:
         embedding = weights.get("frozen_embedding.weight", weights["embedding.weight"])
         summarizer.encoder.embedding.load_state_dict({"weight": embedding})
     logger.info(f"the encoder is that of {path}, frozen")
+
+
+@torch.no_grad()
+def load_embeddings(path: str, words: WordList, weight: torch.Tensor) -> None:
+    """Copy the vocabulary's vectors from GloVe's or word2vec's text into ``weight`` [V, E]."""
+    (vocab_size, width), ids = weight.shape, Vocabulary(words).ids
+    found: set[int] = set()
+    for number, text in read_lines(path):
+        word, _, rest = text.strip(" \t").replace("\t", " ").partition(" ")
+        index, is_header = ids.get(word, vocab_size), number == 1 and rest.isdecimal()
+        if is_header or index >= vocab_size or index in found:
+            continue
+        fields = rest.split()
+        # A few of GloVe's entries, such as ". . .", hold spaces; they are no word of ours.
+        if len(fields) > width and not _is_number(fields[0]):
+            continue
+        place = f"{path}, line {number}"
+        if len(fields) != width:
+            raise CbsumError(f"{place}: {len(fields)} numbers, but --embed-dim is {width}")
+        if not all(map(_is_number, fields)):
+            raise CbsumError(f"{place}: the vector is not all finite numbers")
+        weight[index] = torch.from_numpy(np.array(fields, dtype=np.float32))
+        found.add(index)
+    if not found:
+        raise CbsumError(f"{path}: has none of the vocabulary's words")
+    logger.info(f"{path}: vectors for {len(found):,} of the vocabulary's {vocab_size:,} words")
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False

@@ -18,31 +18,19 @@ from torch import Tensor
 
 from fairseq_cbsum.checkpoints.metadata import DataStamp, Lengths
 from fairseq_cbsum.checkpoints.model import class_names
-from fairseq_cbsum.config import LENGTH_FLAGS, ModelConfig, check_range
+from fairseq_cbsum.config import LENGTH_FLAGS, ModelConfig
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
-from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
+from fairseq_cbsum.errors import CbsumError, parse_share
 from fairseq_cbsum.nn.targets import SentenceEnds
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import checks, compat, start
+from fairseq_cbsum.plugin import dataset as data
 from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.plugin.criteria import watch_logs
-from fairseq_cbsum.plugin.dataset import (
-    Ids,
-    IdTexts,
-    InputTokenizer,
-    MaxLengths,
-    OpenDictionary,
-    Sample,
-    SelectorDataset,
-    SummaryDataset,
-    TextLengths,
-    TextList,
-    report_truncation,
-    report_unknown,
-)
+from fairseq_cbsum.plugin.dataset import IdTexts, MaxLengths, OpenDictionary, SummaryDataset
 from fairseq_cbsum.plugin.generator import Generator, validation_search
-from fairseq_cbsum.plugin.model import GPU_HELP, check_code, complete, load_embeddings, model_config
+from fairseq_cbsum.plugin.model import GPU_HELP, check_code, complete, model_config
 from fairseq_cbsum.plugin.scoring import Evaluator, ValidationFlags, task_evaluator
 from fairseq_cbsum.text.tokenizer import settings_for
 
@@ -59,9 +47,7 @@ class FolderFlags(FairseqDataclass):
     target_lang: Optional[str] = flag("the summaries' suffix, if the folder has several pairs")
     upsample_primary: int = flag("how often an epoch has the split train, beside train1 once", 1)
     extra_updates: int = flag("stop this many updates after those of --restore-file", 0)
-    vocab_size: Optional[int] = flag(
-        "the model knows the dictionary's first N (default: by --arch)"
-    )
+    vocab_size: Optional[int] = flag("know the dictionary's first N entries (default: by --arch)")
     max_source_positions: Optional[int] = flag("truncate articles to N (default: by --arch)")
     max_target_positions: Optional[int] = flag("train on a summary's first N (default: 100)")
     truncate_source: bool = flag("changes nothing: long articles are always truncated", False)
@@ -73,10 +59,7 @@ class FolderTask(FairseqTask):
     def __init__(self, cfg: FolderFlags) -> None:
         super().__init__(cfg)
         compat.install()
-        check_bounds("--upsample-primary", cfg.upsample_primary, 1, 1000)
-        check_bounds("--extra-updates", cfg.extra_updates, 0)
-        for name in _SIZES:
-            check_range(name, getattr(cfg, name))
+        checks.check_sizes(cfg)
         self._inputs = 0
         self._config = compat.whole_config(cfg)
         sides = cfg.source_lang, cfg.target_lang
@@ -119,7 +102,8 @@ class FolderTask(FairseqTask):
         chosen = super().build_tokenizer(args)
         if chosen is None and self._text is not None:
             # fairseq's own --bpe comes after the tokenizer, and must not split words again.
-            return InputTokenizer(self._text, subwords=not (self._config and self._config.bpe))
+            has_bpe = self._config and self._config.bpe
+            return data.InputTokenizer(self._text, subwords=not has_bpe)
         return chosen
 
     def load_dataset(self, split: str, combine: bool = False, epoch: int = 1, **_: Any) -> None:
@@ -144,18 +128,18 @@ class FolderTask(FairseqTask):
         name = os.path.join(folder.path, split)
         if not len(dataset.used):
             raise CbsumError(f"{name}: the split is empty")
-        purpose = self._purpose_of_summaries()
-        if purpose and dataset.summaries is None:
-            raise CbsumError(f"{name} has no summaries, which {purpose} needs")
-        report_truncation(name, dataset, self._text_lengths(dataset))
+        if dataset.summaries is None and self._needs_summaries():
+            purposes = "training, --score-reference and --prefix-size"
+            raise CbsumError(f"{name} has no summaries, which {purposes} need")
+        data.report_truncation(name, dataset, self._text_lengths(dataset))
         size = self._words.size()
-        report_unknown(name, dataset, self._known_words(size), size)
+        data.report_unknown(name, dataset, self._known_words(size), size)
         self.datasets[split] = dataset
 
     def build_dataset_for_inference(
         self, src_tokens: Sequence[Tensor], src_lengths: Any, **_: Any
     ) -> SummaryDataset:
-        dataset = SummaryDataset(TextList(src_tokens), None, self.max_lengths, training=False)
+        dataset = SummaryDataset(data.TextList(src_tokens), None, self.max_lengths, training=False)
         limit = self.max_lengths.source
         for index in range(len(dataset)):
             length = self._source_length(dataset.articles[index][:-1])
@@ -167,14 +151,14 @@ class FolderTask(FairseqTask):
         self._inputs += len(dataset)
         if len(dataset):
             size = len(self._dictionary)
-            report_unknown("input", dataset, self._known_words(size), size)
+            data.report_unknown("input", dataset, self._known_words(size), size)
         return dataset
 
-    def get_batch_iterator(self, dataset: SummaryDataset, *arguments: Any, **options: Any) -> Any:
+    def get_batch_iterator(self, dataset: SummaryDataset, *args: Any, **kwargs: Any) -> Any:
         """The seed alone decides the batches. fairseq 0.12.3 would add the epoch that a run starts
         in, so that a resumed run would get other batches than an unbroken one."""
-        dataset.seed = options.get("seed", 1)
-        return super().get_batch_iterator(dataset, *arguments, **options)
+        dataset.seed = kwargs.get("seed", 1)
+        return super().get_batch_iterator(dataset, *args, **kwargs)
 
     def filter_indices_by_size(
         self, indices: Any, dataset: SummaryDataset, max_positions: Any = None, *_: Any
@@ -193,13 +177,13 @@ class FolderTask(FairseqTask):
     ) -> SummaryDataset:
         return SummaryDataset(articles, summaries, self.max_lengths, training)
 
-    def _source_length(self, article: Ids) -> int:
+    def _source_length(self, article: data.Ids) -> int:
         """The tokens that the model would read of the whole ``article``."""
         return len(article)
 
-    def _text_lengths(self, dataset: SummaryDataset) -> TextLengths:
+    def _text_lengths(self, dataset: SummaryDataset) -> data.TextLengths:
         summaries = None if dataset.summaries is None else dataset.summaries.sizes - 1
-        return TextLengths(dataset.articles.sizes - 1, summaries, "words")
+        return data.TextLengths(dataset.articles.sizes - 1, summaries, "words")
 
     def _known_words(self, dictionary_size: int) -> int:
         """How many of the dictionary's first entries the model knows."""
@@ -209,15 +193,11 @@ class FolderTask(FairseqTask):
         summaries = self._folders[0].open_split(self._config.dataset.train_subset).summaries
         return Lengths.of(summaries.sizes) if summaries else None
 
-    def _purpose_of_summaries(self) -> str | None:
-        config = self._config
-        if config is None:
-            return None
-        if not config.common_eval.path:
-            return "training"
-        if config.generation.score_reference:
-            return "--score-reference"
-        return "--prefix-size" if config.generation.prefix_size else None
+    def _needs_summaries(self) -> bool:
+        if self._config is None:
+            return False
+        flags, is_training = self._config.generation, not self._config.common_eval.path
+        return bool(is_training or flags.score_reference or flags.prefix_size)
 
 
 @dataclass
@@ -293,7 +273,7 @@ class CbsumTask(FolderTask):
             raise CbsumError("prefix_allowed_tokens_fn and seq_gen_cls do not work with cbsum")
         return Generator(args, self.cfg.exact_search)
 
-    def valid_step(self, sample: Sample, model: Any, criterion: Any) -> Any:
+    def valid_step(self, sample: data.Sample, model: Any, criterion: Any) -> Any:
         loss, size, log = super().valid_step(sample, model, criterion)
         if self.cfg.eval_rouge:
             found = self._rouge_generator.generate([model], sample)
@@ -308,7 +288,7 @@ class CbsumTask(FolderTask):
         checks.check_training(command, keeps_optimizer=bool(origin and origin.keeps_optimizer))
         checks.check_device(command)
         words = self._choose_vocabulary(flags, origin, run.bpe)
-        gamma = parse_share("--gamma", vars(command).get("gamma", 0))
+        gamma = parse_share("--gamma", getattr(command, "gamma", 0))
         flags.has_closed_book = gamma > 0 and not flags.selector_only
         if flags.selector_only and not origin:
             raise CbsumError("--selector-only needs a trained model, as --finetune-from-model")
@@ -333,13 +313,11 @@ class CbsumTask(FolderTask):
 
         if origin:
             origin.load(summarizer, flags)
-            if fixed_encoder:
-                logger.info(f"{origin.path} has the fixed encoder; {fixed_encoder} is not read")
             return model
         if fixed_encoder:
             start.take_fixed_encoder(summarizer, fixed_encoder, self._words, self._dictionary_file)
         if flags.embed_path:
-            load_embeddings(flags.embed_path, words, summarizer.embedding.weight)
+            start.load_embeddings(flags.embed_path, words, summarizer.embedding.weight)
         return model
 
     def _choose_vocabulary(
@@ -363,8 +341,9 @@ class CbsumTask(FolderTask):
         if asked is not None and not min(asked, self._words.only_public().size()) <= size <= asked:
             raise CbsumError(f"--vocab-size is {asked}, but the checkpoint's is {size}")
         words, stored = self._words.first(size).words, stamp.text_settings(self._state)
-        text, data = (x and settings_for(x, words) for x in (stored, self._text))
-        if text and data and text.lowercase != data.lowercase:
+        of_model = stored and settings_for(stored, words)
+        of_folder = self._text and settings_for(self._text, words)
+        if of_model and of_folder and of_model.lowercase != of_folder.lowercase:
             raise CbsumError(
                 f"only one of the checkpoint and {self._folders[0].path} was made with "
                 "--lowercase; run `cbsum preprocess` as for the training data"
@@ -377,7 +356,7 @@ class CbsumTask(FolderTask):
                     f"the models of an ensemble need the same {flag_name(name)}, "
                     f"but have {first} and {this}"
                 )
-        self._text, self._model = text or data, config
+        self._text, self._model = of_model or of_folder, config
 
     @property
     def _model_config(self) -> ModelConfig:
@@ -393,7 +372,7 @@ class CbsumTask(FolderTask):
             return super()._dataset(articles, summaries, training)
         ends = SentenceEnds.of(self._dictionary.indices)
         parts = articles, summaries, self.max_lengths, training
-        return SelectorDataset(*parts, config=config, ends=ends)
+        return data.SelectorDataset(*parts, config=config, ends=ends)
 
     def _known_words(self, dictionary_size: int) -> int:
         return self._model_config.vocab_size

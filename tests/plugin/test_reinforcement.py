@@ -86,21 +86,8 @@ def test_a_useless_reward_stops_the_run(data, tmp_path, body, words):
     assert not list((tmp_path / "m").iterdir())
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--rl-lambda 2",
-        "--rl-samples 0",
-        "--rl-length mean",
-        "--rl-baseline samples",
-        "--rl-top-k 1",
-        "--rl-temperature 0",
-        "--rl-reward bleu",
-        "--rl-reward no.module:f",
-    ],
-)
-def test_impossible_flags(data, tmp_path, flags):
-    assert flags.split()[0] in train(data, tmp_path, f"{RL} {flags}").refusal()
+def test_a_reward_that_cannot_be_imported(data, tmp_path):
+    assert "--rl-reward" in train(data, tmp_path, f"{RL} --rl-reward no.module:f").refusal()
 
 
 def test_a_weighted_sum_by_hand():

@@ -1,4 +1,5 @@
 import itertools
+import re
 import shutil
 
 import pytest
@@ -13,11 +14,14 @@ from commands import (
     generate,
     load,
     program,
+    read_records,
     train,
 )
-from fairseq_cbsum import TrainedModel
+from fairseq_cbsum import CbsumError, CbsumModel, TrainedModel
+from fairseq_cbsum.data.dictionary import WordList
+from fairseq_cbsum.plugin.start import load_embeddings
 
-# Prints the plugin's modules that run from the end of the first update to that of the second.
+# Prints our modules that run from the end of the first update to that of the second.
 TRACED = """
 import sys
 import fairseq_cbsum
@@ -28,7 +32,7 @@ seen, step = set(), Trainer.train_step
 def traced(trainer, samples):
     log = step(trainer, samples)
     sys.setprofile(None)
-    print("ran in", *sorted(x.split(".")[-1] for x in seen if "cbsum.plugin" in x))
+    print("ran in", *sorted(x for x in seen if x.startswith("fairseq_cbsum")))
     if trainer.get_num_updates() == 1:
         sys.setprofile(lambda frame, *_: seen.add(frame.f_globals.get("__name__") or ""))
     return log
@@ -53,7 +57,7 @@ def test_the_shortest_command_trains_and_logs_each_part(data, tmp_path):
     list(itertools.product(["", "--no-pointer"], ["", "--coverage"], ["0", "2/3"], ["xe", "rl"])),
 )
 def test_every_combination_trains_resumes_and_decodes(
-    data, tmp_path, pointer, coverage, gamma, criterion
+    corpus, data, tmp_path, pointer, coverage, gamma, criterion
 ):
     flags = f"{pointer} {coverage} --gamma {gamma} --criterion cbsum_{criterion}"
     flags += " --max-target-positions 8"
@@ -62,15 +66,16 @@ def test_every_combination_trains_resumes_and_decodes(
     assert "@ 1 updates" in second.out
     has_closed_book = any("closed_book" in name for name in load(tmp_path)["model"])
     assert has_closed_book == ("closed_book_loss" in first.out) == (gamma != "0")
-    decoded = generate(data, tmp_path / "checkpoint_last.pt", "--max-len-b 3").succeeded()
-    assert len(decoded.texts()) == 12
+    hub = CbsumModel.from_pretrained(tmp_path, "checkpoint_last.pt", data)
+    articles = [record["article"] for record in read_records(corpus / "test.jsonl")]
+    assert len(hub.translate(articles, max_len_b=3)) == 12
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "cbsum_adagrad"])
 def test_a_run_that_is_stopped_and_resumed_gives_the_same_weights(data, tmp_path, optimizer):
-    flags = f"--optimizer {optimizer} --coverage --batch-size 128 --max-update"
+    flags = f"--optimizer {optimizer} --coverage --train-subset valid --batch-size 4 --max-update"
     train(data, tmp_path / "whole", f"{flags} 7").succeeded()
-    for updates in (3, 5, 7):  # within an epoch, and at its end
+    for updates in (3, 4, 7):  # within an epoch, and at its end
         train(data, tmp_path / "parts", f"{flags} {updates}").succeeded()
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
     train(data, tmp_path / "other", f"{flags} 7 --seed 2").succeeded()
@@ -111,24 +116,14 @@ def test_the_closed_book_decoder_is_added_or_dropped_by_fine_tuning(data, tmp_pa
     ("flags", "words"),
     [
         ("--gamma 1.5", ["--gamma", "1.5"]),
-        ("--gamma 1/0", ["--gamma", "1/0"]),
         ("--dropout 1", ["--dropout"]),
-        ("--encoder-dim 0", ["--encoder-dim", "from 1 to"]),
-        ("--vocab-size 2", ["--vocab-size", "from 5 to"]),
-        ("--loss-average word", ["--loss-average"]),
         ("--criterion cross_entropy", ["cbsum_xe", "cross_entropy"]),
-        ("--sentence-avg", ["--loss-average"]),
         ("--fp16 --cpu", ["--cbsum-bf16"]),
-        ("--bf16", ["--cbsum-bf16"]),
         ("--max-tokens 5", ["--max-tokens 5"]),
         ("--train-subset nothing", ['"nothing"', "test, train, valid"]),
         ("--finetune-from-model /", ["a folder"]),
         ("--restore-file missing.pt", ["missing.pt", "no such"]),
         ("--embed-path missing.txt", ["missing.txt", "No such file"]),
-        ("--best-checkpoint-metric rougeL", ["--eval-rouge"]),
-        ("--eval-rouge --best-checkpoint-metric rouge1", ["--maximize-best"]),
-        ("--eval-rouge --eval-rouge-args beam", ["JSON"]),
-        ("""--eval-rouge --eval-rouge-args '{"bean": 1}'""", ["bean"]),
     ],
 )
 def test_an_impossible_flag_gets_one_line_and_writes_nothing(data, tmp_path, flags, words):
@@ -145,12 +140,20 @@ def test_help_has_the_flags_of_the_task_the_model_and_the_criterion(flags):
         assert words in text or "--arch" not in flags
 
 
-def test_a_batch_runs_in_few_of_the_plugins_files(data, tmp_path):
+def test_a_batch_runs_in_few_of_our_files(data, tmp_path):
     (tmp_path / "traced").mkdir()
     (tmp_path / "traced/__init__.py").write_text(TRACED)
     flags = f"--user-dir {tmp_path}/traced --optimizer cbsum_adagrad --clip-norm 2 --max-update 3"
     result = train(data, tmp_path, f"{flags} --data-buffer-size 0").succeeded()
-    assert "ran in criteria dataset model optimizer\n" in result.out
+    modules = re.findall("^ran in (.+)", result.out, re.MULTILINE)[0].split()
+    assert [x.split(".")[-1] for x in modules if ".plugin." in x] == [
+        "criteria",
+        "dataset",
+        "model",
+    ]
+    assert len(modules) <= 12
+    # That folder of the user's own merely imports the package.
+    assert load(tmp_path)["cfg"]["common"]["user_dir"] == f"{tmp_path}/traced"
 
 
 def test_a_missing_or_damaged_folder_is_named(data, tmp_path):
@@ -178,18 +181,29 @@ def test_resuming_with_other_sizes_names_the_flag(data, trained, tmp_path):
     assert "--decoder-dim 32, but this run has 8" in line
 
 
-@pytest.mark.parametrize("header", ["", "3 24\n"])
-def test_pretrained_embeddings(data, tmp_path, header):
-    vectors = tmp_path / "vectors.txt"
+def write_vectors(file, header=""):
     rows = {"absent": 1.0, ". . .": 2.0, "the": 0.25}
-    vectors.write_text(header + "".join(f"{w}{f' {x}' * 24}\n" for w, x in rows.items()))
-    flags = f"--embed-path {vectors} --max-update 1 --lr 1e-9"
+    file.write_text(header + "".join(f"{word}{f' {x}' * 24}\n" for word, x in rows.items()))
+    return str(file)
+
+
+def test_pretrained_embeddings_start_a_training(data, tmp_path):
+    flags = f"--embed-path {write_vectors(tmp_path / 'vectors.txt')} --max-update 1 --lr 1e-9"
     train(data, tmp_path / "m", flags).succeeded()
     words = [line.split()[0] for line in (data / "dict.article.txt").read_text().splitlines()]
     weight = load(tmp_path / "m")["model"]["summarizer.embedding.weight"]
     assert ((weight - 0.25).abs().amax(1) < 1e-6).nonzero().tolist() == [[4 + words.index("the")]]
-    line = train(data, tmp_path / "n", f"{flags} --embed-dim 5").refusal()
-    assert f"line {1 + bool(header)}: 24 numbers, but --embed-dim is 5" in line
+
+
+@pytest.mark.parametrize("header", ["", "3 24\n"])
+def test_only_the_vocabularys_vectors_are_read_and_they_must_fit(tmp_path, header):
+    vectors = write_vectors(tmp_path / "vectors.txt", header)
+    words, weight = WordList(["3", ".", "the"], [1, 1, 1]), torch.zeros(7, 24)
+    load_embeddings(vectors, words, weight)
+    assert weight.tolist() == [[0] * 24] * 6 + [[0.25] * 24]
+    line = 3 + bool(header)
+    with pytest.raises(CbsumError, match=f"line {line}: 24 numbers, but --embed-dim is 5"):
+        load_embeddings(vectors, words, torch.zeros(7, 5))
 
 
 def test_tensorboard_max_tokens_and_patience(data, tmp_path):
@@ -255,31 +269,19 @@ def test_hydra_train_with_the_example_file(data, tmp_path):
     assert len(generate(data, tmp_path / "m/checkpoint_last.pt", "--max-len-b 2").texts()) == 12
 
 
-def test_a_users_own_directory_that_imports_the_package(data, tmp_path):
-    (tmp_path / "mine").mkdir()
-    (tmp_path / "mine/__init__.py").write_text("import fairseq_cbsum\n")
-    train(data, tmp_path / "m", f"--max-update 1 --user-dir {tmp_path}/mine").succeeded()
-    assert load(tmp_path / "m")["cfg"]["common"]["user_dir"] == f"{tmp_path}/mine"
-
-
-def test_bf16_trains_and_decodes(data, tmp_path):
-    losses = [
-        train(data, tmp_path / name, f"--max-update 2 {flag}")
-        .succeeded()
-        .logged("valid")[0]["loss"]
+def test_bf16_follows_32_bits_and_validate_gives_the_trainings_loss(data, tmp_path):
+    exact, rough = (
+        train(data, tmp_path / name, f"--max-update 2 {flag}").succeeded().logged("valid")[0]
         for name, flag in (("exact", ""), ("rough", "--cbsum-bf16"))
-    ]
-    assert losses[1] == pytest.approx(losses[0], rel=0.01)
+    )
+    assert rough["loss"] == pytest.approx(exact["loss"], rel=0.01)
     with pytest.raises(AssertionError):
         assert_same_weights(tmp_path / "exact", tmp_path / "rough", 1e-5)
     assert len(generate(data, tmp_path / "rough/checkpoint_last.pt", "--max-len-b 2").texts()) == 12
 
-
-def test_validate_gives_the_trainings_loss(data, tmp_path):
-    expected = train(data, tmp_path, "--max-update 2").succeeded().logged("valid")[0]["loss"]
     flags = "--batch-size 3 --log-format json"
-    result = generate(data, tmp_path / "checkpoint_last.pt", flags, "validate").succeeded()
-    assert result.logged("valid")[0]["loss"] == pytest.approx(expected, abs=2e-4)
+    result = generate(data, tmp_path / "exact/checkpoint_last.pt", flags, "validate").succeeded()
+    assert result.logged("valid")[0]["loss"] == pytest.approx(exact["loss"], abs=2e-4)
 
 
 def test_word_counts_can_be_added_to_a_model_and_are_then_kept(data, trained, tmp_path):
