@@ -11,23 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.checkpoints.metadata import (
-    CARD,
-    FILES,
-    MANIFEST,
-    TRANSFORMERS_FILES,
-    Metadata,
-    is_export,
-)
+from fairseq_cbsum.checkpoints import metadata as formats
 from fairseq_cbsum.config import CONTROL_SYMBOLS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.io.output import check_output_path
 from fairseq_cbsum.options import option
 from fairseq_cbsum.text.subwords import JOINER, Subwords
 from fairseq_cbsum.text.tokenizer import TextSettings, Token, Tokenizer
@@ -38,6 +30,7 @@ if TYPE_CHECKING:
     from fairseq_cbsum.nn.search import SearchSettings
 
 FilePath = str | os.PathLike[str]
+Device: TypeAlias = "str | torch.device | None"
 # A text in a model's own words, which may be subwords.
 Words = Sequence[str]
 
@@ -57,7 +50,7 @@ class Splitter:
 
     def __init__(self, settings: TextSettings, subwords: Subwords) -> None:
         self.settings, self._tokenizer = settings, Tokenizer(settings)
-        self._as_it_is, self._as_raw = (Tokenizer(settings, x) for x in (True, False))
+        self._as_it_is, self._as_raw = Tokenizer(settings, True), Tokenizer(settings, False)
         self._split = functools.lru_cache(10_000)(subwords.split)
 
     def article(self, text: str, limit: int | None = None) -> Article:
@@ -144,15 +137,13 @@ class Model(ABC):
     """
 
     network: Any
-    metadata: Metadata[Any]
+    metadata: formats.Metadata[Any]
     path: Path
     is_raw = False
 
     @classmethod
     @abstractmethod
-    def read(
-        cls, saved: SavedModel, device: "str | torch.device | None", ema: bool, second_decoder: bool
-    ) -> "Model":
+    def read(cls, saved: SavedModel, device: Device, second_decoder: bool) -> "Model":
         """Build the ``saved`` model. The other arguments are those of ``load``."""
 
     @classmethod
@@ -202,17 +193,15 @@ class Model(ABC):
 
 def load(
     path: FilePath,
-    device: "str | torch.device | None" = "cpu",
+    device: Device = "cpu",
     *,
     user_dir: FilePath | None = None,
     ema: bool = False,
     second_decoder: bool = False,
 ) -> Model:
     """Load a model of any kind. The arguments are those of ``TrainedModel.load``."""
-    saved = find_model(path)
-    implementation = _implementation(saved)
-    import_user_dir(user_dir)
-    return implementation.read(saved, device, ema, second_decoder)
+    saved = find_model(path, ema)
+    return _implementation(saved, user_dir).read(saved, device, second_decoder)
 
 
 def export_model(
@@ -246,46 +235,41 @@ def export_model(
     """
     from fairseq_cbsum.checkpoints import checkpoint
 
-    sources = [find_model(x) for x in ([path] if isinstance(path, str | os.PathLike) else path)]
-    if not sources:
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    if not paths:
         raise CbsumError("path must name at least one checkpoint")
     if lang != "en" and bpe_codes is None:
         raise CbsumError("--lang is only for --bpe-codes")
+    if bpe_codes is not None and not os.path.isfile(bpe_codes):
+        raise CbsumError(f"--bpe-codes {bpe_codes}: no such file")
     codes = None if bpe_codes is None else os.fspath(bpe_codes)
-    if codes is not None and not os.path.isfile(codes):
-        raise CbsumError(f"--bpe-codes {codes}: no such file")
+    sources = [find_model(each, ema) for each in paths]
     if os.path.isfile(destination):
-        inputs = filter(None, [codes, *(str(source.path) for source in sources)])
-        check_output_path(os.fspath(destination), inputs)
-        checkpoint.check_not_of_a_training(os.fspath(destination))
-    saved = sources[-1]
-    # Moving averages take this way too, which drops the scores of the other weights.
-    if sources[1:] or (ema and saved.checkpoint):
-        saved = SavedModel(saved.path, checkpoint.average(sources, ema))
-    implementation = _implementation(saved)
-    import_user_dir(user_dir)
+        checkpoint.check_replaceable(os.fspath(destination), sources, codes)
+    saved = checkpoint.average(sources) if len(sources) > 1 else sources[0]
     options = ExportOptions(overwrite, ema, half, transformers, codes, lang)
-    return Export(saved.path, implementation.export(saved, destination, options))
+    return Export(saved.path, _implementation(saved, user_dir).export(saved, destination, options))
 
 
-def find_model(path: FilePath) -> SavedModel:
+def find_model(path: FilePath, ema: bool = False) -> SavedModel:
     """What ``path`` names: an export or one of its files, a checkpoint, a ``--save-dir``, a folder
-    of ``transformers``, or a model on the hub."""
+    of ``transformers``, or a model on the hub. With ``ema`` its weights are the moving average."""
     source = _download(str(path)) if _is_hub_id(path) else Path(path).expanduser()
-    if source.name in FILES:
+    if source.name in formats.FILES:
         source = source.parent
-    is_theirs = (source / "config.json").is_file() and not (source / MANIFEST).exists()
-    # It may also be the --save-dir of the training that started from it.
-    if is_theirs and not any(source.glob("checkpoint*.pt")):
-        return SavedModel(source, import_fairseq_models("pretrained").hf_checkpoint(str(source)))
-    if is_export(source) and not is_theirs:
-        return SavedModel(source, None)
+    has_config = (source / "config.json").is_file() and not (source / formats.MANIFEST).exists()
     from fairseq_cbsum.checkpoints import checkpoint
 
-    source = checkpoint.find_checkpoint(source)
-    state = checkpoint.load_safely(str(source))
-    checkpoint.check_sums(source)
-    return SavedModel(source, state)
+    # A folder of `transformers` may also be the --save-dir of the training that started from it.
+    if has_config and not any(source.glob("checkpoint*.pt")):
+        state = import_fairseq_models("pretrained").hf_checkpoint(str(source))
+    elif formats.is_export(source) and not has_config:
+        state = None
+    else:
+        source = checkpoint.find_checkpoint(source)
+        state = checkpoint.load_safely(str(source))
+        checkpoint.check_sums(source)
+    return SavedModel(source, checkpoint.with_moving_average(state, source) if ema else state)
 
 
 def _is_hub_id(path: FilePath) -> bool:
@@ -293,7 +277,7 @@ def _is_hub_id(path: FilePath) -> bool:
     if not isinstance(path, str) or not _HUB_ID.fullmatch(path):
         return False
     owner, name = path.split("/")
-    return not (os.path.lexists(owner) or name in FILES or name.startswith("checkpoint_"))
+    return not (os.path.lexists(owner) or name in formats.FILES or name.startswith("checkpoint_"))
 
 
 def _download(name: str) -> Path:
@@ -305,11 +289,13 @@ def _download(name: str) -> Path:
         raise CbsumError(f"{problem} the hub needs `pip install huggingface_hub`") from None
     from tqdm import tqdm
 
+    # The library's own progress bar would also go into a log, even with --quiet.
     class BarForTerminals(tqdm):
         def __init__(self, *arguments: Any, name: str = "", **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": None, "delay": 1, "leave": False})
 
-    files = [*FILES, CARD, *TRANSFORMERS_FILES, *(f"pretrained/{x}" for x in TRANSFORMERS_FILES)]
+    files = [*formats.FILES, formats.CARD, *formats.TRANSFORMERS_FILES]
+    files += [f"pretrained/{file}" for file in formats.TRANSFORMERS_FILES]
     try:
         folder = Path(snapshot_download(name, allow_patterns=files, tqdm_class=BarForTerminals))
     except errors.GatedRepoError:
@@ -328,16 +314,16 @@ def _download(name: str) -> Path:
     return folder
 
 
-def _implementation(saved: SavedModel) -> type[Model]:
+def _implementation(saved: SavedModel, user_dir: FilePath | None) -> type[Model]:
     """Each is imported only for its own models, so that ours need no fairseq."""
-    from fairseq_cbsum.checkpoints.checkpoint import is_fairseqs, is_ours
-    from fairseq_cbsum.checkpoints.model import TrainedModel
+    from fairseq_cbsum.checkpoints import checkpoint, model
 
     state = saved.checkpoint
-    if state is not None and is_fairseqs(state) and not is_ours(state):
-        implementation: type[Model] = import_fairseq_models("model").FairseqModel
-        return implementation
-    return TrainedModel
+    implementation: type[Model] = model.TrainedModel
+    if state is not None and checkpoint.is_fairseqs(state) and not checkpoint.is_ours(state):
+        implementation = import_fairseq_models("model").FairseqModel
+    import_user_dir(user_dir)
+    return implementation
 
 
 def import_fairseq_models(name: str) -> Any:

@@ -8,16 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.checkpoints.metadata import (
-    CARD,
-    count_updates,
-    fairseq_metadata,
-    find_data_folder,
-    flags_by_part,
-)
+from fairseq_cbsum.checkpoints import SavedModel, checkpoint
+from fairseq_cbsum.checkpoints import metadata as formats
+from fairseq_cbsum.checkpoints.metadata import CARD, Metadata, flags_of
 from fairseq_cbsum.config import LENGTH_FLAGS
 from fairseq_cbsum.data.dictionary import read_exactly
-from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import check_destination
 from fairseq_cbsum.options import flag_name
@@ -38,7 +33,6 @@ tags: [summarization, fairseq-cbsum]
 # A summarizer trained with fairseq-cbsum
 """
 _UNKNOWN = "Not known."
-_SIZES = ("vocab_size", *LENGTH_FLAGS)
 _STAGES = ("xe", "coverage", "rl")
 # These hold no path. A card shows no other flag.
 _FLAGS = """vocab_size max_source_positions max_target_positions source_prefix coverage no_pointer
@@ -47,40 +41,29 @@ rl_reward rl_samples rl_baseline rl_length rl_top_k rl_temperature dropout lr wa
 weight_decay clip_norm batch_size max_tokens update_freq distributed_world_size max_epoch
 max_update seed"""
 _PARTS = {"model": "arch", **{x: x for x in ("task", "criterion", "optimizer", "lr_scheduler")}}
-_LOGGED_SCORE = re.compile(r'"valid_(loss|rouge\w+|greedy_reward)": "(-?\d+\.?\d*)"')
 # What git and `hf download` keep in a copy of a repository.
 _OF_A_CLONE = (".git", ".gitattributes", ".gitignore", ".cache")
 
 
 def model_card(
-    checkpoint: Mapping[str, Any] | None,
-    path: Path,
-    usage: str = USAGE,
-    library: str = "fairseq-cbsum",
+    saved: SavedModel, metadata: Metadata[Any], usage: str = USAGE, library: str = "fairseq-cbsum"
 ) -> str:
-    """The card of the ``checkpoint`` at ``path``. With None it is that of the export there.
-
-    ``usage`` says in Markdown how to load the model with the ``library``.
-    """
-    if checkpoint is None:
+    """The card of a model. ``usage`` says in Markdown how to load it with the ``library``."""
+    path, state = saved
+    if path.is_dir():
         old = read_exactly(path / CARD) if (path / CARD).is_file() else ""
         # Another's card of a pretrained model does not say how to use this export.
         keeps = old and (usage == USAGE or "<!-- cbsum " in old)
         return old if keeps else card_text({}, _UNKNOWN, _UNKNOWN, usage, library)
-    path = path.resolve()
-    recipe, scores = _recipe(checkpoint, path), _scores(checkpoint, path)
-    return card_text(_sizes(checkpoint, path), recipe, scores, usage, library)
-
-
-def _sizes(checkpoint: Mapping[str, Any], path: Path) -> Mapping[str, int]:
-    metadata = fairseq_metadata(checkpoint.get("task_state"), path)
+    pretrained, sizes = getattr(metadata.config, "pretrained", None), {}
     # Such a model has no words by which its data folder could be told from another.
-    if metadata and metadata.config.pretrained:
-        return metadata.config.pretrained.pairs
-    data = find_data_folder(checkpoint, path)
-    with contextlib.suppress(CbsumError):
-        return DataFolder(data, joined=False).count_splits() if data else {}
-    return {}
+    if pretrained:
+        sizes = pretrained.pairs
+    else:
+        data = formats.find_data(metadata.task_flags, path, metadata.vocabulary.words)
+        with contextlib.suppress(CbsumError):
+            sizes = data.count_splits() if data else {}
+    return card_text(sizes, _recipe(state, path.resolve()), _scores(state), usage, library)
 
 
 def card_text(
@@ -112,48 +95,42 @@ def _with_checksum(text: str) -> str:
     return f"{text}\n<!-- cbsum {hashlib.sha256(text.encode()).hexdigest()[:16]} -->\n"
 
 
-def _recipe(checkpoint: Mapping[str, Any], path: Path) -> str:
-    from fairseq_cbsum.checkpoints.checkpoint import load_safely
-
-    if "optimizer_name" not in checkpoint["optimizer_history"][-1]:
+def _recipe(state: Mapping[str, Any], path: Path) -> str:
+    if "optimizer_name" not in state["optimizer_history"][-1]:
         return "The weights were imported, and not trained further."
-    runs = [checkpoint]
+    runs = [state]
     if path.with_name("stage.json").is_file() and path.parent.name in _STAGES:
         stages = _STAGES[: _STAGES.index(path.parent.name)]
         earlier = (path.parents[1] / stage / "checkpoint_last.pt" for stage in stages)
-        runs[:0] = [load_safely(str(file)) for file in earlier if file.is_file()]
-    updates = checkpoint["extra_state"].get("averaged") or [count_updates(checkpoint)]
-    origin = f"the average of {len(updates)} checkpoints" if updates[1:] else "those"
-    lines = [
-        f"The weights are {origin} of the last run's update {' and '.join(map(str, updates))}."
-    ]
+        runs[:0] = [checkpoint.load_safely(str(file)) for file in earlier if file.is_file()]
+    updates = state["extra_state"].get("averaged") or [formats.count_updates(state)]
+    origin = f"the average of {len(updates)} checkpoints" if len(updates) > 1 else "those"
+    lines = [f"The weights are {origin} of the last run's update {', '.join(map(str, updates))}."]
     if updates == [0]:
         lines = ["The last run never beat the weights that it started from, so these are those."]
-    if "averaged" in checkpoint["extra_state"] and "ema" in checkpoint["extra_state"]:
+    if state["extra_state"].get("is_ema"):
         lines.append("They are the moving average that `--store-ema` keeps.")
-    if runs[0]["cfg"]["checkpoint"].get("finetune_from_model"):
+    if flags_of(runs[0], "checkpoint").get("finetune_from_model"):
         lines.append("Training started from an earlier model.")
     lines.append("These are the main flags of each run of `fairseq-train`, in order:")
     # An indented line is code, so no flag's value can become a link or a tag.
     return "\n\n    ".join([" ".join(lines), *map(_main_flags, runs)])
 
 
-def _main_flags(checkpoint: Mapping[str, Any]) -> str:
-    parts, words = flags_by_part(checkpoint), []
+def _main_flags(state: Mapping[str, Any]) -> str:
+    words = []
     for part, name in _PARTS.items():
-        words += [flag_name(name), str(parts.get(part, {}).get("_name"))]
+        words += [flag_name(name), str(flags_of(state, part)["_name"])]
+    flags: dict[str, Any] = {}
     # A part without a dataclass has a copy of all flags. The other parts decode or evaluate.
-    order = (*_PARTS, "common", "distributed_training", "dataset", "optimization")
-    flags = {k: x for part in order for k, x in parts.get(part, {}).items() if x is not None}
-    metadata = fairseq_metadata(checkpoint.get("task_state"), "the checkpoint")
-    if metadata is None:
-        # Our model completes the sizes that the task was not given.
-        flags |= {name: x for name, x in parts["model"].items() if name in _SIZES and x}
-    else:
-        config = metadata.config
-        flags |= {name: getattr(config, name) for name in LENGTH_FLAGS}
-        if config.pretrained:
-            flags["source_prefix"] = config.pretrained.source_prefix
+    for part in (*_PARTS, "common", "distributed_training", "dataset", "optimization"):
+        flags |= {name: x for name, x in flags_of(state, part).items() if x is not None}
+    # The model completes the sizes that the task was not given.
+    metadata = formats.fairseq_metadata(state.get("task_state"), "the checkpoint")
+    config = vars(metadata.config) if metadata else flags_of(state, "model")
+    flags |= {name: config[name] for name in ("vocab_size", *LENGTH_FLAGS) if config.get(name)}
+    if metadata and metadata.config.pretrained:
+        flags["source_prefix"] = metadata.config.pretrained.source_prefix
     if flags.get("pretrained") and _is_of_the_hub(flags["pretrained"]):
         words += ["--pretrained", flags["pretrained"]]
     for name in _FLAGS.split():
@@ -175,16 +152,10 @@ def _is_of_the_hub(name: str) -> bool:
     return False
 
 
-def _scores(checkpoint: Mapping[str, Any], path: Path) -> str:
-    """A checkpoint has the figure by which the best is chosen, and its log may have more."""
-    parts, figure = flags_by_part(checkpoint), checkpoint["extra_state"].get("val_loss")
-    if figure is None or not parts["dataset"]["valid_subset"].startswith(("valid", "dev")):
+def _scores(state: Mapping[str, Any]) -> str:
+    """A checkpoint has the figure by which the best one is chosen."""
+    figure, split = state["extra_state"].get("val_loss"), flags_of(state, "dataset")["valid_subset"]
+    if figure is None or not split.startswith(("valid", "dev")):
         return _UNKNOWN
-    name = re.sub(r"\W", "_", parts["checkpoint"]["best_checkpoint_metric"])
-    scores, log = {}, path.with_name("train.log")
-    for line in log.read_text("utf-8", "replace").splitlines() if log.is_file() else ():
-        is_then = f'"valid_num_updates": "{count_updates(checkpoint)}"' in line
-        if is_then and f'"valid_{name}": "{figure}"' in line:
-            scores = dict(_LOGGED_SCORE.findall(line))
-    rows = [f"- validation `{x}`: {value}" for x, value in (scores | {name: figure}).items()]
-    return "\n".join(["Training measured these on validation data, and not on test data.\n", *rows])
+    name = re.sub(r"\W", "_", flags_of(state, "checkpoint")["best_checkpoint_metric"])
+    return f"Training measured the validation `{name}`: {figure}. It is not of the test data."

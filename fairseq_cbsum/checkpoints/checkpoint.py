@@ -2,13 +2,12 @@
 
 import argparse
 import collections
-import contextlib
 import io
 import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_cbsum.checkpoints.metadata import FINAL, count_updates, find_data_folder, flags_by_part
-from fairseq_cbsum.data.dictionary import WordList
-from fairseq_cbsum.data.folder import DataFolder
+from fairseq_cbsum.checkpoints import SavedModel
+from fairseq_cbsum.checkpoints.metadata import FINAL, count_updates, find_data, flags_of
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_path, check_output_path
 from fairseq_cbsum.options import flag_name
@@ -74,9 +72,20 @@ def is_fairseqs(state: Any) -> bool:
 def read_checkpoint(path: str) -> Checkpoint:
     """A checkpoint of one of our architectures."""
     state = load_safely(path)
+    _check_ours(state, path)
+    return dict(state)
+
+
+def summarizer_weights(state: Checkpoint, path: Path) -> dict[str, Tensor]:
+    """What a subclass of the fairseq model holds beside its summarizer is left out."""
+    _check_ours(state, path)
+    weights = state["model"].items()
+    return {name.removeprefix(_PREFIX): x for name, x in weights if name.startswith(_PREFIX)}
+
+
+def _check_ours(state: Any, path: str | Path) -> None:
     if not is_ours(state):
         raise CbsumError(f"{path}: not a checkpoint of a cbsum architecture")
-    return dict(state)
 
 
 def find_checkpoint(path: Path) -> Path:
@@ -110,101 +119,83 @@ def check_sums(path: Path) -> None:
         raise CbsumError(f"{path}: damaged in its part {broken}")
 
 
-def model_state(state: Checkpoint, path: Path, ema: bool) -> dict[str, Tensor]:
-    """The weights of fairseq's model, or with ``ema`` their moving average."""
-    if ema and "ema" not in state["extra_state"]:
-        raise CbsumError(f"{path}: has no averaged weights; they need training with --store-ema")
-    return dict(state["extra_state"]["ema"] if ema else state["model"])
+def with_moving_average(state: Any, path: Path) -> Checkpoint:
+    """``state`` with the weights that ``--store-ema`` keeps, and without the others' scores."""
+    if not is_fairseqs(state) or "ema" not in state["extra_state"]:
+        raise CbsumError(
+            f"{path}: has no averaged weights; only a checkpoint of a training with --store-ema has"
+        )
+    extra_state = state["extra_state"] | {"val_loss": None, "is_ema": True}
+    return {**state, "model": extra_state["ema"], "extra_state": extra_state}
 
 
-def summarizer_weights(state: Checkpoint, path: Path, ema: bool = False) -> dict[str, Tensor]:
-    """What a subclass of the fairseq model holds beside its summarizer is left out."""
-    weights = model_state(state, path, ema).items()
-    return {name.removeprefix(_PREFIX): x for name, x in weights if name.startswith(_PREFIX)}
-
-
-def average(checkpoints: Sequence[tuple[Path, Any]], ema: bool) -> Checkpoint:
+def average(checkpoints: Sequence[SavedModel]) -> SavedModel:
     """The last of the ``checkpoints`` of one training, with the mean of their weights."""
-    last_path, last = checkpoints[-1]
-    for path, state in reversed(checkpoints):
-        if not (is_fairseqs(state) and state.get("cfg")):
-            raise CbsumError(f"{path}: only checkpoints of fairseq 0.10 or later can be averaged")
-        own, wanted = _identity(state, path), _identity(last, last_path)
+    identities = [_identity(saved) for saved in checkpoints]
+    (last_path, last), wanted = checkpoints[-1], identities[-1]
+    for (path, _), own in zip(checkpoints, identities, strict=True):
         for name in own | wanted:
             if own.get(name) != wanted.get(name):
                 raise CbsumError(f"{path} and {last_path} are different models: see their {name}")
-    every, means, weights = [model_state(x, path, ema) for path, x in checkpoints], {}, {}
-    for name, weight in every[-1].items():
+    means, weights = {}, {}
+    for name, weight in last["model"].items():
         # Tied weights stay one tensor, which is stored once.
         key = weight.data_ptr(), weight.shape
         if key not in means and weight.is_floating_point():
-            means[key] = torch.stack([x[name].double() for x in every]).mean(dim=0).to(weight.dtype)
+            every = [state["model"][name].double() for _, state in checkpoints]
+            means[key] = torch.stack(every).mean(dim=0).to(weight.dtype)
         weights[name] = means.get(key, weight)
-    extra_state = {
-        "train_iterator": last["extra_state"]["train_iterator"],
-        "averaged": [count_updates(state) for _, state in checkpoints],
-    }
-    if ema:
-        extra_state["ema"] = weights
-    return {**last, "model": weights, "extra_state": extra_state}
+    extra_state = {name: last["extra_state"].get(name) for name in ("train_iterator", "is_ema")}
+    extra_state["averaged"] = [count_updates(state) for _, state in checkpoints]
+    return SavedModel(last_path, last | {"model": weights, "extra_state": extra_state})
 
 
-def _identity(state: Checkpoint, path: Path) -> dict[str, Any]:
+def _identity(saved: SavedModel) -> dict[str, Any]:
     """What all checkpoints of a training share. Weights from two seeds have no useful mean."""
-    parts = flags_by_part(state)
-    model = parts.pop("model")
+    path, state = saved
+    if not (is_fairseqs(state) and state.get("cfg")):
+        raise CbsumError(f"{path}: only checkpoints of fairseq 0.10 or later can be averaged")
+    parts = {part: flags_of(state, part) for part in state["cfg"]}
+    model, vocabularies = parts.pop("model"), state.get("task_state")
+    if not vocabularies:
+        # fairseq's own tasks leave their dictionaries in the data folder.
+        data = find_data(parts["task"], path)
+        vocabularies = data and [x.read_bytes() for x in sorted(data.path.glob("dict.*.txt"))]
     found = {"--arch": model["_name"], "--seed": parts["common"]["seed"]}
-    # fairseq's own tasks leave their dictionaries in the data folder.
-    data = None if state.get("task_state") else find_data_folder(state, path)
-    files = sorted(data.glob("dict.*.txt")) if data else []
-    found["vocabularies"] = state.get("task_state") or [file.read_bytes() for file in files]
+    found["vocabularies"] = vocabularies
     found["weights' sizes"] = {name: x.shape for name, x in state["model"].items()}
     # The flags of a model without a dataclass are a copy of all the command's.
     others = {"data_stamp", "options_left_out"}.union(*parts.values())
-    return found | {flag_name(k): x for k, x in model.items() if k not in others}
+    return found | {flag_name(name): x for name, x in model.items() if name not in others}
 
 
-def check_not_of_a_training(path: str) -> None:
+def check_replaceable(file: str, sources: Sequence[SavedModel], codes: str | None) -> None:
     """Only an export may be replaced. A checkpoint is there because a destination is missing."""
+    check_output_path(file, filter(None, [codes, *(saved.path for saved in sources)]))
     try:
-        state = load_safely(path)
+        state = load_safely(file)
         is_trained = is_fairseqs(state) and "val_loss" in state.get("extra_state", ())
     except CbsumError:
         # A training's checkpoint may hold objects that the safe loader refuses. An export has none.
-        is_trained = zipfile.is_zipfile(path)
+        is_trained = zipfile.is_zipfile(file)
     if is_trained:
-        raise CbsumError(f"{path} is a checkpoint, which no export replaces; add a destination")
+        raise CbsumError(f"{file} is a checkpoint, which no export replaces; add a destination")
 
 
-def write_checkpoint(make: Callable[[], Any], name: str, source: str, overwrite: bool) -> int:
-    """Save what ``make`` reads from ``source`` as the file ``name``, and return its size."""
+def check_checkpoint_path(name: str, source: str | Path, overwrite: bool) -> None:
+    """Refuse ``name`` as the file for a checkpoint that is made from ``source``."""
     destination = Path(name)
     if name.endswith("/") or (destination.exists() and not destination.is_file()):
         raise CbsumError(f"{destination} is no file; name one, such as {destination / 'model.pt'}")
-    check_output_path(name, inputs=[source] if os.path.exists(source) else [])
+    check_output_path(name, [source])
     if destination.exists() and not overwrite:
         raise CbsumError(f"{destination} exists; give --overwrite to replace it")
+
+
+def write_checkpoint(state: Checkpoint, name: str) -> int:
+    """Save ``state`` as the file ``name``, and return its size."""
     # torch would turn a full disk into an error that does not say so.
     content = io.BytesIO()
-    torch.save(make(), content)
-    with atomic_path(destination) as draft:
+    torch.save(state, content)
+    with atomic_path(name) as draft:
         return draft.write_bytes(content.getbuffer())
-
-
-def marked_dictionary(
-    checkpoint: Path, named: Path | None, words: WordList, source: str | None = None
-) -> WordList | None:
-    """The dictionary that a checkpoint's training ``named``, with its private words marked.
-
-    It is None unless that data folder is still there, and starts with the model's ``words``.
-    ``source`` is the articles' language, if the dictionary is not theirs.
-    """
-    if named is None:
-        return None
-    side = named.stem.removeprefix("dict.")
-    for above in (Path(), *checkpoint.resolve().parents):
-        with contextlib.suppress(CbsumError):
-            if WordList.read(above / named).first(words.size()).words == words.words:
-                folder = DataFolder(above / named.parent, source or side, joined=False)
-                return folder.marked_words(side)
-    return None

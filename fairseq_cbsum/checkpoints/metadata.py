@@ -6,8 +6,9 @@ Every version of these formats is read here, without torch.
 import argparse
 import hashlib
 import json
-import shutil
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
@@ -17,18 +18,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_cbsum.config import LENGTH_FLAGS, WIDTHS, ModelConfig
-from fairseq_cbsum.data.dictionary import WordList, names_a_path
+from fairseq_cbsum.data.dictionary import WordList, blank_private, names_a_path, read_exactly
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, file_errors
 from fairseq_cbsum.io.files import parse_versioned, read_versioned
 from fairseq_cbsum.limits import MAX_SENTENCES, MAX_SPLICE_PENALTY, MAX_SUMMARY_WORDS
-from fairseq_cbsum.text.subwords import check_codes, check_codes_fit
-from fairseq_cbsum.text.tokenizer import (
-    TextSettings,
-    language_code,
-    pipeline_settings,
-    settings_for,
-)
+from fairseq_cbsum.text import subwords, tokenizer
+from fairseq_cbsum.text.tokenizer import TextSettings
 
 # 2 adds the splice penalty. 3 adds checksums, an extension's classes, the selector, word counts
 # and the defaults for whole sentences. 4 adds the text settings of Moses's own tokeniser.
@@ -54,16 +50,14 @@ BPE_CODES, CARD = "bpe.codes", "README.md"
 FILES = (MANIFEST, VOCABULARY, WEIGHTS, BPE_CODES)
 # The folder in an export with the `transformers` model that an extension builds on.
 PRETRAINED = "./pretrained"
-_PRETRAINED_FILES = (
-    *("*config.json", "tokenizer.json", "*tokens*.json", "vocab.*", "merges.txt", "*.model"),
-    *("model*.safetensors*", "pytorch_model*.bin*"),
-)
-# What is downloaded of such a model: no pickle and no code. A star would match folders too.
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+# The files of such a model, without pickles and code. On the hub a star would match folders too.
 TRANSFORMERS_FILES = (
-    *(WEIGHTS, f"{WEIGHTS}.index.json", "model-?????-of-?????.safetensors", "config.json"),
-    *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "added_tokens.json"),
-    *("special_tokens_map.json", "vocab.json", "vocab.txt", "merges.txt", "spiece.model"),
-    *("sentencepiece.bpe.model", "tokenizer.model", "source.spm", "target.spm"),
+    *(WEIGHTS, f"{WEIGHTS}.index.json", "model-?????-of-?????.safetensors", CONFIG, "spiece.model"),
+    *(GENERATION_CONFIG, TOKENIZER_CONFIG, "tokenizer.json", "added_tokens.json", "merges.txt"),
+    *("special_tokens_map.json", "vocab.json", "vocab.txt", "sentencepiece.bpe.model"),
+    *("tokenizer.model", "source.spm", "target.spm"),
 )
 
 _REQUIRED = ("vocab_size", *LENGTH_FLAGS, *WIDTHS, "no_pointer", "coverage")
@@ -108,8 +102,22 @@ class Pretrained(msgspec.Struct):
     is_untied: bool = False
     pairs: dict[str, int] = {}
 
+    def __post_init__(self) -> None:
+        for name in self.files.keys() & {CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG}:
+            self.files[name] = settings_without_paths(self.files[name])
+        self.config = json.loads(settings_without_paths(json.dumps(self.config)))
 
-@dataclass(frozen=True)
+
+def settings_without_paths(content: str) -> str:
+    """``transformers`` may note in a JSON file of settings where it read the model from."""
+
+    def clean(settings: dict[str, Any]) -> dict[str, Any]:
+        return {name: x for name, x in settings.items() if not names_a_path(name)}
+
+    return json.dumps(json.loads(content, object_hook=clean), indent=2) + "\n"
+
+
+@dataclass
 class FairseqModelConfig:
     """What one of fairseq's own models needs beside the flags in its checkpoint.
 
@@ -120,8 +128,6 @@ class FairseqModelConfig:
         markers: How many position markers of fairseq's pointer-generator follow the vocabulary.
         pretrained: That of ``transformers`` which it is. Its vocabulary is then empty.
         length_penalty: Its search's ``--lenpen``.
-        source_vocabulary: The articles' dictionary, if it is not that of the summaries.
-        outside_codes: The content of fairseq's ``--bpe-codes``, in an export.
     """
 
     max_source_positions: int
@@ -130,14 +136,12 @@ class FairseqModelConfig:
     markers: int = 0
     pretrained: Pretrained | None = None
     length_penalty: float = 1.0
-    source_vocabulary: WordList | None = None
-    outside_codes: str = ""
 
 
 _Config = TypeVar("_Config", ModelConfig, FairseqModelConfig)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Metadata(Generic[_Config]):
     """What a checkpoint or an export says about its model.
 
@@ -151,7 +155,9 @@ class Metadata(Generic[_Config]):
         whole_sentences: Whether a summary is whole sentences of the article, unless the user says.
         num_sentences: How many such a summary has, unless the user says.
         lead_bias: Whether it favours the opening sentences more than the model's scores do.
-        dictionary: The dictionary's file of a checkpoint's data, as its training named it.
+        source_vocabulary: The articles' words, if they are not those of the summaries.
+        outside_codes: The content of fairseq's ``--bpe-codes``, in the export of one of its models.
+        task_flags: Those of a checkpoint's training, which name its data.
     """
 
     config: _Config
@@ -159,11 +165,17 @@ class Metadata(Generic[_Config]):
     text: TextSettings = field(default_factory=lambda: TextSettings(pretokenized=True))
     lengths: Lengths = _ANY_LENGTHS
     splice_penalty: int = 0
-    classes: Mapping[str, str] = field(default_factory=dict)
+    classes: dict[str, str] = field(default_factory=dict)
     whole_sentences: bool = False
     num_sentences: int = 3
     lead_bias: bool = False
-    dictionary: Path | None = field(default=None, compare=False)
+    source_vocabulary: WordList | None = None
+    outside_codes: str = ""
+    task_flags: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+
+# The fields of `Metadata` that a manifest stores as they are.
+_MANIFEST_FIELDS = ("splice_penalty", "whole_sentences", "num_sentences", "lead_bias", "classes")
 
 
 class _Manifest(msgspec.Struct):
@@ -208,39 +220,14 @@ def write_export(folder: Path, metadata: Metadata[ModelConfig], weights: bytes) 
         metadata.text.to_json(),
         words.fingerprint(config.vocab_size),
         *metadata.lengths,
-        metadata.splice_penalty,
-        metadata.whole_sentences,
-        metadata.num_sentences,
-        metadata.lead_bias,
-        dict(metadata.classes),
-        {name: _sha256(content) for name, content in files.items()},
+        sha256={name: _sha256(content) for name, content in files.items()},
+        **{name: getattr(metadata, name) for name in _MANIFEST_FIELDS},
     )
     manifest.sha256["settings"] = _sha256(manifest.settings())
     files[MANIFEST] = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
     files[VOCABULARY] = words.dump().encode()
     for name, content in files.items():
         (folder / name).write_bytes(content)
-
-
-def copy_pretrained(source: Path, export: Path) -> None:
-    """Only the files that ``transformers`` reads, since a training may have left others there."""
-    destination = export / PRETRAINED
-    destination.mkdir()
-    for pattern in _PRETRAINED_FILES:
-        for file in source.glob(pattern):
-            shutil.copyfile(file, destination / file.name)
-    for file in destination.glob("*config.json"):
-        file.write_text(settings_without_paths(file.read_text("utf-8")), "utf-8")
-
-
-def settings_without_paths(content: str) -> str:
-    """``transformers`` may note in a JSON file of settings where it read the model from."""
-
-    def clean(settings: dict[str, Any]) -> dict[str, Any]:
-        return {name: x for name, x in settings.items() if not names_a_path(name)}
-
-    kept = json.loads(content, object_hook=clean)
-    return json.dumps(kept, indent=2) + "\n"
 
 
 def export_metadata(folder: Path) -> Metadata[ModelConfig]:
@@ -263,17 +250,9 @@ def export_metadata(folder: Path) -> Metadata[ModelConfig]:
         raise CbsumError(f"{folder / VOCABULARY}: not the vocabulary that {file} was made with")
     pretrained = str(folder.absolute() / PRETRAINED)
     options = {name: pretrained if x == PRETRAINED else x for name, x in config.options.items()}
-    return Metadata(
-        replace(config, options=options),
-        words,
-        text,
-        Lengths(manifest.min_len, manifest.max_len),
-        manifest.splice_penalty,
-        manifest.classes,
-        manifest.whole_sentences,
-        manifest.num_sentences,
-        manifest.lead_bias,
-    )
+    lengths = Lengths(manifest.min_len, manifest.max_len)
+    others = {name: getattr(manifest, name) for name in _MANIFEST_FIELDS}
+    return Metadata(replace(config, options=options), words, text, lengths, **others)
 
 
 def read_weights_file(folder: Path) -> bytes:
@@ -321,58 +300,36 @@ class DataStamp(msgspec.Struct):
             )
 
 
-def checkpoint_metadata(checkpoint: Mapping[str, Any], path: Path) -> Metadata[ModelConfig]:
-    """That of a ``checkpoint`` of one of our architectures."""
-    flags, task_state = checkpoint["cfg"]["model"], checkpoint.get("task_state") or {}
-    stamp = DataStamp.of(flags, str(path))
-    config, named = ModelConfig.from_flags(flags, options=stamp.options), Path(stamp.dictionary)
+def checkpoint_metadata(state: Mapping[str, Any], path: Path) -> Metadata[ModelConfig]:
+    """That of the checkpoint at ``path``, of one of our architectures."""
+    flags, task = flags_of(state, "model"), flags_of(state, "task")
+    stamp, task_state = DataStamp.of(flags, str(path)), state.get("task_state") or {}
+    config = ModelConfig.from_flags(flags, options=stamp.options)
+    lengths = stamp.lengths or Lengths(1, config.max_target_positions)
     if task_state.get("vocabulary"):
         dictionary, words = path, WordList.parse(task_state["vocabulary"], path)
     else:
-        dictionary = _find_dictionary(path, named)
-        words = WordList.read(dictionary)
+        # Version 1 leaves the vocabulary and the summaries' lengths in the data folder.
+        data = find_data(task, path)
+        if data is None:
+            cure = "copy that file beside it"
+            raise CbsumError(f"{path} needs its dictionary {stamp.dictionary}; {cure}")
+        dictionary, words = data.dictionary, WordList.read(data.dictionary)
+        summaries = data.open_split("train").summaries if data.has_split("train") else None
+        if summaries:
+            lengths = Lengths.of(summaries.sizes)
     stamp.check_dictionary(str(path), config.vocab_size, words, dictionary)
     words = words.first(config.vocab_size)
 
-    text = settings_for(stamp.text_settings(task_state), words.words)
+    text = tokenizer.settings_for(stamp.text_settings(task_state), words.words)
     if words.subword_scheme() and not text.bpe_codes:
-        bpe = checkpoint["cfg"].get("bpe") or {}
-        if bpe.get("_name") != "subword_nmt" or not Path(bpe["bpe_codes"] or "").is_file():
+        text = replace(text, bpe_codes=training_codes(state, path))
+        if not text.bpe_codes:
             raise CbsumError(
                 f"{path}: its corpus was split into subwords by another tool, whose codes it "
                 "lacks; give those of subword-nmt to `cbsum export --bpe-codes FILE`"
             )
-        text = replace(text, bpe_codes=_read_codes(Path(bpe["bpe_codes"])))
-    lengths = stamp.lengths or _lengths_beside(dictionary, config)
-    return Metadata(config, words, text, lengths, classes=stamp.classes, dictionary=named)
-
-
-def with_outside_codes(
-    metadata: Metadata[_Config], words: WordList, file: str, lang: str
-) -> Metadata[_Config]:
-    """``metadata`` for a corpus with these ``words``, which the codes in ``file`` split."""
-    if not metadata.text.pretokenized:
-        raise CbsumError("--bpe-codes: `cbsum preprocess` split this model's words; leave it out")
-    codes, counts = _read_codes(Path(file)), words.counted().counts
-    check_codes_fit(codes, dict(zip(words.words, counts, strict=True)), file)
-    return replace(metadata, text=pipeline_settings(words.words, codes, language_code(lang)))
-
-
-def _find_dictionary(checkpoint: Path, named: Path) -> Path:
-    """A checkpoint of version 1 has only the path of its dictionary."""
-    above = (folder / named for folder in checkpoint.resolve().parents)
-    for candidate in (checkpoint.with_name(named.name), named, *above):
-        if candidate.is_file():
-            return candidate
-    raise CbsumError(f"{checkpoint} needs its dictionary {named}; copy that file beside it")
-
-
-def _lengths_beside(dictionary: Path, config: ModelConfig) -> Lengths:
-    try:
-        summaries = DataFolder(dictionary.parent).open_split("train").summaries
-    except CbsumError:
-        summaries = None
-    return Lengths.of(summaries.sizes) if summaries else Lengths(1, config.max_target_positions)
+    return Metadata(config, words, text, lengths, classes=stamp.classes, task_flags=task)
 
 
 class _FairseqTaskState(msgspec.Struct):
@@ -398,25 +355,20 @@ def fairseq_metadata(
     """That of one of fairseq's own models. A checkpoint of one of fairseq's tasks has none."""
     if not task_state or FAIRSEQ_TASK not in task_state:
         return None
-    saved = parse_versioned(
-        task_state[FAIRSEQ_TASK], _FairseqTaskState, FAIRSEQ_VERSION, str(place)
-    )
-    words, source = (
-        WordList.parse(content, Path(place)) if content else None
-        for content in (saved.vocabulary, saved.source_vocabulary)
-    )
+    content = task_state[FAIRSEQ_TASK]
+    saved = parse_versioned(content, _FairseqTaskState, FAIRSEQ_VERSION, str(place))
+    pretrained = saved.pretrained or saved.bart
     config = FairseqModelConfig(
-        *saved.limits,
-        is_raw=not saved.text,
-        markers=saved.markers,
-        pretrained=saved.pretrained or saved.bart,
-        length_penalty=saved.length_penalty,
-        source_vocabulary=source,
-        outside_codes=saved.outside_codes,
+        *saved.limits, not saved.text, saved.markers, pretrained, saved.length_penalty
     )
-    metadata = Metadata(config, words or WordList([], []), lengths=saved.lengths or _ANY_LENGTHS)
+    metadata = Metadata(config, WordList([], []), outside_codes=saved.outside_codes)
+    if saved.vocabulary:
+        metadata.vocabulary = WordList.parse(saved.vocabulary, Path(place))
+    if saved.source_vocabulary:
+        metadata.source_vocabulary = WordList.parse(saved.source_vocabulary, Path(place))
     if saved.text:
-        return replace(metadata, text=TextSettings.from_json(saved.text, saved.bpe_codes))
+        metadata.text = TextSettings.from_json(saved.text, saved.bpe_codes)
+    metadata.lengths = saved.lengths or _ANY_LENGTHS
     return metadata
 
 
@@ -432,39 +384,91 @@ def fairseq_task_state(metadata: Metadata[FairseqModelConfig]) -> dict[str, str]
         None if config.is_raw else metadata.text.to_json(),
         metadata.text.bpe_codes,
         config.length_penalty,
-        config.source_vocabulary.dump() if config.source_vocabulary else "",
-        config.outside_codes,
+        metadata.source_vocabulary.dump() if metadata.source_vocabulary else "",
+        metadata.outside_codes,
     )
     return {FAIRSEQ_TASK: msgspec.json.encode(saved).decode()}
+
+
+def pipeline_settings(metadata: Metadata[_Config], file: str, lang: str) -> TextSettings:
+    """The text settings of a model whose corpus Moses and the codes in ``file`` split."""
+    if not metadata.text.pretokenized:
+        raise CbsumError("--bpe-codes: `cbsum preprocess` split this model's words; leave it out")
+    codes, words = _read_codes(Path(file)), metadata.source_vocabulary or metadata.vocabulary
+    counts = dict(zip(words.words, words.counted().counts, strict=True))
+    subwords.check_codes_fit(codes, counts, file)
+    return tokenizer.pipeline_settings(words.words, codes, tokenizer.language_code(lang))
+
+
+def without_private_words(metadata: Metadata[_Config], path: Path) -> Metadata[_Config]:
+    """That of the model at ``path`` with a filler for each private word, and without its merges.
+
+    The training data, if it is still there, shows more such words than their counts do.
+    """
+    target, source = metadata.vocabulary, metadata.source_vocabulary
+    data = find_data(metadata.task_flags, path, (source or target).words)
+    public: set[str] = set()
+
+    def blanked(words: WordList, side: str | None) -> WordList:
+        marked = data.marked_words(side) if data else words
+        if marked.first(words.size()).words != words.words:
+            marked = words
+        public.update(marked.only_public().words)
+        return blank_private(words, marked)
+
+    shared = replace(metadata, vocabulary=blanked(target, data.target if data and source else None))
+    shared.source_vocabulary = source and blanked(source, None)
+    shared.text = replace(shared.text, bpe_codes=subwords.codes_for(shared.text.bpe_codes, public))
+    shared.outside_codes = subwords.codes_for(shared.outside_codes, public)
+    return shared
 
 
 def count_updates(state: Mapping[str, Any]) -> int:
     return int(state["optimizer_history"][-1]["num_updates"])
 
 
-def flags_by_part(state: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """The training's flags, for each part of fairseq that has any."""
-    parts = state["cfg"].items()
-    plain = {k: vars(x) if isinstance(x, argparse.Namespace) else x for k, x in parts}
-    return {name: flags for name, flags in plain.items() if isinstance(flags, dict)}
+def flags_of(state: Mapping[str, Any], part: str) -> dict[str, Any]:
+    """A checkpoint's flags for one ``part`` of fairseq, with the kind of that part as "_name"."""
+    # Before fairseq 0.10, all flags were one namespace.
+    if state.get("args"):
+        flags = vars(state["args"])
+        return flags | {"_name": flags.get("arch" if part == "model" else part)}
+    flags = state["cfg"].get(part) or {}
+    return {"_name": None, **(vars(flags) if isinstance(flags, argparse.Namespace) else flags)}
 
 
-def find_data_folder(state: Mapping[str, Any], path: Path) -> Path | None:
-    """The folder that the checkpoint at ``path`` names, if it is still there and has its words."""
-    named, task_state = flags_by_part(state)["task"].get("data"), state.get("task_state") or {}
-    metadata = fairseq_metadata(task_state, path)
-    vocabulary = metadata.vocabulary.dump() if metadata else task_state.get("vocabulary", "")
-    words = [line.partition(" ")[0] for line in vocabulary.splitlines()]
-    for above in (*path.resolve().parents, Path()) if named else ():
-        for file in (above / str(named)).glob("dict.*.txt"):
-            if WordList.read(file).words[: len(words)] == words:
-                return file.parent
+def find_data(task: Mapping[str, Any], path: Path, words: Sequence[str] = ()) -> DataFolder | None:
+    """The data folder that the ``task``'s flags of the checkpoint at ``path`` name, or else its
+    dictionaries beside the checkpoint. The articles' dictionary has to start with the ``words``."""
+    if not task:
+        return None
+    named = _places((task.get("data") or "").split(os.pathsep)[0], path)
+    # Without words, the named folder could not be told from another corpus of that name.
+    for place in [*named, path.parent] if words else [path.parent, *named]:
+        with suppress(CbsumError):
+            data = DataFolder(place, task.get("source_lang"), task.get("target_lang"), joined=False)
+            if WordList.read(data.dictionary).words[: len(words)] == list(words):
+                return data
     return None
 
 
+def training_codes(state: Mapping[str, Any], path: Path) -> str:
+    """Those of ``--bpe subword_nmt``, if the training had that flag and they are still there."""
+    bpe = flags_of(state, "bpe")
+    if bpe["_name"] == "subword_nmt":
+        for file in _places(bpe["bpe_codes"] or "", path):
+            if file.is_file():
+                return _read_codes(file)
+    return ""
+
+
+def _places(name: str, checkpoint: Path) -> list[Path]:
+    """Where a path of a training may lead: it was started here, or above its ``checkpoint``."""
+    return [start / name for start in (Path(), *checkpoint.resolve().parents)]
+
+
 def _read_codes(file: Path) -> str:
-    with file_errors(file):
-        return check_codes(file.read_bytes().decode("utf-8-sig", "replace"), str(file))
+    return subwords.check_codes(read_exactly(file), str(file))
 
 
 def _sha256(content: bytes) -> str:

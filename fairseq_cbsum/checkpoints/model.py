@@ -1,6 +1,7 @@
 """A trained model of our own architecture: building it, running it, and exporting it."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,62 +12,31 @@ import numpy as np
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_cbsum.checkpoints import (
-    ExportOptions,
-    FilePath,
-    Generation,
-    Model,
-    SavedModel,
-    Splitter,
-    Vocabulary,
-    Words,
-    checkpoint,
-    find_model,
-    import_user_dir,
-)
+from fairseq_cbsum import checkpoints, nn
+from fairseq_cbsum.checkpoints import FilePath, Generation, SavedModel, Splitter, Words, checkpoint
+from fairseq_cbsum.checkpoints import metadata as formats
 from fairseq_cbsum.checkpoints.card import check_export_folder, model_card
-from fairseq_cbsum.checkpoints.metadata import (
-    CARD,
-    FILES,
-    NEWS_MODEL,
-    PRETRAINED,
-    WEIGHTS,
-    Metadata,
-    checkpoint_metadata,
-    copy_pretrained,
-    export_metadata,
-    read_weights_file,
-    with_outside_codes,
-    write_export,
-)
+from fairseq_cbsum.checkpoints.metadata import NEWS_MODEL, PRETRAINED, Metadata
 from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS, PAD, ModelConfig
-from fairseq_cbsum.data.dictionary import FILLER, blank_private, without_paths
+from fairseq_cbsum.data.dictionary import FILLER, without_paths
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_folder
-from fairseq_cbsum.nn import (
-    ClosedBookDecoder,
-    ClosedBookSummarizer,
-    Encoded,
-    Encoder,
-    PointerDecoder,
-    Selector,
-    Targets,
-)
+from fairseq_cbsum.nn import ClosedBookSummarizer, Encoded, Targets
 from fairseq_cbsum.nn.model import OPTIONAL_PARTS, SECOND_DECODERS
 from fairseq_cbsum.nn.search import SearchSettings, beam_search, largest_batch, score
 from fairseq_cbsum.nn.targets import SentenceEnds
 from fairseq_cbsum.options import flag_name
-from fairseq_cbsum.text.subwords import Subwords, codes_for
+from fairseq_cbsum.text.subwords import Subwords
 
 _DEFAULT_CLASSES = {
     "summarizer": ClosedBookSummarizer,
-    "encoder": Encoder,
-    "decoder": PointerDecoder,
-    "closed_book": ClosedBookDecoder,
-    "selector": Selector,
+    "encoder": nn.Encoder,
+    "decoder": nn.PointerDecoder,
+    "closed_book": nn.ClosedBookDecoder,
+    "selector": nn.Selector,
 }
 # For each size, a weight and a dimension that show it.
 _SHOWN_BY = {
@@ -123,7 +93,7 @@ class Inspection(NamedTuple):
     c: Tensor
 
 
-class TrainedModel(Model):
+class TrainedModel(checkpoints.Model):
     """A trained model for research. Make one with ``load``.
 
     Attributes:
@@ -141,7 +111,7 @@ class TrainedModel(Model):
     ) -> None:
         self.network, self.path = network, path
         self.metadata = self.description = description
-        self.vocabulary = Vocabulary(description.vocabulary)
+        self.vocabulary = checkpoints.Vocabulary(description.vocabulary)
         self.subwords = Subwords(description.text.bpe_codes)
 
     @classmethod
@@ -167,39 +137,31 @@ class TrainedModel(Model):
         Raises:
             CbsumError: If the model is missing or damaged, or needs code that is not imported.
         """
-        import_user_dir(user_dir)
-        return cls.read(find_model(path), device, ema, second_decoder)
+        checkpoints.import_user_dir(user_dir)
+        return cls.read(checkpoints.find_model(path, ema), device, second_decoder)
 
     @classmethod
     def read(
-        cls, saved: SavedModel, device: str | torch.device | None, ema: bool, second_decoder: bool
+        cls, saved: SavedModel, device: checkpoints.Device, second_decoder: bool
     ) -> "TrainedModel":
         path, state = saved
-        if state is None and ema:
-            raise CbsumError(f"{path}: an export has no averaged weights; give its checkpoint")
         if state is None:
-            metadata, weights = export_metadata(path), read_export_weights(path)
-        elif checkpoint.is_ours(state):
-            metadata = checkpoint_metadata(state, path)
-            weights = checkpoint.summarizer_weights(state, path, ema)
+            metadata, weights = formats.export_metadata(path), read_export_weights(path)
         else:
-            raise CbsumError(f"{path}: not a checkpoint of a cbsum architecture")
-        config = replace(metadata.config, cbsum_bf16=False, selector_only=False)
-        classes = dict(metadata.classes)
+            weights = checkpoint.summarizer_weights(state, path)
+            metadata = formats.checkpoint_metadata(state, path)
+        metadata.config = replace(metadata.config, cbsum_bf16=False, selector_only=False)
         if not second_decoder:
-            config = replace(config, has_closed_book=False)
-            classes.pop("closed_book", None)
-        metadata = replace(metadata, config=config, classes=classes)
-        network = build(metadata, weights, path).eval().requires_grad_(False)
-        return cls(network.to(choose_device(device)), metadata, path)
+            metadata.config = replace(metadata.config, has_closed_book=False)
+            metadata.classes.pop("closed_book", None)
+        return cls(_build(metadata, weights, path).to(choose_device(device)), metadata, path)
 
     def rebuilt(
         self, metadata: Metadata[ModelConfig], weights: Mapping[str, Tensor] | None = None
     ) -> "TrainedModel":
         """A copy on the same device, with other ``metadata`` and perhaps other ``weights``."""
-        network = build(metadata, weights or self.network.state_dict(), self.path)
-        network.eval().requires_grad_(False).to(self.network.embedding.weight.device)
-        return TrainedModel(network, metadata, self.path)
+        network = _build(metadata, weights or self.network.state_dict(), self.path)
+        return TrainedModel(network.to(self.network.embedding.weight.device), metadata, self.path)
 
     def inspect(self, article: str, summary: str, *, tokenised: bool = False) -> Inspection:
         """Teacher-force both decoders through a summary, and return what they computed.
@@ -311,25 +273,25 @@ class TrainedModel(Model):
         return found.c if state == "cell" else torch.cat([found.h, found.c], dim=1)
 
     @classmethod
-    def export(cls, saved: SavedModel, destination: FilePath, options: ExportOptions) -> int:
+    def export(
+        cls, saved: SavedModel, destination: FilePath, options: checkpoints.ExportOptions
+    ) -> int:
+        path, state = saved
         if options.transformers:
-            raise CbsumError(f"{saved.path} {NOT_PRETRAINED}")
-        names = (*FILES, Path(PRETRAINED).name)
-        if options.bpe_codes and saved.checkpoint:
+            raise CbsumError(f"{path} {NOT_PRETRAINED}")
+        if options.bpe_codes and state:
+            # As if the training had named them, since a model of subwords is not read without.
             bpe = {"_name": "subword_nmt", "bpe_codes": options.bpe_codes}
-            cfg = saved.checkpoint["cfg"] | {"bpe": bpe}
-            saved = SavedModel(saved.path, saved.checkpoint | {"cfg": cfg})
-        model = cls.read(saved, "cpu", options.ema, second_decoder=False)
+            saved = SavedModel(path, state | {"cfg": state["cfg"] | {"bpe": bpe}})
+        model = cls.read(saved, "cpu", second_decoder=False)
         if options.bpe_codes:
-            words = model.metadata.vocabulary
-            model = model.rebuilt(
-                with_outside_codes(model.metadata, words, options.bpe_codes, options.lang)
-            )
-        card = model_card(saved.checkpoint, saved.path)
+            text = formats.pipeline_settings(model.metadata, options.bpe_codes, options.lang)
+            model = cls(model.network, replace(model.metadata, text=text), path)
+        card, names = model_card(saved, model.metadata), (*formats.FILES, Path(PRETRAINED).name)
         check_export_folder(Path(destination), "cbsum export", names, options.overwrite, card)
         with atomic_folder(destination, names) as folder:
             model.write(folder, half=options.half)
-            (folder / CARD).write_bytes(card.encode())
+            (folder / formats.CARD).write_bytes(card.encode())
             return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
     def write(self, folder: Path, *, half: bool = False) -> None:
@@ -347,19 +309,15 @@ class TrainedModel(Model):
                 raise CbsumError(f"{self.path}: the weight {name} is too large for 16 bits")
         classes = {k: x for k, x in class_names(self.network).items() if k not in SECOND_DECODERS}
         config = replace(model.metadata.config, options=_exported_options(model, folder))
+        metadata = replace(model.metadata, config=config, classes=classes)
         # `save_file` would make a file that only its owner can read, and hide a full disk's error.
-        content = safetensors.torch.save(weights)
-        write_export(folder, replace(model.metadata, config=config, classes=classes), content)
+        formats.write_export(folder, metadata, safetensors.torch.save(weights))
 
 
 def shareable(model: TrainedModel) -> TrainedModel:
     """``model`` without private words, which it then reads as unknown and only copies."""
-    old = model.metadata
-    dictionary = checkpoint.marked_dictionary(model.path, old.dictionary, old.vocabulary)
-    words = blank_private(old.vocabulary, dictionary)
-    codes = codes_for(old.text.bpe_codes, (dictionary or words).only_public().words)
-    metadata = replace(old, vocabulary=words, text=replace(old.text, bpe_codes=codes))
-    if metadata == old:
+    metadata = formats.without_private_words(model.metadata, model.path)
+    if metadata == model.metadata:
         return model
     shared = model.rebuilt(metadata)
     fillers = [i for i, word in enumerate(shared.vocabulary.symbols) if FILLER.fullmatch(word)]
@@ -376,7 +334,7 @@ def _exported_options(model: TrainedModel, export: Path) -> dict[str, Any]:
         if cleaned == value or _computes_alike(model, name, cleaned):
             options[name] = cleaned
         elif Path(str(value), "config.json").is_file() and PRETRAINED not in options.values():
-            copy_pretrained(Path(value), export)
+            _copy_pretrained(Path(value), export / PRETRAINED)
             options[name] = PRETRAINED
         elif os.path.exists(str(value)):
             raise CbsumError(
@@ -384,6 +342,16 @@ def _exported_options(model: TrainedModel, export: Path) -> dict[str, Any]:
                 f"{value}; train it with a name on a hub, or with a folder's bare name"
             )
     return options
+
+
+def _copy_pretrained(source: Path, destination: Path) -> None:
+    """Only the files that ``transformers`` reads, since a training may have left others there."""
+    destination.mkdir()
+    for pattern in (*formats.TRANSFORMERS_FILES, "pytorch_model*.bin*"):
+        for file in source.glob(pattern):
+            shutil.copyfile(file, destination / file.name)
+    for file in destination.glob("*config.json"):
+        file.write_text(formats.settings_without_paths(file.read_text("utf-8")), "utf-8")
 
 
 def _computes_alike(model: TrainedModel, option: str, value: Any) -> bool:
@@ -433,12 +401,12 @@ def missing_module(place: object, need: str, module: str) -> CbsumError:
 
 def read_export_weights(folder: Path) -> dict[str, Tensor]:
     try:
-        return safetensors.torch.load(read_weights_file(folder))
+        return safetensors.torch.load(formats.read_weights_file(folder))
     except safetensors.SafetensorError as error:
-        raise CbsumError(f"{folder / WEIGHTS}: cut short or damaged ({error})") from None
+        raise CbsumError(f"{folder / formats.WEIGHTS}: cut short or damaged ({error})") from None
 
 
-def build(
+def _build(
     metadata: Metadata[ModelConfig], weights: Mapping[str, Tensor], place: Path
 ) -> ClosedBookSummarizer:
     """The network with these ``weights``. Wrong sizes are refused before they take memory."""
@@ -455,10 +423,10 @@ def build(
         model: ClosedBookSummarizer = kind(config, **classes)
     unwanted = tuple(f"{name}." for name in SECOND_DECODERS if getattr(model, name) is None)
     load_weights(model, {x: y for x, y in weights.items() if not x.startswith(unwanted)}, place)
-    return model
+    return model.eval().requires_grad_(False)
 
 
-def load_weights(model: nn.Module, given: Mapping[str, Tensor], place: Path) -> None:
+def load_weights(model: torch.nn.Module, given: Mapping[str, Tensor], place: Path) -> None:
     own = model.state_dict()
     for name in sorted(own.keys() | given.keys()):
         if name not in own or name not in given or own[name].shape != given[name].shape:
@@ -474,7 +442,7 @@ def check_finite(weights: Iterable[tuple[str, Tensor]], place: Path) -> None:
 
 
 def with_optional_parts_of(
-    model: nn.Module, weights: Mapping[str, Tensor], prefix: str = ""
+    model: torch.nn.Module, weights: Mapping[str, Tensor], prefix: str = ""
 ) -> dict[str, Tensor]:
     """``weights`` with ``model``'s optional parts, unless both have the same.
 
@@ -491,7 +459,7 @@ def with_optional_parts_of(
     return fitted
 
 
-def choose_device(name: str | torch.device | None) -> torch.device:
+def choose_device(name: checkpoints.Device) -> torch.device:
     """The device with this ``name``, or for None a GPU if there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -25,6 +25,7 @@ def test_it_gives_the_summaries_of_a_checkpoint_that_has_left_its_data(
     state = load(trained)
     flags = state["cfg"]["model"]
     flags["data_stamp"] = json.dumps(json.loads(flags["data_stamp"]) | {"dictionary": "gone"})
+    state["cfg"]["task"]["data"] = "gone"
     torch.save(state, tmp_path / "alone.pt")
     found = summaries(export, corpus / "test.jsonl")
     assert found == summaries(tmp_path / "alone.pt", corpus / "test.jsonl")

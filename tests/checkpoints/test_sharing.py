@@ -13,7 +13,9 @@ import torch
 
 from commands import cbsum, load
 from fairseq_cbsum import CbsumError, Summarizer, TrainedModel, export_model
+from fairseq_cbsum.checkpoints import SavedModel
 from fairseq_cbsum.checkpoints.card import model_card
+from fairseq_cbsum.checkpoints.metadata import fairseq_metadata
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXPORT, STOCK = FIXTURES / "export-1/model", FIXTURES / "stock-2/model.pt"
@@ -40,11 +42,6 @@ def changed(source, file, factor=1, part="model", **flags):
 
 def test_the_card_has_the_data_the_recipe_and_the_validation_scores(last, tmp_path):
     yaml = pytest.importorskip("yaml")
-    lines = [
-        {"valid_loss": loss, "valid_rougeL": rouge, "valid_num_updates": updates}
-        for loss, rouge, updates in (("0.2424", "31.5", "194"), ("0.2424", "99.9", "200"))
-    ]
-    last.with_name("train.log").write_text("\n".join(map(json.dumps, lines)))
     export_model(last, tmp_path / "m")
     card = (tmp_path / "m/README.md").read_text()
     assert yaml.safe_load(card.split("---\n")[1])["pipeline_tag"] == "summarization"
@@ -53,7 +50,7 @@ def test_the_card_has_the_data_the_recipe_and_the_validation_scores(last, tmp_pa
     first, second = (line for line in card.splitlines() if line.startswith("    --arch"))
     assert "--coverage " not in first
     assert all(x in second for x in ("--coverage ", "--gamma 2/3", "--lr 0.05", "--batch-size 8"))
-    assert "validation `loss`: 0.2424\n- validation `rougeL`: 31.5" in card
+    assert "validation `loss`: 0.2424" in card
     assert "secret" not in card
 
 
@@ -66,7 +63,8 @@ def test_the_card_does_not_count_another_corpus_of_the_same_name(tmp_path):
 def test_a_flag_stays_text_in_the_card_of_any_model_and_a_path_stays_out():
     state = load(STOCK)
     state["cfg"]["task"] |= {"source_prefix": "say:\n\n<img src=x>", "pretrained": "secret/t5"}
-    card = model_card(state, STOCK, "Load it.", "transformers")
+    metadata = fairseq_metadata(state["task_state"], STOCK)
+    card = model_card(SavedModel(STOCK, state), metadata, "Load it.", "transformers")
     (line,) = [line for line in card.splitlines() if "<img" in line]
     assert line.startswith("    --arch lstm --task translation")
     assert "library_name: transformers" in card

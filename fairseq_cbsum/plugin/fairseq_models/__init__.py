@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,24 +15,10 @@ from fairseq.models.lstm import LSTMModel
 from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 
-from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.nn.closed_book import mean_state
 from fairseq_cbsum.plugin.fairseq_models.hf_seq2seq import HfSeq2Seq
 
 _POINTER_GENERATOR = Path("examples/pointer_generator/pointer_generator_src")
-
-SIDES = ("encoder", "decoder")
-# The flags of fairseq's BART, and the settings of `transformers` that give them.
-_BART_LAYOUT = {
-    "max_source_positions": "max_position_embeddings",
-    "max_target_positions": "max_position_embeddings",
-    "decoder_input_dim": "d_model",
-    "decoder_output_dim": "d_model",
-    **{f"{side}_embed_dim": "d_model" for side in SIDES},
-    **{f"{side}_ffn_embed_dim": f"{side}_ffn_dim" for side in SIDES},
-    **{f"{side}_{x}": f"{side}_{x}" for side in SIDES for x in ("layers", "attention_heads")},
-}
-BART_ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_accurate", "relu": "relu"}
 
 
 class Family(NamedTuple):
@@ -79,16 +65,6 @@ def family_of(flags: Any) -> Family:
         width = 2 * directions * flags.encoder_hidden_size
         return Family(width, flags.decoder_embed_dim, _final_state)
     return Family(flags.encoder_embed_dim, flags.decoder_embed_dim, _mean_output)
-
-
-def take_bart_layout(flags: Any, config: Mapping[str, Any]) -> None:
-    """Give a BART's ``flags`` in fairseq the sizes that it has in the ``config``."""
-    if not flags.arch.startswith("bart"):
-        raise CbsumError(f"the checkpoint is a BART's; give --arch bart_large, not {flags.arch}")
-    for name, setting in _BART_LAYOUT.items():
-        setattr(flags, name, config[setting])
-    flags.no_scale_embedding = not config["scale_embedding"]
-    flags.activation_fn = BART_ACTIVATIONS[config["activation_function"]]
 
 
 def _final_state(output: Any, is_word: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -18,33 +18,26 @@ import safetensors.torch
 import torch
 from fairseq import options
 from fairseq.dataclass.configs import FairseqConfig
-from msgspec import structs
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from fairseq_cbsum.checkpoints import SavedModel
+from fairseq_cbsum.checkpoints import SavedModel, checkpoint
+from fairseq_cbsum.checkpoints import metadata as formats
 from fairseq_cbsum.checkpoints.card import check_export_folder, model_card
-from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, write_checkpoint
 from fairseq_cbsum.checkpoints.metadata import (
-    CARD,
-    FAIRSEQ_TASK,
+    CONFIG,
+    GENERATION_CONFIG,
     HF_ARCHITECTURE,
-    WEIGHTS,
-    FairseqModelConfig,
-    Lengths,
-    Metadata,
     Pretrained,
-    fairseq_task_state,
-    settings_without_paths,
 )
-from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS
+from fairseq_cbsum.config import CONTROL_SYMBOLS, EOS
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.output import atomic_folder
-from fairseq_cbsum.plugin.fairseq_models import BART_ACTIVATIONS, SIDES, take_bart_layout
 from fairseq_cbsum.plugin.fairseq_models.hf_seq2seq import WEIGHTS_PREFIX, positions
 
-_CONFIG, _GENERATION, _TOKENIZER = "config.json", "generation_config.json", "tokenizer_config.json"
+_Metadata = formats.Metadata[formats.FairseqModelConfig]
+
 # For a model whose files name no length.
 _MAX_SOURCE_LENGTH, _MAX_LENGTH = 1024, 142
 _USAGE = """Give this folder or its name on the hub as MODEL:
@@ -53,14 +46,26 @@ _USAGE = """Give this folder or its name on the hub as MODEL:
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForSeq2SeqLM.from_pretrained(MODEL)
-    inputs = tokenizer({prefix!r} + article, truncation=True, return_tensors="pt")
+    inputs = tokenizer({!r} + article, truncation=True, return_tensors="pt")
     print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
 
 With fairseq-cbsum, run `cbsum summarize --model MODEL article.txt`."""
 
+_SIDES = ("encoder", "decoder")
+# The flags of fairseq's BART, and the settings of `transformers` that give them.
+_BART_LAYOUT = {
+    "max_source_positions": "max_position_embeddings",
+    "max_target_positions": "max_position_embeddings",
+    "decoder_input_dim": "d_model",
+    "decoder_output_dim": "d_model",
+    **{f"{side}_embed_dim": "d_model" for side in _SIDES},
+    **{f"{side}_ffn_embed_dim": f"{side}_ffn_dim" for side in _SIDES},
+    **{f"{side}_{x}": f"{side}_{x}" for side in _SIDES for x in ("layers", "attention_heads")},
+}
+_BART_ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_accurate", "relu": "relu"}
 # BART's other weights differ only by the prefix "model.". One matrix has all of these names.
 _SHARED = "model.shared.weight"
-_EMBEDDINGS = (*(f"{x}.embed_tokens.weight" for x in SIDES), "decoder.output_projection.weight")
+_EMBEDDINGS = (*(f"{x}.embed_tokens.weight" for x in _SIDES), "decoder.output_projection.weight")
 # Only fairseq has these: its layout's version, and copies for a fused encoder that is never used.
 _UNUSED = (".version", "_weight", "_bias")
 
@@ -96,7 +101,7 @@ def read_config(name: str) -> Any:
     return config
 
 
-def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
+def read_metadata(name: str) -> _Metadata:
     """All of the model ``name`` but its weights."""
     config, path = read_config(name), os.path.expanduser(name)
     with _loading(name) as transformers, tempfile.TemporaryDirectory() as folder:
@@ -105,10 +110,10 @@ def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
         files = {x.name: x.read_bytes() for x in Path(folder).iterdir() if x.is_file()}
         # These are taken as they were written, since each version fills in other defaults.
         find, search = transformers.utils.cached_file, {}
-        files[_CONFIG] = Path(find(path, _CONFIG)).read_bytes()
-        settings = json.loads(files[_CONFIG])
+        files[CONFIG] = Path(find(path, CONFIG)).read_bytes()
+        settings = json.loads(files[CONFIG])
         with suppress(OSError):
-            search = json.loads(Path(find(path, _GENERATION)).read_bytes())
+            search = json.loads(Path(find(path, GENERATION_CONFIG)).read_bytes())
         # An older model has its search among its other settings.
         known = transformers.GenerationConfig().to_dict()
         search = {key: x for key, x in settings.items() if key in known} | search
@@ -119,8 +124,9 @@ def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
     texts = {file: files.pop(file).decode() for file in list(files) if file.endswith(".json")}
     # transformers 4 fails on this name for a list, and its version 5 knows both.
     names = '"extra_special_tokens": [', '"additional_special_tokens": ['
-    texts[_TOKENIZER] = texts[_TOKENIZER].replace(*names)
-    pretrained = Pretrained(settings, texts | {_GENERATION: json.dumps(search)}, files, prefix)
+    texts[formats.TOKENIZER_CONFIG] = texts[formats.TOKENIZER_CONFIG].replace(*names)
+    texts[GENERATION_CONFIG] = json.dumps(search)
+    pretrained = Pretrained(settings, texts, files, prefix)
 
     # Its lengths count control symbols, and a summary's also the decoder's first input.
     before, after = control_ids(tokenizer)
@@ -129,14 +135,11 @@ def read_metadata(name: str) -> Metadata[FairseqModelConfig]:
         source = min(positions(config, "encoder"), _MAX_SOURCE_LENGTH)
     least = max(1, (search.get("min_length") or 0) - len(before) - 1)
     most = max(least, (search.get("max_length") or _MAX_LENGTH) - len(before) - 2)
-    model = FairseqModelConfig(
-        source - len(before + after),
-        max(most, _MAX_LENGTH - 2),
-        is_raw=True,
-        pretrained=without_paths(pretrained),
-        length_penalty=1.0 if search.get("length_penalty") is None else search["length_penalty"],
-    )
-    return Metadata(model, WordList([], []), lengths=Lengths(least, most))
+    limits = source - len(before + after), max(most, _MAX_LENGTH - 2)
+    model = formats.FairseqModelConfig(*limits, is_raw=True, pretrained=pretrained)
+    if search.get("length_penalty") is not None:
+        model.length_penalty = search["length_penalty"]
+    return formats.Metadata(model, WordList([], []), lengths=formats.Lengths(least, most))
 
 
 def control_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
@@ -153,19 +156,9 @@ def decoder_start(config: Any, tokenizer: Any) -> int:
     return int(control_ids(tokenizer)[1][-1] if start is None else start)
 
 
-def without_paths(pretrained: Pretrained) -> Pretrained:
-    """``transformers`` may note in a file of settings where it read the model from."""
-    files = dict(pretrained.files)
-    for name in files.keys() & {_CONFIG, _GENERATION, _TOKENIZER}:
-        files[name] = settings_without_paths(files[name])
-    config = json.loads(files[_CONFIG])
-    return structs.replace(pretrained, config=config, files=files)
-
-
 def _contents(pretrained: Pretrained) -> dict[str, bytes]:
     """Its files. A stranger's checkpoint could name any place for them."""
-    clean = without_paths(pretrained)
-    files = clean.binary_files | {name: text.encode() for name, text in clean.files.items()}
+    files = pretrained.binary_files | {name: x.encode() for name, x in pretrained.files.items()}
     return {Path(name).name: x for name, x in files.items() if not name.endswith(".py")}
 
 
@@ -211,97 +204,97 @@ def new_network(config: Any, pretrained: Pretrained) -> Any:
     return network
 
 
-def import_bart(name: str, destination: str, overwrite: bool) -> int:
-    """Write the BART with this ``name`` on the hub, or in this folder, as fairseq's BART."""
-    return write_checkpoint(lambda: _bart_checkpoint(name), destination, name, overwrite)
-
-
-def hf_checkpoint(name: str) -> Checkpoint:
+def hf_checkpoint(name: str) -> checkpoint.Checkpoint:
     """The model ``name``, as the checkpoint of a training that has made no update."""
-    metadata = read_metadata(name)
-    assert metadata.config.pretrained
-    network = read_network(name, read_config(name), metadata.config.pretrained)
+    metadata, network = _read_model(name)
     return _checkpoint(HF_ARCHITECTURE, network.state_dict(prefix=WEIGHTS_PREFIX), metadata)
 
 
-def _checkpoint(arch: str, weights: Any, metadata: Metadata[FairseqModelConfig]) -> Checkpoint:
-    words = ["data", "--task", FAIRSEQ_TASK, "--arch", arch]
+def import_bart(name: str, destination: str, overwrite: bool) -> int:
+    """Write the BART with this ``name`` on the hub, or in this folder, as fairseq's BART."""
+    checkpoint.check_checkpoint_path(destination, name, overwrite)
+    config, cure = read_config(name), f"train it with --arch {HF_ARCHITECTURE} --pretrained {name}"
+    if config.model_type != "bart":
+        kind = config.model_type
+        raise CbsumError(f"{name} is of the type {kind}, but only BART is imported; {cure}")
+    metadata, network = _read_model(name)
+    assert metadata.config.pretrained
+    problem = _bart_misfit(network, open_pretrained(metadata.config.pretrained)[1])
+    if problem:
+        raise CbsumError(f"{name} does not fit fairseq's BART: {problem}; {cure}")
+    weights = {x: y for x, y in network.model.state_dict().items() if x.startswith(_SIDES)}
+    weights |= dict.fromkeys(_EMBEDDINGS, network.model.shared.weight.detach())
+    # Without a version, fairseq takes the weights for those of its oldest layout.
+    weights |= {f"{side}.version": torch.tensor([3.0]) for side in _SIDES}
+    state = _checkpoint("bart_large", weights, metadata)
+    take_bart_layout(state["cfg"]["model"], config.to_dict())
+    return checkpoint.write_checkpoint(state, destination)
+
+
+def take_bart_layout(flags: Any, config: Mapping[str, Any]) -> None:
+    """Give a BART's ``flags`` in fairseq the sizes that it has in the ``config``."""
+    if not flags.arch.startswith("bart"):
+        raise CbsumError(f"the checkpoint is a BART's; give --arch bart_large, not {flags.arch}")
+    for name, setting in _BART_LAYOUT.items():
+        setattr(flags, name, config[setting])
+    flags.no_scale_embedding = not config["scale_embedding"]
+    flags.activation_fn = _BART_ACTIVATIONS[config["activation_function"]]
+
+
+def _bart_misfit(network: Any, tokenizer: Any) -> str | None:
+    config, controls = network.config, tokenizer.convert_tokens_to_ids(list(CONTROL_SYMBOLS))
+    if controls != list(range(len(CONTROL_SYMBOLS))) or config.decoder_start_token_id != EOS:
+        return "its control symbols have other ids"
+    if config.activation_function not in _BART_ACTIVATIONS:
+        return f"its activation is {config.activation_function}"
+    is_tied = network.lm_head.weight.equal(network.model.shared.weight)
+    if network.final_logits_bias.any() or not is_tied:
+        return "its output layer has a bias, or is not its embedding"
+    return None
+
+
+def _read_model(name: str) -> tuple[_Metadata, Any]:
+    metadata = read_metadata(name)
+    assert metadata.config.pretrained
+    return metadata, read_network(name, read_config(name), metadata.config.pretrained)
+
+
+def _checkpoint(arch: str, weights: Any, metadata: _Metadata) -> checkpoint.Checkpoint:
+    words = ["data", "--task", formats.FAIRSEQ_TASK, "--arch", arch]
     flags = options.parse_args_and_arch(options.get_training_parser(), words)
     flags._name = arch
     # hydra would take seconds to compose the same.
     defaults = OmegaConf.structured(FairseqConfig)
     cfg = OmegaConf.to_container(defaults, resolve=True, enum_to_str=True)
     cfg["model"], cfg["criterion"] = flags, {"_name": flags.criterion}
-    cfg["task"] = {"_name": FAIRSEQ_TASK, "data": flags.data}
+    cfg["task"] = {"_name": flags.task, "data": flags.data}
     return {
         "args": None,
         "cfg": cfg,
         "model": weights,
         "criterion": None,
         "optimizer_history": [{"num_updates": 0, "lr_scheduler_state": {}}],
-        "task_state": fairseq_task_state(metadata),
+        "task_state": formats.fairseq_task_state(metadata),
         "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
     }
 
 
-def _bart_checkpoint(name: str) -> Checkpoint:
-    config = read_config(name)
-    if config.model_type != "bart":
-        raise CbsumError(
-            f"{name} is of the type {config.model_type}, but only BART is imported; train it with "
-            f"--arch {HF_ARCHITECTURE} --pretrained {name}"
-        )
-    metadata = read_metadata(name)
-    assert metadata.config.pretrained
-    network = read_network(name, config, metadata.config.pretrained)
-    _, tokenizer = open_pretrained(metadata.config.pretrained)
-    controls = tokenizer.convert_tokens_to_ids(list(CONTROL_SYMBOLS))
-    problems = {
-        "its control symbols have other ids": (
-            controls != [*range(BOS, len(CONTROL_SYMBOLS))] or config.decoder_start_token_id != EOS
-        ),
-        f"its activation is {config.activation_function}": (
-            config.activation_function not in BART_ACTIVATIONS
-        ),
-        "its output layer has a bias, or is not its embedding": (
-            network.final_logits_bias.any()
-            or not network.lm_head.weight.equal(network.model.shared.weight)
-        ),
-    }
-    for problem, holds in problems.items():
-        if holds:
-            raise CbsumError(
-                f"{name} does not fit fairseq's BART: {problem}; use --arch {HF_ARCHITECTURE}"
-            )
-    weights = {x: y for x, y in network.model.state_dict().items() if x.startswith(SIDES)}
-    weights |= dict.fromkeys(_EMBEDDINGS, network.model.shared.weight.detach())
-    # Without a version, fairseq takes the weights for those of its oldest layout.
-    weights |= {f"{side}.version": torch.tensor([3.0]) for side in SIDES}
-    checkpoint = _checkpoint("bart_large", weights, metadata)
-    take_bart_layout(checkpoint["cfg"]["model"], config.to_dict())
-    return checkpoint
-
-
 def export_pretrained(
-    network: Any,
-    metadata: Metadata[FairseqModelConfig],
-    saved: SavedModel,
-    destination: Path,
-    overwrite: bool,
+    network: Any, metadata: _Metadata, saved: SavedModel, destination: Path, overwrite: bool
 ) -> int:
     """Write the ``network`` of the ``saved`` model for ``transformers``, and return the size."""
-    pretrained = _with_trained_lengths(metadata)
-    usage = _USAGE.format(prefix=pretrained.source_prefix)
-    checkpoint = None if saved.path.is_dir() else saved.checkpoint
-    card = model_card(checkpoint, saved.path, usage, "transformers")
-    files = _contents(pretrained) | {CARD: card.encode()}
+    pretrained = metadata.config.pretrained
+    assert pretrained
     if destination.resolve() == saved.path.resolve():
         raise CbsumError(f"cannot write {destination}: it is also an input")
+    card = model_card(saved, metadata, _USAGE.format(pretrained.source_prefix), "transformers")
+    files = _contents(pretrained) | _trained_settings(pretrained, metadata)
+    files[formats.CARD] = card.encode()
     # Only its card tells an earlier export from any other model of transformers.
-    names = [CARD, WEIGHTS, *files]
+    names = [formats.CARD, formats.WEIGHTS, *files]
     check_export_folder(destination, "cbsum export --transformers", names, overwrite, card)
     # `save_file` would make a file that only its owner can read, and hide a full disk's error.
-    files[WEIGHTS] = safetensors.torch.save(_their_weights(network), {"format": "pt"})
+    files[formats.WEIGHTS] = safetensors.torch.save(_their_weights(network), {"format": "pt"})
     with atomic_folder(destination, names) as folder:
         return sum((folder / name).write_bytes(content) for name, content in files.items())
 
@@ -314,23 +307,18 @@ def _their_weights(network: Any) -> dict[str, Tensor]:
             first.setdefault(weight.data_ptr(), (name, weight))
         return dict(first.values())
     weights = network.state_dict()
-    return {_SHARED: weights[_EMBEDDINGS[0]]} | {
-        f"model.{name}": weight
-        for name, weight in weights.items()
-        if name not in _EMBEDDINGS and not name.endswith(_UNUSED)
-    }
+    names = [name for name in weights if name not in _EMBEDDINGS and not name.endswith(_UNUSED)]
+    return {_SHARED: weights[_EMBEDDINGS[0]]} | {f"model.{name}": weights[name] for name in names}
 
 
-def _with_trained_lengths(metadata: Metadata[FairseqModelConfig]) -> Pretrained:
-    """Its files, with the limits and the search that ``cbsum summarize`` has."""
-    model, lengths, pretrained = metadata.config, metadata.lengths, metadata.config.pretrained
-    assert pretrained
+def _trained_settings(pretrained: Pretrained, metadata: _Metadata) -> dict[str, bytes]:
+    """Its files of settings, with the limits and the search that ``cbsum summarize`` has."""
     config, tokenizer = open_pretrained(pretrained)
     before, after = control_ids(tokenizer)
     search = {
-        "min_length": lengths.least + len(before) + 1,
-        "max_length": min(lengths.most + len(before) + 2, positions(config, "decoder")),
-        "length_penalty": model.length_penalty,
+        "min_length": metadata.lengths.least + len(before) + 1,
+        "max_length": min(metadata.lengths.most + len(before) + 2, positions(config, "decoder")),
+        "length_penalty": metadata.config.length_penalty,
         "num_beams": 4,
         "no_repeat_ngram_size": 3,
     }
@@ -339,14 +327,15 @@ def _with_trained_lengths(metadata: Metadata[FairseqModelConfig]) -> Pretrained:
     start = {"decoder_start_token_id": decoder_start(config, tokenizer)}
     # The summarization pipeline goes by these, and nothing else has a place for the prefix.
     tasks = {"summarization": search | {"prefix": pretrained.source_prefix}}
+    source = metadata.config.max_source_positions + len(before + after)
     changes: dict[str, dict[str, Any]] = {
-        _GENERATION: search | start | {"_from_model_config": False},
-        _TOKENIZER: {"model_max_length": model.max_source_positions + len(before + after)},
-        _CONFIG: {"task_specific_params": tasks, "dtype": "float32"} | start,
+        GENERATION_CONFIG: search | start | {"_from_model_config": False},
+        formats.TOKENIZER_CONFIG: {"model_max_length": source},
+        CONFIG: {"task_specific_params": tasks, "dtype": "float32"} | start,
     }
-    outdated = {*search, "max_new_tokens", "min_new_tokens", "torch_dtype"}
-    files = dict(pretrained.files)
+    outdated, files = {*search, "max_new_tokens", "min_new_tokens", "torch_dtype"}, {}
     for name, change in changes.items():
-        kept = {key: x for key, x in json.loads(files[name]).items() if key not in outdated}
-        files[name] = json.dumps(kept | change)
-    return structs.replace(pretrained, files=files)
+        old = json.loads(pretrained.files[name])
+        kept = {key: x for key, x in old.items() if key not in outdated}
+        files[name] = f"{json.dumps(kept | change, indent=2)}\n".encode()
+    return files

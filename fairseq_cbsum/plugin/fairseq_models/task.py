@@ -7,25 +7,15 @@ whole references, and keeps in a checkpoint all that is needed to summarize raw 
 import argparse
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from fairseq.tasks import register_task
-from msgspec import structs
 from torch import Tensor
 
+from fairseq_cbsum.checkpoints import metadata as formats
 from fairseq_cbsum.checkpoints.checkpoint import is_fairseqs, is_ours, load_safely
-from fairseq_cbsum.checkpoints.metadata import (
-    FAIRSEQ_TASK,
-    HF_ARCHITECTURE,
-    FairseqModelConfig,
-    Lengths,
-    Metadata,
-    Pretrained,
-    fairseq_metadata,
-    fairseq_task_state,
-)
+from fairseq_cbsum.checkpoints.metadata import FAIRSEQ_TASK, HF_ARCHITECTURE, Lengths
 from fairseq_cbsum.config import BOS, EOS, PAD, pretrained_rates
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.errors import CbsumError
@@ -38,27 +28,20 @@ from fairseq_cbsum.plugin.dataset import (
     TextLengths,
     evenly_spaced,
 )
-from fairseq_cbsum.plugin.fairseq_models import pretrained, take_bart_layout
-from fairseq_cbsum.plugin.fairseq_models.convert import flags_of
+from fairseq_cbsum.plugin.fairseq_models import pretrained, vocabulary
 from fairseq_cbsum.plugin.fairseq_models.hf_seq2seq import HfSeq2Seq
-from fairseq_cbsum.plugin.fairseq_models.vocabulary import (
-    CONTROLS,
-    MARKER,
-    ModelVocabulary,
-    has_subwords,
-    vocabulary_of,
-)
+from fairseq_cbsum.plugin.fairseq_models.vocabulary import CONTROLS, ModelVocabulary
 from fairseq_cbsum.plugin.start import starting_checkpoint
 from fairseq_cbsum.plugin.task import FolderFlags, FolderTask
 from fairseq_cbsum.text.tokenizer import TextSettings, looks_tokenized, settings_for
 
 logger = logging.getLogger(__name__)
 
-_Metadata = Metadata[FairseqModelConfig]
+_Metadata = formats.Metadata[formats.FairseqModelConfig]
 
 _DEFAULT_LENGTHS = MaxLengths(400, 100)
-# The positions that fairseq's models have by default, and its default --lr.
-_POSITIONS, _FAIRSEQ_RATE = 1024, 0.25
+# fairseq's default --lr.
+_FAIRSEQ_RATE = 0.25
 
 
 @register_task(FAIRSEQ_TASK, dataclass=FolderFlags)
@@ -80,7 +63,7 @@ class FairseqModelTask(FolderTask):
             parser.set_defaults(optimizer="adam")
 
     @property
-    def pretrained(self) -> Pretrained | None:
+    def pretrained(self) -> formats.Pretrained | None:
         """The model of ``transformers`` that is trained or decoded, if it is one."""
         return self._metadata.config.pretrained
 
@@ -90,11 +73,11 @@ class FairseqModelTask(FolderTask):
         return MaxLengths(config.max_source_positions, config.max_target_positions)
 
     def state_dict(self) -> dict[str, str]:
-        return fairseq_task_state(self._metadata)
+        return formats.fairseq_task_state(self._metadata)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         # fairseq calls this before it builds a checkpoint's model.
-        self._saved = fairseq_metadata(state_dict, "the checkpoint")
+        self._saved = formats.fairseq_metadata(state_dict, "the checkpoint")
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         check_architecture(FAIRSEQ_TASK, cfg._name)
@@ -102,41 +85,30 @@ class FairseqModelTask(FolderTask):
         if saved:
             self._check_subwords(saved.text.bpe_codes)
         metadata = saved or self._new_metadata(cfg, from_checkpoint)
-        if cfg._name == HF_ARCHITECTURE and not from_checkpoint:
-            metadata = _with_prefix(metadata, cfg.source_prefix)
-        first = getattr(self, "_metadata", metadata)
-        if _reading(first) != _reading(metadata):
+        config, folder = metadata.config, self._folders[0]
+        if config.pretrained and config.is_raw:
+            self._check_raw_text()
+        if config.pretrained and cfg._name == HF_ARCHITECTURE and not from_checkpoint:
+            # Without the flag, the model keeps the prefix of its last training.
+            if cfg.source_prefix is not None:
+                config.pretrained.source_prefix = f"{cfg.source_prefix.strip()} ".lstrip()
+            logger.info(f"--source-prefix is {config.pretrained.source_prefix!r}")
+        if _reading(getattr(self, "_metadata", metadata)) != _reading(metadata):
             raise CbsumError("the models of an ensemble need the same vocabulary")
-        origin = cfg.pretrained if cfg._name == HF_ARCHITECTURE and not saved else None
-        self._metadata, self.vocabulary = metadata, vocabulary_of(metadata, origin)
-        source = self.cfg.max_source_positions or metadata.config.max_source_positions
-        target = self.cfg.max_target_positions or metadata.config.max_target_positions
+        origin = None if saved else getattr(cfg, "pretrained", None)
+        self._metadata, self.vocabulary = metadata, vocabulary.vocabulary_of(metadata, origin)
+        source = self.cfg.max_source_positions or config.max_source_positions
+        target = self.cfg.max_target_positions or config.max_target_positions
         if not from_checkpoint:
-            metadata = self._fitted_to_data(metadata)
-            _complete_flags(cfg, metadata.config, MaxLengths(source, target))
+            self._fit_to_data(metadata)
+            _complete_flags(cfg, config, MaxLengths(source, target))
             self._choose_rate()
         model = self.vocabulary.build_model(cfg, from_checkpoint)
         source_positions, target_positions = model.max_positions()
-        config = replace(
-            metadata.config,
-            max_source_positions=min(source, source_positions - self.vocabulary.controls),
-            max_target_positions=min(target, target_positions - CONTROLS),
-        )
-        self._metadata = replace(metadata, config=config)
-        is_tokenized = self._folders[0].text_settings and not config.is_raw
-        self._text = metadata.text if is_tokenized else None
+        config.max_source_positions = min(source, source_positions - self.vocabulary.controls)
+        config.max_target_positions = min(target, target_positions - CONTROLS)
+        self._text = metadata.text if folder.text_settings and not config.is_raw else None
         return model
-
-    def load_dataset(self, split: str, *arguments: Any, **options: Any) -> None:
-        folder = self._folders[0]
-        text = folder.text_settings
-        was_changed = text and (text.lowercase or not text.pretokenized)
-        if self.pretrained and self._metadata.config.is_raw and was_changed:
-            raise CbsumError(
-                f"a pretrained model needs text as it was typed, which {folder.path} lacks; run "
-                "`cbsum preprocess` with --pretokenized, and without --lowercase"
-            )
-        super().load_dataset(split, *arguments, **options)
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
         if getattr(args, "print_alignment", None) and isinstance(models[0], HfSeq2Seq):
@@ -225,13 +197,16 @@ class FairseqModelTask(FolderTask):
         path, _ = starting_checkpoint(self._config.checkpoint)
         if not path:
             return None
-        checkpoint = load_safely(path)
-        if is_ours(checkpoint):
+        state = load_safely(path)
+        if is_ours(state):
             raise CbsumError(f"{path} is a checkpoint of a cbsum architecture, not of fairseq's")
-        arch = flags_of(checkpoint, "model")._name if is_fairseqs(checkpoint) else flags._name
+        # What is wrong with any other file is said when fairseq loads it.
+        if not is_fairseqs(state):
+            return None
+        arch = formats.flags_of(state, "model")["_name"]
         if arch != flags._name and HF_ARCHITECTURE in (arch, flags._name):
             raise CbsumError(f"{path} is not of --arch {flags._name}; give --arch {arch}")
-        saved, asked = fairseq_metadata(checkpoint.get("task_state"), path), self.cfg.vocab_size
+        saved, asked = formats.fairseq_metadata(state.get("task_state"), path), self.cfg.vocab_size
         if saved and arch == HF_ARCHITECTURE and flags.pretrained:
             _check_same_pretrained(flags.pretrained, saved, path)
         if saved and asked and not saved.config.pretrained:
@@ -256,8 +231,8 @@ class FairseqModelTask(FolderTask):
                 words = words.only_public()
             if _can_copy(flags) and markers is None:
                 markers = self.cfg.max_source_positions or limits.source
-        config = FairseqModelConfig(*limits, is_raw=True, markers=markers or 0)
-        return Metadata(config, words.first(self.cfg.vocab_size or words.size()))
+        config = formats.FairseqModelConfig(*limits, is_raw=True, markers=markers or 0)
+        return formats.Metadata(config, words.first(self.cfg.vocab_size or words.size()))
 
     def _choose_rate(self) -> None:
         """fairseq's default rate would wreck pretrained weights."""
@@ -277,7 +252,7 @@ class FairseqModelTask(FolderTask):
 
     def _marked_words(self) -> WordList:
         """The dictionary with its private words marked, and without position markers."""
-        words, first = self._folders[0].marked_words(), MARKER.format(0)
+        words, first = self._folders[0].marked_words(), vocabulary.MARKER.format(0)
         end = words.words.index(first) if first in words.words else None
         return WordList(words.words[:end], words.counts[:end])
 
@@ -294,37 +269,35 @@ class FairseqModelTask(FolderTask):
                 f"run `cbsum preprocess` {cure}"
             )
 
-    def _fitted_to_data(self, metadata: _Metadata) -> _Metadata:
-        """``metadata`` with the text settings and the summaries' lengths of the training data."""
-        text = settings_for(self._folders[0].text_settings, self._words.words)
-        is_raw, lengths = False, self._training_lengths()
-        if metadata.config.pretrained:
-            metadata.config.pretrained.pairs = self._folders[0].count_splits()
-            is_raw, lengths = self._survey_for_pretrained(metadata.config.is_raw)
-        return replace(
-            metadata,
-            # A pretrained model's length penalty was chosen for other summaries.
-            config=replace(metadata.config, is_raw=is_raw, length_penalty=1.0),
-            text=TextSettings(pretokenized=True) if is_raw else text,
-            lengths=lengths or metadata.lengths,
-        )
+    def _check_raw_text(self) -> None:
+        folder, text = self._folders[0], self._folders[0].text_settings
+        if text and (text.lowercase or not text.pretokenized):
+            raise CbsumError(
+                f"a pretrained model needs text as it was typed, which {folder.path} lacks; run "
+                "`cbsum preprocess` with --pretokenized, and without --lowercase"
+            )
 
-    def _survey_for_pretrained(self, needs_raw_text: bool) -> tuple[bool, Lengths | None]:
-        """Whether the folder's text is as it was typed, and its summaries' lengths in ids."""
-        folder = self._folders[0]
-        if has_subwords(self._words):
+    def _fit_to_data(self, metadata: _Metadata) -> None:
+        """Give ``metadata`` the text settings and the summaries' lengths of the training data."""
+        config, folder = metadata.config, self._folders[0]
+        metadata.text = settings_for(folder.text_settings, self._words.words)
+        # A pretrained model's length penalty was chosen for other summaries.
+        config.is_raw, config.length_penalty = False, 1.0
+        if not config.pretrained:
+            metadata.lengths = self._training_lengths() or metadata.lengths
+            return
+        if vocabulary.has_subwords(self._words):
             raise CbsumError(f"{folder.path} holds subwords, but the model makes its own")
+        config.pretrained.pairs = folder.count_splits()
         articles, summaries = folder.open_split(self._config.dataset.train_subset)
         some = evenly_spaced(len(articles))
+        # The text may have been tokenised before the folder was made.
         lines = (self._dictionary.string(articles[index].tolist()) for index in some)
-        was_tokenized = folder.text_settings and not folder.text_settings.pretokenized
-        # `load_dataset` refuses a folder that we have tokenised for a model that needs raw text.
-        is_raw = bool(needs_raw_text and was_tokenized)
-        is_raw |= sum(map(looks_tokenized, lines)) <= len(some) / 2
-        if not summaries:
-            return is_raw, None
-        sizes = [self._summary_length(summaries[index][:-1]) + 1 for index in some]
-        return is_raw, Lengths.of(np.array(sizes))
+        if sum(map(looks_tokenized, lines)) <= len(some) / 2:
+            config.is_raw, metadata.text = True, TextSettings(pretokenized=True)
+        if summaries:
+            sizes = [self._summary_length(summaries[index][:-1]) + 1 for index in some]
+            metadata.lengths = Lengths.of(np.array(sizes))
 
 
 def _reading(metadata: _Metadata) -> tuple[Any, ...]:
@@ -332,16 +305,6 @@ def _reading(metadata: _Metadata) -> tuple[Any, ...]:
     model = metadata.config.pretrained
     tokenizer = model and (model.files.get("tokenizer.json"), model.source_prefix)
     return metadata.vocabulary, metadata.config.markers, tokenizer
-
-
-def _with_prefix(metadata: _Metadata, prefix: str | None) -> _Metadata:
-    """Without a ``prefix``, the model keeps that of its last training."""
-    model = metadata.config.pretrained
-    assert model
-    if prefix is not None:
-        model = structs.replace(model, source_prefix=f"{prefix.strip()} ".lstrip())
-    logger.info(f"--source-prefix is {model.source_prefix!r}")
-    return replace(metadata, config=replace(metadata.config, pretrained=model))
 
 
 def _check_same_pretrained(name: str, saved: _Metadata, path: str) -> None:
@@ -354,16 +317,16 @@ def _check_same_pretrained(name: str, saved: _Metadata, path: str) -> None:
         raise CbsumError(f"{path} was trained from another model than --pretrained {name}")
 
 
-def _complete_flags(flags: Any, config: FairseqModelConfig, limits: MaxLengths) -> None:
+def _complete_flags(flags: Any, config: formats.FairseqModelConfig, limits: MaxLengths) -> None:
     """Fit a new model's ``flags`` to its ``config`` in place, so that checkpoints hold them."""
-    flags.max_source_positions = max(_POSITIONS, limits.source + CONTROLS)
-    flags.max_target_positions = max(_POSITIONS, limits.target + CONTROLS)
+    flags.max_source_positions = max(vocabulary.DEFAULT_POSITIONS, limits.source + CONTROLS)
+    flags.max_target_positions = max(vocabulary.DEFAULT_POSITIONS, limits.target + CONTROLS)
     if _can_copy(flags):
         flags.source_position_markers = config.markers
         # An output layer of its own would have rows for the markers, and fail an assertion.
         flags.share_decoder_input_output_embed = True
     if config.pretrained and flags._name != HF_ARCHITECTURE:
-        take_bart_layout(flags, config.pretrained.config)
+        pretrained.take_bart_layout(flags, config.pretrained.config)
 
 
 def _can_copy(flags: Any) -> bool:

@@ -11,23 +11,18 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_cbsum.checkpoints import Words
-from fairseq_cbsum.checkpoints.metadata import (
-    FairseqModelConfig,
-    Metadata,
-    Pretrained,
-)
+from fairseq_cbsum.checkpoints.metadata import FairseqModelConfig, Metadata, Pretrained
 from fairseq_cbsum.config import BOS, CONTROL_SYMBOLS, EOS, PAD, UNK
 from fairseq_cbsum.data.dictionary import FILLER, WordList
 from fairseq_cbsum.errors import CbsumError
-from fairseq_cbsum.plugin.dataset import (
-    MaxLengths,
-    OpenDictionary,
-)
+from fairseq_cbsum.plugin.dataset import MaxLengths, OpenDictionary
 from fairseq_cbsum.plugin.fairseq_models import pretrained
 from fairseq_cbsum.text import without_controls
 
 # The positions that control symbols take in fairseq's own models.
 CONTROLS = 2
+# How many positions they have by default.
+DEFAULT_POSITIONS = 1024
 # How fairseq's example of a pointer-generator spells the unknown word at a position.
 MARKER = "<unk-{}>"
 # GPT-2's BPE is stored as numbers. Among words, not nearly this many are.
@@ -46,18 +41,13 @@ class ModelVocabulary(FairseqTask):
     prefix: tuple[int, ...] = ()
     suffix: tuple[int, ...] = (EOS,)
     controls = CONTROLS
+    # These stand in for fairseq's properties.
+    source_dictionary: Dictionary = None
+    target_dictionary: Dictionary = None
 
     def __init__(self, source: Dictionary, target: Dictionary) -> None:
         super().__init__(None)
-        self._source, self._target = source, target
-
-    @property
-    def source_dictionary(self) -> Dictionary:
-        return self._source
-
-    @property
-    def target_dictionary(self) -> Dictionary:
-        return self._target
+        self.source_dictionary, self.target_dictionary = source, target
 
     def article_ids(self, article: Words) -> list[int]:
         raise NotImplementedError
@@ -110,15 +100,15 @@ class WordVocabulary(ModelVocabulary):
         target.count += [0] * markers
 
     def article_ids(self, article: Words) -> list[int]:
-        return self._ids(article, article, self._source)
+        return self._ids(article, article, self.source_dictionary)
 
     def summary_ids(self, summary: Words, article: Words) -> list[int]:
-        return self._ids(summary, article, self._target)
+        return self._ids(summary, article, self.target_dictionary)
 
     def words(self, ids: Sequence[int], article: Words) -> list[str]:
         def spell(index: int) -> str:
             if index < self._size:
-                word = str(self._target.symbols[index])
+                word = str(self.target_dictionary.symbols[index])
                 return CONTROL_SYMBOLS[UNK] if FILLER.fullmatch(word) else word
             position = index - self._size
             return article[position] if position < len(article) else CONTROL_SYMBOLS[UNK]
@@ -210,7 +200,7 @@ def vocabulary_of(
     config = metadata.config
     if config.pretrained:
         return PretrainedVocabulary(config.pretrained, origin)
-    return WordVocabulary(metadata.vocabulary, config.markers, config.source_vocabulary)
+    return WordVocabulary(metadata.vocabulary, config.markers, metadata.source_vocabulary)
 
 
 def has_subwords(words: WordList) -> bool:
