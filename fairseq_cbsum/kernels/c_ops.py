@@ -151,7 +151,7 @@ class _Loop(torch.autograd.Function):
         ]
         d_sums = [d.x, *d_gates.unbind(1), d_query]
         d_weights = [
-            native.weight_gradient(x, torch.cat(y, dim=1), loop.kind)
+            native.matmul(x.t(), torch.cat(y, dim=1), loop.kind)
             for x, y in zip(d_sums, layer_inputs, strict=True)
         ]
         owners = loop.articles.view(1, -1).expand_as(is_word)[is_word]

@@ -49,11 +49,11 @@ class Kernels:
         return import_module(f"fairseq_cbsum.kernels.{'triton_ops' if self.triton else 'c_ops'}")
 
 
-def is_exactly(kind: type[nn.Module], *layers: nn.Module | None) -> bool:
-    """Whether each of the ``layers`` is of that very class, lacks no bias and has no hook."""
+def is_exactly(kind: type[nn.Module], *layers: nn.Module | None, bias: bool = True) -> bool:
+    """Whether each of the ``layers`` is of that very class, with a ``bias`` and with no hook."""
     return all(
         type(layer) is kind
-        and not any(getattr(layer, "bias", True) is missing for missing in (None, False))
+        and bias != any(getattr(layer, "bias", True) is missing for missing in (None, False))
         and "forward" not in vars(layer)
         and not (layer._forward_pre_hooks or layer._forward_hooks)
         and not (layer._backward_pre_hooks or layer._backward_hooks)
@@ -164,10 +164,29 @@ def pack(matrix: Tensor, kind: int = FLOATS) -> Tensor:
     return torch.unflatten(matrix, -1, (-1, columns)).transpose(-2, -3).contiguous()
 
 
-def weight_gradient(d_outputs: Tensor, inputs: Tensor, kind: int) -> Tensor:
-    """A linear layer's, from the ``inputs`` [N, I] and the outputs' gradient [N, O]."""
-    dtype = torch.bfloat16 if kind == HALVES else torch.float32
-    return (d_outputs.to(dtype).t() @ inputs.to(dtype)).float()
+def matmul(a: Tensor, b: Tensor, kind: int = FLOATS) -> Tensor:
+    """``a @ b`` for large matrices of floats, since torch's MKL has no AVX-512 for AMD's CPUs."""
+    if instruction_set() != "avx512" or not a.numel():
+        return a @ b
+    is_transposed = kind == HALVES or a.t().is_contiguous()
+    left, product = a.t() if is_transposed else a, a.new_empty(len(a), b.size(1))
+    sizes = (*a.shape, b.size(1), torch.get_num_threads(), is_transposed)
+    call("matmul", kind, *sizes, left.contiguous(), b.contiguous(), product)
+    return product
+
+
+class Projection(torch.autograd.Function):
+    """A linear layer without a bias, by ``matmul``. It takes the inputs [N, I] and the weight."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return matmul(inputs, weight.t())
+
+    @staticmethod
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, weight = ctx.saved_tensors
+        return matmul(d_outputs, weight), matmul(d_outputs.t(), inputs)
 
 
 def padded(tensor: Tensor, multiple: int, fill: float = 0) -> Tensor:
@@ -264,6 +283,6 @@ class _Lstm(torch.autograd.Function):
         d_gates = d_gates.flatten(1, 2)
         # Faster than one batched product.
         pairs = zip(read.flatten(1, 2), d_gates, strict=True)
-        d_weight = torch.stack([weight_gradient(d, seen, kind) for seen, d in pairs])
+        d_weight = torch.stack([matmul(d.t(), seen, kind) for seen, d in pairs])
         d_h, d_c = (d.view(batch, directions, hidden).sum(dim=1) for d in (d_h, d_c))
         return d_x.sum(dim=0), d_h, d_c, d_weight, d_gates.sum(dim=1), None, None, None

@@ -211,6 +211,19 @@ def run_lstm(
     return packing.unpack(states.data, inputs.size(1)), h, c
 
 
+def project(layer: nn.Linear, inputs: Tensor, kernels: Kernels) -> Tensor:
+    """``layer(inputs)``. Training in 32 bits has a kernel for a layer without a bias."""
+    is_simple = native.is_exactly(nn.Linear, layer, bias=False) and torch.is_grad_enabled()
+    is_exact = native.handles(inputs) and not torch.is_autocast_enabled("cpu")
+    outputs: Tensor
+    if is_simple and is_exact and kernels.loop:
+        flat = native.Projection.apply(inputs.flatten(0, -2), layer.weight)
+        outputs = flat.view(*inputs.shape[:-1], -1)
+    else:
+        outputs = layer(inputs)
+    return outputs
+
+
 def pad_right(words: Tensor) -> Tensor:
     """``words`` [B, L] with all padding after the words."""
     return words.gather(1, torch.argsort((words == PAD).to(torch.uint8), dim=1, stable=True))

@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from fairseq_cbsum.config import EOS, PAD, UNK, ModelConfig
 from fairseq_cbsum.kernels.native import is_exactly, precise, without_autocast
-from fairseq_cbsum.nn.encoder import Embedding, Encoded, Part, in_vocabulary, pad_right
+from fairseq_cbsum.nn.encoder import Embedding, Encoded, Part, in_vocabulary, pad_right, project
 from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution
 from fairseq_cbsum.nn.targets import Targets, smooth, word_log_probs
 
@@ -95,8 +95,7 @@ class PointerDecoder(Part):
 
     def keys(self, states: Tensor) -> Tensor:
         """W_h h_i, [B, S, attention_dim], from the encoder's ``states``. It runs once a batch."""
-        keys: Tensor = self.W_h(states)
-        return keys
+        return project(self.W_h, states, self.kernels)
 
     def scores(self, keys: Tensor, query: Tensor, coverage: Tensor) -> Tensor:
         """e_i = v . tanh(W_h h_i + W_s s_t + w_c cov_i + b), as [B, K, S].

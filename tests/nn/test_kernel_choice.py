@@ -115,7 +115,8 @@ def test_the_default_model_uses_every_kernel(monkeypatch):
     outcome(copying_model(layers=2))
     forward = {"lstm", "decoder", "logits"}
     search = {"mix", "constrain", "select_beams"}
-    assert called == {*forward, *(f"{name}_backward" for name in forward), *search}
+    assert called - {"matmul"} == {*forward, *(f"{name}_backward" for name in forward), *search}
+    assert ("matmul" in called) == (native.instruction_set() == "avx512")
 
 
 def lone_scores(model):

@@ -43,6 +43,20 @@ def test_top_is_topk_after_logits_were_lowered(kernels, words, rows, k, share):
     assert torch.equal(dense.gather(1, columns)[best.isfinite()], best[best.isfinite()])
 
 
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(1, 220), st.integers(1, 1100), st.integers(1, 70), st.integers(1, 3), st.data())
+def test_matmul_is_torchs(kernels, use_threads, rows, depth, columns, threads, data):
+    use_threads(threads)
+    torch.manual_seed(rows)
+    a, b = torch.randn(rows, depth), torch.randn(depth, columns)
+    if data.draw(st.booleans()):
+        a = a.t().contiguous().t()
+    assert_equal_enough(native.matmul(a, b), a.double() @ b.double())
+    if native.multiplies(native.HALVES):
+        rounded = a.bfloat16().double() @ b.bfloat16().double()
+        assert_equal_enough(native.matmul(a, b, native.HALVES), rounded)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 def test_draw_by_blocks_follows_the_weights(transposed):
     torch.manual_seed(0)

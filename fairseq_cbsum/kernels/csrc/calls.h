@@ -26,6 +26,13 @@ enum { FLOATS = 1, HALVES = 2, BYTES = 4 };
 
 /* A "packed" [k, n] matrix is stored as [ceil(n / panel), k in units, panel], filled up with zeros. */
 
+typedef struct {
+    i64 kind, rows, depth, columns, parts, is_transposed;
+    const float *a; /* [rows, depth], or transposed [depth, rows], as it has to be for HALVES */
+    const float *b; /* [depth, columns] */
+    float *c;       /* [rows, columns] */
+} Matmul;
+
 /* The pointer decoder's recurrence. Its rows are sorted from the longest to the shortest. A tensor
  * with an entry for each word lists those of step 0, then those of step 1, and so on. */
 typedef struct {
@@ -236,7 +243,7 @@ typedef int (*Task)(const void *call, i64 index);
 typedef struct {
     int panel;
     Task decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward;
-    Task quantize, quantize_row, screen, rescore, readout;
+    Task quantize, quantize_row, screen, rescore, readout, matmul;
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

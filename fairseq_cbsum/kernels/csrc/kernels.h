@@ -9,10 +9,11 @@
 
 #include "decoder.h"
 #include "lstm.h"
+#include "matmul.h"
 #include "screen.h"
 #include "vocabulary.h"
 
 const Kernels KERNELS = {
     PANEL, decoder, decoder_backward, logits, logits_backward, lstm, lstm_backward,
-    quantize, quantize_row, screen, rescore, readout,
+    quantize, quantize_row, screen, rescore, readout, matmul,
 };

@@ -73,6 +73,7 @@ ENTRY(logits_backward, LogitsBackward, kernels->logits_backward, call->parts)
 ENTRY(lstm, Lstm, kernels->lstm, call->sequences.directions * call->sequences.groups)
 ENTRY(lstm_backward, LstmBackward, kernels->lstm_backward,
       call->sequences.directions * call->sequences.groups)
+ENTRY(matmul, Matmul, kernels->matmul, call->parts)
 ENTRY(quantize, Quantized, kernels->quantize, blocks_of(call->words))
 ENTRY(mix, Mix, mix, call->p_attn.rows)
 ENTRY(constrain, Constrain, constrain, 1)
