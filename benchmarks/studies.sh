@@ -18,6 +18,7 @@ that has the corpora under corpora/, as NAME.jsonl.xz in a format of docs/data.m
   scratch-, lstm-, adapt-scitldr            scitldr/{train,valid,test}
   scratch-, lstm-, adapt-mts-dialog         mts-dialog/{train,valid,test*}
   pretrained                                scitldr/{train,valid,test}
+  fast-training                             cnndm/{train-00,valid}
   csl, klexikon                             STUDY/{valid,test}
   authors-outputs                           thumb/{test,outputs}
 
@@ -116,6 +117,12 @@ pretrained)
     folder scitldr-raw --pretokenized --train corpora/scitldr/train.jsonl.xz \
         --valid corpora/scitldr/valid.jsonl.xz --test corpora/scitldr/test.jsonl.xz
     plan pretrained
+    ;;
+fast-training)
+    xzcat corpora/cnndm/train-00.jsonl.xz | sed -n 1,4800p | save train-4800.jsonl
+    xzcat corpora/cnndm/valid.jsonl.xz | sed -n 1,1000p | save valid-1000.jsonl
+    folder news-4800 --train train-4800.jsonl --valid valid-1000.jsonl
+    plan fast-training
     ;;
 csl) language zh 1 ;;
 klexikon) language de 20 shortest=228 longest=400 ;;

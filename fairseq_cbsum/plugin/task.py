@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Optional
 
+import torch
 from fairseq import utils
 from fairseq.data import ConcatDataset
 from fairseq.dataclass import FairseqDataclass
@@ -253,7 +254,10 @@ class CbsumTask(FolderTask):
         compat.require_dataclass(cfg, "model", "ModelFlags")
         for name in LENGTH_FLAGS if from_checkpoint else _SIZES:
             cfg[name] = getattr(self.cfg, name) or cfg[name]
+        on_cpu = bool(self._config and self._config.common.cpu)
         if from_checkpoint:
+            # A CPU searches faster in 32 bits, and may have no instructions for bfloat16.
+            cfg.cbsum_bf16 = cfg.cbsum_bf16 and torch.cuda.is_available() and not on_cpu
             self._follow_checkpoint(cfg)
             model = super().build_model(cfg, from_checkpoint)
         else:
@@ -263,7 +267,7 @@ class CbsumTask(FolderTask):
         triton = self.cfg.cbsum_cuda_graphs or (training and cfg.cbsum_cuda_graphs)
         model.summarizer.choose_kernels(
             training=training,
-            triton=triton and not (self._config and self._config.common.cpu),
+            triton=triton and not on_cpu,
             skip_small_gradients=training and self.cfg.skip_small_gradients,
         )
         return model

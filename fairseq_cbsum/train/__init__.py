@@ -40,6 +40,7 @@ _SET_BY_THE_STAGES = {
     "--coverage": "there is a coverage stage unless --no-coverage is given",
     "--no-save": "the stages need their checkpoints",
     "--no-last-checkpoints": "the stages need their checkpoints",
+    "--disable-validation": "it chooses the checkpoint that the next stage starts from",
     "--checkpoint-suffix": "the stages find their checkpoints by name",
     "--write-checkpoints-asynchronously": "fairseq would then leave out the best checkpoint",
     "--reset-optimizer": "a stage that resumes would lose its count of updates",
@@ -129,6 +130,7 @@ class TrainingOptions:
     no_closed_book: bool = option("train one decoder only; the same as --gamma 0", False)
     no_coverage: bool = option("skip the coverage stage; the first one gets its updates", False)
     no_rl: bool = option("skip reinforcement learning", False)
+    exact: bool = option("keep the small recipe from using bfloat16 and sampled gradients", False)
     updates: Sequence[int] | None = option(
         "of each stage (default: the recipe's)", nargs=3, metavar=("XE", "COVERAGE", "RL")
     )

@@ -18,6 +18,7 @@ from fairseq_cbsum.checkpoints.checkpoint import is_ours, load_safely
 from fairseq_cbsum.data.dictionary import WordList
 from fairseq_cbsum.data.folder import DataFolder
 from fairseq_cbsum.errors import CbsumError, check_bounds, parse_share
+from fairseq_cbsum.kernels import native
 from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin.checks import check_training, parse_training
 from fairseq_cbsum.plugin.fairseq_models.pretrained import read_config
@@ -30,6 +31,8 @@ _OPTIMIZER_FLAGS = (
     *("--lr", "--warmup", "--end-learning-rate", "--power", "--total-num-update"),
 )
 _FIRST_STAGE_FLAGS = ("--finetune-from-model", "--embed-path")
+# The flags that trade exact arithmetic for speed, and the products that the CPU needs for each.
+FAST_FLAGS = {"--cbsum-bf16": native.HALVES, "--skip-small-gradients": native.BYTES}
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Recipe:
     rl: Flags
     decoding: Flags  # of fairseq-generate
     rl_start: str = LAST  # the checkpoint of the coverage stage that RL starts from
+    fast: Flags = field(default_factory=Flags)  # for the cross-entropy and coverage stages
     # What it chose for this corpus and why, by the flag that overrides it.
     notes: dict[str, str] = field(default_factory=dict)
 
@@ -121,6 +125,15 @@ RECIPES = {"paper": paper, "small": small}
 def _adam(rate: str, warmup: int) -> Flags:
     schedule = f"--lr-scheduler polynomial_decay --warmup-updates {warmup}"
     return Flags.parse(f"--optimizer adam --lr {rate} {schedule}")
+
+
+def fast_flags(options: TrainingOptions) -> Flags:
+    """Those of the ``FAST_FLAGS`` that a new training with these ``options`` takes on this CPU."""
+    if options.recipe != "small" or options.is_fairseq_model:
+        return Flags()
+    flags = Flags({name: [] for name, kind in FAST_FLAGS.items() if native.multiplies(kind)})
+    # A user's own layers may not be written for mixed precision.
+    return flags.without("--cbsum-bf16") if "--user-dir" in options.flags else flags
 
 
 def choose_recipe(options: TrainingOptions, folder: DataFolder) -> Recipe:
@@ -210,7 +223,7 @@ def plan_stages(recipe: Recipe, options: TrainingOptions, scales_coverage: bool)
 
     given = options.flags
     common = given.without(*_OPTIMIZER_FLAGS, *_FIRST_STAGE_FLAGS, "--rl-")
-    before_rl = common | given.only(*_OPTIMIZER_FLAGS)
+    before_rl = recipe.fast | common | given.only(*_OPTIMIZER_FLAGS)
     xe, coverage, rl = options.updates or recipe.updates
     switch = Flags.parse("--coverage")
     if "coverage" not in options.stages:

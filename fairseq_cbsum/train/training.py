@@ -170,6 +170,8 @@ class Training:
         self._export_sizes = recipes.export_sizes(options.start).without(*given)
         self._gpus = 0 if "--cpu" in given else torch.cuda.device_count()
         self._processes = _count_processes(self._recipe.batch, self._gpus, options)
+        if not options.exact:
+            self._recipe.fast = self._fast_flags()
         stages = recipes.plan_stages(self._recipe, options, self._scales_coverage())
         self.stages = {stage.name: stage for stage in stages}
 
@@ -178,6 +180,16 @@ class Training:
         before_rl = UserCode.of(flags.without("--rl-")).fingerprint()
         in_rl = UserCode.of(flags | self._options.rl_flags).fingerprint()
         return {"xe": before_rl, "coverage": before_rl, "rl": in_rl}
+
+    def _fast_flags(self) -> Flags:
+        """A training ends with the arithmetic that it began with, on whatever machine."""
+        from fairseq_cbsum.train import recipes
+
+        first = self._folders["xe"]
+        record = first.record()
+        if record and first.checkpoints():
+            return Flags(record.settings).only(*recipes.FAST_FLAGS)
+        return Flags() if self._gpus else recipes.fast_flags(self._options)
 
     def _scales_coverage(self) -> bool:
         """Version 0.1 did not scale the coverage loss, and a training ends as it began."""
@@ -196,6 +208,9 @@ class Training:
         if "coverage" in self.stages and "--coverage-weight" not in replaced:
             weight = self.stages["coverage"].flags.value("--coverage-weight") or 1
             notes.append(f"the coverage loss has weight {weight}")
+        fast = self._recipe.fast.without(*options.flags)
+        if fast:
+            notes.append(f"for speed, cross-entropy uses {' and '.join(fast)}; see --exact")
         if self._processes < self._gpus and not options.processes:
             notes.append(
                 f"using {self._processes} of {self._gpus} GPUs: each needs an equal share of the "

@@ -16,7 +16,7 @@ from tiny_pretrained import save_model
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLANS = sorted(EXAMPLES.glob("plans/*.toml"))
 # These use only kinds of systems that other plans and tests run too, so they need --every-plan.
-ONLY_CHECKED = ("small-*", "scale.toml", "little-data.toml", "little-data-lstm.toml", "news-*")
+ONLY_CHECKED = ("small-*", "scale.toml", "little-data.toml", "*-lstm.toml", "news-*", "fast-*")
 QUESTION = Path(__file__).parents[1] / "analysis/fixtures/made-up.question"
 SIZES = TINY.removeprefix("--arch cbsum_small")
 BRIEF = "--recipe small --updates 1 1 1 --batch-size 8 --max-target-positions 8"

@@ -26,11 +26,16 @@ from commands import (
     write_records,
 )
 from fairseq_cbsum.errors import CbsumError
+from fairseq_cbsum.kernels import native
+from fairseq_cbsum.kernels.native import BYTES, HALVES
 from fairseq_cbsum.train import Flags
 from fairseq_cbsum.train.stages import Progress, parse_log, run_fairseq
 from fairseq_cbsum.train.training import StageFolder
 
-SMALL = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
+BRIEF = f"--recipe small {TINY} --updates 6 4 4 --batch-size 8 --save-interval-updates 2"
+# The same arithmetic with and without a --user-dir.
+SMALL = f"{BRIEF} --exact --skip-small-gradients"
+FAST = {"--cbsum-bf16", "--skip-small-gradients"}
 # A --user-dir that kills each fairseq-train at the next point in its file `kills` that it reaches.
 SABOTAGE = """
 import os, shutil, signal, sys, fairseq_cbsum
@@ -122,6 +127,40 @@ def test_each_gpu_gets_16_articles(data, monkeypatch, gpus, flags, each, used, h
     assert (f"using {used} of {gpus} GPUs" in notes) == has_note
 
 
+@pytest.mark.parametrize(
+    ("kinds", "gpus", "flags", "expected"),
+    [
+        ({HALVES, BYTES}, 0, "--recipe small", FAST),
+        ({BYTES}, 0, "--recipe small", {"--skip-small-gradients"}),
+        (set(), 0, "--recipe small", set()),
+        ({HALVES, BYTES}, 1, "--recipe small", set()),
+        ({HALVES, BYTES}, 1, "--recipe small --cpu", FAST),
+        ({HALVES, BYTES}, 0, "--recipe small --exact", set()),
+        ({HALVES, BYTES}, 0, "--recipe paper", set()),
+    ],
+)
+def test_the_small_recipe_is_as_fast_as_the_cpu_can_be(
+    data, monkeypatch, kinds, gpus, flags, expected
+):
+    monkeypatch.setattr(native, "multiplies", kinds.__contains__)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert [FAST & set(stage) for stage in planned(data, flags)] == [expected, expected, set()]
+
+
+@pytest.mark.parametrize("first", [set(), {HALVES, BYTES}])
+def test_a_training_keeps_its_arithmetic_on_another_cpu(data, tmp_path, monkeypatch, first):
+    command = f"train {data} {BRIEF} --no-rl --save-dir {tmp_path}"
+    fork_programs(monkeypatch)
+    monkeypatch.setattr(native, "multiplies", first.__contains__)
+    cbsum(f"{command} --stop-time-hours 1e-9").succeeded()
+    monkeypatch.setattr(native, "multiplies", lambda kind: not first)
+    cbsum(command).succeeded()
+    for stage in ("xe", "coverage"):
+        assert FAST & set(StageFolder(tmp_path / stage).record().settings) == (first and FAST)
+        flags = load(tmp_path / stage / "checkpoint_last.pt")["cfg"]
+        assert flags["model"]["cbsum_bf16"] == flags["task"]["skip_small_gradients"] == bool(first)
+
+
 def test_a_setting_that_the_user_replaces_is_not_announced(data):
     command = f"train {data} --save-dir unused --dry-run --recipe small"
     notes = {
@@ -168,6 +207,7 @@ def test_the_time_left_is_steady_though_validation_slows_some_intervals():
         "--criterion cross_entropy",
         "--criterion cbsum_rl",
         "--continue-once other.pt",
+        "--disable-validation --no-rl",
         "--optimizer adagrad",
         "--optimizer adam --adam-betas print(1)",
     ],
