@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.checkpoints import SavedModel, checkpoint
+from fairseq_cbsum.checkpoints import SavedModel
 from fairseq_cbsum.checkpoints import metadata as formats
 from fairseq_cbsum.checkpoints.metadata import CARD, Metadata, flags_of
 from fairseq_cbsum.config import LENGTH_FLAGS
@@ -41,6 +41,7 @@ rl_reward rl_samples rl_baseline rl_length rl_top_k rl_temperature dropout lr wa
 weight_decay clip_norm batch_size max_tokens update_freq distributed_world_size max_epoch
 max_update seed"""
 _PARTS = {"model": "arch", **{x: x for x in ("task", "criterion", "optimizer", "lr_scheduler")}}
+_LOGGED_SCORE = re.compile(r'"valid_(loss|rouge\w+|greedy_reward)": "(-?\d+\.?\d*)"')
 # What git and `hf download` keep in a copy of a repository.
 _OF_A_CLONE = (".git", ".gitattributes", ".gitignore", ".cache")
 
@@ -63,7 +64,8 @@ def model_card(
         data = formats.find_data(metadata.task_flags, path, metadata.vocabulary.words)
         with contextlib.suppress(CbsumError):
             sizes = data.count_splits() if data else {}
-    return card_text(sizes, _recipe(state, path.resolve()), _scores(state), usage, library)
+    path = path.resolve()
+    return card_text(sizes, _recipe(state, path), _scores(state, path), usage, library)
 
 
 def card_text(
@@ -96,13 +98,15 @@ def _with_checksum(text: str) -> str:
 
 
 def _recipe(state: Mapping[str, Any], path: Path) -> str:
+    from fairseq_cbsum.checkpoints.checkpoint import load_safely
+
     if "optimizer_name" not in state["optimizer_history"][-1]:
         return "The weights were imported, and not trained further."
     runs = [state]
     if path.with_name("stage.json").is_file() and path.parent.name in _STAGES:
         stages = _STAGES[: _STAGES.index(path.parent.name)]
         earlier = (path.parents[1] / stage / "checkpoint_last.pt" for stage in stages)
-        runs[:0] = [checkpoint.load_safely(str(file)) for file in earlier if file.is_file()]
+        runs[:0] = [load_safely(str(file)) for file in earlier if file.is_file()]
     updates = state["extra_state"].get("averaged") or [formats.count_updates(state)]
     origin = f"the average of {len(updates)} checkpoints" if len(updates) > 1 else "those"
     lines = [f"The weights are {origin} of the last run's update {', '.join(map(str, updates))}."]
@@ -152,10 +156,16 @@ def _is_of_the_hub(name: str) -> bool:
     return False
 
 
-def _scores(state: Mapping[str, Any]) -> str:
-    """A checkpoint has the figure by which the best one is chosen."""
+def _scores(state: Mapping[str, Any], path: Path) -> str:
+    """A checkpoint has the figure by which the best is chosen, and its log may have more."""
     figure, split = state["extra_state"].get("val_loss"), flags_of(state, "dataset")["valid_subset"]
     if figure is None or not split.startswith(("valid", "dev")):
         return _UNKNOWN
     name = re.sub(r"\W", "_", flags_of(state, "checkpoint")["best_checkpoint_metric"])
-    return f"Training measured the validation `{name}`: {figure}. It is not of the test data."
+    scores, log = {}, path.with_name("train.log")
+    for line in log.read_text("utf-8", "replace").splitlines() if log.is_file() else ():
+        is_then = f'"valid_num_updates": "{formats.count_updates(state)}"' in line
+        if is_then and f'"valid_{name}": "{figure}"' in line:
+            scores = dict(_LOGGED_SCORE.findall(line))
+    rows = [f"- validation `{x}`: {value}" for x, value in (scores | {name: figure}).items()]
+    return "\n".join(["Training measured these on validation data, and not on test data.\n", *rows])

@@ -432,7 +432,7 @@ def flags_of(state: Mapping[str, Any], part: str) -> dict[str, Any]:
     # Before fairseq 0.10, all flags were one namespace.
     if state.get("args"):
         flags = vars(state["args"])
-        return flags | {"_name": flags.get("arch" if part == "model" else part)}
+        return {**flags, "_name": flags.get("arch" if part == "model" else part)}
     flags = state["cfg"].get(part) or {}
     return {"_name": None, **(vars(flags) if isinstance(flags, argparse.Namespace) else flags)}
 

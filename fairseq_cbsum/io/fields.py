@@ -325,8 +325,10 @@ def _other_texts(record: Record, key: str) -> list[str]:
 
     def may_hold_summaries(name: str) -> bool:
         is_article = _plain(name) in _ARTICLES and max(map(len, columns[name])) > 2 * longest
-        # What all records have in common is a label, such as the model's name.
-        is_label = len(columns[name]) == 1 < len(sample) and not _OUTPUT.search(_plain(name))
+        # What all records have in common is a label, such as the model's name. So are a few
+        # short phrases that recur.
+        most = len(sample) // 2 if max(map(len, columns[name])) < 20 else 1
+        is_label = len(columns[name]) <= most < len(sample) and not _OUTPUT.search(_plain(name))
         return not (is_article or is_label)
 
     return list(filter(may_hold_summaries, columns))

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 
 import safer
 
@@ -39,6 +39,10 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
             target = path if descriptor is None else os.dup(descriptor)
             with open(target, "w", encoding="utf-8") as stream:
                 yield stream
+        elif os.path.ismount(path):
+            # A file that is mounted into a container can only be filled.
+            with safer.writer(lambda text: Path(path).write_text(str(text), "utf-8")) as held:
+                yield cast(TextIO, held)
         else:
             with atomic_path(path) as draft, open(draft, "w", encoding="utf-8") as stream:
                 yield stream

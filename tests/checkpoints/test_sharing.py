@@ -42,6 +42,11 @@ def changed(source, file, factor=1, part="model", **flags):
 
 def test_the_card_has_the_data_the_recipe_and_the_validation_scores(last, tmp_path):
     yaml = pytest.importorskip("yaml")
+    lines = [
+        {"valid_loss": loss, "valid_rougeL": rouge, "valid_num_updates": updates}
+        for loss, rouge, updates in (("0.2424", "31.5", "194"), ("0.2424", "99.9", "200"))
+    ]
+    last.with_name("train.log").write_text("\n".join(map(json.dumps, lines)))
     export_model(last, tmp_path / "m")
     card = (tmp_path / "m/README.md").read_text()
     assert yaml.safe_load(card.split("---\n")[1])["pipeline_tag"] == "summarization"
@@ -50,7 +55,7 @@ def test_the_card_has_the_data_the_recipe_and_the_validation_scores(last, tmp_pa
     first, second = (line for line in card.splitlines() if line.startswith("    --arch"))
     assert "--coverage " not in first
     assert all(x in second for x in ("--coverage ", "--gamma 2/3", "--lr 0.05", "--batch-size 8"))
-    assert "validation `loss`: 0.2424" in card
+    assert "validation `loss`: 0.2424\n- validation `rougeL`: 31.5" in card
     assert "secret" not in card
 
 

@@ -9,7 +9,7 @@ import pytest
 from commands import cbsum, write_records
 from corpus_files import contents, preprocess, save
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.cli.main import run_command
+from fairseq_cbsum.cli import run_command
 from fairseq_cbsum.io.output import atomic_file, atomic_folder, check_output_path
 
 
@@ -76,6 +76,19 @@ def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
     with atomic_folder(save(tmp_path, {"d/a": "old"})) as draft:
         save(draft, {"a": "new"})
     assert contents(tmp_path / "d") == {"a": b"new"}
+
+
+def test_a_mounted_file_is_filled(tmp_path, monkeypatch):
+    monkeypatch.setattr(os.path, "ismount", lambda path: True)
+    path = save(tmp_path, {"f": "old text"})
+    inode = path.stat().st_ino
+    with pytest.raises(KeyboardInterrupt), atomic_file(path):
+        raise KeyboardInterrupt
+    assert path.read_text() == "old text"
+    with atomic_file(path) as file:
+        file.write("new")
+    assert contents(tmp_path) == {"f": b"new"}
+    assert path.stat().st_ino == inode
 
 
 def test_standard_output_and_other_open_files_are_appended_to(tmp_path, pairs, capfd):
