@@ -11,9 +11,8 @@ import logging
 import sys
 from collections.abc import Iterator
 
-from fairseq_cbsum.cli import read_options
+from fairseq_cbsum.cli import read_options, run_command
 from fairseq_cbsum.cli.data import add_folder_options, make_folder
-from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.files import ReadOptions
 from fairseq_cbsum.io.pairs import Pair, read_pairs

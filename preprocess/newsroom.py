@@ -9,9 +9,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from fairseq_cbsum.cli import read_options
+from fairseq_cbsum.cli import read_options, run_command
 from fairseq_cbsum.cli.data import add_folder_options, make_folder
-from fairseq_cbsum.cli.main import run_command
 from fairseq_cbsum.errors import CbsumError
 from fairseq_cbsum.io.pairs import read_pairs
 

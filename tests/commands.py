@@ -166,7 +166,7 @@ def program(command, **options):
 
 def cbsum(arguments):
     """`cbsum`, in this process."""
-    from fairseq_cbsum.cli.main import main
+    from fairseq_cbsum.__main__ import main
 
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):

@@ -1,6 +1,6 @@
 """What fairseq sees. Importing this package registers all of it."""
 
-from fairseq_cbsum.plugin import compat, fairseq_models
+from fairseq_cbsum.plugin import compat, fairseq_models, optimizer  # noqa: F401
 from fairseq_cbsum.plugin.closed_book import ClosedBookCriterion, ClosedBookFlags
 from fairseq_cbsum.plugin.compat import flag
 from fairseq_cbsum.plugin.criteria import (

@@ -24,6 +24,7 @@ from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.optim.amp_optimizer import AMPOptimizer
 from omegaconf import MISSING, DictConfig
 from torch import Tensor
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 from fairseq_cbsum import cores
 from fairseq_cbsum.checkpoints.checkpoint import plain_data_types
@@ -302,8 +303,7 @@ def _shorten_user_errors(command: str) -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         # On several GPUs a worker's error arrives as the text of its traceback.
         _, is_ours, cause = str(error).strip().rpartition(f"\n{CbsumError.__module__}.CbsumError: ")
-        is_of_worker = kind is torch.multiprocessing.ProcessRaisedException
-        if isinstance(error, CbsumError) or (is_ours and is_of_worker):
+        if isinstance(error, CbsumError) or (is_ours and kind is ProcessRaisedException):
             print(f"{command}: error: {cause}", file=sys.stderr)
         # The trainer replaces whatever stops a checkpoint from loading. Its message names the file.
         elif kind is Exception and isinstance(error.__context__, CbsumError):

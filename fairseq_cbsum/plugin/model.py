@@ -1,18 +1,15 @@
-"""The summarizer as a fairseq model: its flags, its architectures and the paper's optimizer."""
+"""The summarizer as a fairseq model, with its flags and its named architectures."""
 
 import argparse
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, List, Optional
+from collections.abc import Callable, Mapping
+from typing import Any, Optional
 
-import torch
 from fairseq import hub_utils, models
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
-from fairseq.optim import FairseqOptimizer, register_optimizer
-from omegaconf import II
 from torch import Tensor
 
 from fairseq_cbsum.checkpoints import import_user_dir
@@ -20,8 +17,7 @@ from fairseq_cbsum.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from fairseq_cbsum.checkpoints.metadata import DataStamp
 from fairseq_cbsum.checkpoints.model import find_classes, missing_module, with_optional_parts_of
 from fairseq_cbsum.config import SETTINGS, WIDTHS, ModelConfig
-from fairseq_cbsum.errors import CbsumError, check_bounds, check_choice
-from fairseq_cbsum.kernels.native import scale_and_clip
+from fairseq_cbsum.errors import CbsumError, check_choice
 from fairseq_cbsum.nn import ClosedBookSummarizer, Encoder, PointerDecoder
 from fairseq_cbsum.nn.extended_vocabulary import target_ids
 from fairseq_cbsum.nn.model import OPTIONAL_PARTS
@@ -270,59 +266,3 @@ def own_options(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def model_config(flags: Mapping[str, Any]) -> ModelConfig:
     return ModelConfig.from_flags(flags, options=own_options(flags))
-
-
-@dataclasses.dataclass
-class AdagradFlags(FairseqDataclass):
-    initial_accumulator: float = flag("the sum of squared gradients starts at this", 0.1)
-    weight_decay: float = flag("weight decay", 0.0)
-    lr: List[float] = II("optimization.lr")
-
-
-@register_optimizer("cbsum_adagrad", dataclass=AdagradFlags)
-class CbsumAdagrad(FairseqOptimizer):
-    """fairseq's own starts its sums at 0, so its first step moves each weight by the full rate."""
-
-    def __init__(self, cfg: AdagradFlags, params: Sequence[Tensor]) -> None:
-        super().__init__(cfg)
-        check_bounds("--initial-accumulator", cfg.initial_accumulator, 0)
-        check_bounds("--weight-decay", cfg.weight_decay, 0)
-        self._fused = all(param.is_cpu for param in params) or None
-        self._optimizer = torch.optim.Adagrad(params, fused=self._fused, **self.optimizer_config)
-        self._scale = 1.0
-
-    @property
-    def optimizer_config(self) -> dict[str, Any]:
-        return {
-            "lr": self.cfg.lr[0],
-            "initial_accumulator_value": self.cfg.initial_accumulator,
-            "weight_decay": self.cfg.weight_decay,
-        }
-
-    def multiply_grads(self, c: Any) -> None:
-        """On a CPU this waits for the clipping that follows, and shares its pass over memory."""
-        if self._fused:
-            self._scale *= float(c)
-        else:
-            super().multiply_grads(c)
-
-    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Any:
-        if not self._fused:
-            return super().clip_grad_norm(max_norm, aggregate_norm_fn)
-        scale, self._scale = self._scale, 1.0
-        return scale_and_clip(self.params, scale, max_norm)
-
-    def step(self, *args: Any, **kwargs: Any) -> Any:
-        if self._scale != 1:
-            self.clip_grad_norm(0)
-        return super().step(*args, **kwargs)
-
-    def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: Any = None) -> None:
-        # Whether the step is fused depends on this run's device, not on the checkpoint's.
-        for group in state_dict["param_groups"]:
-            group["fused"] = self._fused
-        super().load_state_dict(state_dict, optimizer_overrides)
-
-    @property
-    def supports_flat_params(self) -> bool:
-        return True

@@ -61,7 +61,7 @@ def test_listing_and_tables_name_the_code_and_import_none(parts):
         ("--rl-args='--cpu=--user-dir plug'", "", "looks like a flag"),
         ("--wandb-project $code --adam-betas $${common.wandb_project}", "", "has ${...}"),
         ("--wandb-project a:b --rl-reward '$$'{common.wandb_project}", "", "has ${...}"),
-        ("-a lightconv --encoder-kernel-size-list $code", "", "not lightconv"),
+        ("-a lightconv --encoder-kernel-size-list $code", "", "not --arch lightconv"),
         ("--criterion ctc --wer-args $code", "", "cbsum_rl, not ctc"),
         (
             "--task translation -a lightconv --criterion ctc --encoder-kernel-size-list $code",

@@ -15,7 +15,7 @@ import corpus_files as files
 from commands import cbsum
 from corpus_files import FORMATS, RECORDS, ROWS, preprocess, read, save
 from fairseq_cbsum import CbsumError
-from fairseq_cbsum.cli.main import run_command
+from fairseq_cbsum.cli import run_command
 
 NOISY = files.stories([(random.Random(n).randbytes(9_000).hex(), ["a"]) for n in range(20)])
 

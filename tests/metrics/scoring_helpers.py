@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from fairseq_cbsum.cli.main import main
+from fairseq_cbsum.__main__ import main
 
 
 def _has_perl():

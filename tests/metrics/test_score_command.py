@@ -83,7 +83,7 @@ def test_length_limits(pair, flag):
 def test_scoring_needs_no_perl_java_torch_or_fairseq(pair):
     program = """
 import sys
-from fairseq_cbsum.cli.main import main
+from fairseq_cbsum.__main__ import main
 h, r = sys.argv[1:]
 for command in (["score", h, r], ["compare", r, h, r], ["baseline", "lead", h]):
     assert main(command) == 0

@@ -73,9 +73,9 @@ def test_every_combination_trains_resumes_and_decodes(
 
 @pytest.mark.parametrize("optimizer", ["adam", "cbsum_adagrad"])
 def test_a_run_that_is_stopped_and_resumed_gives_the_same_weights(data, tmp_path, optimizer):
-    flags = f"--optimizer {optimizer} --coverage --train-subset valid --batch-size 4 --max-update"
+    flags = f"--optimizer {optimizer} --coverage --batch-size 128 --max-update"
     train(data, tmp_path / "whole", f"{flags} 7").succeeded()
-    for updates in (3, 4, 7):  # within an epoch, and at its end
+    for updates in (3, 5, 7):  # within an epoch, and at its end
         train(data, tmp_path / "parts", f"{flags} {updates}").succeeded()
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
     train(data, tmp_path / "other", f"{flags} 7 --seed 2").succeeded()
@@ -146,12 +146,9 @@ def test_a_batch_runs_in_few_of_our_files(data, tmp_path):
     flags = f"--user-dir {tmp_path}/traced --optimizer cbsum_adagrad --clip-norm 2 --max-update 3"
     result = train(data, tmp_path, f"{flags} --data-buffer-size 0").succeeded()
     modules = re.findall("^ran in (.+)", result.out, re.MULTILINE)[0].split()
-    assert [x.split(".")[-1] for x in modules if ".plugin." in x] == [
-        "criteria",
-        "dataset",
-        "model",
-    ]
-    assert len(modules) <= 12
+    in_plugin = [x.split(".")[-1] for x in modules if ".plugin." in x]
+    assert in_plugin == ["criteria", "dataset", "model", "optimizer"]
+    assert len(modules) <= 13
     # That folder of the user's own merely imports the package.
     assert load(tmp_path)["cfg"]["common"]["user_dir"] == f"{tmp_path}/traced"
 
