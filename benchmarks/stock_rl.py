@@ -61,7 +61,7 @@ def largest_difference(first: str, second: str) -> float:
 
 def measure(family: str) -> Figures:
     model = MODELS[family]
-    runs = {"start": train(family, f"{model} --criterion closed_book {FIRST[family]}")}
+    runs = {"start": train(family, f"{model} --criterion closed_book --gamma 2/3 {FIRST[family]}")}
     further = f"{model} --finetune-from-model {family}/checkpoint_last.pt {FURTHER}"
     for name, criterion in CRITERIA.items():
         runs[name] = train(f"{family}-{name}", f"{further} --criterion {criterion}")

@@ -17,7 +17,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "passive"
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-LONG_TESTS = {"experiment", "kernels", "plugin", "stock", "train", "test_manual.py"}
+LONG_TESTS = {"experiment", "kernels", "plugin", "train", "test_manual.py"}
 
 
 @pytest.fixture(scope="session")
@@ -105,7 +105,7 @@ def is_slow(item):
 
 def pytest_collection_modifyitems(config, items):
     # The workers take whole files in this order, and so end together on the short ones.
-    items.sort(key=lambda item: LONG_TESTS.isdisjoint(item.path.parts[-2:]))
+    items.sort(key=lambda item: LONG_TESTS.isdisjoint(item.path.parts[-3:]))
     if config.getoption("--fast"):
         config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
         items[:] = [item for item in items if not is_slow(item)]

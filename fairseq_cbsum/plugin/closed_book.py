@@ -3,6 +3,7 @@
 The closed-book decoder's weights belong to the criterion, so a checkpoint's model stays fairseq's.
 """
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,6 +33,9 @@ from fairseq_cbsum.plugin.dataset import Sample
 from fairseq_cbsum.plugin.fairseq_models import family_of
 from fairseq_cbsum.plugin.generator import fairseq_beam_search, validation_search
 from fairseq_cbsum.plugin.scoring import ValidationFlags
+from fairseq_cbsum.plugin.start import starting_gamma
+
+logger = logging.getLogger(__name__)
 
 # The start of the names of the closed-book decoder's weights.
 _DECODER = "recall."
@@ -42,6 +46,9 @@ _FAIRSEQ_FLAGS = ("sentence_avg", "label_smoothing", "ignore_prefix_size", "repo
 class ClosedBookFlags(ValidationFlags, CriterionFlags, LabelSmoothedCrossEntropyCriterionConfig):
     """The flags of ``closed_book``. Subclass it to add your own."""
 
+    gamma: Optional[str] = flag(  # type: ignore[assignment]
+        f"{criteria.GAMMA_HELP} (default: that of the starting checkpoint, or else 0)"
+    )
     closed_book_dim: int = flag("width of the closed-book decoder's LSTM", 256)
     closed_book_lr_factor: Optional[int] = flag(
         "the closed-book decoder learns at N times --lr (default: 1; more if pretrained)"
@@ -95,6 +102,11 @@ class ClosedBookCriterion(Criterion, LabelSmoothedCrossEntropyCriterion):
     def build_criterion(cls, cfg: ClosedBookFlags, task: Any) -> Any:
         """fairseq goes on with an optimizer's state only under a class of the same name. With
         gamma 0 that is its own criterion's, so that such a run goes on from one without us."""
+        if cfg.gamma is None:
+            config = compat.whole_config(cfg)
+            # Checkpoints hold the flags of the whole config.
+            cfg.gamma = config.criterion.gamma = starting_gamma(config.checkpoint)
+            logger.info(f"--gamma is {cfg.gamma}; only one above 0 trains a closed-book decoder")
         if cls is ClosedBookCriterion and not parse_share("--gamma", cfg.gamma):
             return type(LabelSmoothedCrossEntropyCriterion.__name__, (cls,), {})(cfg, task)
         return cls(cfg, task)

@@ -40,6 +40,7 @@ Logs = Sequence[Mapping[str, Any]]
 # What fairseq asks of a criterion: the summed loss, the size to divide it by, and the log.
 Step = tuple[Tensor, int, dict[str, float]]
 WithRollouts = tuple[Losses, SelfCritical]
+GAMMA_HELP = "share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3"
 LAMBDA_HELP = "share of the self-critical loss, from 0 to 1"
 PAPERS_LAMBDA = "0.9984"
 # Over this many updates, the output has collapsed if it is this short or this repetitive.
@@ -48,7 +49,7 @@ WINDOW, _SHORTEST_SHARE, _MOST_REPETITION = 20, 0.25, 0.5
 
 @dataclass
 class CriterionFlags(FairseqDataclass):
-    gamma: str = flag("share of the closed-book loss, from 0 to 1, such as 0.5 or 2/3", "2/3")
+    gamma: str = flag(GAMMA_HELP, "2/3")
     rl_lambda: Optional[str] = flag(f"{LAMBDA_HELP}; switches reinforcement learning on")
     rl_reward: str = flag("the reward: rouge-l, -1 or -2, module:function, or a*X+b*Y", "rouge-l")
     rl_samples: int = flag("samples for each article", 1)
@@ -89,7 +90,7 @@ class Criterion(FairseqCriterion):
     @classmethod
     def check_flags(cls, flags: Any) -> None:
         """Refuse the command's ``flags`` if they are out of range, or would do nothing."""
-        parse_share("--gamma", flags.gamma)
+        parse_share("--gamma", 0 if flags.gamma is None else flags.gamma)
         parse_share("--rl-lambda", flags.rl_lambda or 0)
         _estimator(flags)
         RewardFormula(flags.rl_reward)

@@ -84,6 +84,13 @@ def starting_checkpoint(options: Any) -> tuple[str | None, bool]:
     return path, keeps_optimizer
 
 
+def starting_gamma(options: Any) -> str:
+    """That of the checkpoint that training starts from, if it has one, and otherwise 0."""
+    path, _ = starting_checkpoint(options)
+    saved = _read(path) if path else {}
+    return str(metadata.flags_of(saved, "criterion").get("gamma") or 0) if saved else "0"
+
+
 def start_training(load: Any, options: Any, trainer: Any, **kwargs: Any) -> Any:
     """Check the run against its starting checkpoint, and let fairseq ``load`` that."""
     config, criterion = trainer.cfg, trainer.get_criterion()

@@ -78,6 +78,7 @@ def test_a_stock_model_on_two_gpus(corpus, tmp_path):
     write_parallel(corpus, tmp_path)
     model = "--arch transformer_tiny --dropout 0 --share-all-embeddings --optimizer sgd --lr 1e-3"
     flags = f"{preprocess(tmp_path)} {TRAINING} {model} --criterion closed_book --closed-book-dim 8"
+    flags += " --gamma 2/3"
     flags += f" --user-dir {cbsum('user-dir').out.strip()} --max-update 2 --disable-validation"
     one = "--cpu --distributed-world-size 1 --update-freq 2"
     as_by_torchrun("train", f"{flags} --save-dir {tmp_path}/found").succeeded()

@@ -8,7 +8,7 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
-from stock_models import EVERY_MODEL, batch, built
+from tiny_models import EVERY_MODEL, batch, built
 
 from fairseq_cbsum.config import PAD, ModelConfig
 from fairseq_cbsum.nn.closed_book import mean_state

@@ -9,14 +9,14 @@ import torch
 from fairseq.ngram_repeat_block import NGramRepeatBlock
 from hypothesis import given
 from hypothesis import strategies as st
-from stock_models import MODELS
+from tiny_models import MODELS
 
 from commands import TINY, USER_DIR, fairseq, load, program
 from fairseq_cbsum import CbsumError
 from fairseq_cbsum.config import BOS, EOS, PAD
 from fairseq_cbsum.plugin import compat
 
-LSTM = f"{MODELS['lstm']} --closed-book-dim 8 --criterion closed_book"
+LSTM = f"{MODELS['lstm']} --closed-book-dim 8 --criterion closed_book --gamma 2/3"
 TRAINING = {"cbsum": f"{TINY} --criterion cbsum_xe", "cbsum_stock": LSTM, "translation": LSTM}
 COMMON = (
     "--optimizer adam --lr 1e-2 --batch-size 8 --log-format json --no-epoch-checkpoints "

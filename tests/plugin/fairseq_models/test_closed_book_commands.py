@@ -4,7 +4,7 @@ import argparse
 
 import pytest
 import torch
-from stock_models import ADDED, COMMON, MODELS, load, train, weights
+from tiny_models import ADDED, COMMON, MODELS, load, train, weights
 
 from commands import TINY, USER_DIR, cbsum, fairseq, in_two_processes
 
@@ -104,6 +104,18 @@ def test_another_width_than_the_checkpoints_is_refused(stock_data, tmp_path):
     line = train(stock_data, tmp_path, f"{ADDED} --closed-book-dim 7 --max-update 2").refusal()
     assert f"{checkpoint}: the checkpoint has --closed-book-dim 12, but this run has 7" in line
     assert checkpoint.read_bytes() == before
+
+
+@pytest.mark.parametrize(("first", "gamma"), [("", "0"), ("--gamma 1/4", "1/4")])
+def test_gamma_is_0_unless_the_starting_checkpoint_has_another(stock_data, tmp_path, first, gamma):
+    flags = ADDED.replace("--gamma 2/3", "")
+    train(stock_data, tmp_path, f"{flags} {first} --max-update 1").succeeded()
+    train(stock_data, tmp_path, f"{flags} --max-update 2").succeeded()
+    start = f"--finetune-from-model {tmp_path}/checkpoint_last.pt"
+    train(stock_data, tmp_path / "m", f"{flags} {start} --max-update 1").succeeded()
+    for folder in (tmp_path, tmp_path / "m"):
+        assert load(folder)["cfg"]["criterion"]["gamma"] == gamma
+        assert bool(load(folder)["criterion"]) == bool(first)
 
 
 def test_fine_tuning_without_the_criterion_says_what_it_drops(stock_data, tmp_path):

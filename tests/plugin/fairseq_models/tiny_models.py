@@ -25,7 +25,7 @@ COMMON = (
     "--optimizer adam --lr 1e-2 --batch-size 8 --log-format json --log-interval 1 --num-workers 0 "
     "--no-epoch-checkpoints --label-smoothing 0.1 --criterion label_smoothed_cross_entropy"
 )
-ADDED = f"--user-dir {USER_DIR} --criterion closed_book --closed-book-dim 12"
+ADDED = f"--user-dir {USER_DIR} --criterion closed_book --gamma 2/3 --closed-book-dim 12"
 
 
 def train(data, folder, flags, family="transformer", run=fairseq):

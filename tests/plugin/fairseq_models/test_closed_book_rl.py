@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from stock_models import ADDED, EVERY_MODEL, load, train, weights
+from tiny_models import ADDED, EVERY_MODEL, load, train, weights
 
 from commands import USER_DIR, fairseq, in_two_processes
 from fairseq_cbsum import CbsumError

@@ -92,7 +92,8 @@ def test_it_is_fine_tuned_on_raw_text_and_written_back(imported, corpus, tmp_pat
     )
     command += f" --updates 19 1 1 --save-interval-updates 20 --save-dir {tmp_path}/m"
     assert "give --arch bart_large" in cbsum(command).refusal()
-    result = cbsum(f"{command} --arch bart_large --closed-book-dim 8 --lr 3e-4").succeeded()
+    command += " --arch bart_large --gamma 2/3 --closed-book-dim 8 --lr 3e-4"
+    result = cbsum(command).succeeded()
     assert "is tokenised" not in result.err
     lines = (tmp_path / "m/xe/train.log").read_text().splitlines()
     steps = [json.loads(line[line.index("{") :]) for line in lines if "| train_inner |" in line]

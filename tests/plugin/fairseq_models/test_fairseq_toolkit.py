@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from stock_models import ADDED, MODELS, POINTER, load, train
+from tiny_models import ADDED, MODELS, POINTER, load, train
 
 from commands import cbsum, fairseq, fork_programs, read_records
 from fairseq_cbsum import CbsumError, Summarizer, checkpoints
@@ -126,6 +126,6 @@ def test_each_recipe_gives_a_stock_model_adam_and_its_own_criteria(data, recipe)
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_checkpoint_of_each_version_gives_the_summary_of_its_release(version):
     """The second is the export of a translation model with two dictionaries and its own codes."""
-    folder = Path(__file__).parents[1] / f"fixtures/stock-{version}"
+    folder = Path(__file__).parents[2] / f"fixtures/stock-{version}"
     ((article, summary),) = json.loads((folder / "summaries.json").read_text()).items()
     assert Summarizer.from_pretrained(folder / "model.pt").summarize(article) == summary

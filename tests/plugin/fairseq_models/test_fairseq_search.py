@@ -5,7 +5,7 @@ import torch
 from fairseq.ngram_repeat_block import NGramRepeatBlock
 from hypothesis import given
 from hypothesis import strategies as st
-from stock_models import EVERY_MODEL, batch, built
+from tiny_models import EVERY_MODEL, batch, built
 
 from fairseq_cbsum.config import EOS, PAD
 from fairseq_cbsum.data.dictionary import WordList
