@@ -220,7 +220,7 @@ class TrainedModel(checkpoints.Model):
         rows = []
         for words in texts:
             row = [known.get(x) or new.setdefault(x, len(symbols) + len(new)) for x in words]
-            rows.append(torch.tensor(row or [EOS]))
+            rows.append(torch.from_numpy(np.array(row or [EOS])))
         ids = pad_sequence(rows, batch_first=True, padding_value=PAD)
         return Batch(ids.to(self.network.embedding.weight.device), [*symbols, *new])
 

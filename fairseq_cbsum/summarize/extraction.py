@@ -252,8 +252,8 @@ def _score_by_selector(
     for start in range(0, len(passages), batch_size):
         batch = passages[start : start + batch_size]
         ids, dictionary = model.batch(list(itertools.chain(*words)) for _, _, words in batch)
-        lengths = [torch.tensor([len(x) for x in words]) for _, _, words in batch]
-        numbers = pad_sequence([torch.repeat_interleave(x) for x in lengths], True)
+        rows = [np.arange(len(words)).repeat([len(x) for x in words]) for _, _, words in batch]
+        numbers = pad_sequence([torch.from_numpy(row) for row in rows], True)
         found = selector.score(model.network.encoder, ids, numbers.to(ids.device), dictionary)
         logits, word_scores = found.sentences.cpu().numpy(), found.words.sigmoid().cpu().numpy()
         for row, (document, part, words) in enumerate(batch):
