@@ -7,7 +7,7 @@ import ctypes
 import functools
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 logger = logging.getLogger(__name__)
 
@@ -105,6 +106,29 @@ def scale_and_clip(parameters: Iterable[Tensor], scale: float, max_norm: float) 
     if not (norm.is_cpu and factor == 1):
         torch._foreach_mul_(gradients, factor)
     return norm
+
+
+@torch.no_grad()
+def adam_step(optimizer: torch.optim.Optimizer, closure: Callable[[], Any] | None = None) -> Any:
+    """The step of fairseq's Adam, in one pass over each weight in place of eight."""
+    with torch.enable_grad():
+        loss = closure() if closure else None
+    for group in optimizer.param_groups:
+        beta1, beta2 = group["betas"]
+        for weight in (x for x in group["params"] if x.grad is not None):
+            state = optimizer.state[weight]
+            if not state:
+                mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
+                state.update(step=0, exp_avg=mean, exp_avg_sq=square)
+            tensors = [weight], [weight.grad], [state["exp_avg"]], [state["exp_avg_sq"]], []
+            before = [torch.tensor(float(state["step"]))]
+            state["step"] += 1
+            # fairseq adds epsilon before the correction of the bias, and torch after it.
+            eps = group["eps"] / (1 - beta2 ** state["step"]) ** 0.5
+            rates = {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": eps}
+            kind = {"fused": True, "amsgrad": False, "maximize": False}
+            adamw(*tensors, before, beta1=beta1, beta2=beta2, **rates, **kind)
+    return loss
 
 
 @functools.cache

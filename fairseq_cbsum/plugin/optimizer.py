@@ -1,17 +1,19 @@
-"""``--optimizer cbsum_adagrad``: Adagrad with the recipe's initial accumulator."""
+"""The optimizers of our model: Adagrad with an initial accumulator, and a faster step for Adam."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, List
 
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
+from fairseq.optim.adam import Adam
 from omegaconf import II
 from torch import Tensor
 
 from fairseq_cbsum.errors import check_bounds
-from fairseq_cbsum.kernels.native import scale_and_clip
+from fairseq_cbsum.kernels.native import adam_step, scale_and_clip
 from fairseq_cbsum.plugin.compat import flag
 
 
@@ -69,3 +71,10 @@ class CbsumAdagrad(FairseqOptimizer):
     @property
     def supports_flat_params(self) -> bool:
         return True
+
+
+def fuse_adam(optimizer: FairseqOptimizer) -> None:
+    """Give fairseq's Adam, and no other ``optimizer``, a fused step on a CPU."""
+    is_float32 = all(x.is_cpu and x.dtype == torch.float32 for x in optimizer.params)
+    if is_float32 and type(optimizer.optimizer) is Adam:
+        optimizer.optimizer.step = partial(adam_step, optimizer.optimizer)

@@ -33,6 +33,7 @@ from fairseq_cbsum.options import flag_name
 from fairseq_cbsum.plugin import checks
 from fairseq_cbsum.plugin.criteria import Criterion
 from fairseq_cbsum.plugin.model import ARCHITECTURES, PARTS, CbsumModel, own_options
+from fairseq_cbsum.plugin.optimizer import fuse_adam
 
 logger = logging.getLogger(__name__)
 
@@ -115,6 +116,8 @@ def start_training(load: Any, options: Any, trainer: Any, **kwargs: Any) -> Any:
     options.best_checkpoint_metric, options.maximize_best_checkpoint_metric = metric, maximize
 
     extra_state, batches = load(options, trainer, **kwargs)
+    if isinstance(trainer.get_model(), CbsumModel) and flags.optimizer == "adam":
+        fuse_adam(trainer.optimizer)
     if not resumes:
         # Another run's best score could keep this one from ever having a checkpoint_best.pt.
         vars(checkpoint_utils.save_checkpoint).pop("best", None)

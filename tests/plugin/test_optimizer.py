@@ -3,10 +3,13 @@
 import pytest
 import torch
 from fairseq.data.data_utils import load_indexed_dataset
+from fairseq.optim.adam import FairseqAdam, FairseqAdamConfig
+from omegaconf import OmegaConf
 
 import reference
 from commands import train
 from fairseq_cbsum import TrainedModel
+from fairseq_cbsum.plugin.optimizer import fuse_adam
 from tiny import assert_equal_enough
 
 RATE, ACCUMULATOR = 0.15, 0.1
@@ -34,3 +37,24 @@ def test_an_update_is_the_clipped_adagrad_step_on_the_references_gradient(data, 
         gradient = weight.grad * clip / norm
         step = RATE * gradient / (ACCUMULATOR + gradient**2).sqrt()
         assert_equal_enough(weight.detach() - after[name], step, name)
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+def test_the_fused_step_is_that_of_fairseqs_adam(decay):
+    torch.manual_seed(0)
+    # A large epsilon shows where it is added.
+    flags = FairseqAdamConfig(adam_eps=1e-2, weight_decay=decay, lr=[0.1], tpu=False)
+    flags = OmegaConf.structured(flags)
+    first = [torch.randn(7, 33), torch.randn(5)]
+    plain, fused = ([torch.nn.Parameter(x.clone()) for x in first] for _ in range(2))
+    optimizers = FairseqAdam(flags, plain), FairseqAdam(flags, fused)
+    fuse_adam(optimizers[1])
+    assert "step" in vars(optimizers[1].optimizer)
+    for step in range(6):
+        for a, b in zip(plain, fused, strict=True):
+            # The second weight sits out a step, and so has a count of its own.
+            a.grad = b.grad = None if step == 1 and a.dim() == 1 else torch.randn_like(a) / 10
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(fused, plain)
+    torch.testing.assert_close(*(x.state_dict()["state"] for x in optimizers))
