@@ -1,8 +1,8 @@
-"""What the fast settings cost in quality: the screened search, and a training with both flags.
+"""What the int8 shortlist costs the search in quality.
 
     python benchmarks/approximations.py
 
-It needs the CNN/Daily Mail pairs, and trains three models in its --work folder. It times nothing.
+It needs the CNN/Daily Mail pairs, and trains a model in its --work folder. It times nothing.
 """
 
 import argparse
@@ -12,9 +12,8 @@ import lzma
 from pathlib import Path
 from typing import Any
 
-from fairseq_cbsum.train.stages import parse_log
 from record import ROOT, run_parts
-from workspace import CORPUS, FAST, Workspace
+from workspace import CORPUS, Workspace
 
 ARTICLES = 1000
 
@@ -30,8 +29,7 @@ def search(work: Workspace) -> dict[str, Any]:
     command = (
         f"fairseq_cli.generate {data} --user-dir {ROOT}/fairseq_cbsum --task cbsum --batch-size 32 "
         f"--path {work.paper_model()} --beam 4 --min-len 35 --max-len-b 120 "
-        "--no-repeat-ngram-size 3 --max-source-positions 400 --num-workers 0 "
-        "--model-overrides {'cbsum_bf16':False}"
+        "--no-repeat-ngram-size 3 --max-source-positions 400 --num-workers 0"
     )
     summaries, figures = {}, {}
     for name, flags in {"exact": "--exact-search", "screened": ""}.items():
@@ -43,25 +41,11 @@ def search(work: Workspace) -> dict[str, Any]:
     return {"articles": len(summaries["exact"]), "same": same} | figures
 
 
-def training(work: Workspace) -> dict[str, Any]:
-    """The last validation loss of the small recipe's first two stages, with one seed."""
-    figures = {}
-    for name, flags in {"exact": "", "fast": FAST}.items():
-        last = work.small_model(name, flags)
-        for stage in (last.with_name("xe"), last):
-            entries = parse_log((stage / "train.log").read_text().splitlines())
-            *_, final = (entry for entry in entries if entry.split == "valid")
-            losses = {x: final.figures[x] for x in ("loss", "closed_book_loss")}
-            figures[f"{name}, {stage.name}"] = {"updates": final.update} | losses
-    return figures
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--work", default=Workspace.folder, help="keeps the data and the models")
-    parser.add_argument("--only", nargs="+", choices=["search", "training"])
     args = parser.parse_args()
-    run_parts("approximations", [search, training], args.only, Workspace(args.work))
+    run_parts("approximations", [search], None, Workspace(args.work))
 
 
 if __name__ == "__main__":

@@ -74,11 +74,3 @@ class Workspace:
             plugin = f"--user-dir {ROOT}/fairseq_cbsum --task cbsum"
             self.run(f"fairseq_cli.train {self.data()} {plugin} {PAPER_TRAINING} --save-dir paper")
         return path
-
-    def small_model(self, name: str, flags: str) -> Path:
-        """The folder of the small recipe's coverage stage."""
-        if not (stage := self.folder / f"small-{name}/coverage").exists():
-            recipe = f"{self.data()} --recipe small --no-rl {flags} --save-dir {name}.part"
-            self.run(f"fairseq_cbsum train {recipe}")
-            (self.folder / f"{name}.part").rename(stage.parent)
-        return stage

@@ -29,9 +29,8 @@ def texts(settings: Message, field: str) -> list[str]:
         return [json.loads(line)[field] for line in lines]
 
 
-def run_training(connection: Connection, flags: str) -> None:
+def run_training(settings: Message, flags: str) -> None:
     """A bucket of one batch keeps the corpus's batches as they are."""
-    settings = connection.settings
     folder, batch = Path(settings["folder"]), settings["batch"]
     paths = {f"path_{side}": str(folder / f"peer.{side}") for side in ("src", "tgt")}
     for path, field in zip(paths.values(), ("article", "summary"), strict=True):
@@ -45,24 +44,11 @@ def run_training(connection: Connection, flags: str) -> None:
     train.main()
 
 
-def serve_updates(connection: Connection) -> None:
-    """Only the update is timed: its batch is ready when the clock starts."""
-    update, findings = Trainer._gradient_accumulation, {}
-
-    def held_update(trainer: Any, batches: list[Any], *arguments: Any) -> None:
-        connection.turn(**findings)
-        update(trainer, batches, *arguments)
-        findings["words"] = int((batches[0]["tgt"][:, 1:] != trainer.train_loss.padding_idx).sum())
-
-    Trainer._gradient_accumulation = held_update
-    run_training(connection, "-train_steps 1000 -save_checkpoint_steps 0")
-
-
 def serve_decoding(connection: Connection) -> None:
     settings = connection.settings
     # Its first weights are saved as they are, since the time does not depend on them.
     Trainer._gradient_accumulation = lambda *_: None
-    run_training(connection, "-train_steps 1")
+    run_training(settings, "-train_steps 1")
     # Its loader does not find a copy model's generator where its saver puts it.
     path = Path(settings["folder"], f"peer-{settings['width']}_step_1.pt")
     saved = torch.load(path)
@@ -94,8 +80,11 @@ def serve_decoding(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    connection = Connection()
     # The peer gets the allocator's settings that the plugin gives to fairseq's commands.
     allocator = Path(__file__).parents[2] / "fairseq_cbsum/cores.py"
     runpy.run_path(str(allocator))["reuse_freed_memory"]()
-    (serve_decoding if connection.settings["decodes"] else serve_updates)(connection)
+    given = json.loads(sys.argv[1])
+    if "updates" in given:
+        run_training(given, f"-train_steps {given['updates']} -report_every 1 -keep_checkpoint 0")
+    else:
+        serve_decoding(Connection())

@@ -34,6 +34,8 @@ def write(work: Workspace, name: str, pairs: list[Pair]) -> Path:
     """A data folder with the trained model's words. The pairs lie beside it as JSON Lines."""
     records = ({"article": " ".join(a), "summary": " ".join(s)} for a, s in pairs)
     (work.folder / f"{name}.jsonl").write_text("".join(json.dumps(x) + "\n" for x in records))
+    with lzma.open(CORPUS / "valid.jsonl.xz") as lines:
+        (work.folder / "held-out.jsonl").write_bytes(next(lines))
     flags = f"--pretokenized --vocab {work.data()} --destdir {name} --overwrite"
-    work.run(f"fairseq_cbsum preprocess --train {name}.jsonl {flags}")
+    work.run(f"fairseq_cbsum preprocess --train {name}.jsonl --valid held-out.jsonl {flags}")
     return work.folder / name
