@@ -127,9 +127,8 @@ def training(contest: Contest) -> Figures:
         f"--recipe {name}": partial(contest.train, ROOT, data, UPDATES, f"--recipe {name} {common}")
         for name in ("small", "paper")
     }
-    return contest.commands(
-        runs | {"narrow peer": partial(contest.train_peer, data)}, "narrow peer"
-    )
+    runs["narrow peer"] = partial(contest.train_peer, data)
+    return contest.commands(runs, "narrow peer")
 
 
 def small_recipe(contest: Contest) -> Figures:

@@ -38,6 +38,5 @@ def time_training(command: Sequence[object], folder: Path, variables: Mapping[st
     if status or len(times) < 2:
         sys.exit(f"{command} failed:\n{''.join(lines[-30:])}")
     first, last = min(times), max(times)
-    return Timing(
-        (times[last] - times[first]) / (last - first), round(usage.ru_maxrss * 1024 / 1e6)
-    )
+    seconds = (times[last] - times[first]) / (last - first)
+    return Timing(seconds, round(usage.ru_maxrss * 1024 / 1e6))

@@ -85,7 +85,8 @@ class PreprocessOptions(FolderOptions):
         try:
             train, *others = map(float, (self.split or "100/0").split("/"))
             total = sum(others, train)
-            if len(others) in (1, 2) and abs(total - 100) < 0.11 and train > 0 and min(others) >= 0:
+            adds_up = abs(total - 100) < 0.11 or abs(total - 1) < 0.0011
+            if len(others) in (1, 2) and adds_up and train > 0 and min(others) >= 0:
                 return {split: x / total for split, x in zip(HELD_OUT, others, strict=False) if x}
         except ValueError:
             pass
