@@ -68,7 +68,7 @@ def learning(folder: Path, args: argparse.Namespace) -> Figures:
     for path, flag in PATHS.items():
         # The interpreter would take hours, so there the back end shows only that it runs.
         is_brief = args.small and bool(flag)
-        brief = "--max-update 1 --batch-size 2 --disable-validation" * is_brief
+        brief = "--max-update 1 --batch-size 2 --disable-validation" if is_brief else ""
         if args.device == "cpu" and flag:
             continue
         done = run(f"fairseq_cli.train {flags} {flag} {brief}", cwd=folder)
@@ -80,7 +80,7 @@ def learning(folder: Path, args: argparse.Namespace) -> Figures:
         figures[path] = {
             "rougeL": rouge,
             "kernels": is_used,
-            "error": done.stderr[-2000:] * bool(done.returncode),
+            "error": done.stderr[-2000:] if done.returncode else "",
         }
         is_learnt = is_brief or (rouge or 0) >= 90
         figures["passed"] &= not done.returncode and is_learnt and is_used == bool(flag)
@@ -100,7 +100,7 @@ def speed(folder: Path, args: argparse.Namespace) -> Figures:
 
     # Triton's interpreter needs narrow layers and short articles. Neither changes a count.
     is_standin = "standin" in sys.modules
-    small = "--encoder-dim 16 --attention-dim 32 --max-source-positions 32 " * is_standin
+    small = "--encoder-dim 16 --attention-dim 32 --max-source-positions 32 " if is_standin else ""
     small += "--batch-size 2 --max-source-positions 20 --max-target-positions 5" * args.small
     search = {
         "job": "decode",

@@ -227,7 +227,8 @@ def _place_weights(sentences: Sequence[prose.Sentence]) -> Numbers:
             weights[index : index + _SENTENCES_UNDER] = _UNDER_SUMMARY_HEADING
     above = list(itertools.takewhile(lambda x: not x.is_prose, sentences))
     lines = [x.text for x in above[: prose.TITLE_LINES] if x.mark or not has_stop(x.text)]
-    if title := _stems(" ".join(lines)):
+    title = _stems(" ".join(lines))
+    if title:
         shared = [title & _stems(x.text) for x in sentences[len(above) :]]
         # A word that few sentences have says more than one that many have.
         counts = Counter(itertools.chain(*shared))

@@ -152,7 +152,7 @@ class Detokenizer:
                 del parts[-2:]
             if is_first and any(map(str.isalnum, text)):
                 text, is_first = text[0].title() + text[1:] if text.islower() else text, False
-            parts += [" " * has_space, text]
+            parts += [" " if has_space else "", text]
             last = last if shape == _CLOSER and text not in ")]" else shape
         return "".join(parts).strip()
 

@@ -129,12 +129,14 @@ def parse_log(lines: Iterable[str]) -> Iterator[LogEntry]:
         for name, value in fields.items():
             with contextlib.suppress(TypeError, ValueError, OverflowError):
                 figures[name] = float(value)
-        if math.isfinite(update := figures.get("num_updates", math.nan)):
+        update = figures.get("num_updates", math.nan)
+        if math.isfinite(update):
             yield LogEntry(split, int(update), figures)
 
 
 def _fields(text: str) -> tuple[str, dict[str, Any]]:
-    if match := _JSON.search(text):
+    match = _JSON.search(text)
+    if match:
         try:
             fields = json.loads(match[0])
         except (ValueError, RecursionError):
@@ -143,10 +145,12 @@ def _fields(text: str) -> tuple[str, dict[str, Any]]:
         prefix = prefix.removesuffix("num_updates")
         split = {"": TRAINING, "train_": EPOCHS}.get(prefix, prefix[:-1])
         return split, {key.removeprefix(prefix): value for key, value in fields.items()}
-    if match := _WITHIN_EPOCH.search(text):
+    match = _WITHIN_EPOCH.search(text)
+    if match:
         # A figure with no comma after it is the wall time, or was left incomplete by a kill.
         return TRAINING, dict(re.findall(r"\b(\w+)=([^,\s]+),", match[1]))
-    if match := _END_OF_EPOCH.search(text):
+    match = _END_OF_EPOCH.search(text)
+    if match:
         return match[1] or EPOCHS, dict(re.findall(r"\b(\w+) ([^|\s]+)", match[2]))
     return "", {}
 
