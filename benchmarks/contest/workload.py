@@ -26,7 +26,9 @@ def first_pairs(count: int) -> list[Pair]:
 def sorted_batches(count: int) -> list[Pair]:
     """Batches with hardly any padding, evenly spread over the lengths of 2,000 summaries."""
     pairs = sorted(first_pairs(2000), key=lambda pair: len(pair[1]))
-    starts = (int((index + 0.5) * len(pairs) / count) for index in range(count))
+    starts = [int((index + 0.5) * len(pairs) / count) for index in range(count)]
+    # The first batch is not timed, so it is one of middling length.
+    starts.insert(0, starts.pop(count // 2))
     return [pair for start in starts for pair in pairs[start : start + BATCH]]
 
 

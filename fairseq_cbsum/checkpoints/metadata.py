@@ -315,9 +315,9 @@ def checkpoint_metadata(state: Mapping[str, Any], path: Path) -> Metadata[ModelC
             cure = "copy that file beside it"
             raise CbsumError(f"{path} needs its dictionary {stamp.dictionary}; {cure}")
         dictionary, words = data.dictionary, WordList.read(data.dictionary)
-        summaries = data.open_split("train").summaries if data.has_split("train") else None
-        if summaries:
-            lengths = Lengths.of(summaries.sizes)
+        with suppress(CbsumError):
+            summaries = data.open_split("train").summaries
+            lengths = Lengths.of(summaries.sizes) if summaries else lengths
     stamp.check_dictionary(str(path), config.vocab_size, words, dictionary)
     words = words.first(config.vocab_size)
 
@@ -446,7 +446,8 @@ def find_data(task: Mapping[str, Any], path: Path, words: Sequence[str] = ()) ->
     # Without words, the named folder could not be told from another corpus of that name.
     for place in [*named, path.parent] if words else [path.parent, *named]:
         with suppress(CbsumError):
-            data = DataFolder(place, task.get("source_lang"), task.get("target_lang"), joined=False)
+            sides = task.get("source_lang"), task.get("target_lang")
+            data = DataFolder(place, *sides, joined=False, complete=False)
             if WordList.read(data.dictionary).words[: len(words)] == list(words):
                 return data
     return None

@@ -347,7 +347,8 @@ def _exported_options(model: TrainedModel, export: Path) -> dict[str, Any]:
 def _copy_pretrained(source: Path, destination: Path) -> None:
     """Only the files that ``transformers`` reads, since a training may have left others there."""
     destination.mkdir()
-    for pattern in (*formats.TRANSFORMERS_FILES, "pytorch_model*.bin*"):
+    others = "pytorch_model*.bin*", "*.model", "vocab.*", "*config.json"
+    for pattern in (*formats.TRANSFORMERS_FILES, *others):
         for file in source.glob(pattern):
             shutil.copyfile(file, destination / file.name)
     for file in destination.glob("*config.json"):

@@ -143,13 +143,13 @@ def write_settings(folder: Path, dictionary: WordList, text: TextSettings) -> No
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
-def read_manifest(folder: Path) -> _Manifest | None:
-    """None for a folder of ``fairseq-preprocess``. One that lacks a listed file is refused."""
+def read_manifest(folder: Path, complete: bool = True) -> _Manifest | None:
+    """None for a folder of ``fairseq-preprocess``. A ``complete`` one needs every listed file."""
     if not (folder / MANIFEST).exists():
         return None
     manifest = read_versioned(folder / MANIFEST, _Manifest, FORMAT_VERSION)
     missing = [name for name in manifest.checksums if not (folder / name).is_file()]
-    if missing:
+    if missing and complete:
         raise CbsumError(f"{folder} lacks {', '.join(missing)}, which {MANIFEST} lists; {_CURE}")
     return manifest
 
@@ -179,6 +179,7 @@ class DataFolder:
     """``source`` and ``target`` are fairseq's language names; by default the files give them.
 
     Unless ``joined``, each side may have a dictionary of its own, as in fairseq's own tasks.
+    Unless ``complete``, it may have lost its splits.
     """
 
     def __init__(
@@ -187,11 +188,12 @@ class DataFolder:
         source: str | None = None,
         target: str | None = None,
         joined: bool = True,
+        complete: bool = True,
     ) -> None:
         self.path = Path(path)
         if not self.path.is_dir():
             raise CbsumError(f"{path}: no such folder; make it with `cbsum preprocess`")
-        manifest = read_manifest(self.path)
+        manifest = read_manifest(self.path, complete)
         self._version = manifest.format_version if manifest else 0
         self._checksums = manifest.checksums if manifest else {}
         for name in (BPE_CODES, *_DICTIONARIES):

@@ -164,9 +164,9 @@ class Run:
         elif flags.get("--coverage-weight") == ["1"]:
             del flags["--coverage-weight"]
         # Keys without a gamma stand for 2/3, which is no longer the default of fairseq's models.
-        if system.training and system.training.is_fairseq_model:
-            is_new = not (system.start or system.training.start)
-            flags.setdefault("--gamma", ["0" if is_new else "that of its start"])
+        options = system.training
+        if options and options.is_fairseq_model and "--gamma" not in options.flags:
+            flags["--gamma"] = ["0, or that of its start"]
         settings = space.by_content(flags), self.seed, self.source and self.source.model_key
         return _key(space.training_data(), *settings, *self.code_keys(system.code))
 

@@ -190,7 +190,7 @@ def pack(matrix: Tensor, kind: int = FLOATS) -> Tensor:
 
 def matmul(a: Tensor, b: Tensor, kind: int = FLOATS) -> Tensor:
     """``a @ b`` for large matrices of floats, since torch's MKL has no AVX-512 for AMD's CPUs."""
-    if instruction_set() != "avx512" or not a.numel():
+    if instruction_set() != "avx512" or not a.numel() or a.size(1) != len(b):
         return a @ b
     is_transposed = kind == HALVES or a.t().is_contiguous()
     left, product = a.t() if is_transposed else a, a.new_empty(len(a), b.size(1))
@@ -208,6 +208,7 @@ class Projection(torch.autograd.Function):
         return matmul(inputs, weight.t())
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor]:
         inputs, weight = ctx.saved_tensors
         return matmul(d_outputs, weight), matmul(d_outputs.t(), inputs)

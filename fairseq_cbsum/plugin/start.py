@@ -89,7 +89,9 @@ def starting_gamma(options: Any) -> str:
     """That of the checkpoint that training starts from, if it has one, and otherwise 0."""
     path, _ = starting_checkpoint(options)
     saved = _read(path) if path else {}
-    return str(metadata.flags_of(saved, "criterion").get("gamma") or 0) if saved else "0"
+    flags = metadata.flags_of(saved, "criterion") if saved else {}
+    # Another criterion's gamma may mean anything.
+    return str(flags["gamma"]) if "closed_book_dim" in flags else "0"
 
 
 def start_training(load: Any, options: Any, trainer: Any, **kwargs: Any) -> Any:

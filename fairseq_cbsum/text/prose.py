@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import filterfalse
+from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 from fairseq_cbsum.text import sentences as boundaries
@@ -29,13 +29,13 @@ class _Cue:
     def __init__(self, *phrases: str) -> None:
         opening = "|".join(x for x in phrases if x.startswith("^"))
         inside = "|".join(x for x in phrases if not x.startswith("^"))
-        self._opening = re.compile(opening)
+        self._opening = re.compile(opening or "(?!)")
         self._inside = re.compile(rf" \W?(?:{inside})") if inside else None
 
     def is_in(self, lower: str) -> bool:
         if self._opening.match(lower):
             return True
-        return bool(self._inside and self._inside.search(f" {lower}"))
+        return bool(self._inside and self._inside.search(f" {lower}".replace("—", " ")))
 
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -74,7 +74,9 @@ _LABEL = re.compile(
     r"(?:fig(?:ure|\.)?|table|chart|exhibit|listing|plate) ?[\divx][\w.-]{0,5}? ?[:.—–-](?!\d)"
     r"|(?:photo(?:graph)?|image|picture|video|caption|credit|source|above|below|left|right)s? ?:"
     r"|(?:(?:editor ?['’]s )?note|read(?: more)?|related(?: \w+)?|see also|watch|more|opinion) ?:"
-    r"|(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)|©",
+    r"|(?:disclaimer|disclosure|(?:legal|copyright) notice|acknowledge?ment)s? ?(?::|\Z)|©"
+    # Markdown's definition of a link.
+    r"|\[.{1,40}\]:",
     re.IGNORECASE,
 )
 _BYLINE = re.compile(r"(?:By|BY)(?: [A-Z][\w.'’-]*){2,6}(?:,| and |\.?\Z)")
@@ -263,7 +265,8 @@ def read_sentences(text: Text, lang: str = "en", is_tokenized: bool = False) -> 
     # What stands above a byline at the top is a title and its subtitle.
     top = [x for x in kept[:TITLE_LINES] if not has_stop(x.text)]
     start = next((x.start for x in top if _BYLINE.match(x.text)), 0)
-    prose = [x for x in _without_headings([x for x in body if x.is_prose]) if x.start >= start]
+    prose = _without_headings([x for x in body if x.is_prose], kept)
+    prose = [x for x in prose if x.start >= start]
     fragments = [x for x in body if not x.is_doubtful and x.text.count(" ") > 1]
     wanted = set(prose or fragments or body or kept)
     for sentence in kept:
@@ -485,10 +488,14 @@ def _marks_of_body(sentences: Sequence[Sentence]) -> set[Mark | None]:
     return marks
 
 
-def _without_headings(prose: list[Sentence]) -> list[Sentence]:
+def _without_headings(prose: list[Sentence], every: list[Sentence]) -> list[Sentence]:
     """A short line that has no final stop is a heading, unless most of the text is like that."""
     ended = [
         x for x in prose if x.mark or has_stop(x.text) or x.text.count(" ") >= _LONGEST_HEADING
     ]
-    is_usual = 2 * sum(len(x.text) for x in ended) >= sum(len(x.text) for x in prose)
-    return ended if is_usual else prose
+    if 2 * sum(len(x.text) for x in ended) < sum(len(x.text) for x in prose):
+        return prose
+    # Above the first sentence, what a heading ends before any stop is a block of names.
+    first = next((x.start for x in ended if has_stop(x.text)), 0)
+    names = {x for x, below in pairwise(every) if below.mark == "heading" and x.start < first}
+    return [x for x in ended if x not in names]

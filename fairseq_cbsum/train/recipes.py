@@ -190,6 +190,7 @@ def _fit_to_fairseq_model(
     recipe.optimizer = _adam(f"{rate:.2g}", warmup=min(4_000, (xe + coverage) // 10))
     recipe.rl = _adam(f"{rl_rate:.2g}", warmup=min(4_000, rl // 10)) | recipe.rl.only("--rl-")
     recipe.notes["--lr"] = f"the learning rate rises to {rate:.2g}, and then falls to 0"
+    recipe.notes["--gamma"] = "without --gamma, a new model gets no closed-book decoder"
     for name in dropped:
         for settings in (recipe.model, recipe.decoding, recipe.notes):
             settings.pop(name, None)

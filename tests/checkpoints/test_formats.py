@@ -33,6 +33,13 @@ def test_a_checkpoint_and_its_data_folder_give_the_summaries_of_their_release(ol
     assert scores == pytest.approx(expected["scores"], abs=1e-4)
 
 
+def test_a_checkpoint_needs_no_more_of_its_data_than_the_dictionary(old, tmp_path):
+    for file in old.glob("data/train*.bin"):
+        file.unlink()
+    (tmp_path / "a.txt").write_text("The river rose on Monday.")
+    cbsum(f"summarize {tmp_path}/a.txt --model {old / CHECKPOINT}").succeeded()
+
+
 def test_training_goes_on_with_the_optimizers_state(old):
     before = load(old / CHECKPOINT)["optimizer_history"][-1]["num_updates"]
     flags = "--coverage --lr-scheduler polynomial_decay --total-num-update 999"

@@ -11,7 +11,7 @@ import pytest
 from commands import TINY, cbsum, change_summaries, load, program, read_records, write_records
 from corpus_files import save
 from fairseq_cbsum.experiment import Experiment
-from fairseq_cbsum.experiment.jobs import Workspace
+from fairseq_cbsum.experiment.jobs import Workspace, _key
 from fairseq_cbsum.experiment.plan import Plan
 from fairseq_cbsum.experiment.records import write_texts
 
@@ -314,3 +314,15 @@ def test_the_plan_and_the_results_of_format_1_still_give_their_tables(
     expected = measured("results/tables.json")
     assert "[job 2] is finished" in cbsum("experiment plan.toml --results results").succeeded().err
     assert measured("results/tables.json") == expected
+
+
+def test_only_a_left_out_gamma_changes_the_key_of_one_of_fairseqs_models(data, tmp_path):
+    lines = [f'data = "{data}"', 'train = "--recipe small --arch lstm"', "[systems]", "a = {}"]
+    (tmp_path / "plan.toml").write_text("\n".join([*lines, 'b.train = "--no-closed-book"']))
+    space = Workspace(Plan(str(tmp_path / "plan.toml"), {}), tmp_path, tmp_path)
+
+    def has_released_key(name):
+        (run,) = space.runs(name)
+        return run.training_key == _key(space.training_data(), run.system.train, run.seed, None)
+
+    assert [has_released_key(name) for name in "ab"] == [False, True]

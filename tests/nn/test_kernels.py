@@ -52,6 +52,8 @@ def test_matmul_is_torchs(kernels, use_threads, rows, depth, columns, threads, d
     if data.draw(st.booleans()):
         a = a.t().contiguous().t()
     assert_equal_enough(native.matmul(a, b), a.double() @ b.double())
+    with pytest.raises(RuntimeError, match="shapes"):
+        native.matmul(a, torch.randn(depth + 1, columns))
     if native.multiplies(native.HALVES):
         rounded = a.bfloat16().double() @ b.bfloat16().double()
         assert_equal_enough(native.matmul(a, b, native.HALVES), rounded)

@@ -109,6 +109,14 @@ def test_a_signature_loses_but_what_follows_it_counts():
     assert prose("\n\n".join([own, "Kind regards,", "Ann", slogan])) == [own]
 
 
+def test_a_block_of_authors_above_a_heading_is_no_sentence():
+    authors = "Ann Lee of the river board and Bo Chen of the institute for water, " * 2 + "Orrin"
+    finding = "Nitrate in the river rose by a third between 2019 and 2023."
+    heading = Paragraph("Abstract", "heading")
+    assert prose([Paragraph(authors), heading, Paragraph(finding)]) == [finding]
+    assert prose([Paragraph(finding), Paragraph(authors), heading]) == [finding, authors]
+
+
 def test_a_reports_cover_and_notices_are_no_prose():
     finding = "Nitrate in the river rose by a third between 2019 and 2023."
     front = [
@@ -150,6 +158,8 @@ def test_what_retracts_the_sentence_before(text, expected):
         ("The bridge was built in 1902.¹²", True),
         ("Er sagte: „Die Brücke bleibt offen.“", True),
         ("The error stays small while |w| is below one.", True),
+        ("[docs]: the guide to the bridge and to the old ferry.", False),
+        ("The bridge carries nothing today—all rights reserved.", False),
         ("The bridge | the ferry | the old road to the farm.", False),
         ("This report finds that the council did not follow its own advice.", True),
         ("The court found the maker liable under its warranty.", True),

@@ -86,8 +86,6 @@ class FairseqModelTask(FolderTask):
             self._check_subwords(saved.text.bpe_codes)
         metadata = saved or self._new_metadata(cfg, from_checkpoint)
         config, folder = metadata.config, self._folders[0]
-        if config.pretrained and config.is_raw:
-            self._check_raw_text()
         if config.pretrained and cfg._name == HF_ARCHITECTURE and not from_checkpoint:
             # Without the flag, the model keeps the prefix of its last training.
             if cfg.source_prefix is not None:
@@ -109,6 +107,16 @@ class FairseqModelTask(FolderTask):
         config.max_target_positions = min(target, target_positions - CONTROLS)
         self._text = metadata.text if folder.text_settings and not config.is_raw else None
         return model
+
+    def load_dataset(self, split: str, *arguments: Any, **options: Any) -> None:
+        folder, text = self._folders[0], self._folders[0].text_settings
+        was_changed = text and (text.lowercase or not text.pretokenized)
+        if self.pretrained and self._metadata.config.is_raw and was_changed:
+            raise CbsumError(
+                f"a pretrained model needs text as it was typed, which {folder.path} lacks; run "
+                "`cbsum preprocess` with --pretokenized, and without --lowercase"
+            )
+        super().load_dataset(split, *arguments, **options)
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
         if getattr(args, "print_alignment", None) and isinstance(models[0], HfSeq2Seq):
@@ -269,18 +277,12 @@ class FairseqModelTask(FolderTask):
                 f"run `cbsum preprocess` {cure}"
             )
 
-    def _check_raw_text(self) -> None:
-        folder, text = self._folders[0], self._folders[0].text_settings
-        if text and (text.lowercase or not text.pretokenized):
-            raise CbsumError(
-                f"a pretrained model needs text as it was typed, which {folder.path} lacks; run "
-                "`cbsum preprocess` with --pretokenized, and without --lowercase"
-            )
-
     def _fit_to_data(self, metadata: _Metadata) -> None:
         """Give ``metadata`` the text settings and the summaries' lengths of the training data."""
         config, folder = metadata.config, self._folders[0]
         metadata.text = settings_for(folder.text_settings, self._words.words)
+        # `load_dataset` refuses a folder that we have tokenised for a model that needs raw text.
+        stays_raw = config.is_raw and folder.text_settings and not folder.text_settings.pretokenized
         # A pretrained model's length penalty was chosen for other summaries.
         config.is_raw, config.length_penalty = False, 1.0
         if not config.pretrained:
@@ -293,7 +295,7 @@ class FairseqModelTask(FolderTask):
         some = evenly_spaced(len(articles))
         # The text may have been tokenised before the folder was made.
         lines = (self._dictionary.string(articles[index].tolist()) for index in some)
-        if sum(map(looks_tokenized, lines)) <= len(some) / 2:
+        if stays_raw or sum(map(looks_tokenized, lines)) <= len(some) / 2:
             config.is_raw, metadata.text = True, TextSettings(pretokenized=True)
         if summaries:
             sizes = [self._summary_length(summaries[index][:-1]) + 1 for index in some]

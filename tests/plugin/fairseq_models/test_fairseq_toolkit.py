@@ -84,6 +84,16 @@ def test_the_memory_test_compares_it_with_our_own_model(pointer, trained, corpus
     assert "has no cell" in cbsum(f"{command} --state cell").refusal()
 
 
+def test_the_translation_tasks_folder_may_have_lost_its_splits(data, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data")
+    train(copy, tmp_path / "m", f"{ADDED} --max-update 1", "lstm").succeeded()
+    for file in copy.glob("train.*"):
+        file.unlink()
+    cbsum(f"export {tmp_path}/m {tmp_path}/plain.pt").succeeded()
+    shutil.rmtree(copy)
+    assert Summarizer.from_pretrained(tmp_path / "plain.pt").summarize("It rose.", max_len=3)
+
+
 def test_a_checkpoint_of_the_translation_task_with_its_own_subwords(corpus, tmp_path):
     codes = learn_codes(dict.fromkeys((corpus / "valid.jsonl").read_text().split(), 2), 150)
     (tmp_path / "codes").write_text(codes)

@@ -10,7 +10,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commands import TINY, USER_DIR, cbsum, fairseq, fork_programs, read_records
+from commands import TINY, USER_DIR, cbsum, fairseq, fork_programs, read_records, write_records
 from commands import load as load_checkpoint
 from fairseq_cbsum import Summarizer
 from fairseq_cbsum.checkpoints import load
@@ -232,6 +232,16 @@ def test_a_training_that_cannot_be_right_is_refused(models, raw_data, data, flag
     flags = flags.format(raw=raw_data, tokenised=data, t5=models["t5"])
     command = f"{flags} --user-dir {USER_DIR} --arch hf_seq2seq {BRIEF} --save-dir {tmp_path}"
     assert words in fairseq("train", command).refusal()
+
+
+def test_a_corpus_that_came_tokenised_in_lower_case_is_taken(models, tmp_path):
+    pairs = [{"article": f"river {n} rose , they said .", "summary": "it rose ."} for n in range(9)]
+    file = write_records(tmp_path / "pairs.jsonl", pairs)
+    cbsum(f"preprocess --train {file} --split 70/30 --destdir {tmp_path}/d").succeeded()
+    assert json.loads((tmp_path / "d/cbsum.json").read_text())["text"]["lowercase"]
+    flags = f"{tmp_path}/d {TASK} --arch hf_seq2seq --pretrained {models['t5']} {BRIEF}"
+    flags += " --criterion closed_book --max-update 1"
+    fairseq("train", f"{flags} --save-dir {tmp_path}/m").succeeded()
 
 
 def test_no_model_but_an_export_is_replaced(models, tmp_path):
