@@ -30,7 +30,7 @@ PEER_WIDTHS = {"narrow peer": 256, "wide peer": 512}
 # Of the powers of two, these batches are the fastest for the peers' decoding.
 DECODED = {"narrow peer": 8, "wide peer": 4, "ours": 32}
 # The updates of a command at the paper's sizes, and of one at the small recipe's own.
-UPDATES, SMALL_UPDATES = 13, 150
+UPDATES, SMALL_UPDATES = 13, 100
 SIZES = (
     f"--arch cbsum --vocab-size {VOCABULARY} --max-source-positions {workload.SOURCE} "
     f"--max-target-positions {workload.TARGET} --batch-size {BATCH}"

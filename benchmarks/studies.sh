@@ -119,9 +119,9 @@ pretrained)
     plan pretrained
     ;;
 fast-training)
-    xzcat corpora/cnndm/train-00.jsonl.xz | sed -n 1,4800p | save train-4800.jsonl
+    xzcat corpora/cnndm/train-00.jsonl.xz | sed -n 1,3200p | save train-3200.jsonl
     xzcat corpora/cnndm/valid.jsonl.xz | sed -n 1,1000p | save valid-1000.jsonl
-    folder news-4800 --train train-4800.jsonl --valid valid-1000.jsonl
+    folder news-3200 --train train-3200.jsonl --valid valid-1000.jsonl
     plan fast-training
     ;;
 csl) language zh 1 ;;
