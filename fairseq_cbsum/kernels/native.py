@@ -120,14 +120,25 @@ def adam_step(optimizer: torch.optim.Optimizer, closure: Callable[[], Any] | Non
             if not state:
                 mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
                 state.update(step=0, exp_avg=mean, exp_avg_sq=square)
-            tensors = [weight], [weight.grad], [state["exp_avg"]], [state["exp_avg_sq"]], []
-            before = [torch.tensor(float(state["step"]))]
+            steps_so_far = torch.tensor(float(state["step"]))
             state["step"] += 1
-            # fairseq adds epsilon before the correction of the bias, and torch after it.
-            eps = group["eps"] / (1 - beta2 ** state["step"]) ** 0.5
-            rates = {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": eps}
-            kind = {"fused": True, "amsgrad": False, "maximize": False}
-            adamw(*tensors, before, beta1=beta1, beta2=beta2, **rates, **kind)
+            adamw(
+                params=[weight],
+                grads=[weight.grad],
+                exp_avgs=[state["exp_avg"]],
+                exp_avg_sqs=[state["exp_avg_sq"]],
+                max_exp_avg_sqs=[],
+                state_steps=[steps_so_far],
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                beta1=beta1,
+                beta2=beta2,
+                lr=group["lr"],
+                weight_decay=group["weight_decay"],
+                # fairseq adds epsilon before the correction of the bias, and torch after it.
+                eps=group["eps"] / (1 - beta2 ** state["step"]) ** 0.5,
+            )
     return loss
 
 
