@@ -225,7 +225,7 @@ class TrainedModel(checkpoints.Model):
         return Batch(ids.to(self.network.embedding.weight.device), [*symbols, *new])
 
     def count_unknown(self, words: Words) -> int:
-        return sum(word not in self.vocabulary.ids for word in words)
+        return len(words) - sum(map(self.vocabulary.ids.__contains__, words))
 
     def largest_batch(self, settings: SearchSettings, limit: int) -> int:
         return largest_batch(self.network.decoder, settings, limit)

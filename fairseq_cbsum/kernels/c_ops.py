@@ -6,6 +6,7 @@ Each function of the search is one call; its ``p_attn`` is an ``OutputDistributi
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from fairseq_cbsum.kernels.output_layer import Logits, Shortlist, logits
 MOST_CANDIDATES = 32
 # A shortlist does not pay for an output layer with fewer weights.
 SMALLEST_SHORTLISTED = 2_000_000
+# Every step reads all keys and states of its articles. Those of a few stay in the cache.
+_ARTICLES_A_TASK = 4
 _Fields = tuple[Tensor | int | None, ...]
 
 
@@ -136,10 +139,11 @@ class _Loop(torch.autograd.Function):
         first, steps, (gates, query) = tensors[:4], Steps(*tensors[4:11]), tensors[11:]
         d = Steps(*(x.clone(memory_format=torch.contiguous_format) for x in d_outputs))
         d_embedded, d_gates = torch.empty_like(embedded), torch.empty_like(gates)
-        d_query, d_keys, *d_first = map(torch.zeros_like, (query, loop.shared.keys, *first))
+        summed = (query, *first, loop.shared.keys, loop.shared.states)
+        d_query, *d_first, d_keys, d_states = map(torch.zeros_like, summed)
         d_w_c, d_v = query.new_zeros(2, int(ctx.parts.max()) + 1, query.size(1))
         fields, weights = loop.fields(ctx.rows_at_step, ctx.parts, tensors), loop.shared.weights
-        outputs = (d_embedded, d_gates, d_query, *d_first, d_keys, d_w_c, d_v)
+        outputs = (d_embedded, d_gates, d_query, *d_first, d_keys, d_states, d_w_c, d_v)
         native.call("decoder_backward", *fields, _packed(weights[::-1], loop.kind), *d, *outputs)
 
         goes_on = torch.cat([is_word[1:], torch.zeros_like(is_word[:1])])[is_word]
@@ -154,22 +158,20 @@ class _Loop(torch.autograd.Function):
             native.matmul(x.t(), torch.cat(y, dim=1), loop.kind)
             for x, y in zip(d_sums, layer_inputs, strict=True)
         ]
-        owners = loop.articles.view(1, -1).expand_as(is_word)[is_word]
-        by_article = owners.argsort().split(owners.bincount(minlength=len(d_keys)).tolist())
-        d_states = torch.stack([steps.attention[x].t() @ d.context[x] for x in by_article])
         d_memory = (d_keys, d_states, d_w_c.sum(dim=0), d_v.sum(dim=0))
         d_biases = (x.sum(dim=0) for x in d_sums)
         return None, None, d_embedded, *d_first, *d_memory, *d_weights, *d_biases
 
 
 def _share_out(articles: Tensor, lengths: Tensor) -> Tensor:
-    """Each row's thread. An article's rows stay together, and the threads get equal work."""
-    work = articles.bincount(lengths).tolist()
-    loads, thread = [0.0] * torch.get_num_threads(), [0] * len(work)
+    """Each row's task. An article's rows stay together, and the tasks get equal work."""
+    work, threads = articles.bincount(lengths).tolist(), torch.get_num_threads()
+    loads = [0.0] * threads * math.ceil(len(work) / (threads * _ARTICLES_A_TASK))
+    task = [0] * len(work)
     for article in sorted(range(len(work)), key=work.__getitem__, reverse=True):
-        thread[article] = loads.index(min(loads))
-        loads[thread[article]] += work[article]
-    return torch.tensor(thread)[articles]
+        task[article] = loads.index(min(loads))
+        loads[task[article]] += work[article]
+    return torch.tensor(task)[articles]
 
 
 def _packed(matrices: Sequence[Tensor], kind: int) -> Tensor:

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ _LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 class Kernels:
     """Which kernels a model may call: by default, none."""
 
-    lstm = loop = output = search = False
+    lstm = loop = output = search = matmul = False
     # Whether the loop and the search step are Triton's, and not C's.
     triton = False
     skip_small_gradients = False
@@ -108,40 +107,6 @@ def scale_and_clip(parameters: Iterable[Tensor], scale: float, max_norm: float) 
     return norm
 
 
-@torch.no_grad()
-def adam_step(optimizer: torch.optim.Optimizer, closure: Callable[[], Any] | None = None) -> Any:
-    """The step of fairseq's Adam, in one pass over each weight in place of eight."""
-    with torch.enable_grad():
-        loss = closure() if closure else None
-    for group in optimizer.param_groups:
-        beta1, beta2 = group["betas"]
-        for weight in (x for x in group["params"] if x.grad is not None):
-            state = optimizer.state[weight]
-            if not state:
-                mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
-                state.update(step=0, exp_avg=mean, exp_avg_sq=square)
-            steps_so_far = torch.tensor(float(state["step"]))
-            state["step"] += 1
-            adamw(
-                params=[weight],
-                grads=[weight.grad],
-                exp_avgs=[state["exp_avg"]],
-                exp_avg_sqs=[state["exp_avg_sq"]],
-                max_exp_avg_sqs=[],
-                state_steps=[steps_so_far],
-                fused=True,
-                amsgrad=False,
-                maximize=False,
-                beta1=beta1,
-                beta2=beta2,
-                lr=group["lr"],
-                weight_decay=group["weight_decay"],
-                # fairseq adds epsilon before the correction of the bias, and torch after it.
-                eps=group["eps"] / (1 - beta2 ** state["step"]) ** 0.5,
-            )
-    return loss
-
-
 @functools.cache
 def library() -> ctypes.CDLL | None:
     """The library, or None if it was not built or is switched off."""
@@ -184,28 +149,28 @@ def kind_for(weight: Tensor) -> int:
     return HALVES if product_dtype(weight) == torch.bfloat16 and multiplies(HALVES) else FLOATS
 
 
-def in_units(rows: Tensor, kind: int) -> Tensor:
-    """``rows`` [..., k] of floats, or of bytes for ``BYTES``, as [..., k / kind] units."""
-    if kind == FLOATS:
-        return rows
-    rows = rows.bfloat16() if kind == HALVES else rows
-    return padded(rows, kind).contiguous().view(torch.float32)
-
-
 def pack(matrix: Tensor, kind: int = FLOATS) -> Tensor:
     """From [..., k, n] to [..., panels, k / kind, panel], the right operand of a product."""
+    if kind == HALVES:
+        matrix = padded(matrix.mT.bfloat16(), kind).contiguous().view(torch.float32).mT
     columns = panel()
-    matrix = padded(in_units(matrix.mT, kind).mT, columns)
+    matrix = padded(matrix, columns)
     return torch.unflatten(matrix, -1, (-1, columns)).transpose(-2, -3).contiguous()
 
 
+def has_matmul() -> bool:
+    """Whether ``matmul`` is ours. torch's has no AVX-512 for AMD's CPUs, and in bfloat16 it
+    compiles a kernel for each new shape."""
+    return instruction_set() == "avx512"
+
+
 def matmul(a: Tensor, b: Tensor, kind: int = FLOATS) -> Tensor:
-    """``a @ b`` for large matrices of floats, since torch's MKL has no AVX-512 for AMD's CPUs."""
-    if instruction_set() != "avx512" or not a.numel() or a.size(1) != len(b):
+    """``a @ b`` for large matrices of floats."""
+    if not has_matmul() or not a.numel() or a.size(1) != len(b):
         return a @ b
-    is_transposed = kind == HALVES or a.t().is_contiguous()
+    is_transposed = a.t().is_contiguous()
     left, product = a.t() if is_transposed else a, a.new_empty(len(a), b.size(1))
-    sizes = (*a.shape, b.size(1), torch.get_num_threads(), is_transposed)
+    sizes = (*a.shape, b.size(1), torch.get_num_threads(), is_transposed, False)
     call("matmul", kind, *sizes, left.contiguous(), b.contiguous(), product)
     return product
 
@@ -216,13 +181,14 @@ class Projection(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(inputs, weight)
-        return matmul(inputs, weight.t())
+        ctx.kind = kind_for(weight)
+        return matmul(inputs, weight.t(), ctx.kind)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor]:
         inputs, weight = ctx.saved_tensors
-        return matmul(d_outputs, weight), matmul(d_outputs.t(), inputs)
+        return matmul(d_outputs, weight, ctx.kind), matmul(d_outputs.t(), inputs, ctx.kind)
 
 
 def padded(tensor: Tensor, multiple: int, fill: float = 0) -> Tensor:
@@ -293,32 +259,26 @@ class _Lstm(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         (batch, length, inputs), directions, hidden = x.shape, len(weight), h.size(1)
         groups = min(batch, -(-torch.get_num_threads() // directions))
-        gates = cells = read = None
+        gates = cells = None
         if differentiate:
             gates, cells = (x.new_empty(directions, batch, length, n * hidden) for n in (4, 1))
-            read = _by_position(lengths, directions, length, inputs + hidden)
         states = _by_position(lengths, 1, length, directions * hidden)[0]
         last_h, last_c = (x.new_empty(batch, directions * hidden) for _ in range(2))
         ctx.sizes = (kind, directions, groups, batch, length, inputs, hidden)
-        sequences = (lengths, lengths.argsort(descending=True, stable=True), h, c, gates, cells)
-        packed = pack(weight.mT, kind)
-        call("lstm", *ctx.sizes, *sequences, x, packed, bias, read, states, last_h, last_c)
-        ctx.save_for_backward(weight, read, *sequences)
+        order = lengths.argsort(descending=True, stable=True)
+        sequences = (lengths, order, h, c, x, states, gates, cells)
+        call("lstm", *ctx.sizes, *sequences, pack(weight.mT, kind), bias, last_h, last_c)
+        ctx.save_for_backward(weight, *sequences)
         return states, last_h, last_c
 
     @staticmethod
     def backward(ctx: Any, d_states: Tensor, *d_last: Tensor) -> tuple[Tensor | None, ...]:
-        weight, read, *sequences = ctx.saved_tensors
-        kind, directions, _, batch, length, inputs, hidden = ctx.sizes
+        weight, *sequences = ctx.saved_tensors
+        kind, directions, groups, batch, length, inputs, hidden = ctx.sizes
         d_h, d_c = (d.clone(memory_format=torch.contiguous_format) for d in d_last)
-        d_gates, d_x = (
-            _by_position(sequences[0], directions, length, width) for width in (4 * hidden, inputs)
-        )
-        gradients = (d_states.contiguous(), d_h, d_c, d_gates, d_x)
+        d_x = _by_position(sequences[0], directions, length, inputs)
+        d_weight, d_bias = (weight.new_zeros(groups, *weight.shape[:n]) for n in (3, 2))
+        gradients = (d_states.contiguous(), d_h, d_c, d_x, d_weight, d_bias)
         call("lstm_backward", *ctx.sizes, *sequences, pack(weight, kind), *gradients)
-        d_gates = d_gates.flatten(1, 2)
-        # Faster than one batched product.
-        pairs = zip(read.flatten(1, 2), d_gates, strict=True)
-        d_weight = torch.stack([matmul(d.t(), seen, kind) for seen, d in pairs])
         d_h, d_c = (d.view(batch, directions, hidden).sum(dim=1) for d in (d_h, d_c))
-        return d_x.sum(dim=0), d_h, d_c, d_weight, d_gates.sum(dim=1), None, None, None
+        return d_x.sum(dim=0), d_h, d_c, d_weight.sum(dim=0), d_bias.sum(dim=0), None, None, None

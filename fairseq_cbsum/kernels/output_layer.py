@@ -104,10 +104,6 @@ class _Layer:
         self.weight, self.bias, self.kind, self.skips_small_gradients = weight, bias, kind, skips
 
     @cached_property
-    def units(self) -> Tensor:
-        return native.in_units(self.weight, self.kind)
-
-    @cached_property
     def shortlist(self) -> "Shortlist":
         return Shortlist(self.weight, self.bias)
 
@@ -198,13 +194,11 @@ class _NativeSoftmax:
         self._features, self._layer, panel = features, layer, native.panel()
         (words, width), panels = layer.weight.shape, -(-len(features) // panel)
         if for_gradient and layer.skips_small_gradients:
-            weight, kind = layer.weight, native.FLOATS
             self._sums = layer.shortlist.block_sums(features, panels * panel)
             probs = (self._sums.largest - self._sums.log_sum()).exp_().mul_(self._sums.sum)
             probs[:, len(features) :] = 0
             self._chance = probs.view(-1, panels, panel).norm(dim=2).div_(_SMALL).clamp_(1e-9, 1)
         else:
-            weight, kind = layer.units, layer.kind
             self._sums = BlockSums.empty(words, panels * panel)
             self._chance = features.new_ones(len(self._sums.sum), panels)
         tiles = table = None
@@ -213,8 +207,8 @@ class _NativeSoftmax:
             tiles = is_kept.flatten().cumsum(dim=0).mul_(is_kept.flatten()).sub_(1)
             table = features.new_empty(int(is_kept.sum()), native.BLOCK, panel)
         self._layout = (words, width, panels, tiles, table)
-        inputs = (layer.bias, native.pack(features.t(), kind), panels * panel)
-        native.call("logits", weight, kind, *self._layout, *inputs, *self._sums)
+        inputs = (layer.bias, native.pack(features.t(), layer.kind), panels * panel)
+        native.call("logits", layer.weight, layer.kind, *self._layout, *inputs, *self._sums)
         self._log_sum = self._sums.log_sum()
         self.log_sum = self._log_sum[: len(features)]
 

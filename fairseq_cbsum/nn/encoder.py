@@ -172,7 +172,8 @@ class Encoder(Part):
         lengths = (words != PAD).sum(dim=1) if src_lengths is None else src_lengths
         with self.precision():
             states, h, c = self.read(words, lengths, dictionary or self.dictionary)
-            h, c = torch.relu(self.bridge_h(h)), torch.relu(self.bridge_c(c))
+            h = torch.relu(project(self.bridge_h, h, self.kernels))
+            c = torch.relu(project(self.bridge_c, c, self.kernels))
         return Encoded(words, lengths, states, precise(h), precise(c))
 
 
@@ -212,16 +213,13 @@ def run_lstm(
 
 
 def project(layer: nn.Linear, inputs: Tensor, kernels: Kernels) -> Tensor:
-    """``layer(inputs)``. Training in 32 bits has a kernel for a layer without a bias."""
-    is_simple = native.is_exactly(nn.Linear, layer, bias=False) and torch.is_grad_enabled()
-    is_exact = native.handles(inputs) and not torch.is_autocast_enabled("cpu")
-    outputs: Tensor
-    if is_simple and is_exact and kernels.loop:
-        flat = native.Projection.apply(inputs.flatten(0, -2), layer.weight)
-        outputs = flat.view(*inputs.shape[:-1], -1)
-    else:
-        outputs = layer(inputs)
-    return outputs
+    """``layer(inputs)``. On a CPU a kernel may be faster, in training and for many rows."""
+    pays = torch.is_grad_enabled() or inputs.shape[:-1].numel() >= 1024
+    is_simple = any(native.is_exactly(nn.Linear, layer, bias=x) for x in (True, False))
+    if not (pays and is_simple and native.handles(inputs, layer.weight) and kernels.matmul):
+        return cast(Tensor, layer(inputs))
+    flat: Tensor = native.Projection.apply(inputs.flatten(0, -2), layer.weight)
+    return (flat if layer.bias is None else flat.add_(layer.bias)).view(*inputs.shape[:-1], -1)
 
 
 def pad_right(words: Tensor) -> Tensor:

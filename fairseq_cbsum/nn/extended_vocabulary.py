@@ -184,6 +184,12 @@ class OutputDistribution:
         return positions >= 0, ids.clamp(max=self.logits.size(1) - 1), positions.clamp(min=0)
 
 
+def logsumexp(log_weights: Tensor) -> Tensor:
+    """Of each row. On a CPU torch's own takes a slow path for each entry that underflows."""
+    largest = log_weights.argmax(dim=1, keepdim=True)
+    return (log_weights.gather(1, largest) - log_weights.log_softmax(1).gather(1, largest))[:, 0]
+
+
 def draw(log_weights: Tensor) -> Tensor:
     """[R, 1], an index into each row in proportion to its weight; any if there is no weight."""
     if log_weights.is_cpu:

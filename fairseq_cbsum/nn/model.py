@@ -190,7 +190,7 @@ class KernelChoice(Kernels):
     """
 
     def __init__(self, config: ModelConfig) -> None:
-        self._config = config
+        self._config, self.matmul = config, native.has_matmul()
         if native.limit() == "triton":
             self.ask_for_triton()
 

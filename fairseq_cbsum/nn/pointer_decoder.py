@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid
 from fairseq_cbsum.config import EOS, PAD, UNK, ModelConfig
 from fairseq_cbsum.kernels.native import is_exactly, precise, without_autocast
 from fairseq_cbsum.nn.encoder import Embedding, Encoded, Part, in_vocabulary, pad_right, project
-from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution
+from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution, logsumexp
 from fairseq_cbsum.nn.targets import Targets, smooth, word_log_probs
 
 
@@ -141,8 +141,7 @@ class PointerDecoder(Part):
 
     def features(self, step: Step) -> Tensor:
         """[R, output_dim] for ``step``, of which P_vocab = softmax(vocabulary(features))."""
-        features: Tensor = self.output(torch.cat([step.h[:, -1], step.context], dim=1))
-        return features
+        return project(self.output, torch.cat([step.h[:, -1], step.context], dim=1), self.kernels)
 
     def gate_logit(self, step: Step) -> Tensor:
         """[R] for ``step``, of which p_gen = sigmoid(gate_logit). With no pointer p_gen is 1."""
@@ -269,7 +268,7 @@ class PointerDecoder(Part):
 
         # The loss needs only each target's own entry of the distribution.
         is_other_word = source_of_word != words[:, None]
-        log_p_copy = steps.log_attention.masked_fill(is_other_word, LOG_ZERO).logsumexp(dim=1)
+        log_p_copy = logsumexp(steps.log_attention.masked_fill(is_other_word, LOG_ZERO))
 
         def mixed(log_p_vocab: Tensor, rows: slice) -> Tensor:
             log_p_vocab = torch.where(words[rows] < size, log_p_vocab, LOG_ZERO)

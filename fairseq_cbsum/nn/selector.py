@@ -15,6 +15,7 @@ from fairseq_cbsum.nn.encoder import (
     Part,
     in_vocabulary,
     occurrences,
+    project,
     run_lstm,
 )
 
@@ -68,11 +69,13 @@ class Selector(Part):
             sentence: [B, S], the sentence of each word, from 0.
         """
         of_words, of_bigrams = occurrences(words)
-        x = self.state(states) + self.word(in_vocabulary(words, self.config.vocab_size))
+        x = project(self.state, states, self.kernels)
+        x = x + self.word(in_vocabulary(words, self.config.vocab_size))
         x = x + self.word_count(of_words) + self.bigram_count(of_bigrams)
         x = torch.relu(x) * (words != PAD)[:, :, None]
         x = pad(x, (0, 0, 1, 1))
-        x = x[:, 1:-1] + self.convolution(torch.cat([x[:, :-2], x[:, 1:-1], x[:, 2:]], 2)).relu()
+        trigrams = torch.cat([x[:, :-2], x[:, 1:-1], x[:, 2:]], dim=2)
+        x = x[:, 1:-1] + project(self.convolution, trigrams, self.kernels).relu()
 
         numbers = torch.arange(int(sentence.max()) + 1, device=words.device)
         has_word = (sentence[:, None] == numbers[:, None]) & (words != PAD)[:, None]

@@ -49,9 +49,9 @@ INLINE void add_states(int count, i64 i, Row r, const float *a, float *context) 
 
 /* Turns the first n of `length` scores e into their log-softmax, and a into their softmax. */
 INLINE void normalise(float *e, float *a, i64 n, i64 length) {
-    float largest = -INFINITY;
-    for (i64 i = 0; i < n; i++) largest = e[i] > largest ? e[i] : largest;
-    Vector sum = {0};
+    Vector most = splat(-INFINITY), sum = {0};
+    EACH_VECTOR(i, m, n, most = VECTOR_MAX(load_or(e + i, m, -INFINITY), most););
+    const float largest = largest_lane(most);
     EACH_VECTOR(i, m, n, {
         const Vector power = exp_of(load_or(e + i, m, -INFINITY) - largest);
         store(a + i, m, power);
@@ -127,9 +127,14 @@ INLINE void score_backward(int count, i64 i, Row r, Gradients d) {
 
 /* On entry d.coverage holds the attention's gradient, but for what comes through the context. */
 static void attend_backward(Row r, const float *d_log_attention, const float *d_context, Gradients d) {
-    float *d_e = d.coverage, total = 0;
+    float *d_e = d.coverage;
+    Vector sum = {0};
     IN_GROUPS(i, r.positions, dot_states, r, d_context, d_e);
-    for (i64 i = 0; i < r.positions; i++) total += d_e[i] = r.attention[i] * d_e[i] + d_log_attention[i];
+    EACH_VECTOR(i, m, r.positions, {
+        const Vector d_log = load(r.attention + i, m) * load(d_e + i, m) + load(d_log_attention + i, m);
+        store(d_e + i, m, d_log), sum += d_log;
+    });
+    const float total = sum_lanes(sum);
     for (i64 i = 0; i < r.positions; i++) d_e[i] -= r.attention[i] * total;
     IN_GROUPS(i, r.positions, score_backward, r, d);
 }

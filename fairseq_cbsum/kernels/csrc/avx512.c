@@ -16,6 +16,7 @@
 #define LARGEST_LANE _mm512_reduce_max_ps
 #define LOAD_SOME(fill, m, from) _mm512_mask_loadu_ps(fill, (1 << m) - 1, from)
 #define STORE_SOME(to, m, x) _mm512_mask_storeu_ps(to, (1 << m) - 1, x)
+#define STREAM _mm512_stream_ps
 #ifdef HAS_AVX512_DOTS
 /* In assembly, so that the compiler puts these extensions, which some CPUs lack, nowhere else. */
 #define DOT_HALVES(sum, a, b) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))

@@ -27,8 +27,8 @@ enum { FLOATS = 1, HALVES = 2, BYTES = 4 };
 /* A "packed" [k, n] matrix is stored as [ceil(n / panel), k in units, panel], filled up with zeros. */
 
 typedef struct {
-    i64 kind, rows, depth, columns, parts, is_transposed;
-    const float *a; /* [rows, depth], or transposed [depth, rows], as it has to be for HALVES */
+    i64 kind, rows, depth, columns, parts, is_transposed, accumulate;
+    const float *a; /* [rows, depth], or transposed [depth, rows] */
     const float *b; /* [depth, columns] */
     float *c;       /* [rows, columns] */
 } Matmul;
@@ -68,7 +68,7 @@ typedef struct {
     float *d_embedded, *d_gates;
     /* Zero on entry. d_w_c and d_v are [parts, width]. */
     float *d_query, *d_first_h, *d_first_c, *d_first_context, *d_first_coverage;
-    float *d_keys, *d_w_c, *d_v;
+    float *d_keys, *d_states, *d_w_c, *d_v;
 } DecoderBackward;
 
 /* The words whose weights and logits stay in the cache at one time. */
@@ -77,7 +77,7 @@ INLINE i64 blocks_of(i64 words) { return (words + BLOCK - 1) / BLOCK; }
 
 /* A "tile" is a block of words for a panel of rows. */
 typedef struct {
-    const float *weight; /* [words, width]; floats for the backward pass, and else of `kind` */
+    const float *weight; /* [words, width] */
     i64 kind, words, width, panels;
     /* [blocks, panels], each tile's number in the table, in rising order; -1 skips the tile */
     const i64 *tiles;
@@ -214,17 +214,15 @@ typedef struct {
     i64 kind, directions, groups, batch, length, inputs, hidden;
     const i64 *lengths, *order; /* `order` lists the rows from the longest to the shortest */
     const float *h, *c;         /* [batch, hidden], the first state of each direction */
-    /* [directions, batch, length, ...]: kept for the backward pass, or else NULL */
-    float *gates, *cells;
+    const float *x;             /* [batch, length, inputs] */
+    float *states;              /* [batch, length, directions * hidden] */
+    float *gates, *cells;       /* [directions, batch, length, ...] for the backward pass, or NULL */
 } Sequences;
 
 typedef struct {
     Sequences sequences;
-    const float *x;      /* [batch, length, inputs] */
     const float *weight; /* for each direction, packed [inputs + hidden, 4 * hidden] */
     const float *bias;   /* [directions, 4 * hidden] */
-    float *read;         /* [directions, batch, length, inputs + hidden], or NULL */
-    float *states;       /* [batch, length, directions * hidden] */
     float *last_h, *last_c; /* [batch, directions * hidden] */
 } Lstm;
 
@@ -232,8 +230,10 @@ typedef struct {
     Sequences sequences;
     const float *weight; /* for each direction, packed [4 * hidden, inputs + hidden] */
     const float *d_states;
-    float *d_h, *d_c;     /* [batch, directions * hidden]: of the last state, then of the first */
-    float *d_gates, *d_x; /* [directions, batch, length, ...] */
+    float *d_h, *d_c; /* [batch, directions * hidden]: of the last state, then of the first */
+    float *d_x;       /* [directions, batch, length, inputs] */
+    /* [groups, directions, 4 * hidden, inputs + hidden] and [groups, directions, 4 * hidden], zero on entry */
+    float *d_weight, *d_bias;
 } LstmBackward;
 
 /* One piece of a kernel's work. Pieces write to separate memory, so a result does not depend on

@@ -7,18 +7,17 @@ typedef struct {
     float *in, *out, *scores; /* room for one layer's inputs and outputs, and for one attention */
 } Part;
 
-/* `rows` is NULL if memory ran out; freeing it frees the rest. */
+/* `in` is NULL if memory ran out; freeing it frees the rest. */
 static Part part_of(const Recurrence *r, i64 index) {
 #define OWNS(row) ((r->part ? r->part[row] : (row) * r->parts / r->rows) == index)
     const i64 widest = r->embed + r->state_width + r->width + 4 * r->hidden;
     Part p = {r->kind};
     for (i64 row = 0; row < r->rows; row++) p.count += OWNS(row);
-    p.rows = malloc(p.count * (sizeof(i64) + sizeof(Row) + 2 * widest * sizeof(float)) +
-                    r->length * sizeof(float));
-    if (!p.rows) return p;
-    p.views = (Row *)(p.rows + p.count);
-    p.in = (float *)(p.views + p.count), p.out = p.in + p.count * widest;
-    p.scores = p.out + p.count * widest;
+    const i64 floats = 2 * p.count * widest + r->length + r->length % 2;
+    p.in = new_floats(floats + p.count * (sizeof(i64) + sizeof(Row)) / sizeof(float));
+    if (!p.in) return p;
+    p.out = p.in + p.count * widest, p.scores = p.out + p.count * widest;
+    p.rows = (i64 *)(p.in + floats), p.views = (Row *)(p.rows + p.count);
     for (i64 row = 0, k = 0; row < r->rows; row++)
         if (OWNS(row)) p.rows[k++] = row;
     return p;
@@ -59,7 +58,7 @@ static int decoder(const void *arguments, i64 index) {
     const Recurrence *r = &call->recurrence;
     const i64 L = r->layers, E = r->embed, H = r->hidden, S = r->length, A = r->width, C = r->state_width;
     const Part p = part_of(r, index);
-    if (!p.rows) return 1;
+    if (!p.in) return 1;
     for (i64 step = 0, n; step < r->steps && (n = unfinished(r, p, step)); step++) {
         const float *weight = call->weight, *bias = call->bias;
         EACH_WORD(copy(p.in + k * (E + C), call->embedded + at * E, E);
@@ -90,7 +89,7 @@ static int decoder(const void *arguments, i64 index) {
             attend(p.views + k, end - k);
         }
     }
-    free(p.rows);
+    free(p.in);
     return 0;
 }
 
@@ -115,13 +114,32 @@ static int readout(const void *arguments, i64 unused) {
     return 0;
 }
 
+/* The states' gradient through one row's contexts: a product over the row's steps. */
+static int context_backward(const DecoderBackward *call, i64 row) {
+    const Recurrence *r = &call->recurrence;
+    const i64 S = r->length, C = r->state_width, article = r->article[row], positions = r->lengths[article];
+    float *d_context = new_floats(r->steps * (C + positions));
+    if (!d_context) return 1;
+    float *attention = d_context + r->steps * C;
+    i64 step = 0;
+    for (; step < r->steps && r->starts[step] + row < r->starts[step + 1]; step++) {
+        copy(attention + step * positions, r->attention + (r->starts[step] + row) * S, positions);
+        copy(d_context + step * C, call->d_context + (r->starts[step] + row) * C, C);
+    }
+    const Matmul sum = {r->kind, positions, step, C, .parts = 1, .is_transposed = 1, .accumulate = 1,
+                        attention, d_context, call->d_states + article * S * C};
+    const int failed = matmul(&sum, 0);
+    free(d_context);
+    return failed;
+}
+
 /* The d_first_ tensors hold the gradient of the state that a step leaves, then of the one it found. */
 static int decoder_backward(const void *arguments, i64 index) {
     const DecoderBackward *call = arguments;
     const Recurrence *r = &call->recurrence;
     const i64 L = r->layers, E = r->embed, H = r->hidden, S = r->length, A = r->width, C = r->state_width;
     const Part p = part_of(r, index);
-    if (!p.rows) return 1;
+    if (!p.in) return 1;
     for (i64 step = r->steps - 1; step >= 0; step--) {
         const i64 n = unfinished(r, p, step);
         const float *weight = call->weight;
@@ -159,6 +177,8 @@ static int decoder_backward(const void *arguments, i64 index) {
         EACH_WORD(copy(call->d_embedded + at * E, p.out + k * (E + C), E);
                   copy(call->d_first_context + row * C, p.out + k * (E + C) + E, C);)
     }
-    free(p.rows);
-    return 0;
+    int failed = 0;
+    for (i64 k = 0; k < p.count; k++) failed |= context_backward(call, p.rows[k]);
+    free(p.in);
+    return failed;
 }

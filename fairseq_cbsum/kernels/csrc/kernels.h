@@ -6,10 +6,10 @@
 
 #include "attention.h"
 #include "cell.h"
+#include "matmul.h"
 
 #include "decoder.h"
 #include "lstm.h"
-#include "matmul.h"
 #include "screen.h"
 #include "vocabulary.h"
 

@@ -30,22 +30,20 @@ static int lstm(const void *arguments, i64 task) {
     const i64 E = s->inputs, H = s->hidden, D = s->directions, saved = s->batch * s->length;
     const float *weight = call->weight + g.direction * packed_size(s->kind, E + H, 4 * H);
     const float *bias = call->bias + g.direction * 4 * H;
-    float *read = malloc(g.rows * (E + 5 * H) * sizeof(float)); /* [x, h] of each row */
+    float *read = new_floats(g.rows * (E + 5 * H)); /* [x, h] of each row */
     if (!read) return 1;
     float *sums = read + g.rows * (E + H);
 
     for (i64 k = 0; k < g.rows; k++) {
         const i64 row = g.order[k * g.stride];
-        memcpy(read + k * (E + H) + E, s->h + row * H, H * sizeof(float));
-        memcpy(call->last_c + (row * D + g.direction) * H, s->c + row * H, H * sizeof(float));
+        copy(read + k * (E + H) + E, s->h + row * H, H);
+        copy(call->last_c + (row * D + g.direction) * H, s->c + row * H, H);
     }
     for (i64 step = 0, n; (n = rows_at(s, g, step)); step++) {
         for (i64 k = 0; k < n; k++) {
-            const i64 at = place(s, g, g.order[k * g.stride], step);
-            memcpy(read + k * (E + H), call->x + at * E, E * sizeof(float));
-            if (call->read)
-                memcpy(call->read + (g.direction * saved + at) * (E + H), read + k * (E + H),
-                       (E + H) * sizeof(float));
+            const float *x = s->x + place(s, g, g.order[k * g.stride], step) * E;
+            copy(read + k * (E + H), x, E);
+            prefetch(g.direction ? x - E : x + E, E);
         }
         product(s->kind, n, E + H, 4 * H, read, weight, sums);
         for (i64 k = 0; k < n; k++) {
@@ -53,51 +51,56 @@ static int lstm(const void *arguments, i64 task) {
             float *z = sums + k * 4 * H, *h = read + k * (E + H) + E;
             float *c = call->last_c + (row * D + g.direction) * H;
             cell(H, z, bias, c, c, h);
-            memcpy(call->states + (at * D + g.direction) * H, h, H * sizeof(float));
+            copy_to_memory(s->states + (at * D + g.direction) * H, h, H);
             if (s->gates) {
-                memcpy(s->gates + (g.direction * saved + at) * 4 * H, z, 4 * H * sizeof(float));
-                memcpy(s->cells + (g.direction * saved + at) * H, c, H * sizeof(float));
+                copy_to_memory(s->gates + (g.direction * saved + at) * 4 * H, z, 4 * H);
+                copy_to_memory(s->cells + (g.direction * saved + at) * H, c, H);
             }
         }
     }
     for (i64 k = 0; k < g.rows; k++)
-        memcpy(call->last_h + (g.order[k * g.stride] * D + g.direction) * H, read + k * (E + H) + E,
-               H * sizeof(float));
+        copy(call->last_h + (g.order[k * g.stride] * D + g.direction) * H, read + k * (E + H) + E, H);
     free(read);
     return 0;
 }
 
+/* The weight's gradient is summed over chunks of words, while they are in the cache. */
 static int lstm_backward(const void *arguments, i64 task) {
     const LstmBackward *call = arguments;
     const Sequences *s = &call->sequences;
     const Group g = group_of(s, task);
-    const i64 E = s->inputs, H = s->hidden, D = s->directions;
-    const i64 saved = g.direction * s->batch * s->length;
+    const i64 E = s->inputs, H = s->hidden, D = s->directions, back = g.direction ? 1 : -1;
+    const i64 saved = g.direction * s->batch * s->length, room = CHUNK + g.rows;
     const float *weight = call->weight + g.direction * packed_size(s->kind, 4 * H, E + H);
-    float *d_sums = malloc(g.rows * (E + 5 * H) * sizeof(float));
+    float *d_sums = new_floats((g.rows + room) * (E + 5 * H));
     if (!d_sums) return 1;
-    float *d_read = d_sums + g.rows * 4 * H;
+    float *d_read = d_sums + g.rows * 4 * H, *d_gates = d_read + g.rows * (E + H), *read = d_gates + room * 4 * H;
+    Matmul chunk = {s->kind, 4 * H, 0, E + H, .parts = 1, .is_transposed = 1, .accumulate = 1,
+                    d_gates, read, call->d_weight + task * 4 * H * (E + H)};
+    int failed = 0;
 
     for (i64 step = s->lengths[g.order[0]] - 1; step >= 0; step--) {
         const i64 n = rows_at(s, g, step);
-        for (i64 k = 0; k < n; k++) {
-            const i64 row = g.order[k * g.stride], at = place(s, g, row, step);
+        for (i64 k = 0; k < n; k++, chunk.depth++) {
+            const i64 row = g.order[k * g.stride], at = place(s, g, row, step), own = (at * D + g.direction) * H;
             const float *z = s->gates + (saved + at) * 4 * H, *c = s->cells + (saved + at) * H;
-            const float *before = step ? c + (g.direction ? H : -H) : s->c + row * H;
-            const float *d_state = call->d_states + (at * D + g.direction) * H;
             float *d_h = call->d_h + (row * D + g.direction) * H, *d_z = d_sums + k * 4 * H;
-            add(d_h, d_state, H);
-            cell_backward(H, z, before, c, d_h, call->d_c + (row * D + g.direction) * H, d_z);
-            memcpy(call->d_gates + (saved + at) * 4 * H, d_z, 4 * H * sizeof(float));
+            add(d_h, call->d_states + own, H);
+            cell_backward(H, z, step ? c + back * H : s->c + row * H, c, d_h,
+                          call->d_c + (row * D + g.direction) * H, d_z);
+            add(call->d_bias + task * 4 * H, d_z, 4 * H);
+            copy(d_gates + chunk.depth * 4 * H, d_z, 4 * H);
+            copy(read + chunk.depth * (E + H), s->x + at * E, E);
+            copy(read + chunk.depth * (E + H) + E, step ? s->states + own + back * D * H : s->h + row * H, H);
         }
         product(s->kind, n, 4 * H, E + H, d_sums, weight, d_read);
         for (i64 k = 0; k < n; k++) {
             const i64 row = g.order[k * g.stride];
-            const float *d = d_read + k * (E + H);
-            memcpy(call->d_x + (saved + place(s, g, row, step)) * E, d, E * sizeof(float));
-            memcpy(call->d_h + (row * D + g.direction) * H, d + E, H * sizeof(float));
+            copy_to_memory(call->d_x + (saved + place(s, g, row, step)) * E, d_read + k * (E + H), E);
+            copy(call->d_h + (row * D + g.direction) * H, d_read + k * (E + H) + E, H);
         }
+        if (!step || chunk.depth + g.rows > CHUNK) failed |= matmul(&chunk, 0), chunk.depth = 0;
     }
     free(d_sums);
-    return 0;
+    return failed;
 }

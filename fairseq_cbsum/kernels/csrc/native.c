@@ -51,6 +51,7 @@ static void work(void *shared) {
         if (job->task(job->call, i)) __atomic_store_n(&job->failed, 1, __ATOMIC_RELAXED);
 #ifdef __x86_64__
     _mm_setcsr(modes);
+    _mm_sfence(); /* for copy_to_memory */
 #endif
 }
 

@@ -1,19 +1,21 @@
 /* The core of every matrix product here: a tile of up to TILE x PANEL sums, kept in registers.
  * The left operand is read in place, one unit at a time; the right one is packed. */
 
-#define TILE 6
+#define TILE (LANES == 16 ? 8 : 6) /* AVX-512 has twice the registers. */
 #define PANEL (2 * LANES)
-#define EACH_ROW(i, rows) _Pragma("GCC unroll 6") for (int i = 0; i < (rows); i++)
+#define EACH_ROW(i, rows) _Pragma("GCC unroll 8") for (int i = 0; i < (rows); i++)
 
 /* Runs the body with `name` as a compile-time constant equal to `rows`, from 1 to TILE. */
-#define WITH_ROWS(name, rows, ...)                           \
-    switch (rows) {                                          \
-        case 1: { enum { name = 1 }; __VA_ARGS__ } break;    \
-        case 2: { enum { name = 2 }; __VA_ARGS__ } break;    \
-        case 3: { enum { name = 3 }; __VA_ARGS__ } break;    \
-        case 4: { enum { name = 4 }; __VA_ARGS__ } break;    \
-        case 5: { enum { name = 5 }; __VA_ARGS__ } break;    \
-        default: { enum { name = 6 }; __VA_ARGS__ }          \
+#define WITH_ROWS(name, rows, ...)                              \
+    switch (least(rows, TILE)) {                                \
+        case 1: { enum { name = 1 }; __VA_ARGS__ } break;       \
+        case 2: { enum { name = 2 }; __VA_ARGS__ } break;       \
+        case 3: { enum { name = 3 }; __VA_ARGS__ } break;       \
+        case 4: { enum { name = 4 }; __VA_ARGS__ } break;       \
+        case 5: { enum { name = 5 }; __VA_ARGS__ } break;       \
+        case 6: { enum { name = 6 }; __VA_ARGS__ } break;       \
+        case 7: { enum { name = TILE - 1 }; __VA_ARGS__ } break; \
+        default: { enum { name = TILE }; __VA_ARGS__ }          \
     }
 
 /* Unit k of row i is at a[i * row + k * step]. k may run through several spans, `span` units
@@ -47,7 +49,7 @@ INLINE void tile_of(int kind, int rows, Left left, const float *b, float *c, i64
         for (i64 k = 0; k < left.depth; k++, a += left.step) {
             const Vector b_low = load(b + k * PANEL, LANES), b_high = load(b + k * PANEL + LANES, LANES);
             /* A few rows use the weights up faster than the CPU would fetch them by itself. */
-            if (kind == BYTES) EACH_LINE(j, PANEL) __builtin_prefetch(b + (k + 64) * PANEL + j);
+            EACH_LINE(j, PANEL) __builtin_prefetch(b + (k + 64) * PANEL + j);
             EACH_ROW(i, rows) {
                 low[i] = multiply_add(kind, low[i], a + i * left.row, b_low);
                 high[i] = multiply_add(kind, high[i], a + i * left.row, b_high);
@@ -93,24 +95,40 @@ INLINE i64 packed_size(i64 kind, i64 depth, i64 columns) {
     return (columns + PANEL - 1) / PANEL * PANEL * units(kind, depth);
 }
 
-/* Rounds n floats to bfloat16, in place. */
-INLINE void to_halves(float *row, i64 n) {
+/* Rounds n floats to bfloat16. It may do so in place. */
+INLINE void to_halves(float *to, const float *row, i64 n) {
     typedef uint16_t Halves __attribute__((vector_size(LANES * sizeof(uint16_t))));
     EACH_VECTOR(j, m, n, {
         const Halves halves = __builtin_convertvector(half_of(load(row + j, m)), Halves);
-        memcpy(row + j / 2, &halves, units(HALVES, m) * sizeof(float));
+        memcpy(to + j / 2, &halves, units(HALVES, m) * sizeof(float));
     });
 }
+
+/* Unit k of m neighbouring columns of a [depth, width] matrix of floats. */
+INLINE Vector unit_of(i64 kind, const float *columns, i64 depth, i64 width, i64 k, i64 m) {
+    if (kind == FLOATS) return load(columns + k * width, m);
+    const Vector odd = 2 * k + 1 < depth ? load(columns + (2 * k + 1) * width, m) : splat(0);
+    return (Vector)(half_of(load(columns + 2 * k * width, m)) | half_of(odd) << 16);
+}
+
+/* Copies n columns of such a matrix to [depth in units, step]. */
+INLINE void copy_columns(i64 kind, const float *columns, i64 depth, i64 width, i64 n, float *to, i64 step) {
+    for (i64 k = 0; k < units(kind, depth); k++)
+        EACH_VECTOR(j, m, n, store(to + k * step + j, m, unit_of(kind, columns + j, depth, width, k, m)););
+}
+
+/* An odd number of the cache's lines that hold n floats. Rows that far apart do not evict each other. */
+INLINE i64 spread(i64 n) { return ((n + 15) / 16 | 1) * 16; }
 
 /* c = a b, for a few dense rows of a and a packed b. Each panel of b is read from memory once.
  * With HALVES it spoils a. */
 static void product(i64 kind, i64 rows, i64 depth, i64 columns, float *a, const float *b, float *c) {
     const i64 tiles = (rows + TILE - 1) / TILE, count = units(kind, depth);
-    for (i64 i = 0; kind == HALVES && i < rows; i++) to_halves(a + i * depth, depth);
+    for (i64 i = 0; kind == HALVES && i < rows; i++) to_halves(a + i * count, a + i * depth, depth);
     for (i64 j = 0; j < columns; j += PANEL)
         for (i64 t = 0; t < tiles; t++) {
             const i64 i = rows * t / tiles, end = rows * (t + 1) / tiles;
-            const Left left = {a + i * depth, depth, 1, count, 1};
+            const Left left = {a + i * count, count, 1, count, 1};
             tile(kind, end - i, left, b + j * count, c + i * columns + j, columns, columns - j, 0);
         }
 }

@@ -20,6 +20,8 @@ typedef int32_t Integers __attribute__((vector_size(LANES * sizeof(float))));
 
 #define EACH_LINE(k, n) for (i64 k = 0; k < (n); k += 16) /* of the cache, in n floats */
 
+INLINE void prefetch(const float *from, i64 n) { EACH_LINE(k, n) __builtin_prefetch(from + k, 0, 2); }
+
 INLINE Vector splat(float x) { return x - (Vector){0}; }
 
 /* The first m floats; the other lanes hold `fill`. */
@@ -48,6 +50,19 @@ static void add(float *to, const float *from, i64 n) {
 }
 
 static void copy(float *to, const float *from, i64 n) { memcpy(to, from, n * sizeof(float)); }
+
+/* A store that goes past the caches, for what will not be read soon. `to` has to be aligned. */
+#ifndef STREAM
+#define STREAM(to, x) store(to, LANES, x)
+#endif
+
+static void copy_to_memory(float *to, const float *from, i64 n) {
+    if ((uintptr_t)to % 64 || n % 16) return copy(to, from, n);
+    for (i64 j = 0; j < n; j += LANES) STREAM(to + j, load(from + j, LANES));
+}
+
+/* Room for n floats that starts a line of the cache, or NULL. */
+static float *new_floats(i64 n) { return aligned_alloc(64, (n / 16 + 1) * 64); }
 
 INLINE float sum_lanes(Vector x) {
     typedef float Quad __attribute__((vector_size(16)));
