@@ -119,9 +119,9 @@ pretrained)
     plan pretrained
     ;;
 fast-training)
-    xzcat corpora/cnndm/train-00.jsonl.xz | sed -n 1,1600p | save train-1600.jsonl
+    xzcat corpora/cnndm/train-00.jsonl.xz | sed -n 1,3200p | save train-3200.jsonl
     xzcat corpora/cnndm/valid.jsonl.xz | sed -n 1,500p | save valid-500.jsonl
-    folder news-1600 --train train-1600.jsonl --valid valid-500.jsonl
+    folder news-3200 --train train-3200.jsonl --valid valid-500.jsonl
     plan fast-training
     ;;
 csl) language zh 1 ;;

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from contest.connection import Contestant
 from fairseq_cbsum.kernels import native
+from fairseq_cbsum.train.recipes import FAST_FLAGS
 from record import ROOT, SHARED
 
 CORPUS = SHARED / "data/cnndm"
 ADAGRAD = "--optimizer cbsum_adagrad --lr 0.15 --clip-norm 2"
 PAPER = f"--arch cbsum --coverage --criterion cbsum_xe {ADAGRAD} --batch-size 16"
-HAS_BF16 = native.multiplies(native.HALVES)
-FAST = "--cbsum-bf16 --skip-small-gradients" if HAS_BF16 else "--skip-small-gradients"
+FAST = " ".join(name for name, kind in FAST_FLAGS.items() if native.multiplies(kind))
 # A short training on short texts, after which the softmax is as peaked as a real model's.
 PAPER_TRAINING = (
     "--arch cbsum --coverage --coverage-weight 0.33 --weight-init scaled --criterion cbsum_xe "

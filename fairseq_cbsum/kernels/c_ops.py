@@ -24,7 +24,7 @@ MOST_CANDIDATES = 32
 # A shortlist does not pay for an output layer with fewer weights.
 SMALLEST_SHORTLISTED = 2_000_000
 # Every step reads all keys and states of its articles. Those of a few stay in the cache.
-_ARTICLES_A_TASK = 4
+_ARTICLES_A_TASK = 3
 _Fields = tuple[Tensor | int | None, ...]
 
 

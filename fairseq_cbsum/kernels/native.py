@@ -49,16 +49,21 @@ class Kernels:
         return import_module(f"fairseq_cbsum.kernels.{'triton_ops' if self.triton else 'c_ops'}")
 
 
-def is_exactly(kind: type[nn.Module], *layers: nn.Module | None, bias: bool = True) -> bool:
-    """Whether each of the ``layers`` is of that very class, with a ``bias`` and with no hook."""
-    return all(
-        type(layer) is kind
-        and bias != any(getattr(layer, "bias", True) is missing for missing in (None, False))
-        and "forward" not in vars(layer)
-        and not (layer._forward_pre_hooks or layer._forward_hooks)
-        and not (layer._backward_pre_hooks or layer._backward_hooks)
-        for layer in layers
-    )
+def is_unchanged(kind: type[nn.Module], layer: nn.Module) -> bool:
+    """Whether ``layer`` is of that very class, and has no hook."""
+    hooks = layer._forward_pre_hooks, layer._forward_hooks
+    hooks_back = layer._backward_pre_hooks, layer._backward_hooks
+    return type(layer) is kind and "forward" not in vars(layer) and not any(hooks + hooks_back)
+
+
+def is_exactly(kind: type[nn.Module], *layers: nn.Module | None) -> bool:
+    """Whether each of the ``layers`` is there, is unchanged, and has its bias."""
+    for layer in layers:
+        # An LSTM without a bias has False here, and a linear layer None.
+        bias = getattr(layer, "bias", True)
+        if layer is None or not is_unchanged(kind, layer) or bias is None or bias is False:
+            return False
+    return True
 
 
 def limit() -> str:

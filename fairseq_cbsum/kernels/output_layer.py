@@ -12,7 +12,7 @@ from fairseq_cbsum.kernels import native
 from fairseq_cbsum.kernels.native import precise, product_dtype, without_autocast
 
 # About the most logits that exist at one time.
-_CHUNK, _GPU_CHUNK = 16_000_000, 32_000_000
+_CHUNK, _GPU_CHUNK = 12_000_000, 32_000_000
 # Of these, most are skipped and never stored.
 _SPARSE_CHUNK = 80_000_000
 # Gradients that differ by less than this share of the largest differ only by rounding.
@@ -214,7 +214,11 @@ class _NativeSoftmax:
 
     def backward(self, scale: Tensor, sums: _Gradients, is_first: bool) -> Tensor:
         (count, width), (blocks, panels) = self._features.shape, self._chance.shape
-        panel, parts, kind = native.panel(), min(torch.get_num_threads(), blocks), self._layer.kind
+        panel, kind = native.panel(), self._layer.kind
+        # Threads end together if there are more parts, but each part has a sum of its own.
+        parts = min(
+            blocks, torch.get_num_threads() * (1 if self._layer.skips_small_gradients else 4)
+        )
         scales = (self._sums.largest - self._log_sum).exp_().mul_(native.padded(scale, panel))
         scales.view(blocks, panels, panel).div_(self._chance[:, :, None])
         packed = native.pack(native.padded(self._features.t(), panel).t(), kind)

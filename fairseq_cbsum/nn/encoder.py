@@ -18,6 +18,7 @@ from fairseq_cbsum.kernels.native import Kernels, precise, without_autocast
 # Larger counts of a word share the last embedding.
 _MOST_COUNTED = 10
 COUNT_KINDS = 2 * _MOST_COUNTED
+_MANY_ROWS = 1024
 
 
 def in_vocabulary(words: Tensor, vocab_size: int) -> Tensor:
@@ -214,12 +215,14 @@ def run_lstm(
 
 def project(layer: nn.Linear, inputs: Tensor, kernels: Kernels) -> Tensor:
     """``layer(inputs)``. On a CPU a kernel may be faster, in training and for many rows."""
-    pays = torch.is_grad_enabled() or inputs.shape[:-1].numel() >= 1024
-    is_simple = any(native.is_exactly(nn.Linear, layer, bias=x) for x in (True, False))
-    if not (pays and is_simple and native.handles(inputs, layer.weight) and kernels.matmul):
+    pays = torch.is_grad_enabled() or inputs.shape[:-1].numel() >= _MANY_ROWS
+    fits = native.is_unchanged(nn.Linear, layer) and native.handles(inputs, layer.weight)
+    if not (pays and fits and kernels.matmul):
         return cast(Tensor, layer(inputs))
-    flat: Tensor = native.Projection.apply(inputs.flatten(0, -2), layer.weight)
-    return (flat if layer.bias is None else flat.add_(layer.bias)).view(*inputs.shape[:-1], -1)
+    flat: Tensor = native.Projection.apply(inputs.reshape(-1, inputs.size(-1)), layer.weight)
+    if layer.bias is not None:
+        flat = flat.add_(layer.bias)
+    return flat.view(*inputs.shape[:-1], len(layer.weight))
 
 
 def pad_right(words: Tensor) -> Tensor:

@@ -48,6 +48,8 @@ _UNDER_SUMMARY_HEADING, _SENTENCES_UNDER, _LIKE_TITLE = 1.0, 3, 2.0
 _LEAST_RARITY = 6.0
 # The selector takes each passage for an opening, so the logits of a later one are lowered.
 _LATER_PASSAGE = -1.4
+# On a CPU a larger batch is slower, since it outgrows the cache.
+_MOST_PASSAGES = 16
 # Logits count for more the higher the best is, which is low in an unfamiliar kind of text.
 _LEAST_SCALE, _SCALE_IF_SURE = 0.1, 3.0
 # So many of a vocabulary's most frequent words, but at most this share, say nothing of a topic.
@@ -245,6 +247,8 @@ def _score_by_selector(
 ) -> None:
     """The selector reads passages, so time and memory grow in proportion to a document's length."""
     size = selector.config.selector_positions
+    if selector.embedding.weight.is_cpu:
+        batch_size = min(batch_size, _MOST_PASSAGES)
     passages = []
     for document in documents:
         for part in _passages(document.sentences, size):

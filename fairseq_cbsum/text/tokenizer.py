@@ -318,6 +318,8 @@ def _tokens(settings: TextSettings, chunk: str, following: str = "A") -> tuple[T
 
 
 def _words(settings: TextSettings, chunk: str) -> tuple[str, ...]:
+    if chunk.isascii() and _PLAIN_WORD.fullmatch(chunk):
+        return (chunk.lower() if settings.lowercase else chunk,)
     return _spell(settings, _cut(settings, chunk, "A"))
 
 

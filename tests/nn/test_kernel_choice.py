@@ -133,7 +133,8 @@ def test_the_search_for_one_article_is_one_call(monkeypatch):
     monkeypatch.setattr(
         native, "call", lambda name, *rest: called.append(name) or call(name, *rest)
     )
-    lone_scores(copying_model())
+    with torch.no_grad():
+        lone_scores(copying_model())
     assert called == ["lstm", "beam_search"]
 
 

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import reference
@@ -15,8 +15,14 @@ from fairseq_cbsum.config import ModelConfig
 from fairseq_cbsum.kernels import native
 from fairseq_cbsum.kernels import output_layer as output
 from fairseq_cbsum.kernels.native import scale_and_clip
-from fairseq_cbsum.nn.extended_vocabulary import OutputDistribution, draw_by_blocks
-from fairseq_cbsum.nn.model import ClosedBookSummarizer
+from fairseq_cbsum.nn.encoder import project, run_lstm
+from fairseq_cbsum.nn.extended_vocabulary import (
+    LOG_ZERO,
+    OutputDistribution,
+    draw_by_blocks,
+    logsumexp,
+)
+from fairseq_cbsum.nn.model import ClosedBookSummarizer, KernelChoice
 from tiny import (
     SIZES,
     VOCAB,
@@ -57,6 +63,63 @@ def test_matmul_is_torchs(kernels, use_threads, rows, depth, columns, threads, d
     if native.multiplies(native.HALVES):
         rounded = a.bfloat16().double() @ b.bfloat16().double()
         assert_equal_enough(native.matmul(a, b, native.HALVES), rounded)
+
+
+def gradients_of(results, inputs):
+    weights = torch.Generator().manual_seed(0)
+    loss = sum((x * torch.randn(x.shape, generator=weights)).sum() for x in results)
+    return torch.autograd.grad(loss, inputs)
+
+
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.integers(1, 120), min_size=1, max_size=19),
+    st.sampled_from([(3, 5), (16, 16), (33, 48)]),
+    st.booleans(),
+    st.integers(1, 5),
+)
+@example([2] * 300, (3, 5), False, 1)
+@example([120, 97] * 9, (16, 16), True, 2)
+def test_the_lstm_over_many_words(kernels, use_threads, lengths, sizes, bidirectional, threads):
+    """The kernel sums the weights' gradient over a few hundred words at a time."""
+    use_threads(threads)
+    torch.manual_seed(len(lengths))
+    lstm = torch.nn.LSTM(*sizes, bidirectional=bidirectional)
+    inputs = torch.randn(len(lengths), max(lengths), sizes[0])
+    found = []
+    for dtype in (torch.float32, torch.float64):
+        layer, x = copy.deepcopy(lstm).to(dtype), inputs.to(dtype).requires_grad_()
+        results = run_lstm(layer, x, torch.tensor(lengths), KernelChoice(ModelConfig(VOCAB)))
+        found.append([*results, *gradients_of(results, [x, *layer.parameters()])])
+    for ours, exact in zip(*found, strict=True):
+        assert_equal_enough(ours, exact)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("rows", [(), (0,), (3, 50)])
+def test_project_is_the_linear_layer(kernels, rows, bias):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(37, 70, bias), torch.randn(*rows, 37, requires_grad=True)
+    found = []
+    for result in (project(layer, inputs, KernelChoice(ModelConfig(VOCAB))), layer(inputs)):
+        found.append([result, *gradients_of([result], [inputs, *layer.parameters()])])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_more_articles_than_the_threads_take_at_a_time(kernels, use_threads, threads):
+    use_threads(threads)
+    lengths = [3, 9, 1, 7, 12, 5, 8, 2, 6, 4, 11]
+    articles, summaries = make_texts(0, lengths), make_texts(1, lengths[::-1], end=True)
+    assert_matches_reference(make_model(0), articles, summaries, "cpu", gamma=0.5)
+
+
+def test_logsumexp_is_torchs_with_ties_and_empty_rows():
+    rows = [[-1.0, -1.0, -3.0], [LOG_ZERO, -200.0, LOG_ZERO], [LOG_ZERO] * 3]
+    values = torch.tensor(rows, requires_grad=True)
+    ours, theirs = logsumexp(values), values.logsumexp(dim=1)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(gradients_of([x[:2]], [values]) for x in (ours, theirs)))
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -1,8 +1,11 @@
 """From the data folder to the new weights, against the reference and Adagrad's formula."""
 
+import copy
+
 import pytest
 import torch
 from fairseq.data.data_utils import load_indexed_dataset
+from fairseq.optim import FP16Optimizer
 from fairseq.optim.adam import FairseqAdam, FairseqAdamConfig
 from omegaconf import OmegaConf
 
@@ -53,8 +56,25 @@ def test_the_fused_step_is_that_of_fairseqs_adam(decay):
     for step in range(6):
         for a, b in zip(plain, fused, strict=True):
             # The second weight sits out a step, and so has a count of its own.
-            a.grad = b.grad = None if step == 1 and a.dim() == 1 else torch.randn_like(a) / 10
+            a.grad = None if step == 1 and a.dim() == 1 else torch.randn_like(a) / 10
+            b.grad = copy.deepcopy(a.grad)
         for optimizer in optimizers:
+            optimizer.multiply_grads(1 / (step + 1))
+            # The scale also has to reach a step that follows no clipping.
+            if step % 2:
+                optimizer.clip_grad_norm(0.3)
             optimizer.step()
     torch.testing.assert_close(fused, plain)
     torch.testing.assert_close(*(x.state_dict()["state"] for x in optimizers))
+
+
+def test_the_wrapper_for_16_bits_keeps_its_own_scaling():
+    flags = OmegaConf.structured(FairseqAdamConfig(lr=[0.1], tpu=False))
+    run = OmegaConf.create({"common": {"bf16": True, "fp16_scale_window": 1}})
+    short, long = (torch.nn.Parameter(torch.ones(4, dtype=x)) for x in (torch.bfloat16, None))
+    long.grad = torch.zeros(4)
+    wrapper = FP16Optimizer(run, [short], FairseqAdam(flags, [long]), [long])
+    fuse_adam(wrapper)
+    wrapper.backward(short.sum())
+    wrapper.multiply_grads(0.5)
+    assert wrapper.clip_grad_norm(0) == pytest.approx(1)

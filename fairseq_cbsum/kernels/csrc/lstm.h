@@ -64,6 +64,17 @@ static int lstm(const void *arguments, i64 task) {
     return 0;
 }
 
+/* What the backward pass reads for the word `at`. The state that it found is `back` from there. */
+INLINE void prefetch_word(const LstmBackward *call, i64 direction, i64 at, i64 back) {
+    const Sequences *s = &call->sequences;
+    const i64 H = s->hidden, saved = direction * s->batch * s->length + at;
+    prefetch(s->gates + saved * 4 * H, 4 * H);
+    prefetch(s->cells + (saved + back) * H, H);
+    prefetch(s->states + ((at + back) * s->directions + direction) * H, H);
+    prefetch(call->d_states + (at * s->directions + direction) * H, H);
+    prefetch(s->x + at * s->inputs, s->inputs);
+}
+
 /* The weight's gradient is summed over chunks of words, while they are in the cache. */
 static int lstm_backward(const void *arguments, i64 task) {
     const LstmBackward *call = arguments;
@@ -93,7 +104,13 @@ static int lstm_backward(const void *arguments, i64 task) {
             copy(read + chunk.depth * (E + H), s->x + at * E, E);
             copy(read + chunk.depth * (E + H) + E, step ? s->states + own + back * D * H : s->h + row * H, H);
         }
-        product(s->kind, n, 4 * H, E + H, d_sums, weight, d_read);
+        /* The next step's words arrive from memory during the product. */
+        rows_to_units(s->kind, n, 4 * H, d_sums);
+        for (i64 j = 0, k = 0; j < E + H; j += PANEL) {
+            for (; step > 1 && k < least(n, n * (j + PANEL) / (E + H)); k++)
+                prefetch_word(call, g.direction, place(s, g, g.order[k * g.stride], step - 1), back);
+            panel_of_product(s->kind, n, 4 * H, E + H, j, d_sums, weight, d_read);
+        }
         for (i64 k = 0; k < n; k++) {
             const i64 row = g.order[k * g.stride];
             copy_to_memory(call->d_x + (saved + place(s, g, row, step)) * E, d_read + k * (E + H), E);

@@ -24,7 +24,8 @@ static int matmul(const void *arguments, i64 part) {
             Left left = {call->a + i * K + start, K, 1, count, 1};
             if (call->is_transposed) {
                 const i64 within = (i - first) % BAND;
-                if (!within) copy_columns(kind, call->a + start * M + i, depth, M, least(BAND, end - i), band, spread(BAND));
+                const float *columns = call->a + start * M + i;
+                if (!within) copy_columns(kind, columns, depth, M, least(BAND, end - i), band, spread(BAND));
                 left = (Left){band + within, 1, spread(BAND), count, 1};
             } else if (kind == HALVES) {
                 for (i64 r = 0; r < least(TILE, end - i); r++) to_halves(band + r * count, left.a + r * K, depth);

@@ -120,15 +120,25 @@ INLINE void copy_columns(i64 kind, const float *columns, i64 depth, i64 width, i
 /* An odd number of the cache's lines that hold n floats. Rows that far apart do not evict each other. */
 INLINE i64 spread(i64 n) { return ((n + 15) / 16 | 1) * 16; }
 
+/* Turns the dense rows of a into units, in place. */
+INLINE void rows_to_units(i64 kind, i64 rows, i64 depth, float *a) {
+    for (i64 i = 0; kind == HALVES && i < rows; i++) to_halves(a + i * units(kind, depth), a + i * depth, depth);
+}
+
+/* The panel of `product` that starts at column j, for an `a` in units. */
+INLINE void panel_of_product(i64 kind, i64 rows, i64 depth, i64 columns, i64 j, const float *a,
+                             const float *b, float *c) {
+    const i64 tiles = (rows + TILE - 1) / TILE, count = units(kind, depth);
+    for (i64 t = 0; t < tiles; t++) {
+        const i64 i = rows * t / tiles, end = rows * (t + 1) / tiles;
+        const Left left = {a + i * count, count, 1, count, 1};
+        tile(kind, end - i, left, b + j * count, c + i * columns + j, columns, columns - j, 0);
+    }
+}
+
 /* c = a b, for a few dense rows of a and a packed b. Each panel of b is read from memory once.
  * With HALVES it spoils a. */
 static void product(i64 kind, i64 rows, i64 depth, i64 columns, float *a, const float *b, float *c) {
-    const i64 tiles = (rows + TILE - 1) / TILE, count = units(kind, depth);
-    for (i64 i = 0; kind == HALVES && i < rows; i++) to_halves(a + i * count, a + i * depth, depth);
-    for (i64 j = 0; j < columns; j += PANEL)
-        for (i64 t = 0; t < tiles; t++) {
-            const i64 i = rows * t / tiles, end = rows * (t + 1) / tiles;
-            const Left left = {a + i * count, count, 1, count, 1};
-            tile(kind, end - i, left, b + j * count, c + i * columns + j, columns, columns - j, 0);
-        }
+    rows_to_units(kind, rows, depth, a);
+    for (i64 j = 0; j < columns; j += PANEL) panel_of_product(kind, rows, depth, columns, j, a, b, c);
 }

@@ -72,7 +72,7 @@ INLINE void scale_tile(const float *powers, i64 words, const float *scale, float
 static int logits_backward(const void *arguments, i64 part) {
     const LogitsBackward *call = arguments;
     const Vocabulary v = call->vocabulary;
-    const i64 rows = v.panels * PANEL, size = BLOCK * PANEL, step = spread(v.width);
+    const i64 rows = v.panels * PANEL, size = BLOCK * PANEL, span = units(v.kind, PANEL), step = spread(v.width);
     float *sums = new_floats(BLOCK * (LANES + rows + PANEL + step));
     if (!sums) return 1;
     float *gradients = sums + BLOCK * LANES, *room = gradients + BLOCK * rows, *columns = room + size;
@@ -86,16 +86,20 @@ static int logits_backward(const void *arguments, i64 part) {
         for (i64 p = 0; p < v.panels; p++) {
             if (tiles[p] < 0) continue;
             const float *powers = v.table + tiles[p] * size;
-            if (entry == gradients) copy_columns(v.kind, v.weight + first * v.width, words, v.width, v.width, columns, step);
+            /* Unless tiles are skipped, this task takes that one next. */
+            const float *next = powers + size * (p + 1 < v.panels ? 1 : 1 + (call->parts - 1) * v.panels);
+            if (entry == gradients)
+                copy_columns(v.kind, v.weight + first * v.width, words, v.width, v.width, columns, step);
             scale_tile(powers, words, call->scale + first / BLOCK * rows + p * PANEL, entry, sums);
             if (v.kind == HALVES) copy_columns(HALVES, entry, words, PANEL, PANEL, room, PANEL);
             for (i64 j = 0; j < v.width; j += TILE) {
                 const Left left = {columns + j, 1, step, depth, 1};
                 float *to = d_features + (p * v.width + j) * PANEL;
                 EACH_LINE(k, TILE * PANEL) __builtin_prefetch(to + k, 1);
+                prefetch(next + j * size / v.width, TILE * size / v.width);
                 tile(v.kind, v.width - j, left, v.kind == HALVES ? room : entry, to, PANEL, PANEL, 1);
             }
-            for (i64 w = 0; v.kind == HALVES && w < words; w++) to_halves(entry + w * PANEL, entry + w * PANEL, PANEL);
+            rows_to_units(v.kind, words, PANEL, entry);
             entry += size;
         }
         if (entry == gradients && call->accumulate) continue;
@@ -110,7 +114,7 @@ static int logits_backward(const void *arguments, i64 part) {
                 float *to = d_weight + w * v.width + j;
                 prefetch(d_weight + (w + TILE) * v.width + j * TILE, TILE * PANEL);
                 prefetch(v.weight + (first + call->parts * BLOCK + w) * v.width + j * TILE, TILE * PANEL);
-                const Left left = {gradients + w * PANEL, PANEL, 1, units(v.kind, PANEL), v.panels, size, tiles};
+                const Left left = {gradients + w * span, span, 1, span, v.panels, size, tiles};
                 tile(v.kind, words - w, left, call->features + j * units(v.kind, rows), to, v.width,
                      v.width - j, call->accumulate);
             }
