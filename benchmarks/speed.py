@@ -67,11 +67,12 @@ class Contest:
         return time_training(command, ROOT / "benchmarks", {})
 
     def commands(self, runs: Mapping[str, Callable[[], Timing]], base: str) -> Figures:
-        """Each command takes its turn in each of three rounds."""
-        turns = [{name: run() for name, run in runs.items()} for _ in range(3)]
+        """Each command takes its turn in each round."""
+        turns = [{name: run() for name, run in runs.items()} for _ in range(self.rounds)]
         seconds = {name: [turn[name].seconds for turn in turns] for name in runs}
         megabytes = {name: max(turn[name].megabytes for turn in turns) for name in runs}
-        return times_as_fast(seconds, base) | {"peak_megabytes": megabytes}
+        each = {name: [round(x, 3) for x in seconds[name]] for name in runs}
+        return times_as_fast(seconds, base) | {"each_turn": each, "peak_megabytes": megabytes}
 
     def peers(self, data: Path) -> dict[str, Contestant]:
         # It reads back a checkpoint that it has just written, with its options pickled.
@@ -180,7 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--work", default=Workspace.folder, help="keeps the data and the models")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--rounds", type=int, default=5, help="for decoding and long sources")
+    parser.add_argument("--rounds", type=int, default=5, help="the turns of each contestant")
     parser.add_argument("--against", type=lambda path: Path(path).resolve(), metavar="CHECKOUT")
     parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in parts])
     args = parser.parse_args()

@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="time that one too")
     parser.add_argument("--stories", type=int, default=800)
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--data", type=Path, default=SHARED / "data/cnn-raw/valid.jsonl.xz")
     parser.add_argument("--no-record", action="store_true", help="only print the figures")
     args = parser.parse_args()
