@@ -103,6 +103,8 @@ def scale_and_clip(parameters: Iterable[Tensor], scale: float, max_norm: float) 
     Returns the norm before the cut.
     """
     gradients = [weight.grad for weight in parameters if weight.grad is not None]
+    if not gradients:
+        return torch.zeros(())
     # On a CPU `dot` runs on all threads, and `norm` on one.
     squares = torch.stack([flat.dot(flat) for flat in (x.flatten().float() for x in gradients)])
     norm = scale * squares.sum().sqrt()
@@ -164,8 +166,7 @@ def pack(matrix: Tensor, kind: int = FLOATS) -> Tensor:
 
 
 def has_matmul() -> bool:
-    """Whether ``matmul`` is ours. torch's has no AVX-512 for AMD's CPUs, and in bfloat16 it
-    compiles a kernel for each new shape."""
+    """Whether ``matmul`` has a kernel. It has one for AVX-512, which torch does not use on AMD."""
     return instruction_set() == "avx512"
 
 
@@ -190,10 +191,11 @@ class Projection(torch.autograd.Function):
         return matmul(inputs, weight.t(), ctx.kind)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor]:
         inputs, weight = ctx.saved_tensors
-        return matmul(d_outputs, weight, ctx.kind), matmul(d_outputs.t(), inputs, ctx.kind)
+        # Second derivatives need products that autograd can follow.
+        product = torch.mm if torch.is_grad_enabled() else functools.partial(matmul, kind=ctx.kind)
+        return product(d_outputs, weight), product(d_outputs.t(), inputs)
 
 
 def padded(tensor: Tensor, multiple: int, fill: float = 0) -> Tensor:
@@ -266,6 +268,8 @@ class _Lstm(torch.autograd.Function):
         groups = min(batch, -(-torch.get_num_threads() // directions))
         gates = cells = None
         if differentiate:
+            # The caller may go on to change its inputs in place.
+            x = x.clone()
             gates, cells = (x.new_empty(directions, batch, length, n * hidden) for n in (4, 1))
         states = _by_position(lengths, 1, length, directions * hidden)[0]
         last_h, last_c = (x.new_empty(batch, directions * hidden) for _ in range(2))

@@ -18,6 +18,7 @@ from fairseq_cbsum.kernels.native import Kernels, precise, without_autocast
 # Larger counts of a word share the last embedding.
 _MOST_COUNTED = 10
 COUNT_KINDS = 2 * _MOST_COUNTED
+# Without gradients, the product of fewer rows is faster in torch.
 _MANY_ROWS = 1024
 
 

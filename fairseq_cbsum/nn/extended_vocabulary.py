@@ -185,7 +185,7 @@ class OutputDistribution:
 
 
 def logsumexp(log_weights: Tensor) -> Tensor:
-    """Of each row. On a CPU torch's own takes a slow path for each entry that underflows."""
+    """The logsumexp of each row. On a CPU, torch's own is slow for entries that underflow."""
     largest = log_weights.argmax(dim=1, keepdim=True)
     return (log_weights.gather(1, largest) - log_weights.log_softmax(1).gather(1, largest))[:, 0]
 

@@ -186,7 +186,7 @@ class KernelChoice(Kernels):
 
     So an edit of an equation in ``nn``, or of a helper, always takes effect. Each answer is found
     once, when it is first needed. Each call also looks for overridden methods, replaced layers and
-    hooks, since those can come after a model is built.
+    hooks, since those can come after a model is built. ``matmul`` replaces no code of ``nn``.
     """
 
     def __init__(self, config: ModelConfig) -> None:

@@ -8,8 +8,7 @@ from typing import Any, List
 
 import torch
 from fairseq.dataclass import FairseqDataclass
-from fairseq.optim import FairseqOptimizer, register_optimizer
-from fairseq.optim.adam import Adam, FairseqAdam
+from fairseq.optim import FairseqOptimizer, adam, register_optimizer
 from omegaconf import II
 from torch import Tensor
 from torch.optim.adamw import adamw
@@ -17,6 +16,30 @@ from torch.optim.adamw import adamw
 from fairseq_cbsum.errors import check_bounds
 from fairseq_cbsum.kernels.native import scale_and_clip
 from fairseq_cbsum.plugin.compat import flag
+
+
+class _OnePassClipping(FairseqOptimizer):
+    """On a CPU the gradients' scaling waits for the clipping, and shares its pass over memory."""
+
+    _fused: bool | None = True
+    _scale = 1.0
+
+    def multiply_grads(self, c: Any) -> None:
+        if self._fused:
+            self._scale *= float(c)
+        else:
+            super().multiply_grads(c)
+
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Any:
+        if not self._fused:
+            return super().clip_grad_norm(max_norm, aggregate_norm_fn)
+        scale, self._scale = self._scale, 1.0
+        return scale_and_clip(self.params, scale, max_norm)
+
+    def step(self, *arguments: Any, **options: Any) -> Any:
+        if self._scale != 1:
+            self.clip_grad_norm(0)
+        return super().step(*arguments, **options)
 
 
 @dataclass
@@ -27,7 +50,7 @@ class AdagradFlags(FairseqDataclass):
 
 
 @register_optimizer("cbsum_adagrad", dataclass=AdagradFlags)
-class CbsumAdagrad(FairseqOptimizer):
+class CbsumAdagrad(_OnePassClipping):
     """fairseq's own Adagrad starts at 0, so its first step moves every weight by the full rate."""
 
     def __init__(self, cfg: AdagradFlags, params: Sequence[Tensor]) -> None:
@@ -36,8 +59,6 @@ class CbsumAdagrad(FairseqOptimizer):
         check_bounds("--weight-decay", cfg.weight_decay, 0)
         self._fused = all(param.is_cpu for param in params) or None
         self._optimizer = torch.optim.Adagrad(params, fused=self._fused, **self.optimizer_config)
-        if self._fused:
-            _OnePassClipping(self)
 
     @property
     def optimizer_config(self) -> dict[str, Any]:
@@ -58,40 +79,21 @@ class CbsumAdagrad(FairseqOptimizer):
         return True
 
 
+class FairseqAdam(_OnePassClipping, adam.FairseqAdam):
+    """It keeps the name of fairseq's class, since a checkpoint holds that."""
+
+
 def fuse_adam(optimizer: FairseqOptimizer) -> None:
-    """Give fairseq's Adam, and no other ``optimizer``, a fused step on a CPU."""
+    """On a CPU, give fairseq's own Adam a fused step, and one pass for scaling and clipping."""
     is_float32 = all(x.is_cpu and x.dtype == torch.float32 for x in optimizer.params)
-    if is_float32 and type(optimizer.optimizer) is Adam:
+    is_default = type(optimizer) is adam.FairseqAdam and type(optimizer.optimizer) is adam.Adam
+    if is_float32 and is_default:
+        optimizer.__class__ = FairseqAdam
         optimizer.optimizer.step = partial(_adam_step, optimizer.optimizer)
-        # A wrapper for 16 bits has a scaling of its own.
-        if type(optimizer) is FairseqAdam:
-            _OnePassClipping(optimizer)
-
-
-class _OnePassClipping:
-    """It takes over three methods of an ``optimizer`` on a CPU. The scaling of the gradients then
-    waits for the clipping that follows, and shares its pass over memory."""
-
-    def __init__(self, optimizer: FairseqOptimizer) -> None:
-        self._optimizer, self._step, self._scale = optimizer, optimizer.step, 1.0
-        optimizer.multiply_grads, optimizer.clip_grad_norm = self.multiply_grads, self.clip
-        optimizer.step = self.step
-
-    def multiply_grads(self, c: Any) -> None:
-        self._scale *= float(c)
-
-    def clip(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
-        scale, self._scale = self._scale, 1.0
-        return scale_and_clip(self._optimizer.params, scale, max_norm)
-
-    def step(self, *arguments: Any, **options: Any) -> Any:
-        if self._scale != 1:
-            self.clip(0)
-        return self._step(*arguments, **options)
 
 
 @torch.no_grad()
-def _adam_step(optimizer: Adam, closure: Callable[[], Any] | None = None) -> Any:
+def _adam_step(optimizer: adam.Adam, closure: Callable[[], Any] | None = None) -> Any:
     """The step of fairseq's Adam, in one pass over each weight in place of eight."""
     with torch.enable_grad():
         loss = closure() if closure else None

@@ -42,7 +42,7 @@ class Options:
         "is given, followed by … (default: no limit)",
         bounds=(1, MAX_SUMMARY_WORDS),
     )
-    batch_size: int = option("articles at a time (default: 32)", 32, bounds=(1, 10_000))
+    batch_size: int = option("the most articles at a time (default: 32)", 32, bounds=(1, 10_000))
     max_source_positions: int | None = option(
         "how much of an article is read (default: all by a selector, and as much as in training "
         "by the pointer decoder)",

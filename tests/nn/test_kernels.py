@@ -89,7 +89,10 @@ def test_the_lstm_over_many_words(kernels, use_threads, lengths, sizes, bidirect
     found = []
     for dtype in (torch.float32, torch.float64):
         layer, x = copy.deepcopy(lstm).to(dtype), inputs.to(dtype).requires_grad_()
-        results = run_lstm(layer, x, torch.tensor(lengths), KernelChoice(ModelConfig(VOCAB)))
+        read = 2 * x
+        results = run_lstm(layer, read, torch.tensor(lengths), KernelChoice(ModelConfig(VOCAB)))
+        # As a residual connection would.
+        read += 1
         found.append([*results, *gradients_of(results, [x, *layer.parameters()])])
     for ours, exact in zip(*found, strict=True):
         assert_equal_enough(ours, exact)
@@ -97,12 +100,14 @@ def test_the_lstm_over_many_words(kernels, use_threads, lengths, sizes, bidirect
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("rows", [(), (0,), (3, 50)])
-def test_project_is_the_linear_layer(kernels, rows, bias):
+def test_project_is_the_linear_layer_up_to_second_derivatives(kernels, rows, bias):
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(37, 70, bias), torch.randn(*rows, 37, requires_grad=True)
     found = []
     for result in (project(layer, inputs, KernelChoice(ModelConfig(VOCAB))), layer(inputs)):
-        found.append([result, *gradients_of([result], [inputs, *layer.parameters()])])
+        wrt = [inputs, *layer.parameters()]
+        (slope,) = torch.autograd.grad(result.square().sum(), inputs, create_graph=True)
+        found.append([result, *gradients_of([result, slope], wrt)])
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 

@@ -5,14 +5,13 @@ import copy
 import pytest
 import torch
 from fairseq.data.data_utils import load_indexed_dataset
-from fairseq.optim import FP16Optimizer
 from fairseq.optim.adam import FairseqAdam, FairseqAdamConfig
 from omegaconf import OmegaConf
 
 import reference
 from commands import train
 from fairseq_cbsum import TrainedModel
-from fairseq_cbsum.plugin.optimizer import fuse_adam
+from fairseq_cbsum.plugin.optimizer import AdagradFlags, CbsumAdagrad, fuse_adam
 from tiny import assert_equal_enough
 
 RATE, ACCUMULATOR = 0.15, 0.1
@@ -53,6 +52,8 @@ def test_the_fused_step_is_that_of_fairseqs_adam(decay):
     optimizers = FairseqAdam(flags, plain), FairseqAdam(flags, fused)
     fuse_adam(optimizers[1])
     assert "step" in vars(optimizers[1].optimizer)
+    assert type(optimizers[1]).__name__ == "FairseqAdam"
+    assert optimizers[1].clip_grad_norm(1) == 0
     for step in range(6):
         for a, b in zip(plain, fused, strict=True):
             # The second weight sits out a step, and so has a count of its own.
@@ -68,13 +69,11 @@ def test_the_fused_step_is_that_of_fairseqs_adam(decay):
     torch.testing.assert_close(*(x.state_dict()["state"] for x in optimizers))
 
 
-def test_the_wrapper_for_16_bits_keeps_its_own_scaling():
-    flags = OmegaConf.structured(FairseqAdamConfig(lr=[0.1], tpu=False))
-    run = OmegaConf.create({"common": {"bf16": True, "fp16_scale_window": 1}})
-    short, long = (torch.nn.Parameter(torch.ones(4, dtype=x)) for x in (torch.bfloat16, None))
-    long.grad = torch.zeros(4)
-    wrapper = FP16Optimizer(run, [short], FairseqAdam(flags, [long]), [long])
-    fuse_adam(wrapper)
-    wrapper.backward(short.sum())
-    wrapper.multiply_grads(0.5)
-    assert wrapper.clip_grad_norm(0) == pytest.approx(1)
+def test_a_subclass_keeps_its_own_clipping():
+    clipping = {"clip_grad_norm": lambda self, max_norm: "own"}
+    flags = FairseqAdamConfig(lr=[0.1], tpu=False), AdagradFlags(lr=[0.1])
+    for kind, each in zip((FairseqAdam, CbsumAdagrad), flags, strict=True):
+        weights = [torch.nn.Parameter(torch.ones(4))]
+        optimizer = type("Own", (kind,), clipping)(OmegaConf.structured(each), weights)
+        fuse_adam(optimizer)
+        assert optimizer.clip_grad_norm(1) == "own"

@@ -64,7 +64,7 @@ static int lstm(const void *arguments, i64 task) {
     return 0;
 }
 
-/* What the backward pass reads for the word `at`. The state that it found is `back` from there. */
+/* What the backward pass reads for the word `at`. The LSTM read the word `at + back` before it. */
 INLINE void prefetch_word(const LstmBackward *call, i64 direction, i64 at, i64 back) {
     const Sequences *s = &call->sequences;
     const i64 H = s->hidden, saved = direction * s->batch * s->length + at;
@@ -76,12 +76,13 @@ INLINE void prefetch_word(const LstmBackward *call, i64 direction, i64 at, i64 b
 }
 
 /* The weight's gradient is summed over chunks of words, while they are in the cache. */
+#define WORDS_A_CHUNK 256
 static int lstm_backward(const void *arguments, i64 task) {
     const LstmBackward *call = arguments;
     const Sequences *s = &call->sequences;
     const Group g = group_of(s, task);
     const i64 E = s->inputs, H = s->hidden, D = s->directions, back = g.direction ? 1 : -1;
-    const i64 saved = g.direction * s->batch * s->length, room = CHUNK + g.rows;
+    const i64 saved = g.direction * s->batch * s->length, room = WORDS_A_CHUNK + g.rows;
     const float *weight = call->weight + g.direction * packed_size(s->kind, 4 * H, E + H);
     float *d_sums = new_floats((g.rows + room) * (E + 5 * H));
     if (!d_sums) return 1;
@@ -92,7 +93,7 @@ static int lstm_backward(const void *arguments, i64 task) {
 
     for (i64 step = s->lengths[g.order[0]] - 1; step >= 0; step--) {
         const i64 n = rows_at(s, g, step);
-        for (i64 k = 0; k < n; k++, chunk.depth++) {
+        for (i64 k = 0; k < n; k++) {
             const i64 row = g.order[k * g.stride], at = place(s, g, row, step), own = (at * D + g.direction) * H;
             const float *z = s->gates + (saved + at) * 4 * H, *c = s->cells + (saved + at) * H;
             float *d_h = call->d_h + (row * D + g.direction) * H, *d_z = d_sums + k * 4 * H;
@@ -103,6 +104,7 @@ static int lstm_backward(const void *arguments, i64 task) {
             copy(d_gates + chunk.depth * 4 * H, d_z, 4 * H);
             copy(read + chunk.depth * (E + H), s->x + at * E, E);
             copy(read + chunk.depth * (E + H) + E, step ? s->states + own + back * D * H : s->h + row * H, H);
+            chunk.depth++;
         }
         /* The next step's words arrive from memory during the product. */
         rows_to_units(s->kind, n, 4 * H, d_sums);
@@ -116,7 +118,10 @@ static int lstm_backward(const void *arguments, i64 task) {
             copy_to_memory(call->d_x + (saved + place(s, g, row, step)) * E, d_read + k * (E + H), E);
             copy(call->d_h + (row * D + g.direction) * H, d_read + k * (E + H) + E, H);
         }
-        if (!step || chunk.depth + g.rows > CHUNK) failed |= matmul(&chunk, 0), chunk.depth = 0;
+        if (!step || chunk.depth + g.rows > WORDS_A_CHUNK) {
+            failed |= matmul(&chunk, 0);
+            chunk.depth = 0;
+        }
     }
     free(d_sums);
     return failed;

@@ -1,6 +1,6 @@
 /* The product of two large matrices of floats. A task takes some rows through all of the depth. */
 
-/* The depth that is packed at a time, and the rows of a transposed `a` that are. */
+/* The units of depth that are packed at a time, and the rows of a transposed `a` that are. */
 #define CHUNK 256
 #define BAND (12 * TILE)
 

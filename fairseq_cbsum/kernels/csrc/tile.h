@@ -5,7 +5,8 @@
 #define PANEL (2 * LANES)
 #define EACH_ROW(i, rows) _Pragma("GCC unroll 8") for (int i = 0; i < (rows); i++)
 
-/* Runs the body with `name` as a compile-time constant equal to `rows`, from 1 to TILE. */
+/* Runs the body with `name` as a compile-time constant equal to `rows`, from 1 to TILE.
+ * The last two cases are reached only if TILE is 8. */
 #define WITH_ROWS(name, rows, ...)                              \
     switch (least(rows, TILE)) {                                \
         case 1: { enum { name = 1 }; __VA_ARGS__ } break;       \

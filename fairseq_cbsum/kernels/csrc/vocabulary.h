@@ -81,15 +81,16 @@ static int logits_backward(const void *arguments, i64 part) {
     for (i64 first = part * BLOCK; first < v.words; first += call->parts * BLOCK) {
         const i64 words = least(BLOCK, v.words - first), depth = units(v.kind, words);
         const i64 *tiles = v.tiles + first / BLOCK * v.panels;
-        float *entry = gradients, *d_weight = call->d_weight + first * v.width;
+        float *d_weight = call->d_weight + first * v.width;
+        i64 kept = 0;
         memset(sums, 0, words * LANES * sizeof(float));
         for (i64 p = 0; p < v.panels; p++) {
             if (tiles[p] < 0) continue;
             const float *powers = v.table + tiles[p] * size;
             /* Unless tiles are skipped, this task takes that one next. */
             const float *next = powers + size * (p + 1 < v.panels ? 1 : 1 + (call->parts - 1) * v.panels);
-            if (entry == gradients)
-                copy_columns(v.kind, v.weight + first * v.width, words, v.width, v.width, columns, step);
+            if (!kept) copy_columns(v.kind, v.weight + first * v.width, words, v.width, v.width, columns, step);
+            float *entry = gradients + kept++ * size;
             scale_tile(powers, words, call->scale + first / BLOCK * rows + p * PANEL, entry, sums);
             if (v.kind == HALVES) copy_columns(HALVES, entry, words, PANEL, PANEL, room, PANEL);
             for (i64 j = 0; j < v.width; j += TILE) {
@@ -100,16 +101,18 @@ static int logits_backward(const void *arguments, i64 part) {
                 tile(v.kind, v.width - j, left, v.kind == HALVES ? room : entry, to, PANEL, PANEL, 1);
             }
             rows_to_units(v.kind, words, PANEL, entry);
-            entry += size;
         }
-        if (entry == gradients && call->accumulate) continue;
+        if (!kept && call->accumulate) continue;
 
         for (i64 w = 0; w < words; w++) {
             float *d_bias = call->d_bias + first + w;
             *d_bias = sum_lanes(load(sums + w * LANES, LANES)) + (call->accumulate ? *d_bias : 0);
         }
-        if (entry == gradients) memset(d_weight, 0, words * v.width * sizeof(float));
-        for (i64 w = 0; entry > gradients && w < words; w += TILE)
+        if (!kept) {
+            memset(d_weight, 0, words * v.width * sizeof(float));
+            continue;
+        }
+        for (i64 w = 0; w < words; w += TILE)
             for (i64 j = 0; j < v.width; j += PANEL) {
                 float *to = d_weight + w * v.width + j;
                 prefetch(d_weight + (w + TILE) * v.width + j * TILE, TILE * PANEL);
