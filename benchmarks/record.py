@@ -15,6 +15,8 @@ from fairseq_cbsum.io.output import atomic_file
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
+# The instructions that decide which kernels run.
+_VECTORS = {"avx2", "avx512f", "avx512_vnni", "avx512_bf16"}
 
 
 def provenance() -> dict[str, Any]:
@@ -23,13 +25,15 @@ def provenance() -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    vectors = sorted(_VECTORS.intersection(" ".join(lines).split()))
+    hardware = [models[0] if models else platform.machine(), f"{os.cpu_count()} cores", *vectors]
     packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch"))
     # Another machine has no use for this one's paths.
     words = ["PATH" if os.path.isabs(word) else word for word in sys.argv[1:]]
     return {
         "command": shlex.join(["python", os.path.relpath(sys.argv[0], ROOT), *words]),
         "commit": commit,
-        "hardware": f"{models[0] if models else platform.machine()}, {os.cpu_count()} cores",
+        "hardware": ", ".join(hardware),
         "software": f"Python {platform.python_version()}, {packages}",
     }
 
