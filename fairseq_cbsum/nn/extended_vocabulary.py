@@ -184,12 +184,6 @@ class OutputDistribution:
         return positions >= 0, ids.clamp(max=self.logits.size(1) - 1), positions.clamp(min=0)
 
 
-def logsumexp(log_weights: Tensor) -> Tensor:
-    """The logsumexp of each row. On a CPU, torch's own is slow for entries that underflow."""
-    largest = log_weights.argmax(dim=1, keepdim=True)
-    return (log_weights.gather(1, largest) - log_weights.log_softmax(1).gather(1, largest))[:, 0]
-
-
 def draw(log_weights: Tensor) -> Tensor:
     """[R, 1], an index into each row in proportion to its weight; any if there is no weight."""
     if log_weights.is_cpu:

@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid
 from fairseq_cbsum.config import EOS, PAD, UNK, ModelConfig
 from fairseq_cbsum.kernels.native import is_exactly, precise, without_autocast
 from fairseq_cbsum.nn.encoder import Embedding, Encoded, Part, in_vocabulary, pad_right, project
-from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution, logsumexp
+from fairseq_cbsum.nn.extended_vocabulary import LOG_ZERO, OovMap, OutputDistribution
 from fairseq_cbsum.nn.targets import Targets, smooth, word_log_probs
 
 
@@ -325,3 +325,9 @@ class _PlainRecurrence(NamedTuple):
     def select(self, groups: Tensor) -> "_PlainRecurrence":
         keys, states, lengths = (x[groups] for x in self.memory[:3])
         return _PlainRecurrence(self.unroll, Memory(keys, states, lengths, self.memory.group))
+
+
+def logsumexp(log_weights: Tensor) -> Tensor:
+    """The logsumexp of each row. On a CPU, torch's own is slow for entries that underflow."""
+    largest = log_weights.argmax(dim=1, keepdim=True)
+    return (log_weights.gather(1, largest) - log_weights.log_softmax(1).gather(1, largest))[:, 0]

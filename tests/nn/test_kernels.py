@@ -20,9 +20,9 @@ from fairseq_cbsum.nn.extended_vocabulary import (
     LOG_ZERO,
     OutputDistribution,
     draw_by_blocks,
-    logsumexp,
 )
 from fairseq_cbsum.nn.model import ClosedBookSummarizer, KernelChoice
+from fairseq_cbsum.nn.pointer_decoder import logsumexp
 from tiny import (
     SIZES,
     VOCAB,
