@@ -156,6 +156,11 @@ def kind_for(weight: Tensor) -> int:
     return HALVES if product_dtype(weight) == torch.bfloat16 and multiplies(HALVES) else FLOATS
 
 
+def has_product_for(weight: Tensor) -> bool:
+    """Whether the kernels can multiply in the type that is asked for ``weight`` just now."""
+    return product_dtype(weight) == torch.float32 or kind_for(weight) == HALVES
+
+
 def pack(matrix: Tensor, kind: int = FLOATS) -> Tensor:
     """From [..., k, n] to [..., panels, k / kind, panel], the right operand of a product."""
     if kind == HALVES:

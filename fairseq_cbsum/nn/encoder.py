@@ -218,7 +218,7 @@ def project(layer: nn.Linear, inputs: Tensor, kernels: Kernels) -> Tensor:
     """``layer(inputs)``. On a CPU a kernel may be faster, in training and for many rows."""
     pays = torch.is_grad_enabled() or inputs.shape[:-1].numel() >= _MANY_ROWS
     fits = native.is_unchanged(nn.Linear, layer) and native.handles(inputs, layer.weight)
-    if not (pays and fits and kernels.matmul):
+    if not (pays and fits and kernels.matmul and native.has_product_for(layer.weight)):
         return cast(Tensor, layer(inputs))
     flat: Tensor = native.Projection.apply(inputs.reshape(-1, inputs.size(-1)), layer.weight)
     if layer.bias is not None:
