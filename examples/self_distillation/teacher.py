@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_cbsum.text.prose import gap_weight, is_prose
+from fairseq_cbsum.text.prose import is_prose
 from fairseq_cbsum.text.sentences import has_stop
+from fairseq_cbsum.text.wording import gap_weight
 
 # Every set of one to three of the eight likeliest sentences is tried.
 CANDIDATES = 8

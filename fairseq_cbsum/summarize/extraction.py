@@ -23,7 +23,7 @@ from fairseq_cbsum.limits import MAX_SENTENCES
 from fairseq_cbsum.nn import Selector
 from fairseq_cbsum.summarize import CUT_MARK, Options, Summary
 from fairseq_cbsum.summarize.pointer import Pointer
-from fairseq_cbsum.text import prose, without_controls
+from fairseq_cbsum.text import prose, without_controls, wording
 from fairseq_cbsum.text.sentences import UNREADABLE, has_stop
 
 Numbers = NDArray[np.float64]
@@ -89,11 +89,11 @@ class Candidate:
 
     @cached_property
     def is_retracted(self) -> bool:
-        return prose.retracts(self.following)
+        return wording.retracts(self.following)
 
     @cached_property
     def gap_weight(self) -> float:
-        return prose.gap_weight(self.text)
+        return wording.gap_weight(self.text)
 
     @cached_property
     def stems(self) -> set[str]:
@@ -108,10 +108,10 @@ class Document:
         self.logits: Numbers = np.zeros(len(sentences))
         # From a selector, by each sentence's index: how likely its words are to be in a summary.
         self.word_scores: dict[int, Numbers] = {}
-        self._needs: list[list[prose.Need]] = []
-        self._later_needs = prose.needs_of([sentence.text for sentence in sentences])
+        self._needs: list[list[wording.Need]] = []
+        self._later_needs = wording.needs_of([sentence.text for sentence in sentences])
 
-    def needs(self, index: int) -> list[prose.Need]:
+    def needs(self, index: int) -> list[wording.Need]:
         """What a sentence refers back to. The document is followed only as far as is asked for."""
         while len(self._needs) <= index:
             self._needs.append(next(self._later_needs))
@@ -193,7 +193,7 @@ def read_candidates(source: prose.Text, splitter: Splitter, limit: int | None = 
     for x, weight, after in zip(sentences, place_weights, [*next_lines, ""], strict=False):
         size = prose.count_words(x.text)
         if (x.is_prose or x.is_doubtful) and UNREADABLE not in x.text:
-            weight += prose.cue_weight(x.text) + prose.length_weight(size)
+            weight += wording.cue_weight(x.text) + wording.length_weight(size)
             weight += _DOUBTFUL if x.is_doubtful else 0
         elif found and not x.mark and (has_stop(x.text) or found[-1].is_retracted):
             # What is never taken still tells the model what matters.

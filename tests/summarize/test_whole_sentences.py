@@ -117,7 +117,7 @@ def test_a_last_pick_that_adds_little_is_taken_only_on_request(gap, score, asked
 
 def test_a_sentence_that_cannot_be_chosen_is_not_judged(monkeypatch):
     model, judged = TrainedModel.load(), []
-    monkeypatch.setattr("fairseq_cbsum.text.prose.gap_weight", lambda x: judged.append(x) or 0)
+    monkeypatch.setattr("fairseq_cbsum.text.wording.gap_weight", lambda x: judged.append(x) or 0)
     rescue = "Rescue teams pulled 30 survivors from the ruins of a school on Tuesday."
     text = f"{FACT} Nobody knew what to do. {rescue} Cafes usually serve warm bread."
     document = read_candidates(text, model.splitter())

@@ -7,14 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_cbsum.text.prose import (
-    cue_weight,
-    gap_weight,
     is_prose,
-    needs_of,
     read_sentences,
-    retracts,
 )
 from fairseq_cbsum.text.sentences import UNREADABLE, Paragraph
+from fairseq_cbsum.text.wording import cue_weight, gap_weight, needs_of, retracts
 
 
 def sentences(text, **options):
